@@ -1,0 +1,39 @@
+// Where the pinned reference tools live, and how to call them. install.js puts them there.
+import { spawnSync } from 'node:child_process';
+import os from 'node:os';
+import path from 'node:path';
+
+const userCache = process.env.XDG_CACHE_HOME || path.join(os.homedir(), '.cache');
+export const CACHE = process.env.WEIGHTSMITH_CONFORMANCE_CACHE || path.join(userCache, 'weightsmith-conformance');
+export const LLAMA_PREFIX = path.join(CACHE, 'llama');
+export const PYTHON_PREFIX = path.join(CACHE, 'python');
+/** llama.cpp's Python side: the converter, gguf-py, and vocabulary-only GGUFs of real tokenizers. */
+export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');
+export const HUB_CACHE = path.join(CACHE, 'hub');
+
+export const PYTHON = path.join(PYTHON_PREFIX, 'bin', 'python');
+export const CONVERTER = path.join(LLAMA_SOURCE, 'convert_hf_to_gguf.py');
+export const llamaProgram = (name) => path.join(LLAMA_PREFIX, 'bin', name);
+
+const environment = {
+  ...process.env,
+  PYTHONPATH: path.join(LLAMA_SOURCE, 'gguf-py'),
+  PYTHONDONTWRITEBYTECODE: '1',
+  GGML_BASE_LIBRARY: path.join(LLAMA_PREFIX, 'lib', 'libggml-base.so'),
+};
+
+/** Runs a program and gives its stdout; a failure carries the end of its stderr. */
+export function run(program, args, options = {}) {
+  const defaults = { encoding: 'utf8', env: environment, maxBuffer: 2 ** 30, input: '' };
+  const result = spawnSync(program, args.map(String), { ...defaults, ...options });
+  if (result.status !== 0) {
+    const detail = result.error?.message ?? result.stderr?.slice(-3000);
+    throw new Error(
+      `${path.basename(program)} ${args.join(' ')} failed (${result.status ?? result.signal}):\n${detail}`,
+    );
+  }
+  return result.stdout;
+}
+
+export const llama = (name, ...args) => run(llamaProgram(name), args);
+export const python = (script, ...args) => run(PYTHON, [script, ...args]);

@@ -1,0 +1,30 @@
+// Compiles src/ to JavaScript and kernels/ to WebAssembly, both into dist/.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import path from 'node:path';
+import { BUILD_STAMP, ROOT, sourceFingerprint } from './build-state.js';
+
+async function compile(program, ...args) {
+  const script = path.join(ROOT, 'node_modules', program);
+  if (!fs.existsSync(script)) {
+    console.error('The compilers are not installed. Run `npm install` in this folder first.');
+    console.error('To install from a git URL, run `npm pack <URL>` and install the file that it writes.');
+    process.exit(1);
+  }
+  // Compilers print to stderr only, so that `npm pack` keeps its stdout for the file name.
+  const child = spawn(process.execPath, [script, ...args], { cwd: ROOT, stdio: ['ignore', 2, 2] });
+  const [status] = await once(child, 'exit');
+  return status === 0;
+}
+
+const fingerprint = sourceFingerprint();
+fs.rmSync(BUILD_STAMP, { force: true });
+fs.rmSync(path.join(ROOT, 'dist'), { recursive: true, force: true });
+const succeeded = await Promise.all([
+  compile('typescript/bin/tsc'),
+  compile('assemblyscript/bin/asc.js', '--config', 'kernels/asconfig.json'),
+]);
+if (succeeded.includes(false)) process.exit(1);
+fs.chmodSync(path.join(ROOT, 'dist/cli/main.js'), 0o755);
+fs.writeFileSync(BUILD_STAMP, fingerprint);

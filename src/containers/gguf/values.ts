@@ -1,0 +1,172 @@
+/** GGUF's value types. A type's number in the file is its place in this list. */
+export const VALUE_TYPES = [
+  'uint8',
+  'int8',
+  'uint16',
+  'int16',
+  'uint32',
+  'int32',
+  'float32',
+  'bool',
+  'string',
+  'array',
+  'uint64',
+  'int64',
+  'float64',
+] as const;
+
+export type ValueType = (typeof VALUE_TYPES)[number];
+export type ScalarType = Exclude<ValueType, 'array'>;
+export type Scalar = number | bigint | boolean | string;
+export type PlainValue = Scalar | PlainValue[];
+
+/**
+ * A metadata value, kept as the bytes that follow its type number in the file.
+ * So a copy is exact even for text that is not UTF-8, and a vocabulary costs no more memory than its bytes.
+ */
+export interface GgufValue {
+  readonly type: ValueType;
+  readonly bytes: Uint8Array;
+}
+
+export type GgufMetadata = Map<string, GgufValue>;
+
+interface FixedWidth {
+  readonly width: number;
+  get(from: Buffer, at: number): Scalar;
+  set(to: Buffer, at: number, value: Scalar): void;
+}
+
+export const FIXED_WIDTH: Readonly<Record<Exclude<ScalarType, 'string'>, FixedWidth>> = {
+  uint8: { width: 1, get: (from, at) => from.readUInt8(at), set: (to, at, value) => to.writeUInt8(Number(value), at) },
+  int8: { width: 1, get: (from, at) => from.readInt8(at), set: (to, at, value) => to.writeInt8(Number(value), at) },
+  uint16: {
+    width: 2,
+    get: (from, at) => from.readUInt16LE(at),
+    set: (to, at, value) => to.writeUInt16LE(Number(value), at),
+  },
+  int16: {
+    width: 2,
+    get: (from, at) => from.readInt16LE(at),
+    set: (to, at, value) => to.writeInt16LE(Number(value), at),
+  },
+  uint32: {
+    width: 4,
+    get: (from, at) => from.readUInt32LE(at),
+    set: (to, at, value) => to.writeUInt32LE(Number(value), at),
+  },
+  int32: {
+    width: 4,
+    get: (from, at) => from.readInt32LE(at),
+    set: (to, at, value) => to.writeInt32LE(Number(value), at),
+  },
+  float32: {
+    width: 4,
+    get: (from, at) => from.readFloatLE(at),
+    set: (to, at, value) => to.writeFloatLE(Number(value), at),
+  },
+  bool: {
+    width: 1,
+    get: (from, at) => from.readUInt8(at) !== 0,
+    set: (to, at, value) => to.writeUInt8(Number(value), at),
+  },
+  uint64: {
+    width: 8,
+    get: (from, at) => from.readBigUInt64LE(at),
+    set: (to, at, value) => to.writeBigUInt64LE(BigInt(value), at),
+  },
+  int64: {
+    width: 8,
+    get: (from, at) => from.readBigInt64LE(at),
+    set: (to, at, value) => to.writeBigInt64LE(BigInt(value), at),
+  },
+  float64: {
+    width: 8,
+    get: (from, at) => from.readDoubleLE(at),
+    set: (to, at, value) => to.writeDoubleLE(Number(value), at),
+  },
+};
+
+const STRING_LENGTH_BYTES = 8;
+/** An array starts with its element type (32 bits) and its length (64 bits). */
+const ARRAY_HEAD_BYTES = 12;
+
+function encodeScalars(type: ScalarType, values: readonly Scalar[], headBytes: number): Buffer {
+  let size = headBytes;
+  for (const value of values) {
+    size += type === 'string' ? STRING_LENGTH_BYTES + Buffer.byteLength(String(value)) : FIXED_WIDTH[type].width;
+  }
+  const bytes = Buffer.alloc(size);
+  let at = headBytes;
+  for (const value of values) {
+    if (type === 'string') {
+      const length = bytes.write(String(value), at + STRING_LENGTH_BYTES);
+      bytes.writeUInt32LE(length, at);
+      at += STRING_LENGTH_BYTES + length;
+    } else {
+      FIXED_WIDTH[type].set(bytes, at, value);
+      at += FIXED_WIDTH[type].width;
+    }
+  }
+  return bytes;
+}
+
+export function scalarValue(type: ScalarType, value: Scalar): GgufValue {
+  return { type, bytes: encodeScalars(type, [value], 0) };
+}
+
+export function arrayValue(elementType: ScalarType, values: readonly Scalar[]): GgufValue {
+  const bytes = encodeScalars(elementType, values, ARRAY_HEAD_BYTES);
+  bytes.writeUInt32LE(VALUE_TYPES.indexOf(elementType), 0);
+  bytes.writeUInt32LE(values.length, 4);
+  return { type: 'array', bytes };
+}
+
+function asBuffer(bytes: Uint8Array): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+export interface ArrayHead {
+  readonly elementType: ValueType;
+  readonly length: number;
+}
+
+/** What an array holds, without decoding it. */
+export function arrayHead(bytes: Uint8Array): ArrayHead {
+  const head = asBuffer(bytes);
+  return { elementType: VALUE_TYPES[head.readUInt32LE(0)] as ValueType, length: head.readUInt32LE(4) };
+}
+
+/** Decodes a value that the header reader has checked, or that was built here. */
+export function plainValue(value: GgufValue): PlainValue {
+  const bytes = asBuffer(value.bytes);
+  let at = 0;
+  function next(type: ValueType): PlainValue {
+    const start = at;
+    if (type === 'array') {
+      const { elementType, length } = arrayHead(bytes.subarray(start));
+      at += ARRAY_HEAD_BYTES;
+      return Array.from({ length }, () => next(elementType));
+    }
+    if (type === 'string') {
+      at += STRING_LENGTH_BYTES + bytes.readUInt32LE(start);
+      return bytes.toString('utf8', start + STRING_LENGTH_BYTES, at);
+    }
+    at += FIXED_WIDTH[type].width;
+    return FIXED_WIDTH[type].get(bytes, start);
+  }
+  return next(value.type);
+}
+
+export function metadataString(metadata: GgufMetadata, key: string): string | undefined {
+  const value = metadata.get(key);
+  return value?.type === 'string' ? String(plainValue(value)) : undefined;
+}
+
+/** A number, or the first of an array of them: llama.cpp lets some sizes vary by layer. */
+export function metadataNumber(metadata: GgufMetadata, key: string): number | undefined {
+  const value = metadata.get(key);
+  const plain = value && plainValue(value);
+  const first = Array.isArray(plain) ? plain[0] : plain;
+  return typeof first === 'number' || typeof first === 'bigint' ? Number(first) : undefined;
+}

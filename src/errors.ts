@@ -1,0 +1,65 @@
+/** Every error code, with the exit code that the command line gives it. Codes are a contract: add, never rename. */
+const EXIT_CODES = {
+  usage: 2,
+  'not-found': 2,
+  'access-denied': 2,
+  'unknown-format': 2,
+  'ambiguous-source': 2,
+  'lfs-pointer': 2,
+  truncated: 2,
+  'bad-header': 2,
+  'bad-json': 2,
+  'bad-index': 2,
+  'missing-shard': 2,
+  'index-mismatch': 2,
+  'limit-exceeded': 2,
+  'bad-config': 2,
+  'bad-tokenizer': 2,
+  'unknown-pre-tokenizer': 2,
+  'unknown-architecture': 2,
+  'missing-tensor': 2,
+  'unexpected-tensor': 2,
+  'bad-shape': 2,
+  'name-too-long': 2,
+  unsupported: 2,
+  'type-fallback': 2,
+  requantize: 2,
+  'non-finite': 2,
+  overflow: 2,
+  'destination-exists': 2,
+  'destination-is-source': 2,
+  'disk-full': 3,
+  'io-failed': 3,
+  'network-failed': 3,
+  'source-changed': 3,
+  interrupted: 130,
+} as const;
+
+export type ErrorCode = keyof typeof EXIT_CODES;
+
+/** A failure that the user can act on: its message names the file or tensor, the cause and the remedy. */
+export class WeightsmithError extends Error {
+  override readonly name = 'WeightsmithError';
+  readonly code: ErrorCode;
+  readonly exitCode: number;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+    this.exitCode = EXIT_CODES[code];
+  }
+}
+
+/** Something that the user should know, but that does not stop the job. */
+export interface Warning {
+  readonly code: string;
+  readonly message: string;
+}
+
+export function interrupted(): WeightsmithError {
+  return new WeightsmithError('interrupted', 'Interrupted. Nothing was written under its final name.');
+}
+
+export function throwIfAborted(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw interrupted();
+}

@@ -1,0 +1,87 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { WeightsmithError } from '../errors.js';
+import { readExactly } from './descriptor.js';
+import type { Folder, Location, Source } from './source.js';
+import { explainSystemError, systemErrorCode } from './system-error.js';
+
+export interface LocalSource extends Source {
+  readonly descriptor: number;
+}
+
+/** Follows links; gives undefined where nothing is. */
+export function statIfPresent(file: string): fs.BigIntStats | undefined {
+  try {
+    return fs.statSync(file, { bigint: true });
+  } catch (error) {
+    if (['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG'].includes(systemErrorCode(error) ?? '')) return undefined;
+    throw explainSystemError(error, 'read', file);
+  }
+}
+
+/** Opens a regular file read-only, or gives undefined if there is none. The caller closes its descriptor. */
+export function openLocalFile(file: string, name: string): LocalSource | undefined {
+  const stats = statIfPresent(file);
+  if (!stats?.isFile()) return undefined;
+  try {
+    const open = { descriptor: fs.openSync(file, 'r'), location: file };
+    const read = async (offset: number, target: Uint8Array): Promise<void> => readExactly(open, offset, target);
+    return { ...open, name, size: Number(stats.size), read };
+  } catch (error) {
+    throw explainSystemError(error, 'read', file);
+  }
+}
+
+class LocalFolder implements Folder {
+  readonly location: string;
+  readonly origin: string;
+  readonly path: string;
+  readonly #opened = new Map<string, LocalSource>();
+  #names: readonly string[] | undefined;
+
+  constructor(folder: string) {
+    this.location = folder;
+    this.path = path.resolve(folder);
+    this.origin = path.basename(this.path);
+  }
+
+  get names(): readonly string[] {
+    try {
+      this.#names ??= fs
+        .readdirSync(this.path, { withFileTypes: true })
+        .filter((entry) => entry.isFile() || (entry.isSymbolicLink() && this.#holdsFile(entry.name)))
+        .map((entry) => entry.name)
+        .sort();
+      return this.#names;
+    } catch (error) {
+      throw explainSystemError(error, 'read', this.location);
+    }
+  }
+
+  #holdsFile(name: string): boolean {
+    return statIfPresent(path.join(this.path, name))?.isFile() === true;
+  }
+
+  async open(name: string): Promise<Source | undefined> {
+    const source = this.#opened.get(name) ?? openLocalFile(path.join(this.location, name), name);
+    if (source) this.#opened.set(name, source);
+    return source;
+  }
+
+  async close(): Promise<void> {
+    for (const source of this.#opened.values()) fs.closeSync(source.descriptor);
+    this.#opened.clear();
+  }
+}
+
+export function openLocal(target: string): Location {
+  const stats = statIfPresent(target);
+  if (stats?.isDirectory()) return { folder: new LocalFolder(target) };
+  if (stats?.isFile()) return { folder: new LocalFolder(path.dirname(target)), file: path.basename(target) };
+  if (stats) {
+    throw new WeightsmithError('usage', `${target} is a pipe or a device. Name a regular file or a folder.`);
+  }
+  const looksLikeRepository = /^[\w-][\w.-]*\/[\w.-]+$/.test(target);
+  const remedy = looksLikeRepository ? `If it is a Hugging Face repository, write hf://${target}` : 'Check the path.';
+  throw new WeightsmithError('not-found', `${target} does not exist. ${remedy}`);
+}

@@ -1,0 +1,54 @@
+import { WeightsmithError } from '../errors.js';
+
+/** A size and a ranged read: all that a parser knows of a file, wherever it is. */
+export interface Source {
+  /** The name within its folder. Safe for receipts. */
+  readonly name: string;
+  /** The full path or URL, for error messages. Never holds a token, a password or a query. */
+  readonly location: string;
+  readonly size: number;
+  /** Set for a file on this machine, which workers then read directly. */
+  readonly descriptor?: number;
+  /** Fills `target` with the bytes from `offset` on, or fails. Several reads may be in flight. */
+  read(offset: number, target: Uint8Array): Promise<void>;
+}
+
+/** The files of one checkpoint: a local folder, a Hub repository, or what lies beside a URL. */
+export interface Folder {
+  /** The full path or URL, for error messages. Never holds a token, a password or a query. */
+  readonly location: string;
+  /** How a receipt names it: no home folder, no token, and for the Hub the pinned commit. */
+  readonly origin: string;
+  /** Set for a folder that the user named on this machine. */
+  readonly path?: string;
+  /** Its top-level files, sorted; undefined where a server offers no listing. */
+  readonly names: readonly string[] | undefined;
+  /** Opens a file by its relative name, or gives undefined if there is none. Opening it again gives the same Source. */
+  open(name: string): Promise<Source | undefined>;
+  /** Closes every Source that it opened, and cancels their reads. */
+  close(): Promise<void>;
+}
+
+/** What a user's SRC names: a folder, or one file in it. */
+export interface Location {
+  readonly folder: Folder;
+  readonly file?: string;
+}
+
+export async function readRange(source: Source, offset: number, length: number): Promise<Uint8Array> {
+  const bytes = new Uint8Array(length);
+  if (length > 0) await source.read(offset, bytes);
+  return bytes;
+}
+
+/** The largest tokenizers are near 35 MB. */
+const MAX_SIDE_FILE_BYTES = 100_000_000;
+
+/** Reads a config, an index or a tokenizer. */
+export function readWhole(source: Source): Promise<Uint8Array> {
+  if (source.size > MAX_SIDE_FILE_BYTES) {
+    const message = `${source.location} has ${source.size} bytes; the limit for a file of its kind is ${MAX_SIDE_FILE_BYTES}.`;
+    return Promise.reject(new WeightsmithError('limit-exceeded', message));
+  }
+  return readRange(source, 0, source.size);
+}

@@ -1,0 +1,34 @@
+import { WeightsmithError } from '../errors.js';
+
+export function systemErrorCode(error: unknown): string | undefined {
+  const isSystemError = error instanceof Error && 'syscall' in error && 'code' in error;
+  return isSystemError ? String(error.code) : undefined;
+}
+
+/** Words an operating-system failure for the user. Any other error is given back as it is. */
+export function explainSystemError(error: unknown, action: 'read' | 'write', file: string): unknown {
+  const code = systemErrorCode(error);
+  if (code === undefined) return error;
+  const failed = `Cannot ${action} ${file}`;
+  const options = { cause: error };
+  if (code === 'ENOSPC' || code === 'EDQUOT') {
+    const message = `${failed}: the disk is full. Free some space, or choose a destination on another disk.`;
+    return new WeightsmithError('disk-full', message, options);
+  }
+  if (code === 'EFBIG') {
+    const message = `${failed}: the disk does not allow a file this large. Choose another disk, or use --max-shard-size.`;
+    return new WeightsmithError('disk-full', message, options);
+  }
+  if (code === 'EACCES' || code === 'EPERM' || code === 'EROFS') {
+    return new WeightsmithError(
+      'io-failed',
+      `${failed}: permission denied (${code}). Check who may ${action} it.`,
+      options,
+    );
+  }
+  return new WeightsmithError(
+    'io-failed',
+    `${failed}: the system reported ${code}. Check the path and the disk.`,
+    options,
+  );
+}

@@ -1,0 +1,52 @@
+import { WeightsmithError } from '../errors.js';
+import { decodeText } from './decode.js';
+import { isLfsPointer, lfsPointerError } from './lfs.js';
+
+export type JsonObject = Readonly<Record<string, unknown>>;
+
+export function isJsonObject(value: unknown): value is JsonObject {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** Strings are matched too, so that the words are left alone inside them. An unclosed one runs to the end. */
+const STRING_OR_NON_FINITE = /"[^"\\]*(?:\\[\s\S][^"\\]*)*"?|-?Infinity|NaN/g;
+const NON_FINITE_MARK = '\u0000non-finite:';
+
+/** Python writes NaN, Infinity and -Infinity bare, which JSON does not allow. */
+function parsePythonJson(text: string): unknown {
+  const marked = text.replace(STRING_OR_NON_FINITE, (token) =>
+    token.startsWith('"') ? token : JSON.stringify(NON_FINITE_MARK + token),
+  );
+  return JSON.parse(marked, (_key, value: unknown) => {
+    const isMarked = typeof value === 'string' && value.startsWith(NON_FINITE_MARK);
+    return isMarked ? Number(value.slice(NON_FINITE_MARK.length)) : value;
+  });
+}
+
+function parse(text: string, location: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (strictError) {
+    try {
+      return parsePythonJson(text);
+    } catch {
+      const position = /position (\d+)/.exec(String(strictError))?.[1];
+      const line = position === undefined ? '' : ` at line ${text.slice(0, Number(position)).split('\n').length}`;
+      const cause = strictError instanceof Error ? strictError.message : String(strictError);
+      throw new WeightsmithError(
+        'bad-json',
+        `${location} is not valid JSON${line} (${cause}). Mend it, or download it again.`,
+      );
+    }
+  }
+}
+
+/** Parses a JSON file whose top level must be an object. */
+export function parseJsonObject(bytes: Uint8Array, location: string): JsonObject {
+  if (isLfsPointer(bytes)) throw lfsPointerError([location]);
+  const value = parse(decodeText(bytes), location);
+  if (!isJsonObject(value)) {
+    throw new WeightsmithError('bad-json', `${location} does not hold a JSON object. Check that it is the right file.`);
+  }
+  return value;
+}

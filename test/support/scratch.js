@@ -1,0 +1,12 @@
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+
+const root = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'weightsmith-test-')));
+process.on('exit', () => fs.rmSync(root, { recursive: true, force: true }));
+
+/** A new empty folder, removed when the test file ends. */
+export const scratchFolder = () => fs.mkdtempSync(path.join(root, 'case-'));
+
+/** A path that does not exist yet, alone in a new folder. */
+export const scratchPath = (name) => path.join(scratchFolder(), name);
