@@ -1,0 +1,131 @@
+import { byteLength, encodingOf, rowLength, valueCount } from '../../encodings/registry.js';
+import { WeightsmithError } from '../../errors.js';
+import type { Source } from '../../io/source.js';
+import { formatShape } from '../../text/phrases.js';
+import { badHeader, checkNotTruncated, inFileOrder, type StoredTensor } from '../stored-tensor.js';
+import { HeaderCursor } from './cursor.js';
+import { ALIGNMENT_KEY, alignUp, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC } from './format.js';
+import { FIXED_WIDTH, type GgufMetadata, metadataNumber, VALUE_TYPES, type ValueType } from './values.js';
+
+export interface GgufHeader {
+  /** In file order. */
+  readonly tensors: readonly StoredTensor[];
+  readonly metadata: GgufMetadata;
+}
+
+const MAX_ARRAY_DEPTH = 16;
+/** More than ggml's four, because some diffusion runtimes raise that limit. */
+const MAX_DIMENSIONS_READ = 8;
+const SMALLEST_ENTRY_BYTES = 13;
+const SMALLEST_TENSOR_INFO_BYTES = 24;
+const DTYPES_BY_ID: ReadonlyMap<number, string> = new Map([...GGML_TYPE_IDS].map(([dtype, id]) => [id, dtype]));
+
+export function looksLikeGguf(start: Uint8Array): boolean {
+  return Buffer.from(start.subarray(0, MAGIC.length)).toString('latin1') === MAGIC;
+}
+
+function checkVersion(source: Source, version: number): void {
+  if (version === 2 || version === 3) return;
+  const isByteSwapped = version > 0 && version % 2 ** 24 === 0;
+  const found = isByteSwapped ? 'a big-endian GGUF' : `GGUF version ${version}`;
+  const remedy = 'Convert the model again from its original files.';
+  throw new WeightsmithError(
+    'unsupported',
+    `${source.location} is ${found}; little-endian versions 2 and 3 are read. ${remedy}`,
+  );
+}
+
+async function readMetadata(source: Source, cursor: HeaderCursor, count: number): Promise<GgufMetadata> {
+  async function readType(key: string): Promise<ValueType> {
+    const id = await cursor.uint32();
+    const type = VALUE_TYPES[id];
+    if (!type) throw badHeader(source, `metadata key ${key} has the unknown value type ${id}`);
+    return type;
+  }
+
+  async function skipValues(key: string, type: ValueType, length: number, depth: number): Promise<void> {
+    cursor.expect(length);
+    if (type === 'string') return cursor.skipStrings(length);
+    if (type !== 'array') {
+      await cursor.take(length * FIXED_WIDTH[type].width);
+      return;
+    }
+    if (depth === MAX_ARRAY_DEPTH)
+      throw badHeader(source, `metadata key ${key} nests more than ${MAX_ARRAY_DEPTH} arrays`);
+    for (let index = 0; index < length; index++) {
+      await skipValues(key, await readType(key), await cursor.uint64(), depth + 1);
+    }
+  }
+
+  const metadata: GgufMetadata = new Map();
+  for (let index = 0; index < count; index++) {
+    const key = await cursor.string();
+    if (metadata.has(key)) throw badHeader(source, `metadata key ${key} appears twice`);
+    const type = await readType(key);
+    const start = cursor.position;
+    await skipValues(key, type, 1, 0);
+    metadata.set(key, { type, bytes: cursor.copySince(start) });
+  }
+  return metadata;
+}
+
+/** The offset that it gives counts from the start of the data. */
+async function readTensorInfo(source: Source, cursor: HeaderCursor): Promise<StoredTensor> {
+  const name = await cursor.string();
+  const dimensions = await cursor.uint32();
+  if (dimensions > MAX_DIMENSIONS_READ) throw badHeader(source, `tensor ${name} has ${dimensions} dimensions`);
+  const shape: number[] = [];
+  for (let axis = 0; axis < dimensions; axis++) shape.unshift(await cursor.uint64());
+  const typeId = await cursor.uint32();
+  const offset = await cursor.uint64();
+
+  const dtype = DTYPES_BY_ID.get(typeId);
+  if (!dtype) {
+    const cause = 'It may come from a fork or a newer llama.cpp; use that program on it.';
+    throw new WeightsmithError(
+      'unsupported',
+      `${source.location}: tensor ${name} has the unknown ggml type ${typeId}. ${cause}`,
+    );
+  }
+  const bytes = byteLength(dtype, valueCount(shape));
+  const holdsWholeBlocks = rowLength(shape) % encodingOf(dtype).blockValues === 0;
+  if (!holdsWholeBlocks || ![...shape, offset + bytes].every(Number.isSafeInteger)) {
+    throw badHeader(source, `tensor ${name} cannot be ${dtype} ${formatShape(shape)} at offset ${offset}`);
+  }
+  return { name, dtype, shape, offset, bytes };
+}
+
+function checkPlacement(source: Source, tensors: readonly StoredTensor[], alignment: number): void {
+  const names = new Set<string>();
+  let end = 0;
+  for (const { name, offset, bytes } of tensors) {
+    if (names.has(name)) throw badHeader(source, `tensor ${name} appears twice`);
+    if (offset % alignment !== 0) throw badHeader(source, `tensor ${name} is not aligned to ${alignment} bytes`);
+    if (offset < end) throw badHeader(source, `tensor ${name} overlaps the one before it`);
+    names.add(name);
+    end = offset + bytes;
+  }
+}
+
+export async function readGguf(source: Source): Promise<GgufHeader> {
+  const cursor = new HeaderCursor(source);
+  await cursor.take(MAGIC.length);
+  checkVersion(source, await cursor.uint32());
+  const tensorCount = await cursor.uint64();
+  const entryCount = await cursor.uint64();
+  cursor.expect(entryCount * SMALLEST_ENTRY_BYTES + tensorCount * SMALLEST_TENSOR_INFO_BYTES);
+
+  const metadata = await readMetadata(source, cursor, entryCount);
+  const alignment = metadataNumber(metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT;
+  if (!(alignment >= 1 && Number.isInteger(Math.log2(alignment)))) {
+    throw badHeader(source, `${ALIGNMENT_KEY} is ${alignment}, not a power of two`);
+  }
+  const infos: StoredTensor[] = [];
+  for (let index = 0; index < tensorCount; index++) infos.push(await readTensorInfo(source, cursor));
+  checkPlacement(source, infos.sort(inFileOrder), alignment);
+
+  const dataStart = alignUp(cursor.position, alignment);
+  const tensors = infos.map((tensor) => ({ ...tensor, offset: dataStart + tensor.offset }));
+  checkNotTruncated(source, tensors);
+  return { tensors, metadata };
+}

@@ -1,0 +1,60 @@
+import { WeightsmithError } from '../errors.js';
+import type { Source } from '../io/source.js';
+import { groupDigits } from '../text/phrases.js';
+
+export interface TensorInfo {
+  readonly name: string;
+  /** The container's own name for the type, in capitals. */
+  readonly dtype: string;
+  /** Row-major, for GGUF too. */
+  readonly shape: readonly number[];
+}
+
+/** What a container holds. */
+export interface StoredTensor extends TensorInfo {
+  /** From the start of the file. */
+  readonly offset: number;
+  readonly bytes: number;
+}
+
+/** A file laid out from its tensors' sizes alone. Each tensor keeps whatever else it was given with. */
+export interface Layout<Tensor extends TensorInfo> {
+  readonly header: Uint8Array;
+  readonly tensors: readonly (Tensor & StoredTensor)[];
+  readonly bytes: number;
+}
+
+/** The safetensors library's own limit, and ten times the largest GGUF vocabulary. */
+export const MAX_HEADER_BYTES = 100_000_000;
+
+export function badHeader(source: Source, fault: string): WeightsmithError {
+  return new WeightsmithError('bad-header', `${source.location} is damaged: ${fault}. Download or export it again.`);
+}
+
+export function truncated(source: Source, needed: number, part: string): WeightsmithError {
+  const sizes = `it has ${groupDigits(source.size)} bytes and needs at least ${groupDigits(needed)}`;
+  return new WeightsmithError(
+    'truncated',
+    `${source.location} is truncated in ${part}: ${sizes}. Download or copy it again.`,
+  );
+}
+
+export function headerTooLarge(source: Source): WeightsmithError {
+  const limit = `${groupDigits(MAX_HEADER_BYTES)} bytes`;
+  return new WeightsmithError(
+    'limit-exceeded',
+    `${source.location} declares a header above the limit of ${limit}. It is probably damaged.`,
+  );
+}
+
+/** `tensors` are in file order. */
+export function checkNotTruncated(source: Source, tensors: readonly StoredTensor[]): void {
+  const end = (tensor: StoredTensor): number => tensor.offset + tensor.bytes;
+  const cut = tensors.find((tensor) => end(tensor) > source.size);
+  const last = tensors.at(-1);
+  if (cut && last) throw truncated(source, end(last), `tensor ${cut.name}`);
+}
+
+export function inFileOrder(a: StoredTensor, b: StoredTensor): number {
+  return a.offset - b.offset || a.bytes - b.bytes;
+}

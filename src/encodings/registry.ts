@@ -1,0 +1,105 @@
+/** How numbers are stored: in blocks of `blockValues` values that take `blockBytes` bytes. */
+export interface Encoding {
+  /** In capitals, as both containers spell it. */
+  readonly name: string;
+  /** `opaque` data (integers, FP8 without its scales) is only ever copied. */
+  readonly kind: 'float' | 'quantized' | 'opaque';
+  readonly blockValues: number;
+  readonly blockBytes: number;
+  /** Which kernels exist for it. */
+  readonly decodes: boolean;
+  readonly encodes: boolean;
+}
+
+type KernelSupport = 'both' | 'decode' | 'none';
+type Row = readonly [
+  name: string,
+  kind: Encoding['kind'],
+  blockValues: number,
+  blockBytes: number,
+  kernels: KernelSupport,
+];
+
+const ROWS: readonly Row[] = [
+  ['F64', 'float', 1, 8, 'decode'],
+  ['F32', 'float', 1, 4, 'both'],
+  ['F16', 'float', 1, 2, 'both'],
+  ['BF16', 'float', 1, 2, 'both'],
+
+  ['Q4_0', 'quantized', 32, 18, 'both'],
+  ['Q4_1', 'quantized', 32, 20, 'both'],
+  ['Q5_0', 'quantized', 32, 22, 'both'],
+  ['Q5_1', 'quantized', 32, 24, 'both'],
+  ['Q8_0', 'quantized', 32, 34, 'both'],
+  ['Q2_K', 'quantized', 256, 84, 'both'],
+  ['Q3_K', 'quantized', 256, 110, 'both'],
+  ['Q4_K', 'quantized', 256, 144, 'both'],
+  ['Q5_K', 'quantized', 256, 176, 'both'],
+  ['Q6_K', 'quantized', 256, 210, 'both'],
+  ['Q8_1', 'quantized', 32, 36, 'none'],
+  ['Q8_K', 'quantized', 256, 292, 'none'],
+  ['Q1_0', 'quantized', 128, 18, 'none'],
+  ['IQ1_S', 'quantized', 256, 50, 'none'],
+  ['IQ1_M', 'quantized', 256, 56, 'none'],
+  ['IQ2_XXS', 'quantized', 256, 66, 'none'],
+  ['IQ2_XS', 'quantized', 256, 74, 'none'],
+  ['IQ2_S', 'quantized', 256, 82, 'none'],
+  ['IQ3_XXS', 'quantized', 256, 98, 'none'],
+  ['IQ3_S', 'quantized', 256, 110, 'none'],
+  ['IQ4_NL', 'quantized', 32, 18, 'none'],
+  ['IQ4_XS', 'quantized', 256, 136, 'none'],
+  ['TQ1_0', 'quantized', 256, 54, 'none'],
+  ['TQ2_0', 'quantized', 256, 66, 'none'],
+  ['MXFP4', 'quantized', 32, 17, 'none'],
+  ['NVFP4', 'quantized', 64, 36, 'none'],
+
+  ['BOOL', 'opaque', 1, 1, 'none'],
+  ['U8', 'opaque', 1, 1, 'none'],
+  ['I8', 'opaque', 1, 1, 'none'],
+  ['U16', 'opaque', 1, 2, 'none'],
+  ['I16', 'opaque', 1, 2, 'none'],
+  ['U32', 'opaque', 1, 4, 'none'],
+  ['I32', 'opaque', 1, 4, 'none'],
+  ['U64', 'opaque', 1, 8, 'none'],
+  ['I64', 'opaque', 1, 8, 'none'],
+  ['C64', 'opaque', 1, 8, 'none'],
+  ['F4', 'opaque', 2, 1, 'none'],
+  ['F6_E2M3', 'opaque', 4, 3, 'none'],
+  ['F6_E3M2', 'opaque', 4, 3, 'none'],
+  ['F8_E5M2', 'opaque', 1, 1, 'none'],
+  ['F8_E4M3', 'opaque', 1, 1, 'none'],
+  ['F8_E8M0', 'opaque', 1, 1, 'none'],
+  ['F8_E4M3FNUZ', 'opaque', 1, 1, 'none'],
+  ['F8_E5M2FNUZ', 'opaque', 1, 1, 'none'],
+];
+
+const ENCODINGS: ReadonlyMap<string, Encoding> = new Map(
+  ROWS.map(([name, kind, blockValues, blockBytes, kernels]) => [
+    name,
+    { name, kind, blockValues, blockBytes, decodes: kernels !== 'none', encodes: kernels === 'both' },
+  ]),
+);
+
+/** Every block size divides this one, so a multiple of it is a safe place to cut any tensor. */
+export const LARGEST_BLOCK = 256;
+
+/** For a name that a container or a preset has already accepted. */
+export function encodingOf(name: string): Encoding {
+  const encoding = ENCODINGS.get(name);
+  if (!encoding) throw new Error(`The registry has no encoding ${name}.`);
+  return encoding;
+}
+
+export function valueCount(shape: readonly number[]): number {
+  return shape.reduce((product, size) => product * size, 1);
+}
+
+/** Values along the last axis, which is the one that blocks run along. */
+export function rowLength(shape: readonly number[]): number {
+  return shape.at(-1) ?? 1;
+}
+
+export function byteLength(dtype: string, values: number): number {
+  const { blockValues, blockBytes } = encodingOf(dtype);
+  return (values / blockValues) * blockBytes;
+}
