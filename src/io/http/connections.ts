@@ -1,0 +1,78 @@
+import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
+import { connectionFailure, proxyRefusal } from './failure.js';
+import { basicAuthorization } from './names.js';
+import { proxyFor } from './proxy.js';
+import { type Address, Reply } from './reply.js';
+
+const KEEP_ALIVE_MS = 30_000;
+
+/**
+ * Opens tunnels, and words their failures itself: undici hides the status of a refusal,
+ * and reconnects for ever, without a pause, to a proxy that hangs up.
+ */
+function tunnelOpener(proxy: URL, options: Pool.Options): Dispatcher {
+  const pool = new Pool(proxy.origin, options);
+  const connect = pool.connect.bind(pool);
+  const openTunnel = async (request: Dispatcher.ConnectOptions): Promise<Dispatcher.ConnectData> => {
+    const tunnel = await connect(request).catch((error: unknown) => {
+      const wasDropped = error instanceof Error && 'code' in error && error.code === 'UND_ERR_SOCKET';
+      throw wasDropped ? connectionFailure(error, `the proxy ${proxy.host}`, true) : error;
+    });
+    tunnel.socket.on('error', () => undefined);
+    if (tunnel.statusCode === 200) return tunnel;
+    tunnel.socket.destroy();
+    throw proxyRefusal(tunnel.statusCode);
+  };
+  return Object.assign(pool, { connect: openTunnel });
+}
+
+/** Kept-alive connections, direct or through a proxy. Sends single requests: no redirects, no retries. */
+export class Connections {
+  readonly #signal: AbortSignal;
+  readonly #timeouts: { readonly headersTimeout: number; readonly bodyTimeout: number };
+  readonly #dispatchers = new Map<string | undefined, Dispatcher>();
+  readonly #answeredOrigins = new Set<string>();
+
+  constructor(signal: AbortSignal, stallMs: number) {
+    this.#signal = signal;
+    this.#timeouts = { headersTimeout: stallMs, bodyTimeout: stallMs };
+  }
+
+  async send(address: Address, extraHeaders: Readonly<Record<string, string>>): Promise<Reply> {
+    const { url, authorization } = address;
+    const proxy = proxyFor(url);
+    const dispatcher = this.#dispatchers.get(proxy?.href) ?? this.#createDispatcher(proxy);
+    this.#dispatchers.set(proxy?.href, dispatcher);
+    const headers = { 'user-agent': 'weightsmith', 'accept-encoding': 'identity', authorization, ...extraHeaders };
+    const request = { origin: url.origin, path: url.pathname + url.search, headers, signal: this.#signal };
+    try {
+      const response = await dispatcher.request({ method: 'GET', ...request, ...this.#timeouts });
+      this.#answeredOrigins.add(url.origin);
+      return new Reply(address, response);
+    } catch (error) {
+      if (proxy && error instanceof Error && error.message.endsWith('(407)')) throw proxyRefusal(407);
+      const peer = proxy ? `${url.host} (through the proxy ${proxy.host})` : url.host;
+      throw connectionFailure(error, peer, this.#answeredOrigins.has(url.origin));
+    }
+  }
+
+  #createDispatcher(proxy: URL | undefined): Dispatcher {
+    // Only a signal on the socket itself ends a connection that is still being made.
+    const socketOptions = { signal: this.#signal, timeout: this.#timeouts.headersTimeout };
+    if (!proxy) return new Agent({ keepAliveTimeout: KEEP_ALIVE_MS, connect: socketOptions });
+    return new ProxyAgent({
+      uri: proxy.origin,
+      token: basicAuthorization(proxy),
+      keepAliveTimeout: KEEP_ALIVE_MS,
+      // Proxies commonly allow tunnels to port 443 only, so plain HTTP is forwarded.
+      proxyTunnel: false,
+      proxyTls: socketOptions,
+      requestTls: socketOptions,
+      clientFactory: (_origin, options) => tunnelOpener(proxy, { ...options, ...this.#timeouts }),
+    });
+  }
+
+  async destroy(): Promise<void> {
+    await Promise.all([...this.#dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
+  }
+}

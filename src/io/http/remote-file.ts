@@ -1,0 +1,120 @@
+import { WeightsmithError } from '../../errors.js';
+import type { HttpClient } from './client.js';
+import { badAnswer } from './failure.js';
+import { type ByteRange, promisedLength, rangeHeader, statedSize } from './range.js';
+import type { Address, Reply } from './reply.js';
+
+export interface FileDescription {
+  readonly name: string;
+  readonly location: string;
+  readonly address: Address;
+  /** Known beforehand where a listing gives it. */
+  readonly size?: number;
+  /** The address names fixed content, so two hosts may serve it under different ETags. */
+  readonly pinned?: boolean;
+  readonly explainRefusal: (reply: Reply) => WeightsmithError;
+}
+
+const RANGE_NOT_SATISFIABLE = 416;
+
+function isRefusal(reply: Reply): boolean {
+  return ![200, 206, RANGE_NOT_SATISFIABLE].includes(reply.status);
+}
+
+/** Requests for one file: remembers where its redirects end, and checks that every reply is of the same file. */
+export class RemoteFile {
+  readonly description: FileDescription;
+  readonly client: HttpClient;
+  size: number | undefined;
+  #ignoresRanges = false;
+  #unreadWhole: Reply | undefined;
+  #finalAddress: Address | undefined;
+  #resolving: Promise<unknown> | undefined;
+  readonly #versions = new Map<string, string>();
+
+  constructor(description: FileDescription, client: HttpClient) {
+    this.description = description;
+    this.client = client;
+    this.size = description.size;
+  }
+
+  get ignoresRanges(): boolean {
+    return this.#ignoresRanges;
+  }
+
+  /** Gives undefined once the server is seen to ignore ranges. With no range, asks for the whole file. */
+  async request(range?: ByteRange): Promise<Reply | undefined> {
+    const headers: Record<string, string> = range ? { range: rangeHeader(range) } : {};
+    // One request finds the way and the others wait for it, so the Hub is asked once.
+    while (this.#resolving) await this.#resolving;
+    if (range && this.#ignoresRanges) return undefined;
+    const remembered = this.#finalAddress;
+    if (!remembered) return this.#resolve(headers, range);
+    const reply = await this.client.get(remembered, headers);
+    if (!isRefusal(reply)) return this.#accept(reply, range);
+    // A signed URL has expired, most likely. If the refusal is real, it will come again from the start.
+    reply.discard();
+    if (this.#finalAddress === remembered) this.#finalAddress = undefined;
+    return this.request(range);
+  }
+
+  /** The reply that showed ranges to be ignored is used first, so that the file is sent only once. */
+  async requestWhole(): Promise<Reply> {
+    const unread = this.#unreadWhole;
+    this.#unreadWhole = undefined;
+    const reply = unread ?? (await this.request());
+    if (reply?.status === 200) return reply;
+    reply?.discard();
+    throw badAnswer('a part of the file', 'the whole of it');
+  }
+
+  changed(found: string, expected: string): WeightsmithError {
+    const problem = `${this.description.location} changed on the server: it has ${found}, where ${expected} was expected.`;
+    return new WeightsmithError('source-changed', `${problem} Run again once nothing is changing it.`);
+  }
+
+  #resolve(headers: Record<string, string>, range: ByteRange | undefined): Promise<Reply | undefined> {
+    const accepted = this.client.get(this.description.address, headers).then((reply) => this.#accept(reply, range));
+    const resolving = accepted.finally(() => {
+      this.#resolving = undefined;
+    });
+    this.#resolving = resolving;
+    return resolving;
+  }
+
+  #accept(reply: Reply, range: ByteRange | undefined): Reply | undefined {
+    reply.checkedBy(() => this.#check(reply, range));
+    this.#finalAddress = reply.address;
+    const askedForAll = !range || (range.start === 0 && range.end === this.size);
+    if (reply.status !== 200 || askedForAll) return reply;
+    if (this.#ignoresRanges) reply.discard();
+    else this.#unreadWhole = reply;
+    this.#ignoresRanges = true;
+    return undefined;
+  }
+
+  #check(reply: Reply, range: ByteRange | undefined): void {
+    if (isRefusal(reply)) throw this.description.explainRefusal(reply);
+    const isPastEnd = reply.status === RANGE_NOT_SATISFIABLE;
+    // Only an empty file lacks its first byte.
+    const size = statedSize(reply) ?? (isPastEnd && range?.start === 0 ? 0 : undefined);
+    this.size ??= size;
+    if (size !== undefined && size !== this.size) throw this.changed(`${size} bytes`, `a size of ${this.size}`);
+    if (isPastEnd) {
+      if (size !== 0) throw this.changed(`no byte ${range?.start}`, `a size of ${this.size}`);
+      return;
+    }
+    this.#checkVersion(reply);
+    if (range) promisedLength(reply, range);
+  }
+
+  #checkVersion(reply: Reply): void {
+    const header = reply.header('etag') === undefined ? 'Last-Modified' : 'ETag';
+    const version = reply.header(header.toLowerCase())?.replace(/^W\//, '');
+    if (version === undefined) return;
+    const key = this.description.pinned ? `${header} ${reply.address.url.origin}` : header;
+    const first = this.#versions.get(key) ?? version;
+    this.#versions.set(key, first);
+    if (version !== first) throw this.changed(`the ${header} ${version}`, first);
+  }
+}
