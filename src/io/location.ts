@@ -1,4 +1,4 @@
-import type { Warning } from '../errors.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import { openLocal } from './local.js';
 import type { Location } from './source.js';
 
@@ -8,7 +8,20 @@ export interface OpenOptions {
   readonly warn: (warning: Warning) => void;
 }
 
+/** Two letters or more, as `C://models` is a path on Windows. */
+const SCHEME = /^([a-z][a-z\d+.-]+):\/\//i;
+const REMOTE_SCHEMES = ['hf', 'https', 'http'];
+
 /** Opens a user's SRC. The caller closes its folder. */
-export async function openLocation(target: string, _options: OpenOptions): Promise<Location> {
-  return openLocal(target);
+export async function openLocation(target: string, options: OpenOptions): Promise<Location> {
+  const scheme = SCHEME.exec(target)?.[1]?.toLowerCase();
+  if (scheme === undefined) return openLocal(target);
+  if (!REMOTE_SCHEMES.includes(scheme)) {
+    const message = `${scheme}:// addresses cannot be read. Give a local path, an https:// URL or hf://owner/repo.`;
+    throw new WeightsmithError('usage', message);
+  }
+  throwIfAborted(options.signal);
+  // Loaded late, so that a local run does not pay for the network code.
+  const { openRemote } = await import('./hub/route.js');
+  return openRemote(target, options);
 }

@@ -1,0 +1,66 @@
+import type { WeightsmithError } from '../../errors.js';
+import type { HttpClient } from '../http/client.js';
+import { staysInFolder } from '../http/names.js';
+import type { Reply } from '../http/reply.js';
+import { type OwnedSource, openHttpSource } from '../http/source.js';
+import { HubApi, type TreeEntry } from './api.js';
+import { findCachedFile, openCachedFile } from './cache.js';
+import { type HubReference, splitPath } from './reference.js';
+import { absentPathError } from './refusal.js';
+import { type Snapshot, snapshotUrl } from './snapshot.js';
+
+type FilesByName = ReadonlyMap<string, TreeEntry>;
+
+/** Git has no empty folders, so a folder with no entries is absent. */
+async function listFiles(api: HubApi, folder: HubReference, client: HttpClient): Promise<FilesByName | undefined> {
+  const entries = await api.list(folder);
+  if (entries.length === 0 && folder.path !== '') return undefined;
+  const files = new Map<string, TreeEntry>();
+  for (const entry of entries.filter(({ type }) => type === 'file')) {
+    const { parent, name } = splitPath(entry.path);
+    if (!staysInFolder(entry.path)) {
+      const problem = `hf://${folder.repository} lists ${JSON.stringify(entry.path)}, which is not a safe file name.`;
+      client.warn({ code: 'unsafe-name', message: `${problem} It is passed over.` });
+    } else if (parent === folder.path) {
+      files.set(name, entry);
+    }
+  }
+  return files;
+}
+
+/** Pins the revision on the Hub. Files come from the cache where it has them, and from the network otherwise. */
+export async function onlineSnapshot(reference: HubReference, client: HttpClient): Promise<Snapshot> {
+  const api = new HubApi(client);
+  const pinned = await api.pin(reference);
+  const listings = new Map<string, Promise<FilesByName | undefined>>();
+
+  const filesIn = (folder: string): Promise<FilesByName | undefined> => {
+    const listing = listings.get(folder) ?? listFiles(api, { ...pinned, path: folder }, client);
+    listings.set(folder, listing);
+    return listing;
+  };
+
+  const fileNames = async (folder: string): Promise<readonly string[] | undefined> => {
+    const files = await filesIn(folder);
+    return files && [...files.keys()].sort();
+  };
+
+  const open = async (path: string, name: string): Promise<OwnedSource | undefined> => {
+    const place = splitPath(path);
+    const entry = (await filesIn(place.parent))?.get(place.name);
+    if (!entry) return undefined;
+    const { size, oid: blobId } = entry.lfs ?? entry;
+    // The cache files a repository under the name that was typed, which may be an old one.
+    const repositories = [pinned.repository, reference.repository];
+    const cached = findCachedFile(repositories, { commit: pinned.revision, path, size, blobId });
+    const local = cached === undefined ? undefined : openCachedFile(cached, name, client.signal);
+    if (local) return local;
+    const file = { ...pinned, path };
+    const explainRefusal = (reply: Reply): WeightsmithError => api.explainRefusal(reply, file);
+    const location = snapshotUrl(pinned, path);
+    const address = api.fileAddress(file);
+    return openHttpSource({ name, location, size, address, pinned: true, explainRefusal }, client);
+  };
+
+  return { pinned, fileNames, open, absentPath: () => absentPathError(reference) };
+}
