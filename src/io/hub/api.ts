@@ -9,7 +9,7 @@ import { hubRefusalError } from './refusal.js';
 import { hubEndpoint, hubLogin } from './settings.js';
 
 const MAX_ANSWER_BYTES = 64 * 2 ** 20;
-/** The Hub allows 10,000 entries in a folder, so only a loop comes near this. */
+/** Only a loop comes near this. */
 const MAX_PAGES = 10_000;
 
 const modelInfo = z.object({ id: z.string().regex(REPOSITORY).optional(), sha: z.string().regex(COMMIT) });
