@@ -1,0 +1,29 @@
+import { type ErrorCode, WeightsmithError } from '../errors.js';
+
+/** What a worker answers. Errors travel as data, because a thrown one loses its class and code between threads. */
+export type Reply<Result> =
+  | { readonly kind: 'done'; readonly result: Result }
+  | { readonly kind: 'refused'; readonly code: ErrorCode; readonly message: string }
+  | { readonly kind: 'threw'; readonly error: unknown };
+
+type Handler<Task, Result> = (task: Task) => Result | Promise<Result>;
+
+async function answer<Task, Result>(handler: Handler<Task, Result>, task: Task): Promise<Reply<Result>> {
+  try {
+    return { kind: 'done', result: await handler(task) };
+  } catch (error) {
+    if (error instanceof WeightsmithError) return { kind: 'refused', code: error.code, message: error.message };
+    return { kind: 'threw', error };
+  }
+}
+
+/** Makes the default export of a Pool's worker module. A task starts only when the one before it has ended. */
+export function serve<Task, Result>(handler: Handler<Task, Result>): (task: Task) => Promise<Reply<Result>> {
+  let previous: Promise<unknown> = Promise.resolve();
+  return (task) => {
+    const reply = previous.then(() => answer(handler, task));
+    // Keeping the reply itself would keep its result alive.
+    previous = reply.then(() => undefined);
+    return reply;
+  };
+}
