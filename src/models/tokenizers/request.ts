@@ -1,0 +1,23 @@
+import type { GgufMetadata } from '../../containers/gguf/values.js';
+import type { Warning } from '../../errors.js';
+import type { JsonObject } from '../../text/json.js';
+
+export interface TokenizerRequest {
+  /** Rows of the embedding matrix. */
+  readonly rows: number;
+  /** config.json, with text_config merged in. */
+  readonly config: JsonObject;
+  /** A llama.cpp name that replaces the one told from the tokenizer's structure. */
+  readonly preTokenizer?: string;
+  /** Added tokens that may lie beyond the matrix. They are then left out, with a warning. */
+  readonly unusedTokens?: readonly string[];
+}
+
+export interface GgufTokenizer {
+  /** Every tokenizer.* key. */
+  readonly metadata: GgufMetadata;
+  readonly warnings: readonly Warning[];
+}
+
+/** Reports a warning. The message names files by `name` only, because it ends up in receipts. */
+export type Warn = (code: string, message: string) => void;
