@@ -1,0 +1,34 @@
+"""Asks transformers for token ids, and llama.cpp's converter for a vocabulary-only GGUF, in one process.
+
+    tokenizer_reference.py LLAMA_SOURCE JOBS.json
+
+A job has `folder` and `texts`, and may have `gguf`, a file to write, and `declared`. Prints each job's lists of ids.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from transformers import AutoTokenizer, TokenizersBackend
+
+
+def run_converter(folder, gguf):
+    import convert_hf_to_gguf
+
+    sys.argv = ["convert", str(folder), "--vocab-only", "--outtype", "f16", "--outfile", str(gguf)]
+    convert_hf_to_gguf.main()
+
+
+def answer(job):
+    if "gguf" in job:
+        run_converter(job["folder"], job["gguf"])
+    # AutoTokenizer may pick a class that swaps in its own steps; this one runs those of tokenizer.json.
+    loader = TokenizersBackend if job.get("declared") else AutoTokenizer
+    tokenizer = loader.from_pretrained(job["folder"])
+    return [tokenizer.encode(text) for text in job["texts"]]
+
+
+if __name__ == "__main__":
+    llama_source, jobs = sys.argv[1:]
+    sys.path.insert(0, llama_source)
+    print(json.dumps([answer(job) for job in json.loads(Path(jobs).read_text(encoding="utf-8"))]))
