@@ -3,6 +3,7 @@ import { WeightsmithError } from '../../errors.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { type Bpe, readVocab } from './bpe.js';
 import type { TokenizerFile } from './files.js';
+import { stripIndentation } from './indentation.js';
 import { type PostProcessing, postProcessorSchema, readPostProcessing } from './post-processor.js';
 import { type TokenEntry, tokenEntrySchema } from './settings.js';
 import { flatten, type Step, stepSchema } from './steps.js';
@@ -54,7 +55,7 @@ function modelType(model: z.infer<typeof modelSchema>): string {
 }
 
 export function readTokenizerJson(file: TokenizerFile, rows: number): TokenizerJson {
-  const json = readJson(file, schema);
+  const json = readJson({ ...file, bytes: stripIndentation(file.bytes) }, schema);
   const { model } = json;
   if (modelType(model) !== 'BPE') throw unsupportedKind(file, modelType(model));
   if (model.continuing_subword_prefix || model.end_of_word_suffix) throw unsupportedKind(file, 'BPE with word marks');
