@@ -1,0 +1,54 @@
+// Moves between sixteen floats and sixteen one-byte codes.
+
+export const CODES_PER_VECTOR: usize = 16;
+
+function lowBytesOfPair(front: v128, back: v128): v128 {
+  const mask = i32x4.splat(0xff);
+  return i16x8.narrow_i32x4_u(v128.and(front, mask), v128.and(back, mask));
+}
+
+/** The low byte of each of sixteen lanes, as a C cast from int to a byte gives. */
+export function lowBytes(first: v128, second: v128, third: v128, fourth: v128): v128 {
+  return i8x16.narrow_i16x8_u(lowBytesOfPair(first, second), lowBytesOfPair(third, fourth));
+}
+
+function scaleFront(codes: v128, scale: v128): v128 {
+  return f32x4.mul(f32x4.convert_i32x4_s(i32x4.extend_low_i16x8_s(codes)), scale);
+}
+
+function scaleBack(codes: v128, scale: v128): v128 {
+  return f32x4.mul(f32x4.convert_i32x4_s(i32x4.extend_high_i16x8_s(codes)), scale);
+}
+
+/** Writes scale × code for sixteen signed codes. */
+export function storeScaled(destination: usize, codes: v128, scale: v128): void {
+  const front = i16x8.extend_low_i8x16_s(codes);
+  const back = i16x8.extend_high_i8x16_s(codes);
+  v128.store(destination, scaleFront(front, scale), 0);
+  v128.store(destination, scaleBack(front, scale), 16);
+  v128.store(destination, scaleFront(back, scale), 32);
+  v128.store(destination, scaleBack(back, scale), 48);
+}
+
+/** Writes scale × code + offset for sixteen signed codes. */
+export function storeShifted(destination: usize, codes: v128, scale: v128, offset: v128): void {
+  const front = i16x8.extend_low_i8x16_s(codes);
+  const back = i16x8.extend_high_i8x16_s(codes);
+  v128.store(destination, f32x4.add(scaleFront(front, scale), offset), 0);
+  v128.store(destination, f32x4.add(scaleBack(front, scale), offset), 16);
+  v128.store(destination, f32x4.add(scaleFront(back, scale), offset), 32);
+  v128.store(destination, f32x4.add(scaleBack(back, scale), offset), 48);
+}
+
+export function lowNibbles(bytes: v128): v128 {
+  return v128.and(bytes, i8x16.splat(0x0f));
+}
+
+export function highNibbles(bytes: v128): v128 {
+  return lowNibbles(i16x8.shr_u(bytes, 4));
+}
+
+/** Joins the low four bits of two sets of codes. */
+export function joinNibbles(low: v128, high: v128): v128 {
+  return v128.or(lowNibbles(low), i16x8.shl(lowNibbles(high), 4));
+}

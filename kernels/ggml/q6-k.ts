@@ -1,0 +1,57 @@
+// Q6_K: 16 sub-blocks of 16 values in 210 bytes.
+//
+//   | low bits: 128 | high bits: 64 | multiples: 16 × i8 | unit: f16 |
+//
+//   code: a field of 4 low bits in runs of 64, and a field of 2 high bits in runs of 32
+//   value = (unit × multiple) × (code − 32)
+import { storeF16 } from '../floats/f16';
+import { packField, unpackField } from './bit-fields';
+import { NEGLIGIBLE, searchByStretching } from './search/symmetric';
+import { weighBySquare } from './search/weights';
+import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
+import { forEachSuperBlock, gatherValues, SCALES, scatterCodes } from './super-block';
+
+const BLOCK_BYTES: usize = 210;
+const HIGH_BITS_AT: usize = 128;
+const MULTIPLES_AT: usize = 192;
+const UNIT_AT: usize = 208;
+const LENGTH: usize = 16;
+const REACH: f32 = 32;
+
+function readScales(block: usize): void {
+  restoreMultiples(SCALES, v128.load(block + MULTIPLES_AT), block + UNIT_AT);
+}
+
+function encodeBlock(values: usize, block: usize): void {
+  gatherValues(values, LENGTH);
+  weighBySquare();
+  searchByStretching(LENGTH, REACH);
+  const peak = peakScale();
+  if (abs(peak) < NEGLIGIBLE) {
+    memory.fill(block, 0, BLOCK_BYTES);
+    return;
+  }
+  const factor = f32(i8.MIN_VALUE) / peak;
+  v128.store(block + MULTIPLES_AT, roundedMultiples(SCALES, factor, i8.MAX_VALUE));
+  storeF16(block + UNIT_AT, 1 / factor);
+  readScales(block);
+  refitLevels(LENGTH, -REACH, REACH - 1, false);
+  scatterCodes(LENGTH, REACH);
+  packField(block, 0, 4, 64);
+  packField(block + HIGH_BITS_AT, 4, 2, 32);
+}
+
+function decodeBlock(values: usize, block: usize): void {
+  readScales(block);
+  unpackField(block, 0, 4, 64);
+  unpackField(block + HIGH_BITS_AT, 4, 2, 32);
+  expandSymmetric(values, i8(REACH));
+}
+
+export function encode_q6_k(source: usize, destination: usize, rows: usize, columns: usize): void {
+  forEachSuperBlock(source, destination, rows * columns, BLOCK_BYTES, encodeBlock);
+}
+
+export function decode_q6_k(source: usize, destination: usize, count: usize): void {
+  forEachSuperBlock(destination, source, count, BLOCK_BYTES, decodeBlock);
+}

@@ -1,0 +1,48 @@
+// Q8_0: 32 values in 34 bytes.
+//
+//   | scale: f16 | 32 codes: i8 |        value = scale × code,   scale = largest magnitude / 127
+import { loadF16, storeF16 } from '../floats/f16';
+import { lowBytes, storeScaled } from './codes';
+import { BLOCK_SPAN, BLOCK_VALUES, blockMaximum, blockMinimum, largerOf } from './extremes';
+import { roundIntoLowBits } from './rounding';
+
+const BLOCK_BYTES: usize = 34;
+const CODES_AT: usize = 2;
+
+/** Setting the last mantissa bit moves ties away from zero, and moves no other value across a half. */
+function roundHalfAway(values: usize, factor: v128): v128 {
+  return roundIntoLowBits(v128.or(f32x4.mul(v128.load(values), factor), i32x4.splat(1)));
+}
+
+function sixteenCodes(values: usize, factor: v128): v128 {
+  return lowBytes(
+    roundHalfAway(values, factor),
+    roundHalfAway(values + 16, factor),
+    roundHalfAway(values + 32, factor),
+    roundHalfAway(values + 48, factor),
+  );
+}
+
+export function encode_q8_0(source: usize, destination: usize, rows: usize, columns: usize): void {
+  for (let left = (rows * columns) / BLOCK_VALUES; left > 0; left--) {
+    const scale = abs(largerOf(blockMaximum(source), -blockMinimum(source))) / 127;
+    const reciprocal: f32 = 1 / scale;
+    // Where the reciprocal overflows, x86 converts every product to the byte 0.
+    const factor = f32x4.splat(reciprocal < Infinity ? reciprocal : 0);
+    storeF16(destination, scale);
+    v128.store(destination + CODES_AT, sixteenCodes(source, factor));
+    v128.store(destination + CODES_AT, sixteenCodes(source + BLOCK_SPAN / 2, factor), 16);
+    source += BLOCK_SPAN;
+    destination += BLOCK_BYTES;
+  }
+}
+
+export function decode_q8_0(source: usize, destination: usize, count: usize): void {
+  for (let left = count / BLOCK_VALUES; left > 0; left--) {
+    const scale = f32x4.splat(loadF16(source));
+    storeScaled(destination, v128.load(source + CODES_AT), scale);
+    storeScaled(destination + BLOCK_SPAN / 2, v128.load(source + CODES_AT, 16), scale);
+    source += BLOCK_BYTES;
+    destination += BLOCK_SPAN;
+  }
+}

@@ -1,0 +1,134 @@
+// Q4_0, Q4_1, Q5_0 and Q5_1: 32 values a block, with no search.
+//
+//   Q4_0  18 bytes  | scale: f16 |                                | nibbles |   value = scale × (code − 8)
+//   Q5_0  22 bytes  | scale: f16 |              | fifth bits: u32 | nibbles |   value = scale × (code − 16)
+//   Q4_1  20 bytes  | scale: f16 | minimum: f16 |                 | nibbles |   value = scale × code + minimum
+//   Q5_1  24 bytes  | scale: f16 | minimum: f16 | fifth bits: u32 | nibbles |   value = scale × code + minimum
+//
+// Byte i of the 16 nibble bytes is | code i + 16 | code i |. Bit i of the fifth bits belongs to code i.
+import { loadF16, storeF16 } from '../floats/f16';
+import { highNibbles, joinNibbles, lowBytes, lowNibbles, storeScaled, storeShifted } from './codes';
+import { BLOCK_SPAN, BLOCK_VALUES, blockMaximum, blockMinimum, blockPeak, firstWithMagnitude } from './extremes';
+import { roundIntoLowBits } from './rounding';
+
+const NIBBLE_BYTES: usize = 16;
+const FIFTH_BIT_BYTES: usize = 4;
+
+function blockBytes(bits: i32, hasMinimum: bool): usize {
+  return (hasMinimum ? 4 : 2) + usize(bits) * (BLOCK_VALUES / 8);
+}
+
+/** Codes come last in a block, so they are found from its end. */
+function packCodes(blockEnd: usize, front: v128, back: v128, bits: i32): void {
+  const nibbles = blockEnd - NIBBLE_BYTES;
+  v128.store(nibbles, joinNibbles(front, back));
+  if (bits === 4) return;
+  const fifthBits = i8x16.bitmask(i16x8.shl(front, 3)) | (i8x16.bitmask(i16x8.shl(back, 3)) << 16);
+  store<u32>(nibbles - FIFTH_BIT_BYTES, fifthBits);
+}
+
+/** Turns sixteen bits into sixteen bytes of 16 or 0. */
+function spreadFifthBits(address: usize): v128 {
+  const bytes = i8x16.swizzle(v128.load16_splat(address), i64x2(0, 0x01010101_01010101));
+  const ownBit = i8x16(1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128);
+  return v128.and(i8x16.eq(v128.and(bytes, ownBit), ownBit), i8x16.splat(16));
+}
+
+/** Products that overflow give the code 0, as x86's conversion to an integer does. */
+function truncatedCodes(values: usize, origin: v128, factor: v128, bias: v128): v128 {
+  return roundIntoLowBits(f32x4.trunc(f32x4.add(f32x4.mul(f32x4.sub(v128.load(values), origin), factor), bias)));
+}
+
+function sixteenCodes(values: usize, origin: v128, factor: v128, bias: v128): v128 {
+  return lowBytes(
+    truncatedCodes(values, origin, factor, bias),
+    truncatedCodes(values + 16, origin, factor, bias),
+    truncatedCodes(values + 32, origin, factor, bias),
+    truncatedCodes(values + 48, origin, factor, bias),
+  );
+}
+
+function encodeBlocks(source: usize, destination: usize, count: usize, bits: i32, hasMinimum: bool): void {
+  const highestCode = (1 << bits) - 1;
+  const zeroCode = hasMinimum ? 0 : 1 << (bits - 1);
+  const bias = f32x4.splat(f32(zeroCode) + 0.5);
+  const ceiling = i8x16.splat(i8(highestCode));
+  for (let left = count / BLOCK_VALUES; left > 0; left--) {
+    let minimum: f32 = 0;
+    let scale: f32;
+    if (hasMinimum) {
+      minimum = blockMinimum(source);
+      if (minimum === 0) minimum = firstWithMagnitude(source, 0);
+      scale = abs(blockMaximum(source) - minimum) / f32(highestCode);
+      storeF16(destination + 2, minimum);
+    } else {
+      scale = blockPeak(source) / -f32(zeroCode);
+    }
+    storeF16(destination, scale);
+
+    const origin = f32x4.splat(minimum);
+    const factor = f32x4.splat(scale === 0 ? 0 : 1 / scale);
+    const front = i8x16.min_u(sixteenCodes(source, origin, factor, bias), ceiling);
+    const back = i8x16.min_u(sixteenCodes(source + BLOCK_SPAN / 2, origin, factor, bias), ceiling);
+    source += BLOCK_SPAN;
+    destination += blockBytes(bits, hasMinimum);
+    packCodes(destination, front, back, bits);
+  }
+}
+
+function decodeBlocks(source: usize, destination: usize, count: usize, bits: i32, hasMinimum: bool): void {
+  const zeroCode = i8x16.splat(bits === 4 ? 8 : 16);
+  for (let left = count / BLOCK_VALUES; left > 0; left--) {
+    const nibbles = source + blockBytes(bits, hasMinimum) - NIBBLE_BYTES;
+    let front = lowNibbles(v128.load(nibbles));
+    let back = highNibbles(v128.load(nibbles));
+    if (bits === 5) {
+      front = v128.or(front, spreadFifthBits(nibbles - FIFTH_BIT_BYTES));
+      back = v128.or(back, spreadFifthBits(nibbles - FIFTH_BIT_BYTES / 2));
+    }
+
+    const scale = f32x4.splat(loadF16(source));
+    if (hasMinimum) {
+      const minimum = f32x4.splat(loadF16(source + 2));
+      storeShifted(destination, front, scale, minimum);
+      storeShifted(destination + BLOCK_SPAN / 2, back, scale, minimum);
+    } else {
+      storeScaled(destination, i8x16.sub(front, zeroCode), scale);
+      storeScaled(destination + BLOCK_SPAN / 2, i8x16.sub(back, zeroCode), scale);
+    }
+    source = nibbles + NIBBLE_BYTES;
+    destination += BLOCK_SPAN;
+  }
+}
+
+export function encode_q4_0(source: usize, destination: usize, rows: usize, columns: usize): void {
+  encodeBlocks(source, destination, rows * columns, 4, false);
+}
+
+export function decode_q4_0(source: usize, destination: usize, count: usize): void {
+  decodeBlocks(source, destination, count, 4, false);
+}
+
+export function encode_q4_1(source: usize, destination: usize, rows: usize, columns: usize): void {
+  encodeBlocks(source, destination, rows * columns, 4, true);
+}
+
+export function decode_q4_1(source: usize, destination: usize, count: usize): void {
+  decodeBlocks(source, destination, count, 4, true);
+}
+
+export function encode_q5_0(source: usize, destination: usize, rows: usize, columns: usize): void {
+  encodeBlocks(source, destination, rows * columns, 5, false);
+}
+
+export function decode_q5_0(source: usize, destination: usize, count: usize): void {
+  decodeBlocks(source, destination, count, 5, false);
+}
+
+export function encode_q5_1(source: usize, destination: usize, rows: usize, columns: usize): void {
+  encodeBlocks(source, destination, rows * columns, 5, true);
+}
+
+export function decode_q5_1(source: usize, destination: usize, count: usize): void {
+  decodeBlocks(source, destination, count, 5, true);
+}

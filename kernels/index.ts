@@ -1,0 +1,33 @@
+// The module's exports. Addresses are byte offsets into its memory and need no alignment.
+//
+//   encode_TYPE(source, destination, rows, columns)   f32 to TYPE; columns is a multiple of the block size
+//   decode_TYPE(source, destination, count)           TYPE to f32; count is in values
+export { decode_bf16, encode_bf16 } from './floats/bf16';
+export { decode_f16, encode_f16 } from './floats/f16';
+export { decode_f32, decode_f64, encode_f32 } from './floats/wide';
+export { decode_q2_k, encode_q2_k } from './ggml/q2-k';
+export { decode_q3_k, encode_q3_k } from './ggml/q3-k';
+export { decode_q4_k, decode_q5_k, encode_q4_k, encode_q5_k } from './ggml/q4-q5-k';
+export { decode_q6_k, encode_q6_k } from './ggml/q6-k';
+export { decode_q8_0, encode_q8_0 } from './ggml/q8-0';
+export {
+  decode_q4_0,
+  decode_q4_1,
+  decode_q5_0,
+  decode_q5_1,
+  encode_q4_0,
+  encode_q4_1,
+  encode_q5_0,
+  encode_q5_1,
+} from './ggml/small-blocks';
+export { largest_magnitude, measure } from './statistics';
+export { transpose } from './transpose';
+
+/** The first address past the kernels' own tables and working space. */
+export function free_memory_start(): usize {
+  return __heap_base;
+}
+
+export function pow(base: f64, exponent: f64): f64 {
+  return NativeMath.pow(base, exponent);
+}

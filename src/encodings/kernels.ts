@@ -1,0 +1,142 @@
+// The WebAssembly kernels (see kernels/), behind a typed interface.
+import { readFileSync } from 'node:fs';
+
+export interface ValueRange {
+  /** The largest finite magnitude; 0 if there is none. */
+  readonly largest: number;
+  /** How many values are NaN. */
+  readonly nan: number;
+  /** How many values are infinite. */
+  readonly infinite: number;
+}
+
+export interface ValueStatistics extends ValueRange {
+  /** The smallest finite value; Infinity if there is none. */
+  readonly min: number;
+  /** The largest finite value; -Infinity if there is none. */
+  readonly max: number;
+  /** Of the finite values, accumulated in f64. */
+  readonly sum: number;
+  /** Of the finite values, accumulated in f64. */
+  readonly sumOfSquares: number;
+  /** How many values are +0 or -0. */
+  readonly zeros: number;
+}
+
+type Encoder = (source: number, destination: number, rows: number, columns: number) => void;
+type Decoder = (source: number, destination: number, count: number) => void;
+
+interface KernelExports {
+  readonly [encoder: `encode_${string}`]: Encoder | undefined;
+  readonly [decoder: `decode_${string}`]: Decoder | undefined;
+  readonly memory: WebAssembly.Memory;
+  free_memory_start(): number;
+  largest_magnitude(source: number, count: number): number;
+  /** Gives the address of the results. */
+  measure(source: number, count: number): number;
+  transpose(source: number, stride: number, destination: number, rows: number, columns: number, size: number): void;
+  pow(base: number, exponent: number): number;
+}
+
+const PAGE_BYTES = 65_536;
+const REGION_ALIGNMENT = 64;
+
+let compiled: WebAssembly.Module | undefined;
+
+/** One WebAssembly instance. Addresses are byte offsets into its memory; the kernels need no alignment. */
+export class Kernels {
+  readonly #exports: KernelExports;
+
+  constructor() {
+    compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
+    this.#exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
+  }
+
+  /**
+   * Lays out scratch regions of these byte sizes (64-byte aligned, growing memory if needed) and gives their
+   * addresses. Replaces the earlier layout.
+   */
+  reserve<Name extends string>(sizes: Readonly<Record<Name, number>>): Record<Name, number> {
+    const { memory } = this.#exports;
+    const addresses = {} as Record<Name, number>;
+    let end = this.#exports.free_memory_start();
+    for (const name of Object.keys(sizes) as Name[]) {
+      addresses[name] = Math.ceil(end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
+      end = addresses[name] + sizes[name];
+    }
+    const missing = end - memory.buffer.byteLength;
+    if (missing > 0) memory.grow(Math.ceil(missing / PAGE_BYTES));
+    return addresses;
+  }
+
+  /** A view, valid until the next `reserve`. */
+  bytes(address: number, length: number): Uint8Array {
+    return new Uint8Array(this.#exports.memory.buffer, address, length);
+  }
+
+  /** A view, valid until the next `reserve`. The address must be a multiple of 4. */
+  floats(address: number, count: number): Float32Array {
+    return new Float32Array(this.#exports.memory.buffer, address, count);
+  }
+
+  /** Turns f32 into an encoding such as 'Q4_K'. `columns` is a multiple of its block size. */
+  encode(encoding: string, source: number, destination: number, rows: number, columns: number): void {
+    const encoder = this.#exports[`encode_${encoding.toLowerCase()}`];
+    if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
+    encoder(source, destination, rows, columns);
+  }
+
+  /** Turns `count` values, a whole number of blocks, into f32. */
+  decode(encoding: string, source: number, destination: number, count: number): void {
+    const decoder = this.#exports[`decode_${encoding.toLowerCase()}`];
+    if (!decoder) throw new RangeError(`No kernel decodes ${encoding}.`);
+    decoder(source, destination, count);
+  }
+
+  /** The range of `count` f32. It takes a second, slower pass only if some are not finite. */
+  scan(source: number, count: number): ValueRange {
+    const magnitude = this.#exports.largest_magnitude(source, count);
+    if (Number.isFinite(magnitude)) return { largest: magnitude, nan: 0, infinite: 0 };
+    const { largest, nan, infinite } = this.measure(source, count);
+    return { largest, nan, infinite };
+  }
+
+  /** The statistics of `count` f32. */
+  measure(source: number, count: number): ValueStatistics {
+    const results = new DataView(this.#exports.memory.buffer, this.#exports.measure(source, count));
+    const result = (index: number) => results.getFloat64(8 * index, true);
+    const min = result(0);
+    const max = result(1);
+    return {
+      min,
+      max,
+      largest: Math.max(0, -min, max),
+      sum: result(2),
+      sumOfSquares: result(3),
+      zeros: result(4),
+      nan: result(5),
+      infinite: result(6),
+    };
+  }
+
+  /**
+   * Copies a rows x columns window of a row-major matrix (rows `sourceStride` elements apart) to a dense
+   * columns x rows one. `elementBytes` is 2, 4 or 8.
+   */
+  transpose(
+    source: number,
+    sourceStride: number,
+    destination: number,
+    rows: number,
+    columns: number,
+    elementBytes: number,
+  ): void {
+    if (![2, 4, 8].includes(elementBytes)) throw new RangeError(`No kernel transposes ${elementBytes}-byte elements.`);
+    this.#exports.transpose(source, sourceStride, destination, rows, columns, elementBytes);
+  }
+
+  /** Computed in WebAssembly, so unlike Math.pow it is equal on every platform. */
+  pow(base: number, exponent: number): number {
+    return this.#exports.pow(base, exponent);
+  }
+}
