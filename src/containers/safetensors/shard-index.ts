@@ -1,4 +1,5 @@
 import { WeightsmithError } from '../../errors.js';
+import { staysInFolder } from '../../io/relative-name.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { compareBytewise } from '../../text/order.js';
@@ -9,10 +10,6 @@ export const SINGLE_FILE_NAME = 'model.safetensors';
 
 /** From each tensor's name to the name of its shard. */
 export type ShardIndex = ReadonlyMap<string, string>;
-
-function staysInFolder(name: string): boolean {
-  return !/[\\:\0]/.test(name) && name.split('/').every((part) => part !== '' && part !== '..');
-}
 
 export async function readShardIndex(source: Source): Promise<ShardIndex> {
   const { weight_map: weightMap } = parseJsonObject(await readWhole(source), source.location);
@@ -25,11 +22,12 @@ export async function readShardIndex(source: Source): Promise<ShardIndex> {
   }
   const index = new Map<string, string>();
   for (const [tensor, shard] of Object.entries(weightMap)) {
-    if (typeof shard !== 'string' || !staysInFolder(shard)) {
+    const name = typeof shard === 'string' ? shard.replace(/^(\.\/)+/, '') : '';
+    if (!staysInFolder(name)) {
       const found = `places ${tensor} in ${JSON.stringify(shard)}, which is not a file within its folder`;
       throw new WeightsmithError('bad-index', `${source.location} ${found}. Mend the index, or download it again.`);
     }
-    index.set(tensor, shard.replace(/^(\.\/)+/, ''));
+    index.set(tensor, name);
   }
   return index;
 }

@@ -1,7 +1,7 @@
 import { throwIfAborted } from '../../errors.js';
+import { staysInFolder } from '../relative-name.js';
 import type { Folder, Source } from '../source.js';
 import type { HttpClient } from './client.js';
-import { staysInFolder } from './names.js';
 import type { OwnedSource } from './source.js';
 
 export interface FolderDescription extends Pick<Folder, 'location' | 'origin' | 'names'> {

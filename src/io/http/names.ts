@@ -1,11 +1,5 @@
 import { WeightsmithError } from '../../errors.js';
 
-/** True for a relative name that stays below its folder, in a URL and on every platform's disk. */
-export function staysInFolder(name: string): boolean {
-  if (/^[a-z]:|[\\\p{Cc}\p{Cs}]/iu.test(name)) return false;
-  return name.split('/').every((segment) => !['', '.', '..'].includes(segment));
-}
-
 export function encodePath(name: string): string {
   return name.split('/').map(encodeURIComponent).join('/');
 }

@@ -1,8 +1,9 @@
 import { WeightsmithError } from '../../errors.js';
+import { staysInFolder } from '../relative-name.js';
 import type { Location } from '../source.js';
 import type { HttpClient } from './client.js';
 import { remoteFolder } from './folder.js';
-import { decodePercents, encodePath, publicUrl, staysInFolder } from './names.js';
+import { decodePercents, encodePath, publicUrl } from './names.js';
 import type { Address, Reply } from './reply.js';
 import { type OwnedSource, openHttpSource } from './source.js';
 

@@ -1,8 +1,8 @@
 import type { WeightsmithError } from '../../errors.js';
 import type { HttpClient } from '../http/client.js';
-import { staysInFolder } from '../http/names.js';
 import type { Reply } from '../http/reply.js';
 import { type OwnedSource, openHttpSource } from '../http/source.js';
+import { staysInFolder } from '../relative-name.js';
 import { HubApi, type TreeEntry } from './api.js';
 import { findCachedFile, openCachedFile } from './cache.js';
 import { type HubReference, splitPath } from './reference.js';

@@ -1,5 +1,6 @@
 import { WeightsmithError } from '../../errors.js';
-import { decodePercents, staysInFolder } from '../http/names.js';
+import { decodePercents } from '../http/names.js';
+import { staysInFolder } from '../relative-name.js';
 
 export interface HubReference {
   /** `owner/repo`, or an old name with no owner. */

@@ -1,0 +1,95 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { WeightsmithError } from '../../errors.js';
+import { formatBytes } from '../../text/phrases.js';
+import { statIfPresent } from '../local.js';
+import type { Source } from '../source.js';
+
+const FOLDER_RECEIPT = 'weightsmith.receipt.json';
+
+/** Where a job writes: one file with its receipt beside it, or a folder with its receipt inside. */
+export interface Destination {
+  readonly kind: 'file' | 'folder';
+  /** As the user wrote it. */
+  readonly location: string;
+  readonly path: string;
+  /** The folder that the output's file names are relative to. */
+  readonly folder: string;
+  readonly receiptName: string;
+}
+
+export function destinationAt(location: string, kind: Destination['kind']): Destination {
+  if (location === '' || /^[a-z][a-z0-9+.-]+:\/\//i.test(location)) {
+    throw new WeightsmithError('usage', `The destination must be a path on this machine, not "${location}".`);
+  }
+  if (kind === 'file') {
+    const file = path.resolve(location);
+    return {
+      kind,
+      location,
+      path: file,
+      folder: path.dirname(file),
+      receiptName: `${path.basename(file)}.receipt.json`,
+    };
+  }
+  // A link to a folder usually leads to a larger disk, so the output goes where it leads.
+  const folder = statIfPresent(location)?.isDirectory() ? fs.realpathSync(location) : path.resolve(location);
+  return { kind, location, path: folder, folder, receiptName: FOLDER_RECEIPT };
+}
+
+function isSameFile(a: fs.BigIntStats, b: fs.BigIntStats | undefined): boolean {
+  return a.dev === b?.dev && a.ino === b.ino;
+}
+
+function* selfAndParents(start: string): Generator<string> {
+  let current = start;
+  for (; path.dirname(current) !== current; current = path.dirname(current)) yield current;
+  yield current;
+}
+
+/** By identity, so that links and letter case cannot hide it. A source that is a link counts at both its ends. */
+function checkHoldsNoSource(destination: Destination, existing: fs.BigIntStats, sources: readonly Source[]): void {
+  for (const { location, descriptor } of sources) {
+    if (descriptor === undefined) continue;
+    const ends = [fs.realpathSync(location), fs.realpathSync(path.dirname(location))];
+    const places = ends.flatMap((end) => [...selfAndParents(end)]);
+    if (places.some((place) => isSameFile(existing, statIfPresent(place)))) {
+      const found = `The destination ${destination.location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${location}.`;
+      throw new WeightsmithError('destination-is-source', `${found} Choose another destination.`);
+    }
+  }
+}
+
+/** Refuses a destination whose replacement would lose something that the user did not offer. */
+export function checkDestination(destination: Destination, sources: readonly Source[], force: boolean): void {
+  const existing = statIfPresent(destination.path);
+  if (!existing) return;
+  checkHoldsNoSource(destination, existing, sources);
+  const refuse = (cause: string): WeightsmithError =>
+    new WeightsmithError('destination-exists', `${destination.location} ${cause}`);
+
+  const isSameKind = destination.kind === 'file' ? existing.isFile() : existing.isDirectory();
+  if (!isSameKind)
+    throw refuse(`exists and is not a ${destination.kind}, which is what this job writes. Choose another name.`);
+  if (destination.kind === 'folder') {
+    const names = fs.readdirSync(destination.path);
+    if (names.length === 0) return;
+    if (!names.includes(FOLDER_RECEIPT)) {
+      throw refuse(
+        'is a folder with files that weightsmith did not write, so not even --force replaces it. Choose a new or empty folder.',
+      );
+    }
+  }
+  if (!force) throw refuse('already exists. Pass --force to replace it, or choose another name.');
+}
+
+/** Says so if the disk cannot hold the output. What it replaces does not count, as that stays until the end. */
+export function lackOfDisk(destination: Destination, bytes: number): string | undefined {
+  const nearest = [...selfAndParents(destination.folder)].find((folder) => statIfPresent(folder)) ?? destination.folder;
+  const { bavail, bsize, blocks } = fs.statfsSync(nearest);
+  const free = bavail * bsize;
+  // Some network and virtual disks report no size at all.
+  if (blocks === 0 || free >= bytes) return undefined;
+  const found = `${destination.location} needs ${formatBytes(bytes)}, but its disk has ${formatBytes(free)} free.`;
+  return `${found} Free some space, or choose another disk or a smaller type.`;
+}
