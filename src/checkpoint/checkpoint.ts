@@ -1,0 +1,56 @@
+import type { GgufMetadata } from '../containers/gguf/values.js';
+import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
+import type { StoredTensor } from '../containers/stored-tensor.js';
+import type { Warning } from '../errors.js';
+import type { Folder, Source } from '../io/source.js';
+import type { Config } from '../models/config.js';
+
+/** An ecosystem's names and layout for a model. */
+export type Dialect = 'hf' | 'gguf';
+
+export interface WeightFile {
+  readonly source: Source;
+  readonly tensors: readonly StoredTensor[];
+}
+
+/** One tensor, with the file that holds it. */
+export interface Weight extends StoredTensor {
+  readonly source: Source;
+}
+
+interface Opened {
+  readonly folder: Folder;
+  /** The file that the user named, if they did not name the folder. */
+  readonly namedFile: string | undefined;
+  readonly files: readonly WeightFile[];
+  /** By name, in the order of the files. */
+  readonly weights: ReadonlyMap<string, Weight>;
+  readonly warnings: readonly Warning[];
+}
+
+export interface HfCheckpoint extends Opened {
+  readonly dialect: 'hf';
+  readonly metadata: SafetensorsMetadata;
+  /** A fault in config.json is kept rather than thrown, because only some jobs need the config. */
+  readonly config: Config | Error | undefined;
+}
+
+export interface GgufCheckpoint extends Opened {
+  readonly dialect: 'gguf';
+  readonly metadata: GgufMetadata;
+}
+
+/** A model as its headers describe it. No weight has been read. */
+export type Checkpoint = HfCheckpoint | GgufCheckpoint;
+
+/** How receipts and reports name a checkpoint: no home folder and no token. */
+export function originOf({ folder, namedFile }: Checkpoint): string {
+  if (namedFile === undefined) return folder.origin;
+  return folder.path === undefined ? `${folder.origin.replace(/\/$/, '')}/${namedFile}` : namedFile;
+}
+
+/** How errors name a checkpoint. */
+export function locationOf({ folder, files }: Checkpoint): string {
+  const [first] = files;
+  return first && files.length === 1 ? first.source.location : folder.location;
+}

@@ -1,0 +1,25 @@
+import { Config } from '../models/config.js';
+import { isJsonObject } from '../text/json.js';
+import type { HfCheckpoint } from './checkpoint.js';
+
+/** Companions that only a quantized weight has. */
+const QUANTIZED_PART = /\.(qweight|qzeros|absmax|weight_packed|weight_scale(_inv)?|SCB)$/;
+
+/**
+ * Says how a safetensors model shows itself to be quantized, if it does. Such weights mean nothing without their
+ * companions, so they can be copied but not cast one tensor at a time.
+ */
+export function quantizationSign({ config, weights }: HfCheckpoint): string | undefined {
+  for (const key of ['quantization_config', 'quantization']) {
+    const section = config instanceof Config ? config.get(key) : undefined;
+    if (!isJsonObject(section)) continue;
+    return typeof section.quant_method === 'string'
+      ? `its config says ${section.quant_method}`
+      : `its config has ${key}`;
+  }
+  for (const name of weights.keys()) {
+    const isMlxScale = name.endsWith('.scales') && weights.get(name.replace(/scales$/, 'weight'))?.dtype === 'U32';
+    if (isMlxScale || QUANTIZED_PART.test(name)) return `it has ${name}`;
+  }
+  return undefined;
+}

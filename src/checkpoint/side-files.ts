@@ -1,0 +1,37 @@
+import type { Source } from '../io/source.js';
+import { CONFIG_NAME } from '../models/config.js';
+import type { Checkpoint } from './checkpoint.js';
+import { isHidden, isWeightFileName } from './choose-files.js';
+import { mapFiles } from './shards.js';
+
+const USUAL_SIDE_FILES = [
+  CONFIG_NAME,
+  'added_tokens.json',
+  'chat_template.jinja',
+  'chat_template.json',
+  'generation_config.json',
+  'merges.txt',
+  'preprocessor_config.json',
+  'processor_config.json',
+  'special_tokens_map.json',
+  'spiece.model',
+  'tokenizer.json',
+  'tokenizer.model',
+  'tokenizer_config.json',
+  'vocab.json',
+  'vocab.txt',
+];
+
+/**
+ * The files that go with the weights: all else at the top of a named folder.
+ * A named file may lie among strangers, so beside it only the usual names count.
+ */
+export async function openSideFiles({ folder, namedFile, files }: Checkpoint): Promise<Source[]> {
+  const weightFiles = new Set(files.map((file) => file.source.name));
+  const candidates = namedFile === undefined ? (folder.names ?? USUAL_SIDE_FILES) : USUAL_SIDE_FILES;
+  const names = candidates.filter(
+    (name) => !weightFiles.has(name) && !isWeightFileName(name) && !isHidden(name) && !name.endsWith('.receipt.json'),
+  );
+  const sources = await mapFiles(names, (name) => folder.open(name));
+  return sources.filter((source) => source !== undefined);
+}

@@ -1,0 +1,48 @@
+import { looksLikeGguf } from '../containers/gguf/read.js';
+import { looksLikeSafetensors } from '../containers/safetensors/read.js';
+import { WeightsmithError } from '../errors.js';
+import { readRange, type Source } from '../io/source.js';
+import { decodeText } from '../text/decode.js';
+import { isLfsPointer } from '../text/lfs.js';
+
+export type FileKind = 'gguf' | 'safetensors' | 'json' | 'lfs-pointer' | 'pytorch' | 'web-page' | 'stub' | 'unknown';
+
+const SNIFF_BYTES = 256;
+/** A safetensors length and the two braces of an empty header. */
+const SMALLEST_FILE_BYTES = 10;
+
+/** Tells a format by its content, whatever the file is called. */
+export async function sniff(source: Source): Promise<FileKind> {
+  if (source.size < SMALLEST_FILE_BYTES) return 'stub';
+  const start = await readRange(source, 0, Math.min(SNIFF_BYTES, source.size));
+  if (looksLikeGguf(start)) return 'gguf';
+  if (looksLikeSafetensors(start)) return 'safetensors';
+  if (isLfsPointer(start)) return 'lfs-pointer';
+  const isZip = start[0] === 0x50 && start[1] === 0x4b;
+  const isPickle = start[0] === 0x80 && start[1] !== undefined && start[1] >= 2 && start[1] <= 5;
+  if (isZip || isPickle) return 'pytorch';
+  const text = decodeText(start).trimStart();
+  if (text.startsWith('{')) return 'json';
+  return /^<(!doctype|html|\?xml)/i.test(text) ? 'web-page' : 'unknown';
+}
+
+export function notWeights(source: Source, kind: FileKind): WeightsmithError {
+  const { location, size } = source;
+  if (kind === 'stub') {
+    return new WeightsmithError(
+      'truncated',
+      `${location} is truncated: it has only ${size} bytes. Download or copy it again.`,
+    );
+  }
+  if (kind === 'pytorch') {
+    return new WeightsmithError(
+      'unsupported',
+      `${location} is a PyTorch file, which is not read. Use the model's safetensors files.`,
+    );
+  }
+  const found = kind === 'web-page' ? 'a web page, not a weight file' : 'neither safetensors nor GGUF';
+  return new WeightsmithError(
+    'unknown-format',
+    `${location} is ${found}. Check that it is the right file, or download it again.`,
+  );
+}

@@ -1,0 +1,38 @@
+import type { Warning } from '../errors.js';
+import type { Architecture } from '../models/architecture.js';
+import { CONFIG_NAME, type Config } from '../models/config.js';
+import type { Weight } from './checkpoint.js';
+
+/** Finds a weight by its name in the table, under whichever prefix it is stored. */
+export function findTableWeight(
+  architecture: Architecture,
+  weights: ReadonlyMap<string, Weight>,
+  name: string,
+): Weight | undefined {
+  const spellings = architecture.prefixes
+    .filter(([, table]) => name.startsWith(table))
+    .map(([stored, table]) => stored + name.slice(table.length));
+  return [name, ...spellings].map((spelling) => weights.get(spelling)).find((weight) => weight !== undefined);
+}
+
+export interface Tying {
+  readonly embedding: Weight | undefined;
+  /** The config asks for a head that is not stored. */
+  readonly headMissing: boolean;
+  readonly warnings: readonly Warning[];
+}
+
+/** Decides whether the output head shares the embedding. What is stored wins over what the config says. */
+export function settleTying(architecture: Architecture, config: Config, weights: ReadonlyMap<string, Weight>): Tying {
+  const declaredTied = config.flag('tie_word_embeddings', architecture.tiedByDefault);
+  const embedding = findTableWeight(architecture, weights, architecture.embedding);
+  const head = findTableWeight(architecture, weights, architecture.head);
+  // Of two tied names, a saver may keep either.
+  if (!embedding) return { embedding: declaredTied ? head : undefined, headMissing: false, warnings: [] };
+  if (declaredTied === (head === undefined)) return { embedding, headMissing: false, warnings: [] };
+
+  const message = head
+    ? `${CONFIG_NAME} has tied embeddings (tie_word_embeddings), but ${head.name} is stored too. The stored head is kept.`
+    : `${CONFIG_NAME} has untied embeddings (tie_word_embeddings), but ${architecture.head} is not stored. The embedding serves as the head.`;
+  return { embedding, headMissing: head === undefined, warnings: [{ code: 'tied-embeddings', message }] };
+}

@@ -1,0 +1,107 @@
+import { Kernels } from '../encodings/kernels.js';
+import { WeightsmithError } from '../errors.js';
+import type { GgufExtras } from './architecture.js';
+import { CONFIG_NAME, type Config } from './config.js';
+
+const NO_EXTRAS: GgufExtras = { metadata: [], constants: [], warnings: [] };
+const f32 = Math.fround;
+
+/** Transformers 4 has `rope_theta` beside `rope_scaling`; 5 has both within `rope_parameters`. This gives the latter. */
+export function ropeParameters(config: Config, defaultTheta: number): Config {
+  const rope = config.section(config.has('rope_scaling') ? 'rope_scaling' : 'rope_parameters');
+  const theta = config.section('rope_parameters').number('rope_theta', config.number('rope_theta', defaultTheta));
+  const context = config.size('original_max_position_embeddings', config.size('max_position_embeddings'));
+  return rope.with({
+    rope_type: rope.text('rope_type', rope.text('type', 'default')).toLowerCase(),
+    rope_theta: rope.number('rope_theta', theta),
+    original_max_position_embeddings: rope.size('original_max_position_embeddings', context),
+  });
+}
+
+function linear(rope: Config): GgufExtras {
+  return {
+    ...NO_EXTRAS,
+    metadata: [
+      ['rope.scaling.type', 'string', 'linear'],
+      ['rope.scaling.factor', 'float32', rope.number('factor')],
+    ],
+  };
+}
+
+/** YaRN's finer settings, each with the value that llama.cpp has built in. */
+const YARN_BUILT_IN: Readonly<Record<string, unknown>> = {
+  beta_fast: 32,
+  beta_slow: 1,
+  truncate: true,
+  attention_factor: undefined,
+  mscale_all_dim: undefined,
+};
+
+function yarn(rope: Config): GgufExtras {
+  const ignored = Object.keys(YARN_BUILT_IN).filter((key) => rope.has(key) && rope.get(key) !== YARN_BUILT_IN[key]);
+  return {
+    constants: [],
+    metadata: [
+      ['rope.scaling.type', 'string', 'yarn'],
+      ['rope.scaling.factor', 'float32', rope.number('factor')],
+      ['rope.scaling.original_context_length', 'uint32', rope.size('original_max_position_embeddings')],
+    ],
+    warnings: ignored.map((key) => ({
+      code: 'setting-ignored',
+      message: `${CONFIG_NAME} sets YaRN's ${key}, which llama.cpp does not read from a GGUF. See its --yarn-* flags.`,
+    })),
+  };
+}
+
+function dynamic(): GgufExtras {
+  const message = 'llama.cpp has no dynamic RoPE scaling: it matches transformers only up to max_position_embeddings.';
+  return { ...NO_EXTRAS, warnings: [{ code: 'setting-ignored', message }] };
+}
+
+/**
+ * Llama 3 slows long wavelengths by `factor`, leaves short ones alone, and blends between them.
+ * Each operation is rounded to f32 as torch rounds it, which divides a number by a tensor through the reciprocal.
+ */
+function llama3(rope: Config, dimensions: number): GgufExtras {
+  const factor = rope.number('factor', 8);
+  const low = rope.number('low_freq_factor', 1);
+  const high = rope.number('high_freq_factor', 4);
+  const context = rope.size('original_max_position_embeddings');
+  const kernels = new Kernels();
+
+  function divisor(pair: number): number {
+    const frequency = f32(1 / f32(kernels.pow(rope.number('rope_theta'), f32((2 * pair) / dimensions))));
+    const wavelength = f32(f32(1 / frequency) * f32(2 * Math.PI));
+    if (wavelength < context / high) return 1;
+    if (wavelength > context / low) return factor;
+    const turns = f32(f32(1 / wavelength) * context);
+    const blend = f32(f32(turns - low) / (high - low));
+    return 1 / f32(f32(f32(1 - blend) / factor) + blend);
+  }
+
+  const values = Array.from({ length: dimensions / 2 }, (_, pair) => divisor(pair));
+  if (!values.every((value) => value > 0 && Number.isFinite(value))) throw rope.fault('factor', 'a number above zero');
+  return { ...NO_EXTRAS, constants: [{ name: 'rope_freqs.weight', values }] };
+}
+
+const SCALINGS: ReadonlyMap<string, (rope: Config, dimensions: number) => GgufExtras> = new Map([
+  ['default', () => NO_EXTRAS],
+  ['linear', linear],
+  ['yarn', yarn],
+  ['dynamic', dynamic],
+  ['llama3', llama3],
+]);
+
+/** `dimensions` is how much of each head is rotated. */
+export function ropeExtras(rope: Config, dimensions: number): GgufExtras {
+  const type = rope.text('rope_type');
+  const scaling = SCALINGS.get(type)?.(rope, dimensions);
+  if (!scaling) {
+    const known = `Known types: ${[...SCALINGS.keys()].join(', ')}.`;
+    throw new WeightsmithError(
+      'unsupported',
+      `${rope.location} has the RoPE scaling type "${type}", which cannot be written to GGUF. ${known}`,
+    );
+  }
+  return { ...scaling, metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')], ...scaling.metadata] };
+}

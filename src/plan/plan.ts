@@ -1,0 +1,35 @@
+import type { StoredTensor } from '../containers/stored-tensor.js';
+import type { Warning } from '../errors.js';
+import type { View } from './view.js';
+
+export interface PlannedTensor extends StoredTensor {
+  readonly view: View;
+  /** Why it has its type, for people. */
+  readonly reason: string;
+}
+
+export interface PlannedFile {
+  /** Relative to the output's folder. */
+  readonly name: string;
+  readonly bytes: number;
+  /** Its first bytes: a container's header, or the whole of a generated side file. */
+  readonly header: Uint8Array;
+  /** In file order. Bytes that nothing covers are zero. */
+  readonly tensors: readonly PlannedTensor[];
+  /** For a side file that is copied whole, its name in the source folder. */
+  readonly copyOf?: string;
+}
+
+/** Everything that a run will write, as plain data. The engine needs nothing else but the source files. */
+export interface Plan {
+  readonly files: readonly PlannedFile[];
+  readonly dropped: readonly { readonly name: string; readonly reason: string }[];
+  readonly warnings: readonly Warning[];
+  /** Whether NaN and infinite floats pass with a warning. They can never be quantized. */
+  readonly keepsNonFinite: boolean;
+}
+
+export function textFile(name: string, text: string): PlannedFile {
+  const header = Buffer.from(text);
+  return { name, bytes: header.length, header, tensors: [] };
+}

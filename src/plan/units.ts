@@ -1,0 +1,55 @@
+import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../encodings/registry.js';
+import type { Run, View } from './view.js';
+
+/** A few MB of one tensor, read in one piece. Its bounds depend on the plan alone, never on threads or memory. */
+export interface Unit {
+  readonly run: Run;
+  /** Where its first value goes, counted in values from the start of the output tensor. */
+  readonly start: number;
+  /** Its values as a matrix, as they are stored. */
+  readonly rows: number;
+  readonly columns: number;
+}
+
+export const UNIT_VALUES = 2 ** 21;
+const UNIT_BYTES = 4 * 2 ** 20;
+/** A transposed matrix is held whole up to this size, as all of GPT-2's are, and beyond it in bands of rows. */
+const BAND_BYTES = 40 * 2 ** 20;
+
+const roundDown = (count: number, step: number): number => Math.max(step, count - (count % step));
+
+function valuesPerUnit(view: View, columns: number): number {
+  if (view.transposed) {
+    // Decoded, since quantized values cannot be moved one by one. A band's rows become whole blocks of the output's rows.
+    const rows = Math.floor(BAND_BYTES / byteLength('F32', columns));
+    return rows >= rowLength(view.shape) ? rows * columns : roundDown(rows, LARGEST_BLOCK) * columns;
+  }
+  const limit = Math.min(UNIT_VALUES, Math.floor(UNIT_BYTES / byteLength(view.dtype, 1)));
+  if (view.shuffle) return roundDown(limit, Math.max(columns, view.shuffle.width * view.shuffle.order.length));
+  return roundDown(limit, keepsRows(view, columns) ? columns : LARGEST_BLOCK);
+}
+
+/** A row longer than a unit, or one that ends within a byte, is cut at blocks instead. */
+function keepsRows(view: View, columns: number): boolean {
+  if (view.transposed || view.shuffle) return true;
+  return columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
+}
+
+export function* unitsOf(view: View): Generator<Unit> {
+  const storedColumns = view.transposed ? (view.shape[0] ?? 1) : rowLength(view.shape);
+  const most = valuesPerUnit(view, storedColumns);
+  let runStart = 0;
+  for (const run of view.runs) {
+    for (let done = 0; done < run.values; done += most) {
+      const values = Math.min(most, run.values - done);
+      const columns = keepsRows(view, storedColumns) ? storedColumns : values;
+      yield {
+        run: { ...run, offset: run.offset + byteLength(view.dtype, done), values },
+        start: view.transposed ? done / columns : runStart + done,
+        rows: values / columns,
+        columns,
+      };
+    }
+    runStart += run.values;
+  }
+}
