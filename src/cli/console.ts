@@ -1,0 +1,42 @@
+import type { JobOptions } from '../jobs/job.js';
+import type { WriteResult } from '../jobs/write.js';
+import { ProgressLine } from '../report/progress.js';
+import { jsonText, type Paint, paintFor, plainText } from '../report/terminal.js';
+import { writtenReport } from '../report/written.js';
+
+export interface OutputFlags {
+  readonly json?: boolean;
+  readonly quiet?: boolean;
+}
+
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+/** Runs a job with its progress and warnings on stderr. Ctrl-C stops it cleanly, and a second one at once. */
+export async function runJob<Result>(flags: OutputFlags, job: (hooks: JobOptions) => Promise<Result>): Promise<Result> {
+  const controller = new AbortController();
+  const stop = (): void => controller.abort();
+  const progress = new ProgressLine(process.stderr);
+  const reporting: JobOptions = {
+    onProgress: (state) => progress.update(state),
+    onWarning: ({ code, message }) => {
+      progress.clear();
+      process.stderr.write(`${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}\n`);
+    },
+  };
+  for (const name of STOP_SIGNALS) process.once(name, stop);
+  try {
+    return await job({ signal: controller.signal, ...(flags.quiet ? {} : reporting) });
+  } finally {
+    progress.clear();
+    for (const name of STOP_SIGNALS) process.off(name, stop);
+  }
+}
+
+export function printResult(flags: OutputFlags, result: unknown, report: (paint: Paint) => string): void {
+  process.stdout.write(`${flags.json ? jsonText(result) : report(paintFor(process.stdout))}\n`);
+}
+
+export function printWritten(flags: OutputFlags, result: WriteResult, destination: string): void {
+  if (flags.quiet && !flags.json && !result.dryRun) return;
+  printResult(flags, result, (paint) => writtenReport(result, destination, process.uptime(), paint));
+}

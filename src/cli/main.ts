@@ -1,0 +1,58 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from '@commander-js/extra-typings';
+import { WeightsmithError } from '../errors.js';
+import { systemErrorCode } from '../io/system-error.js';
+import { jsonText, paintFor, plainText } from '../report/terminal.js';
+import { packageVersion } from '../version.js';
+import { convertCommand } from './convert.js';
+import { inspectCommand } from './inspect.js';
+
+/** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
+const INTERNAL_ERROR_EXIT = 70;
+
+function buildProgram(): Command {
+  const program = new Command('weightsmith')
+    .description('Inspect, convert and quantize model checkpoints in one streaming pass.')
+    .version(packageVersion())
+    .exitOverride()
+    .configureOutput({ outputError: () => {} });
+  for (const command of [inspectCommand, convertCommand]) program.addCommand(command.copyInheritedSettings(program));
+  return program;
+}
+
+function usageError({ code, message }: CommanderError): WeightsmithError {
+  const cause = code === 'commander.help' ? 'name a command' : message.replace(/^error: /, '').replaceAll('\n', ' ');
+  return new WeightsmithError('usage', `${cause.replace(/\.$/, '')}. See --help.`);
+}
+
+function printFailure(code: string, message: string): void {
+  process.stderr.write(`${paintFor(process.stderr)('red', `error [${code}]`)}: ${plainText(message)}\n`);
+  // Looked for here, since the failure may be that the command line could not be parsed.
+  if (process.argv.includes('--json')) process.stdout.write(`${jsonText({ error: { code, message } })}\n`);
+}
+
+async function main(): Promise<number> {
+  try {
+    await buildProgram().parseAsync();
+    return 0;
+  } catch (caught) {
+    if (caught instanceof CommanderError && caught.exitCode === 0) return 0;
+    const error = caught instanceof CommanderError ? usageError(caught) : caught;
+    if (error instanceof WeightsmithError) {
+      printFailure(error.code, error.message);
+      return error.exitCode;
+    }
+    printFailure('internal', `This is a bug in weightsmith; please report it. ${String(error)}`);
+    console.error(error);
+    return INTERNAL_ERROR_EXIT;
+  }
+}
+
+// A reader such as `head` may close the pipe early, which is no failure.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on('error', (error) => {
+    if (systemErrorCode(error) !== 'EPIPE') process.exitCode = 3;
+  });
+}
+const exitCode = await main();
+process.exitCode ||= exitCode;

@@ -1,0 +1,55 @@
+import type { Kernels } from '../encodings/kernels.js';
+import { encodingOf } from '../encodings/registry.js';
+import { type Findings, NO_FINDINGS, nonFiniteCount } from './findings.js';
+
+/** Rows go through the kernels about this many values at a time, so that their floats stay in the cache. */
+export const CHUNK_VALUES = 2 ** 15;
+/** How much of each chunk is decoded again to measure the error. */
+const SAMPLE_VALUES = 1024;
+/** No encoding overflows on values below this, so most chunks need no second look. */
+const SURELY_IN_RANGE = 1024;
+
+/** Some rows as f32 at `floats`, to be encoded at `output`. `decoded` has room for as many floats. */
+export interface Chunk {
+  readonly rows: number;
+  readonly columns: number;
+  readonly floats: number;
+  readonly output: number;
+  readonly decoded: number;
+}
+
+/** Gives the address of `count` stored values as f32: where they are, or in `room`. */
+export function asFloats(kernels: Kernels, dtype: string, stored: number, count: number, room: number): number {
+  if (dtype === 'F32') return stored;
+  kernels.decode(dtype, stored, room, count);
+  return room;
+}
+
+function sampleError(kernels: Kernels, chunk: Chunk, count: number): Pick<Findings, 'sampledSquares' | 'errorSquares'> {
+  const before = kernels.floats(chunk.floats, count);
+  const after = kernels.floats(chunk.decoded, count);
+  let sampledSquares = 0;
+  let errorSquares = 0;
+  for (let index = 0; index < count; index++) {
+    const value = before[index] as number;
+    const error = (after[index] as number) - value;
+    if (!Number.isFinite(error)) continue;
+    sampledSquares += value * value;
+    errorSquares += error * error;
+  }
+  return { sampledSquares, errorSquares };
+}
+
+/** Encodes one chunk, and checks what went in and what came out. */
+export function encodeChunk(kernels: Kernels, dtype: string, chunk: Chunk): Findings {
+  const count = chunk.rows * chunk.columns;
+  const range = kernels.scan(chunk.floats, count);
+  if (nonFiniteCount(range) > 0 && encodingOf(dtype).kind === 'quantized') return { ...NO_FINDINGS, ...range };
+  kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns);
+
+  const sampled = Math.min(count, SAMPLE_VALUES);
+  const mayOverflow = range.largest >= SURELY_IN_RANGE;
+  kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
+  const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
+  return { ...range, overflowed, ...sampleError(kernels, chunk, sampled) };
+}

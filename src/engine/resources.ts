@@ -1,0 +1,68 @@
+import os from 'node:os';
+import { byteLength } from '../encodings/registry.js';
+import { WeightsmithError } from '../errors.js';
+import { unitsOf } from '../plan/units.js';
+import type { View } from '../plan/view.js';
+import { formatBytes } from '../text/phrases.js';
+
+export interface ResourceLimits {
+  /** Worker threads. By default, one for each core. */
+  readonly threads?: number;
+  /** Bytes of memory to stay within, by using fewer threads. */
+  readonly memory?: number;
+}
+
+export interface Resources {
+  readonly threads: number;
+  /** Source bytes to read in all. */
+  readonly totalBytes: number;
+  /** Shared memory for ranges in flight. */
+  readonly downloadBytes: number;
+}
+
+const MIB = 2 ** 20;
+const MAX_THREADS = 256;
+/** Allowances, a little above what was measured: the main and hashing threads, and a worker before its buffers. */
+const PROCESS_BYTES = 128 * MIB;
+const WORKER_BYTES = 24 * MIB;
+/** The HTTP client, and the received pieces that await the garbage collector. */
+const NETWORK_BYTES = 96 * MIB;
+const DOWNLOAD_BYTES = 64 * MIB;
+
+export function checkLimits({ threads, memory }: ResourceLimits): void {
+  if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MAX_THREADS)) {
+    throw new WeightsmithError('usage', `--threads must be a whole number from 1 to ${MAX_THREADS}, not ${threads}.`);
+  }
+  if (memory !== undefined && !(memory > 0))
+    throw new WeightsmithError('usage', `--memory must be above zero, not ${memory}.`);
+}
+
+/** Decides how many threads these views get. The output does not depend on it. */
+export function resourcesFor(views: readonly View[], isRemote: boolean, limits: ResourceLimits): Resources {
+  let units = 0;
+  let totalBytes = 0;
+  let largestRead = 0;
+  let largestBuffers = 0;
+  for (const view of views) {
+    for (const { run } of unitsOf(view)) {
+      const bytes = byteLength(view.dtype, run.values);
+      units++;
+      totalBytes += bytes;
+      largestRead = Math.max(largestRead, bytes);
+      largestBuffers = Math.max(largestBuffers, 2 * bytes + byteLength('F32', run.values));
+    }
+  }
+  const downloadBytes = isRemote ? Math.max(DOWNLOAD_BYTES, 2 * largestRead) : 0;
+  const fixed = PROCESS_BYTES + (isRemote ? NETWORK_BYTES + downloadBytes : 0);
+  const perThread = WORKER_BYTES + largestBuffers;
+  const affordable = Math.floor(((limits.memory ?? Infinity) - fixed) / perThread);
+  if (affordable < 1) {
+    const least = `${Math.ceil((fixed + perThread) / MIB)}MiB`;
+    throw new WeightsmithError(
+      'usage',
+      `--memory ${formatBytes(limits.memory ?? 0)} is too little for this job. Allow at least ${least}.`,
+    );
+  }
+  const threads = Math.min(limits.threads ?? os.availableParallelism(), affordable, Math.max(units, 1));
+  return { threads, totalBytes, downloadBytes };
+}

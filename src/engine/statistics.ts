@@ -1,0 +1,42 @@
+import type { Weight } from '../checkpoint/checkpoint.js';
+import type { ValueStatistics } from '../encodings/kernels.js';
+import { unitsOf } from '../plan/units.js';
+import { viewOf } from '../plan/view.js';
+import { type FeedOptions, feedWorkers, type Work } from './feed.js';
+import { type ResourceLimits, resourcesFor } from './resources.js';
+
+function addStatistics(a: ValueStatistics, b: ValueStatistics): ValueStatistics {
+  return {
+    largest: Math.max(a.largest, b.largest),
+    min: Math.min(a.min, b.min),
+    max: Math.max(a.max, b.max),
+    nan: a.nan + b.nan,
+    infinite: a.infinite + b.infinite,
+    zeros: a.zeros + b.zeros,
+    sum: a.sum + b.sum,
+    sumOfSquares: a.sumOfSquares + b.sumOfSquares,
+  };
+}
+
+/** Reads every value of these weights. A weight without values gets no entry. */
+export async function measureWeights(
+  weights: readonly Weight[],
+  options: FeedOptions & ResourceLimits,
+): Promise<Map<string, ValueStatistics>> {
+  const totals = new Map<string, ValueStatistics>();
+
+  function* work(): Generator<Work<ValueStatistics>> {
+    for (const weight of weights) {
+      const { name, source, dtype } = weight;
+      const finish = (statistics: ValueStatistics): void => {
+        const before = totals.get(name);
+        totals.set(name, before ? addStatistics(before, statistics) : statistics);
+      };
+      for (const unit of unitsOf(viewOf(weight))) yield { source, dtype, unit, finish };
+    }
+  }
+
+  const isRemote = weights.some((weight) => weight.source.descriptor === undefined);
+  await feedWorkers(work(), resourcesFor(weights.map(viewOf), isRemote, options), options);
+  return totals;
+}

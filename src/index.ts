@@ -1,0 +1,8 @@
+// The public API. Whatever is exported here keeps working in every later release.
+export type { Progress } from './engine/feed.js';
+export type { Receipt } from './engine/receipt.js';
+export { type ErrorCode, type Warning, WeightsmithError } from './errors.js';
+export { convert } from './jobs/convert/index.js';
+export type { ConvertOptions } from './jobs/convert/options.js';
+export { type Inspection, type InspectOptions, inspect } from './jobs/inspect/index.js';
+export type { WriteResult } from './jobs/write.js';

@@ -1,0 +1,70 @@
+import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { hfModel } from '../../checkpoint/model.js';
+import { quantizationSign } from '../../checkpoint/packed.js';
+import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
+import { valueCount } from '../../encodings/registry.js';
+import { WeightsmithError } from '../../errors.js';
+import { checkAssumptions, settingsToMetadata } from '../../models/settings.js';
+import { readGgufTokenizer } from '../../models/tokenizers/index.js';
+import { translate } from '../../plan/translate.js';
+import { constantView, type NamedView } from '../../plan/view.js';
+import { formatParameters } from '../../text/phrases.js';
+import { type Draft, kept, type TypedTensor, typed } from './draft.js';
+import type { Target } from './options.js';
+
+export interface GgufDraft extends Draft {
+  readonly metadata: GgufMetadata;
+}
+
+/** Besides vectors, what llama.cpp's kernels take only as F32. */
+const ALWAYS_F32 = /(_norm|^position_embd)\.weight$/;
+
+function withBaseType(tensor: NamedView): TypedTensor {
+  const { name, view } = tensor;
+  if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name))
+    return typed(tensor, 'F32', 'always F32 in GGUF');
+  return ['F32', 'F16', 'BF16'].includes(view.dtype)
+    ? kept(tensor)
+    : typed(tensor, 'F32', `llama.cpp does not run ${view.dtype}`);
+}
+
+/** From the content alone, so that one model gives the same bytes from any folder or URL. */
+function generalMetadata(architecture: string, label: string, tensors: readonly TypedTensor[]): GgufMetadata {
+  const size = formatParameters(tensors.reduce((sum, { shape }) => sum + valueCount(shape), 0));
+  const entries = { architecture, type: 'model', name: `${label} ${size}`, size_label: size };
+  return new Map(Object.entries(entries).map(([key, value]) => [`general.${key}`, scalarValue('string', value)]));
+}
+
+/** The model as llama.cpp's converter would write it, with its float types kept. */
+export async function hfToGguf(
+  checkpoint: HfCheckpoint,
+  target: Target,
+  signal: AbortSignal | undefined,
+): Promise<GgufDraft> {
+  const sign = quantizationSign(checkpoint);
+  if (sign) {
+    throw new WeightsmithError(
+      'unsupported',
+      `${locationOf(checkpoint)} is quantized (${sign}). GGUF is written from float weights: use the original model.`,
+    );
+  }
+  const model = hfModel(checkpoint);
+  const { architecture, config } = model;
+  checkAssumptions(architecture, config);
+  const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
+  const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
+  const tensors = [...computed, ...translate(model, 'gguf')].map(withBaseType);
+
+  const request = { rows: config.size('vocab_size'), config: config.values, preTokenizer: target.preTokenizer };
+  const tokenizer = await readGgufTokenizer(checkpoint.folder, request, signal);
+  return {
+    tensors,
+    metadata: new Map([
+      ...generalMetadata(architecture.gguf, architecture.label, tensors),
+      ...settingsToMetadata(architecture, config, metadata),
+      ...tokenizer.metadata,
+    ]),
+    dropped: model.dropped,
+    warnings: [...model.warnings, ...warnings, ...tokenizer.warnings],
+  };
+}

@@ -1,0 +1,50 @@
+import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import { openCheckpoint } from '../checkpoint/open.js';
+import type { Progress } from '../engine/feed.js';
+import { checkLimits, type ResourceLimits } from '../engine/resources.js';
+import { throwIfAborted, type Warning } from '../errors.js';
+import { openLocation } from '../io/location.js';
+
+/** What every job takes. */
+export interface JobOptions extends ResourceLimits {
+  /** Aborting stops the job, removes its partial output, and rejects with the code `interrupted`. */
+  readonly signal?: AbortSignal;
+  readonly onProgress?: (progress: Progress) => void;
+  /** Hears each warning as it arises. The result lists them all too. */
+  readonly onWarning?: (warning: Warning) => void;
+}
+
+export class WarningLog {
+  readonly all: Warning[] = [];
+  readonly #listener: JobOptions['onWarning'];
+
+  constructor(listener: JobOptions['onWarning']) {
+    this.#listener = listener;
+  }
+
+  add(warnings: readonly Warning[]): void {
+    for (const warning of warnings) {
+      this.all.push(warning);
+      this.#listener?.(warning);
+    }
+  }
+}
+
+/** Opens a source for the length of a job. */
+export async function withCheckpoint<Result>(
+  source: string,
+  options: JobOptions,
+  job: (checkpoint: Checkpoint, warnings: WarningLog) => Promise<Result>,
+): Promise<Result> {
+  checkLimits(options);
+  throwIfAborted(options.signal);
+  const warnings = new WarningLog(options.onWarning);
+  const location = await openLocation(source, { signal: options.signal, warn: (warning) => warnings.add([warning]) });
+  try {
+    const checkpoint = await openCheckpoint(location);
+    warnings.add(checkpoint.warnings);
+    return await job(checkpoint, warnings);
+  } finally {
+    await location.folder.close();
+  }
+}

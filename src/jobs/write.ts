@@ -1,0 +1,110 @@
+import { type Checkpoint, originOf } from '../checkpoint/checkpoint.js';
+import { openSideFiles } from '../checkpoint/side-files.js';
+import { buildReceipt, type Receipt, type Request, runWarnings } from '../engine/receipt.js';
+import { resourcesFor } from '../engine/resources.js';
+import { runPlan, type Sources, viewsOf } from '../engine/run.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { writeExactly } from '../io/descriptor.js';
+import { checkDestination, type Destination, lackOfDisk } from '../io/output/destination.js';
+import { clearLeftovers } from '../io/output/leftovers.js';
+import { Staging } from '../io/output/staging.js';
+import type { Source } from '../io/source.js';
+import { explainSystemError } from '../io/system-error.js';
+import { describeTensor, type TensorDescription } from '../plan/description.js';
+import type { Plan } from '../plan/plan.js';
+import type { JobOptions, WarningLog } from './job.js';
+import { type Summary, summarize } from './summary.js';
+
+/** What every writing job takes. */
+export interface WriteOptions extends JobOptions {
+  /** Plan and check, but write nothing. */
+  readonly dryRun?: boolean;
+  /** Replace an existing destination. */
+  readonly force?: boolean;
+}
+
+export interface WriteResult extends Summary {
+  readonly dryRun: boolean;
+  readonly files: readonly {
+    readonly name: string;
+    readonly bytes: number;
+    readonly tensors: readonly TensorDescription[];
+  }[];
+  readonly dropped: Plan['dropped'];
+  readonly warnings: readonly Warning[];
+  /** Absent in a dry run. */
+  readonly receipt?: Receipt;
+}
+
+export interface WriteJob {
+  readonly checkpoint: Checkpoint;
+  readonly destination: Destination;
+  readonly request: Omit<Request, 'origin'>;
+  readonly options: WriteOptions;
+  readonly warnings: WarningLog;
+}
+
+async function sourcesOf({ files, folder }: Checkpoint, plan: Plan): Promise<Sources> {
+  const sources = new Map(files.map(({ source }) => [source.name, source]));
+  for (const { copyOf } of plan.files) {
+    if (copyOf !== undefined) sources.set(copyOf, (await folder.open(copyOf)) as Source);
+  }
+  return sources;
+}
+
+/** Side files count too: a destination named `config.json` must not replace the model's. */
+async function guardDestination({ checkpoint, destination, options }: WriteJob): Promise<void> {
+  const sideFiles = checkpoint.dialect === 'hf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
+  const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles];
+  checkDestination(destination, sources, options.force ?? false);
+}
+
+async function execute(job: WriteJob, plan: Plan): Promise<Receipt | undefined> {
+  const { checkpoint, destination, options, warnings } = job;
+  if (!options.dryRun) clearLeftovers(destination.path);
+  await guardDestination(job);
+  const sources = await sourcesOf(checkpoint, plan);
+  const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
+  const resources = resourcesFor(viewsOf(plan), isRemote, options);
+  const shortage = lackOfDisk(
+    destination,
+    plan.files.reduce((sum, file) => sum + file.bytes, 0),
+  );
+  if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);
+  warnings.add(plan.warnings);
+  if (shortage) warnings.add([{ code: 'disk-full', message: shortage }]);
+  if (options.dryRun) return undefined;
+
+  const staging = new Staging(destination);
+  try {
+    const result = await runPlan(plan, sources, staging, resources, options);
+    warnings.add(runWarnings(result));
+    const receipt = buildReceipt({ ...job.request, origin: originOf(checkpoint) }, plan, sources, result, warnings.all);
+    const text = Buffer.from(`${JSON.stringify(receipt, null, 2)}\n`);
+    writeExactly(staging.create(destination.receiptName, text.length), 0, text);
+    await staging.seal();
+    // Something may have taken the name while the job ran.
+    await guardDestination(job);
+    throwIfAborted(options.signal);
+    staging.publish();
+    return receipt;
+  } finally {
+    staging.discard();
+  }
+}
+
+/** Checks a plan against its destination and, unless this is a dry run, carries it out. */
+export async function writePlan(job: WriteJob, plan: Plan): Promise<WriteResult> {
+  const receipt = await execute(job, plan).catch((error: unknown) => {
+    throw explainSystemError(error, 'write', job.destination.location);
+  });
+  const files = plan.files.map(({ name, bytes, tensors }) => ({ name, bytes, tensors: tensors.map(describeTensor) }));
+  return {
+    dryRun: receipt === undefined,
+    ...summarize(files),
+    files,
+    dropped: plan.dropped,
+    warnings: job.warnings.all,
+    receipt,
+  };
+}

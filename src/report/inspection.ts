@@ -1,0 +1,66 @@
+import type { InspectedTensor, Inspection } from '../jobs/inspect/index.js';
+import { sortNaturally } from '../text/order.js';
+import { counted, formatBytes, formatParameters, formatShape, groupDigits } from '../text/phrases.js';
+import { foldLayers } from './fold.js';
+import { FOLD_COLUMNS, foldCells, rightAligned, sharesTable, sizePhrase } from './sizes.js';
+import { type Paint, plainText, sections, table } from './terminal.js';
+
+const MOST_FOLDED_ROWS = 60;
+
+function overview(inspection: Inspection, tensorCount: number, paint: Paint): string[] {
+  const { source, dialect, architecture, metadata, files, parameters, warnings } = inspection;
+  const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
+  const facts = [
+    ...(typeof name === 'string' ? [['Name', name]] : []),
+    ['Architecture', architecture ?? 'not declared'],
+    [
+      'Format',
+      `${dialect === 'gguf' ? 'GGUF' : 'safetensors'}, ${counted(tensorCount, 'tensor')} in ${counted(files.length, 'file')}`,
+    ],
+    ['Parameters', `${formatParameters(parameters)} (${groupDigits(parameters)})`],
+    ['Size', sizePhrase(inspection)],
+    ['Problems', warnings.length === 0 ? 'none found' : [...new Set(warnings.map(({ code }) => code))].join(', ')],
+  ];
+  return [
+    paint('bold', plainText(source)),
+    ...facts.map(([label = '', value = '']) => `  ${label.padEnd(14)}${plainText(value)}`),
+  ];
+}
+
+function foldedTensors(tensors: readonly InspectedTensor[], paint: Paint): string[] {
+  const folds = foldLayers(tensors);
+  const lines = table(FOLD_COLUMNS, folds.slice(0, MOST_FOLDED_ROWS).map(foldCells), paint);
+  const hidden = folds.length - MOST_FOLDED_ROWS;
+  return hidden > 0 ? [...lines, `… and ${counted(hidden, 'more row')}; --tensors lists every tensor.`] : lines;
+}
+
+function statsCells({ stats }: InspectedTensor): string[] {
+  if (!stats) return [];
+  const measures = [stats.min, stats.max, stats.mean, stats.std].map((value) => value?.toPrecision(3) ?? '');
+  return [...measures, ...[stats.zeros, stats.nan, stats.infinite].map(groupDigits)];
+}
+
+function everyTensor(tensors: readonly InspectedTensor[], paint: Paint): string[] {
+  const statsTitles = tensors.some(({ stats }) => stats) ? ['Min', 'Max', 'Mean', 'Std', 'Zeros', 'NaN', 'Inf'] : [];
+  const columns = [{ title: 'Tensor' }, { title: 'Type' }, { title: 'Shape' }, ...rightAligned('Size', ...statsTitles)];
+  const rows = sortNaturally(tensors, ({ name }) => name).map((tensor) => [
+    tensor.name,
+    tensor.dtype,
+    formatShape(tensor.shape),
+    formatBytes(tensor.bytes),
+    ...statsCells(tensor),
+  ]);
+  return table(columns, rows, paint);
+}
+
+export function inspectionReport(inspection: Inspection, listsEveryTensor: boolean, paint: Paint): string {
+  const tensors = inspection.files.flatMap((file) => file.tensors);
+  const head = overview(inspection, tensors.length, paint);
+  if (tensors.length === 0) return sections(head);
+  return sections(
+    head,
+    sharesTable('Type', inspection.types, paint),
+    sharesTable('Role', inspection.roles, paint),
+    listsEveryTensor ? everyTensor(tensors, paint) : foldedTensors(tensors, paint),
+  );
+}

@@ -1,0 +1,34 @@
+import type { WriteResult } from '../jobs/write.js';
+import { counted, formatBytes } from '../text/phrases.js';
+import { foldLayers } from './fold.js';
+import { FOLD_COLUMNS, foldCells, rightAligned, sharesTable, sizePhrase } from './sizes.js';
+import { type Paint, plainText, sections, table } from './terminal.js';
+
+function planReport(result: WriteResult, destination: string, paint: Paint): string {
+  const folds = foldLayers(
+    result.files.flatMap((file) => file.tensors),
+    ({ reason }) => reason,
+  );
+  const tensorRows = folds.map((fold) => [...foldCells(fold), fold.first.reason]);
+  const fileRows = result.files.map(({ name, bytes, tensors }) => [
+    name,
+    `${tensors.length || ''}`,
+    formatBytes(bytes),
+  ]);
+  return sections(
+    table([...FOLD_COLUMNS, { title: 'Why' }], tensorRows, paint),
+    sharesTable('Type', result.types, paint),
+    table([{ title: 'File' }, ...rightAligned('Tensors', 'Size')], fileRows, paint),
+    [`Would write ${plainText(destination)}: ${sizePhrase(result)}. Nothing was written.`],
+  );
+}
+
+/** A dry run's plan, or one line about a finished run. */
+export function writtenReport(result: WriteResult, destination: string, seconds: number, paint: Paint): string {
+  if (result.dryRun) return planReport(result, destination, paint);
+  const tensors = counted(
+    result.types.reduce((sum, share) => sum + share.tensors, 0),
+    'tensor',
+  );
+  return `Wrote ${plainText(destination)} and its receipt in ${seconds.toFixed(1)} s: ${tensors}, ${sizePhrase(result)}.`;
+}
