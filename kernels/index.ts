@@ -2,6 +2,8 @@
 //
 //   encode_TYPE(source, destination, rows, columns)   f32 to TYPE; columns is a multiple of the block size
 //   decode_TYPE(source, destination, count)           TYPE to f32; count is in values
+//
+// asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
 export { decode_bf16, encode_bf16 } from './floats/bf16';
 export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';

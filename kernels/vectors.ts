@@ -13,10 +13,6 @@ export function where(mask: v128, chosen: v128, otherwise: v128): v128 {
   return v128.bitselect(chosen, otherwise, mask);
 }
 
-export function clamp(values: v128, lowest: v128, highest: v128): v128 {
-  return f32x4.pmin(f32x4.pmax(values, lowest), highest);
-}
-
 function swapHalves(values: v128): v128 {
   return v128.shuffle<f32>(values, values, 2, 3, 0, 1);
 }

@@ -27,7 +27,7 @@ function widen(raised: v128): v128 {
 }
 
 /** The nearest f16, ties to even, in the upper half of each lane. Every NaN becomes the quiet one of its sign. */
-function narrow(values: v128): v128 {
+export function narrowToF16(values: v128): v128 {
   const magnitude = i32x4.min_s(f32x4.abs(values), powerOfTwo(16));
   const binade = i32x4.max_s(v128.and(magnitude, i32x4.splat(F32_EXPONENT_BITS)), powerOfTwo(-14));
   // Beside this larger number the magnitude keeps just f16's precision, so the addition does the rounding.
@@ -45,12 +45,12 @@ export function loadF16(address: usize): f32 {
 }
 
 export function storeF16(address: usize, value: f32): void {
-  v128.store16_lane(address, narrow(f32x4.splat(value)), 1);
+  v128.store16_lane(address, narrowToF16(f32x4.splat(value)), 1);
 }
 
 function encodeBatches(source: usize, destination: usize, count: usize): void {
   for (const end = source + 4 * count; source < end; source += 4 * BATCH, destination += 2 * BATCH) {
-    v128.store(destination, upperHalves(narrow(v128.load(source)), narrow(v128.load(source, 16))));
+    v128.store(destination, upperHalves(narrowToF16(v128.load(source)), narrowToF16(v128.load(source, 16))));
   }
 }
 

@@ -10,7 +10,7 @@ import { storeF16 } from '../floats/f16';
 import { zeros } from '../vectors';
 import { packField, unpackField } from './bit-fields';
 import { highNibbles, joinNibbles, lowNibbles } from './codes';
-import { searchByDescent } from './search/symmetric';
+import { searchByDescent } from './search/descent';
 import { weighBySquare } from './search/weights';
 import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
 import { forEachSuperBlock, gatherValues, SCALES, scatterCodes } from './super-block';

@@ -6,7 +6,8 @@
 //   value = (unit × multiple) × (code − 32)
 import { storeF16 } from '../floats/f16';
 import { packField, unpackField } from './bit-fields';
-import { NEGLIGIBLE, searchByStretching } from './search/symmetric';
+import { searchByStretching } from './search/stretch';
+import { NEGLIGIBLE } from './search/symmetric';
 import { weighBySquare } from './search/weights';
 import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
 import { forEachSuperBlock, gatherValues, SCALES, scatterCodes } from './super-block';

@@ -1,9 +1,9 @@
 // Q8_0: 32 values in 34 bytes.
 //
 //   | scale: f16 | 32 codes: i8 |        value = scale × code,   scale = largest magnitude / 127
-import { loadF16, storeF16 } from '../floats/f16';
+import { loadF16 } from '../floats/f16';
+import { BATCH_BLOCKS, BLOCK_SPAN, BLOCK_VALUES, factorOf, findScales, Grid, headerOf } from './block-scales';
 import { lowBytes, storeScaled } from './codes';
-import { BLOCK_SPAN, BLOCK_VALUES, blockMaximum, blockMinimum, largerOf } from './extremes';
 import { roundIntoLowBits } from './rounding';
 
 const BLOCK_BYTES: usize = 34;
@@ -23,17 +23,21 @@ function sixteenCodes(values: usize, factor: v128): v128 {
   );
 }
 
-export function encode_q8_0(source: usize, destination: usize, rows: usize, columns: usize): void {
-  for (let left = (rows * columns) / BLOCK_VALUES; left > 0; left--) {
-    const scale = abs(largerOf(blockMaximum(source), -blockMinimum(source))) / 127;
-    const reciprocal: f32 = 1 / scale;
-    // Where the reciprocal overflows, x86 converts every product to the byte 0.
-    const factor = f32x4.splat(reciprocal < Infinity ? reciprocal : 0);
-    storeF16(destination, scale);
+function encodeBatch(source: usize, destination: usize, blocks: usize): void {
+  findScales(source, blocks, Grid.Magnitude, 127);
+  for (let block: usize = 0; block < blocks; block++, source += BLOCK_SPAN, destination += BLOCK_BYTES) {
+    // Where the factor overflows, x86 converts every product to the byte 0.
+    const factor = v128.and(factorOf(block), f32x4.lt(factorOf(block), f32x4.splat(Infinity)));
+    store<u16>(destination, headerOf(block));
     v128.store(destination + CODES_AT, sixteenCodes(source, factor));
     v128.store(destination + CODES_AT, sixteenCodes(source + BLOCK_SPAN / 2, factor), 16);
-    source += BLOCK_SPAN;
-    destination += BLOCK_BYTES;
+  }
+}
+
+export function encode_q8_0(source: usize, destination: usize, rows: usize, columns: usize): void {
+  const blocks = (rows * columns) / BLOCK_VALUES;
+  for (let first: usize = 0; first < blocks; first += BATCH_BLOCKS) {
+    encodeBatch(source + first * BLOCK_SPAN, destination + first * BLOCK_BYTES, min(BATCH_BLOCKS, blocks - first));
   }
 }
 

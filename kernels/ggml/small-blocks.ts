@@ -6,9 +6,19 @@
 //   Q5_1  24 bytes  | scale: f16 | minimum: f16 | fifth bits: u32 | nibbles |   value = scale × code + minimum
 //
 // Byte i of the 16 nibble bytes is | code i + 16 | code i |. Bit i of the fifth bits belongs to code i.
-import { loadF16, storeF16 } from '../floats/f16';
+import { loadF16 } from '../floats/f16';
+import { zeros } from '../vectors';
+import {
+  BATCH_BLOCKS,
+  BLOCK_SPAN,
+  BLOCK_VALUES,
+  factorOf,
+  findScales,
+  Grid,
+  headerOf,
+  minimumOf,
+} from './block-scales';
 import { highNibbles, joinNibbles, lowBytes, lowNibbles, storeScaled, storeShifted } from './codes';
-import { BLOCK_SPAN, BLOCK_VALUES, blockMaximum, blockMinimum, blockPeak, firstWithMagnitude } from './extremes';
 import { roundIntoLowBits } from './rounding';
 
 const NIBBLE_BYTES: usize = 16;
@@ -29,7 +39,7 @@ function packCodes(blockEnd: usize, front: v128, back: v128, bits: i32): void {
 
 /** Turns sixteen bits into sixteen bytes of 16 or 0. */
 function spreadFifthBits(address: usize): v128 {
-  const bytes = i8x16.swizzle(v128.load16_splat(address), i64x2(0, 0x01010101_01010101));
+  const bytes = i8x16.swizzle(v128.load16_splat(address), i32x4(0, 0, 0x01010101, 0x01010101));
   const ownBit = i8x16(1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128);
   return v128.and(i8x16.eq(v128.and(bytes, ownBit), ownBit), i8x16.splat(16));
 }
@@ -48,31 +58,32 @@ function sixteenCodes(values: usize, origin: v128, factor: v128, bias: v128): v1
   );
 }
 
-function encodeBlocks(source: usize, destination: usize, count: usize, bits: i32, hasMinimum: bool): void {
+function encodeBatch(source: usize, destination: usize, blocks: usize, bits: i32, hasMinimum: bool): void {
   const highestCode = (1 << bits) - 1;
   const zeroCode = hasMinimum ? 0 : 1 << (bits - 1);
+  if (hasMinimum) findScales(source, blocks, Grid.Range, f32(highestCode));
+  else findScales(source, blocks, Grid.Peak, -f32(zeroCode));
+
   const bias = f32x4.splat(f32(zeroCode) + 0.5);
   const ceiling = i8x16.splat(i8(highestCode));
-  for (let left = count / BLOCK_VALUES; left > 0; left--) {
-    let minimum: f32 = 0;
-    let scale: f32;
-    if (hasMinimum) {
-      minimum = blockMinimum(source);
-      if (minimum === 0) minimum = firstWithMagnitude(source, 0);
-      scale = abs(blockMaximum(source) - minimum) / f32(highestCode);
-      storeF16(destination + 2, minimum);
-    } else {
-      scale = blockPeak(source) / -f32(zeroCode);
-    }
-    storeF16(destination, scale);
-
-    const origin = f32x4.splat(minimum);
-    const factor = f32x4.splat(scale === 0 ? 0 : 1 / scale);
+  for (let block: usize = 0; block < blocks; block++) {
+    // In a type with no minimum, the codes overwrite that half.
+    store<u32>(destination, headerOf(block));
+    const origin = hasMinimum ? minimumOf(block) : zeros();
+    const factor = factorOf(block);
     const front = i8x16.min_u(sixteenCodes(source, origin, factor, bias), ceiling);
     const back = i8x16.min_u(sixteenCodes(source + BLOCK_SPAN / 2, origin, factor, bias), ceiling);
     source += BLOCK_SPAN;
     destination += blockBytes(bits, hasMinimum);
     packCodes(destination, front, back, bits);
+  }
+}
+
+function encodeBlocks(source: usize, destination: usize, count: usize, bits: i32, hasMinimum: bool): void {
+  const blocks = count / BLOCK_VALUES;
+  for (let first: usize = 0; first < blocks; first += BATCH_BLOCKS) {
+    const output = destination + first * blockBytes(bits, hasMinimum);
+    encodeBatch(source + first * BLOCK_SPAN, output, min(BATCH_BLOCKS, blocks - first), bits, hasMinimum);
   }
 }
 

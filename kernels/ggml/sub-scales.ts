@@ -2,7 +2,7 @@
 import { loadF16, storeF16 } from '../floats/f16';
 import { FLOAT_BYTES, largestLane, VECTOR_BYTES, where, zeros } from '../vectors';
 import { CODES_PER_VECTOR, lowBytes, storeScaled, storeShifted } from './codes';
-import { wrappedInteger, wrappedLevel } from './rounding';
+import { wrappedInteger, wrappedNearest } from './rounding';
 import { CODES, DEPTHS, groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, VALUES } from './super-block';
 
 /** The low bytes of sixteen floats times `factor`, rounded and capped. */
@@ -56,7 +56,7 @@ export function refitLevels(length: usize, lowest: f32, highest: f32, hasDepths:
     const vanished = f32x4.eq(scale, zeros());
     for (let at = group; at < group + groupSpan(length); at += VECTOR_BYTES) {
       const exact = f32x4.div(f32x4.add(v128.load(at, VALUES), depth), scale);
-      const level = wrappedLevel(exact, f32x4.splat(lowest), f32x4.splat(highest));
+      const level = f32x4.pmin(f32x4.pmax(wrappedNearest(exact), f32x4.splat(lowest)), f32x4.splat(highest));
       v128.store(at, where(vanished, v128.load(at, LEVELS), level), LEVELS);
     }
   }
