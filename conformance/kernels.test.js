@@ -1,0 +1,54 @@
+// Compares every encoder and decoder with libggml, live.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { bytesOf, comparableBytes, decode, EXPECTED, encode, encodedBytes } from '../test/vectors/kernels/harness.js';
+import { DISTRIBUTIONS, sampleBytes, sampleValues } from '../test/vectors/kernels/inputs.js';
+import { PYTHON, run } from './tools.js';
+
+const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url));
+const VALUES_EACH = 1024 * 256;
+const NAMES = Object.keys(DISTRIBUTIONS);
+
+const values = new Float32Array(NAMES.length * VALUES_EACH);
+for (const [index, name] of NAMES.entries()) values.set(sampleValues(name, VALUES_EACH), index * VALUES_EACH);
+
+function libggml(direction, type, input) {
+  return run(PYTHON, [CONVERT, direction, type], { input: bytesOf(input), encoding: 'buffer' });
+}
+
+const libggmlFloats = (type, encoded) => new Float32Array(new Uint8Array(libggml('decode', type, encoded)).buffer);
+
+/** Names the first block that differs, and the input that it belongs to. */
+function assertSameBlocks(ours, theirs, blockBytes, inputNames) {
+  assert.equal(ours.length, theirs.length);
+  if (bytesOf(ours).equals(theirs)) return;
+  const offset = ours.findIndex((byte, index) => byte !== theirs[index]);
+  const block = Math.floor(offset / blockBytes);
+  const hex = (bytes) => bytesOf(bytes).toString('hex', block * blockBytes, (block + 1) * blockBytes);
+  const input = inputNames[Math.floor((offset / ours.length) * inputNames.length)];
+  assert.fail(`Block ${block} (${input}) differs.\n  ours:    ${hex(ours)}\n  libggml: ${hex(theirs)}`);
+}
+
+for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
+  test(`${type} encodes and decodes ${values.length / blockValues} blocks as libggml does`, () => {
+    const encoded = libggml('encode', type, values);
+    assertSameBlocks(encode(type, values), encoded, blockBytes, NAMES);
+
+    const blocks = Buffer.concat([encoded, sampleBytes(encodedBytes(type, VALUES_EACH))]);
+    const ours = comparableBytes(decode(type, blocks, values.length + VALUES_EACH));
+    assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, [...NAMES, 'random bytes']);
+  });
+}
+
+for (const type of ['F16', 'BF16']) {
+  test(`${type} treats infinities and NaN payloads as libggml does`, () => {
+    const patterns = Uint16Array.from({ length: 65_536 }, (_, pattern) => pattern);
+    const decoded = bytesOf(decode(type, patterns, patterns.length));
+    assertSameBlocks(decoded, libggml('decode', type, patterns), 4, ['every pattern']);
+
+    const floats = new Float32Array(sampleBytes(4 * VALUES_EACH).buffer);
+    floats.set([Infinity, -Infinity]);
+    assertSameBlocks(encode(type, floats), libggml('encode', type, floats), 2, ['random bits']);
+  });
+}

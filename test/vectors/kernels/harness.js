@@ -1,0 +1,55 @@
+// Runs kernels on plain arrays, and fails if one changes a byte outside its destination.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import { Kernels } from '../../../dist/encodings/kernels.js';
+
+/** For each type, its block geometry and libggml's results on the inputs of inputs.js. */
+export const EXPECTED = JSON.parse(fs.readFileSync(new URL('expected.json', import.meta.url), 'utf8'));
+
+export const kernels = new Kernels();
+
+const GUARD_BYTES = 64;
+const GUARD = 0xa5;
+
+export const bytesOf = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength);
+
+export const encodedBytes = (type, count) => (count / EXPECTED[type].blockValues) * EXPECTED[type].blockBytes;
+
+/** Calls `kernel(source, destination)` with both addresses `misalignment` bytes off, and gives a copy of its output. */
+export function runGuarded(input, outputBytes, misalignment, kernel) {
+  const start = GUARD_BYTES + misalignment;
+  const sizes = { source: start + input.byteLength + GUARD_BYTES, destination: start + outputBytes + GUARD_BYTES };
+  const regions = kernels.reserve(sizes);
+  const source = kernels.bytes(regions.source, sizes.source).fill(GUARD);
+  const destination = kernels.bytes(regions.destination, sizes.destination).fill(GUARD);
+  source.set(bytesOf(input), start);
+
+  kernel(regions.source + start, regions.destination + start);
+
+  const guards = [...destination.subarray(0, start), ...destination.subarray(start + outputBytes)];
+  assert.deepEqual(new Set(guards), new Set([GUARD]), 'the kernel wrote outside its destination');
+  assert.ok(bytesOf(input).equals(source.subarray(start, -GUARD_BYTES)), 'the kernel changed its source');
+  return destination.slice(start, start + outputBytes);
+}
+
+export function encode(type, values, { misalignment = 0, rows = 1 } = {}) {
+  return runGuarded(values, encodedBytes(type, values.length), misalignment, (source, destination) =>
+    kernels.encode(type, source, destination, rows, values.length / rows),
+  );
+}
+
+export function decode(type, encoded, count, { misalignment = 0 } = {}) {
+  const output = runGuarded(encoded, 4 * count, misalignment, (source, destination) =>
+    kernels.decode(type, source, destination, count),
+  );
+  return new Float32Array(output.buffer);
+}
+
+/** The bytes of floats, with one pattern for all NaN: a computed NaN's sign and payload depend on the processor. */
+export function comparableBytes(values) {
+  const patterns = new Uint32Array(values.slice().buffer);
+  for (let index = 0; index < values.length; index++) {
+    if (Number.isNaN(values[index])) patterns[index] = 0x7fc00000;
+  }
+  return bytesOf(patterns);
+}
