@@ -140,7 +140,8 @@ function fitTrial(search: Search, highest: v128, levelsAreStored: bool): void {
 
 function tryLevels(search: Search, levels: f32, highest: v128): void {
   search.factor = f32x4.div(f32x4.splat(levels), f32x4.sub(search.maximum, search.bestOffset));
-  // The maximum lands on `levels`, so only the minimum can be far out.
+  // The maximum lands on `levels`, so only the minimum can be far out. The test also catches an infinite factor,
+  // whose NaN products plain rounding would clamp by their sign, which depends on the processor.
   const farthest = f32x4.abs(f32x4.mul(search.factor, f32x4.sub(search.minimum, search.bestOffset)));
   // Each call is inlined with its flag as a constant, which keeps the test out of the loop.
   if (i32x4.all_true(f32x4.le(farthest, f32x4.splat(WRAP_LIMIT)))) {
