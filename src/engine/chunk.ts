@@ -8,6 +8,8 @@ export const CHUNK_VALUES = 2 ** 15;
 const SAMPLE_VALUES = 1024;
 /** No encoding overflows on values below this, so most chunks need no second look. */
 const SURELY_IN_RANGE = 1024;
+/** No F16 scale reaches this. Far above it a scale search overflows, and its block comes out finite but wrong. */
+const BEYOND_EVERY_SCALE = 2 ** 28;
 
 /** Some rows as f32 at `floats`, to be encoded at `output`. `decoded` has room for as many floats. */
 export interface Chunk {
@@ -44,7 +46,10 @@ function sampleError(kernels: Kernels, chunk: Chunk, count: number): Pick<Findin
 export function encodeChunk(kernels: Kernels, dtype: string, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   const range = kernels.scan(chunk.floats, count);
-  if (nonFiniteCount(range) > 0 && encodingOf(dtype).kind === 'quantized') return { ...NO_FINDINGS, ...range };
+  if (encodingOf(dtype).kind === 'quantized') {
+    if (nonFiniteCount(range) > 0) return { ...NO_FINDINGS, ...range };
+    if (range.largest >= BEYOND_EVERY_SCALE) return { ...NO_FINDINGS, ...range, overflowed: 1 };
+  }
   kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns);
 
   const sampled = Math.min(count, SAMPLE_VALUES);

@@ -1,0 +1,44 @@
+// Large random models, written in pieces so that making them takes little time and memory.
+import fs from 'node:fs';
+import path from 'node:path';
+import { script } from '../conformance/reference.js';
+import { HUB_CACHE, LLAMA_SOURCE, python } from '../conformance/tools.js';
+import { llamaConfig, llamaShapes, valueCount } from '../examples/sample/model.js';
+import { floatBytes, normalSource } from '../examples/sample/random.js';
+import { writeJson, writeShards } from '../examples/sample/safetensors.js';
+import { scratchFolder } from '../test/support/scratch.js';
+
+/** A prime, so that no block of a tensor repeats another. */
+const POOL_VALUES = 16_777_259;
+const SHARD_BYTES = 2e9;
+
+const pool = floatBytes(normalSource(1)(new Float32Array(POOL_VALUES), 0.02), 'BF16');
+let position = 0;
+
+function* piecesOf(bytes) {
+  for (let left = bytes; left > 0; ) {
+    const piece = pool.subarray(position, position + left);
+    position = (position + piece.length) % pool.length;
+    left -= piece.length;
+    yield piece;
+  }
+}
+
+/** A BF16 Llama with a real tokenizer: Llama 2's of 32,000 tokens, or Llama 3's of 128,256. */
+export function randomLlama(sizes, tokenizer = 'llama2') {
+  const root = scratchFolder();
+  python(script('tokenizer_folders.py'), LLAMA_SOURCE, HUB_CACHE, root, tokenizer);
+  const folder = path.join(root, tokenizer);
+  const config = llamaConfig({
+    vocab_size: JSON.parse(fs.readFileSync(path.join(folder, 'config.json'))).vocab_size,
+    ...sizes,
+  });
+  const tensors = llamaShapes(config).map(([name, shape]) => {
+    const bytes = 2 * valueCount(shape);
+    return { name, dtype: 'BF16', shape, bytes, pieces: piecesOf(bytes) };
+  });
+  const bytes = tensors.reduce((sum, tensor) => sum + tensor.bytes, 0);
+  writeJson(folder, 'config.json', config);
+  writeShards(folder, tensors, Math.min(Math.ceil(bytes / SHARD_BYTES), tensors.length));
+  return { folder, parameters: bytes / 2 };
+}

@@ -1,0 +1,116 @@
+// Times whole processes side by side on two threads. Run it on an otherwise idle machine.
+// `npm run bench -- speed` runs one section. `memory` needs 15 GB of free disk.
+import fs from 'node:fs';
+import os from 'node:os';
+import { fileURLToPath } from 'node:url';
+import { assertSameGguf } from '../conformance/reference.js';
+import { CONVERTER, llamaProgram, PYTHON, python, run } from '../conformance/tools.js';
+import { formatParameters } from '../dist/text/phrases.js';
+import { COMMAND } from '../test/support/command.js';
+import { scratchPath } from '../test/support/scratch.js';
+import { kernelRates } from './kernels.js';
+import { randomLlama } from './models.js';
+
+const THREADS = 2;
+const ROUNDS = 3;
+const BASE = {
+  hidden_size: 2048,
+  intermediate_size: 5632,
+  num_hidden_layers: 9,
+  num_attention_heads: 32,
+  num_key_value_heads: 4,
+};
+
+const measure = (...command) => JSON.parse(python(fileURLToPath(new URL('measure.py', import.meta.url)), ...command));
+const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+const weightsmith = (...words) => [process.execPath, COMMAND, ...words];
+
+function printTable(title, columns, rows) {
+  const lines = [columns, columns.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`);
+  console.log(`\n### ${title}\n\n${lines.join('\n')}`);
+}
+
+/** A route is `{ name, steps, outputs }`. Routes take turns, so that a slow spell of the machine falls on all. */
+function compare(title, routes) {
+  const samples = routes.map(() => []);
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const [index, { steps, outputs }] of routes.entries()) {
+      for (const output of outputs) fs.rmSync(output, { force: true });
+      run('sync', []);
+      const measured = steps.map((step) => measure(...step));
+      samples[index].push({
+        seconds: measured.reduce((sum, step) => sum + step.seconds, 0),
+        peakMiB: Math.max(...measured.map((step) => step.peakMiB)),
+      });
+    }
+  }
+  const seconds = samples.map((each) => median(each.map((sample) => sample.seconds)));
+  const rows = routes.map(({ name }, index) => [
+    name,
+    seconds[index].toFixed(1),
+    Math.round(median(samples[index].map((sample) => sample.peakMiB))),
+    (seconds[0] / seconds[index]).toFixed(2),
+  ]);
+  printTable(title, ['Route', 'Seconds', 'Peak MiB', 'Speed-up'], rows);
+}
+
+function speed() {
+  const { folder, parameters } = randomLlama(BASE);
+  const [wide, theirs, ours] = ['bf16.gguf', 'theirs.gguf', 'ours.gguf'].map(scratchPath);
+  const quantize = [llamaProgram('llama-quantize'), wide, theirs, 'Q4_K_M', THREADS];
+  compare(`Folder to Q4_K_M, ${formatParameters(parameters)} parameters`, [
+    {
+      name: 'convert_hf_to_gguf.py, llama-quantize, sync',
+      steps: [[PYTHON, CONVERTER, folder, '--outtype', 'bf16', '--outfile', wide], quantize, ['sync', theirs]],
+      outputs: [wide, theirs],
+    },
+    {
+      name: 'weightsmith convert',
+      steps: [weightsmith('convert', folder, ours, '--type', 'q4_k_m', '--threads', THREADS)],
+      outputs: [ours],
+    },
+  ]);
+  assertSameGguf(ours, theirs);
+  console.log('\nEvery tensor is identical.');
+}
+
+function memory() {
+  const MODELS = [
+    ['The model above', BASE],
+    [
+      'Ten times as large',
+      { ...BASE, hidden_size: 4096, intermediate_size: 14336, num_key_value_heads: 8, num_hidden_layers: 24 },
+    ],
+    [
+      'One tensor of 4.2 GB',
+      { hidden_size: 65536, head_dim: 64, intermediate_size: 256, num_hidden_layers: 1, tie_word_embeddings: true },
+    ],
+    ["Llama 3's tokenizer", { ...BASE, num_hidden_layers: 1, tie_word_embeddings: true }, 'llama3'],
+  ];
+  const rows = MODELS.map(([name, sizes, tokenizer]) => {
+    const { folder, parameters } = randomLlama(sizes, tokenizer);
+    const output = scratchPath('out.gguf');
+    const { seconds, peakMiB } = measure(
+      ...weightsmith('convert', folder, output, '--type', 'q4_k_m', '--threads', THREADS),
+    );
+    for (const made of [folder, output]) fs.rmSync(made, { recursive: true });
+    return [name, formatParameters(parameters), seconds.toFixed(1), Math.round(peakMiB)];
+  });
+  printTable('Memory, folder to Q4_K_M', ['Model', 'Parameters', 'Seconds', 'Peak MiB'], rows);
+}
+
+async function kernels() {
+  const rows = (await kernelRates()).map(({ type, ours, llamaCpp }) => [
+    type,
+    Math.round(ours),
+    Math.round(llamaCpp),
+    (ours / llamaCpp).toFixed(1),
+  ]);
+  printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
+}
+
+const SECTIONS = { speed, memory, kernels };
+const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
+if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
+console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);
+for (const name of asked) await SECTIONS[name]();

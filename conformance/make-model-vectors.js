@@ -1,0 +1,43 @@
+// Writes test/vectors/models/expected.json from the reference tools. Run `node conformance/install.js` first.
+import fs from 'node:fs';
+import { toyLlama } from '../test/support/models.js';
+import { CASES, LLAMA3_ROPE } from '../test/vectors/models/cases.js';
+import { describeGgufs, referenceConvert, referenceQuantize, script } from './reference.js';
+import { python } from './tools.js';
+
+const cases = Object.entries(CASES);
+const [scaled, ...converted] = referenceConvert([
+  { folder: toyLlama({ config: { rope_scaling: LLAMA3_ROPE } }), outtype: 'bf16', pre: 'gpt-2' },
+  ...cases.map(([, { build, outtype }]) => ({ folder: build(), outtype, pre: 'gpt-2' })),
+]);
+
+const models = cases.map(([name, { types }], index) => {
+  const described = describeGgufs(types.map((type) => referenceQuantize(converted[index], type)));
+  const [{ tensors, metadata }] = described;
+  const settings = Object.entries(metadata).filter(([key]) => !key.startsWith('general.'));
+  const byType = types.map((type, at) => [
+    type,
+    {
+      fileType: described[at].metadata['general.file_type'][1],
+      tensors: Object.values(described[at].tensors).join(', '),
+    },
+  ]);
+  return [
+    name,
+    {
+      names: Object.keys(tensors).join(' '),
+      settings: Object.fromEntries(settings.map(([key, [, value]]) => [key, value])),
+      types: Object.fromEntries(byType),
+    },
+  ];
+});
+
+const expected = {
+  models: Object.fromEntries(models),
+  llama3RopeFrequencies: describeGgufs([scaled])[0].ropeFrequencies,
+  everySafetensorsDtype: python(script('safetensors_vector.py')).trim(),
+};
+fs.writeFileSync(
+  new URL('../test/vectors/models/expected.json', import.meta.url),
+  `${JSON.stringify(expected, null, 2)}\n`,
+);

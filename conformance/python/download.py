@@ -1,0 +1,13 @@
+"""Prints the folder of each Hub model, given as name@commit, in the cache."""
+import json
+import sys
+
+from huggingface_hub import snapshot_download
+
+cache, *models = sys.argv[1:]
+folders = []
+for model in models:
+    name, commit = model.split("@")
+    wanted = ["*.json", "*.txt", "*.safetensors"]
+    folders.append(snapshot_download(name, revision=commit, cache_dir=cache, allow_patterns=wanted, ignore_patterns=["*/*"]))
+print(json.dumps(folders))

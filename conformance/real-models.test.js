@@ -1,0 +1,78 @@
+// Published models, straight from the Hub, against the reference route and transformers.
+import assert from 'node:assert/strict';
+import { describe, test } from 'node:test';
+import { convert } from '../dist/index.js';
+import { weightsmith } from '../test/support/command.js';
+import { fileHash, toGguf } from '../test/support/models.js';
+import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { TEXT } from './models.js';
+import {
+  assertSameGguf,
+  assertSameLogits,
+  referenceConvert,
+  referenceQuantize,
+  script,
+  transformersLogits,
+} from './reference.js';
+import { HUB_CACHE, llama, python } from './tools.js';
+
+const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
+const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';
+
+const [smol, gpt2] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2));
+const gpt2WithoutMasks = scratchPath('gpt2');
+python(script('drop_masks.py'), gpt2, gpt2WithoutMasks);
+const converted = referenceConvert([
+  { folder: smol, outtype: 'bf16' },
+  { folder: gpt2WithoutMasks, outtype: 'f32' },
+]);
+
+const resharded = scratchPath('resharded');
+await convert(smol, resharded, { type: 'f32', maxShardSize: 200_000_000 });
+const logits = transformersLogits([smol, gpt2, resharded].map((folder) => ({ folder, text: TEXT })));
+
+const MODELS = [
+  {
+    name: SMOL,
+    folder: smol,
+    tolerance: 1e-4,
+    prompt: ['-p', 'What is the capital of France?', '--jinja', '-st'],
+    answer: /Paris/,
+  },
+  {
+    name: GPT2,
+    folder: gpt2,
+    tolerance: 5e-3,
+    prompt: ['-p', 'Monday, Tuesday, Wednesday,', '-no-cnv'],
+    answer: /Thursday/,
+  },
+];
+
+async function fromHub(name, variables) {
+  const file = scratchPath('model.gguf');
+  const { status, stderr } = await weightsmith(['convert', `hf://${name}`, file, '--type', 'q4_k_m'], {
+    env: { ...process.env, ...variables },
+  });
+  assert.equal(status, 0, stderr);
+  return file;
+}
+
+for (const [index, { name, folder, tolerance, prompt, answer }] of MODELS.entries()) {
+  describe(name, () => {
+    test("Q4_K_M over the network has the two-step route's tensors, and answers in llama.cpp", async () => {
+      const file = await fromHub(name, { HF_HUB_CACHE: scratchFolder() });
+      assertSameGguf(file, referenceQuantize(converted[index], 'q4_k_m'));
+      assert.match(llama('llama-completion', '-m', file, ...prompt, '-n', 16, '--temp', 0, '--check-tensors'), answer);
+      const cached = await fromHub(name, { HF_HUB_CACHE: HUB_CACHE, HF_HUB_OFFLINE: '1' });
+      assert.equal(fileHash(cached), fileHash(file), "from huggingface_hub's cache");
+    });
+
+    test("F32 gives transformers' logits", async (context) => {
+      assertSameLogits(context, (await toGguf(folder, { type: 'f32' })).file, TEXT, logits[index], tolerance);
+    });
+  });
+}
+
+test('a cast and resharded folder loads in transformers with the same logits', () => {
+  assert.deepEqual(logits[2], logits[0]);
+});

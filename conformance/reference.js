@@ -1,0 +1,87 @@
+// The reference route to a GGUF, and the reference readings of one.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import path from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { writeTokenizer } from '../examples/sample/model.js';
+import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { LLAMA_SOURCE, llama, python } from './tools.js';
+
+export const script = (name) => fileURLToPath(new URL(`python/${name}`, import.meta.url));
+
+/** Each job is `{ folder, outtype }`, with `pre` for a sample vocabulary. Gives the GGUF files. */
+export function referenceConvert(jobs) {
+  const withOutputs = jobs.map((job) => ({ ...job, gguf: scratchPath('converted.gguf') }));
+  python(script('convert.py'), LLAMA_SOURCE, JSON.stringify(withOutputs));
+  return withOutputs.map(({ gguf }) => gguf);
+}
+
+export function referenceQuantize(gguf, type, ...flags) {
+  const output = scratchPath(`${type}.gguf`);
+  llama('llama-quantize', ...flags, gguf, output, type, 2);
+  return output;
+}
+
+export const describeGgufs = (files) => JSON.parse(python(script('describe_gguf.py'), ...files));
+
+/** The token ids of a text, and the logits after its last token, with attention and its cache in f32. */
+function llamaLogits(gguf, text) {
+  const folder = scratchFolder();
+  llama(
+    'llama-debug',
+    '-m',
+    gguf,
+    '-p',
+    text,
+    '--save-logits',
+    '--logits-output-dir',
+    folder,
+    '-ctk',
+    'f32',
+    '-ctv',
+    'f32',
+    '-fa',
+    'off',
+  );
+  const read = (Type, isWanted) => {
+    const name = fs.readdirSync(folder).find((each) => each.endsWith('.bin') && isWanted(each));
+    return [...new Type(new Uint8Array(fs.readFileSync(path.join(folder, name))).buffer)];
+  };
+  const holdsTokens = (name) => name.endsWith('-tokens.bin');
+  return { ids: read(Int32Array, holdsTokens), logits: read(Float32Array, (name) => !holdsTokens(name)) };
+}
+
+function relativeError(actual, expected) {
+  const norm = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
+  return norm(expected.map((value, index) => value - actual[index])) / norm(expected);
+}
+
+/** Each job is `{ folder, text }`. */
+export const transformersLogits = (jobs) => JSON.parse(python(script('logits.py'), JSON.stringify(jobs)));
+
+/** Asserts that llama.cpp reads a text as transformers does, and predicts the same within a relative error. */
+export function assertSameLogits(context, gguf, text, expected, tolerance) {
+  const { ids, logits } = llamaLogits(gguf, text);
+  assert.deepEqual(ids, expected.ids);
+  assert.equal(logits.length, expected.logits.length);
+  const error = relativeError(logits, expected.logits);
+  context.diagnostic(`relative error ${error.toExponential(1)}`);
+  assert.ok(error < tolerance, `relative error ${error}`);
+}
+
+/** Asserts that gguf-py finds the same tensors, in the same order, and the same model settings in both files. */
+export function assertSameGguf(ours, theirs) {
+  const [actual, expected] = describeGgufs([ours, theirs]);
+  assert.deepEqual(Object.entries(actual.tensors), Object.entries(expected.tensors));
+  const settings = ({ metadata }) =>
+    Object.entries(metadata).filter(([key]) => !/^general\.(?!architecture|file_type|quantization_version)/.test(key));
+  assert.deepEqual(Object.fromEntries(settings(actual)), Object.fromEntries(settings(expected)));
+}
+
+/** Each job is `{ config, dtype, save }`. Gives folders made by transformers, with the sample tokenizer. */
+export function randomModels(jobs) {
+  const withFolders = jobs.map((job) => ({ ...job, folder: scratchFolder() }));
+  for (const { folder } of withFolders) writeTokenizer(folder);
+  python(script('random_models.py'), JSON.stringify(withFolders));
+  return withFolders.map(({ folder }) => folder);
+}

@@ -1,0 +1,34 @@
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import path from 'node:path';
+import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
+
+export const COMMAND = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
+
+/** Starts the command. `ended` gives its exit status and output. */
+export function start(words, options = {}) {
+  const child = spawn(process.execPath, [COMMAND, ...words], { stdio: ['ignore', 'pipe', 'pipe'], ...options });
+  const ended = Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
+  return { child, ended: ended.then(([[status], stdout, stderr]) => ({ status, stdout, stderr })) };
+}
+
+export const weightsmith = (words, options) => start(words, options).ended;
+
+/** Asserts that a job fails with this code, and with a message that matches each pattern. */
+export function refuses(job, code, ...patterns) {
+  return assert.rejects(job, (error) => {
+    assert.equal(error.code, code, error.stack);
+    for (const pattern of patterns) assert.match(error.message, pattern);
+    return true;
+  });
+}
+
+/** For a destination made by `scratchPath`: no output, no receipt and no temporary file. */
+export function assertNothingWritten(destination) {
+  assert.deepEqual(fs.readdirSync(path.dirname(destination)), []);
+}
+
+export const warningCodes = (result) => result.warnings.map(({ code }) => code);
