@@ -83,7 +83,7 @@ function memory() {
     ],
     [
       'One tensor of 4.2 GB',
-      { hidden_size: 65536, head_dim: 64, intermediate_size: 256, num_hidden_layers: 1, tie_word_embeddings: true },
+      { hidden_size: 65536, head_dim: 32, intermediate_size: 256, num_hidden_layers: 1, tie_word_embeddings: true },
     ],
     ["Llama 3's tokenizer", { ...BASE, num_hidden_layers: 1, tie_word_embeddings: true }, 'llama3'],
   ];

@@ -26,6 +26,8 @@ export class Pool<Task, Result> {
       // Otherwise an idle thread blocks its own event loop.
       atomics: 'disabled',
       recordTiming: false,
+      // Left alone, each thread's nursery grows to 48 MB over a long job.
+      resourceLimits: { maxYoungGenerationSizeMb: 1 },
     });
     this.#threads.on('error', (error: unknown) => this.#fail(error));
   }

@@ -1,5 +1,5 @@
 // Seeded inputs for the kernels. Only exactly rounded arithmetic is used, so they are equal on every platform.
-// After a change here, run conformance/python/make_kernel_vectors.py.
+// After a change here, run `node conformance/make-vectors.js`.
 
 /** How many values of each distribution expected.json covers. */
 export const VECTOR_VALUES = 64 * 256;

@@ -1,5 +1,5 @@
 // The models whose conversions by the reference tools are kept in expected.json.
-// `node conformance/make-model-vectors.js` makes that file again.
+// `node conformance/make-vectors.js` makes that file again.
 import { floatBytes } from '../../../examples/sample/random.js';
 import { toyGpt2, toyLlama } from '../../support/models.js';
 

@@ -1,9 +1,13 @@
-// Writes test/vectors/models/expected.json from the reference tools. Run `node conformance/install.js` first.
+// Writes everything that test/vectors/ expects, from the reference tools. Run `node conformance/install.js` first.
 import fs from 'node:fs';
+import { fileURLToPath } from 'node:url';
 import { toyLlama } from '../test/support/models.js';
 import { CASES, LLAMA3_ROPE } from '../test/vectors/models/cases.js';
 import { describeGgufs, referenceConvert, referenceQuantize, script } from './reference.js';
-import { python } from './tools.js';
+import { LLAMA_SOURCE, python } from './tools.js';
+
+python(script('make_kernel_vectors.py'));
+python(fileURLToPath(new URL('../test/vectors/tokenizers/make.py', import.meta.url)), LLAMA_SOURCE);
 
 const cases = Object.entries(CASES);
 const [scaled, ...converted] = referenceConvert([
