@@ -33,3 +33,11 @@ export function free_memory_start(): usize {
 export function pow(base: f64, exponent: f64): f64 {
   return NativeMath.pow(base, exponent);
 }
+
+export function exp(power: f64): f64 {
+  return NativeMath.exp(power);
+}
+
+export function log(value: f64): f64 {
+  return NativeMath.log(value);
+}

@@ -23,7 +23,7 @@ export interface ValueStatistics extends ValueRange {
   readonly zeros: number;
 }
 
-type Encoder = (source: number, destination: number, rows: number, columns: number) => void;
+type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
 type Decoder = (source: number, destination: number, count: number) => void;
 
 interface KernelExports {
@@ -36,6 +36,8 @@ interface KernelExports {
   measure(source: number, count: number): number;
   transpose(source: number, stride: number, destination: number, rows: number, columns: number, size: number): void;
   pow(base: number, exponent: number): number;
+  exp(power: number): number;
+  log(value: number): number;
 }
 
 const PAGE_BYTES = 65_536;
@@ -79,11 +81,14 @@ export class Kernels {
     return new Float32Array(this.#exports.memory.buffer, address, count);
   }
 
-  /** Turns f32 into an encoding such as 'Q4_K'. `columns` is a multiple of its block size. */
-  encode(encoding: string, source: number, destination: number, rows: number, columns: number): void {
+  /**
+   * Turns f32 into an encoding such as 'Q4_K'. `columns` is a multiple of its block size.
+   * `importance` is the address of one f32 for each column, or 0 for none.
+   */
+  encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): void {
     const encoder = this.#exports[`encode_${encoding.toLowerCase()}`];
     if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
-    encoder(source, destination, rows, columns);
+    encoder(source, destination, rows, columns, importance);
   }
 
   /** Turns `count` values, a whole number of blocks, into f32. */
@@ -138,5 +143,15 @@ export class Kernels {
   /** Computed in WebAssembly, so unlike Math.pow it is equal on every platform. */
   pow(base: number, exponent: number): number {
     return this.#exports.pow(base, exponent);
+  }
+
+  /** As `pow`. */
+  exp(power: number): number {
+    return this.#exports.exp(power);
+  }
+
+  /** As `pow`. */
+  log(value: number): number {
+    return this.#exports.log(value);
   }
 }

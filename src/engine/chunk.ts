@@ -1,6 +1,8 @@
 import type { Kernels } from '../encodings/kernels.js';
 import { encodingOf } from '../encodings/registry.js';
+import type { ValueMap } from '../plan/view.js';
 import { type Findings, NO_FINDINGS, nonFiniteCount } from './findings.js';
+import type { Destination } from './task.js';
 
 /** Rows go through the kernels about this many values at a time, so that their floats stay in the cache. */
 export const CHUNK_VALUES = 2 ** 15;
@@ -18,6 +20,8 @@ export interface Chunk {
   readonly floats: number;
   readonly output: number;
   readonly decoded: number;
+  /** Where the columns' importances are, or 0. */
+  readonly importance: number;
 }
 
 /** Gives the address of `count` stored values as f32: where they are, or in `room`. */
@@ -42,15 +46,27 @@ function sampleError(kernels: Kernels, chunk: Chunk, count: number): Pick<Findin
   return { sampledSquares, errorSquares };
 }
 
+/** Only vectors are mapped, so a plain loop is quick enough. */
+function mapValues(kernels: Kernels, map: ValueMap, values: Float32Array): void {
+  const operations: Record<ValueMap, (value: number) => number> = {
+    'add-one': (value) => value + 1,
+    'subtract-one': (value) => value - 1,
+    'negate-exp': (value) => -kernels.exp(value),
+    'log-negated': (value) => kernels.log(-value),
+  };
+  values.set(values.map(operations[map]));
+}
+
 /** Encodes one chunk, and checks what went in and what came out. */
-export function encodeChunk(kernels: Kernels, dtype: string, chunk: Chunk): Findings {
+export function encodeChunk(kernels: Kernels, { dtype, map }: Destination, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
+  if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
   const range = kernels.scan(chunk.floats, count);
   if (encodingOf(dtype).kind === 'quantized') {
     if (nonFiniteCount(range) > 0) return { ...NO_FINDINGS, ...range };
     if (range.largest >= BEYOND_EVERY_SCALE) return { ...NO_FINDINGS, ...range, overflowed: 1 };
   }
-  kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns);
+  kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
   const mayOverflow = range.largest >= SURELY_IN_RANGE;

@@ -24,6 +24,7 @@ export interface Work<Result> {
   readonly dtype: string;
   readonly unit: Unit;
   readonly destination?: Destination;
+  readonly readImportance?: () => Promise<Float32Array>;
   /** Called in the order of the work, whichever unit ends first, so that sums and errors are the same on every run. */
   finish(result: Result): void;
 }
@@ -91,9 +92,10 @@ class Feed<Result> {
     }
   }
 
-  async #start({ source, dtype, unit, destination }: Work<Result>, input: Input): Promise<Result> {
-    if ('fetched' in input) await source.read(unit.run.offset, input.fetched);
-    return this.pool.run({ input, dtype, rows: unit.rows, columns: unit.columns, destination });
+  async #start({ source, dtype, unit, destination, readImportance }: Work<Result>, input: Input): Promise<Result> {
+    const fetching = 'fetched' in input ? source.read(unit.run.offset, input.fetched) : undefined;
+    const [importance] = await Promise.all([readImportance?.(), fetching]);
+    return this.pool.run({ input, dtype, rows: unit.rows, columns: unit.columns, destination, importance });
   }
 
   async #finishOldest(): Promise<void> {

@@ -9,11 +9,18 @@ import { type FeedOptions, feedWorkers, type Milestone, type Work } from './feed
 import { addFindings, checkFindings, type Findings, NO_FINDINGS } from './findings.js';
 import { Follower } from './follower.js';
 import type { Digests } from './hash-worker.js';
+import { importanceReader, importanceSpan } from './importance.js';
 import type { Resources } from './resources.js';
 import type { Destination } from './task.js';
 
 /** The source files of a plan, by name. */
 export type Sources = ReadonlyMap<string, Source>;
+
+export interface Inputs {
+  readonly sources: Sources;
+  /** The file that the tensors' `importance` points into. */
+  readonly importanceFile?: Source;
+}
 
 export interface RunResult {
   /** One for each of the plan's files. */
@@ -34,18 +41,25 @@ export function viewsOf(plan: Plan): View[] {
 
 function destinationOf(file: OpenFile, { dtype, offset, view }: PlannedTensor, unit: Unit): Destination {
   const transposedStride = view.transposed ? byteLength(dtype, rowLength(view.shape)) : undefined;
-  return { file, dtype, offset: offset + byteLength(dtype, unit.start), shuffle: view.shuffle, transposedStride };
+  return {
+    file,
+    dtype,
+    offset: offset + byteLength(dtype, unit.start),
+    shuffle: view.shuffle,
+    map: view.map,
+    transposedStride,
+  };
 }
 
 class Run {
   readonly findings = new Map<PlannedTensor, Findings>();
   readonly follower = new Follower();
   readonly #plan: Plan;
-  readonly #sources: Sources;
+  readonly #inputs: Inputs;
 
-  constructor(plan: Plan, sources: Sources) {
+  constructor(plan: Plan, inputs: Inputs) {
     this.#plan = plan;
-    this.#sources = sources;
+    this.#inputs = inputs;
   }
 
   *work(staging: Staging): Generator<Work<Findings> | Milestone> {
@@ -56,7 +70,7 @@ class Run {
         const { offset, bytes, view } = tensor;
         if (view.constant) writeExactly(file, offset, new Uint8Array(Float32Array.from(view.constant).buffer));
         yield () => this.follower.advance(file, { end: offset, part: 'other' });
-        for (const unit of unitsOf(view)) yield this.#unitWork(file, tensor, unit);
+        for (const unit of unitsOf(view, importanceSpan(tensor))) yield this.#unitWork(file, tensor, unit);
         yield () => this.follower.advance(file, { end: offset + bytes, part: 'tensor-end' });
       }
       yield () => this.follower.endFile(file, planned.bytes);
@@ -65,7 +79,7 @@ class Run {
 
   #unitWork(file: OpenFile, tensor: PlannedTensor, unit: Unit): Work<Findings> {
     const { view, dtype } = tensor;
-    const source = this.#sources.get(unit.run.file) as Source;
+    const source = this.#inputs.sources.get(unit.run.file) as Source;
     const destination = destinationOf(file, tensor, unit);
     const keepsNonFinite = this.#plan.keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
     const finish = (found: Findings): void => {
@@ -75,19 +89,20 @@ class Run {
       if (view.transposed) return;
       this.follower.advance(file, { end: destination.offset + byteLength(dtype, unit.run.values), part: 'tensor' });
     };
-    return { source, dtype: view.dtype, unit, destination, finish };
+    const readImportance = importanceReader(this.#inputs.importanceFile, tensor, unit);
+    return { source, dtype: view.dtype, unit, destination, readImportance, finish };
   }
 }
 
 /** Writes a plan's files into a staging folder. */
 export async function runPlan(
   plan: Plan,
-  sources: Sources,
+  inputs: Inputs,
   staging: Staging,
   resources: Resources,
   options: FeedOptions,
 ): Promise<RunResult> {
-  const run = new Run(plan, sources);
+  const run = new Run(plan, inputs);
   try {
     await feedWorkers(run.work(staging), resources, options);
     return { digests: await run.follower.digests(), findings: run.findings };

@@ -35,9 +35,16 @@ function shuffle(unit: StoredUnit, { width, order }: Shuffle, from: number, to: 
   }
 }
 
-function convertRows(unit: StoredUnit, destination: Destination): Findings {
+/** Gives their address, or 0 if the task has none. */
+function loadImportance({ importance }: Task, address: number): number {
+  if (!importance) return 0;
+  kernels.floats(address, importance.length).set(importance);
+  return address;
+}
+
+function convertRows(unit: Task, destination: Destination): Findings {
   const { rows, columns } = unit;
-  const isCopy = destination.dtype === unit.dtype;
+  const isCopy = destination.dtype === unit.dtype && !destination.map;
   // F64 is not checked, since a large one would look infinite as f32.
   const needsFloats = !isCopy || (encodingOf(unit.dtype).decodes && unit.dtype !== 'F64');
   const chunkRows = Math.ceil(CHUNK_VALUES / columns);
@@ -48,7 +55,9 @@ function convertRows(unit: StoredUnit, destination: Destination): Findings {
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
     output: isCopy ? 0 : outputBytes,
+    importance: unit.importance?.byteLength ?? 0,
   });
+  const importance = loadImportance(unit, at.importance);
   load(unit, at.loaded);
   if (destination.shuffle) shuffle(unit, destination.shuffle, at.loaded, at.shuffled);
   const stored = destination.shuffle ? at.shuffled : at.loaded;
@@ -61,14 +70,15 @@ function convertRows(unit: StoredUnit, destination: Destination): Findings {
     const output = at.output + byteLength(destination.dtype, row * columns);
     const found = isCopy
       ? { ...NO_FINDINGS, ...kernels.scan(floats, count) }
-      : encodeChunk(kernels, destination.dtype, { ...size, floats, output, decoded: at.decoded });
+      : encodeChunk(kernels, destination, { ...size, floats, output, decoded: at.decoded, importance });
     findings = addFindings(findings, found);
   }
   writeExactly(destination.file, destination.offset, kernels.bytes(isCopy ? stored : at.output, outputBytes));
   return findings;
 }
 
-function convertTransposed(unit: StoredUnit, { file, offset, dtype }: Destination, stride: number): Findings {
+function convertTransposed(unit: Task, destination: Destination, stride: number): Findings {
+  const { file, offset, dtype } = destination;
   const { rows: columns, columns: rows } = unit;
   const chunkRows = Math.max(FEWEST_TRANSPOSED_ROWS, Math.ceil(CHUNK_VALUES / columns));
   const rowBytes = byteLength(dtype, columns);
@@ -78,7 +88,9 @@ function convertTransposed(unit: StoredUnit, { file, offset, dtype }: Destinatio
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
     output: chunkRows * rowBytes,
+    importance: unit.importance?.byteLength ?? 0,
   });
+  const importance = loadImportance(unit, at.importance);
   load(unit, at.loaded);
   const band = asFloats(kernels, unit.dtype, at.loaded, rows * columns, at.band);
 
@@ -86,7 +98,7 @@ function convertTransposed(unit: StoredUnit, { file, offset, dtype }: Destinatio
   for (let row = 0; row < rows; row += chunkRows) {
     const count = Math.min(chunkRows, rows - row);
     kernels.transpose(band + floatBytes(row), rows, at.floats, columns, count, floatBytes(1));
-    findings = addFindings(findings, encodeChunk(kernels, dtype, { ...at, rows: count, columns }));
+    findings = addFindings(findings, encodeChunk(kernels, destination, { ...at, rows: count, columns, importance }));
     // Whole rows lie together; a band's share of each row lies apart.
     const rowsPerWrite = rowBytes === stride ? count : 1;
     for (let done = 0; done < count; done += rowsPerWrite) {
@@ -107,7 +119,8 @@ function measure(unit: StoredUnit): ValueStatistics {
   return kernels.measure(asFloats(kernels, unit.dtype, at.loaded, count, at.floats), count);
 }
 
-export default serve(({ destination, ...unit }: Task): Findings | ValueStatistics => {
+export default serve((unit: Task): Findings | ValueStatistics => {
+  const { destination } = unit;
   if (!destination) return measure(unit);
   const stride = destination.transposedStride;
   return stride === undefined ? convertRows(unit, destination) : convertTransposed(unit, destination, stride);

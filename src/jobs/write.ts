@@ -42,6 +42,7 @@ export interface WriteJob {
   readonly request: Omit<Request, 'origin'>;
   readonly options: WriteOptions;
   readonly warnings: WarningLog;
+  readonly importanceFile?: Source;
 }
 
 async function sourcesOf({ files, folder }: Checkpoint, plan: Plan): Promise<Sources> {
@@ -77,7 +78,7 @@ async function execute(job: WriteJob, plan: Plan): Promise<Receipt | undefined> 
 
   const staging = new Staging(destination);
   try {
-    const result = await runPlan(plan, sources, staging, resources, options);
+    const result = await runPlan(plan, { sources, importanceFile: job.importanceFile }, staging, resources, options);
     warnings.add(runWarnings(result));
     const receipt = buildReceipt({ ...job.request, origin: originOf(checkpoint) }, plan, sources, result, warnings.all);
     const text = Buffer.from(`${JSON.stringify(receipt, null, 2)}\n`);

@@ -2,8 +2,16 @@ import type { StoredTensor } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { View } from './view.js';
 
+/** Where a tensor's importances lie in the importance matrix's file: a row of f32 sums for each of its matrices. */
+export interface Importance {
+  readonly offset: number;
+  /** What each row of sums is divided by. Zero marks an expert that was never used, whose columns all count as one. */
+  readonly divisors: readonly number[];
+}
+
 export interface PlannedTensor extends StoredTensor {
   readonly view: View;
+  readonly importance?: Importance;
   /** Why it has its type, for people. */
   readonly reason: string;
 }

@@ -35,13 +35,14 @@ function keepsRows(view: View, columns: number): boolean {
   return columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
 }
 
-export function* unitsOf(view: View): Generator<Unit> {
+/** No unit crosses a multiple of `boundary` values, so that each can have the importances of a single expert. */
+export function* unitsOf(view: View, boundary = Infinity): Generator<Unit> {
   const storedColumns = view.transposed ? (view.shape[0] ?? 1) : rowLength(view.shape);
   const most = valuesPerUnit(view, storedColumns);
   let runStart = 0;
   for (const run of view.runs) {
-    for (let done = 0; done < run.values; done += most) {
-      const values = Math.min(most, run.values - done);
+    for (let done = 0; done < run.values; ) {
+      const values = Math.min(most, run.values - done, boundary - ((runStart + done) % boundary));
       const columns = keepsRows(view, storedColumns) ? storedColumns : values;
       yield {
         run: { ...run, offset: run.offset + byteLength(view.dtype, done), values },
@@ -49,6 +50,7 @@ export function* unitsOf(view: View): Generator<Unit> {
         rows: values / columns,
         columns,
       };
+      done += values;
     }
     runStart += run.values;
   }

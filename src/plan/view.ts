@@ -18,7 +18,10 @@ export interface Shuffle {
   readonly order: readonly number[];
 }
 
-/** How a tensor's values derive from stored ones: its runs end to end, then shuffled or transposed. */
+/** Arithmetic on every value, in f32. */
+export type ValueMap = 'add-one' | 'subtract-one' | 'negate-exp' | 'log-negated';
+
+/** How a tensor's values derive from stored ones: its runs end to end, then shuffled or transposed, then mapped. */
 export interface View {
   /** As stored. */
   readonly dtype: string;
@@ -27,6 +30,7 @@ export interface View {
   readonly runs: readonly Run[];
   readonly shuffle?: Shuffle;
   readonly transposed?: boolean;
+  readonly map?: ValueMap;
   /** In place of runs, for an F32 vector that was computed while planning. */
   readonly constant?: readonly number[];
 }

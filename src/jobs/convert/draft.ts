@@ -48,7 +48,7 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
 /** Refuses, while planning, a tensor whose values are needed but cannot be read. */
 export function checkDecodable(tensors: readonly TypedTensor[]): void {
   for (const { view, dtype } of tensors) {
-    const needsValues = dtype !== view.dtype || view.transposed;
+    const needsValues = dtype !== view.dtype || view.transposed || view.map;
     if (!needsValues || encodingOf(view.dtype).decodes) continue;
     const found = `Tensor ${sourceNames(view).join(', ')} is ${view.dtype}, which can be copied but not converted to ${dtype}.`;
     throw new WeightsmithError('unsupported', `${found} Start from a float version of the model.`);
