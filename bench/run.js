@@ -1,5 +1,5 @@
 // Times whole processes side by side on two threads. Run it on an otherwise idle machine.
-// `npm run bench -- speed` runs one section. `memory` needs 15 GB of free disk.
+// `npm run bench -- convert` runs one section. `memory` needs 15 GB of free disk.
 import fs from 'node:fs';
 import os from 'node:os';
 import { fileURLToPath } from 'node:url';
@@ -7,6 +7,7 @@ import { assertSameGguf } from '../conformance/reference.js';
 import { CONVERTER, llamaProgram, PYTHON, python, run } from '../conformance/tools.js';
 import { formatParameters } from '../dist/text/phrases.js';
 import { COMMAND } from '../test/support/command.js';
+import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { kernelRates } from './kernels.js';
 import { randomLlama } from './models.js';
@@ -54,14 +55,14 @@ function compare(title, routes) {
   printTable(title, ['Route', 'Seconds', 'Peak MiB', 'Speed-up'], rows);
 }
 
-function speed() {
+function convert() {
   const { folder, parameters } = randomLlama(BASE);
   const [wide, theirs, ours] = ['bf16.gguf', 'theirs.gguf', 'ours.gguf'].map(scratchPath);
-  const quantize = [llamaProgram('llama-quantize'), wide, theirs, 'Q4_K_M', THREADS];
+  const secondStep = [llamaProgram('llama-quantize'), wide, theirs, 'Q4_K_M', THREADS];
   compare(`Folder to Q4_K_M, ${formatParameters(parameters)} parameters`, [
     {
       name: 'convert_hf_to_gguf.py, llama-quantize, sync',
-      steps: [[PYTHON, CONVERTER, folder, '--outtype', 'bf16', '--outfile', wide], quantize, ['sync', theirs]],
+      steps: [[PYTHON, CONVERTER, folder, '--outtype', 'bf16', '--outfile', wide], secondStep, ['sync', theirs]],
       outputs: [wide, theirs],
     },
     {
@@ -72,6 +73,32 @@ function speed() {
   ]);
   assertSameGguf(ours, theirs);
   console.log('\nEvery tensor is identical.');
+}
+
+function quantize() {
+  const { folder, parameters } = randomLlama(BASE);
+  const [wide, theirs, ours] = ['bf16.gguf', 'theirs.gguf', 'ours.gguf'].map(scratchPath);
+  const { files } = JSON.parse(run(process.execPath, [COMMAND, 'convert', folder, wide, '--json']));
+  const imatrix = ggufMatrix(importanceEntries(files[0].tensors));
+  for (const [title, flags] of [
+    ['', []],
+    [', with an importance matrix', ['--imatrix', imatrix]],
+  ]) {
+    const words = (output) => [...flags, wide, output, 'Q4_K_M', THREADS];
+    compare(`GGUF to Q4_K_M, ${formatParameters(parameters)} parameters${title}`, [
+      {
+        name: 'llama-quantize, sync',
+        steps: [
+          [llamaProgram('llama-quantize'), ...words(theirs)],
+          ['sync', theirs],
+        ],
+        outputs: [theirs],
+      },
+      { name: 'weightsmith quantize', steps: [weightsmith('quantize', ...words(ours))], outputs: [ours] },
+    ]);
+    run('cmp', [ours, theirs]);
+    console.log('\nThe files are identical.');
+  }
 }
 
 function memory() {
@@ -109,7 +136,7 @@ async function kernels() {
   printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
 }
 
-const SECTIONS = { speed, memory, kernels };
+const SECTIONS = { convert, quantize, memory, kernels };
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
 if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);

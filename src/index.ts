@@ -5,4 +5,8 @@ export { type ErrorCode, type Warning, WeightsmithError } from './errors.js';
 export { convert } from './jobs/convert/index.js';
 export type { ConvertOptions } from './jobs/convert/options.js';
 export { type Inspection, type InspectOptions, inspect } from './jobs/inspect/index.js';
+export type { MetadataChange } from './jobs/meta/changes.js';
+export { type EditMetadataOptions, editMetadata } from './jobs/meta/edit.js';
+export { getMetadata, type MetadataListing } from './jobs/meta/read.js';
+export { type QuantizeOptions, quantize } from './jobs/quantize.js';
 export type { WriteResult } from './jobs/write.js';

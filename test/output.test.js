@@ -3,10 +3,9 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { fileURLToPath } from 'node:url';
 import { convert } from '../dist/index.js';
 import { asidePath } from '../dist/io/output/leftovers.js';
-import { assertNothingWritten, refuses, warningCodes, weightsmith } from './support/command.js';
+import { assertNothingWritten, refuses, warningCodes, withFailingDisk } from './support/command.js';
 import { folderWith } from './support/hub-server.js';
 import { fileHash, toGguf, toyLlama } from './support/models.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
@@ -14,12 +13,6 @@ import { scratchFolder, scratchPath } from './support/scratch.js';
 const onWindows = process.platform === 'win32';
 const source = toyLlama();
 const siblingsOf = (file) => fs.readdirSync(path.dirname(file)).sort();
-
-function withFailingDisk(mode, ...words) {
-  const preload = JSON.stringify(fileURLToPath(new URL('support/failing-disk.cjs', import.meta.url)));
-  const env = { ...process.env, FAILING_DISK: mode, NODE_OPTIONS: `--require ${preload}` };
-  return weightsmith(['convert', source, ...words, '--threads', '1'], { env });
-}
 
 describe('a destination that is, or holds, the source is refused even with --force', () => {
   const weights = path.join(source, 'model.safetensors');
@@ -105,17 +98,17 @@ describe('an existing destination', () => {
 describe('a run that cannot finish', () => {
   test('too little disk is an error before writing, and a warning in a dry run', async () => {
     const output = scratchPath('out.gguf');
-    const { status, stderr } = await withFailingDisk('small', output);
+    const { status, stderr } = await withFailingDisk('small', 'convert', source, output);
     assert.equal(status, 3);
     assert.match(stderr, /out\.gguf needs 2\.\d+ MiB, but its disk has .* free/);
     assertNothingWritten(output);
-    const dry = await withFailingDisk('small', output, '--dry-run', '--json');
+    const dry = await withFailingDisk('small', 'convert', source, output, '--dry-run', '--json');
     assert.deepEqual([dry.status, warningCodes(JSON.parse(dry.stdout))], [0, ['disk-full']]);
   });
 
   test('a disk that fills within a tensor leaves the old output as it was', async () => {
     const { file, receipt } = await toGguf(source, { type: 'q8_0' });
-    const { status, stderr } = await withFailingDisk('full', file, '--force');
+    const { status, stderr } = await withFailingDisk('full', 'convert', source, file, '--force');
     assert.equal(status, 3);
     assert.match(stderr, /out\.gguf: the disk is full/);
     assert.deepEqual(
@@ -126,7 +119,7 @@ describe('a run that cannot finish', () => {
 
   test('a killed run leaves no final name, and the next one clears up', async () => {
     const output = scratchPath('out.gguf');
-    await withFailingDisk('kill', output);
+    await withFailingDisk('kill', 'convert', source, output);
     assert.match(siblingsOf(output).join(), /^\.weightsmith-[\w-]+$/);
     await convert(source, output);
     assert.deepEqual(siblingsOf(output), ['out.gguf', 'out.gguf.receipt.json']);
@@ -134,7 +127,7 @@ describe('a run that cannot finish', () => {
 
   test('Ctrl-C exits with 130 and leaves nothing', { skip: onWindows && 'Windows has no SIGINT to send' }, async () => {
     const output = scratchPath('out.gguf');
-    assert.equal((await withFailingDisk('interrupt', output)).status, 130);
+    assert.equal((await withFailingDisk('interrupt', 'convert', source, output)).status, 130);
     assertNothingWritten(output);
   });
 

@@ -1,7 +1,7 @@
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
 import type { StoredTensor } from '../containers/stored-tensor.js';
-import type { Warning } from '../errors.js';
+import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
 import type { Config } from '../models/config.js';
 
@@ -53,4 +53,9 @@ export function originOf({ folder, namedFile }: Checkpoint): string {
 export function locationOf({ folder, files }: Checkpoint): string {
   const [first] = files;
   return first && files.length === 1 ? first.source.location : folder.location;
+}
+
+export function requireGguf(checkpoint: Checkpoint, remedy: string): GgufCheckpoint {
+  if (checkpoint.dialect === 'gguf') return checkpoint;
+  throw new WeightsmithError('usage', `${locationOf(checkpoint)} is not a GGUF. ${remedy}`);
 }

@@ -1,5 +1,3 @@
-import { readGguf } from '../containers/gguf/read.js';
-import { metadataNumber } from '../containers/gguf/values.js';
 import { readSafetensors } from '../containers/safetensors/read.js';
 import { readShardIndex } from '../containers/safetensors/shard-index.js';
 import { type Warning, WeightsmithError } from '../errors.js';
@@ -9,6 +7,7 @@ import { parseJsonObject } from '../text/json.js';
 import { listSome } from '../text/phrases.js';
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint, Weight, WeightFile } from './checkpoint.js';
 import { allParts, ambiguous, chooseFiles, isHidden, isWeightFileName } from './choose-files.js';
+import { readGgufParts } from './gguf-parts.js';
 import { checkIndex, kindOfShards, mapFiles, openShards } from './shards.js';
 import { notWeights } from './sniff.js';
 
@@ -43,22 +42,15 @@ async function readIndexed(folder: Folder, indexFile: Source): Promise<Contents>
   return contents;
 }
 
-async function readGgufFile(source: Source): Promise<Contents> {
-  const { tensors, metadata } = await readGguf(source);
-  if ((metadataNumber(metadata, 'split.count') ?? 1) > 1) {
-    throw new WeightsmithError(
-      'unsupported',
-      `${source.location} is one part of a split GGUF. Merge it with llama-gguf-split first.`,
-    );
-  }
-  return { dialect: 'gguf', files: [{ source, tensors }], metadata };
-}
-
 async function readContents(folder: Folder, sources: readonly Source[]): Promise<Contents> {
   const kind = await kindOfShards(sources);
   const [first] = sources;
   if (first && kind === 'json') return readIndexed(folder, first);
-  if (first && kind === 'gguf') return readGgufFile(first);
+  if (first && kind === 'gguf') {
+    const files = await readGgufParts(folder, first);
+    if (files.length < sources.length) throw ambiguous(folder, listSome(sources.map(({ name }) => name)));
+    return { dialect: 'gguf', files, metadata: files[0].metadata };
+  }
   return readSafetensorsFiles(folder, sources);
 }
 

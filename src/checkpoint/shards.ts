@@ -30,7 +30,7 @@ export async function openShards(folder: Folder, names: readonly string[]): Prom
   const missing = names.filter((_, index) => !sources[index]);
   if (missing.length > 0) {
     const found = `${folder.location} lacks ${missing.length} of its ${counted(names.length, 'shard')}: ${listSome(missing, 8)}.`;
-    const remedy = 'Finish the download, or delete the index if it is left over from other files.';
+    const remedy = 'Finish the download. If an index is left over from other files, delete it.';
     throw new WeightsmithError('missing-shard', `${found} ${remedy}`);
   }
   return sources.filter((source) => source !== undefined);

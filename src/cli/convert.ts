@@ -18,8 +18,13 @@ export const convertCommand = new Command('convert')
   .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
   .option('--to <dialect>', 'hf or gguf (default: told by DST and --type)')
   .option('--type <type>', `${TYPES} (default: keep each tensor's type)`)
-  .option('--max-shard-size <size>', 'tensor data in each shard of a folder (default: 5GB)', (text) =>
-    parseSize(text, '--max-shard-size'),
+  .option('--recipe <file>', 'pattern=type rules that beat --type; a pattern covers whole parts of a name')
+  .option('--tensor-type-file <file>', 'such rules, read as llama-quantize reads them')
+  .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
+  .option(
+    '--max-shard-size <size>',
+    'tensor data in each shard (default: 5GB in a folder, no limit for GGUF)',
+    (text) => parseSize(text, '--max-shard-size'),
   )
   .option('--strict', "fail where a tensor's rows do not fit its type, instead of falling back")
   .option('--allow-requantize', 'quantize tensors that are quantized already')

@@ -6,6 +6,8 @@ import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
 import { convertCommand } from './convert.js';
 import { inspectCommand } from './inspect.js';
+import { metaCommand } from './meta.js';
+import { quantizeCommand } from './quantize.js';
 
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
 const INTERNAL_ERROR_EXIT = 70;
@@ -16,7 +18,8 @@ function buildProgram(): Command {
     .version(packageVersion())
     .exitOverride()
     .configureOutput({ outputError: () => {} });
-  for (const command of [inspectCommand, convertCommand]) program.addCommand(command.copyInheritedSettings(program));
+  for (const command of [inspectCommand, convertCommand, quantizeCommand, metaCommand])
+    program.addCommand(command.copyInheritedSettings(program));
   return program;
 }
 

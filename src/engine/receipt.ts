@@ -1,4 +1,5 @@
 import type { Warning } from '../errors.js';
+import type { Source } from '../io/source.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
 import type { Plan } from '../plan/plan.js';
 import { sourceNames } from '../plan/view.js';
@@ -26,7 +27,11 @@ export interface Request {
   readonly command: string;
   readonly origin: string;
   /** Those that decide the output. */
-  readonly options: Readonly<Record<string, string | number | boolean | undefined>>;
+  readonly options: Readonly<Record<string, unknown>>;
+  /** Recipes, importance matrices and the like. */
+  readonly inputs: readonly Source[];
+  /** The receipt that this one replaces, where a file was edited in place. */
+  readonly previous?: unknown;
 }
 
 /** What a run did. docs/receipts.md describes each field. */
@@ -41,10 +46,14 @@ export interface Receipt {
     readonly origin: string;
     readonly files: readonly { readonly name: string; readonly bytes: number }[];
   };
+  readonly inputs: readonly { readonly name: string; readonly bytes: number }[];
   readonly files: readonly ReceiptFile[];
   readonly dropped: Plan['dropped'];
   readonly warnings: readonly Warning[];
+  readonly previous?: unknown;
 }
+
+const sized = ({ name, size }: Source): { name: string; bytes: number } => ({ name, bytes: size });
 
 /** What only the values could tell. */
 export function runWarnings({ findings }: RunResult): Warning[] {
@@ -76,9 +85,11 @@ export function buildReceipt(
     createdAt: new Date().toISOString(),
     command: request.command,
     options: request.options,
-    source: { origin: request.origin, files: [...sources.values()].map(({ name, size }) => ({ name, bytes: size })) },
+    source: { origin: request.origin, files: [...sources.values()].map(sized) },
+    inputs: request.inputs.map(sized),
     files,
     dropped: plan.dropped,
     warnings,
+    previous: request.previous,
   };
 }

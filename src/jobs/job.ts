@@ -3,7 +3,8 @@ import { openCheckpoint } from '../checkpoint/open.js';
 import type { Progress } from '../engine/feed.js';
 import { checkLimits, type ResourceLimits } from '../engine/resources.js';
 import { throwIfAborted, type Warning } from '../errors.js';
-import { openLocation } from '../io/location.js';
+import { type OpenOptions, openLocation } from '../io/location.js';
+import { ExtraInputs } from './inputs.js';
 
 /** What every job takes. */
 export interface JobOptions extends ResourceLimits {
@@ -34,17 +35,20 @@ export class WarningLog {
 export async function withCheckpoint<Result>(
   source: string,
   options: JobOptions,
-  job: (checkpoint: Checkpoint, warnings: WarningLog) => Promise<Result>,
+  job: (checkpoint: Checkpoint, warnings: WarningLog, inputs: ExtraInputs) => Promise<Result>,
 ): Promise<Result> {
   checkLimits(options);
   throwIfAborted(options.signal);
   const warnings = new WarningLog(options.onWarning);
-  const location = await openLocation(source, { signal: options.signal, warn: (warning) => warnings.add([warning]) });
+  const opening: OpenOptions = { signal: options.signal, warn: (warning) => warnings.add([warning]) };
+  const inputs = new ExtraInputs(opening);
+  const location = await openLocation(source, opening);
   try {
     const checkpoint = await openCheckpoint(location);
     warnings.add(checkpoint.warnings);
-    return await job(checkpoint, warnings);
+    return await job(checkpoint, warnings, inputs);
   } finally {
     await location.folder.close();
+    await inputs.close();
   }
 }

@@ -5,13 +5,20 @@ import { resourcesFor } from '../engine/resources.js';
 import { runPlan, type Sources, viewsOf } from '../engine/run.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import { writeExactly } from '../io/descriptor.js';
-import { checkDestination, type Destination, lackOfDisk } from '../io/output/destination.js';
+import {
+  checkDestination,
+  type Destination,
+  destinationsOf,
+  lackOfDisk,
+  previousReceipt,
+} from '../io/output/destination.js';
 import { clearLeftovers } from '../io/output/leftovers.js';
 import { Staging } from '../io/output/staging.js';
 import type { Source } from '../io/source.js';
 import { explainSystemError } from '../io/system-error.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
 import type { Plan } from '../plan/plan.js';
+import type { ExtraInputs } from './inputs.js';
 import type { JobOptions, WarningLog } from './job.js';
 import { type Summary, summarize } from './summary.js';
 
@@ -39,9 +46,10 @@ export interface WriteResult extends Summary {
 export interface WriteJob {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
-  readonly request: Omit<Request, 'origin'>;
+  readonly request: Pick<Request, 'command' | 'options'>;
   readonly options: WriteOptions;
   readonly warnings: WarningLog;
+  readonly inputs: ExtraInputs;
   readonly importanceFile?: Source;
 }
 
@@ -54,16 +62,25 @@ async function sourcesOf({ files, folder }: Checkpoint, plan: Plan): Promise<Sou
 }
 
 /** Side files count too: a destination named `config.json` must not replace the model's. */
-async function guardDestination({ checkpoint, destination, options }: WriteJob): Promise<void> {
+async function guardDestinations(
+  { checkpoint, options, inputs }: WriteJob,
+  destinations: readonly Destination[],
+): Promise<void> {
   const sideFiles = checkpoint.dialect === 'hf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
-  const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles];
-  checkDestination(destination, sources, options.force ?? false);
+  const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles, ...inputs.sources];
+  for (const destination of destinations) checkDestination(destination, sources, options.force ?? false);
 }
 
 async function execute(job: WriteJob, plan: Plan): Promise<Receipt | undefined> {
-  const { checkpoint, destination, options, warnings } = job;
+  const { checkpoint, options, warnings } = job;
+  const destinations = destinationsOf(
+    job.destination,
+    plan.files.map(({ name }) => name),
+  );
+  const [destination = job.destination] = destinations;
+  const previous = previousReceipt(destination);
   if (!options.dryRun) clearLeftovers(destination.path);
-  await guardDestination(job);
+  await guardDestinations(job, destinations);
   const sources = await sourcesOf(checkpoint, plan);
   const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
   const resources = resourcesFor(viewsOf(plan), isRemote, options);
@@ -80,13 +97,16 @@ async function execute(job: WriteJob, plan: Plan): Promise<Receipt | undefined> 
   try {
     const result = await runPlan(plan, { sources, importanceFile: job.importanceFile }, staging, resources, options);
     warnings.add(runWarnings(result));
-    const receipt = buildReceipt({ ...job.request, origin: originOf(checkpoint) }, plan, sources, result, warnings.all);
+    const request = { ...job.request, origin: originOf(checkpoint), inputs: job.inputs.sources, previous };
+    const receipt = buildReceipt(request, plan, sources, result, warnings.all);
     const text = Buffer.from(`${JSON.stringify(receipt, null, 2)}\n`);
     writeExactly(staging.create(destination.receiptName, text.length), 0, text);
     await staging.seal();
     // Something may have taken the name while the job ran.
-    await guardDestination(job);
+    await guardDestinations(job, destinations);
     throwIfAborted(options.signal);
+    // Windows cannot replace a file that is open.
+    if (destination.editsSource) await checkpoint.folder.close();
     staging.publish();
     return receipt;
   } finally {

@@ -1,5 +1,6 @@
 import type { StoredTensor } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
+import type { Source } from '../io/source.js';
 import type { View } from './view.js';
 
 /** Where a tensor's importances lie in the importance matrix's file: a row of f32 sums for each of its matrices. */
@@ -40,4 +41,8 @@ export interface Plan {
 export function textFile(name: string, text: string): PlannedFile {
   const header = Buffer.from(text);
   return { name, bytes: header.length, header, tensors: [] };
+}
+
+export function copiedFile(source: Source, name: string): PlannedFile {
+  return { name, bytes: source.size, header: new Uint8Array(), tensors: [], copyOf: source.name };
 }

@@ -44,3 +44,8 @@ export function isQuantizable({ name, shape }: TensorInfo): boolean {
   if (!isMatrix || !name.endsWith('weight') || LOOKUP_TABLES.includes(name)) return false;
   return !NEVER_QUANTIZED.some((part) => name.includes(part));
 }
+
+/** Of the tensors that llama-quantize leaves alone, those that llama.cpp multiplies or looks up like any other. */
+export function runsInAnyType({ name }: TensorInfo): boolean {
+  return /ffn_gate_inp(_shexp)?\.weight$/.test(name) || LOOKUP_TABLES.includes(name);
+}

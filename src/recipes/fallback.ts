@@ -7,6 +7,7 @@ const NARROW_TYPES: ReadonlyMap<string, string> = new Map([
   ['Q4_K', 'Q5_0'],
   ['Q5_K', 'Q5_1'],
   ['Q6_K', 'Q8_0'],
+  ['IQ4_XS', 'IQ4_NL'],
 ]);
 
 /** The wanted type if rows of this length are whole blocks of it, else its stand-in, else F16. */

@@ -15,8 +15,11 @@ function categoryOf(name: string): Category {
   return name.includes('ffn_down') ? 'down' : 'other';
 }
 
+export const isHead = ({ name }: TensorInfo): boolean => categoryOf(name) === 'head';
+export const isEmbedding = ({ name }: TensorInfo): boolean => categoryOf(name) === 'embedding';
+
 /** -1 for a tensor outside the layers. */
-function layerOf(name: string): number {
+export function layerOf(name: string): number {
   return Number(/^blk\.(\d+)/.exec(name)?.[1] ?? -1);
 }
 
@@ -25,7 +28,7 @@ export function inLoaderOrder(a: TensorInfo, b: TensorInfo): number {
   return layerOf(a.name) - layerOf(b.name) || compareBytewise(a.name, b.name);
 }
 
-export function modelTraits(metadata: GgufMetadata): ModelTraits {
+export function modelTraits(metadata: GgufMetadata, hasImportance: boolean): ModelTraits {
   const architecture = metadataString(metadata, 'general.architecture') ?? '';
   const setting = (key: string): number | undefined => metadataNumber(metadata, `${architecture}.${key}`);
   const heads = setting('attention.head_count') ?? 0;
@@ -35,6 +38,7 @@ export function modelTraits(metadata: GgufMetadata): ModelTraits {
     layers: setting('block_count') ?? 0,
     queriesPerKey: keyHeads === 0 ? 0 : Math.floor(heads / keyHeads),
     experts: setting('expert_count') ?? 0,
+    hasImportance,
   };
 }
 
@@ -45,7 +49,7 @@ function countsAs70B({ architecture, layers, queriesPerKey }: ModelTraits): bool
   return layers === 80 && ['qwen2', 'deci', 'olmo'].includes(architecture);
 }
 
-/** A preset applied to one model. It counts the tensors that it is asked about, so ask in loader order. */
+/** A quantized preset applied to one model. It counts the tensors that it is asked about, so ask in loader order. */
 export class Mix {
   readonly #preset: Preset;
   readonly #model: ModelTraits;
@@ -64,17 +68,17 @@ export class Mix {
 
   /** The type for a quantizable tensor, before any fallback for its row length. */
   next(tensor: TensorInfo): string {
-    const { base } = this.#preset;
-    if (encodingOf(base).kind === 'float') return base;
-    return this.#upgrade(tensor) ?? base;
+    const { base, onlyExperts } = this.#preset;
+    if (onlyExperts) return (tensor.shape.at(-3) ?? 1) > 1 ? base : 'Q8_0';
+    return this.servesAsHead(tensor) ? this.#head(tensor) : (this.#upgrade(tensor) ?? base);
+  }
+
+  servesAsHead(tensor: TensorInfo): boolean {
+    return isHead(tensor) || (isEmbedding(tensor) && !this.#hasOwnHead);
   }
 
   #upgrade(tensor: TensorInfo): string | undefined {
     switch (categoryOf(tensor.name)) {
-      case 'head':
-        return this.#head(tensor);
-      case 'embedding':
-        return this.#hasOwnHead ? undefined : this.#head(tensor);
       case 'value':
         return this.#value({ index: this.#valuesSeen++, count: this.#valueCount });
       case 'key':
@@ -83,7 +87,7 @@ export class Mix {
         return this.#attentionOutput(tensor);
       case 'down':
         return this.#down(tensor);
-      case 'other':
+      default:
         return undefined;
     }
   }

@@ -5,6 +5,7 @@ export interface ModelTraits {
   /** Query heads for each key and value head. */
   readonly queriesPerKey: number;
   readonly experts: number;
+  readonly hasImportance: boolean;
 }
 
 /** Where a tensor stands among those of its kind. */
@@ -27,6 +28,10 @@ export interface Preset {
   readonly feedForwardDown?: Upgrade;
   /** Whether the attention output of a model with exactly eight experts becomes Q5_K. */
   readonly favoursEightExperts?: true;
+  /** Whether its base type is refused without an importance matrix. */
+  readonly needsImportance?: true;
+  /** Whether only experts get its base type, and all else Q8_0. */
+  readonly onlyExperts?: true;
 }
 
 const isFalcon = (model: ModelTraits): boolean => model.architecture === 'falcon';
@@ -52,6 +57,21 @@ const exceptFalcon =
     isFalcon(model) ? undefined : type;
 const q5kButFalconQ4k: Upgrade = (_, model) => (isFalcon(model) ? 'Q4_K' : 'Q5_K');
 
+const whereGrouped =
+  (type: string): Upgrade =>
+  (_, model) =>
+    model.queriesPerKey >= 4 ? type : undefined;
+const earlyWithImportance =
+  (type: string): Upgrade =>
+  (place, model) =>
+    inFirst(8, place) && model.hasImportance ? type : undefined;
+
+const IQ4_MIX = {
+  attentionValue: whereGrouped('Q5_K'),
+  feedForwardDown: (place, model) => (inFirst(8, place) && !model.hasImportance ? 'Q5_K' : undefined),
+  favoursEightExperts: true,
+} satisfies Partial<Preset>;
+
 function q3kmDown(place: Place, model: ModelTraits): string | undefined {
   if (inFirst(16, place)) return 'Q5_K';
   return !isFalcon(model) || isSensitive(place) ? 'Q4_K' : undefined;
@@ -68,9 +88,9 @@ export const PRESETS: readonly Preset[] = [
   { name: 'F16', fileType: 1, base: 'F16' },
   { name: 'BF16', fileType: 32, base: 'BF16' },
   { name: 'Q8_0', fileType: 7, base: 'Q8_0' },
-  { name: 'Q4_0', fileType: 2, base: 'Q4_0' },
+  { name: 'Q4_0', fileType: 2, base: 'Q4_0', feedForwardDown: earlyWithImportance('Q4_1') },
   { name: 'Q4_1', fileType: 3, base: 'Q4_1' },
-  { name: 'Q5_0', fileType: 8, base: 'Q5_0' },
+  { name: 'Q5_0', fileType: 8, base: 'Q5_0', feedForwardDown: earlyWithImportance('Q5_1') },
   { name: 'Q5_1', fileType: 9, base: 'Q5_1' },
   {
     name: 'Q2_K',
@@ -80,6 +100,14 @@ export const PRESETS: readonly Preset[] = [
     attentionOutput: exceptFalcon('Q3_K'),
     feedForwardDown: always('Q3_K'),
     favoursEightExperts: true,
+  },
+  {
+    name: 'Q2_K_S',
+    fileType: 21,
+    base: 'Q2_K',
+    attentionValue: whereGrouped('Q4_K'),
+    feedForwardDown: (place) => (inFirst(8, place) ? 'Q4_K' : undefined),
+    needsImportance: true,
   },
   { name: 'Q3_K_S', fileType: 11, base: 'Q3_K', favoursEightExperts: true },
   {
@@ -124,6 +152,9 @@ export const PRESETS: readonly Preset[] = [
     feedForwardDown: whereSensitive('Q6_K'),
   },
   { name: 'Q6_K', fileType: 18, base: 'Q6_K' },
+  { name: 'IQ4_NL', fileType: 25, base: 'IQ4_NL', ...IQ4_MIX },
+  { name: 'IQ4_XS', fileType: 30, base: 'IQ4_XS', ...IQ4_MIX },
+  { name: 'MXFP4_MOE', fileType: 38, base: 'MXFP4', onlyExperts: true },
 ];
 
 /** `Q4_K` stands for `Q4_K_M`, as in llama-quantize. */

@@ -8,9 +8,13 @@ export function plainText(text: string): string {
   return text.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
 
-/** The same for JSON, which has already escaped the lowest ones; its own line ends stay. */
+/** The same, but line ends and tabs stay. */
+export function plainLines(text: string): string {
+  return text.replace(/[^\n\t]+/g, plainText);
+}
+
 export function jsonText(value: unknown): string {
-  return JSON.stringify(value, null, 2).split('\n').map(plainText).join('\n');
+  return plainLines(JSON.stringify(value, null, 2));
 }
 
 export type Paint = (style: 'bold' | 'dim' | 'red' | 'yellow', text: string) => string;

@@ -30,5 +30,8 @@ export function writtenReport(result: WriteResult, destination: string, seconds:
     result.types.reduce((sum, share) => sum + share.tensors, 0),
     'tensor',
   );
-  return `Wrote ${plainText(destination)} and its receipt in ${seconds.toFixed(1)} s: ${tensors}, ${sizePhrase(result)}.`;
+  const parts = result.files.filter(({ name }) => /-\d{5}-of-\d{5}\.gguf$/.test(name));
+  const [first] = parts;
+  const written = first && parts.length > 1 ? `${counted(parts.length, 'part')} from ${first.name}` : destination;
+  return `Wrote ${plainText(written)} and its receipt in ${seconds.toFixed(1)} s: ${tensors}, ${sizePhrase(result)}.`;
 }

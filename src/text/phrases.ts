@@ -1,4 +1,5 @@
 // Small pieces of wording that messages and reports share.
+import { sortNaturally } from './order.js';
 
 /** "a, b, c and 4 more". */
 export function listSome(names: readonly string[], most = 3): string {
@@ -10,6 +11,12 @@ export function listSome(names: readonly string[], most = 3): string {
 /** "1 tensor", "1,200 tensors". */
 export function counted(count: number, noun: string): string {
   return `${groupDigits(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** "3 tensors (a, b and c)". */
+export function describeTensors(tensors: readonly { readonly name: string }[]): string {
+  const names = sortNaturally(tensors, ({ name }) => name).map(({ name }) => name);
+  return `${counted(tensors.length, 'tensor')} (${listSome(names)})`;
 }
 
 /** By hand, because loading the locale data for `toLocaleString` would double the start-up time. */

@@ -9,13 +9,20 @@ import { fileURLToPath } from 'node:url';
 export const COMMAND = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 
 /** Starts the command. `ended` gives its exit status and output. */
-export function start(words, options = {}) {
+function start(words, options = {}) {
   const child = spawn(process.execPath, [COMMAND, ...words], { stdio: ['ignore', 'pipe', 'pipe'], ...options });
   const ended = Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
   return { child, ended: ended.then(([[status], stdout, stderr]) => ({ status, stdout, stderr })) };
 }
 
 export const weightsmith = (words, options) => start(words, options).ended;
+
+/** Runs the command on a disk that misbehaves in one of the ways of failing-disk.cjs. */
+export function withFailingDisk(mode, ...words) {
+  const preload = JSON.stringify(fileURLToPath(new URL('failing-disk.cjs', import.meta.url)));
+  const env = { ...process.env, FAILING_DISK: mode, NODE_OPTIONS: `--require ${preload}` };
+  return weightsmith([...words, '--threads', '1'], { env });
+}
 
 /** Asserts that a job fails with this code, and with a message that matches each pattern. */
 export function refuses(job, code, ...patterns) {

@@ -1,15 +1,7 @@
 import { byteLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import type { Layout, TensorInfo } from '../stored-tensor.js';
-import {
-  ALIGNMENT_KEY,
-  alignUp,
-  DEFAULT_ALIGNMENT,
-  GGML_TYPE_IDS,
-  MAGIC,
-  MAX_DIMENSIONS,
-  MAX_NAME_BYTES,
-} from './format.js';
+import { ALIGNMENT_KEY, alignUp, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
 import { type GgufMetadata, metadataNumber, scalarValue, VALUE_TYPES } from './values.js';
 
 const VERSION = 3;
@@ -19,11 +11,6 @@ const uint64 = (value: number): Uint8Array => scalarValue('uint64', value).bytes
 const string = (value: string): Uint8Array => scalarValue('string', value).bytes;
 
 function tensorInfo({ name, dtype, shape }: TensorInfo, offset: number): Uint8Array {
-  const nameBytes = Buffer.byteLength(name);
-  if (nameBytes > MAX_NAME_BYTES) {
-    const found = `Tensor ${name} has a name of ${nameBytes} bytes, and llama.cpp loads at most ${MAX_NAME_BYTES}.`;
-    throw new WeightsmithError('name-too-long', `${found} Rename it, or write safetensors instead.`);
-  }
   const typeId = GGML_TYPE_IDS.get(dtype);
   if (typeId === undefined || shape.length > MAX_DIMENSIONS) {
     const found = typeId === undefined ? `is ${dtype}` : `has ${shape.length} dimensions`;

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
+import { parseJsonObject } from '../../text/json.js';
 import { formatBytes } from '../../text/phrases.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
@@ -16,6 +17,8 @@ export interface Destination {
   /** The folder that the output's file names are relative to. */
   readonly folder: string;
   readonly receiptName: string;
+  /** Set where the job's purpose is to replace its source. */
+  readonly editsSource?: boolean;
 }
 
 export function destinationAt(location: string, kind: Destination['kind']): Destination {
@@ -35,6 +38,18 @@ export function destinationAt(location: string, kind: Destination['kind']): Dest
   // A link to a folder usually leads to a larger disk, so the output goes where it leads.
   const folder = statIfPresent(location)?.isDirectory() ? fs.realpathSync(location) : path.resolve(location);
   return { kind, location, path: folder, folder, receiptName: FOLDER_RECEIPT };
+}
+
+/** One destination for each file that a job writes beside the named one: a split GGUF has several, under other names. */
+export function destinationsOf(destination: Destination, names: readonly string[]): Destination[] {
+  if (destination.kind === 'folder' || names[0] === path.basename(destination.path)) return [destination];
+  return names.map((name) => destinationAt(path.join(path.dirname(destination.location), name), 'file'));
+}
+
+/** The receipt beside a file that is about to be edited, as it tells where the file came from. */
+export function previousReceipt({ editsSource, folder, receiptName }: Destination): unknown {
+  const file = path.join(folder, receiptName);
+  return editsSource && statIfPresent(file) ? parseJsonObject(fs.readFileSync(file), file) : undefined;
 }
 
 function isSameFile(a: fs.BigIntStats, b: fs.BigIntStats | undefined): boolean {
@@ -63,7 +78,7 @@ function checkHoldsNoSource(destination: Destination, existing: fs.BigIntStats, 
 /** Refuses a destination whose replacement would lose something that the user did not offer. */
 export function checkDestination(destination: Destination, sources: readonly Source[], force: boolean): void {
   const existing = statIfPresent(destination.path);
-  if (!existing) return;
+  if (!existing || destination.editsSource) return;
   checkHoldsNoSource(destination, existing, sources);
   const refuse = (cause: string): WeightsmithError =>
     new WeightsmithError('destination-exists', `${destination.location} ${cause}`);

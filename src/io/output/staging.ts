@@ -55,11 +55,19 @@ export class Staging {
     for (const { descriptor } of this.#open.splice(0)) fs.closeSync(descriptor);
   }
 
-  /** The old receipt goes first and the new one comes last, so no receipt ever lies beside a file that it does not describe. */
+  /**
+   * No receipt may lie beside a file that it does not describe, and no first part beside those of another run.
+   * So the old ones go first, and the new ones come last.
+   */
   #publishFiles(): void {
-    const { folder, receiptName } = this.#destination;
+    const { folder, receiptName, editsSource, path: target } = this.#destination;
+    const first = path.basename(target);
+    const laterParts = this.#names.filter((name) => name !== first && name !== receiptName);
+    if (editsSource) fs.chmodSync(path.join(this.#folder, first), fs.statSync(target).mode);
     fs.rmSync(path.join(folder, receiptName), { force: true });
-    for (const name of this.#names) fs.renameSync(path.join(this.#folder, name), path.join(folder, name));
+    if (laterParts.length > 0) fs.rmSync(target, { force: true });
+    for (const name of [...laterParts, first, receiptName])
+      fs.renameSync(path.join(this.#folder, name), path.join(folder, name));
   }
 
   #publishFolder(): void {

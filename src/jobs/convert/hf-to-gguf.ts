@@ -9,7 +9,7 @@ import { readGgufTokenizer } from '../../models/tokenizers/index.js';
 import { translate } from '../../plan/translate.js';
 import { constantView, type NamedView } from '../../plan/view.js';
 import { formatParameters } from '../../text/phrases.js';
-import { type Draft, kept, type TypedTensor, typed } from './draft.js';
+import { type Draft, kept, type TypedTensor, typed } from '../draft.js';
 import type { Target } from './options.js';
 
 export interface GgufDraft extends Draft {

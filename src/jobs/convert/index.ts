@@ -1,8 +1,16 @@
+import type { RuleList } from '../../recipes/rules/parse.js';
+import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
-import { type ConvertOptions, resolveTarget, settingsOf } from './options.js';
-import { planGguf } from './to-gguf.js';
+import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
+import { planToGguf } from './to-gguf.js';
 import { planSafetensors } from './to-safetensors.js';
+
+async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
+  const file = recipe ?? tensorTypeFile;
+  const reading = recipe === undefined ? 'search' : 'segments';
+  return file === undefined ? undefined : { reading, rules: await inputs.rules(file, reading) };
+}
 
 /**
  * Converts, casts, quantizes or reshards a checkpoint in one streaming pass.
@@ -13,15 +21,23 @@ import { planSafetensors } from './to-safetensors.js';
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
   const settings = settingsOf(options);
   const target = resolveTarget(destination, settings);
+  const files = {
+    recipe: fileNameOf(target.recipe),
+    tensorTypeFile: fileNameOf(target.tensorTypeFile),
+    imatrix: fileNameOf(target.imatrix),
+  };
   const request = {
     command: 'convert',
-    options: { ...settings, to: target.to, type: target.preset?.name.toLowerCase() },
+    options: { ...settings, ...files, to: target.to, type: target.preset?.name.toLowerCase() },
   };
-  return withCheckpoint(source, options, async (checkpoint, warnings) => {
+  return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
+    const rules = await readRules(target, inputs);
+    const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const plan =
       target.to === 'gguf'
-        ? await planGguf(checkpoint, target, options.signal)
-        : await planSafetensors(checkpoint, target);
-    return writePlan({ checkpoint, destination: target.destination, request, options, warnings }, plan);
+        ? await planToGguf(checkpoint, target, { rules, matrix }, options)
+        : await planSafetensors(checkpoint, target, rules);
+    const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
+    return writePlan({ ...job, importanceFile: matrix?.source }, plan);
   });
 }

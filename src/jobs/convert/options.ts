@@ -2,7 +2,8 @@ import type { Dialect } from '../../checkpoint/checkpoint.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';
-import { findPreset, PRESETS, type Preset } from '../../recipes/presets.js';
+import type { Preset } from '../../recipes/presets.js';
+import { presetNamed } from '../../recipes/type-names.js';
 import type { WriteOptions } from '../write.js';
 
 /** The options that decide what is written. A receipt records them. */
@@ -11,7 +12,13 @@ export interface ConversionSettings {
   readonly to?: Dialect;
   /** `f32`, `f16`, `bf16`, or for GGUF a llama.cpp preset such as `q4_k_m`. Without it, encodings are kept. */
   readonly type?: string;
-  /** Bytes of tensor data in each shard of a safetensors folder; 5 GB by default. */
+  /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
+  readonly recipe?: string;
+  /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
+  readonly tensorTypeFile?: string;
+  /** An importance matrix from llama-imatrix. */
+  readonly imatrix?: string;
+  /** Bytes of tensor data in each shard. By default 5 GB for a safetensors folder, and no limit for GGUF. */
   readonly maxShardSize?: number;
   /** Allow quantizing tensors that are quantized already. */
   readonly allowRequantize?: boolean;
@@ -36,12 +43,6 @@ export interface Target extends ConversionSettings {
 
 const usage = (message: string): WeightsmithError => new WeightsmithError('usage', message);
 
-function presetNamed(type: string): Preset {
-  const preset = findPreset(type);
-  if (preset) return preset;
-  throw usage(`Unknown type "${type}". The types are: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}.`);
-}
-
 function dialectFor(destination: string, asked: string | undefined, preset: Preset | undefined): Dialect {
   if (asked !== undefined && asked !== 'hf' && asked !== 'gguf')
     throw usage(`--to must be hf or gguf, not "${asked}".`);
@@ -60,21 +61,47 @@ function dialectFor(destination: string, asked: string | undefined, preset: Pres
 }
 
 export function settingsOf(options: ConvertOptions): ConversionSettings {
-  const { to, type, maxShardSize, allowRequantize, allowNonFinite, strict, preTokenizer, name } = options;
-  return { to, type, maxShardSize, allowRequantize, allowNonFinite, strict, preTokenizer, name };
+  const {
+    to,
+    type,
+    recipe,
+    tensorTypeFile,
+    imatrix,
+    maxShardSize,
+    allowRequantize,
+    allowNonFinite,
+    strict,
+    preTokenizer,
+    name,
+  } = options;
+  return {
+    to,
+    type,
+    recipe,
+    tensorTypeFile,
+    imatrix,
+    maxShardSize,
+    allowRequantize,
+    allowNonFinite,
+    strict,
+    preTokenizer,
+    name,
+  };
 }
 
 export function resolveTarget(location: string, settings: ConversionSettings): Target {
   const preset = settings.type === undefined ? undefined : presetNamed(settings.type);
   const to = dialectFor(location, settings.to?.toLowerCase(), preset);
   const destination = destinationAt(location, to === 'gguf' || /\.safetensors$/i.test(location) ? 'file' : 'folder');
-  const { maxShardSize, preTokenizer, name } = settings;
+  const { maxShardSize, preTokenizer, name, imatrix, recipe, tensorTypeFile } = settings;
   if (maxShardSize !== undefined && !(maxShardSize >= 1))
     throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
-  if (maxShardSize !== undefined && destination.kind === 'file') {
-    throw usage(`--max-shard-size needs a safetensors folder as the destination, and ${location} is one file.`);
+  if (maxShardSize !== undefined && to === 'hf' && destination.kind === 'file') {
+    throw usage(`--max-shard-size needs a folder for safetensors, and ${location} is one file.`);
   }
-  if (to !== 'gguf' && (preTokenizer ?? name) !== undefined)
-    throw usage('--pre-tokenizer and --name apply only to GGUF output.');
+  if (to !== 'gguf' && (preTokenizer ?? name ?? imatrix ?? tensorTypeFile) !== undefined)
+    throw usage('--imatrix, --tensor-type-file, --pre-tokenizer and --name apply only to GGUF output.');
+  if (recipe !== undefined && tensorTypeFile !== undefined)
+    throw usage('--recipe and --tensor-type-file read rules in different ways. Give only one.');
   return { ...settings, to, preset, destination };
 }

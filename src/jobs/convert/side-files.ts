@@ -7,7 +7,7 @@ import { readWhole, type Source } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
 import { CONFIG_NAME, Config, textConfig } from '../../models/config.js';
 import { withDtype, withTiedEmbeddings } from '../../models/config-edits.js';
-import { type PlannedFile, textFile } from '../../plan/plan.js';
+import { copiedFile, type PlannedFile, textFile } from '../../plan/plan.js';
 import { decodeText } from '../../text/decode.js';
 import { lfsPointerError } from '../../text/lfs.js';
 
@@ -18,10 +18,6 @@ function tyingOf({ config, weights }: HfCheckpoint): Tying | undefined {
   if (!(config instanceof Config)) return undefined;
   const architecture = architectureOfConfig(config);
   return architecture && settleTying(architecture, textConfig(config), weights);
-}
-
-function copied({ name, size }: Source): PlannedFile {
-  return { name, bytes: size, header: new Uint8Array(), tensors: [], copyOf: name };
 }
 
 /** Left untied without a head, transformers would make up a random one. */
@@ -45,7 +41,7 @@ export async function planSideFiles(
     }
     const isConfig = source.name === CONFIG_NAME;
     if (isConfig && checkpoint.config instanceof Error) throw checkpoint.config;
-    files.push(isConfig ? await editedConfig(source, dtype, tying) : copied(source));
+    files.push(isConfig ? await editedConfig(source, dtype, tying) : copiedFile(source, source.name));
   }
   return { files, warnings };
 }

@@ -5,29 +5,33 @@ import { quantizationSign } from '../../checkpoint/packed.js';
 import type { SafetensorsMetadata } from '../../containers/safetensors/format.js';
 import { INDEX_NAME, shardIndexText, shardName } from '../../containers/safetensors/shard-index.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
-import { byteLength, encodingOf, valueCount } from '../../encodings/registry.js';
+import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Plan, type PlannedFile, textFile } from '../../plan/plan.js';
+import { fillShards } from '../../plan/shards.js';
 import { translate } from '../../plan/translate.js';
+import { assignRules } from '../../recipes/rules/assign.js';
+import { describeRule, type RuleList } from '../../recipes/rules/parse.js';
 import { sortNaturally } from '../../text/order.js';
+import { describeTensors } from '../../text/phrases.js';
 import {
-  checkDecodable,
+  checkConvertible,
   type Draft,
-  describeTensors,
   droppedWarnings,
   kept,
   type TypedTensor,
+  tensorBytes,
   typed,
   unchangedDraft,
-} from './draft.js';
+} from '../draft.js';
 import type { Target } from './options.js';
 import { planSideFiles } from './side-files.js';
 
 const DEFAULT_SHARD_BYTES = 5_000_000_000;
 
-function fromHf(checkpoint: HfCheckpoint, target: Target): Draft {
+function fromHf(checkpoint: HfCheckpoint, casts: boolean): Draft {
   const sign = quantizationSign(checkpoint);
-  if (sign && target.preset) {
+  if (sign && casts) {
     const found = `${locationOf(checkpoint)} is quantized (${sign}), and casting its scales could break it.`;
     throw new WeightsmithError('unsupported', `${found} Leave out --type to reshard it.`);
   }
@@ -72,21 +76,33 @@ function applyType(
   };
 }
 
-/** Fills each shard in turn. A tensor above the limit gets a shard to itself. */
-function planShards(tensors: readonly TypedTensor[], metadata: SafetensorsMetadata, limit: number): PlannedFile[] {
-  let shard: TypedTensor[] = [];
-  const shards = [shard];
-  let used = 0;
-  for (const tensor of sortNaturally(tensors, ({ name }) => name)) {
-    const bytes = byteLength(tensor.dtype, valueCount(tensor.shape));
-    if (shard.length > 0 && used + bytes > limit) {
-      shard = [];
-      shards.push(shard);
-      used = 0;
+function applyRules(
+  tensors: readonly TypedTensor[],
+  rules: RuleList,
+): { tensors: TypedTensor[]; warnings: readonly Warning[] } {
+  const { ruleOf, warnings } = assignRules(
+    rules,
+    tensors.map(({ name }) => name),
+  );
+  const ruled = tensors.map((tensor) => {
+    const rule = ruleOf.get(tensor.name);
+    if (rule && encodingOf(rule.type).kind === 'quantized') {
+      throw new WeightsmithError(
+        'bad-recipe',
+        `${describeRule(rule)}: safetensors cannot hold ${rule.type}. Write a .gguf file, or use a float type.`,
+      );
     }
-    shard.push(tensor);
-    used += bytes;
-  }
+    return rule ? typed(tensor, rule.type, describeRule(rule)) : tensor;
+  });
+  return { tensors: ruled, warnings };
+}
+
+function planShards(tensors: readonly TypedTensor[], metadata: SafetensorsMetadata, limit: number): PlannedFile[] {
+  const shards = fillShards(
+    sortNaturally(tensors, ({ name }) => name),
+    tensorBytes,
+    limit,
+  );
   const files = shards.map((members, index) => ({
     name: shardName(index, shards.length),
     ...safetensorsHeader(metadata, members),
@@ -94,11 +110,17 @@ function planShards(tensors: readonly TypedTensor[], metadata: SafetensorsMetada
   return tensors.length === 0 ? files : [...files, textFile(INDEX_NAME, shardIndexText(files))];
 }
 
-export async function planSafetensors(checkpoint: Checkpoint, target: Target): Promise<Plan> {
+export async function planSafetensors(
+  checkpoint: Checkpoint,
+  target: Target,
+  rules: RuleList | undefined,
+): Promise<Plan> {
   const { destination, preset } = target;
-  const draft = checkpoint.dialect === 'hf' ? fromHf(checkpoint, target) : fromGguf(checkpoint);
-  const { tensors, warnings } = applyType(draft.tensors, preset?.base);
-  checkDecodable(tensors);
+  const casts = preset !== undefined || rules !== undefined;
+  const draft = checkpoint.dialect === 'hf' ? fromHf(checkpoint, casts) : fromGguf(checkpoint);
+  const cast = applyType(draft.tensors, preset?.base);
+  const { tensors, warnings } = rules ? applyRules(cast.tensors, rules) : { ...cast, warnings: [] };
+  checkConvertible(tensors);
   const metadata = checkpoint.dialect === 'hf' ? checkpoint.metadata : new Map([['format', 'pt']]);
   const weightFiles =
     destination.kind === 'file'
@@ -106,11 +128,11 @@ export async function planSafetensors(checkpoint: Checkpoint, target: Target): P
       : planShards(tensors, metadata, target.maxShardSize ?? DEFAULT_SHARD_BYTES);
   const hasSideFiles = checkpoint.dialect === 'hf' && destination.kind === 'folder';
   const side = hasSideFiles ? await planSideFiles(checkpoint, preset?.base) : { files: [], warnings: [] };
-  const isPlainCopy = checkpoint.dialect === 'hf' && !preset;
+  const isPlainCopy = checkpoint.dialect === 'hf' && !casts;
   return {
     files: [...weightFiles, ...side.files],
     dropped: draft.dropped,
-    warnings: [...draft.warnings, ...droppedWarnings(draft.dropped), ...warnings, ...side.warnings],
+    warnings: [...draft.warnings, ...droppedWarnings(draft.dropped), ...cast.warnings, ...warnings, ...side.warnings],
     keepsNonFinite: isPlainCopy || (target.allowNonFinite ?? false),
   };
 }

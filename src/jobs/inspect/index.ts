@@ -1,9 +1,13 @@
-import { type Checkpoint, type Dialect, originOf } from '../../checkpoint/checkpoint.js';
-import { arrayHead, type GgufValue, metadataString, plainValue } from '../../containers/gguf/values.js';
+import { type Checkpoint, type Dialect, locationOf, originOf } from '../../checkpoint/checkpoint.js';
+import { quantizationSign } from '../../checkpoint/packed.js';
+import { briefValue } from '../../containers/gguf/describe-value.js';
+import { metadataString } from '../../containers/gguf/values.js';
 import type { StoredTensor } from '../../containers/stored-tensor.js';
-import type { Warning } from '../../errors.js';
+import { encodingOf } from '../../encodings/registry.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { declaredType } from '../../models/architectures/index.js';
 import { Config } from '../../models/config.js';
+import { recipeText } from '../../recipes/rules/recover.js';
 import { type JobOptions, withCheckpoint } from '../job.js';
 import { type Summary, summarize } from '../summary.js';
 import { findProblems } from './problems.js';
@@ -12,6 +16,8 @@ import type { TensorStats } from './stats.js';
 export interface InspectOptions extends JobOptions {
   /** Read every value too, for each tensor's range, mean and count of NaN. Otherwise only headers are read. */
   readonly stats?: boolean;
+  /** Give the recipe that reproduces each tensor's type. */
+  readonly recipe?: boolean;
 }
 
 export interface InspectedTensor extends StoredTensor {
@@ -31,26 +37,24 @@ export interface Inspection extends Summary {
     readonly bytes: number;
     readonly tensors: readonly InspectedTensor[];
   }[];
+  /** With `recipe`: an anchored `pattern=type` line for each tensor. */
+  readonly recipe?: string;
   readonly warnings: readonly Warning[];
 }
 
-const LONGEST_ARRAY_SHOWN = 128;
-
-/** JSON has no 64-bit integers, so one that a double cannot hold becomes text. */
-function withoutBigInts(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(withoutBigInts);
-  if (typeof value !== 'bigint') return value;
-  return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
-}
-
-function shownValue(value: GgufValue): unknown {
-  const head = value.type === 'array' ? arrayHead(value.bytes) : undefined;
-  return head && head.length > LONGEST_ARRAY_SHOWN ? head : withoutBigInts(plainValue(value));
+function recoverRecipe(checkpoint: Checkpoint): string {
+  const sign = checkpoint.dialect === 'hf' ? quantizationSign(checkpoint) : undefined;
+  if (sign)
+    throw new WeightsmithError(
+      'unsupported',
+      `${locationOf(checkpoint)} is quantized (${sign}) in a way that no recipe can name.`,
+    );
+  return recipeText([...checkpoint.weights.values()].filter(({ dtype }) => encodingOf(dtype).kind !== 'opaque'));
 }
 
 function identity(checkpoint: Checkpoint): Pick<Inspection, 'architecture' | 'metadata'> {
   if (checkpoint.dialect === 'gguf') {
-    const metadata = Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, shownValue(value)]));
+    const metadata = Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, briefValue(value)]));
     return { architecture: metadataString(checkpoint.metadata, 'general.architecture') ?? null, metadata };
   }
   const architecture = checkpoint.config instanceof Config ? declaredType(checkpoint.config) : undefined;
@@ -83,6 +87,7 @@ export function inspect(source: string, options: InspectOptions = {}): Promise<I
       ...identity(checkpoint),
       ...summarize(files),
       files,
+      recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
       warnings: warnings.all,
     };
   });

@@ -1,0 +1,62 @@
+import { Argument, Command } from '@commander-js/extra-typings';
+import { WeightsmithError } from '../errors.js';
+import type { MetadataChange } from '../jobs/meta/changes.js';
+import { metadataReport } from '../report/metadata.js';
+import { printResult, printWritten, runJob } from './console.js';
+import { dryRunFlag, forceFlag, jsonFlag, memoryFlag, quietFlag, threadsFlag } from './flags.js';
+
+const EXAMPLES = `
+Examples:
+  weightsmith meta model.gguf get
+  weightsmith meta model.gguf get tokenizer.chat_template
+  weightsmith meta model.gguf set general.name "My model" llama.context_length 4096
+  weightsmith meta model.gguf set tokenizer.chat_template --from-file template.jinja
+  weightsmith meta model.gguf delete general.license`;
+
+function settings(
+  words: readonly string[],
+  { fromFile, type }: { fromFile?: string; type?: string },
+): MetadataChange[] {
+  const [key] = words;
+  if (key !== undefined && fromFile !== undefined && words.length === 1) return [{ set: key, fromFile, type }];
+  if (key === undefined || fromFile !== undefined || words.length % 2 !== 0) {
+    throw new WeightsmithError(
+      'usage',
+      'set takes pairs of KEY and VALUE, or one KEY and --from-file FILE. Put quotes around a value with spaces.',
+    );
+  }
+  return words.flatMap((word, index) => (index % 2 === 0 ? [{ set: word, value: words[index + 1] ?? '', type }] : []));
+}
+
+function deletions(keys: readonly string[]): MetadataChange[] {
+  if (keys.length === 0) throw new WeightsmithError('usage', 'delete takes one KEY or more.');
+  return keys.map((key) => ({ delete: key }));
+}
+
+export const metaCommand = new Command('meta')
+  .description("get, set and delete a GGUF's metadata")
+  .argument('<FILE.gguf>', 'a GGUF, or any part of a split one')
+  .addArgument(new Argument('<action>').choices(['get', 'set', 'delete'] as const))
+  .argument('[words...]', 'get [KEY...], set KEY VALUE..., or delete KEY...')
+  .option('--from-file <file>', 'take the value to set from a text file')
+  .option('--type <type>', "such as uint32, float32, bool, string or string[] (default: the key's own)")
+  .option('--output <file>', 'write the edited model here, instead of replacing it')
+  .addOption(dryRunFlag)
+  .addOption(forceFlag)
+  .addOption(threadsFlag)
+  .addOption(memoryFlag)
+  .addOption(jsonFlag)
+  .addOption(quietFlag)
+  .addHelpText('after', EXAMPLES)
+  .action(async (source, action, words, flags) => {
+    if (action === 'get') {
+      const { getMetadata } = await import('../jobs/meta/read.js');
+      const listing = await runJob(flags, (hooks) => getMetadata(source, words, hooks));
+      printResult(flags, listing, (paint) => metadataReport(listing.entries, words.length === 1, paint));
+      return;
+    }
+    const changes = action === 'set' ? settings(words, flags) : deletions(words);
+    const { editMetadata } = await import('../jobs/meta/edit.js');
+    const result = await runJob(flags, (hooks) => editMetadata(source, changes, { ...flags, ...hooks }));
+    printWritten(flags, result, flags.output ?? source);
+  });

@@ -1,0 +1,37 @@
+// A split GGUF is NAME-00001-of-0000N.gguf and so on. The first part holds the model's metadata, and each holds these keys.
+import { type GgufMetadata, metadataNumber, scalarValue } from './values.js';
+
+export interface SplitPlace {
+  /** From zero. */
+  readonly part: number;
+  readonly parts: number;
+  /** In all the parts. */
+  readonly tensors: number | undefined;
+}
+
+export const isSplitKey = (key: string): boolean => ['split.no', 'split.count', 'split.tensors.count'].includes(key);
+
+/** Undefined for a whole model. llama-gguf-split leaves a count of zero in one that it has merged. */
+export function splitPlace(metadata: GgufMetadata): SplitPlace | undefined {
+  const parts = metadataNumber(metadata, 'split.count') ?? 0;
+  if (parts < 2) return undefined;
+  return {
+    part: metadataNumber(metadata, 'split.no') ?? 0,
+    parts,
+    tensors: metadataNumber(metadata, 'split.tensors.count'),
+  };
+}
+
+export function partMetadata(model: GgufMetadata, part: number, parts: number, tensors: number): GgufMetadata {
+  return new Map([
+    ...(part === 0 ? model : []),
+    ['split.no', scalarValue('uint16', part)],
+    ['split.count', scalarValue('uint16', parts)],
+    ['split.tensors.count', scalarValue('int32', tensors)],
+  ]);
+}
+
+export function partName(file: string, part: number, parts: number): string {
+  const fiveDigits = (number: number): string => String(number).padStart(5, '0');
+  return `${file.replace(/\.gguf$/i, '')}-${fiveDigits(part + 1)}-of-${fiveDigits(parts)}.gguf`;
+}

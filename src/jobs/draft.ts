@@ -1,0 +1,64 @@
+import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import type { Dropped } from '../checkpoint/model.js';
+import type { TensorInfo } from '../containers/stored-tensor.js';
+import { byteLength, encodingOf, valueCount } from '../encodings/registry.js';
+import { type Warning, WeightsmithError } from '../errors.js';
+import { groupBy } from '../group-by.js';
+import type { Importance } from '../plan/plan.js';
+import { type NamedView, sourceNames, viewOf } from '../plan/view.js';
+import { describeTensors } from '../text/phrases.js';
+
+/** A tensor with its output type, but no place in a file yet. */
+export interface TypedTensor extends NamedView, TensorInfo {
+  readonly reason: string;
+  readonly importance?: Importance;
+  /** Its name in an importance matrix, if it has been renamed since. */
+  readonly measuredAs?: string;
+}
+
+/** A model in its output dialect. */
+export interface Draft {
+  readonly tensors: readonly TypedTensor[];
+  readonly dropped: readonly Dropped[];
+  readonly warnings: readonly Warning[];
+}
+
+export function typed({ name, view }: NamedView, dtype: string, reason: string): TypedTensor {
+  return { name, view, shape: view.shape, dtype, reason };
+}
+
+export const kept = (tensor: NamedView): TypedTensor => typed(tensor, tensor.view.dtype, 'kept');
+
+/** A checkpoint's tensors as they are. */
+export function unchangedDraft({ weights }: Checkpoint): Draft {
+  const tensors = [...weights.values()].map((weight) => kept({ name: weight.name, view: viewOf(weight) }));
+  return { tensors, dropped: [], warnings: [] };
+}
+
+export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
+  return [...groupBy(dropped, ({ reason }) => reason)].map(([reason, tensors]) => ({
+    code: 'dropped-tensors',
+    message: `Left out ${describeTensors(tensors)}: ${reason}.`,
+  }));
+}
+
+export function tensorBytes({ dtype, shape }: TypedTensor): number {
+  return byteLength(dtype, valueCount(shape));
+}
+
+/** Refuses, while planning, a tensor that needs a kernel which does not exist. */
+export function checkConvertible(tensors: readonly TypedTensor[]): void {
+  for (const { name, view, dtype, reason } of tensors) {
+    if (dtype === view.dtype && !view.transposed && !view.map) continue;
+    if (!encodingOf(dtype).encodes && dtype !== view.dtype) {
+      throw new WeightsmithError(
+        'unsupported',
+        `Tensor ${name} is to be ${dtype} by ${reason}, but that type cannot be written. Choose another.`,
+      );
+    }
+    if (!encodingOf(view.dtype).decodes) {
+      const found = `Tensor ${sourceNames(view).join(', ')} is ${view.dtype}, which can be copied but not converted to ${dtype}.`;
+      throw new WeightsmithError('unsupported', `${found} Start from a float version of the model.`);
+    }
+  }
+}

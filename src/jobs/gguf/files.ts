@@ -1,0 +1,49 @@
+import { alignUp, DEFAULT_ALIGNMENT, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
+import { partMetadata, partName } from '../../containers/gguf/split.js';
+import type { GgufMetadata } from '../../containers/gguf/values.js';
+import { ggufHeader } from '../../containers/gguf/write.js';
+import { WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
+import type { PlannedFile } from '../../plan/plan.js';
+import { fillShards } from '../../plan/shards.js';
+import { type TypedTensor, tensorBytes } from '../draft.js';
+
+/** By bytes of tensor data in each part, or into the source's own parts, given by their names. */
+export type Split = { readonly maxBytes: number } | { readonly likeFiles: readonly string[] };
+
+/** GGUF counts parts in 16 bits. */
+const MAX_PARTS = 65_535;
+
+function checkName({ name }: TypedTensor): void {
+  const bytes = Buffer.byteLength(name);
+  if (bytes <= MAX_NAME_BYTES) return;
+  const found = `Tensor ${name} has a name of ${bytes} bytes, and llama.cpp loads at most ${MAX_NAME_BYTES}.`;
+  throw new WeightsmithError('name-too-long', `${found} Rename it, or write safetensors instead.`);
+}
+
+function partsOf(tensors: readonly TypedTensor[], split: Split | undefined): (readonly TypedTensor[])[] {
+  if (!split) return [tensors];
+  if ('maxBytes' in split)
+    return fillShards(tensors, (tensor) => alignUp(tensorBytes(tensor), DEFAULT_ALIGNMENT), split.maxBytes);
+  const byFile = groupBy(tensors, ({ view }) => view.runs[0]?.file ?? split.likeFiles[0] ?? '');
+  return split.likeFiles.map((file) => byFile.get(file) ?? []);
+}
+
+/** Lays the tensors out in one file called `name`, or in numbered parts named after it. */
+export function ggufFiles(
+  name: string,
+  metadata: GgufMetadata,
+  tensors: readonly TypedTensor[],
+  split: Split | undefined,
+): PlannedFile[] {
+  tensors.forEach(checkName);
+  const parts = partsOf(tensors, split);
+  if (parts.length > MAX_PARTS)
+    throw new WeightsmithError('usage', `A GGUF can have ${MAX_PARTS} parts at most. Raise --max-shard-size.`);
+  // llama-quantize numbers even a lone part when it keeps the split.
+  const isNumbered = parts.length > 1 || (split !== undefined && 'likeFiles' in split);
+  return parts.map((members, part) => ({
+    name: isNumbered ? partName(name, part, parts.length) : name,
+    ...ggufHeader(parts.length > 1 ? partMetadata(metadata, part, parts.length, tensors.length) : metadata, members),
+  }));
+}

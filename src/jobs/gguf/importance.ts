@@ -1,0 +1,123 @@
+import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
+import { encodingOf, rowLength, valueCount } from '../../encodings/registry.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import type { Importance } from '../../plan/plan.js';
+import type { ImportanceEntry, ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import { isEmbedding, isHead } from '../../recipes/mix.js';
+import type { Preset } from '../../recipes/presets.js';
+import { counted, describeTensors } from '../../text/phrases.js';
+import type { TypedTensor } from '../draft.js';
+
+/** Their encoders have no choice to make. */
+const UNWEIGHTED_TYPES = ['Q8_0', 'MXFP4'];
+/** llama-quantize cuts its notes to this length. */
+const MAX_NOTE_BYTES = 127;
+
+function usesImportance({ dtype, view }: TypedTensor): boolean {
+  return dtype !== view.dtype && encodingOf(dtype).kind === 'quantized' && !UNWEIGHTED_TYPES.includes(dtype);
+}
+
+/** llama-imatrix does not measure these two unless asked, so their absence is no gap. */
+const isUsuallyMeasured = (tensor: TypedTensor): boolean => !isEmbedding(tensor) && !isHead(tensor);
+
+function importanceOf(
+  tensor: TypedTensor,
+  { offset, values, counts }: ImportanceEntry,
+  matrix: ImportanceMatrix,
+): Importance | undefined {
+  const experts = valueCount(tensor.shape.slice(0, -2));
+  const expected = experts * rowLength(tensor.shape);
+  if (values === expected && (counts.length === 1 || counts.length === experts)) {
+    return { offset, divisors: Array.from({ length: experts }, (_, expert) => counts[expert % counts.length] ?? 0) };
+  }
+  if (isEmbedding(tensor)) return undefined;
+  const found = `${matrix.source.location} has ${values} values for ${tensor.name}, which has ${expected} inputs.`;
+  throw new WeightsmithError('bad-imatrix', `${found} It was made for another model.`);
+}
+
+function gapWarnings(
+  matrix: ImportanceMatrix,
+  tensors: readonly TypedTensor[],
+  uncovered: readonly TypedTensor[],
+): Warning[] {
+  const file = matrix.source.name;
+  const unusedExperts = ({ importance }: TypedTensor): number =>
+    importance?.divisors.filter((count) => count <= 0).length ?? 0;
+  const partial = tensors.filter((tensor) => unusedExperts(tensor) > 0);
+  const unused = counted(
+    partial.reduce((sum, tensor) => sum + unusedExperts(tensor), 0),
+    'expert slice',
+  );
+  const warnings: Warning[] = [];
+  if (uncovered.length > 0) {
+    warnings.push({
+      code: 'imatrix-gap',
+      message: `${file} has nothing for ${describeTensors(uncovered)}, which will be quantized without it.`,
+    });
+  }
+  if (partial.length > 0) {
+    warnings.push({
+      code: 'imatrix-gap',
+      message: `${file} never saw ${unused} of ${describeTensors(partial)} in use. Their columns all count the same.`,
+    });
+  }
+  if (!tensors.some(usesImportance)) {
+    warnings.push({
+      code: 'unused-option',
+      message: `${file} changes nothing: no tensor is encoded in a type that uses importances.`,
+    });
+  }
+  return warnings;
+}
+
+/** Without a matrix a dry run still shows the sizes, as llama-quantize's does. */
+function requiredWarnings(
+  preset: Preset | undefined,
+  uncovered: readonly TypedTensor[],
+  matrix: ImportanceMatrix | undefined,
+  isDryRun: boolean,
+): Warning[] {
+  const needy = uncovered.filter(({ dtype }) => preset?.needsImportance && dtype === preset.base);
+  if (needy.length === 0) return [];
+  const lack = matrix ? `${matrix.source.name} has nothing for ${describeTensors(needy)}` : 'none was given';
+  const message = `${preset?.name} gives nonsense without an importance matrix, and ${lack}. Pass a whole one with --imatrix, or choose another type.`;
+  if (matrix || !isDryRun) throw new WeightsmithError('imatrix-required', message);
+  return [{ code: 'imatrix-required', message }];
+}
+
+/** Points each tensor at its importances, and reports what the matrix does not cover. */
+export function applyImportance(
+  typedTensors: readonly TypedTensor[],
+  {
+    matrix,
+    preset,
+    isDryRun,
+  }: { readonly matrix?: ImportanceMatrix; readonly preset?: Preset; readonly isDryRun: boolean },
+): { tensors: TypedTensor[]; warnings: Warning[] } {
+  const tensors = typedTensors.map((tensor) => {
+    const entry = usesImportance(tensor) ? matrix?.entries.get(tensor.measuredAs ?? tensor.name) : undefined;
+    return matrix && entry ? { ...tensor, importance: importanceOf(tensor, entry, matrix) } : tensor;
+  });
+  const uncovered = tensors.filter(
+    (tensor) => usesImportance(tensor) && isUsuallyMeasured(tensor) && !tensor.importance,
+  );
+  const required = requiredWarnings(preset, uncovered, matrix, isDryRun);
+  return { tensors, warnings: [...required, ...(matrix ? gapWarnings(matrix, tensors, uncovered) : [])] };
+}
+
+/** The keys in which llama-quantize notes the matrix that it used. */
+export function importanceMetadata({ entries, dataset, chunks }: ImportanceMatrix, file: string): GgufMetadata {
+  const metadata: GgufMetadata = new Map();
+  if (entries.size === 0) return metadata;
+  const note = (key: string, text: string): void => {
+    metadata.set(
+      `quantize.imatrix.${key}`,
+      scalarValue('string', Buffer.from(text).toString('utf8', 0, MAX_NOTE_BYTES)),
+    );
+  };
+  note('file', file);
+  if (dataset !== undefined) note('dataset', dataset);
+  metadata.set('quantize.imatrix.entries_count', scalarValue('uint32', entries.size));
+  if (chunks > 0) metadata.set('quantize.imatrix.chunks_count', scalarValue('uint32', chunks));
+  return metadata;
+}

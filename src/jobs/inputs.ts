@@ -1,0 +1,64 @@
+// The files that a job reads besides the model. Like the model, each may be local or remote.
+import fs from 'node:fs';
+import path from 'node:path';
+import { WeightsmithError } from '../errors.js';
+import { statIfPresent } from '../io/local.js';
+import { type OpenOptions, openLocation } from '../io/location.js';
+import type { Folder } from '../io/source.js';
+import { readWhole, type Source } from '../io/source.js';
+import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
+import { readImportanceMatrix } from '../recipes/importance/read.js';
+import { parseRules, type Rule } from '../recipes/rules/parse.js';
+import type { Reading } from '../recipes/rules/pattern.js';
+import { decodeText } from '../text/decode.js';
+import { isLfsPointer, lfsPointerError } from '../text/lfs.js';
+
+/** Keeps its files open until the job ends, so that the destination can be checked against them. */
+export class ExtraInputs {
+  readonly sources: Source[] = [];
+  readonly #folders: Folder[] = [];
+  readonly #options: OpenOptions;
+
+  constructor(options: OpenOptions) {
+    this.#options = options;
+  }
+
+  async text(target: string): Promise<{ name: string; text: string }> {
+    // As from a shell's `<(…)` or /dev/stdin, which can be read only once and from the start.
+    if (!target.includes('://') && statIfPresent(target)?.isFIFO()) {
+      return { name: path.basename(target), text: decodeText(await fs.promises.readFile(target)) };
+    }
+    const source = await this.#open(target);
+    const bytes = await readWhole(source);
+    if (isLfsPointer(bytes)) throw lfsPointerError([source.location]);
+    return { name: source.name, text: decodeText(bytes) };
+  }
+
+  async rules(target: string, reading: Reading): Promise<Rule[]> {
+    const { name, text } = await this.text(target);
+    return parseRules(text, reading, name);
+  }
+
+  async importanceMatrix(target: string): Promise<ImportanceMatrix> {
+    return readImportanceMatrix(await this.#open(target), this.#options.signal);
+  }
+
+  async close(): Promise<void> {
+    for (const folder of this.#folders) await folder.close();
+  }
+
+  async #open(target: string): Promise<Source> {
+    const { folder, file } = await openLocation(target, this.#options);
+    this.#folders.push(folder);
+    const source = file === undefined ? undefined : await folder.open(file);
+    if (!source) throw new WeightsmithError('usage', `${folder.location} is a folder, where a file is needed.`);
+    this.sources.push(source);
+    return source;
+  }
+}
+
+/** How a receipt names such a file: without its folder, or a URL's query. */
+export function fileNameOf(target: string | undefined): string | undefined {
+  const bare = target?.includes('://') ? target.replace(/[?#].*/s, '') : target;
+  return bare?.split(/[\\/]/).at(-1);
+}

@@ -1,0 +1,123 @@
+import type { TensorInfo } from '../containers/stored-tensor.js';
+import { encodingOf, rowLength } from '../encodings/registry.js';
+import { type Warning, WeightsmithError } from '../errors.js';
+import { groupBy } from '../group-by.js';
+import { describeTensors } from '../text/phrases.js';
+import { isQuantizable, runsInAnyType } from './eligibility.js';
+import { typeThatFits } from './fallback.js';
+import { isEmbedding, isHead, Mix } from './mix.js';
+import type { ModelTraits, Preset } from './presets.js';
+import { assignRules } from './rules/assign.js';
+import { describeRule, type Rule, type RuleList } from './rules/parse.js';
+
+/** All that decides the types of a GGUF's tensors. The fields after `rules` are llama-quantize's flags. */
+export interface Recipe {
+  readonly preset?: Preset;
+  readonly rules?: RuleList;
+  readonly pure?: boolean;
+  readonly leaveOutputTensor?: boolean;
+  readonly outputTensorType?: string;
+  readonly tokenEmbeddingType?: string;
+}
+
+export interface Choice {
+  readonly dtype: string;
+  readonly reason: string;
+  /** Set where the type is a fallback: why the one asked for could not be had. */
+  readonly misfit?: string;
+}
+
+/** Applies a recipe to one model, tensor by tensor in loader order. */
+export class TypeChooser {
+  readonly #recipe: Recipe;
+  readonly #mix: Mix | undefined;
+  readonly #ruleOf: ReadonlyMap<string, Rule>;
+  readonly #ruleWarnings: readonly Warning[];
+  readonly #overruled: { readonly name: string; readonly cause: string }[] = [];
+  readonly #ruled: TensorInfo[] = [];
+
+  constructor(recipe: Recipe, model: ModelTraits, tensors: readonly TensorInfo[]) {
+    const { preset, pure, rules } = recipe;
+    const isMixed = preset && !pure && encodingOf(preset.base).kind === 'quantized';
+    const assignment =
+      rules &&
+      assignRules(
+        rules,
+        tensors.map(({ name }) => name),
+      );
+    this.#recipe = recipe;
+    this.#mix = isMixed ? new Mix(preset, model, tensors) : undefined;
+    this.#ruleOf = assignment?.ruleOf ?? new Map();
+    this.#ruleWarnings = assignment?.warnings ?? [];
+  }
+
+  /** Undefined for a tensor that keeps its type. */
+  next(tensor: TensorInfo): Choice | undefined {
+    const wanted = this.#wanted(tensor);
+    if (!wanted) return undefined;
+    const columns = rowLength(tensor.shape);
+    const dtype = typeThatFits(wanted.dtype, columns);
+    if (dtype === wanted.dtype) return wanted;
+    const misfit = `rows of ${columns} do not fit ${wanted.dtype}'s blocks of ${encodingOf(wanted.dtype).blockValues}`;
+    return { dtype, reason: `${wanted.reason}, but ${misfit}`, misfit };
+  }
+
+  /** What there is to say of the rules, once every tensor has been asked about. */
+  warnings(): Warning[] {
+    const overruled = [...groupBy(this.#overruled, ({ cause }) => cause)].map(([cause, tensors]) => ({
+      code: 'rule-ignored',
+      message: `Rules do not apply to ${describeTensors(tensors)}: ${cause}.`,
+    }));
+    const differsFromLlamaCpp =
+      this.#recipe.rules?.reading === 'search' && this.#recipe.preset && !this.#mix && this.#ruled.length > 0;
+    const message = `Rules were applied to ${describeTensors(this.#ruled)}. llama-quantize ignores them under --pure or a float type.`;
+    return [...this.#ruleWarnings, ...overruled, ...(differsFromLlamaCpp ? [{ code: 'rules-applied', message }] : [])];
+  }
+
+  #wanted(tensor: TensorInfo): Choice | undefined {
+    const { preset, rules, leaveOutputTensor, outputTensorType, tokenEmbeddingType } = this.#recipe;
+    const rule = this.#ruleOf.get(tensor.name);
+    const ruled = rule && { dtype: rule.type, reason: describeRule(rule) };
+    const overrule = (dtype: string, cause: string): void => {
+      if (rule && rule.type !== dtype) this.#overruled.push({ name: tensor.name, cause });
+    };
+
+    if (!isQuantizable(tensor) && rule && rules?.reading === 'segments') {
+      checkRunnable(tensor, rule);
+      return ruled;
+    }
+    const isLeft = leaveOutputTensor && isHead(tensor);
+    if (isLeft || !isQuantizable(tensor)) {
+      overrule(tensor.dtype, isLeft ? '--leave-output-tensor comes first' : 'llama.cpp never quantizes them');
+      return rule?.type === tensor.dtype ? ruled : undefined;
+    }
+    const flagged =
+      (isEmbedding(tensor) && byFlag('--token-embedding-type', tokenEmbeddingType)) ||
+      (isHead(tensor) && byFlag('--output-tensor-type', outputTensorType));
+    if (flagged) {
+      overrule(flagged.dtype, `${flagged.reason} comes first`);
+      return flagged;
+    }
+    if (ruled) {
+      this.#ruled.push(tensor);
+      // llama.cpp does not count a ruled tensor, which shifts the preset for later layers. A recipe leaves them be.
+      if (rules?.reading === 'segments') this.#mix?.next(tensor);
+      return ruled;
+    }
+    const tiedHead = this.#mix?.servesAsHead(tensor) && byFlag('--output-tensor-type', outputTensorType);
+    return tiedHead || (preset && { dtype: this.#mix?.next(tensor) ?? preset.base, reason: `type ${preset.name}` });
+  }
+}
+
+function byFlag(flag: string, dtype: string | undefined): Choice | undefined {
+  return dtype === undefined ? undefined : { dtype, reason: flag };
+}
+
+function checkRunnable(tensor: TensorInfo, rule: Rule): void {
+  if (rule.type === tensor.dtype || rule.type === 'F32' || runsInAnyType(tensor)) return;
+  const found = `${describeRule(rule)} makes ${tensor.name} ${rule.type}, which llama.cpp cannot run: it needs that tensor as F32.`;
+  throw new WeightsmithError(
+    'bad-recipe',
+    `${found} Narrow the pattern, or put a rule with f32 for that tensor before it.`,
+  );
+}

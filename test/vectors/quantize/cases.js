@@ -1,0 +1,83 @@
+// Command lines whose outputs from llama-quantize are kept, by SHA-256, in expected.json.
+// `node conformance/make-vectors.js` makes that file again.
+import fs from 'node:fs';
+import path from 'node:path';
+import { randomTensors } from '../../../examples/sample/model.js';
+import { ggufWith, string, stringEntry, u32, u32Entry } from '../../support/gguf.js';
+import { datMatrix, ggufMatrix, importanceEntries } from '../../support/imatrix.js';
+
+const BF16 = 30;
+const EXPERTS = 3;
+
+const LAYER = {
+  'attn_norm.weight': [256],
+  'attn_q.weight': [8, 256],
+  'attn_k.weight': [4, 256],
+  'attn_v.weight': [4, 256],
+  'attn_output.weight': [8, 512],
+  'ffn_gate_inp.weight': [EXPERTS, 256],
+  'ffn_gate_inp_shexp.weight': [1, 256],
+  'ffn_gate_exps.weight': [EXPERTS, 5, 256],
+  'ffn_up_exps.weight': [EXPERTS, 5, 256],
+  'ffn_down_exps.weight': [EXPERTS, 5, 256],
+};
+const SHAPES = [
+  ...[1, 0].flatMap((layer) => Object.entries(LAYER).map(([name, shape]) => [`blk.${layer}.${name}`, shape])),
+  ['token_embd.weight', [6, 256]],
+  ['output.weight', [6, 256]],
+];
+
+/** A mixture of experts with just enough for llama-quantize, made without weightsmith. */
+export function moeGguf() {
+  const sizes = {
+    block_count: 2,
+    context_length: 64,
+    embedding_length: 256,
+    expert_count: EXPERTS,
+    expert_used_count: 2,
+    'attention.head_count': 4,
+    'attention.head_count_kv': 1,
+    vocab_size: 6,
+  };
+  const epsilon = Buffer.concat([
+    string('llama.attention.layer_norm_rms_epsilon'),
+    u32(6),
+    Buffer.from(Float32Array.of(1e-5).buffer),
+  ]);
+  const entries = [
+    stringEntry('general.architecture', 'llama'),
+    ...Object.entries(sizes).map(([key, size]) => u32Entry(`llama.${key}`, size)),
+    epsilon,
+  ];
+  return ggufWith({ entries, tensors: randomTensors(SHAPES).map((tensor) => ({ ...tensor, type: BF16 })) });
+}
+
+const WEIGHTED = ['Q4_0', 'Q5_1', 'Q2_K_S', 'Q3_K_M', 'Q4_K_M', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
+const LINES = [
+  'COPY',
+  'IQ4_NL',
+  '30',
+  'MXFP4_MOE',
+  ...WEIGHTED.map((type) => `--imatrix imatrix.gguf ${type}`),
+  '--imatrix imatrix.dat Q5_K',
+  '--imatrix imatrix.gguf --include-weights attn --include-weights blk.1 Q4_K_S',
+  '--imatrix imatrix.gguf --exclude-weights ffn_down Q4_K_S',
+  '--imatrix imatrix.gguf --prune-layers 0 Q4_K_M',
+  '--pure Q3_K_L',
+  '--leave-output-tensor --token-embedding-type q5_0 Q4_K_M',
+  '--output-tensor-type F16 --tensor-type output=q4_1 Q4_K_M',
+  '--tensor-type blk\\.0\\.ATTN_V=f16 --tensor-type-file rules.txt --tensor-type ffn=q5_0 Q5_K_M',
+  '--override-kv llama.expert_count=int:8 --override-kv a=str:b=c --override-kv b=float:0.25 --override-kv c=bool:true Q4_K_M',
+];
+
+/** Each runs in `cwd` on in.gguf, since llama-quantize writes the matrix's path into its output. */
+export function commandLines() {
+  const cwd = path.dirname(moeGguf());
+  const entries = importanceEntries(SHAPES.map(([name, shape]) => ({ name, shape })));
+  // One expert was never used.
+  entries.find(({ name }) => name === 'blk.1.ffn_up_exps.weight').counts[2] = 0;
+  for (const matrix of [datMatrix(entries), ggufMatrix(entries)])
+    fs.renameSync(matrix, path.join(cwd, path.basename(matrix)));
+  fs.writeFileSync(path.join(cwd, 'rules.txt'), 'attn_v=q8_0 ffn_up=q5_k\nffn_gate_inp=q8_0\n');
+  return LINES.map((name) => ({ name, cwd, flags: name.split(' ').slice(0, -1), type: name.split(' ').at(-1) }));
+}
