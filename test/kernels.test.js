@@ -90,36 +90,19 @@ describe('measure', () => {
   });
 });
 
-describe('transpose', () => {
-  function transposed(matrix, stride, rows, columns, size) {
-    const result = new Uint8Array(rows * columns * size);
-    for (let row = 0; row < rows; row++) {
-      for (let column = 0; column < columns; column++) {
-        const from = (row * stride + column) * size;
-        result.set(matrix.subarray(from, from + size), (column * rows + row) * size);
-      }
+test('transpose moves windows of any shape, bit for bit', () => {
+  for (const rows of [0, 1, 4, 7, 64, 69]) {
+    for (const columns of [1, 4, 16, 21]) {
+      const stride = columns + (rows % 5);
+      const matrix = new Uint32Array(sampleBytes(4 * rows * stride).buffer);
+      const elementAt = (index) => matrix[(index % rows) * stride + Math.floor(index / rows)];
+      const expected = Uint32Array.from({ length: rows * columns }, (_, index) => elementAt(index));
+      const result = runGuarded(matrix, expected.byteLength, 1, (source, destination) =>
+        kernels.transpose(source, stride, destination, rows, columns),
+      );
+      assert.deepEqual(new Uint32Array(result.buffer), expected, `${rows} x ${columns}`);
     }
-    return result;
   }
-
-  for (const size of [2, 4, 8]) {
-    test(`moves windows of ${size}-byte elements`, () => {
-      for (const rows of [0, 1, 4, 7, 64, 69]) {
-        for (const columns of [1, 4, 16, 21]) {
-          const stride = columns + (rows % 5);
-          const matrix = sampleBytes(rows * stride * size);
-          const result = runGuarded(matrix, rows * columns * size, 1, (source, destination) =>
-            kernels.transpose(source, stride, destination, rows, columns, size),
-          );
-          assert.deepEqual(result, transposed(matrix, stride, rows, columns, size), `${rows} x ${columns}`);
-        }
-      }
-    });
-  }
-
-  test('refuses other sizes', () => {
-    assert.throws(() => kernels.transpose(0, 1, 0, 1, 1, 3), /3-byte elements/);
-  });
 });
 
 test('pow is exact on exact cases, and otherwise within rounding of Math.pow', () => {
@@ -127,4 +110,43 @@ test('pow is exact on exact cases, and otherwise within rounding of Math.pow', (
   for (let step = 1; step < 64; step++) {
     assert.ok(Math.abs(kernels.pow(500_000, -step / 64) / 500_000 ** (-step / 64) - 1) < 1e-15);
   }
+});
+
+describe('exp and log', () => {
+  const FROM_PYTHON_MATH = {
+    exp: [
+      [-700, 9.85967654375977e-305],
+      [-20.25, 1.6052280551856116e-9],
+      [-1.5, 0.22313016014842982],
+      [1e-9, 1.000000001],
+      [0.3, 1.3498588075760032],
+      [2.772, 15.990583216370455],
+      [88.5, 2.7230878250681117e38],
+      [709, 8.218407461554972e307],
+    ],
+    log: [
+      [5e-324, -744.4400719213812],
+      [1e-30, -69.07755278982137],
+      [0.3, -1.2039728043259361],
+      [0.999999, -1.000000500029089e-6],
+      [1.000001, 9.999994999180668e-7],
+      [16, 2.772588722239781],
+      [500000, 13.122363377404328],
+      [1e300, 690.7755278982137],
+    ],
+  };
+
+  for (const [name, cases] of Object.entries(FROM_PYTHON_MATH)) {
+    test(`${name} is within rounding of Python's math.${name}`, () => {
+      for (const [input, expected] of cases) {
+        const result = kernels[name](input);
+        assert.ok(Math.abs(result - expected) <= Number.EPSILON * Math.abs(expected), `${name}(${input}) = ${result}`);
+      }
+    });
+  }
+
+  test('are exact at the ends of their ranges', () => {
+    assert.deepEqual([kernels.exp(0), kernels.exp(-Infinity), kernels.exp(710)], [1, 0, Infinity]);
+    assert.deepEqual([kernels.log(1), kernels.log(0), kernels.log(-1)], [0, -Infinity, NaN]);
+  });
 });

@@ -34,7 +34,7 @@ interface KernelExports {
   largest_magnitude(source: number, count: number): number;
   /** Gives the address of the results. */
   measure(source: number, count: number): number;
-  transpose(source: number, stride: number, destination: number, rows: number, columns: number, size: number): void;
+  transpose(source: number, stride: number, destination: number, rows: number, columns: number): void;
   pow(base: number, exponent: number): number;
   exp(power: number): number;
   log(value: number): number;
@@ -125,19 +125,11 @@ export class Kernels {
   }
 
   /**
-   * Copies a rows x columns window of a row-major matrix (rows `sourceStride` elements apart) to a dense
-   * columns x rows one. `elementBytes` is 2, 4 or 8.
+   * Copies a rows x columns window of a row-major f32 matrix (rows `sourceStride` elements apart) to a dense
+   * columns x rows one.
    */
-  transpose(
-    source: number,
-    sourceStride: number,
-    destination: number,
-    rows: number,
-    columns: number,
-    elementBytes: number,
-  ): void {
-    if (![2, 4, 8].includes(elementBytes)) throw new RangeError(`No kernel transposes ${elementBytes}-byte elements.`);
-    this.#exports.transpose(source, sourceStride, destination, rows, columns, elementBytes);
+  transpose(source: number, sourceStride: number, destination: number, rows: number, columns: number): void {
+    this.#exports.transpose(source, sourceStride, destination, rows, columns);
   }
 
   /** Computed in WebAssembly, so unlike Math.pow it is equal on every platform. */

@@ -97,7 +97,7 @@ function convertTransposed(unit: Task, destination: Destination, stride: number)
   let findings = NO_FINDINGS;
   for (let row = 0; row < rows; row += chunkRows) {
     const count = Math.min(chunkRows, rows - row);
-    kernels.transpose(band + floatBytes(row), rows, at.floats, columns, count, floatBytes(1));
+    kernels.transpose(band + floatBytes(row), rows, at.floats, columns, count);
     findings = addFindings(findings, encodeChunk(kernels, destination, { ...at, rows: count, columns, importance }));
     // Whole rows lie together; a band's share of each row lies apart.
     const rowsPerWrite = rowBytes === stride ? count : 1;
