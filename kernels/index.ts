@@ -1,12 +1,17 @@
 // The module's exports. Addresses are byte offsets into its memory and need no alignment.
 //
-//   encode_TYPE(source, destination, rows, columns)   f32 to TYPE; columns is a multiple of the block size
-//   decode_TYPE(source, destination, count)           TYPE to f32; count is in values
+//   encode_TYPE(source, destination, rows, columns, importance)   f32 to TYPE; columns is a multiple of the block size
+//   decode_TYPE(source, destination, count)                       TYPE to f32; count is in values
+//
+// `importance` is the address of one f32 for each column, or 0 for none. Types with no search do not take it.
 //
 // asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
 export { decode_bf16, encode_bf16 } from './floats/bf16';
 export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';
+export { decode_iq4_nl, encode_iq4_nl } from './ggml/iq4-nl';
+export { decode_iq4_xs, encode_iq4_xs } from './ggml/iq4-xs';
+export { decode_mxfp4, encode_mxfp4 } from './ggml/mxfp4';
 export { decode_q2_k, encode_q2_k } from './ggml/q2-k';
 export { decode_q3_k, encode_q3_k } from './ggml/q3-k';
 export { decode_q4_k, decode_q5_k, encode_q4_k, encode_q5_k } from './ggml/q4-q5-k';

@@ -13,6 +13,10 @@ export function where(mask: v128, chosen: v128, otherwise: v128): v128 {
   return v128.bitselect(chosen, otherwise, mask);
 }
 
+export function reciprocalOrZero(values: v128): v128 {
+  return v128.and(f32x4.div(f32x4.splat(1), values), f32x4.ne(values, zeros()));
+}
+
 function swapHalves(values: v128): v128 {
   return v128.shuffle<f32>(values, values, 2, 3, 0, 1);
 }

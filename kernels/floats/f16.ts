@@ -9,6 +9,7 @@ const F32_EXPONENT_BITS = 0xff << 23;
 /** f32 has this many more mantissa bits. */
 const EXTRA_BITS = 13;
 const QUIET_NAN_BIT = 0x0200;
+const X86_NAN: u16 = 0xfe00;
 
 /** 2^exponent in every lane. */
 function powerOfTwo(exponent: i32): v128 {
@@ -46,6 +47,12 @@ export function loadF16(address: usize): f32 {
 
 export function storeF16(address: usize, value: f32): void {
   v128.store16_lane(address, narrowToF16(f32x4.splat(value)), 1);
+}
+
+/** For a result that can be NaN. Its sign would depend on the processor, so it gets x86's. */
+export function storeComputedF16(address: usize, value: f32): void {
+  if (F32.isNaN(value)) store<u16>(address, X86_NAN);
+  else storeF16(address, value);
 }
 
 function encodeBatches(source: usize, destination: usize, count: usize): void {

@@ -2,7 +2,7 @@
 //
 // Blocks go in batches, a step at a time: one block alone would wait on two divisions, and fill only one lane.
 import { narrowToF16 } from '../floats/f16';
-import { FLOAT_BYTES, largestLane, smallestLane, VECTOR_BYTES, where, zeros } from '../vectors';
+import { FLOAT_BYTES, largestLane, reciprocalOrZero, smallestLane, VECTOR_BYTES, where } from '../vectors';
 
 export const BLOCK_VALUES: usize = 32;
 /** The bytes of a block's floats. */
@@ -72,7 +72,7 @@ export function findScales(source: usize, blocks: usize, grid: Grid, divisor: f3
   for (let at: usize = 0; at < blocks * FLOAT_BYTES; at += VECTOR_BYTES) {
     const minimum = v128.load(at, MINIMA);
     const scale = f32x4.div(extentOf(v128.load(at, MAXIMA), minimum, grid), f32x4.splat(divisor));
-    v128.store(at, v128.and(f32x4.div(f32x4.splat(1), scale), f32x4.ne(scale, zeros())), FACTORS);
+    v128.store(at, reciprocalOrZero(scale), FACTORS);
     v128.store(at, v128.or(i32x4.shr_u(narrowToF16(scale), 16), narrowToF16(minimum)), HEADERS);
   }
 }

@@ -52,3 +52,9 @@ export function highNibbles(bytes: v128): v128 {
 export function joinNibbles(low: v128, high: v128): v128 {
   return v128.or(lowNibbles(low), i16x8.shl(lowNibbles(high), 4));
 }
+
+/** Writes scale × table[code] for the 32 codes of sixteen bytes, the low nibbles first. The table has signed bytes. */
+export function storeLookedUp(destination: usize, nibbles: v128, table: v128, scale: v128): void {
+  storeScaled(destination, i8x16.swizzle(table, lowNibbles(nibbles)), scale);
+  storeScaled(destination + 64, i8x16.swizzle(table, highNibbles(nibbles)), scale);
+}

@@ -6,14 +6,17 @@
 //   multiples have 6 bits:   bytes 0 to 7    | low 4 of s + 8 | low 4 of s |
 //                            bytes 8 to 11   | high 2 of s + 12 | of s + 8 | of s + 4 | of s |
 //   value = (unit × (multiple − 32)) × (code − 4)
-import { storeF16 } from '../floats/f16';
+import { storeComputedF16, storeF16 } from '../floats/f16';
 import { zeros } from '../vectors';
 import { packField, unpackField } from './bit-fields';
 import { highNibbles, joinNibbles, lowNibbles } from './codes';
 import { searchByDescent } from './search/descent';
+import { weighSuperBlock } from './search/importance';
+import { foundMultiples, gatherScales, SCALE_LANE } from './search/scale-group';
+import { searchByStretching, stretchGroup } from './search/stretch';
 import { weighBySquare } from './search/weights';
 import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
-import { forEachSuperBlock, gatherValues, SCALES, scatterCodes } from './super-block';
+import { decodeSuperBlocks, encodeSuperBlocks, gatherValues, SCALE_GROUP, SCALES, scatterCodes } from './super-block';
 
 const BLOCK_BYTES: usize = 110;
 const LOW_BITS_AT: usize = 32;
@@ -21,6 +24,7 @@ const MULTIPLE_NIBBLES_AT: usize = 96;
 const MULTIPLE_TOPS_AT: usize = 104;
 const UNIT_AT: usize = 108;
 const LENGTH: usize = 16;
+const SUB_BLOCKS: usize = 16;
 const REACH: f32 = 4;
 const ZERO_MULTIPLE: i8 = 32;
 
@@ -41,8 +45,10 @@ function packMultiples(block: usize, multiples: v128): void {
   store<u32>(block + MULTIPLE_TOPS_AT, front | (back << 4));
 }
 
-function writeScales(block: usize): void {
-  const peak = peakScale();
+function fitScales(block: usize): void {
+  weighBySquare();
+  searchByDescent(LENGTH, REACH);
+  const peak = peakScale(SUB_BLOCKS);
   if (peak === 0) {
     packMultiples(block, zeros());
     storeF16(block + UNIT_AT, 0);
@@ -55,11 +61,19 @@ function writeScales(block: usize): void {
   storeF16(block + UNIT_AT, 1 / factor);
 }
 
-function encodeBlock(values: usize, block: usize): void {
+function fitScalesByImportance(values: usize, block: usize, importance: usize): void {
+  weighSuperBlock(values, importance, LENGTH, 2);
+  searchByStretching(LENGTH, REACH);
+  // Sums that overflow leave scales that are infinite or NaN.
+  const units = stretchGroup(SCALE_GROUP, gatherScales(LENGTH, false), f32(ZERO_MULTIPLE), true);
+  packMultiples(block, i8x16.add(foundMultiples(SCALE_LANE, SUB_BLOCKS), i8x16.splat(ZERO_MULTIPLE)));
+  storeComputedF16(block + UNIT_AT, f32x4.extract_lane(units, 0));
+}
+
+function encodeBlock(values: usize, block: usize, importance: usize): void {
   gatherValues(values, LENGTH);
-  weighBySquare();
-  searchByDescent(LENGTH, REACH);
-  writeScales(block);
+  if (importance) fitScalesByImportance(values, block, importance);
+  else fitScales(block);
   readScales(block);
   refitLevels(LENGTH, -REACH, REACH - 1, false);
   scatterCodes(LENGTH, REACH);
@@ -74,10 +88,10 @@ function decodeBlock(values: usize, block: usize): void {
   expandSymmetric(values, i8(REACH));
 }
 
-export function encode_q3_k(source: usize, destination: usize, rows: usize, columns: usize): void {
-  forEachSuperBlock(source, destination, rows * columns, BLOCK_BYTES, encodeBlock);
+export function encode_q3_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(source, destination, rows, columns, importance, BLOCK_BYTES, encodeBlock);
 }
 
 export function decode_q3_k(source: usize, destination: usize, count: usize): void {
-  forEachSuperBlock(destination, source, count, BLOCK_BYTES, decodeBlock);
+  decodeSuperBlocks(source, destination, count, BLOCK_BYTES, decodeBlock);
 }

@@ -9,10 +9,13 @@
 //                            bytes 8 to 11   | low 4 of depth s + 4  | low 4 of scale s + 4 |
 //   value = (scale unit × scale) × code − (depth unit × depth)
 import { packField, unpackField } from './bit-fields';
-import { ErrorMeasure, searchAffine } from './search/affine';
+import { ErrorMeasure, searchAffine, searchAffineFinely } from './search/affine';
+import { weighSuperBlock } from './search/importance';
+import { DEPTH_LANE, foundMultiples, SCALE_LANE } from './search/scale-group';
+import { searchUnits } from './search/units';
 import { weighByMagnitudeAndSpread } from './search/weights';
 import { expandAffine, refitLevels, restoreMultiples, unsignedMultiples } from './sub-scales';
-import { DEPTHS, forEachSuperBlock, gatherValues, SCALES, scatterCodes } from './super-block';
+import { DEPTHS, decodeSuperBlocks, encodeSuperBlocks, gatherValues, SCALES, scatterCodes } from './super-block';
 
 const Q4_BLOCK_BYTES: usize = 144;
 const Q5_BLOCK_BYTES: usize = 176;
@@ -21,7 +24,9 @@ const Q5_LOW_BITS_AT: usize = 48;
 const SHARED_NIBBLES_AT: usize = 12;
 const LENGTH: usize = 32;
 const SUB_BLOCKS: usize = 8;
-const HIGHEST_MULTIPLE: i8 = 63;
+const Q4_HIGHEST_LEVEL: f32 = 15;
+const Q5_HIGHEST_LEVEL: f32 = 31;
+const HIGHEST_MULTIPLE: u8 = 63;
 
 // Masks for four multiples at a time.
 const LOW_FOUR: u32 = 0x0f0f0f0f;
@@ -37,13 +42,18 @@ function readSide(block: usize, side: u32, floats: usize): void {
 }
 
 /** Gives the side's part of the shared nibbles. */
-function writeSide(block: usize, side: u32, floats: usize): u32 {
-  const wrapped = unsignedMultiples(floats, SUB_BLOCKS, f32(HIGHEST_MULTIPLE), block + 2 * side);
-  const multiples = i8x16.min_u(wrapped, i8x16.splat(HIGHEST_MULTIPLE));
+function packSide(block: usize, side: u32, multiples: v128): u32 {
   const front: u32 = i32x4.extract_lane(multiples, 0);
   const back: u32 = i32x4.extract_lane(multiples, 1);
   store<u32>(block + 4 + 4 * side, front | ((back & HIGH_TWO) << 2));
   return (back & LOW_FOUR) << (4 * side);
+}
+
+/** A negative multiple arrives as a wrapped byte, and is cut down to `ceiling`. */
+function packMultiples(block: usize, scales: v128, depths: v128, ceiling: u8): void {
+  const scaleNibbles = packSide(block, 0, i8x16.min_u(scales, i8x16.splat(ceiling)));
+  const depthNibbles = packSide(block, 1, i8x16.min_u(depths, i8x16.splat(ceiling)));
+  store<u32>(block + SHARED_NIBBLES_AT, scaleNibbles | depthNibbles);
 }
 
 function readScales(block: usize): void {
@@ -51,24 +61,42 @@ function readScales(block: usize): void {
   readSide(block, 1, DEPTHS);
 }
 
-/** Writes a block's header, and leaves its codes in CODES. */
-function fitBlock(values: usize, block: usize, highestLevel: f32, firstStretch: f32, trials: i32): void {
-  gatherValues(values, LENGTH);
+function fitScales(block: usize, highestLevel: f32, firstStretch: f32, trials: i32): void {
   weighByMagnitudeAndSpread(LENGTH);
   searchAffine(LENGTH, highestLevel, firstStretch, 0.1, trials, ErrorMeasure.Squared);
-  store<u32>(block + SHARED_NIBBLES_AT, writeSide(block, 0, SCALES) | writeSide(block, 1, DEPTHS));
+  const scales = unsignedMultiples(SCALES, SUB_BLOCKS, f32(HIGHEST_MULTIPLE), block);
+  const depths = unsignedMultiples(DEPTHS, SUB_BLOCKS, f32(HIGHEST_MULTIPLE), block + 2);
+  packMultiples(block, scales, depths, HIGHEST_MULTIPLE);
+}
+
+function fitScalesByImportance(values: usize, block: usize, importance: usize, highestLevel: f32, ceiling: u8): void {
+  weighSuperBlock(values, importance, LENGTH, 2);
+  searchAffineFinely(LENGTH, highestLevel);
+  searchUnits(LENGTH, f32(HIGHEST_MULTIPLE), block);
+  packMultiples(block, foundMultiples(SCALE_LANE, SUB_BLOCKS), foundMultiples(DEPTH_LANE, SUB_BLOCKS), ceiling);
+}
+
+/** Fills CODES to suit the scales that the block has stored. */
+function fitCodes(block: usize, highestLevel: f32): void {
   readScales(block);
   refitLevels(LENGTH, 0, highestLevel, true);
   scatterCodes(LENGTH, 0);
 }
 
-function encodeQ4Block(values: usize, block: usize): void {
-  fitBlock(values, block, 15, -1, 21);
+function encodeQ4Block(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, LENGTH);
+  // In this case alone, llama.cpp lets a wrapped multiple spill into its neighbour's bits.
+  if (importance) fitScalesByImportance(values, block, importance, Q4_HIGHEST_LEVEL, u8.MAX_VALUE);
+  else fitScales(block, Q4_HIGHEST_LEVEL, -1, 21);
+  fitCodes(block, Q4_HIGHEST_LEVEL);
   packField(block + HEADER_BYTES, 0, 4, 32);
 }
 
-function encodeQ5Block(values: usize, block: usize): void {
-  fitBlock(values, block, 31, -0.5, 16);
+function encodeQ5Block(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, LENGTH);
+  if (importance) fitScalesByImportance(values, block, importance, Q5_HIGHEST_LEVEL, HIGHEST_MULTIPLE);
+  else fitScales(block, Q5_HIGHEST_LEVEL, -0.5, 16);
+  fitCodes(block, Q5_HIGHEST_LEVEL);
   packField(block + Q5_LOW_BITS_AT, 0, 4, 32);
   packField(block + HEADER_BYTES, 4, 1, 32);
 }
@@ -86,18 +114,18 @@ function decodeQ5Block(values: usize, block: usize): void {
   expandAffine(values, LENGTH);
 }
 
-export function encode_q4_k(source: usize, destination: usize, rows: usize, columns: usize): void {
-  forEachSuperBlock(source, destination, rows * columns, Q4_BLOCK_BYTES, encodeQ4Block);
+export function encode_q4_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(source, destination, rows, columns, importance, Q4_BLOCK_BYTES, encodeQ4Block);
 }
 
 export function decode_q4_k(source: usize, destination: usize, count: usize): void {
-  forEachSuperBlock(destination, source, count, Q4_BLOCK_BYTES, decodeQ4Block);
+  decodeSuperBlocks(source, destination, count, Q4_BLOCK_BYTES, decodeQ4Block);
 }
 
-export function encode_q5_k(source: usize, destination: usize, rows: usize, columns: usize): void {
-  forEachSuperBlock(source, destination, rows * columns, Q5_BLOCK_BYTES, encodeQ5Block);
+export function encode_q5_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(source, destination, rows, columns, importance, Q5_BLOCK_BYTES, encodeQ5Block);
 }
 
 export function decode_q5_k(source: usize, destination: usize, count: usize): void {
-  forEachSuperBlock(destination, source, count, Q5_BLOCK_BYTES, decodeQ5Block);
+  decodeSuperBlocks(source, destination, count, Q5_BLOCK_BYTES, decodeQ5Block);
 }

@@ -10,24 +10,35 @@ import { searchByStretching } from './search/stretch';
 import { NEGLIGIBLE } from './search/symmetric';
 import { weighBySquare } from './search/weights';
 import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
-import { forEachSuperBlock, gatherValues, SCALES, scatterCodes } from './super-block';
+import {
+  decodeSuperBlocks,
+  encodeSuperBlocks,
+  gather,
+  gatherValues,
+  SCALES,
+  scatterCodes,
+  WEIGHTS,
+} from './super-block';
 
 const BLOCK_BYTES: usize = 210;
 const HIGH_BITS_AT: usize = 128;
 const MULTIPLES_AT: usize = 192;
 const UNIT_AT: usize = 208;
 const LENGTH: usize = 16;
+const SUB_BLOCKS: usize = 16;
 const REACH: f32 = 32;
 
 function readScales(block: usize): void {
   restoreMultiples(SCALES, v128.load(block + MULTIPLES_AT), block + UNIT_AT);
 }
 
-function encodeBlock(values: usize, block: usize): void {
+function encodeBlock(values: usize, block: usize, importance: usize): void {
   gatherValues(values, LENGTH);
-  weighBySquare();
+  // Unlike the other types, this one takes importances as the weights themselves.
+  if (importance) gather(WEIGHTS, importance, LENGTH);
+  else weighBySquare();
   searchByStretching(LENGTH, REACH);
-  const peak = peakScale();
+  const peak = peakScale(SUB_BLOCKS);
   if (abs(peak) < NEGLIGIBLE) {
     memory.fill(block, 0, BLOCK_BYTES);
     return;
@@ -49,10 +60,10 @@ function decodeBlock(values: usize, block: usize): void {
   expandSymmetric(values, i8(REACH));
 }
 
-export function encode_q6_k(source: usize, destination: usize, rows: usize, columns: usize): void {
-  forEachSuperBlock(source, destination, rows * columns, BLOCK_BYTES, encodeBlock);
+export function encode_q6_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(source, destination, rows, columns, importance, BLOCK_BYTES, encodeBlock);
 }
 
 export function decode_q6_k(source: usize, destination: usize, count: usize): void {
-  forEachSuperBlock(destination, source, count, BLOCK_BYTES, decodeBlock);
+  decodeSuperBlocks(source, destination, count, BLOCK_BYTES, decodeBlock);
 }

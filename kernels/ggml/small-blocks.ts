@@ -1,4 +1,4 @@
-// Q4_0, Q4_1, Q5_0 and Q5_1: 32 values a block, with no search.
+// Q4_0, Q4_1, Q5_0 and Q5_1: 32 values a block. Only an importance matrix brings a search.
 //
 //   Q4_0  18 bytes  | scale: f16 |                                | nibbles |   value = scale × (code − 8)
 //   Q5_0  22 bytes  | scale: f16 |              | fifth bits: u32 | nibbles |   value = scale × (code − 16)
@@ -18,31 +18,10 @@ import {
   headerOf,
   minimumOf,
 } from './block-scales';
-import { highNibbles, joinNibbles, lowBytes, lowNibbles, storeScaled, storeShifted } from './codes';
+import { highNibbles, lowBytes, lowNibbles, storeScaled, storeShifted } from './codes';
 import { roundIntoLowBits } from './rounding';
-
-const NIBBLE_BYTES: usize = 16;
-const FIFTH_BIT_BYTES: usize = 4;
-
-function blockBytes(bits: i32, hasMinimum: bool): usize {
-  return (hasMinimum ? 4 : 2) + usize(bits) * (BLOCK_VALUES / 8);
-}
-
-/** Codes come last in a block, so they are found from its end. */
-function packCodes(blockEnd: usize, front: v128, back: v128, bits: i32): void {
-  const nibbles = blockEnd - NIBBLE_BYTES;
-  v128.store(nibbles, joinNibbles(front, back));
-  if (bits === 4) return;
-  const fifthBits = i8x16.bitmask(i16x8.shl(front, 3)) | (i8x16.bitmask(i16x8.shl(back, 3)) << 16);
-  store<u32>(nibbles - FIFTH_BIT_BYTES, fifthBits);
-}
-
-/** Turns sixteen bits into sixteen bytes of 16 or 0. */
-function spreadFifthBits(address: usize): v128 {
-  const bytes = i8x16.swizzle(v128.load16_splat(address), i32x4(0, 0, 0x01010101, 0x01010101));
-  const ownBit = i8x16(1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128);
-  return v128.and(i8x16.eq(v128.and(bytes, ownBit), ownBit), i8x16.splat(16));
-}
+import { blockBytes, FIFTH_BIT_BYTES, NIBBLE_BYTES, packCodes, spreadFifthBits } from './small-block-codes';
+import { searchBlocks } from './small-block-search';
 
 /** Products that overflow give the code 0, as x86's conversion to an integer does. */
 function truncatedCodes(values: usize, origin: v128, factor: v128, bias: v128): v128 {
@@ -112,32 +91,36 @@ function decodeBlocks(source: usize, destination: usize, count: usize, bits: i32
   }
 }
 
-export function encode_q4_0(source: usize, destination: usize, rows: usize, columns: usize): void {
-  encodeBlocks(source, destination, rows * columns, 4, false);
+export function encode_q4_0(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  if (importance) searchBlocks(source, destination, rows, columns, importance, 4, false);
+  else encodeBlocks(source, destination, rows * columns, 4, false);
 }
 
 export function decode_q4_0(source: usize, destination: usize, count: usize): void {
   decodeBlocks(source, destination, count, 4, false);
 }
 
-export function encode_q4_1(source: usize, destination: usize, rows: usize, columns: usize): void {
-  encodeBlocks(source, destination, rows * columns, 4, true);
+export function encode_q4_1(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  if (importance) searchBlocks(source, destination, rows, columns, importance, 4, true);
+  else encodeBlocks(source, destination, rows * columns, 4, true);
 }
 
 export function decode_q4_1(source: usize, destination: usize, count: usize): void {
   decodeBlocks(source, destination, count, 4, true);
 }
 
-export function encode_q5_0(source: usize, destination: usize, rows: usize, columns: usize): void {
-  encodeBlocks(source, destination, rows * columns, 5, false);
+export function encode_q5_0(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  if (importance) searchBlocks(source, destination, rows, columns, importance, 5, false);
+  else encodeBlocks(source, destination, rows * columns, 5, false);
 }
 
 export function decode_q5_0(source: usize, destination: usize, count: usize): void {
   decodeBlocks(source, destination, count, 5, false);
 }
 
-export function encode_q5_1(source: usize, destination: usize, rows: usize, columns: usize): void {
-  encodeBlocks(source, destination, rows * columns, 5, true);
+export function encode_q5_1(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  if (importance) searchBlocks(source, destination, rows, columns, importance, 5, true);
+  else encodeBlocks(source, destination, rows * columns, 5, true);
 }
 
 export function decode_q5_1(source: usize, destination: usize, count: usize): void {

@@ -33,10 +33,10 @@ export function unsignedMultiples(floats: usize, count: usize, highest: f32, uni
   return roundedMultiples(floats, largest > 0 ? highest / largest : 0);
 }
 
-/** The first of the sixteen SCALES that lies farthest from zero, with its sign. */
-export function peakScale(): f32 {
+/** The first of `count` SCALES that lies farthest from zero, with its sign. */
+export function peakScale(count: usize): f32 {
   let peak: f32 = 0;
-  for (let at: usize = 0; at < 16 * FLOAT_BYTES; at += FLOAT_BYTES) {
+  for (let at: usize = 0; at < count * FLOAT_BYTES; at += FLOAT_BYTES) {
     const scale = load<f32>(at, SCALES);
     if (abs(scale) > abs(peak)) peak = scale;
   }

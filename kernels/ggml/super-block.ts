@@ -15,11 +15,16 @@ export const SUPER_BLOCK_VALUES: usize = 256;
 /** The bytes of a super-block's floats. */
 export const SUPER_BLOCK_SPAN: usize = SUPER_BLOCK_VALUES * FLOAT_BYTES;
 
-export const VALUES = memory.data(i32(SUPER_BLOCK_SPAN), 64);
+/** The position of a spare group, where the scales themselves are the values of a search. */
+export const SCALE_GROUP: usize = SUPER_BLOCK_SPAN;
+const MOST_SUB_BLOCKS: usize = 16;
+const ALL_GROUPS_SPAN: usize = SCALE_GROUP + MOST_SUB_BLOCKS * VECTOR_BYTES;
+
+export const VALUES = memory.data(i32(ALL_GROUPS_SPAN), 64);
 /** How much each value's error counts in a search. */
-export const WEIGHTS = memory.data(i32(SUPER_BLOCK_SPAN), 64);
+export const WEIGHTS = memory.data(i32(ALL_GROUPS_SPAN), 64);
 /** The whole number, held as a float, that each value rounds to. */
-export const LEVELS = memory.data(i32(SUPER_BLOCK_SPAN), 64);
+export const LEVELS = memory.data(i32(ALL_GROUPS_SPAN), 64);
 
 /** One float a sub-block, in order: value ≈ scale × level − depth. */
 export const SCALES = memory.data(64, 64);
@@ -32,14 +37,18 @@ export function groupSpan(length: usize): usize {
   return length * VECTOR_BYTES;
 }
 
-/** Fills VALUES from 256 consecutive floats. */
-export function gatherValues(source: usize, length: usize): void {
+/** Fills VALUES or WEIGHTS from 256 consecutive floats. */
+export function gather(lanes: usize, source: usize, length: usize): void {
   const subBlockSpan = length * FLOAT_BYTES;
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
     for (let along: usize = 0; along < subBlockSpan; along += VECTOR_BYTES) {
-      transposeWords(source + group + along, subBlockSpan, VALUES + group + 4 * along, VECTOR_BYTES);
+      transposeWords(source + group + along, subBlockSpan, lanes + group + 4 * along, VECTOR_BYTES);
     }
   }
+}
+
+export function gatherValues(source: usize, length: usize): void {
+  gather(VALUES, source, length);
 }
 
 function codeByte(position: usize, zeroCode: v128): v128 {
@@ -68,15 +77,33 @@ export function scatterCodes(length: usize, zeroCode: f32): void {
   }
 }
 
-/** Calls `convert(values, block)` for each super-block, in either direction. */
-export function forEachSuperBlock(
+/** Calls `encode` for each super-block, with the address of its columns' importances, or 0 if there are none. */
+export function encodeSuperBlocks(
   values: usize,
   blocks: usize,
+  rows: usize,
+  columns: usize,
+  importance: usize,
+  blockBytes: usize,
+  encode: (values: usize, block: usize, importance: usize) => void,
+): void {
+  for (let row: usize = 0; row < rows; row++) {
+    for (let along: usize = 0; along < columns * FLOAT_BYTES; along += SUPER_BLOCK_SPAN) {
+      encode(values, blocks, importance ? importance + along : 0);
+      values += SUPER_BLOCK_SPAN;
+      blocks += blockBytes;
+    }
+  }
+}
+
+export function decodeSuperBlocks(
+  blocks: usize,
+  values: usize,
   count: usize,
   blockBytes: usize,
-  convert: (values: usize, block: usize) => void,
+  decode: (values: usize, block: usize) => void,
 ): void {
   for (let index: usize = 0; index < count / SUPER_BLOCK_VALUES; index++) {
-    convert(values + index * SUPER_BLOCK_SPAN, blocks + index * blockBytes);
+    decode(values + index * SUPER_BLOCK_SPAN, blocks + index * blockBytes);
   }
 }

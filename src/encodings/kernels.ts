@@ -83,7 +83,8 @@ export class Kernels {
 
   /**
    * Turns f32 into an encoding such as 'Q4_K'. `columns` is a multiple of its block size.
-   * `importance` is the address of one f32 for each column, or 0 for none.
+   * `importance` is the address of one f32 for each column, or 0 for none. Floats, Q8_0 and MXFP4 ignore it.
+   * With it, Q4_0, Q4_1, Q5_0 and Q5_1 sum over each row, so only whole rows give llama.cpp's bytes.
    */
   encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): void {
     const encoder = this.#exports[`encode_${encoding.toLowerCase()}`];

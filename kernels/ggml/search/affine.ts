@@ -71,8 +71,8 @@ function weightedError(start: usize, end: usize, scale: v128, offset: v128, meas
 
 /** Starts from the grid that spans the values and zero exactly. */
 function begin(search: Search, start: usize, end: usize, highest: v128, measure: ErrorMeasure): void {
-  let minimum = zeros();
-  let maximum = v128.load(start, VALUES);
+  let minimum = v128.load(start, VALUES);
+  let maximum = minimum;
   let sumOfWeights = zeros();
   let sumOfValues = zeros();
   for (let at = start; at < end; at += VECTOR_BYTES) {
@@ -82,6 +82,8 @@ function begin(search: Search, start: usize, end: usize, highest: v128, measure:
     sumOfWeights = f32x4.add(sumOfWeights, v128.load(at, WEIGHTS));
     sumOfValues = f32x4.add(sumOfValues, f32x4.mul(v128.load(at, WEIGHTS), value));
   }
+  // Zero joins last, so that a minimum of −0 keeps its sign, which Q4_1 and Q5_1 store.
+  minimum = f32x4.pmin(minimum, zeros());
   search.start = start;
   search.end = end;
   search.minimum = minimum;
@@ -188,4 +190,9 @@ export function searchAffine(
     v128.store(group * VECTOR_BYTES, search.bestScale, SCALES);
     v128.store(group * VECTOR_BYTES, f32x4.neg(search.bestOffset), DEPTHS);
   }
+}
+
+/** The finer search that every affine type uses with an importance matrix. */
+export function searchAffineFinely(length: usize, highestLevel: f32): void {
+  searchAffine(length, highestLevel, -0.9, 0.05, 37, ErrorMeasure.Squared);
 }

@@ -1,13 +1,18 @@
 // A symmetric search by coordinate descent, for grids of few levels.
 import { VECTOR_BYTES, where, zeros } from '../../vectors';
 import { clampSigned, wrappedNearest } from '../rounding';
-import { groupSpan, LEVELS, SUPER_BLOCK_SPAN, VALUES, WEIGHTS } from '../super-block';
-import { correlationTerm, energyTerm, finishGroup, nearestLevel, peakValues } from './symmetric';
+import { groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, VALUES, WEIGHTS } from '../super-block';
+import {
+  correlationTerm,
+  energyTerm,
+  finishGroup,
+  improvesFit,
+  MOST_SWEEPS,
+  nearestLevel,
+  peakValues,
+} from './symmetric';
 
-const MOST_SWEEPS = 5;
-
-function descendGroup(start: usize, length: usize, reach: f32): void {
-  const end = start + groupSpan(length);
+function descendGroup(start: usize, end: usize, reach: f32): v128 {
   const lowest = f32x4.splat(-reach);
   const highest = f32x4.splat(reach - 1);
   const peak = peakValues(start, end);
@@ -40,9 +45,8 @@ function descendGroup(start: usize, length: usize, reach: f32): void {
 
       const newCorrelation = f32x4.add(otherCorrelation, correlationTerm(weight, value, proposal));
       const newEnergy = f32x4.add(otherEnergy, energyTerm(weight, proposal));
-      const newGain = f32x4.mul(f32x4.mul(newCorrelation, newCorrelation), energy);
-      const oldGain = f32x4.mul(f32x4.mul(correlation, correlation), newEnergy);
-      const moves = v128.and(differs, v128.and(f32x4.gt(newEnergy, zeros()), f32x4.gt(newGain, oldGain)));
+      const improves = improvesFit(newCorrelation, newEnergy, correlation, energy);
+      const moves = v128.and(differs, v128.and(f32x4.gt(newEnergy, zeros()), improves));
       if (!v128.any_true(moves)) continue;
 
       v128.store(at, where(moves, proposal, level), LEVELS);
@@ -52,10 +56,13 @@ function descendGroup(start: usize, length: usize, reach: f32): void {
       stop = end;
     }
   }
-  finishGroup(start, length, peak, v128.and(f32x4.div(correlation, energy), f32x4.gt(energy, zeros())), lowest);
+  const scale = v128.and(f32x4.div(correlation, energy), f32x4.gt(energy, zeros()));
+  return finishGroup(start, end, peak, scale, lowest);
 }
 
 /** Starts with each peak on the lowest level, then moves one value at a time to the level that the others suggest. */
 export function searchByDescent(length: usize, reach: f32): void {
-  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) descendGroup(group, length, reach);
+  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
+    v128.store(group / length, descendGroup(group, group + groupSpan(length), reach), SCALES);
+  }
 }

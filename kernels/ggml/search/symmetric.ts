@@ -8,10 +8,13 @@
 // The searches read VALUES and WEIGHTS, and write SCALES and LEVELS. The order of every product is llama.cpp's.
 import { VECTOR_BYTES, where, zeros } from '../../vectors';
 import { clampSigned } from '../rounding';
-import { groupSpan, LEVELS, SCALES, VALUES } from '../super-block';
+import { LEVELS, VALUES } from '../super-block';
 
 /** A sub-block, or a set of scales, whose magnitudes are all below this counts as zero. */
 export const NEGLIGIBLE: f32 = 1e-15;
+
+/** How often a descent may visit each value. */
+export const MOST_SWEEPS = 5;
 
 /** In each lane, the first value that lies farthest from zero, with its sign. */
 export function peakValues(start: usize, end: usize): v128 {
@@ -38,12 +41,22 @@ export function energyTerm(weight: v128, level: v128): v128 {
   return f32x4.mul(f32x4.mul(weight, level), level);
 }
 
-/** Gives negligible sub-blocks the scale 0 and the lowest level, whatever their search found. */
-export function finishGroup(start: usize, length: usize, peak: v128, scale: v128, lowest: v128): void {
-  const negligible = f32x4.lt(f32x4.abs(peak), f32x4.splat(NEGLIGIBLE));
-  v128.store(start / length, v128.andnot(scale, negligible), SCALES);
-  if (!v128.any_true(negligible)) return;
-  for (let at = start; at < start + groupSpan(length); at += VECTOR_BYTES) {
+/** Compares correlation² / energy without dividing. */
+export function improvesFit(newCorrelation: v128, newEnergy: v128, correlation: v128, energy: v128): v128 {
+  const newGain = f32x4.mul(f32x4.mul(newCorrelation, newCorrelation), energy);
+  return f32x4.gt(newGain, f32x4.mul(f32x4.mul(correlation, correlation), newEnergy));
+}
+
+export function isNegligible(peak: v128): v128 {
+  return f32x4.lt(f32x4.abs(peak), f32x4.splat(NEGLIGIBLE));
+}
+
+/** Gives a group's scales. Negligible sub-blocks get the scale 0 and the lowest level, whatever their search found. */
+export function finishGroup(start: usize, end: usize, peak: v128, scale: v128, lowest: v128): v128 {
+  const negligible = isNegligible(peak);
+  if (!v128.any_true(negligible)) return scale;
+  for (let at = start; at < end; at += VECTOR_BYTES) {
     v128.store(at, where(negligible, lowest, v128.load(at, LEVELS)), LEVELS);
   }
+  return v128.andnot(scale, negligible);
 }
