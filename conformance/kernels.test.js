@@ -2,19 +2,33 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { bytesOf, comparableBytes, decode, EXPECTED, encode, encodedBytes } from '../test/vectors/kernels/harness.js';
-import { DISTRIBUTIONS, sampleBytes, sampleValues } from '../test/vectors/kernels/inputs.js';
+import {
+  bytesOf,
+  comparableBytes,
+  decode,
+  EXPECTED,
+  encode,
+  encodedBytes,
+  encodeWeighted,
+} from '../test/vectors/kernels/harness.js';
+import {
+  DISTRIBUTIONS,
+  IMPORTANCES,
+  sampleBytes,
+  sampleEveryDistribution,
+  sampleImportance,
+} from '../test/vectors/kernels/inputs.js';
 import { PYTHON, run } from './tools.js';
 
 const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url));
-const VALUES_EACH = 1024 * 256;
+const VALUES_EACH = 512 * 256;
+const WEIGHTED_ROWS_EACH = 8;
 const NAMES = Object.keys(DISTRIBUTIONS);
 
-const values = new Float32Array(NAMES.length * VALUES_EACH);
-for (const [index, name] of NAMES.entries()) values.set(sampleValues(name, VALUES_EACH), index * VALUES_EACH);
+const values = sampleEveryDistribution(VALUES_EACH);
 
-function libggml(direction, type, input) {
-  return run(PYTHON, [CONVERT, direction, type], { input: bytesOf(input), encoding: 'buffer' });
+function libggml(direction, type, input, ...columns) {
+  return run(PYTHON, [CONVERT, direction, type, ...columns], { input: bytesOf(input), encoding: 'buffer' });
 }
 
 const libggmlFloats = (type, encoded) => new Float32Array(new Uint8Array(libggml('decode', type, encoded)).buffer);
@@ -38,6 +52,22 @@ for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
     const blocks = Buffer.concat([encoded, sampleBytes(encodedBytes(type, VALUES_EACH))]);
     const ours = comparableBytes(decode(type, blocks, values.length + VALUES_EACH));
     assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, [...NAMES, 'random bytes']);
+  });
+}
+
+for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
+  if (blockValues === 1) continue;
+  // An odd number of blocks, so that rows end at every lane.
+  const columns = blockValues === 32 ? 45 * 32 : 9 * 256;
+  test(`${type} encodes under every kind of importance as libggml does`, async (context) => {
+    const rows = sampleEveryDistribution(WEIGHTED_ROWS_EACH * columns);
+    for (const kind of Object.keys(IMPORTANCES)) {
+      await context.test(kind, () => {
+        const importance = sampleImportance(kind, columns);
+        const theirs = libggml('encode', type, Buffer.concat([bytesOf(rows), bytesOf(importance)]), columns);
+        assertSameBlocks(encodeWeighted(type, rows, importance), theirs, blockBytes, NAMES);
+      });
+    }
   });
 }
 

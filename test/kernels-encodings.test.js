@@ -8,9 +8,18 @@ import {
   EXPECTED,
   encode,
   encodedBytes,
+  encodeWeighted,
   kernels,
 } from './vectors/kernels/harness.js';
-import { DISTRIBUTIONS, sampleBytes, sampleValues, VECTOR_VALUES } from './vectors/kernels/inputs.js';
+import {
+  DISTRIBUTIONS,
+  IMPORTANCES,
+  sampleBytes,
+  sampleEveryDistribution,
+  sampleImportance,
+  sampleValues,
+  VECTOR_VALUES,
+} from './vectors/kernels/inputs.js';
 
 const samples = Object.keys(DISTRIBUTIONS).map((name) => [name, sampleValues(name, VECTOR_VALUES)]);
 const gaussian = sampleValues('gaussian', VECTOR_VALUES);
@@ -29,6 +38,25 @@ for (const [type, expected] of Object.entries(EXPECTED)) {
     test('encodes every distribution as libggml does', () => {
       const digests = byDistribution((values) => digest(encode(type, values, { rows: 16 })));
       assert.deepEqual(digests, expected.encoded);
+    });
+
+    test('encodes every distribution under every kind of importance as libggml does', () => {
+      const columns = 7 * expected.blockValues;
+      const values = sampleEveryDistribution(4 * columns);
+      const digestUnder = (kind) => digest(encodeWeighted(type, values, sampleImportance(kind, columns)));
+      const digests = Object.keys(IMPORTANCES).map((kind) => [kind, digestUnder(kind)]);
+      assert.deepEqual(Object.fromEntries(digests), expected.weighted);
+    });
+
+    test('gives a row the same bytes alone as among others, with importance, at any width and alignment', () => {
+      for (let blocks = 1; blocks <= 11; blocks++) {
+        const columns = blocks * expected.blockValues;
+        const importance = sampleImportance('realistic', columns);
+        const rows = [0, 1, 2].map((row) => gaussian.subarray(row * columns, (row + 1) * columns));
+        const apart = Buffer.concat(rows.map((row) => encodeWeighted(type, row, importance)));
+        const together = encodeWeighted(type, gaussian.subarray(0, 3 * columns), importance, { misalignment: blocks });
+        assert.deepEqual(bytesOf(together), apart, `rows of ${blocks} blocks`);
+      }
     });
 
     test('decodes every distribution, and random bytes, as libggml does', () => {

@@ -18,7 +18,10 @@ TYPE_IDS = {
     "Q4_K": 12,
     "Q5_K": 13,
     "Q6_K": 14,
+    "IQ4_NL": 20,
+    "IQ4_XS": 23,
     "BF16": 30,
+    "MXFP4": 39,
 }
 FLOAT_DECODERS = {"F16": "ggml_fp16_to_fp32_row", "BF16": "ggml_bf16_to_fp32_row"}
 
@@ -37,13 +40,20 @@ def block_geometry(type_name):
     return _library.ggml_blck_size(type_id), _library.ggml_type_size(type_id)
 
 
-def encode(type_name, values):
-    """The bytes of float32 values, taken as one row, with no importance matrix."""
+def encode(type_name, values, importance=None):
+    """The bytes of float32 values. Rows are as long as the importances; with none, the values are one row."""
     block_values, block_bytes = block_geometry(type_name)
     encoded = np.empty(values.size // block_values * block_bytes, np.uint8)
-    start, rows, columns = (ctypes.c_int64(number) for number in (0, 1, values.size))
-    _library.ggml_quantize_chunk(TYPE_IDS[type_name], _address(values), _address(encoded), start, rows, columns, None)
+    columns, weights = (values.size, None) if importance is None else (importance.size, _address(importance))
+    extent = (ctypes.c_int64(number) for number in (0, values.size // columns, columns))
+    _library.ggml_quantize_chunk(TYPE_IDS[type_name], _address(values), _address(encoded), *extent, weights)
     return encoded
+
+
+def split_importance(data, columns):
+    """The values and the importances in raw float32 that end with `columns` importances, which may be none."""
+    floats = np.frombuffer(data, np.float32)
+    return (floats[:-columns], floats[-columns:]) if columns else (floats, None)
 
 
 def decode(type_name, encoded):
@@ -52,6 +62,6 @@ def decode(type_name, encoded):
         return encoded.view(np.float32)
     block_values, block_bytes = block_geometry(type_name)
     values = np.empty(encoded.size // block_bytes * block_values, np.float32)
-    name = FLOAT_DECODERS.get(type_name, f"dequantize_row_q{type_name[1:]}")
+    name = FLOAT_DECODERS.get(type_name, "dequantize_row_" + type_name.lower().replace("_k", "_K"))
     getattr(_library, name)(_address(encoded), _address(values), ctypes.c_int64(values.size))
     return values

@@ -38,6 +38,15 @@ export function encode(type, values, { misalignment = 0, rows = 1 } = {}) {
   );
 }
 
+/** Rows are as long as `importance`. */
+export function encodeWeighted(type, values, importance, { misalignment = 0 } = {}) {
+  const columns = importance.length;
+  const input = Buffer.concat([bytesOf(values), bytesOf(importance)]);
+  return runGuarded(input, encodedBytes(type, values.length), misalignment, (source, destination) =>
+    kernels.encode(type, source, destination, values.length / columns, columns, source + values.byteLength),
+  );
+}
+
 export function decode(type, encoded, count, { misalignment = 0 } = {}) {
   const output = runGuarded(encoded, 4 * count, misalignment, (source, destination) =>
     kernels.decode(type, source, destination, count),

@@ -23,7 +23,11 @@ function shorten(value, mantissaBits) {
 
 /** A xorshift generator. */
 class Random {
-  #state = 0x2545f491 | 0;
+  #state;
+
+  constructor(seed = 0x2545f491) {
+    this.#state = seed;
+  }
 
   word() {
     this.#state ^= this.#state << 13;
@@ -122,13 +126,57 @@ export const DISTRIBUTIONS = {
   'near overflow': independent((random) => random.sign() * random.uniform() * F32_MAX),
   'any magnitude by sub-block': scaled(16, -150, 127),
   'any magnitude by value': scaled(1, -150, 127),
+  'peaks just below powers of two': inRuns(
+    32,
+    (random) => random.magnitude(-130, 128) * (1 - random.integer(0, 48) * powerOfTwo(-24)),
+    (random, peak) => peak * (random.uniform() < 0.2 ? random.sign() : random.uniform()),
+  ),
+  'ties on the uneven grid': independent((random) => (random.uniform() < 0.1 ? -127 : random.integer(-254, 254) / 2)),
 };
 
-/** `count` finite floats of a distribution. */
-export function sampleValues(distribution, count) {
-  const valueAt = DISTRIBUTIONS[distribution](new Random());
+/** Mean squares of activations: positive, with a few columns far above the rest. */
+const activation = (random) => (0.1 + random.uniform()) / random.uniform();
+
+/** Importances of columns, in the form of DISTRIBUTIONS. */
+export const IMPORTANCES = {
+  realistic: independent(activation),
+  ones: independent(() => 1),
+  'partly zero': inRuns(
+    16,
+    (random) => [0, 0.1, 0.5, 1][random.integer(0, 3)],
+    (random, share) => (random.uniform() < share ? activation(random) : 0),
+  ),
+  zeros: independent(() => 0),
+  tiny: inRuns(
+    SUPER_BLOCK,
+    (random) => random.magnitude(-145, -40),
+    (random, magnitude) => magnitude * activation(random),
+  ),
+  huge: inRuns(
+    SUPER_BLOCK,
+    (random) => random.magnitude(40, 125),
+    (random, magnitude) => magnitude * activation(random),
+  ),
+  'wide range': independent((random) => random.magnitude(-30, 30) * random.uniform()),
+};
+
+function sample(valueAt, count) {
   const values = new Float32Array(count);
   for (let index = 0; index < count; index++) values[index] = Math.max(-F32_MAX, Math.min(F32_MAX, valueAt(index)));
+  return values;
+}
+
+/** `count` finite floats of a distribution. */
+export const sampleValues = (distribution, count) => sample(DISTRIBUTIONS[distribution](new Random()), count);
+
+/** Its seed is its own, so that importances do not follow the values. */
+export const sampleImportance = (kind, columns) => sample(IMPORTANCES[kind](new Random(0x1b873593)), columns);
+
+/** The first `count` floats of every distribution, end to end. */
+export function sampleEveryDistribution(count) {
+  const names = Object.keys(DISTRIBUTIONS);
+  const values = new Float32Array(names.length * count);
+  for (const [index, name] of names.entries()) values.set(sampleValues(name, count), index * count);
   return values;
 }
 
