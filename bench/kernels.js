@@ -2,39 +2,54 @@
 import { fileURLToPath } from 'node:url';
 import { PYTHON, run } from '../conformance/tools.js';
 import { Kernels } from '../dist/encodings/kernels.js';
-import { sampleValues } from '../test/vectors/kernels/inputs.js';
+import { sampleImportance, sampleValues } from '../test/vectors/kernels/inputs.js';
 
-const TYPES = ['F16', 'BF16', 'Q8_0', 'Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q2_K', 'Q3_K', 'Q4_K', 'Q5_K', 'Q6_K'];
+const UNWEIGHTED_TYPES = ['F16', 'BF16', 'Q8_0', 'MXFP4'];
+const WEIGHTED_TYPES = ['Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q2_K', 'Q3_K', 'Q4_K', 'Q5_K', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
 const RATE_SCRIPT = fileURLToPath(new URL('../conformance/python/ggml_rate.py', import.meta.url));
 const ROWS = 64;
 const COLUMNS = 4096;
 const SECONDS_EACH = 0.3;
 
-function ourRate(type, values) {
+function ourRate(type, values, importance) {
   const kernels = new Kernels();
-  const { source, destination } = kernels.reserve({ source: values.byteLength, destination: values.byteLength });
-  kernels.floats(source, values.length).set(values);
+  const at = kernels.reserve({
+    source: values.byteLength,
+    output: values.byteLength,
+    importance: importance.byteLength,
+  });
+  kernels.floats(at.source, values.length).set(values);
+  kernels.floats(at.importance, importance.length).set(importance);
   const deadline = performance.now() + 1000 * SECONDS_EACH;
   let fastest = Infinity;
   for (let start = performance.now(); start < deadline; start = performance.now()) {
-    kernels.encode(type, source, destination, ROWS, COLUMNS);
+    kernels.encode(type, at.source, at.output, ROWS, COLUMNS, importance.length > 0 ? at.importance : 0);
     fastest = Math.min(fastest, performance.now() - start);
   }
   return values.length / fastest / 1000;
 }
 
-function llamaCppRate(type, values) {
-  return Number(run(PYTHON, [RATE_SCRIPT, type, SECONDS_EACH], { input: Buffer.from(values.buffer) }));
+function llamaCppRate(type, values, importance) {
+  const input = Buffer.concat([Buffer.from(values.buffer), Buffer.from(importance.buffer)]);
+  return Number(run(PYTHON, [RATE_SCRIPT, type, SECONDS_EACH, importance.length], { input }));
 }
 
 /** Rows of { type, ours, llamaCpp }, in million weights a second on one core. */
 export async function kernelRates() {
   const values = sampleValues('bf16 precision', ROWS * COLUMNS);
-  return TYPES.map((type) => ({ type, ours: ourRate(type, values), llamaCpp: llamaCppRate(type, values) }));
+  const rates = (type, importance) => ({
+    type: importance.length > 0 ? `${type} with importance` : type,
+    ours: ourRate(type, values, importance),
+    llamaCpp: llamaCppRate(type, values, importance),
+  });
+  return [
+    ...[...UNWEIGHTED_TYPES, ...WEIGHTED_TYPES].map((type) => rates(type, new Float32Array(0))),
+    ...WEIGHTED_TYPES.map((type) => rates(type, sampleImportance('realistic', COLUMNS))),
+  ];
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  const printRow = (...cells) => console.log(cells.map((cell) => cell.padStart(10)).join(''));
+  const printRow = (type, ...cells) => console.log(type.padEnd(22) + cells.map((cell) => cell.padStart(10)).join(''));
   console.log('Million weights encoded a second, on one core');
   printRow('type', 'ours', 'llama.cpp', 'ratio');
   for (const { type, ours, llamaCpp } of await kernelRates()) {
