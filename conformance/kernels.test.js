@@ -17,6 +17,7 @@ import {
   sampleBytes,
   sampleEveryDistribution,
   sampleImportance,
+  sampleValues,
 } from '../test/vectors/kernels/inputs.js';
 import { PYTHON, run } from './tools.js';
 
@@ -44,6 +45,11 @@ function assertSameBlocks(ours, theirs, blockBytes, inputNames) {
   assert.fail(`Block ${block} (${input}) differs.\n  ours:    ${hex(ours)}\n  libggml: ${hex(theirs)}`);
 }
 
+function assertSameWeighted(type, rows, importance, inputNames) {
+  const theirs = libggml('encode', type, Buffer.concat([bytesOf(rows), bytesOf(importance)]), importance.length);
+  assertSameBlocks(encodeWeighted(type, rows, importance), theirs, EXPECTED[type].blockBytes, inputNames);
+}
+
 for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
   test(`${type} encodes and decodes ${values.length / blockValues} blocks as libggml does`, () => {
     const encoded = libggml('encode', type, values);
@@ -55,19 +61,23 @@ for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
   });
 }
 
-for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
+for (const [type, { blockValues }] of Object.entries(EXPECTED)) {
   if (blockValues === 1) continue;
   // An odd number of blocks, so that rows end at every lane.
   const columns = blockValues === 32 ? 45 * 32 : 9 * 256;
   test(`${type} encodes under every kind of importance as libggml does`, async (context) => {
     const rows = sampleEveryDistribution(WEIGHTED_ROWS_EACH * columns);
     for (const kind of Object.keys(IMPORTANCES)) {
-      await context.test(kind, () => {
-        const importance = sampleImportance(kind, columns);
-        const theirs = libggml('encode', type, Buffer.concat([bytesOf(rows), bytesOf(importance)]), columns);
-        assertSameBlocks(encodeWeighted(type, rows, importance), theirs, blockBytes, NAMES);
-      });
+      await context.test(kind, () => assertSameWeighted(type, rows, sampleImportance(kind, columns), NAMES));
     }
+  });
+}
+
+// A sub-block with next to no important columns can get a negative scale. About one block in a hundred does here.
+for (const type of ['Q2_K', 'Q4_K', 'Q5_K']) {
+  test(`${type} wraps the multiple of a negative scale as libggml does`, () => {
+    const columns = 1024 * 256;
+    assertSameWeighted(type, sampleValues('negative', columns), sampleImportance('partly zero', columns), ['negative']);
   });
 }
 
