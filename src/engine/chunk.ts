@@ -69,7 +69,8 @@ export function encodeChunk(kernels: Kernels, { dtype, map }: Destination, chunk
   kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
-  const mayOverflow = range.largest >= SURELY_IN_RANGE;
+  // Huge importances can overflow a scale search too.
+  const mayOverflow = range.largest >= SURELY_IN_RANGE || chunk.importance !== 0;
   kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
   return { ...range, overflowed, ...sampleError(kernels, chunk, sampled) };
