@@ -53,6 +53,18 @@ test('rules apply under --pure and under a float type, with a word on the differ
   }
 });
 
+test('pruning an early layer moves the later one down, with its own weights and importances', async () => {
+  const imatrix = ggufMatrix(importanceEntries((await inspect(source)).files[0].tensors));
+  const whole = await fingerprints((await run({ type: 'q4_k', pure: true, imatrix })).file);
+  const pruned = await run({ type: 'q4_k', pure: true, imatrix, pruneLayers: [0] });
+  const expected = Object.entries(whole).filter(([name]) => !name.startsWith('blk.0.'));
+  assert.deepEqual(
+    Object.entries(await fingerprints(pruned.file)),
+    expected.map(([name, tensor]) => [name.replace('blk.1.', 'blk.0.'), tensor]),
+  );
+  assert.deepEqual(warningCodes(pruned), ['dropped-tensors', 'layers-renumbered']);
+});
+
 test('a wrong command line is refused by name', async () => {
   await refuses(run({ type: 'IQ1_S' }), 'unsupported', /IQ1_S cannot be written/);
   await refuses(run({ type: '99' }), 'usage', /Unknown type "99"/);

@@ -89,7 +89,13 @@ export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
   return {
     files: ggufFiles(request.name, metadata, tensors, request.split),
     dropped,
-    warnings: [...draft.warnings, ...droppedWarnings(dropped), ...chosen.warnings, ...warnings],
+    warnings: [
+      ...draft.warnings,
+      ...droppedWarnings(dropped),
+      ...(pruned?.warnings ?? []),
+      ...chosen.warnings,
+      ...warnings,
+    ],
     keepsNonFinite: request.allowNonFinite ?? false,
   };
 }

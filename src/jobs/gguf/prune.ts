@@ -1,5 +1,5 @@
 import type { Dropped } from '../../checkpoint/model.js';
-import { WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { layerOf } from '../../recipes/mix.js';
 import type { TypedTensor } from '../draft.js';
 
@@ -8,7 +8,15 @@ export interface Pruned {
   readonly dropped: readonly Dropped[];
   /** How many layers are left. */
   readonly layers: number;
+  readonly warnings: readonly Warning[];
 }
+
+/** llama-quantize looks each tensor's data up under its new name. */
+const RENUMBERED: Warning = {
+  code: 'layers-renumbered',
+  message:
+    'The named layers are removed and later ones move down. llama-quantize b9222 differs: it always drops the weights of the last layers.',
+};
 
 /** Drops whole layers and closes up the numbers of the rest. */
 export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number[]): Pruned {
@@ -31,5 +39,6 @@ export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number
       .map((tensor) => ({ ...tensor, name: renumbered(tensor.name), measuredAs: tensor.name })),
     dropped: all.filter(isPruned).map(({ name }) => ({ name, reason: 'their layers were pruned' })),
     layers: remaining.length,
+    warnings: remaining.some((layer, index) => layer !== index) ? [RENUMBERED] : [],
   };
 }

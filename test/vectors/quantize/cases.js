@@ -62,7 +62,7 @@ const LINES = [
   '--imatrix imatrix.dat Q5_K',
   '--imatrix imatrix.gguf --include-weights attn --include-weights blk.1 Q4_K_S',
   '--imatrix imatrix.gguf --exclude-weights ffn_down Q4_K_S',
-  '--imatrix imatrix.gguf --prune-layers 0 Q4_K_M',
+  '--imatrix imatrix.gguf --prune-layers 1 Q4_K_M',
   '--pure Q3_K_L',
   '--leave-output-tensor --token-embedding-type q5_0 Q4_K_M',
   '--output-tensor-type F16 --tensor-type output=q4_1 Q4_K_M',
