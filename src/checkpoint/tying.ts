@@ -9,10 +9,11 @@ export function findTableWeight(
   weights: ReadonlyMap<string, Weight>,
   name: string,
 ): Weight | undefined {
-  const spellings = architecture.prefixes
-    .filter(([, table]) => name.startsWith(table))
-    .map(([stored, table]) => stored + name.slice(table.length));
-  return [name, ...spellings].map((spelling) => weights.get(spelling)).find((weight) => weight !== undefined);
+  let weight = weights.get(name);
+  for (const [stored, table] of architecture.prefixes) {
+    if (name.startsWith(table)) weight ??= weights.get(stored + name.slice(table.length));
+  }
+  return weight;
 }
 
 export interface Tying {

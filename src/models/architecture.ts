@@ -1,25 +1,33 @@
 import type { Warning } from '../errors.js';
+import type { JsonObject } from '../text/json.js';
 import type { Config } from './config.js';
+import type { Step } from './steps.js';
 
-/** One way in which GGUF's layout of a tensor differs from Hugging Face's. Every step has an inverse. */
-export type Step =
-  | { readonly kind: 'transpose' }
-  /** Cuts each `groups × length` rows into `groups` runs and takes one row of each in turn: a0 a1 b0 b1 → a0 b0 a1 b1. */
-  | { readonly kind: 'interleave'; readonly groups: number; readonly length: number };
+/** A stored tensor with all experts of a layer. Each expert has `parts` matrices in it, and `part` is the one meant. */
+export interface FusedExperts {
+  readonly name: string;
+  readonly part: number;
+  readonly parts: number;
+}
 
-export function invertSteps(steps: readonly Step[]): Step[] {
-  return steps
-    .toReversed()
-    .map((step) => (step.kind === 'interleave' ? { ...step, groups: step.length, length: step.groups } : step));
+/** GGUF stacks a layer's experts in one tensor. In the hf names of such a rule, `*` stands for the expert's number. */
+export interface Experts {
+  readonly count: number;
+  /** The other forms in which each dialect may store them. */
+  readonly hf: readonly FusedExperts[];
+  readonly gguf: readonly FusedExperts[];
 }
 
 export interface TensorRule {
   readonly hf: string;
+  /** Other hf names, which are read but never written. */
+  readonly aliases?: readonly string[];
   readonly gguf: string;
-  /** In the hf dialect. */
+  /** In the hf dialect. Of one expert, if there are several. */
   readonly shape: readonly number[];
-  /** From hf to gguf. */
+  /** From hf to gguf. Experts have none. */
   readonly steps?: readonly Step[];
+  readonly experts?: Experts;
   readonly optional?: boolean;
 }
 
@@ -29,13 +37,21 @@ export interface Setting {
   /** The key, less the architecture's prefix. */
   readonly gguf: string;
   readonly type: 'uint32' | 'float32';
-  /** What transformers takes where config.json has none. May use the settings before it. */
+  /** What transformers works out where config.json has none. May use the settings before it. */
   readonly default?: (config: Config) => number;
+  /** Gives the value, where other keys can overrule this one. */
+  readonly resolve?: (config: Config) => number;
+  /** Written only if the config has it. */
+  readonly optional?: boolean;
 }
+
+export type MetadataEntry =
+  | readonly [key: string, type: 'uint32' | 'float32' | 'string', value: number | string]
+  | readonly [key: string, type: 'int32[]', value: readonly number[]];
 
 /** What llama.cpp needs that is neither a stored tensor nor a plain setting. */
 export interface GgufExtras {
-  readonly metadata: readonly (readonly [key: string, type: 'uint32' | 'float32' | 'string', value: number | string])[];
+  readonly metadata: readonly MetadataEntry[];
   /** F32 vectors that are computed from the config. */
   readonly constants: readonly { readonly name: string; readonly values: readonly number[] }[];
   readonly warnings: readonly Warning[];
@@ -45,6 +61,16 @@ export interface DropRule {
   readonly pattern: RegExp;
   readonly reason: string;
 }
+
+/** A stored tensor whose shape shows that another tool has already changed the model's values. */
+export interface ForeignSign {
+  readonly pattern: RegExp;
+  readonly hasShape: (shape: readonly number[]) => boolean;
+  readonly reason: string;
+}
+
+/** The spellings of a value that llama.cpp has built in, or works out from other settings. */
+export type Assumption = readonly unknown[] | ((config: Config) => readonly unknown[]);
 
 /** All that is known of one model family: a table from the hf dialect to the gguf one. */
 export interface Architecture {
@@ -61,29 +87,59 @@ export interface Architecture {
   readonly embedding: string;
   readonly head: string;
   readonly tiedByDefault: boolean;
+  /** What transformers takes for keys that config.json leaves out. */
+  readonly defaults?: JsonObject;
   readonly settings: readonly Setting[];
-  /** Config keys whose value llama.cpp has built in, with the spellings of that value. */
-  readonly assumes: Readonly<Record<string, readonly (string | boolean)[]>>;
+  /** By config key. */
+  readonly assumes: Readonly<Record<string, Assumption>>;
   /** Stored tensors, of either dialect, that the other has no place for. */
   readonly drops: readonly DropRule[];
+  readonly foreignSigns?: readonly ForeignSign[];
+  /** Matches the hf names in multi-token prediction layers, and captures the layer's number. */
+  readonly mtpLayerPattern?: RegExp;
+  /** Added tokens that need no row in the embedding. */
+  readonly unusedTokens?: readonly string[];
+  /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
+  readonly strippingLabel?: string;
   /** `config` has every setting filled in. */
   tensors(config: Config): readonly TensorRule[];
   extras?(config: Config): GgufExtras;
 }
 
 /** llama.cpp loads 512 at most. The limit keeps a wrong config from building a huge table. */
-const MAX_LAYERS = 4096;
+const MAX_COUNT = 4096;
+
+/** How many layers, experts or heads a config key counts. */
+export function boundedCount(config: Config, key: string): number {
+  const count = config.size(key);
+  if (count > MAX_COUNT) throw config.fault(key, `at most ${MAX_COUNT}`);
+  return count;
+}
 
 /** The numbers of the layers that a config key counts. */
 export function layerNumbers(config: Config, key: string): number[] {
-  const length = config.size(key);
-  if (length > MAX_LAYERS) throw config.fault(key, `at most ${MAX_LAYERS}`);
-  return Array.from({ length }, (_, layer) => layer);
+  return Array.from({ length: boundedCount(config, key) }, (_, layer) => layer);
+}
+
+/** Puts the prefixes before every name in the rules. */
+export function under(hfPrefix: string, ggufPrefix: string, rules: readonly TensorRule[]): TensorRule[] {
+  const prefixed = (prefix: string, forms: readonly FusedExperts[]): FusedExperts[] =>
+    forms.map((form) => ({ ...form, name: prefix + form.name }));
+  return rules.map(({ hf, aliases, gguf, experts, ...rest }) => ({
+    ...rest,
+    hf: hfPrefix + hf,
+    aliases: aliases?.map((alias) => hfPrefix + alias),
+    gguf: ggufPrefix + gguf,
+    experts: experts && { ...experts, hf: prefixed(hfPrefix, experts.hf), gguf: prefixed(ggufPrefix, experts.gguf) },
+  }));
 }
 
 /** Repeats rules under `hfPrefix.N.` and `blk.N.`. */
 export function inLayers(hfPrefix: string, layers: readonly number[], rules: readonly TensorRule[]): TensorRule[] {
-  return layers.flatMap((layer) =>
-    rules.map((rule) => ({ ...rule, hf: `${hfPrefix}.${layer}.${rule.hf}`, gguf: `blk.${layer}.${rule.gguf}` })),
-  );
+  return layers.flatMap((layer) => under(`${hfPrefix}.${layer}.`, `blk.${layer}.`, rules));
+}
+
+/** The hf name of one expert's matrix. */
+export function expertName(pattern: string, expert: number): string {
+  return pattern.replace('*', String(expert));
 }

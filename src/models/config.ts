@@ -46,6 +46,12 @@ export class Config {
     throw this.fault(key, 'a finite number, not negative');
   }
 
+  numbers(key: string, fallback?: readonly number[]): readonly number[] {
+    const value = this.get(key) ?? fallback;
+    if (Array.isArray(value) && value.every((item) => Number.isFinite(item) && item >= 0)) return value;
+    throw this.fault(key, 'a list of finite numbers, none negative');
+  }
+
   flag(key: string, fallback: boolean): boolean {
     const value = this.get(key) ?? fallback;
     if (typeof value === 'boolean') return value;

@@ -2,14 +2,18 @@ import { Kernels } from '../encodings/kernels.js';
 import { WeightsmithError } from '../errors.js';
 import type { GgufExtras } from './architecture.js';
 import { CONFIG_NAME, type Config } from './config.js';
+import { ignoredSetting, joinExtras } from './extras.js';
 
-const NO_EXTRAS: GgufExtras = { metadata: [], constants: [], warnings: [] };
+/** The kinds of RoPE scaling that llama.cpp runs for an architecture, by `rope_type`. */
+export type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => Partial<GgufExtras>>;
+
+const DEFAULT_THETA = 10_000;
 const f32 = Math.fround;
 
 /** Transformers 4 has `rope_theta` beside `rope_scaling`; 5 has both within `rope_parameters`. This gives the latter. */
-export function ropeParameters(config: Config, defaultTheta: number): Config {
+export function ropeParameters(config: Config): Config {
   const rope = config.section(config.has('rope_scaling') ? 'rope_scaling' : 'rope_parameters');
-  const theta = config.section('rope_parameters').number('rope_theta', config.number('rope_theta', defaultTheta));
+  const theta = config.section('rope_parameters').number('rope_theta', config.number('rope_theta', DEFAULT_THETA));
   const context = config.size('original_max_position_embeddings', config.size('max_position_embeddings'));
   return rope.with({
     rope_type: rope.text('rope_type', rope.text('type', 'default')).toLowerCase(),
@@ -18,9 +22,18 @@ export function ropeParameters(config: Config, defaultTheta: number): Config {
   });
 }
 
-function linear(rope: Config): GgufExtras {
+/** How much of each head is rotated, in architectures that may rotate only a part. */
+export function rotaryDimensions(config: Config, headSize: number): number {
+  const key = 'partial_rotary_factor';
+  const rope = ropeParameters(config);
+  const holder = rope.has(key) ? rope : config;
+  const dimensions = Math.floor(headSize * holder.number(key, 1));
+  if (dimensions > 0 && dimensions <= headSize && dimensions % 2 === 0) return dimensions;
+  throw holder.fault(key, `a share of ${headSize} that is an even number above zero`);
+}
+
+function linear(rope: Config): Partial<GgufExtras> {
   return {
-    ...NO_EXTRAS,
     metadata: [
       ['rope.scaling.type', 'string', 'linear'],
       ['rope.scaling.factor', 'float32', rope.number('factor')],
@@ -37,10 +50,9 @@ const YARN_BUILT_IN: Readonly<Record<string, unknown>> = {
   mscale_all_dim: undefined,
 };
 
-function yarn(rope: Config): GgufExtras {
+function yarn(rope: Config): Partial<GgufExtras> {
   const ignored = Object.keys(YARN_BUILT_IN).filter((key) => rope.has(key) && rope.get(key) !== YARN_BUILT_IN[key]);
   return {
-    constants: [],
     metadata: [
       ['rope.scaling.type', 'string', 'yarn'],
       ['rope.scaling.factor', 'float32', rope.number('factor')],
@@ -53,16 +65,17 @@ function yarn(rope: Config): GgufExtras {
   };
 }
 
-function dynamic(): GgufExtras {
-  const message = 'llama.cpp has no dynamic RoPE scaling: it matches transformers only up to max_position_embeddings.';
-  return { ...NO_EXTRAS, warnings: [{ code: 'setting-ignored', message }] };
+function dynamic(): Partial<GgufExtras> {
+  return ignoredSetting(
+    'llama.cpp has no dynamic RoPE scaling: it matches transformers only up to max_position_embeddings.',
+  );
 }
 
 /**
  * Llama 3 slows long wavelengths by `factor`, leaves short ones alone, and blends between them.
  * Each operation is rounded to f32 as torch rounds it, which divides a number by a tensor through the reciprocal.
  */
-function llama3(rope: Config, dimensions: number): GgufExtras {
+function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
   const factor = rope.number('factor', 8);
   const low = rope.number('low_freq_factor', 1);
   const high = rope.number('high_freq_factor', 4);
@@ -81,27 +94,22 @@ function llama3(rope: Config, dimensions: number): GgufExtras {
 
   const values = Array.from({ length: dimensions / 2 }, (_, pair) => divisor(pair));
   if (!values.every((value) => value > 0 && Number.isFinite(value))) throw rope.fault('factor', 'a number above zero');
-  return { ...NO_EXTRAS, constants: [{ name: 'rope_freqs.weight', values }] };
+  return { constants: [{ name: 'rope_freqs.weight', values }] };
 }
 
-const SCALINGS: ReadonlyMap<string, (rope: Config, dimensions: number) => GgufExtras> = new Map([
-  ['default', () => NO_EXTRAS],
-  ['linear', linear],
-  ['yarn', yarn],
-  ['dynamic', dynamic],
-  ['llama3', llama3],
-]);
+const COMMON_SCALINGS: Scalings = new Map(Object.entries({ linear, yarn, dynamic }));
+export const LLAMA_SCALINGS: Scalings = new Map([...COMMON_SCALINGS, ['llama3', llama3]]);
 
 /** `dimensions` is how much of each head is rotated. */
-export function ropeExtras(rope: Config, dimensions: number): GgufExtras {
+export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings = COMMON_SCALINGS): GgufExtras {
   const type = rope.text('rope_type');
-  const scaling = SCALINGS.get(type)?.(rope, dimensions);
+  const scaling = type === 'default' ? {} : scalings.get(type)?.(rope, dimensions);
   if (!scaling) {
-    const known = `Known types: ${[...SCALINGS.keys()].join(', ')}.`;
+    const known = `Known types for this architecture: default, ${[...scalings.keys()].join(', ')}.`;
     throw new WeightsmithError(
       'unsupported',
       `${rope.location} has the RoPE scaling type "${type}", which cannot be written to GGUF. ${known}`,
     );
   }
-  return { ...scaling, metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')], ...scaling.metadata] };
+  return joinExtras({ metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')]] }, scaling);
 }

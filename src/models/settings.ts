@@ -1,46 +1,79 @@
-import { type GgufMetadata, metadataNumber, scalarValue } from '../containers/gguf/values.js';
+import {
+  arrayValue,
+  type GgufMetadata,
+  type GgufValue,
+  metadataNumber,
+  scalarValue,
+} from '../containers/gguf/values.js';
 import { WeightsmithError } from '../errors.js';
-import type { Architecture, GgufExtras } from './architecture.js';
+import type { Architecture, MetadataEntry, Setting } from './architecture.js';
 import { Config } from './config.js';
+import { MTP_CONFIG_KEY, MTP_GGUF_KEY, mtpLayerCount } from './mtp.js';
+
+function settingValue(setting: Setting, config: Config): number {
+  if (setting.resolve) return setting.resolve(config);
+  const key = setting.config;
+  const fallback = config.has(key) ? undefined : setting.default?.(config);
+  return setting.type === 'uint32' ? config.size(key, fallback) : config.number(key, fallback);
+}
 
 /** Checks each of an architecture's settings, and fills in those that the config leaves to their defaults. */
 export function completeSettings(architecture: Architecture, config: Config): Config {
-  let complete = config;
-  for (const { config: key, type, default: fallback } of architecture.settings) {
-    const preset = complete.has(key) ? undefined : fallback?.(complete);
-    complete = complete.with({ [key]: type === 'uint32' ? complete.size(key, preset) : complete.number(key, preset) });
+  const defaults = Object.entries(architecture.defaults ?? {}).filter(([key]) => !config.has(key));
+  let complete = config.with(Object.fromEntries(defaults));
+  for (const setting of architecture.settings) {
+    if (setting.optional && !complete.has(setting.config)) continue;
+    complete = complete.with({ [setting.config]: settingValue(setting, complete) });
   }
   return complete;
 }
 
 /** Refuses a model that llama.cpp would load and then compute differently. */
 export function checkAssumptions(architecture: Architecture, config: Config): void {
-  for (const [key, allowed] of Object.entries(architecture.assumes)) {
-    const value = config.get(key);
-    if (value === undefined || allowed.some((spelling) => spelling === value)) continue;
-    const found = `${config.location} has ${key} = ${JSON.stringify(value)}`;
-    const assumed = `llama.cpp always runs ${architecture.label} with ${JSON.stringify(allowed[0])}`;
+  for (const [key, assumption] of Object.entries(architecture.assumes)) {
+    if (!config.has(key)) continue;
+    const value = JSON.stringify(config.get(key));
+    const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
+    if (allowed.some((spelling) => JSON.stringify(spelling) === value)) continue;
+    const found = `${config.location} has ${key} = ${value}`;
+    const assumed = `llama.cpp always runs this ${architecture.label} model with ${JSON.stringify(allowed[0])}`;
     throw new WeightsmithError('unsupported', `${found}, but ${assumed}, so its GGUF would give other results.`);
   }
+}
+
+function mtpMetadata(architecture: Architecture, config: Config): MetadataEntry[] {
+  const count = mtpLayerCount(architecture, config);
+  if (count === 0) return [];
+  return [
+    ['block_count', 'uint32', config.size('num_hidden_layers') + count],
+    [MTP_GGUF_KEY, 'uint32', count],
+  ];
+}
+
+function encode([, type, value]: MetadataEntry): GgufValue {
+  return type === 'int32[]' ? arrayValue('int32', value) : scalarValue(type, value);
 }
 
 export function settingsToMetadata(
   architecture: Architecture,
   config: Config,
-  extras: GgufExtras['metadata'],
+  extras: readonly MetadataEntry[],
 ): GgufMetadata {
-  const settings = architecture.settings.map(
-    ({ config: key, gguf, type }) => [gguf, type, config.number(key)] as const,
-  );
-  return new Map(
-    [...settings, ...extras].map(([key, type, value]) => [`${architecture.gguf}.${key}`, scalarValue(type, value)]),
-  );
+  const settings = architecture.settings
+    .filter((setting) => config.has(setting.config))
+    .map(({ config: key, gguf, type }): MetadataEntry => [gguf, type, config.number(key)]);
+  const entries = [...settings, ...mtpMetadata(architecture, config), ...extras];
+  return new Map(entries.map((entry) => [`${architecture.gguf}.${entry[0]}`, encode(entry)]));
 }
 
 export function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata, location: string): Config {
+  const read = (key: string): number | undefined => metadataNumber(metadata, `${architecture.gguf}.${key}`);
   const values: Record<string, number | undefined> = {};
-  for (const { config, gguf } of architecture.settings) {
-    values[config] ??= metadataNumber(metadata, `${architecture.gguf}.${gguf}`);
-  }
-  return new Config(values, `The metadata of ${location}`);
+  for (const { config, gguf } of architecture.settings) values[config] ??= read(gguf);
+  const config = new Config(values, `The metadata of ${location}`);
+
+  const mtpLayers = read(MTP_GGUF_KEY);
+  if (!architecture.mtpLayerPattern || !mtpLayers) return config;
+  const ownLayers = config.size('num_hidden_layers') - mtpLayers;
+  return config.with({ num_hidden_layers: ownLayers, [MTP_CONFIG_KEY]: mtpLayers });
 }

@@ -1,7 +1,8 @@
 import type { Weight } from '../checkpoint/checkpoint.js';
-import { encodingOf, valueCount } from '../encodings/registry.js';
-import { WeightsmithError } from '../errors.js';
-import type { Step } from '../models/architecture.js';
+import { valueCount } from '../encodings/registry.js';
+import type { ValueMap } from '../models/steps.js';
+
+export type { ValueMap };
 
 /** Values that lie together in one source file. */
 export interface Run {
@@ -17,9 +18,6 @@ export interface Shuffle {
   readonly width: number;
   readonly order: readonly number[];
 }
-
-/** Arithmetic on every value, in f32. */
-export type ValueMap = 'add-one' | 'subtract-one' | 'negate-exp' | 'log-negated';
 
 /** How a tensor's values derive from stored ones: its runs end to end, then shuffled or transposed, then mapped. */
 export interface View {
@@ -52,25 +50,4 @@ export function constantView(values: readonly number[]): View {
 /** The names of the stored tensors that a view reads. */
 export function sourceNames(view: View): string[] {
   return [...new Set(view.runs.map((run) => run.tensor))];
-}
-
-function applyStep(view: View, step: Step): View {
-  if (view.shuffle || view.transposed) throw new Error('A view can be rearranged only once.');
-  if (step.kind === 'transpose') return { ...view, shape: view.shape.toReversed(), transposed: true };
-
-  const { groups, length } = step;
-  const width = valueCount(view.shape.slice(1));
-  if (width % encodingOf(view.dtype).blockValues !== 0) {
-    const found = `Tensor ${sourceNames(view).join()} is a ${view.dtype} vector, whose values cannot be reordered.`;
-    throw new WeightsmithError('unsupported', `${found} Convert the GGUF to f32 first.`);
-  }
-  const order = Array.from(
-    { length: groups * length },
-    (_, place) => (place % groups) * length + Math.floor(place / groups),
-  );
-  return { ...view, shuffle: { width, order } };
-}
-
-export function applySteps(view: View, steps: readonly Step[]): View {
-  return steps.reduce(applyStep, view);
 }

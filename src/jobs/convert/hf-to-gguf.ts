@@ -17,7 +17,7 @@ export interface GgufDraft extends Draft {
 }
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
-const ALWAYS_F32 = /(_norm|^position_embd)\.weight$/;
+const ALWAYS_F32 = /(_norm|^position_embd|ffn_gate_inp|ssm_conv1d)\.weight$/;
 
 function withBaseType(tensor: NamedView): TypedTensor {
   const { name, view } = tensor;
@@ -48,19 +48,26 @@ export async function hfToGguf(
       `${locationOf(checkpoint)} is quantized (${sign}). GGUF is written from float weights: use the original model.`,
     );
   }
-  const model = hfModel(checkpoint);
+  const model = hfModel(checkpoint, checkAssumptions);
   const { architecture, config } = model;
-  checkAssumptions(architecture, config);
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
   const tensors = [...computed, ...translate(model, 'gguf')].map(withBaseType);
 
-  const request = { rows: config.size('vocab_size'), config: config.values, preTokenizer: target.preTokenizer };
+  const request = {
+    rows: config.size('vocab_size'),
+    config: config.values,
+    preTokenizer: target.preTokenizer,
+    unusedTokens: architecture.unusedTokens,
+    modelName: target.name,
+    mayStrip: architecture.strippingLabel !== undefined,
+  };
   const tokenizer = await readGgufTokenizer(checkpoint.folder, request, signal);
+  const label = (tokenizer.strips && architecture.strippingLabel) || architecture.label;
   return {
     tensors,
     metadata: new Map([
-      ...generalMetadata(architecture.gguf, architecture.label, tensors),
+      ...generalMetadata(architecture.gguf, label, tensors),
       ...settingsToMetadata(architecture, config, metadata),
       ...tokenizer.metadata,
     ]),

@@ -1,5 +1,6 @@
-import { type Architecture, inLayers, layerNumbers, type Step, type TensorRule } from '../architecture.js';
+import { type Architecture, inLayers, layerNumbers, type TensorRule } from '../architecture.js';
 import type { Config } from '../config.js';
+import type { Step } from '../steps.js';
 
 function tensors(config: Config): TensorRule[] {
   const vocabulary = config.size('vocab_size');

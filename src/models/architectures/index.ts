@@ -1,10 +1,27 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Architecture } from '../architecture.js';
 import type { Config } from '../config.js';
+import { gemma3 } from './gemma3.js';
 import { gpt2 } from './gpt2.js';
 import { llama } from './llama.js';
+import { mixtral } from './mixtral.js';
+import { phi3 } from './phi3.js';
+import { qwen2 } from './qwen2.js';
+import { qwen3, qwen3Moe } from './qwen3.js';
+import { qwen35, qwen35Moe } from './qwen35.js';
 
-const ARCHITECTURES: readonly Architecture[] = [llama, gpt2];
+const ARCHITECTURES: readonly Architecture[] = [
+  llama,
+  gpt2,
+  mixtral,
+  qwen2,
+  qwen3,
+  qwen3Moe,
+  qwen35,
+  qwen35Moe,
+  gemma3,
+  phi3,
+];
 
 /** What a config calls its model: `model_type`, or failing that its class. */
 export function declaredType(config: Config): string | undefined {
@@ -20,8 +37,11 @@ export function architectureOfConfig(config: Config): Architecture | undefined {
   );
 }
 
-export function architectureOfGguf(name: string | undefined): Architecture | undefined {
-  return ARCHITECTURES.find((architecture) => architecture.gguf === name);
+/** Llama and Mixtral have one name in GGUF, and only the experts tell them apart. */
+export function architectureOfGguf(name: string | undefined, hasExperts = false): Architecture | undefined {
+  const named = ARCHITECTURES.filter((architecture) => architecture.gguf === name);
+  const countsExperts = ({ settings }: Architecture): boolean => settings.some(({ gguf }) => gguf === 'expert_count');
+  return named.find((architecture) => countsExperts(architecture) === hasExperts) ?? named[0];
 }
 
 export function unknownArchitecture(found: string): WeightsmithError {

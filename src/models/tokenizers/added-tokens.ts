@@ -1,4 +1,4 @@
-import { counted, listSome } from '../../text/phrases.js';
+import { listSome } from '../../text/phrases.js';
 import { beyondMatrix } from './bpe.js';
 import type { TokenizerRequest, Warn } from './request.js';
 import type { AddedToken, Settings } from './settings.js';
@@ -52,24 +52,14 @@ function isMarkerPiece({ tokens }: Vocabulary, id: number, text: string): boolea
   return tokens.texts[id] === text && (type === TOKEN_TYPE.control || type === TOKEN_TYPE.unknown);
 }
 
-function warnOfMatchingRules(tokens: readonly AddedToken[], warn: Warn): void {
-  const ruled = tokens.filter((token) => token.lstrip || token.rstrip || token.single_word);
-  if (ruled.length === 0) return;
-  warn(
-    'tokenizer-token-options',
-    `GGUF cannot hold the lstrip, rstrip or single_word option of ${counted(ruled.length, 'added token')} ` +
-      `(${listTokens(ruled)}). Text next to them may get other token ids.`,
-  );
-}
-
-/** Puts the added tokens into the vocabulary's list, and gives the id of each by the text that the files use. */
+/** Puts the added tokens into the vocabulary's list, and gives them, with the id of each by its text in the files. */
 export function addTokens(
   vocabulary: Vocabulary,
   json: TokenizerJson | undefined,
   settings: Settings,
   request: TokenizerRequest,
   warn: Warn,
-): Map<string, number> {
+): { added: AddedToken[]; addedIds: Map<string, number> } {
   const { texts } = vocabulary.tokens;
   const ids = new Map<string, number>();
   const leftOut = new Set<string>();
@@ -113,6 +103,5 @@ export function addTokens(
       `The embedding matrix has no row for ${listSome([...leftOut].map(quote))}: left out of the tokens.`,
     );
   }
-  warnOfMatchingRules(tokens, warn);
-  return ids;
+  return { added: tokens, addedIds: ids };
 }

@@ -7,6 +7,7 @@ import type { GgufTokenizer, TokenizerRequest, Warn } from './request.js';
 import { sentencePieceFromJson, sentencePieceFromModel } from './sentencepiece.js';
 import { readSettings, type Settings } from './settings.js';
 import { specialTokenMetadata } from './special-tokens.js';
+import { settleStripping } from './stripping.js';
 import { tokenMetadata } from './token-metadata.js';
 import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
 import type { Vocabulary } from './vocabulary.js';
@@ -53,11 +54,12 @@ export function convertTokenizer(task: TokenizerTask): GgufTokenizer {
   if (vocabulary.model === 'llama' && request.preTokenizer !== undefined) {
     warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a SentencePiece tokenizer.`);
   }
-  const addedIds = addTokens(vocabulary, json, settings, request, warn);
+  const { added, addedIds } = addTokens(vocabulary, json, settings, request, warn);
+  const strips = settleStripping(vocabulary, added, request, warn);
   const metadata = new Map([
     ...tokenMetadata(vocabulary, request.rows, warn),
     ...specialTokenMetadata({ vocabulary, addedIds, postProcessing: json?.postProcessing, settings, request }, warn),
     ...chatTemplateMetadata(files, settings.config.chat_template),
   ]);
-  return { metadata, warnings };
+  return { metadata, strips, warnings };
 }

@@ -11,11 +11,17 @@ export interface TokenizerRequest {
   readonly preTokenizer?: string;
   /** Added tokens that may lie beyond the matrix. They are then left out, with a warning. */
   readonly unusedTokens?: readonly string[];
+  /** The `general.name` that the user chose. llama.cpp's tokenizer depends on it. */
+  readonly modelName?: string;
+  /** Without a chosen name: whether the caller can pick one under which llama.cpp strips space as for Phi-3. */
+  readonly mayStrip?: boolean;
 }
 
 export interface GgufTokenizer {
   /** Every tokenizer.* key. */
   readonly metadata: GgufMetadata;
+  /** Whether the model's name is to make llama.cpp strip the space after special tokens. */
+  readonly strips: boolean;
   readonly warnings: readonly Warning[];
 }
 

@@ -1,0 +1,51 @@
+import type { Architecture, GgufExtras, MetadataEntry, TensorRule } from '../architecture.js';
+import type { Config } from '../config.js';
+import { joinExtras } from '../extras.js';
+import { PHI_SCALINGS } from '../long-rope.js';
+import { ignoredSlidingWindow } from '../parts/attention-span.js';
+import { attentionOutput, evenHeadSize, headSize, plainDecoder, weight } from '../parts/decoder.js';
+import { count, decoderSettings, SILU, TEXT_NAMING } from '../parts/family.js';
+import { ropeExtras, ropeParameters, rotaryDimensions } from '../rope.js';
+
+function tensors(config: Config): TensorRule[] {
+  const hidden = config.size('hidden_size');
+  const inner = config.size('intermediate_size');
+  const heads = config.size('num_attention_heads') + 2 * config.size('num_key_value_heads');
+  return plainDecoder(config, [
+    weight('self_attn.qkv_proj', 'attn_qkv', [heads * headSize(config), hidden]),
+    attentionOutput(config),
+    weight('mlp.gate_up_proj', 'ffn_up', [2 * inner, hidden]),
+    weight('mlp.down_proj', 'ffn_down', [hidden, inner]),
+  ]);
+}
+
+function extras(config: Config): GgufExtras {
+  // For Phi-3, transformers takes the original context from the top level alone.
+  const original = config.size('original_max_position_embeddings');
+  const declared = ropeParameters(config);
+  const rope = declared.with({
+    original_max_position_embeddings: original,
+    factor: declared.number('factor', config.size('max_position_embeddings') / original),
+  });
+  const dimensions = rotaryDimensions(config, headSize(config));
+  const metadata: MetadataEntry[] = [
+    ['rope.dimension_count', 'uint32', dimensions],
+    ['attention.sliding_window', 'uint32', config.get('sliding_window') ? config.size('sliding_window') : 0],
+  ];
+  return joinExtras({ metadata }, ropeExtras(rope, dimensions, PHI_SCALINGS), ignoredSlidingWindow(config));
+}
+
+/** Phi-3, Phi-3.5, Phi-4 and Phi-4-mini. */
+export const phi3: Architecture = {
+  ...TEXT_NAMING,
+  label: 'Phi',
+  strippingLabel: 'Phi-3',
+  modelTypes: ['phi3'],
+  classes: ['Phi3ForCausalLM', 'Phi3Model'],
+  gguf: 'phi3',
+  defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
+  settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],
+  assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
+  tensors,
+  extras,
+};

@@ -1,0 +1,38 @@
+import type { Architecture, GgufExtras, TensorRule } from '../architecture.js';
+import type { Config } from '../config.js';
+import { joinExtras } from '../extras.js';
+import { ignoredSlidingWindow } from '../parts/attention-span.js';
+import {
+  attentionInputs,
+  attentionOutput,
+  biasOf,
+  evenHeadSize,
+  feedForward,
+  headSize,
+  plainDecoder,
+} from '../parts/decoder.js';
+import { decoderSettings, headSizeSettings, SILU, TEXT_NAMING } from '../parts/family.js';
+import { ropeExtras, ropeParameters } from '../rope.js';
+
+function tensors(config: Config): TensorRule[] {
+  const inputs = attentionInputs(config);
+  return plainDecoder(config, [...inputs, ...inputs.map(biasOf), attentionOutput(config), ...feedForward(config)]);
+}
+
+function extras(config: Config): GgufExtras {
+  const window = config.flag('use_sliding_window', false) ? ignoredSlidingWindow(config) : {};
+  return joinExtras(ropeExtras(ropeParameters(config), headSize(config)), window);
+}
+
+export const qwen2: Architecture = {
+  ...TEXT_NAMING,
+  label: 'Qwen2',
+  modelTypes: ['qwen2'],
+  classes: ['Qwen2ForCausalLM', 'Qwen2Model'],
+  gguf: 'qwen2',
+  defaults: { max_position_embeddings: 32_768, sliding_window: 4096 },
+  settings: [...decoderSettings(), ...headSizeSettings()],
+  assumes: { ...SILU, is_causal: [true], head_dim: (config) => [evenHeadSize(config)] },
+  tensors,
+  extras,
+};

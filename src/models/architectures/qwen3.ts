@@ -1,0 +1,35 @@
+import type { Architecture } from '../architecture.js';
+import { feedForward, normedAttention, plainDecoder } from '../parts/decoder.js';
+import { EXPERT_WIDTH, expertSettings, QWEN_EXPERTS, routedExperts } from '../parts/experts.js';
+import { SILU } from '../parts/family.js';
+import { qwen2 } from './qwen2.js';
+
+export const qwen3: Architecture = {
+  ...qwen2,
+  label: 'Qwen3',
+  modelTypes: ['qwen3'],
+  classes: ['Qwen3ForCausalLM', 'Qwen3Model'],
+  gguf: 'qwen3',
+  defaults: { ...qwen2.defaults, head_dim: 128 },
+  assumes: { ...SILU, is_causal: [true], attention_bias: [false] },
+  tensors: (config) => plainDecoder(config, [...normedAttention(config), ...feedForward(config)]),
+};
+
+export const qwen3Moe: Architecture = {
+  ...qwen3,
+  label: 'Qwen3-MoE',
+  modelTypes: ['qwen3_moe'],
+  classes: ['Qwen3MoeForCausalLM', 'Qwen3MoeModel'],
+  gguf: 'qwen3moe',
+  defaults: {
+    ...qwen2.defaults,
+    intermediate_size: 6144,
+    moe_intermediate_size: 768,
+    num_key_value_heads: 4,
+    num_experts_per_tok: 8,
+    norm_topk_prob: false,
+  },
+  settings: [...qwen3.settings, ...expertSettings(128), EXPERT_WIDTH],
+  assumes: { ...qwen3.assumes, norm_topk_prob: [true], decoder_sparse_step: [1], mlp_only_layers: [[]] },
+  tensors: (config) => plainDecoder(config, [...normedAttention(config), ...routedExperts(config, QWEN_EXPERTS)]),
+};

@@ -1,0 +1,120 @@
+import {
+  type Architecture,
+  type GgufExtras,
+  inLayers,
+  layerNumbers,
+  type MetadataEntry,
+  type Setting,
+  type TensorRule,
+  under,
+} from '../architecture.js';
+import type { Config } from '../config.js';
+import { joinExtras } from '../extras.js';
+import { MTP_CONFIG_KEY } from '../mtp.js';
+import { fullAttentionPeriod, hasFullAttention } from '../parts/attention-span.js';
+import { feedForward, headSize, normedAttention, norms, outerTensors, PLUS_ONE, weight } from '../parts/decoder.js';
+import { EXPERT_WIDTH, expertSettings, QWEN_EXPERTS, routedExperts } from '../parts/experts.js';
+import { count, decoderSettings, headSizeSettings, MULTIMODAL_NAMING, SILU } from '../parts/family.js';
+import {
+  CONVERTED_BY_MLX,
+  LINEAR_ATTENTION_SETTINGS,
+  linearAttention,
+  linearValueWidth,
+} from '../parts/linear-attention.js';
+import { ropeExtras, ropeParameters, rotaryDimensions } from '../rope.js';
+import { sectionExtras } from '../rope-sections.js';
+
+const LAYER_NORMS = { input_layernorm: 'attn_norm', post_attention_layernorm: 'post_attention_norm' };
+const MTP_NORMS = { pre_fc_norm_embedding: 'enorm', pre_fc_norm_hidden: 'hnorm', norm: 'shared_head_norm' };
+
+/** The MTP layers follow the model's own as blocks, and the first of them also takes what they share. */
+function mtpTensors(config: Config, layer: readonly TensorRule[]): TensorRule[] {
+  if (!config.get(MTP_CONFIG_KEY)) return [];
+  const first = config.size('num_hidden_layers');
+  const hidden = config.size('hidden_size');
+  const shared = [weight('fc', 'eh_proj', [hidden, 2 * hidden]), ...norms(config, MTP_NORMS, PLUS_ONE)];
+  const numbers = layerNumbers(config, MTP_CONFIG_KEY);
+  return [
+    ...under('mtp.', `blk.${first}.nextn.`, shared),
+    ...numbers.flatMap((number) => under(`mtp.layers.${number}.`, `blk.${first + number}.`, layer)),
+  ];
+}
+
+function hybridDecoder(config: Config, feedForwardRules: readonly TensorRule[]): TensorRule[] {
+  const common = [...norms(config, LAYER_NORMS, PLUS_ONE), ...feedForwardRules];
+  const fullLayer = [...normedAttention(config, PLUS_ONE, { gated: true }), ...common];
+  const linearLayer = [...linearAttention(config), ...common];
+  const period = config.size('full_attention_interval');
+  const layers = layerNumbers(config, 'num_hidden_layers').flatMap((layer) =>
+    inLayers('model.layers', [layer], hasFullAttention(layer, period) ? fullLayer : linearLayer),
+  );
+  return [...outerTensors(config, PLUS_ONE), ...layers, ...mtpTensors(config, fullLayer)];
+}
+
+function sharedExpert(config: Config): TensorRule[] {
+  const hidden = config.size('hidden_size');
+  const inner = config.size('shared_expert_intermediate_size');
+  return [
+    weight('mlp.shared_expert_gate', 'ffn_gate_inp_shexp', [1, hidden], [{ kind: 'drop-axis', axis: 0 }]),
+    weight('mlp.shared_expert.gate_proj', 'ffn_gate_shexp', [inner, hidden]),
+    weight('mlp.shared_expert.up_proj', 'ffn_up_shexp', [inner, hidden]),
+    weight('mlp.shared_expert.down_proj', 'ffn_down_shexp', [hidden, inner]),
+  ];
+}
+
+function extras(config: Config): GgufExtras {
+  const rope = ropeParameters(config);
+  const dimensions = rotaryDimensions(config, headSize(config));
+  const metadata: MetadataEntry[] = [
+    ['ssm.inner_size', 'uint32', linearValueWidth(config)],
+    ['rope.dimension_count', 'uint32', dimensions],
+  ];
+  return joinExtras({ metadata }, ropeExtras(rope, dimensions), sectionExtras(rope, dimensions));
+}
+
+const HYBRID_SETTINGS: readonly Setting[] = [
+  ...headSizeSettings(),
+  ...LINEAR_ATTENTION_SETTINGS,
+  count('full_attention_interval', 'full_attention_interval', {
+    resolve: (config) => fullAttentionPeriod(config, 'full_attention_interval', 4),
+  }),
+];
+
+export const qwen35: Architecture = {
+  ...MULTIMODAL_NAMING,
+  label: 'Qwen3.5',
+  modelTypes: ['qwen3_5', 'qwen3_5_text'],
+  classes: ['Qwen3_5ForCausalLM', 'Qwen3_5ForConditionalGeneration'],
+  gguf: 'qwen35',
+  prefixes: [...MULTIMODAL_NAMING.prefixes, ['model.mtp.', 'mtp.']],
+  defaults: { max_position_embeddings: 32_768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 },
+  settings: [...decoderSettings(), ...HYBRID_SETTINGS],
+  assumes: { ...SILU, attention_bias: [false], attn_output_gate: [true] },
+  foreignSigns: [CONVERTED_BY_MLX],
+  mtpLayerPattern: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./,
+  tensors: (config) => hybridDecoder(config, feedForward(config)),
+  extras,
+};
+
+export const qwen35Moe: Architecture = {
+  ...qwen35,
+  label: 'Qwen3.5-MoE',
+  modelTypes: ['qwen3_5_moe', 'qwen3_5_moe_text'],
+  classes: ['Qwen3_5MoeForCausalLM', 'Qwen3_5MoeForConditionalGeneration'],
+  gguf: 'qwen35moe',
+  defaults: {
+    ...qwen35.defaults,
+    num_key_value_heads: 2,
+    num_experts_per_tok: 8,
+    moe_intermediate_size: 512,
+    shared_expert_intermediate_size: 512,
+  },
+  settings: [
+    ...decoderSettings({ optional: true }),
+    ...HYBRID_SETTINGS,
+    ...expertSettings(256),
+    EXPERT_WIDTH,
+    count('shared_expert_intermediate_size', 'expert_shared_feed_forward_length'),
+  ],
+  tensors: (config) => hybridDecoder(config, [...routedExperts(config, QWEN_EXPERTS), ...sharedExpert(config)]),
+};

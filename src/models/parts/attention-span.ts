@@ -1,0 +1,37 @@
+// Which layers see the whole text, and what llama.cpp makes of those that do not.
+import { WeightsmithError } from '../../errors.js';
+import type { GgufExtras } from '../architecture.js';
+import type { Config } from '../config.js';
+import { ignoredSetting } from '../extras.js';
+
+const FULL_ATTENTION: readonly unknown[] = ['full_attention', 'attention'];
+
+export function hasFullAttention(layer: number, period: number): boolean {
+  return (layer + 1) % period === 0;
+}
+
+/** The n for which every nth layer has full attention. As in transformers, `layer_types` overrules `key`. */
+export function fullAttentionPeriod(config: Config, key: string, fallback: number): number {
+  const declared = config.size(key, fallback);
+  if (!config.has('layer_types')) return declared;
+  const types = config.get('layer_types');
+  const layers = config.size('num_hidden_layers');
+  if (!Array.isArray(types) || types.length !== layers) throw config.fault('layer_types', `a list of ${layers}`);
+
+  const isFull = types.map((type) => FULL_ATTENTION.includes(type));
+  const period = isFull.includes(true) ? isFull.indexOf(true) + 1 : Math.max(declared, layers + 1);
+  const misfit = isFull.findIndex((full, layer) => full !== hasFullAttention(layer, period));
+  if (misfit === -1) return period;
+  const found = `${config.location} has layer_types in which layer ${misfit} is ${JSON.stringify(types[misfit])}`;
+  throw new WeightsmithError('unsupported', `${found}, but llama.cpp needs full attention at a regular interval.`);
+}
+
+/** For architectures that llama.cpp runs with full attention throughout. */
+export function ignoredSlidingWindow(config: Config): Partial<GgufExtras> {
+  const context = config.size('max_position_embeddings');
+  const window = config.number('sliding_window', context);
+  if (window === 0 || window >= context) return {};
+  return ignoredSetting(
+    `llama.cpp runs this model without its sliding window: it matches transformers only up to ${window} tokens.`,
+  );
+}

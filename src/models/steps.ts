@@ -1,0 +1,54 @@
+/** Arithmetic on every value, in f32. */
+export type ValueMap = 'add-one' | 'subtract-one' | 'negate-exp' | 'log-negated';
+
+/** Cuts `groups × length` pieces into `groups` runs and takes one piece of each in turn: a0 a1 b0 b1 → a0 b0 a1 b1. */
+export interface Interleaving {
+  readonly groups: number;
+  readonly length: number;
+}
+
+/** One way in which GGUF's layout of a tensor differs from Hugging Face's. Every step has an inverse. */
+export type Step =
+  | { readonly kind: 'transpose' }
+  /** The pieces are single rows, and the pattern repeats to the end of the tensor. */
+  | ({ readonly kind: 'interleave' } & Interleaving)
+  /** The pieces are heads of `size` rows. They end the tensor, and any rows before them stay. */
+  | ({ readonly kind: 'interleave-row-heads'; readonly size: number } & Interleaving)
+  /** The pieces are heads of `size` columns, which make up each row. */
+  | ({ readonly kind: 'interleave-column-heads'; readonly size: number } & Interleaving)
+  /** Of an axis of size one. No value moves. */
+  | { readonly kind: 'drop-axis' | 'add-axis'; readonly axis: number }
+  | { readonly kind: 'map'; readonly map: ValueMap };
+
+const INVERSE_MAPS: Readonly<Record<ValueMap, ValueMap>> = {
+  'add-one': 'subtract-one',
+  'subtract-one': 'add-one',
+  'negate-exp': 'log-negated',
+  'log-negated': 'negate-exp',
+};
+
+function invertStep(step: Step): Step {
+  switch (step.kind) {
+    case 'transpose':
+      return step;
+    case 'interleave':
+    case 'interleave-row-heads':
+    case 'interleave-column-heads':
+      return { ...step, groups: step.length, length: step.groups };
+    case 'drop-axis':
+      return { ...step, kind: 'add-axis' };
+    case 'add-axis':
+      return { ...step, kind: 'drop-axis' };
+    case 'map':
+      return { ...step, map: INVERSE_MAPS[step.map] };
+  }
+}
+
+export function invertSteps(steps: readonly Step[]): Step[] {
+  return steps.toReversed().map(invertStep);
+}
+
+/** For each place, the piece that it takes. */
+export function interleavedOrder({ groups, length }: Interleaving): number[] {
+  return Array.from({ length: groups * length }, (_, place) => (place % groups) * length + Math.floor(place / groups));
+}
