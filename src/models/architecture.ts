@@ -76,9 +76,8 @@ export type Assumption = readonly unknown[] | ((config: Config) => readonly unkn
 export interface Architecture {
   /** For people. */
   readonly label: string;
-  /** config.json's `model_type` and `architectures`. */
+  /** config.json's `model_type`. */
   readonly modelTypes: readonly string[];
-  readonly classes: readonly string[];
   /** GGUF's `general.architecture`. */
   readonly gguf: string;
   /** Other ways in which stored names begin, each with how the table spells it. */

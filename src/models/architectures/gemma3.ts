@@ -65,7 +65,6 @@ export const gemma3: Architecture = {
   ...MULTIMODAL_NAMING,
   label: 'Gemma 3',
   modelTypes: ['gemma3', 'gemma3_text'],
-  classes: ['Gemma3ForCausalLM', 'Gemma3ForConditionalGeneration'],
   gguf: 'gemma3',
   tiedByDefault: true,
   // A multimodal model's config lists only what differs from these.

@@ -34,7 +34,6 @@ function tensors(config: Config): TensorRule[] {
 export const gpt2: Architecture = {
   label: 'GPT-2',
   modelTypes: ['gpt2'],
-  classes: ['GPT2LMHeadModel', 'GPT2Model'],
   gguf: 'gpt2',
   prefixes: [['', 'transformer.']],
   embedding: 'transformer.wte.weight',

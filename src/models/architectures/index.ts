@@ -30,11 +30,15 @@ export function declaredType(config: Config): string | undefined {
   return typeof name === 'string' ? name : undefined;
 }
 
+/** The same for a model type and its classes: `qwen3_moe` and `Qwen3MoeForCausalLM` both give `qwen3moe`. */
+function stemOf(name: string): string {
+  const stem = name.replace(/(ForCausalLM|ForConditionalGeneration|LMHeadModel|Model)$/, '');
+  return stem.toLowerCase().replaceAll('_', '');
+}
+
 export function architectureOfConfig(config: Config): Architecture | undefined {
-  const name = declaredType(config) ?? '';
-  return ARCHITECTURES.find(
-    ({ modelTypes, classes }) => modelTypes.includes(name.toLowerCase()) || classes.includes(name),
-  );
+  const stem = stemOf(declaredType(config) ?? '');
+  return ARCHITECTURES.find(({ modelTypes }) => modelTypes.map(stemOf).includes(stem));
 }
 
 /** Llama and Mixtral have one name in GGUF, and only the experts tell them apart. */

@@ -1,8 +1,8 @@
 import type { Architecture } from '../architecture.js';
-import { headSize, plainDecoder } from '../parts/decoder.js';
+import { headSize, llamaAttention, plainDecoder } from '../parts/decoder.js';
 import { type ExpertNaming, expertSettings, routedExperts } from '../parts/experts.js';
 import { count, decoderSettings, headSizeSettings } from '../parts/family.js';
-import { llama, llamaAttention } from './llama.js';
+import { llama } from './llama.js';
 
 const EXPERTS: ExpertNaming = {
   modules: ['block_sparse_moe', 'mlp'],
@@ -15,7 +15,6 @@ export const mixtral: Architecture = {
   ...llama,
   label: 'Mixtral',
   modelTypes: ['mixtral'],
-  classes: ['MixtralForCausalLM', 'MixtralModel'],
   defaults: {
     max_position_embeddings: 131_072,
     num_key_value_heads: 8,

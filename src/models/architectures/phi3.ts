@@ -41,7 +41,6 @@ export const phi3: Architecture = {
   label: 'Phi',
   strippingLabel: 'Phi-3',
   modelTypes: ['phi3'],
-  classes: ['Phi3ForCausalLM', 'Phi3Model'],
   gguf: 'phi3',
   defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
   settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],

@@ -28,7 +28,6 @@ export const qwen2: Architecture = {
   ...TEXT_NAMING,
   label: 'Qwen2',
   modelTypes: ['qwen2'],
-  classes: ['Qwen2ForCausalLM', 'Qwen2Model'],
   gguf: 'qwen2',
   defaults: { max_position_embeddings: 32_768, sliding_window: 4096 },
   settings: [...decoderSettings(), ...headSizeSettings()],

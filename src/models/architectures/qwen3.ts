@@ -8,7 +8,6 @@ export const qwen3: Architecture = {
   ...qwen2,
   label: 'Qwen3',
   modelTypes: ['qwen3'],
-  classes: ['Qwen3ForCausalLM', 'Qwen3Model'],
   gguf: 'qwen3',
   defaults: { ...qwen2.defaults, head_dim: 128 },
   assumes: { ...SILU, is_causal: [true], attention_bias: [false] },
@@ -19,7 +18,6 @@ export const qwen3Moe: Architecture = {
   ...qwen3,
   label: 'Qwen3-MoE',
   modelTypes: ['qwen3_moe'],
-  classes: ['Qwen3MoeForCausalLM', 'Qwen3MoeModel'],
   gguf: 'qwen3moe',
   defaults: {
     ...qwen2.defaults,

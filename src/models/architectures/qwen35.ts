@@ -84,7 +84,6 @@ export const qwen35: Architecture = {
   ...MULTIMODAL_NAMING,
   label: 'Qwen3.5',
   modelTypes: ['qwen3_5', 'qwen3_5_text'],
-  classes: ['Qwen3_5ForCausalLM', 'Qwen3_5ForConditionalGeneration'],
   gguf: 'qwen35',
   prefixes: [...MULTIMODAL_NAMING.prefixes, ['model.mtp.', 'mtp.']],
   defaults: { max_position_embeddings: 32_768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 },
@@ -100,7 +99,6 @@ export const qwen35Moe: Architecture = {
   ...qwen35,
   label: 'Qwen3.5-MoE',
   modelTypes: ['qwen3_5_moe', 'qwen3_5_moe_text'],
-  classes: ['Qwen3_5MoeForCausalLM', 'Qwen3_5MoeForConditionalGeneration'],
   gguf: 'qwen35moe',
   defaults: {
     ...qwen35.defaults,

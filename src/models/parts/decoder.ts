@@ -52,6 +52,13 @@ export function attentionOutput(config: Config): TensorRule {
   return weight('self_attn.o_proj', 'attn_output', [config.size('hidden_size'), queries]);
 }
 
+export function llamaAttention(config: Config): TensorRule[] {
+  if (headSize(config) % 2 !== 0) throw config.fault('head_dim', 'an even number');
+  // Transformers rotates each row of a head's first half with its twin in the second; llama.cpp rotates neighbours.
+  const rotarySteps: Step[] = [{ kind: 'interleave', groups: 2, length: headSize(config) / 2 }];
+  return [...attentionInputs(config, { rotarySteps }), attentionOutput(config)];
+}
+
 /** Attention with a norm over each head of Q and K. */
 export function normedAttention(config: Config, normSteps?: readonly Step[], layout?: AttentionLayout): TensorRule[] {
   return [
