@@ -1,21 +1,46 @@
 // For each architecture, llama.cpp on our F32 GGUF must compute what transformers computes on the source.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import path from 'node:path';
 import { test } from 'node:test';
+import { convert } from '../dist/index.js';
 import { toGguf } from '../test/support/models.js';
-import { gpt2, llama, TEXT } from './models.js';
+import { scratchPath } from '../test/support/scratch.js';
+import { toyModel, withTokens } from '../test/vectors/architectures/cases.js';
+import {
+  gemma3,
+  gpt2,
+  llama,
+  longRope,
+  mixtral,
+  phi3,
+  qwen2,
+  qwen3,
+  qwen3Moe,
+  qwen35,
+  qwen35Moe,
+  TEXT,
+  withVision,
+} from './models.js';
 import { assertSameLogits, randomModels, transformersLogits } from './reference.js';
+import { llamaProgram, run } from './tools.js';
 
 const EXACT = 1e-4;
 /** llama.cpp takes GELU from a table of F16 values. */
 const GELU = 5e-3;
 
 const rope = (parameters) => llama({ rope_parameters: { rope_theta: 10_000, ...parameters } });
+const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
+const FUSED = { save: { save_original_format: false } };
+/** Also taken back from GGUF, and run by transformers again. */
+const BACK = { back: true };
 
 const CASES = [
   ['Llama', llama()],
   ['Llama, tied, with one key head', llama({ tie_word_embeddings: true, num_key_value_heads: 1 })],
   ['Llama with biases and wide heads', llama({ attention_bias: true, mlp_bias: true, head_dim: 96 })],
   ['Llama with linear RoPE', rope({ rope_type: 'linear', factor: 4 })],
-  ['Llama with YaRN', rope({ rope_type: 'yarn', factor: 4, original_max_position_embeddings: 256 })],
+  ['Llama with YaRN', rope(YARN)],
   [
     'Llama 3',
     rope({
@@ -27,16 +52,87 @@ const CASES = [
     }),
   ],
   ['Mistral', llama({ model_type: 'mistral', sliding_window: null })],
-  ['GPT-2', gpt2(), GELU],
-  ['GPT-2, untied, with a narrow MLP', gpt2({ tie_word_embeddings: false, n_inner: 320 }), GELU],
+  ['GPT-2', gpt2(), { tolerance: GELU }],
+  ['GPT-2, untied, with a narrow MLP', gpt2({ tie_word_embeddings: false, n_inner: 320 }), { tolerance: GELU }],
+  ['Mixtral', mixtral(), BACK],
+  ['Mixtral with fused experts', mixtral(), FUSED],
+  ['Qwen2', qwen2()],
+  ['Qwen2, tied, with YaRN', qwen2({ tie_word_embeddings: true, rope_parameters: YARN })],
+  ['Qwen3', qwen3()],
+  ['Qwen3-MoE', qwen3Moe(), BACK],
+  ['Qwen3-MoE with fused experts', qwen3Moe(), FUSED],
+  ['Gemma 3', gemma3(), { tolerance: GELU, ...BACK }],
+  ['Gemma 3 with vision', withVision(gemma3()), { tolerance: GELU }],
+  [
+    'Gemma 3 with every second layer full, and capped logits',
+    gemma3({ num_hidden_layers: 2, sliding_window_pattern: 2, final_logit_softcapping: 1.5 }),
+    { tolerance: GELU },
+  ],
+  ['Phi-3', phi3()],
+  ['Phi-3 beyond its original context', phi3({ original_max_position_embeddings: 32, rope_parameters: longRope(32) })],
+  [
+    'Phi-4-mini within its original context',
+    phi3({
+      tie_word_embeddings: true,
+      original_max_position_embeddings: 1024,
+      rope_parameters: longRope(24, { partial_rotary_factor: 0.75, factor: 4 }),
+    }),
+  ],
+  ['Qwen3.5', qwen35()],
+  [
+    'Qwen3.5, tied, with as many value heads as key heads and every second layer full',
+    qwen35({ tie_word_embeddings: true, linear_num_value_heads: 2, full_attention_interval: 2 }),
+  ],
+  ['Qwen3.5 with vision and an MTP layer', withVision(qwen35({ mtp_num_hidden_layers: 1 }))],
+  ['Qwen3.5-MoE', qwen35Moe(), BACK],
+  [
+    'Qwen3.5-MoE with vision, fused experts and an MTP layer',
+    withVision(qwen35Moe({ mtp_num_hidden_layers: 1 })),
+    { ...FUSED, ...BACK },
+  ],
 ];
 
-const folders = randomModels(CASES.map(([, config]) => ({ config, dtype: 'float32' })));
-const expected = transformersLogits(folders.map((folder) => ({ folder, text: TEXT })));
+/** The source's folder, with the weights that come back from its GGUF. */
+async function restoredFolder(source, gguf) {
+  const folder = scratchPath('restored');
+  fs.cpSync(source, folder, { recursive: true, filter: (file) => !file.endsWith('.safetensors') });
+  await convert(gguf, path.join(folder, 'model.safetensors'));
+  return folder;
+}
 
-for (const [index, [name, , tolerance = EXACT]] of CASES.entries()) {
-  test(name, async (context) => {
-    const { file } = await toGguf(folders[index], { type: 'f32' });
-    assertSameLogits(context, file, TEXT, expected[index], tolerance);
+const folders = randomModels(CASES.map(([, config, options]) => ({ config, dtype: 'float32', save: options?.save })));
+const models = [];
+for (const [index, [name, , { tolerance = EXACT, back } = {}]] of CASES.entries()) {
+  const folder = folders[index];
+  const { file } = await toGguf(folder, { type: 'f32' });
+  models.push({ name, tolerance, folder, file, restored: back && (await restoredFolder(folder, file)) });
+}
+const PHI3_TOKENS = { '<unk>': false, '<s>': false, '</s>': true, '<|end|>': true };
+const stripping = {
+  folder: withTokens(toyModel('phi3', { settings: { vocab_size: 304, pad_token_id: null } }), PHI3_TOKENS),
+  text: 'A<|end|>  b</s>\n c<s> d',
+};
+const compared = models.flatMap(({ folder, restored }) => (restored ? [folder, restored] : [folder]));
+const jobs = [...compared.map((folder) => ({ folder, text: TEXT })), stripping];
+const answers = transformersLogits(jobs);
+const answerFor = (folder) => answers[jobs.findIndex((job) => job.folder === folder)];
+
+for (const { name, tolerance, folder, file, restored } of models) {
+  test(name, (context) => assertSameLogits(context, file, TEXT, answerFor(folder), tolerance));
+  if (!restored) continue;
+  test(`${name}, back in transformers`, () => {
+    const { logits } = answerFor(folder);
+    const difference = answerFor(restored).logits.map((value, index) => value - logits[index]);
+    assert.ok(Math.hypot(...difference) < EXACT * Math.hypot(...logits));
   });
 }
+
+test("Phi-3's name makes llama.cpp strip the space that transformers strips", async () => {
+  async function idsWith(options) {
+    const { file } = await toGguf(stripping.folder, options);
+    const flags = ['-m', file, '-p', stripping.text, '--ids', '--log-disable'];
+    return JSON.parse(run(llamaProgram('llama-tokenize'), flags));
+  }
+  assert.deepEqual(await idsWith({}), answerFor(stripping.folder).ids);
+  assert.notDeepEqual(await idsWith({ name: 'Other' }), answerFor(stripping.folder).ids);
+});

@@ -25,3 +25,78 @@ export const gpt2 = (settings) => ({
 });
 
 export const TEXT = 'A quick brown fox, 12 lazy dogs and a naïve café owner walk into the archive.';
+
+export const qwen2 = (settings) => ({ model_type: 'qwen2', ...SMALL, ...settings });
+export const qwen3 = (settings) => ({ model_type: 'qwen3', ...SMALL, head_dim: 128, ...settings });
+export const mixtral = (settings) => ({
+  model_type: 'mixtral',
+  ...SMALL,
+  intermediate_size: 256,
+  num_local_experts: 8,
+  num_experts_per_tok: 2,
+  ...settings,
+});
+
+const QWEN_EXPERTS = { num_experts: 4, num_experts_per_tok: 2, moe_intermediate_size: 256 };
+
+export const qwen3Moe = (settings) =>
+  qwen3({ model_type: 'qwen3_moe', ...QWEN_EXPERTS, norm_topk_prob: true, ...settings });
+
+/** Four value heads to each of two key heads, so that the reordering is not its own inverse. */
+export const qwen35 = (settings) => ({
+  model_type: 'qwen3_5_text',
+  ...SMALL,
+  num_hidden_layers: 4,
+  head_dim: 64,
+  linear_num_key_heads: 2,
+  linear_num_value_heads: 8,
+  linear_key_head_dim: 32,
+  linear_value_head_dim: 32,
+  rope_parameters: { rope_type: 'default', rope_theta: 50_000, partial_rotary_factor: 0.25, mrope_section: [3, 3, 2] },
+  ...settings,
+});
+export const qwen35Moe = (settings) =>
+  qwen35({
+    model_type: 'qwen3_5_moe_text',
+    ...QWEN_EXPERTS,
+    intermediate_size: undefined,
+    shared_expert_intermediate_size: 512,
+    ...settings,
+  });
+
+/** Six layers reach the first that sees the whole text. The window is far shorter than TEXT. */
+export const gemma3 = (settings) => ({
+  model_type: 'gemma3_text',
+  ...SMALL,
+  num_hidden_layers: 6,
+  intermediate_size: 256,
+  head_dim: 128,
+  query_pre_attn_scalar: 128,
+  sliding_window: 16,
+  rope_parameters: {
+    full_attention: { rope_type: 'linear', factor: 8, rope_theta: 200_000 },
+    sliding_attention: { rope_type: 'default', rope_theta: 500 },
+  },
+  ...settings,
+});
+
+export const phi3 = (settings) => ({ model_type: 'phi3', ...SMALL, ...settings });
+
+/** For heads with `pairs` rotated pairs. */
+export const longRope = (pairs, settings) => ({
+  rope_type: 'longrope',
+  rope_theta: 10_000,
+  short_factor: Array.from({ length: pairs }, (_, pair) => 1 + pair / 10),
+  long_factor: Array.from({ length: pairs }, (_, pair) => 1.5 + pair),
+  ...settings,
+});
+
+const QWEN_VISION = { depth: 1, hidden_size: 32, intermediate_size: 32, num_heads: 2, out_hidden_size: 256 };
+const GEMMA_VISION = { num_hidden_layers: 1, hidden_size: 32, intermediate_size: 32, num_attention_heads: 2 };
+
+/** The multimodal model around a Gemma 3 or Qwen3.5 text model. */
+export const withVision = (text) => ({
+  model_type: text.model_type.replace(/_text$/, ''),
+  text_config: text,
+  vision_config: text.model_type === 'gemma3_text' ? GEMMA_VISION : QWEN_VISION,
+});

@@ -1,0 +1,76 @@
+// For each architecture, our tensors and settings must be those of llama.cpp's converter followed by llama-quantize.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { convert } from '../dist/index.js';
+import { fileHash, floatsOf, readTensors, toGguf } from '../test/support/models.js';
+import { scratchPath } from '../test/support/scratch.js';
+import { assertWithinUlps, isComputed } from '../test/vectors/architectures/tolerance.js';
+import { gemma3, longRope, mixtral, phi3, qwen2, qwen3, qwen3Moe, qwen35, qwen35Moe, withVision } from './models.js';
+import { describeGgufs, randomModels, referenceConvert, referenceQuantize } from './reference.js';
+
+const TYPES = ['bf16', 'q4_k_m'];
+const FUSED = { save_original_format: false };
+
+const CASES = [
+  ['Mixtral', mixtral()],
+  ['Qwen2', qwen2()],
+  ['Qwen3', qwen3()],
+  ['Qwen3-MoE', qwen3Moe()],
+  ['Gemma 3', gemma3({ final_logit_softcapping: 30.5 })],
+  ['Gemma 3 with vision', withVision(gemma3())],
+  ['Phi-3', phi3({ sliding_window: 2047 })],
+  [
+    'Phi-4-mini',
+    phi3({ original_max_position_embeddings: 32, rope_parameters: longRope(24, { partial_rotary_factor: 0.75 }) }),
+  ],
+  ['Qwen3.5', qwen35()],
+  ['Qwen3.5 with vision and an MTP layer', withVision(qwen35({ mtp_num_hidden_layers: 1 }))],
+  ['Qwen3.5-MoE', qwen35Moe()],
+  [
+    'Qwen3.5-MoE with vision, fused experts and an MTP layer',
+    withVision(qwen35Moe({ mtp_num_hidden_layers: 1 })),
+    FUSED,
+  ],
+];
+
+const folders = randomModels(CASES.map(([, config, save]) => ({ config, save, dtype: 'bfloat16' })));
+const jobs = folders.map((folder) => ({ folder, outtype: 'bf16', pre: 'gpt-2' }));
+const [withFusedGates, ...converted] = referenceConvert([{ ...jobs.at(-1), flags: ['--fuse-gate-up-exps'] }, ...jobs]);
+
+const pairs = [];
+for (const [index, [name]] of CASES.entries()) {
+  for (const type of TYPES) {
+    const { file } = await toGguf(folders[index], { type });
+    pairs.push({ title: `${name} as ${type}`, files: [file, referenceQuantize(converted[index], type)] });
+  }
+}
+const files = pairs.flatMap((pair) => pair.files);
+const descriptions = describeGgufs(files);
+
+/** In file order. Tensors that come from exp are compared by value instead of by hash. */
+const tensorsOf = ({ tensors }) =>
+  Object.entries(tensors).map(([name, print]) => [name, isComputed(name) ? print.replace(/ \w+$/, '') : print]);
+
+const DESCRIPTIVE_KEY = /^general\.(?!architecture|file_type|quantization_version)/;
+const settingsOf = ({ metadata }) =>
+  Object.fromEntries(Object.entries(metadata).filter(([key]) => !DESCRIPTIVE_KEY.test(key)));
+
+for (const pair of pairs) {
+  test(pair.title, async () => {
+    const [ours, theirs] = pair.files.map((file) => descriptions[files.indexOf(file)]);
+    assert.deepEqual(settingsOf(ours), settingsOf(theirs));
+    assert.deepEqual(tensorsOf(ours), tensorsOf(theirs));
+    const [actual, expected] = await Promise.all(pair.files.map(readTensors));
+    for (const name of Object.keys(expected).filter(isComputed)) {
+      assertWithinUlps(floatsOf(actual[name]), floatsOf(expected[name]));
+    }
+  });
+}
+
+test("the converter's GGUF gives the same weights back whether it fused gate and up or not", async () => {
+  assert.ok('blk.0.ffn_gate_up_exps.weight' in (await readTensors(withFusedGates)));
+  const [fused, apart] = [scratchPath('fused.safetensors'), scratchPath('apart.safetensors')];
+  await convert(withFusedGates, fused);
+  await convert(converted.at(-1), apart);
+  assert.equal(fileHash(fused), fileHash(apart));
+});
