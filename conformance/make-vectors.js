@@ -6,6 +6,7 @@ import { CASES, LLAMA3_ROPE } from '../test/vectors/models/cases.js';
 import { describeGgufs, referenceConvert, referenceQuantize, script } from './reference.js';
 import { LLAMA_SOURCE, python } from './tools.js';
 import './make-architecture-vectors.js';
+import './make-quantize-vectors.js';
 
 python(script('make_kernel_vectors.py'));
 python(fileURLToPath(new URL('../test/vectors/tokenizers/make.py', import.meta.url)), LLAMA_SOURCE);

@@ -31,6 +31,12 @@ export function partMetadata(model: GgufMetadata, part: number, parts: number, t
   ]);
 }
 
+/** llama-gguf-split counts the parts once it has made them, which puts that key last. */
+export function withCountLast(metadata: GgufMetadata): GgufMetadata {
+  const isCount = ([key]: [string, unknown]): number => Number(key === 'split.count');
+  return new Map([...metadata].sort((a, b) => isCount(a) - isCount(b)));
+}
+
 export function partName(file: string, part: number, parts: number): string {
   const fiveDigits = (number: number): string => String(number).padStart(5, '0');
   return `${file.replace(/\.gguf$/i, '')}-${fiveDigits(part + 1)}-of-${fiveDigits(parts)}.gguf`;

@@ -9,20 +9,18 @@ import { readGgufTokenizer } from '../../models/tokenizers/index.js';
 import { translate } from '../../plan/translate.js';
 import { constantView, type NamedView } from '../../plan/view.js';
 import { formatParameters } from '../../text/phrases.js';
-import { type Draft, kept, type TypedTensor, typed } from '../draft.js';
+import { kept, type TypedTensor, typed } from '../draft.js';
+import type { GgufDraft } from '../gguf/plan.js';
 import type { Target } from './options.js';
-
-export interface GgufDraft extends Draft {
-  readonly metadata: GgufMetadata;
-}
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
 const ALWAYS_F32 = /(_norm|^position_embd|ffn_gate_inp|ssm_conv1d)\.weight$/;
 
 function withBaseType(tensor: NamedView): TypedTensor {
   const { name, view } = tensor;
-  if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name))
+  if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
+  }
   return ['F32', 'F16', 'BF16'].includes(view.dtype)
     ? kept(tensor)
     : typed(tensor, 'F32', `llama.cpp does not run ${view.dtype}`);

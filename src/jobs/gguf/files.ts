@@ -1,5 +1,5 @@
 import { alignUp, DEFAULT_ALIGNMENT, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
-import { partMetadata, partName } from '../../containers/gguf/split.js';
+import { partMetadata, partName, withCountLast } from '../../containers/gguf/split.js';
 import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { ggufHeader } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
@@ -40,10 +40,13 @@ export function ggufFiles(
   const parts = partsOf(tensors, split);
   if (parts.length > MAX_PARTS)
     throw new WeightsmithError('usage', `A GGUF can have ${MAX_PARTS} parts at most. Raise --max-shard-size.`);
-  // llama-quantize numbers even a lone part when it keeps the split.
-  const isNumbered = parts.length > 1 || (split !== undefined && 'likeFiles' in split);
-  return parts.map((members, part) => ({
-    name: isNumbered ? partName(name, part, parts.length) : name,
-    ...ggufHeader(parts.length > 1 ? partMetadata(metadata, part, parts.length, tensors.length) : metadata, members),
-  }));
+  const keepsSplit = split !== undefined && 'likeFiles' in split;
+  return parts.map((members, part) => {
+    const own = parts.length > 1 ? partMetadata(metadata, part, parts.length, tensors.length) : metadata;
+    return {
+      // llama-quantize numbers even a lone part when it keeps the split.
+      name: parts.length > 1 || keepsSplit ? partName(name, part, parts.length) : name,
+      ...ggufHeader(keepsSplit ? own : withCountLast(own), members),
+    };
+  });
 }
