@@ -1,3 +1,5 @@
+import { type Affine, affineName, EVERY_AFFINE } from './affine.js';
+
 /** How numbers are stored: in blocks of `blockValues` values that take `blockBytes` bytes. */
 export interface Encoding {
   /** In capitals, as both containers spell it. */
@@ -9,6 +11,16 @@ export interface Encoding {
   /** Which kernels exist for it. */
   readonly decodes: boolean;
   readonly encodes: boolean;
+  /** Set where a weight is stored as several tensors. In memory a block holds its share of each, in this order. */
+  readonly parts?: readonly EncodingPart[];
+  readonly affine?: Affine;
+}
+
+export interface EncodingPart {
+  /** Ends its name, in place of `weight`. */
+  readonly suffix: string;
+  readonly dtype: string;
+  readonly blockBytes: number;
 }
 
 type KernelSupport = 'both' | 'decode' | 'none';
@@ -73,11 +85,23 @@ const ROWS: readonly Row[] = [
   ['F8_E5M2FNUZ', 'opaque', 1, 1, 'none'],
 ];
 
+function plainEncoding([name, kind, blockValues, blockBytes, kernels]: Row): Encoding {
+  return { name, kind, blockValues, blockBytes, decodes: kernels !== 'none', encodes: kernels === 'both' };
+}
+
+function affineEncoding(affine: Affine): Encoding {
+  const floatBytes = affine.floatType === 'F32' ? 4 : 2;
+  const parts = [
+    { suffix: 'weight', dtype: 'U32', blockBytes: (affine.group * affine.bits) / 8 },
+    { suffix: 'scales', dtype: affine.floatType, blockBytes: floatBytes },
+    { suffix: 'biases', dtype: affine.floatType, blockBytes: floatBytes },
+  ];
+  const blockBytes = parts.reduce((sum, part) => sum + part.blockBytes, 0);
+  return { ...plainEncoding([affineName(affine), 'quantized', affine.group, blockBytes, 'both']), parts, affine };
+}
+
 const ENCODINGS: ReadonlyMap<string, Encoding> = new Map(
-  ROWS.map(([name, kind, blockValues, blockBytes, kernels]) => [
-    name,
-    { name, kind, blockValues, blockBytes, decodes: kernels !== 'none', encodes: kernels === 'both' },
-  ]),
+  [...ROWS.map(plainEncoding), ...EVERY_AFFINE.map(affineEncoding)].map((encoding) => [encoding.name, encoding]),
 );
 
 /** Every block size divides this one, so a multiple of it is a safe place to cut any tensor. */
@@ -102,4 +126,10 @@ export function rowLength(shape: readonly number[]): number {
 export function byteLength(dtype: string, values: number): number {
   const { blockValues, blockBytes } = encodingOf(dtype);
   return (values / blockValues) * blockBytes;
+}
+
+/** How many bytes `values` values take in each stored tensor of an encoding. */
+export function partLengths(dtype: string, values: number): number[] {
+  const encoding = encodingOf(dtype);
+  return (encoding.parts ?? [encoding]).map(({ blockBytes }) => (values / encoding.blockValues) * blockBytes);
 }
