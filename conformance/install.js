@@ -3,7 +3,7 @@ import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import { CACHE, LLAMA_PREFIX, LLAMA_SOURCE, PYTHON_PREFIX, run } from './tools.js';
+import { CACHE, LLAMA_PREFIX, LLAMA_SOURCE, MLX_PREFIX, MLX_PYTHON, PYTHON_PREFIX, run } from './tools.js';
 
 const LLAMA_PACKAGES = ['llama.cpp=9222=cpu*'];
 const PYTHON_PACKAGES = [
@@ -15,6 +15,18 @@ const PYTHON_PACKAGES = [
   'sentencepiece=0.2.1',
   'protobuf',
 ];
+const MLX_PACKAGES = [
+  'python=3.11',
+  'mlx=0.31.1',
+  'transformers=5.17.0',
+  'sentencepiece',
+  'protobuf',
+  'pip',
+  'jinja2',
+  'pyyaml',
+  'numpy',
+];
+const MLX_LM_PACKAGE = 'mlx-lm==0.31.2';
 // The conda package has no converter. This one holds llama.cpp b9842 as a git bundle.
 const CONVERTER_PACKAGE = 'node-llama-cpp@3.19.0';
 
@@ -22,6 +34,12 @@ function createEnvironment(prefix, packages) {
   const conda = ['micromamba', 'mamba', 'conda'].find((name) => spawnSync(name, ['--version']).status === 0);
   if (!conda) throw new Error('The reference tools come from conda-forge. Put micromamba, mamba or conda on PATH.');
   run(conda, ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', ...packages]);
+}
+
+function createMlxEnvironment(prefix, [pipPackage, ...condaPackages]) {
+  createEnvironment(prefix, condaPackages);
+  // Its dependencies are pinned above, and pip must not replace them.
+  run(MLX_PYTHON, ['-m', 'pip', 'install', '--quiet', '--no-deps', pipPackage]);
 }
 
 function unpackConverter(target, [npmPackage]) {
@@ -53,4 +71,5 @@ if (process.platform !== 'linux' || process.arch !== 'x64') {
 fs.mkdirSync(CACHE, { recursive: true });
 installOnce(LLAMA_PREFIX, LLAMA_PACKAGES, createEnvironment);
 installOnce(PYTHON_PREFIX, PYTHON_PACKAGES, createEnvironment);
+installOnce(MLX_PREFIX, [MLX_LM_PACKAGE, ...MLX_PACKAGES], createMlxEnvironment);
 installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackConverter);

@@ -7,11 +7,13 @@ const userCache = process.env.XDG_CACHE_HOME || path.join(os.homedir(), '.cache'
 export const CACHE = process.env.WEIGHTSMITH_CONFORMANCE_CACHE || path.join(userCache, 'weightsmith-conformance');
 export const LLAMA_PREFIX = path.join(CACHE, 'llama');
 export const PYTHON_PREFIX = path.join(CACHE, 'python');
+export const MLX_PREFIX = path.join(CACHE, 'mlx');
 /** llama.cpp's Python side: the converter, gguf-py, and vocabulary-only GGUFs of real tokenizers. */
 export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');
 export const HUB_CACHE = path.join(CACHE, 'hub');
 
 export const PYTHON = path.join(PYTHON_PREFIX, 'bin', 'python');
+export const MLX_PYTHON = path.join(MLX_PREFIX, 'bin', 'python');
 export const CONVERTER = path.join(LLAMA_SOURCE, 'convert_hf_to_gguf.py');
 export const llamaProgram = (name) => path.join(LLAMA_PREFIX, 'bin', name);
 
@@ -19,6 +21,8 @@ const environment = {
   ...process.env,
   PYTHONPATH: path.join(LLAMA_SOURCE, 'gguf-py'),
   PYTHONDONTWRITEBYTECODE: '1',
+  // On a CPU, mlx's compiled functions need a C++ compiler at run time.
+  MLX_DISABLE_COMPILE: '1',
   GGML_BASE_LIBRARY: path.join(LLAMA_PREFIX, 'lib', 'libggml-base.so'),
 };
 
@@ -37,3 +41,4 @@ export function run(program, args, options = {}) {
 
 export const llama = (name, ...args) => run(llamaProgram(name), args);
 export const python = (script, ...args) => run(PYTHON, [script, ...args]);
+export const mlxPython = (script, ...args) => run(MLX_PYTHON, [script, ...args]);
