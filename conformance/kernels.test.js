@@ -1,8 +1,8 @@
 // Compares every encoder and decoder with libggml, live.
-import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import {
+  assertSameBlocks,
   bytesOf,
   comparableBytes,
   decode,
@@ -33,17 +33,6 @@ function libggml(direction, type, input, ...columns) {
 }
 
 const libggmlFloats = (type, encoded) => new Float32Array(new Uint8Array(libggml('decode', type, encoded)).buffer);
-
-/** Names the first block that differs, and the input that it belongs to. */
-function assertSameBlocks(ours, theirs, blockBytes, inputNames) {
-  assert.equal(ours.length, theirs.length);
-  if (bytesOf(ours).equals(theirs)) return;
-  const offset = ours.findIndex((byte, index) => byte !== theirs[index]);
-  const block = Math.floor(offset / blockBytes);
-  const hex = (bytes) => bytesOf(bytes).toString('hex', block * blockBytes, (block + 1) * blockBytes);
-  const input = inputNames[Math.floor((offset / ours.length) * inputNames.length)];
-  assert.fail(`Block ${block} (${input}) differs.\n  ours:    ${hex(ours)}\n  libggml: ${hex(theirs)}`);
-}
 
 function assertSameWeighted(type, rows, importance, inputNames) {
   const theirs = libggml('encode', type, Buffer.concat([bytesOf(rows), bytesOf(importance)]), importance.length);

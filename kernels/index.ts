@@ -4,8 +4,12 @@
 //   decode_TYPE(source, destination, count)                       TYPE to f32; count is in values
 //
 // `importance` is the address of one f32 for each column, or 0 for none. Types with no search do not take it.
+// The affine encodings share one such pair, affine_encode and affine_decode, which follows affine_select.
 //
 // asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
+export { affine_decode, affine_encode, affine_select } from './affine/blocks';
+export { count_cast } from './cast-counts';
+export { clamp } from './clamp';
 export { decode_bf16, encode_bf16 } from './floats/bf16';
 export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';
@@ -28,6 +32,7 @@ export {
   encode_q5_1,
 } from './ggml/small-blocks';
 export { largest_magnitude, measure } from './statistics';
+export { copy_strided } from './strided-copy';
 export { transpose } from './transpose';
 
 /** The first address past the kernels' own tables and working space. */

@@ -1,4 +1,4 @@
-import { FLOAT_BYTES, largestLane, smallestLane, VECTOR_BYTES, where, zeros } from './vectors';
+import { FLOAT_BYTES, largestLane, smallestLane, sumOfCounts, VECTOR_BYTES, where, zeros } from './vectors';
 
 /** Seven f64: min, max, sum, sum of squares, and the counts of zeros, NaN and infinities. */
 const STATISTICS = memory.data(7 * 8, 8);
@@ -22,11 +22,6 @@ export function largest_magnitude(source: usize, count: usize): f32 {
     lanes = i32x4.max_s(lanes, f32x4.abs(v128.load32_zero(source)));
   }
   return v128.any_true(f32x4.ne(lanes, lanes)) ? NaN : largestLane(lanes);
-}
-
-function sumOfCounts(counts: v128): f64 {
-  const front = i32x4.extract_lane(counts, 0) + i32x4.extract_lane(counts, 1);
-  return f64(front + i32x4.extract_lane(counts, 2) + i32x4.extract_lane(counts, 3));
 }
 
 function sumOfDoubles(doubles: v128): f64 {

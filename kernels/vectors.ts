@@ -35,6 +35,11 @@ export function smallestLane(values: v128): f32 {
   return f32x4.extract_lane(f32x4.pmin(pairs, swapNeighbours(pairs)), 0);
 }
 
+export function sumOfCounts(counts: v128): f64 {
+  const front = i32x4.extract_lane(counts, 0) + i32x4.extract_lane(counts, 1);
+  return f64(front + i32x4.extract_lane(counts, 2) + i32x4.extract_lane(counts, 3));
+}
+
 /** Writes the four columns of a 4 × 4 matrix of 32-bit elements, `stride` bytes apart. */
 export function storeColumns(row0: v128, row1: v128, row2: v128, row3: v128, destination: usize, stride: usize): void {
   const upperLeft = v128.shuffle<u32>(row0, row1, 0, 4, 1, 5);

@@ -12,6 +12,11 @@ function roundUpperHalf(values: v128): v128 {
   return where(f32x4.eq(values, values), rounded, v128.or(values, i32x4.splat(QUIET_NAN_BIT)));
 }
 
+/** The nearest bf16, ties to even, as an f32. */
+export function nearestBf16(values: v128): v128 {
+  return i32x4.shl(i32x4.shr_u(roundUpperHalf(values), 16), 16);
+}
+
 function encodeBatches(source: usize, destination: usize, count: usize): void {
   for (const end = source + 4 * count; source < end; source += 4 * BATCH, destination += 2 * BATCH) {
     v128.store(destination, upperHalves(roundUpperHalf(v128.load(source)), roundUpperHalf(v128.load(source, 16))));

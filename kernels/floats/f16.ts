@@ -41,6 +41,17 @@ export function narrowToF16(values: v128): v128 {
   return v128.or(i32x4.add(exponent, significand), v128.or(sign, quiet));
 }
 
+/** The nearest f16, ties to even, as an f32. */
+export function nearestF16(values: v128): v128 {
+  const magnitude = f32x4.abs(values);
+  const binade = i32x4.max_s(v128.and(values, i32x4.splat(F32_EXPONENT_BITS)), powerOfTwo(-14));
+  const anchor = i32x4.add(i32x4.min_s(binade, powerOfTwo(16)), i32x4.splat(EXTRA_BITS << 23));
+  const rounded = f32x4.sub(f32x4.add(magnitude, anchor), anchor);
+  // Whatever reached 2^16 overflows on the way up, and so comes back infinite.
+  const bounded = f32x4.mul(f32x4.mul(rounded, powerOfTwo(112)), powerOfTwo(-112));
+  return v128.or(bounded, v128.xor(values, magnitude));
+}
+
 export function loadF16(address: usize): f32 {
   return f32x4.extract_lane(widen(i32x4.splat(i32(load<u16>(address)) << 16)), 0);
 }

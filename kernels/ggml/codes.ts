@@ -12,11 +12,11 @@ export function lowBytes(first: v128, second: v128, third: v128, fourth: v128): 
   return i8x16.narrow_i16x8_u(lowBytesOfPair(first, second), lowBytesOfPair(third, fourth));
 }
 
-function scaleFront(codes: v128, scale: v128): v128 {
+export function scaleFront(codes: v128, scale: v128): v128 {
   return f32x4.mul(f32x4.convert_i32x4_s(i32x4.extend_low_i16x8_s(codes)), scale);
 }
 
-function scaleBack(codes: v128, scale: v128): v128 {
+export function scaleBack(codes: v128, scale: v128): v128 {
   return f32x4.mul(f32x4.convert_i32x4_s(i32x4.extend_high_i16x8_s(codes)), scale);
 }
 

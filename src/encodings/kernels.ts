@@ -1,5 +1,6 @@
 // The WebAssembly kernels (see kernels/), behind a typed interface.
 import { readFileSync } from 'node:fs';
+import { AFFINE_FLOAT_TYPES, affineName, EVERY_AFFINE } from './affine.js';
 
 export interface ValueRange {
   /** The largest finite magnitude; 0 if there is none. */
@@ -23,6 +24,18 @@ export interface ValueStatistics extends ValueRange {
   readonly zeros: number;
 }
 
+/** What a cast did to the values that were finite before it. */
+export interface CastCounts {
+  /** Unchanged. */
+  exact: number;
+  /** Changed in any other way than the two below. */
+  rounded: number;
+  /** Not zero before, and zero after. */
+  flushed: number;
+  /** Infinite after. */
+  overflowed: number;
+}
+
 type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
 type Decoder = (source: number, destination: number, count: number) => void;
 
@@ -30,7 +43,14 @@ interface KernelExports {
   readonly [encoder: `encode_${string}`]: Encoder | undefined;
   readonly [decoder: `decode_${string}`]: Decoder | undefined;
   readonly memory: WebAssembly.Memory;
+  readonly affine_encode: Encoder;
+  readonly affine_decode: Decoder;
+  affine_select(bits: number, group: number, floatType: number, mlxArithmetic: boolean): void;
   free_memory_start(): number;
+  copy_strided(from: number, fromStep: number, to: number, toStep: number, bytes: number, count: number): void;
+  clamp(values: number, count: number, limit: number): void;
+  /** Gives the address of the results. */
+  count_cast(before: number, after: number, count: number): number;
   largest_magnitude(source: number, count: number): number;
   /** Gives the address of the results. */
   measure(source: number, count: number): number;
@@ -42,6 +62,7 @@ interface KernelExports {
 
 const PAGE_BYTES = 65_536;
 const REGION_ALIGNMENT = 64;
+const AFFINE_BY_NAME = new Map(EVERY_AFFINE.map((affine) => [affineName(affine), affine]));
 
 let compiled: WebAssembly.Module | undefined;
 
@@ -83,20 +104,66 @@ export class Kernels {
 
   /**
    * Turns f32 into an encoding such as 'Q4_K'. `columns` is a multiple of its block size.
-   * `importance` is the address of one f32 for each column, or 0 for none. Floats, Q8_0 and MXFP4 ignore it.
+   * `importance` is the address of one f32 for each column, or 0 for none. Floats, Q8_0, MXFP4 and the affine
+   * encodings ignore it.
    * With it, Q4_0, Q4_1, Q5_0 and Q5_1 sum over each row, so only whole rows give llama.cpp's bytes.
    */
   encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): void {
-    const encoder = this.#exports[`encode_${encoding.toLowerCase()}`];
+    const encoder = this.#selectAffine(encoding)
+      ? this.#exports.affine_encode
+      : this.#exports[`encode_${encoding.toLowerCase()}`];
     if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
     encoder(source, destination, rows, columns, importance);
   }
 
   /** Turns `count` values, a whole number of blocks, into f32. */
   decode(encoding: string, source: number, destination: number, count: number): void {
-    const decoder = this.#exports[`decode_${encoding.toLowerCase()}`];
+    const decoder = this.#selectAffine(encoding)
+      ? this.#exports.affine_decode
+      : this.#exports[`decode_${encoding.toLowerCase()}`];
     if (!decoder) throw new RangeError(`No kernel decodes ${encoding}.`);
     decoder(source, destination, count);
+  }
+
+  /** Sets up the affine kernels, if the encoding is one of theirs. */
+  #selectAffine(encoding: string): boolean {
+    const affine = AFFINE_BY_NAME.get(encoding);
+    if (!affine) return false;
+    const { bits, group, floatType, arithmetic } = affine;
+    this.#exports.affine_select(bits, group, AFFINE_FLOAT_TYPES.indexOf(floatType), arithmetic === 'MLX');
+    return true;
+  }
+
+  /**
+   * Copies `count` pieces of `bytes` bytes (2, 4, or a multiple of 4 up to 128) between strided places; it gathers
+   * parts into blocks and scatters them again. Strides are in bytes. It writes nothing outside the pieces.
+   */
+  copyStrided(
+    source: number,
+    sourceStride: number,
+    destination: number,
+    destinationStride: number,
+    bytes: number,
+    count: number,
+  ): void {
+    this.#exports.copy_strided(source, sourceStride, destination, destinationStride, bytes, count);
+  }
+
+  /** Limits finite f32 values to ±limit in place; infinities and NaN stay. */
+  clamp(values: number, count: number, limit: number): void {
+    this.#exports.clamp(values, count, limit);
+  }
+
+  /** Compares `count` f32 before and after a cast. Values that were not finite before are in no count. */
+  countCast(before: number, after: number, count: number): CastCounts {
+    const result = this.#resultsAt(this.#exports.count_cast(before, after, count));
+    return { exact: result(0), rounded: result(1), flushed: result(2), overflowed: result(3) };
+  }
+
+  /** Reads a kernel's f64 results by index. */
+  #resultsAt(address: number): (index: number) => number {
+    const results = new DataView(this.#exports.memory.buffer, address);
+    return (index) => results.getFloat64(8 * index, true);
   }
 
   /** The range of `count` f32. It takes a second, slower pass only if some are not finite. */
@@ -109,8 +176,7 @@ export class Kernels {
 
   /** The statistics of `count` f32. */
   measure(source: number, count: number): ValueStatistics {
-    const results = new DataView(this.#exports.memory.buffer, this.#exports.measure(source, count));
-    const result = (index: number) => results.getFloat64(8 * index, true);
+    const result = this.#resultsAt(this.#exports.measure(source, count));
     const min = result(0);
     const max = result(1);
     return {

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { Kernels } from '../../../dist/encodings/kernels.js';
+import { byteLength } from '../../../dist/encodings/registry.js';
 
 /** For each type, its block geometry and libggml's results on the inputs of inputs.js. */
 export const EXPECTED = JSON.parse(fs.readFileSync(new URL('expected.json', import.meta.url), 'utf8'));
@@ -13,7 +14,11 @@ const GUARD = 0xa5;
 
 export const bytesOf = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength);
 
-export const encodedBytes = (type, count) => (count / EXPECTED[type].blockValues) * EXPECTED[type].blockBytes;
+/** libggml's own geometry where it has the type, so that the registry is not taken on trust. */
+export function encodedBytes(type, count) {
+  if (!(type in EXPECTED)) return byteLength(type, count);
+  return (count / EXPECTED[type].blockValues) * EXPECTED[type].blockBytes;
+}
 
 /** Calls `kernel(source, destination)` with both addresses `misalignment` bytes off, and gives a copy of its output. */
 export function runGuarded(input, outputBytes, misalignment, kernel) {
@@ -61,4 +66,23 @@ export function comparableBytes(values) {
     if (Number.isNaN(values[index])) patterns[index] = 0x7fc00000;
   }
   return bytesOf(patterns);
+}
+
+export function countCast(before, after, { misalignment = 0 } = {}) {
+  let counts;
+  runGuarded(Buffer.concat([bytesOf(before), bytesOf(after)]), 0, misalignment, (source) => {
+    counts = kernels.countCast(source, source + before.byteLength, before.length);
+  });
+  return counts;
+}
+
+/** Names the first block that differs, and the input that it belongs to. */
+export function assertSameBlocks(ours, theirs, blockBytes, inputNames) {
+  assert.equal(ours.length, theirs.length);
+  if (bytesOf(ours).equals(theirs)) return;
+  const offset = ours.findIndex((byte, index) => byte !== theirs[index]);
+  const block = Math.floor(offset / blockBytes);
+  const hex = (bytes) => bytesOf(bytes).toString('hex', block * blockBytes, (block + 1) * blockBytes);
+  const input = inputNames[Math.floor((offset / ours.length) * inputNames.length)];
+  assert.fail(`Block ${block} (${input}) differs.\n  ours:      ${hex(ours)}\n  reference: ${hex(theirs)}`);
 }

@@ -185,3 +185,18 @@ export function sampleBytes(length) {
   const random = new Random();
   return new Uint8Array(length).map(() => random.word() >>> 24);
 }
+
+/** Runs of 128 values: weights with NaN or an infinity at each position in turn, and then runs of only that. */
+export function sampleNotFinite() {
+  const run = 128;
+  const odd = [NaN, Infinity, -Infinity];
+  const values = sampleValues('gaussian', odd.length * (run + 1) * run);
+  for (const [index, value] of odd.entries()) {
+    const runs = values.subarray(index * (run + 1) * run);
+    for (let position = 0; position < run; position++) runs[position * run + position] = value;
+    runs.fill(value, run * run, (run + 1) * run);
+  }
+  return values;
+}
+
+export const EVERY_BF16 = Uint16Array.from({ length: 65_536 }, (_, pattern) => pattern);

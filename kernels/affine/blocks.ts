@@ -1,0 +1,89 @@
+// Affine encodings: one group of 32, 64 or 128 values to a block, with codes of 2 to 8 bits.
+//
+//   | codes: group × bits | scale: T | bias: T |        value = code × scale + bias,   T is f32, f16 or bf16
+//
+//            input          codes are chosen under       decoding
+//   MLX      rounded to T   the f32 scale and bias       T(T(code × scale) + bias)
+//   FLASH    as it is       the stored scale and bias    in f32
+import { copy_strided } from '../strided-copy';
+import { FLOAT_BYTES } from '../vectors';
+import { BATCH_VALUES, BIASES, CODES, ROUNDED_VALUES, SCALES, STORED, STREAM } from './batch';
+import { bytesOfFloat, FloatType, narrowFloats, needsNoRounding, roundFloats, widenFloats } from './float-types';
+import { addBiases, chooseCodes, scaleCodes } from './levels';
+import { packCodes, unpackCodes } from './packing';
+import { findExtremes, findFlashScales, findMlxScales, respellNanScales } from './scales';
+
+// The encoding that the next calls use.
+let bits: i32 = 0;
+let group: usize = 0;
+let floatType = FloatType.F32;
+let isMlx = false;
+let codeBytes: usize = 0;
+let floatBytes: usize = 0;
+let blockBytes: usize = 0;
+
+/** Chooses the encoding for `affine_encode` and `affine_decode`. */
+export function affine_select(codeBits: i32, groupValues: usize, type: FloatType, mlxArithmetic: bool): void {
+  bits = codeBits;
+  group = groupValues;
+  floatType = type;
+  isMlx = mlxArithmetic;
+  codeBytes = (group * usize(bits)) / 8;
+  floatBytes = bytesOfFloat(type);
+  blockBytes = codeBytes + 2 * floatBytes;
+}
+
+function encodeBatch(values: usize, blocks: usize, count: usize): void {
+  const groups = count / group;
+  const highestCode = (1 << bits) - 1;
+  if (isMlx && !needsNoRounding(floatType, values, count)) {
+    roundFloats(floatType, values, ROUNDED_VALUES, count);
+    values = ROUNDED_VALUES;
+  }
+  findExtremes(values, groups, group);
+  if (isMlx) findMlxScales(groups, f32(highestCode));
+  else findFlashScales(groups, f32(highestCode), floatType);
+  chooseCodes(values, groups, group, highestCode);
+
+  packCodes(CODES, STREAM, count, bits);
+  copy_strided(STREAM, codeBytes, blocks, blockBytes, codeBytes, groups);
+  narrowFloats(floatType, SCALES, STORED, groups);
+  if (isMlx) respellNanScales(floatType, groups);
+  copy_strided(STORED, floatBytes, blocks + codeBytes, blockBytes, floatBytes, groups);
+  narrowFloats(floatType, BIASES, STORED, groups);
+  copy_strided(STORED, floatBytes, blocks + codeBytes + floatBytes, blockBytes, floatBytes, groups);
+}
+
+function gatherFloats(first: usize, destination: usize, groups: usize): void {
+  copy_strided(first, blockBytes, STORED, floatBytes, floatBytes, groups);
+  widenFloats(floatType, STORED, destination, groups);
+}
+
+function decodeBatch(blocks: usize, values: usize, count: usize): void {
+  const groups = count / group;
+  copy_strided(blocks, blockBytes, STREAM, codeBytes, codeBytes, groups);
+  unpackCodes(STREAM, CODES, count, bits);
+  gatherFloats(blocks + codeBytes, SCALES, groups);
+  gatherFloats(blocks + codeBytes + floatBytes, BIASES, groups);
+
+  const roundsEachStep = isMlx && floatType !== FloatType.F32;
+  scaleCodes(values, groups, group);
+  if (roundsEachStep) roundFloats(floatType, values, values, count);
+  addBiases(values, groups, group);
+  if (roundsEachStep) roundFloats(floatType, values, values, count);
+}
+
+export function affine_encode(source: usize, destination: usize, rows: usize, columns: usize): void {
+  const count = rows * columns;
+  for (let done: usize = 0; done < count; done += BATCH_VALUES) {
+    const blocks = destination + (done / group) * blockBytes;
+    encodeBatch(source + done * FLOAT_BYTES, blocks, min(BATCH_VALUES, count - done));
+  }
+}
+
+export function affine_decode(source: usize, destination: usize, count: usize): void {
+  for (let done: usize = 0; done < count; done += BATCH_VALUES) {
+    const blocks = source + (done / group) * blockBytes;
+    decodeBatch(blocks, destination + done * FLOAT_BYTES, min(BATCH_VALUES, count - done));
+  }
+}
