@@ -6,10 +6,30 @@ import { sampleImportance, sampleValues } from '../test/vectors/kernels/inputs.j
 
 const UNWEIGHTED_TYPES = ['F16', 'BF16', 'Q8_0', 'MXFP4'];
 const WEIGHTED_TYPES = ['Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q2_K', 'Q3_K', 'Q4_K', 'Q5_K', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
+const AFFINE_TYPES = [
+  'MLX4_G64_BF16',
+  'MLX4_G64_F16',
+  'MLX4_G64_F32',
+  'MLX3_G32_BF16',
+  'MLX8_G128_BF16',
+  'FLASH4_G64_BF16',
+  'FLASH2_G64_BF16',
+];
 const RATE_SCRIPT = fileURLToPath(new URL('../conformance/python/ggml_rate.py', import.meta.url));
 const ROWS = 64;
 const COLUMNS = 4096;
 const SECONDS_EACH = 0.3;
+
+/** In million weights a second, for a pass over ROWS × COLUMNS of them. */
+function fastestRate(pass) {
+  const deadline = performance.now() + 1000 * SECONDS_EACH;
+  let fastest = Infinity;
+  for (let start = performance.now(); start < deadline; start = performance.now()) {
+    pass();
+    fastest = Math.min(fastest, performance.now() - start);
+  }
+  return (ROWS * COLUMNS) / fastest / 1000;
+}
 
 function ourRate(type, values, importance) {
   const kernels = new Kernels();
@@ -20,13 +40,8 @@ function ourRate(type, values, importance) {
   });
   kernels.floats(at.source, values.length).set(values);
   kernels.floats(at.importance, importance.length).set(importance);
-  const deadline = performance.now() + 1000 * SECONDS_EACH;
-  let fastest = Infinity;
-  for (let start = performance.now(); start < deadline; start = performance.now()) {
-    kernels.encode(type, at.source, at.output, ROWS, COLUMNS, importance.length > 0 ? at.importance : 0);
-    fastest = Math.min(fastest, performance.now() - start);
-  }
-  return values.length / fastest / 1000;
+  const importanceAt = importance.length > 0 ? at.importance : 0;
+  return fastestRate(() => kernels.encode(type, at.source, at.output, ROWS, COLUMNS, importanceAt));
 }
 
 function llamaCppRate(type, values, importance) {
@@ -48,6 +63,19 @@ export async function kernelRates() {
   ];
 }
 
+/** Rows of { type, encode, decode }, in million weights a second on one core. */
+export function affineRates() {
+  const values = sampleValues('bf16 precision', ROWS * COLUMNS);
+  const kernels = new Kernels();
+  const at = kernels.reserve({ source: values.byteLength, blocks: values.byteLength, decoded: values.byteLength });
+  kernels.floats(at.source, values.length).set(values);
+  return AFFINE_TYPES.map((type) => ({
+    type,
+    encode: fastestRate(() => kernels.encode(type, at.source, at.blocks, ROWS, COLUMNS)),
+    decode: fastestRate(() => kernels.decode(type, at.blocks, at.decoded, values.length)),
+  }));
+}
+
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   const printRow = (type, ...cells) => console.log(type.padEnd(22) + cells.map((cell) => cell.padStart(10)).join(''));
   console.log('Million weights encoded a second, on one core');
@@ -55,4 +83,7 @@ if (process.argv[1] === fileURLToPath(import.meta.url)) {
   for (const { type, ours, llamaCpp } of await kernelRates()) {
     printRow(type, ours.toFixed(1), llamaCpp.toFixed(1), (ours / llamaCpp).toFixed(1));
   }
+  console.log();
+  printRow('type', 'encode', 'decode');
+  for (const { type, encode, decode } of affineRates()) printRow(type, encode.toFixed(1), decode.toFixed(1));
 }

@@ -5,6 +5,7 @@ import { toyLlama } from '../test/support/models.js';
 import { CASES, LLAMA3_ROPE } from '../test/vectors/models/cases.js';
 import { describeGgufs, referenceConvert, referenceQuantize, script } from './reference.js';
 import { LLAMA_SOURCE, python } from './tools.js';
+import './make-affine-vectors.js';
 import './make-architecture-vectors.js';
 import './make-quantize-vectors.js';
 

@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
-import { createHash } from 'node:crypto';
 import { describe, test } from 'node:test';
 import {
   bytesOf,
   comparableBytes,
   decode,
+  digest,
   EXPECTED,
   encode,
   encodedBytes,
@@ -24,7 +24,6 @@ import {
 const samples = Object.keys(DISTRIBUTIONS).map((name) => [name, sampleValues(name, VECTOR_VALUES)]);
 const gaussian = sampleValues('gaussian', VECTOR_VALUES);
 
-const digest = (bytes) => createHash('sha256').update(bytes).digest('hex').slice(0, 16);
 const decodedDigest = (type, encoded) => digest(comparableBytes(decode(type, encoded, VECTOR_VALUES)));
 const byDistribution = (result) => Object.fromEntries(samples.map(([name, values]) => [name, result(values)]));
 

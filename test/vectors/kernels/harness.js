@@ -1,16 +1,23 @@
 // Runs kernels on plain arrays, and fails if one changes a byte outside its destination.
 import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import { Kernels } from '../../../dist/encodings/kernels.js';
 import { byteLength } from '../../../dist/encodings/registry.js';
 
+const readVectors = (name) => JSON.parse(fs.readFileSync(new URL(name, import.meta.url), 'utf8'));
+
 /** For each type, its block geometry and libggml's results on the inputs of inputs.js. */
-export const EXPECTED = JSON.parse(fs.readFileSync(new URL('expected.json', import.meta.url), 'utf8'));
+export const EXPECTED = readVectors('expected.json');
+/** The results of mlx and numpy on those inputs. */
+export const AFFINE_EXPECTED = readVectors('affine.json');
 
 export const kernels = new Kernels();
 
 const GUARD_BYTES = 64;
 const GUARD = 0xa5;
+
+export const digest = (bytes) => createHash('sha256').update(bytes).digest('hex').slice(0, 16);
 
 export const bytesOf = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength);
 

@@ -3,6 +3,8 @@
 
 /** How many values of each distribution expected.json covers. */
 export const VECTOR_VALUES = 64 * 256;
+/** As above, for affine.json. */
+export const AFFINE_VALUES_EACH = 6 * 256;
 
 const SUPER_BLOCK = 256;
 const F32_MAX = 3.4028234663852886e38;
