@@ -1,6 +1,6 @@
 // The types that scales and biases are stored in.
-import { decode_bf16, encode_bf16, nearestBf16 } from '../floats/bf16';
-import { decode_f16, encode_f16, nearestF16 } from '../floats/f16';
+import { decode_bf16, encode_bf16, roundToBf16 } from '../floats/bf16';
+import { decode_f16, encode_f16, roundToF16 } from '../floats/f16';
 import { decode_f32 } from '../floats/wide';
 import { FLOAT_BYTES, VECTOR_BYTES, zeros } from '../vectors';
 
@@ -27,18 +27,10 @@ export function widenFloats(type: FloatType, source: usize, destination: usize, 
   else decode_f32(source, destination, count);
 }
 
-/** Rounds f32 to the nearest values of a 16-bit type, and keeps them as f32. It takes whole vectors. */
+/** Rounds f32 to the nearest values of a 16-bit type, and keeps them as f32. It may go on to a multiple of 8. */
 export function roundFloats(type: FloatType, source: usize, destination: usize, count: usize): void {
-  const bytes = count * FLOAT_BYTES;
-  if (type === FloatType.BF16) {
-    for (let at: usize = 0; at < bytes; at += VECTOR_BYTES) {
-      v128.store(destination + at, nearestBf16(v128.load(source + at)));
-    }
-  } else {
-    for (let at: usize = 0; at < bytes; at += VECTOR_BYTES) {
-      v128.store(destination + at, nearestF16(v128.load(source + at)));
-    }
-  }
+  if (type === FloatType.BF16) roundToBf16(source, destination, count);
+  else roundToF16(source, destination, count);
 }
 
 /** Whether a quick test shows that a type holds these values already. `count` is a multiple of 16. */

@@ -12,9 +12,13 @@ function roundUpperHalf(values: v128): v128 {
   return where(f32x4.eq(values, values), rounded, v128.or(values, i32x4.splat(QUIET_NAN_BIT)));
 }
 
-/** The nearest bf16, ties to even, as an f32. */
-export function nearestBf16(values: v128): v128 {
-  return i32x4.shl(i32x4.shr_u(roundUpperHalf(values), 16), 16);
+/** Rounds to the nearest bf16, ties to even, and keeps the results as f32. It takes whole batches. */
+export function roundToBf16(source: usize, destination: usize, count: usize): void {
+  const upperHalf = i32x4.splat(0xffff0000);
+  for (const end = source + 4 * count; source < end; source += 4 * BATCH, destination += 4 * BATCH) {
+    v128.store(destination, v128.and(roundUpperHalf(v128.load(source)), upperHalf));
+    v128.store(destination, v128.and(roundUpperHalf(v128.load(source, 16)), upperHalf), 16);
+  }
 }
 
 function encodeBatches(source: usize, destination: usize, count: usize): void {

@@ -41,15 +41,18 @@ export function narrowToF16(values: v128): v128 {
   return v128.or(i32x4.add(exponent, significand), v128.or(sign, quiet));
 }
 
-/** The nearest f16, ties to even, as an f32. */
-export function nearestF16(values: v128): v128 {
-  const magnitude = f32x4.abs(values);
-  const binade = i32x4.max_s(v128.and(values, i32x4.splat(F32_EXPONENT_BITS)), powerOfTwo(-14));
-  const anchor = i32x4.add(i32x4.min_s(binade, powerOfTwo(16)), i32x4.splat(EXTRA_BITS << 23));
-  const rounded = f32x4.sub(f32x4.add(magnitude, anchor), anchor);
-  // Whatever reached 2^16 overflows on the way up, and so comes back infinite.
-  const bounded = f32x4.mul(f32x4.mul(rounded, powerOfTwo(112)), powerOfTwo(-112));
-  return v128.or(bounded, v128.xor(values, magnitude));
+/** Rounds to the nearest f16, ties to even, and keeps the results as f32. It takes whole vectors. */
+export function roundToF16(source: usize, destination: usize, count: usize): void {
+  for (let at: usize = 0; at < 4 * count; at += 16) {
+    const values = v128.load(source + at);
+    const magnitude = f32x4.abs(values);
+    const binade = i32x4.max_s(v128.and(values, i32x4.splat(F32_EXPONENT_BITS)), powerOfTwo(-14));
+    const anchor = i32x4.add(i32x4.min_s(binade, powerOfTwo(16)), i32x4.splat(EXTRA_BITS << 23));
+    const rounded = f32x4.sub(f32x4.add(magnitude, anchor), anchor);
+    // Whatever reached 2^16 overflows on the way up, and so comes back infinite.
+    const bounded = f32x4.mul(f32x4.mul(rounded, powerOfTwo(112)), powerOfTwo(-112));
+    v128.store(destination + at, v128.or(bounded, v128.xor(values, magnitude)));
+  }
 }
 
 export function loadF16(address: usize): f32 {
