@@ -23,6 +23,7 @@ const EXIT_CODES = {
   'missing-tensor': 2,
   'unexpected-tensor': 2,
   'bad-shape': 2,
+  'bad-quantization': 2,
   'name-too-long': 2,
   unsupported: 2,
   'type-fallback': 2,

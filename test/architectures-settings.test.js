@@ -39,16 +39,6 @@ test('a config without model_type is known by its class', async () => {
   assert.ok(tensors.some(({ name }) => name === 'blk.0.ffn_up_exps.weight'));
 });
 
-test('a Qwen3.5 that MLX has converted is refused, not shifted twice', () => {
-  const asMlx = ({ name, shape, ...rest }) => ({
-    ...rest,
-    name: name.replace('model.language_model.', 'language_model.model.'),
-    shape: name.includes('conv1d') ? [384, 4, 1] : shape,
-  });
-  const folder = toyModel('qwen35', { edit: (tensors) => tensors.map(asMlx) });
-  return refuses(plan(folder), 'unsupported', /conv1d\.weight has shape \[384, 4, 1\]/, /MLX/);
-});
-
 describe('a setting that llama.cpp would compute otherwise is refused', () => {
   const LIKE_27B = { num_hidden_layers: 62, num_attention_heads: 2, num_key_value_heads: 1, head_dim: 8 };
   const REFUSED = [

@@ -109,8 +109,9 @@ describe('back from a quantized Qwen3.5', () => {
     assert.equal(fileHash(await toSafetensors(file)), fileHash(decodedFirst));
   });
 
-  test('blocks that span heads are refused, with the way round', async () => {
+  test('blocks that span heads are decoded before the heads move', async () => {
     const { file } = await toGguf(toyModel('qwen35'), { type: 'q6_k' });
-    await refuses(toSafetensors(file), 'unsupported', /ssm_out\.weight is Q6_K/, /to f32 first/);
+    const decodedFirst = await toSafetensors((await toGguf(file, { type: 'f32' })).file);
+    assert.equal(fileHash(await toSafetensors(file)), fileHash(decodedFirst));
   });
 });

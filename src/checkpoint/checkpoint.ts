@@ -6,16 +6,18 @@ import type { Folder, Source } from '../io/source.js';
 import type { Config } from '../models/config.js';
 
 /** An ecosystem's names and layout for a model. */
-export type Dialect = 'hf' | 'gguf';
+export type Dialect = 'hf' | 'gguf' | 'mlx';
 
 export interface WeightFile {
   readonly source: Source;
   readonly tensors: readonly StoredTensor[];
 }
 
-/** One tensor, with the file that holds it. */
+/** One logical tensor, with the file that holds it. */
 export interface Weight extends StoredTensor {
   readonly source: Source;
+  /** Where its encoding has several, the stored tensors. The weight then has the first one's name and place. */
+  readonly parts?: readonly Weight[];
 }
 
 interface Opened {
@@ -28,11 +30,14 @@ interface Opened {
   readonly warnings: readonly Warning[];
 }
 
+/** A model with a config.json. */
 export interface HfCheckpoint extends Opened {
-  readonly dialect: 'hf';
+  readonly dialect: 'hf' | 'mlx';
+  readonly container: 'safetensors' | 'flash-moe';
   readonly metadata: SafetensorsMetadata;
   /** A fault in config.json is kept rather than thrown, because only some jobs need the config. */
   readonly config: Config | Error | undefined;
+  readonly configText?: string;
 }
 
 export interface GgufCheckpoint extends Opened {
@@ -42,6 +47,9 @@ export interface GgufCheckpoint extends Opened {
 
 /** A model as its headers describe it. No weight has been read. */
 export type Checkpoint = HfCheckpoint | GgufCheckpoint;
+
+/** What a checkpoint's own files say. */
+export type Contents = Omit<HfCheckpoint, 'folder' | 'namedFile'> | Omit<GgufCheckpoint, 'folder' | 'namedFile'>;
 
 /** How receipts and reports name a checkpoint: no home folder and no token. */
 export function originOf({ folder, namedFile }: Checkpoint): string {

@@ -1,7 +1,9 @@
+import { MANIFEST_NAME } from '../containers/flat/manifest.js';
 import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors/shard-index.js';
 import { WeightsmithError } from '../errors.js';
 import type { Folder } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
+import type { Weight, WeightFile } from './checkpoint.js';
 
 const WEIGHT_FILE =
   /\.(safetensors|gguf|bin|pth?|ckpt|h5|msgpack|onnx|onnx_data|ot|tflite|npz)(\.index(\.\w+)?\.json)?$/i;
@@ -35,6 +37,18 @@ export function ambiguous(folder: Folder, found: string): WeightsmithError {
   );
 }
 
+export function collectWeights(folder: Folder, files: readonly WeightFile[]): Map<string, Weight> {
+  const weights = new Map<string, Weight>();
+  for (const { source, tensors } of files) {
+    for (const tensor of tensors) {
+      const twin = weights.get(tensor.name);
+      if (twin) throw ambiguous(folder, `${twin.source.name} and ${source.name} both have ${tensor.name}`);
+      weights.set(tensor.name, { ...tensor, source });
+    }
+  }
+  return weights;
+}
+
 /** Numbered parts must be one series with nothing else beside it. Gives the whole series, present or not. */
 function oneSeries(folder: Folder, names: readonly string[]): readonly string[] | undefined {
   const numbered = names.find((name) => NUMBERED_PART.test(name));
@@ -51,9 +65,9 @@ function onlyOne(folder: Folder, names: readonly string[]): readonly string[] {
   return names;
 }
 
-/** Chooses a folder's weights: an index, or else `model.safetensors`, other safetensors, or a GGUF. */
+/** Chooses a folder's weights: an index, or else `model.safetensors`, other safetensors, a GGUF, or a flash-moe pack. */
 export async function chooseFiles(folder: Folder): Promise<readonly string[]> {
-  for (const name of [INDEX_NAME, ...(folder.names ? [] : [SINGLE_FILE_NAME])]) {
+  for (const name of [INDEX_NAME, ...(folder.names ? [] : [SINGLE_FILE_NAME, MANIFEST_NAME])]) {
     if (await folder.open(name)) return [name];
   }
   const names = (folder.names ?? []).filter((name) => !isHidden(name));
@@ -66,6 +80,7 @@ export async function chooseFiles(folder: Folder): Promise<readonly string[]> {
   if (safetensors.length > 0) return oneSeries(folder, safetensors) ?? safetensors;
   const ggufs = endingIn('.gguf');
   if (ggufs.length > 0) return oneSeries(folder, ggufs) ?? onlyOne(folder, ggufs);
+  if (names.includes(MANIFEST_NAME)) return [MANIFEST_NAME];
 
   const others = names.filter(isWeightFileName);
   if (others.length > 0) {

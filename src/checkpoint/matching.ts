@@ -1,7 +1,7 @@
 import { WeightsmithError } from '../errors.js';
 import { type Architecture, expertName, type FusedExperts, type TensorRule } from '../models/architecture.js';
 import { counted, listSome } from '../text/phrases.js';
-import { type Checkpoint, type Dialect, locationOf, type Weight } from './checkpoint.js';
+import { type Checkpoint, locationOf, type Weight } from './checkpoint.js';
 
 export interface Dropped {
   readonly name: string;
@@ -21,7 +21,7 @@ export interface Match {
 export type Finder = (name: string) => Weight | undefined;
 
 /** The names under which a rule's weights are expected, in the form in which they seem to be stored. */
-function storedForm(rule: TensorRule, dialect: Dialect, find: Finder): { names: string[]; fused?: FusedExperts } {
+function storedForm(rule: TensorRule, dialect: 'hf' | 'gguf', find: Finder): { names: string[]; fused?: FusedExperts } {
   const { experts } = rule;
   const spellings = dialect === 'hf' ? [rule.hf, ...(rule.aliases ?? [])] : [rule.gguf];
   if (!experts) return { names: [spellings.find(find) ?? rule[dialect]] };
@@ -70,7 +70,8 @@ export function matchRules(
   const matches: Match[] = [];
   const missing: string[] = [];
   for (const rule of rules) {
-    const { names, fused } = storedForm(rule, checkpoint.dialect, find);
+    // The table's prefixes and forms of experts cover mlx-lm's names too.
+    const { names, fused } = storedForm(rule, checkpoint.dialect === 'gguf' ? 'gguf' : 'hf', find);
     const weights: Weight[] = [];
     for (const name of names) {
       const weight = find(name);

@@ -1,5 +1,5 @@
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../errors.js';
+import type { Warning } from '../errors.js';
 import type { Architecture } from '../models/architecture.js';
 import {
   architectureOfConfig,
@@ -10,8 +10,7 @@ import {
 import { CONFIG_NAME, type Config, textConfig } from '../models/config.js';
 import { settleMtpLayers } from '../models/mtp.js';
 import { completeSettings, settingsFromMetadata } from '../models/settings.js';
-import { formatShape } from '../text/phrases.js';
-import { type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
 import { type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
 import { findTableWeight, settleTying } from './tying.js';
 
@@ -20,6 +19,7 @@ export type { Dropped };
 /** A checkpoint whose every tensor has been accounted for by its architecture's table. */
 export interface Model {
   readonly architecture: Architecture;
+  readonly dialect: Dialect;
   /** With every setting filled in. */
   readonly config: Config;
   readonly matches: readonly Match[];
@@ -37,22 +37,12 @@ function identify({ config, folder }: HfCheckpoint): { architecture: Architectur
   return { architecture, config: textConfig(config) };
 }
 
-function refuseForeignLayout({ foreignSigns = [] }: Architecture, { weights }: HfCheckpoint): void {
-  for (const { pattern, hasShape, reason } of foreignSigns) {
-    const sign = [...weights.values()].find(({ name, shape }) => pattern.test(name) && hasShape(shape));
-    if (!sign) continue;
-    const found = `${sign.source.location}: tensor ${sign.name} has shape ${formatShape(sign.shape)}`;
-    throw new WeightsmithError('unsupported', `${found}. ${reason}. Write GGUF from the original model.`);
-  }
-}
-
 /** `checkSettings` runs before the tensors are matched, since an odd setting explains odd tensors best. */
 export function hfModel(
   checkpoint: HfCheckpoint,
   checkSettings?: (architecture: Architecture, config: Config) => void,
 ): Model {
   const { architecture, config: declared } = identify(checkpoint);
-  refuseForeignLayout(architecture, checkpoint);
   const tying = settleTying(architecture, declared, checkpoint.weights);
   if (!tying.embedding) throw missingTensors(checkpoint, architecture, [architecture.embedding]);
 
@@ -68,7 +58,7 @@ export function hfModel(
   const find: Finder = (name) =>
     name === architecture.embedding ? tying.embedding : findTableWeight(architecture, checkpoint.weights, name);
   const matched = matchRules(checkpoint, architecture, architecture.tensors(config), find);
-  return { architecture, config, warnings, ...matched };
+  return { architecture, dialect: checkpoint.dialect, config, warnings, ...matched };
 }
 
 /** Undefined for an architecture that has no table. */
@@ -83,6 +73,7 @@ export function ggufModel(checkpoint: GgufCheckpoint): Model | undefined {
   const config = completeSettings(architecture, declared.with({ vocab_size: embedding.shape[0] }));
   return {
     architecture,
+    dialect: 'gguf',
     config,
     warnings: [],
     ...matchRules(checkpoint, architecture, architecture.tensors(config), (name) => weights.get(name)),

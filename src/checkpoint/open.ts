@@ -1,69 +1,31 @@
-import { readSafetensors } from '../containers/safetensors/read.js';
-import { readShardIndex } from '../containers/safetensors/shard-index.js';
+import { BLOB_NAME, MANIFEST_NAME } from '../containers/flat/manifest.js';
 import { type Warning, WeightsmithError } from '../errors.js';
-import { type Folder, type Location, readWhole, type Source } from '../io/source.js';
-import { CONFIG_NAME, Config } from '../models/config.js';
-import { parseJsonObject } from '../text/json.js';
+import type { Folder, Location, Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
-import type { Checkpoint, GgufCheckpoint, HfCheckpoint, Weight, WeightFile } from './checkpoint.js';
-import { allParts, ambiguous, chooseFiles, isHidden, isWeightFileName } from './choose-files.js';
+import type { Checkpoint, Contents, WeightFile } from './checkpoint.js';
+import { allParts, ambiguous, chooseFiles, collectWeights, isHidden, isWeightFileName } from './choose-files.js';
 import { readGgufParts } from './gguf-parts.js';
-import { checkIndex, kindOfShards, mapFiles, openShards } from './shards.js';
-import { notWeights } from './sniff.js';
+import { packContents, safetensorsContents } from './hf-contents.js';
+import { readIndexedFiles, readSafetensorsHeaders } from './safetensors-files.js';
+import { kindOfShards, openShards } from './shards.js';
 
-type Contents =
-  | Pick<HfCheckpoint, 'dialect' | 'files' | 'metadata' | 'config'>
-  | Pick<GgufCheckpoint, 'dialect' | 'files' | 'metadata'>;
-
-async function readConfig(folder: Folder): Promise<HfCheckpoint['config']> {
-  const source = await folder.open(CONFIG_NAME);
-  if (!source) return undefined;
-  try {
-    return new Config(parseJsonObject(await readWhole(source), source.location), source.location);
-  } catch (error) {
-    if (error instanceof WeightsmithError && error.exitCode === 2) return error;
-    throw error;
-  }
+async function ggufContents(folder: Folder, first: Source, sources: readonly Source[]): Promise<Contents> {
+  const files = await readGgufParts(folder, first);
+  if (files.length < sources.length) throw ambiguous(folder, listSome(sources.map(({ name }) => name)));
+  return { dialect: 'gguf', files, weights: collectWeights(folder, files), metadata: files[0].metadata, warnings: [] };
 }
 
-async function readSafetensorsFiles(folder: Folder, sources: readonly Source[]): Promise<Contents> {
-  const files = await mapFiles(sources, async (source) => ({ source, ...(await readSafetensors(source)) }));
-  const metadata = new Map(files.flatMap((file) => [...file.metadata]));
-  return { dialect: 'hf', files, metadata, config: await readConfig(folder) };
-}
-
-async function readIndexed(folder: Folder, indexFile: Source): Promise<Contents> {
-  const index = await readShardIndex(indexFile);
-  const sources = await openShards(folder, [...new Set(index.values())].sort());
+async function readContents({ folder, file }: Location, sources: readonly Source[]): Promise<Contents> {
+  const first = sources[0] as Source;
+  // A pack's blob has no header by which to tell it.
+  if (first.name === MANIFEST_NAME || first.name === BLOB_NAME) return packContents(folder);
   const kind = await kindOfShards(sources);
-  if (kind !== 'safetensors') throw notWeights(sources[0] ?? indexFile, kind);
-  const contents = await readSafetensorsFiles(folder, sources);
-  checkIndex(indexFile, index, contents.files);
-  return contents;
-}
-
-async function readContents(folder: Folder, sources: readonly Source[]): Promise<Contents> {
-  const kind = await kindOfShards(sources);
-  const [first] = sources;
-  if (first && kind === 'json') return readIndexed(folder, first);
-  if (first && kind === 'gguf') {
-    const files = await readGgufParts(folder, first);
-    if (files.length < sources.length) throw ambiguous(folder, listSome(sources.map(({ name }) => name)));
-    return { dialect: 'gguf', files, metadata: files[0].metadata };
-  }
-  return readSafetensorsFiles(folder, sources);
-}
-
-function collectWeights(folder: Folder, files: readonly WeightFile[]): Map<string, Weight> {
-  const weights = new Map<string, Weight>();
-  for (const { source, tensors } of files) {
-    for (const tensor of tensors) {
-      const twin = weights.get(tensor.name);
-      if (twin) throw ambiguous(folder, `${twin.source.name} and ${source.name} both have ${tensor.name}`);
-      weights.set(tensor.name, { ...tensor, source });
-    }
-  }
-  return weights;
+  if (kind === 'gguf') return ggufContents(folder, first, sources);
+  const found =
+    kind === 'json'
+      ? await readIndexedFiles(folder, first)
+      : { files: await readSafetensorsHeaders(sources), warnings: [] };
+  return safetensorsContents(folder, found, file === undefined || kind === 'json');
 }
 
 /** Says what was passed over or put together, where the user named only the folder. */
@@ -100,11 +62,12 @@ async function openNamedFile(folder: Folder, file: string): Promise<Source> {
 }
 
 /** Finds a checkpoint's files and reads their headers. */
-export async function openCheckpoint({ folder, file }: Location): Promise<Checkpoint> {
+export async function openCheckpoint(location: Location): Promise<Checkpoint> {
+  const { folder, file } = location;
   const chosen = file === undefined ? await chooseFiles(folder) : [file];
   const sources = file === undefined ? await openShards(folder, chosen) : [await openNamedFile(folder, file)];
-  const contents = await readContents(folder, sources);
+  const contents = await readContents(location, sources);
   const warnings =
     file === undefined ? choiceWarnings(folder, chosen, contents.files) : namedFileWarnings(file, contents.files);
-  return { ...contents, folder, namedFile: file, weights: collectWeights(folder, contents.files), warnings };
+  return { ...contents, folder, namedFile: file, warnings: [...contents.warnings, ...warnings] };
 }

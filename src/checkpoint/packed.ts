@@ -1,18 +1,20 @@
+import { WeightsmithError } from '../errors.js';
 import { Config } from '../models/config.js';
 import { isJsonObject } from '../text/json.js';
-import type { HfCheckpoint } from './checkpoint.js';
+import { mlxQuantization } from './affine-weights.js';
+import { type HfCheckpoint, locationOf } from './checkpoint.js';
 
 /** Companions that only a quantized weight has. */
 const QUANTIZED_PART = /\.(qweight|qzeros|absmax|weight_packed|weight_scale(_inv)?|SCB)$/;
 
 /**
- * Says how a safetensors model shows itself to be quantized, if it does. Such weights mean nothing without their
+ * Says how a model shows itself to be quantized in a way that is not decoded here, if it does. Such weights mean nothing without their
  * companions, so they can be copied but not cast one tensor at a time.
  */
 export function quantizationSign({ config, weights }: HfCheckpoint): string | undefined {
   for (const key of ['quantization_config', 'quantization']) {
     const section = config instanceof Config ? config.get(key) : undefined;
-    if (!isJsonObject(section)) continue;
+    if (!isJsonObject(section) || mlxQuantization(config)) continue;
     return typeof section.quant_method === 'string'
       ? `its config says ${section.quant_method}`
       : `its config has ${key}`;
@@ -22,4 +24,9 @@ export function quantizationSign({ config, weights }: HfCheckpoint): string | un
     if (isMlxScale || QUANTIZED_PART.test(name)) return `it has ${name}`;
   }
   return undefined;
+}
+
+export function refuseUndecodable(checkpoint: HfCheckpoint, remedy: string): void {
+  const sign = quantizationSign(checkpoint);
+  if (sign) throw new WeightsmithError('unsupported', `${locationOf(checkpoint)} is quantized (${sign}). ${remedy}`);
 }

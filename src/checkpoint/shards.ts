@@ -30,7 +30,7 @@ export async function openShards(folder: Folder, names: readonly string[]): Prom
   const missing = names.filter((_, index) => !sources[index]);
   if (missing.length > 0) {
     const found = `${folder.location} lacks ${missing.length} of its ${counted(names.length, 'shard')}: ${listSome(missing, 8)}.`;
-    const remedy = 'Finish the download. If an index is left over from other files, delete it.';
+    const remedy = 'Finish the download, or copy them again.';
     throw new WeightsmithError('missing-shard', `${found} ${remedy}`);
   }
   return sources.filter((source) => source !== undefined);

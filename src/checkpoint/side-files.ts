@@ -22,6 +22,11 @@ const USUAL_SIDE_FILES = [
   'vocab.txt',
 ];
 
+/** Receipts, manifests and a pack's own files are true only of the weights that they came with. */
+export function describesWeights(name: string): boolean {
+  return /\.receipt\.json$|conversion_manifest\.json$|^(model_weights|expert_index)\.json$/i.test(name);
+}
+
 /**
  * The files that go with the weights: all else at the top of a named folder.
  * A named file may lie among strangers, so beside it only the usual names count.
@@ -30,7 +35,7 @@ export async function openSideFiles({ folder, namedFile, files }: Checkpoint): P
   const weightFiles = new Set(files.map((file) => file.source.name));
   const candidates = namedFile === undefined ? (folder.names ?? USUAL_SIDE_FILES) : USUAL_SIDE_FILES;
   const names = candidates.filter(
-    (name) => !weightFiles.has(name) && !isWeightFileName(name) && !isHidden(name) && !name.endsWith('.receipt.json'),
+    (name) => !weightFiles.has(name) && !isWeightFileName(name) && !isHidden(name) && !describesWeights(name),
   );
   const sources = await mapFiles(names, (name) => folder.open(name));
   return sources.filter((source) => source !== undefined);

@@ -1,42 +1,40 @@
 import { Command } from '@commander-js/extra-typings';
 import type { Dialect } from '../checkpoint/checkpoint.js';
+import { GRID_TYPES_HELP } from '../encodings/affine.js';
 import { PRESETS } from '../recipes/presets.js';
 import { parseSize } from '../text/size.js';
 import { printWritten, runJob } from './console.js';
-import { dryRunFlag, forceFlag, jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { SOURCE_HELP, withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Examples:
   weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
+  weightsmith convert my-model my-model-mlx --type mlx-4bit
   weightsmith convert my-model my-model-f16 --type f16 --max-shard-size 2GB`;
 
 const TYPES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');
 
-export const convertCommand = new Command('convert')
-  .description('convert, cast, quantize or reshard a model in one pass')
-  .argument('<SRC>', SOURCE_HELP)
-  .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
-  .option('--to <dialect>', 'hf or gguf (default: told by DST and --type)')
-  .option('--type <type>', `${TYPES} (default: keep each tensor's type)`)
-  .option('--recipe <file>', 'pattern=type rules that beat --type; a pattern covers whole parts of a name')
-  .option('--tensor-type-file <file>', 'such rules, read as llama-quantize reads them')
-  .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
-  .option(
-    '--max-shard-size <size>',
-    'tensor data in each shard (default: 5GB in a folder, no limit for GGUF)',
-    (text) => parseSize(text, '--max-shard-size'),
-  )
-  .option('--strict', "fail where a tensor's rows do not fit its type, instead of falling back")
-  .option('--allow-requantize', 'quantize tensors that are quantized already')
-  .option('--allow-non-finite', 'let NaN and infinite values into float tensors')
-  .option('--pre-tokenizer <name>', "llama.cpp's name for the pre-tokenizer, where it cannot be told")
-  .option('--name <text>', "the GGUF's general.name (default: architecture and size)")
-  .addOption(dryRunFlag)
-  .addOption(forceFlag)
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const convertCommand = withWritingFlags(
+  new Command('convert')
+    .description('convert, cast, quantize or reshard a model in one pass')
+    .argument('<SRC>', SOURCE_HELP)
+    .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
+    .option('--to <dialect>', 'hf, gguf or mlx (default: told by DST, --type and SRC)')
+    .option('--type <type>', `${TYPES}, ${GRID_TYPES_HELP} (default: keep each tensor's type)`)
+    .option('--recipe <file>', 'pattern=type rules that beat --type; a pattern covers whole parts of a name')
+    .option('--tensor-type-file <file>', 'such rules, read as llama-quantize reads them')
+    .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
+    .option(
+      '--max-shard-size <size>',
+      'tensor data in each shard (default: 5GB for hf, 5GiB for MLX, no limit for GGUF)',
+      (text) => parseSize(text, '--max-shard-size'),
+    )
+    .option('--strict', "fail where a tensor's rows do not fit its type, instead of falling back")
+    .option('--allow-requantize', 'quantize tensors that are quantized already')
+    .option('--allow-non-finite', 'let NaN and infinite values into float tensors')
+    .option('--pre-tokenizer <name>', "llama.cpp's name for the pre-tokenizer, where it cannot be told")
+    .option('--name <text>', "the GGUF's general.name (default: architecture and size)"),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags) => {
     const { convert } = await import('../jobs/convert/index.js');

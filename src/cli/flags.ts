@@ -1,23 +1,43 @@
 // Flags that several commands share.
-import { Option } from '@commander-js/extra-typings';
+import { type Command, Option, type OptionValues } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import { parseSize } from '../text/size.js';
 
 export const SOURCE_HELP = 'a file, a folder, an index file, an https:// URL or hf://owner/repo[@revision][/path]';
 
-function parseThreads(text: string): number {
-  if (/^\d+$/.test(text)) return Number(text);
-  throw new WeightsmithError('usage', `--threads takes a whole number, not "${text}".`);
+export function wholeNumber(flag: string): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text)) return Number(text);
+    throw new WeightsmithError('usage', `${flag} takes a whole number, not "${text}".`);
+  };
 }
 
 export const jsonFlag = new Option('--json', 'print the result, or the error, as JSON');
 export const quietFlag = new Option('-q, --quiet', 'print no progress, warnings or closing line');
-export const dryRunFlag = new Option('--dry-run', 'show the plan with exact sizes, and write nothing');
-export const forceFlag = new Option('--force', 'replace an existing destination');
+const dryRunFlag = new Option('--dry-run', 'show the plan with exact sizes, and write nothing');
+const forceFlag = new Option('--force', 'replace an existing destination');
 export const threadsFlag = new Option('--threads <n>', 'worker threads (default: one for each core)').argParser(
-  parseThreads,
+  wholeNumber('--threads'),
 );
 export const memoryFlag = new Option(
   '--memory <size>',
   'stay within this much memory, by using fewer threads',
 ).argParser((text) => parseSize(text, '--memory'));
+
+export type WritingFlags = {
+  dryRun?: true;
+  force?: true;
+  threads?: number;
+  memory?: number;
+  json?: true;
+  quiet?: true;
+};
+
+/** Adds the flags that every writing command takes. */
+export function withWritingFlags<Words extends unknown[], Flags extends OptionValues>(
+  command: Command<Words, Flags>,
+): Command<Words, Flags & WritingFlags> {
+  for (const flag of [dryRunFlag, forceFlag, threadsFlag, memoryFlag, jsonFlag, quietFlag])
+    command.addOption(flag as Option);
+  return command as Command<Words, Flags & WritingFlags>;
+}

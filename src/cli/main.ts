@@ -4,9 +4,11 @@ import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
+import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
 import { inspectCommand } from './inspect.js';
 import { metaCommand } from './meta.js';
+import { packCommand } from './pack.js';
 import { quantizeCommand } from './quantize.js';
 
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
@@ -18,7 +20,7 @@ function buildProgram(): Command {
     .version(packageVersion())
     .exitOverride()
     .configureOutput({ outputError: () => {} });
-  for (const command of [inspectCommand, convertCommand, quantizeCommand, metaCommand])
+  for (const command of [inspectCommand, convertCommand, quantizeCommand, castCommand, packCommand, metaCommand])
     program.addCommand(command.copyInheritedSettings(program));
   return program;
 }

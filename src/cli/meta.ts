@@ -3,7 +3,7 @@ import { WeightsmithError } from '../errors.js';
 import type { MetadataChange } from '../jobs/meta/changes.js';
 import { metadataReport } from '../report/metadata.js';
 import { printResult, printWritten, runJob } from './console.js';
-import { dryRunFlag, forceFlag, jsonFlag, memoryFlag, quietFlag, threadsFlag } from './flags.js';
+import { withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Examples:
@@ -33,20 +33,16 @@ function deletions(keys: readonly string[]): MetadataChange[] {
   return keys.map((key) => ({ delete: key }));
 }
 
-export const metaCommand = new Command('meta')
-  .description("get, set and delete a GGUF's metadata")
-  .argument('<FILE.gguf>', 'a GGUF, or any part of a split one')
-  .addArgument(new Argument('<action>').choices(['get', 'set', 'delete'] as const))
-  .argument('[words...]', 'get [KEY...], set KEY VALUE..., or delete KEY...')
-  .option('--from-file <file>', 'take the value to set from a text file')
-  .option('--type <type>', "such as uint32, float32, bool, string or string[] (default: the key's own)")
-  .option('--output <file>', 'write the edited model here, instead of replacing it')
-  .addOption(dryRunFlag)
-  .addOption(forceFlag)
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const metaCommand = withWritingFlags(
+  new Command('meta')
+    .description("get, set and delete a GGUF's metadata")
+    .argument('<FILE.gguf>', 'a GGUF, or any part of a split one')
+    .addArgument(new Argument('<action>').choices(['get', 'set', 'delete'] as const))
+    .argument('[words...]', 'get [KEY...], set KEY VALUE..., or delete KEY...')
+    .option('--from-file <file>', 'take the value to set from a text file')
+    .option('--type <type>', "such as uint32, float32, bool, string or string[] (default: the key's own)")
+    .option('--output <file>', 'write the edited model here, instead of replacing it'),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (source, action, words, flags) => {
     if (action === 'get') {

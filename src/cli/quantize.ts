@@ -4,7 +4,7 @@ import type { QuantizeOptions } from '../jobs/quantize.js';
 import { PRESETS } from '../recipes/presets.js';
 import { isLlamaType } from '../recipes/type-names.js';
 import { printWritten, runJob } from './console.js';
-import { dryRunFlag, forceFlag, jsonFlag, memoryFlag, quietFlag, threadsFlag } from './flags.js';
+import { withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Types, by name or number: ${PRESETS.map(({ name, fileType }) => `${name} (${fileType})`).join(', ')}, COPY.
@@ -41,42 +41,42 @@ function parseWords(words: readonly string[]): { output?: string; type: string; 
 /** The two flags share one list, since the first rule that matches wins. */
 const tensorTypes: NonNullable<QuantizeOptions['tensorTypes']>[number][] = [];
 
-export const quantizeCommand = new Command('quantize')
-  .description("quantize a GGUF, with llama-quantize's command line")
-  .usage('[options] IN.gguf [OUT.gguf] TYPE [THREADS]')
-  .argument('<IN.gguf>')
-  .argument('<TYPE...>')
-  .option('--allow-requantize', 'quantize tensors that are quantized already')
-  .option('--leave-output-tensor', 'keep the type of output.weight')
-  .option('--pure', "give every matrix the base type, without the preset's mix")
-  .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
-  .option('--include-weights <text>', 'use the matrix only for tensors whose names hold this; may be repeated', collect)
-  .option(
-    '--exclude-weights <text>',
-    'do not use the matrix for tensors whose names hold this; may be repeated',
-    collect,
-  )
-  .option('--output-tensor-type <type>', 'the type of output.weight')
-  .option('--token-embedding-type <type>', 'the type of token_embd.weight')
-  .option(
-    '--tensor-type <pattern=type>',
-    'the type of tensors whose names hold the pattern; may be repeated',
-    (rule) => void tensorTypes.push(rule),
-  )
-  .option('--tensor-type-file <file>', 'a file of such rules', (file) => void tensorTypes.push({ file }))
-  .option('--prune-layers <L0,L1,...>', 'leave these layers out', parseLayers)
-  .option('--keep-split', "write the input's parts again, instead of one file")
-  .option(
-    '--override-kv <KEY=TYPE:VALUE>',
-    'set a metadata key to an int, float, bool or str; may be repeated',
-    collect,
-  )
-  .addOption(dryRunFlag)
-  .addOption(forceFlag)
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const quantizeCommand = withWritingFlags(
+  new Command('quantize')
+    .description("quantize a GGUF, with llama-quantize's command line")
+    .usage('[options] IN.gguf [OUT.gguf] TYPE [THREADS]')
+    .argument('<IN.gguf>')
+    .argument('<TYPE...>')
+    .option('--allow-requantize', 'quantize tensors that are quantized already')
+    .option('--leave-output-tensor', 'keep the type of output.weight')
+    .option('--pure', "give every matrix the base type, without the preset's mix")
+    .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
+    .option(
+      '--include-weights <text>',
+      'use the matrix only for tensors whose names hold this; may be repeated',
+      collect,
+    )
+    .option(
+      '--exclude-weights <text>',
+      'do not use the matrix for tensors whose names hold this; may be repeated',
+      collect,
+    )
+    .option('--output-tensor-type <type>', 'the type of output.weight')
+    .option('--token-embedding-type <type>', 'the type of token_embd.weight')
+    .option(
+      '--tensor-type <pattern=type>',
+      'the type of tensors whose names hold the pattern; may be repeated',
+      (rule) => void tensorTypes.push(rule),
+    )
+    .option('--tensor-type-file <file>', 'a file of such rules', (file) => void tensorTypes.push({ file }))
+    .option('--prune-layers <L0,L1,...>', 'leave these layers out', parseLayers)
+    .option('--keep-split', "write the input's parts again, instead of one file")
+    .option(
+      '--override-kv <KEY=TYPE:VALUE>',
+      'set a metadata key to an int, float, bool or str; may be repeated',
+      collect,
+    ),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (source, words, { json, quiet, tensorType, tensorTypeFile, ...flags }) => {
     const { defaultOutput, quantize } = await import('../jobs/quantize.js');

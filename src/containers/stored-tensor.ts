@@ -15,6 +15,8 @@ export interface StoredTensor extends TensorInfo {
   /** From the start of the file. */
   readonly offset: number;
   readonly bytes: number;
+  /** Set where it is interleaved with others: the bytes from one slice along its first axis to the next. */
+  readonly stride?: number;
 }
 
 /** A file laid out from its tensors' sizes alone. Each tensor keeps whatever else it was given with. */
@@ -57,4 +59,12 @@ export function checkNotTruncated(source: Source, tensors: readonly StoredTensor
 
 export function inFileOrder(a: StoredTensor, b: StoredTensor): number {
   return a.offset - b.offset || a.bytes - b.bytes;
+}
+
+export function alignUp(offset: number, alignment: number): number {
+  return Math.ceil(offset / alignment) * alignment;
+}
+
+export function isSizeList(value: unknown): value is number[] {
+  return Array.isArray(value) && value.every((size) => Number.isSafeInteger(size) && size >= 0);
 }

@@ -1,7 +1,11 @@
-/** MLX's affine quantization: value = code × scale + bias, with one scale and one bias for each group of a row. */
-export interface Affine {
+export interface Grid {
   readonly bits: number;
+  /** How many values share a scale and a bias. */
   readonly group: number;
+}
+
+/** MLX's affine quantization: value = code × scale + bias, with one scale and one bias for each group of a row. */
+export interface Affine extends Grid {
   /** Of the scales and biases. */
   readonly floatType: string;
   /**
@@ -25,3 +29,18 @@ export const EVERY_AFFINE: readonly Affine[] = (['MLX', 'FLASH'] as const).flatM
 export function affineName({ arithmetic, bits, group, floatType }: Affine): string {
   return `${arithmetic}${bits}_G${group}_${floatType}`;
 }
+
+const DEFAULT_GROUP = 64;
+
+/** Reads a type such as `mlx-4bit` or `mlx-6bit-g32`. */
+export function parseGrid(type: string): Grid | undefined {
+  const [, bits, group = DEFAULT_GROUP] = /^mlx-(\d)bit(?:-g(\d+))?$/i.exec(type) ?? [];
+  const grid = { bits: Number(bits), group: Number(group) };
+  return AFFINE_BITS.includes(grid.bits) && AFFINE_GROUPS.includes(grid.group) ? grid : undefined;
+}
+
+export function gridType({ bits, group }: Grid): string {
+  return group === DEFAULT_GROUP ? `mlx-${bits}bit` : `mlx-${bits}bit-g${group}`;
+}
+
+export const GRID_TYPES_HELP = `mlx-Nbit or mlx-Nbit-gG (N: ${AFFINE_BITS.join(', ')}; G: ${AFFINE_GROUPS.join(', ')})`;

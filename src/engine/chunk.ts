@@ -1,5 +1,6 @@
 import type { Kernels } from '../encodings/kernels.js';
 import { encodingOf } from '../encodings/registry.js';
+import type { OverflowPolicy } from '../plan/plan.js';
 import type { ValueMap } from '../plan/view.js';
 import { type Findings, NO_FINDINGS, nonFiniteCount } from './findings.js';
 import type { Destination } from './task.js';
@@ -57,8 +58,27 @@ function mapValues(kernels: Kernels, map: ValueMap, values: Float32Array): void 
   values.set(values.map(operations[map]));
 }
 
+const LARGEST_FINITE: Readonly<Record<string, number>> = { F16: 65_504, BF16: (2 - 2 ** -7) * 2 ** 127 };
+
+/** Decodes a cast chunk to see what became of each value, and casts it again if some have to be clamped. */
+function countCast(
+  kernels: Kernels,
+  dtype: string,
+  overflow: OverflowPolicy,
+  chunk: Chunk,
+): Pick<Findings, 'exact' | 'rounded' | 'flushed' | 'overflowed'> {
+  const count = chunk.rows * chunk.columns;
+  kernels.decode(dtype, chunk.output, chunk.decoded, count);
+  const counts = kernels.countCast(chunk.floats, chunk.decoded, count);
+  if (counts.overflowed > 0 && overflow === 'clamp') {
+    kernels.clamp(chunk.floats, count, LARGEST_FINITE[dtype] ?? Infinity);
+    kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns);
+  }
+  return counts;
+}
+
 /** Encodes one chunk, and checks what went in and what came out. */
-export function encodeChunk(kernels: Kernels, { dtype, map }: Destination, chunk: Chunk): Findings {
+export function encodeChunk(kernels: Kernels, { dtype, map, overflow }: Destination, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
   const range = kernels.scan(chunk.floats, count);
@@ -69,9 +89,11 @@ export function encodeChunk(kernels: Kernels, { dtype, map }: Destination, chunk
   kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
+  if (overflow)
+    return { ...range, ...countCast(kernels, dtype, overflow, chunk), ...sampleError(kernels, chunk, sampled) };
   // Huge importances can overflow a scale search too.
   const mayOverflow = range.largest >= SURELY_IN_RANGE || chunk.importance !== 0;
   kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
-  return { ...range, overflowed, ...sampleError(kernels, chunk, sampled) };
+  return { ...NO_FINDINGS, ...range, overflowed, ...sampleError(kernels, chunk, sampled) };
 }

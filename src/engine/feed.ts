@@ -1,7 +1,8 @@
-import { byteLength } from '../encodings/registry.js';
+import { partLengths } from '../encodings/registry.js';
 import { throwIfAborted } from '../errors.js';
 import type { Source } from '../io/source.js';
 import type { Unit } from '../plan/units.js';
+import { placesOf } from '../plan/view.js';
 import { Pool } from '../threads/pool.js';
 import type { Resources } from './resources.js';
 import { Ring } from './ring.js';
@@ -18,30 +19,50 @@ export interface FeedOptions {
   readonly onProgress?: (progress: Progress) => void;
 }
 
+/** Source files, by name. */
+export type Sources = ReadonlyMap<string, Source>;
+
+export interface Read {
+  readonly source: Source;
+  readonly offset: number;
+  readonly bytes: number;
+}
+
 /** A unit with all that a worker needs for it. */
 export interface Work<Result> {
-  readonly source: Source;
+  readonly reads: readonly Read[];
   readonly dtype: string;
   readonly unit: Unit;
   readonly destination?: Destination;
   readonly readImportance?: () => Promise<Float32Array>;
-  /** Called in the order of the work, whichever unit ends first, so that sums and errors are the same on every run. */
-  finish(result: Result): void;
+  /**
+   * Called in the order of the work, whichever unit ends first, so that sums and errors are the same on every run.
+   * `fetched` has the bytes of each remote read, until this returns.
+   */
+  finish(result: Result, fetched: readonly (Uint8Array | undefined)[]): void;
 }
-
-/** Called once all the work before it has finished. */
-export type Milestone = () => void;
 
 interface Started<Result> {
   readonly work: Work<Result>;
+  readonly inputs: readonly Input[];
   readonly result: Promise<Result>;
-  readonly milestones: Milestone[];
+}
+
+/** One for each part of the unit's encoding. */
+export function readsOf(sources: Sources, dtype: string, { run }: Unit): Read[] {
+  const lengths = partLengths(dtype, run.values);
+  return placesOf(run).map(({ file, offset }, part) => ({
+    source: sources.get(file) as Source,
+    offset,
+    bytes: lengths[part] ?? 0,
+  }));
 }
 
 const UNITS_PER_THREAD = 6;
 const RANGES_IN_FLIGHT = 16;
 
-const bytesOf = ({ dtype, unit }: Work<unknown>): number => byteLength(dtype, unit.run.values);
+const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
+  inputs.map((input) => ('fetched' in input ? input.fetched : undefined));
 
 /** Keeps the workers and the network busy with a bounded window of units. */
 class Feed<Result> {
@@ -59,51 +80,48 @@ class Feed<Result> {
     this.#ring = new Ring(resources.downloadBytes);
   }
 
-  async run(allWork: Iterable<Work<Result> | Milestone>): Promise<void> {
+  async run(allWork: Iterable<Work<Result>>): Promise<void> {
     const depth = Math.max(RANGES_IN_FLIGHT, UNITS_PER_THREAD * this.#resources.threads);
     this.#report();
     for (const work of allWork) {
-      if (typeof work === 'function') {
-        this.#schedule(work);
-        continue;
-      }
       if (this.#window.length === depth) await this.#finishOldest();
-      const result = this.#start(work, await this.#inputFor(work));
+      const inputs: Input[] = [];
+      for (const read of work.reads) inputs.push(await this.#inputFor(read));
+      const result = this.#start(work, inputs);
       // A failure is reported when its turn comes.
       result.catch(() => {});
-      this.#window.push({ work, result, milestones: [] });
+      this.#window.push({ work, inputs, result });
     }
     while (this.#window.length > 0) await this.#finishOldest();
   }
 
-  #schedule(milestone: Milestone): void {
-    const newest = this.#window.at(-1);
-    if (newest) newest.milestones.push(milestone);
-    else milestone();
-  }
-
-  async #inputFor(work: Work<Result>): Promise<Input> {
-    const { descriptor, location } = work.source;
-    if (descriptor !== undefined) return { file: { descriptor, location }, offset: work.unit.run.offset };
+  async #inputFor({ source: { descriptor, location }, offset, bytes }: Read): Promise<Input> {
+    if (descriptor !== undefined) return { file: { descriptor, location }, offset };
     for (;;) {
-      const fetched = this.#ring.lend(bytesOf(work));
+      const fetched = this.#ring.lend(bytes);
       if (fetched) return { fetched };
       await this.#finishOldest();
     }
   }
 
-  async #start({ source, dtype, unit, destination, readImportance }: Work<Result>, input: Input): Promise<Result> {
-    const fetching = 'fetched' in input ? source.read(unit.run.offset, input.fetched) : undefined;
-    const [importance] = await Promise.all([readImportance?.(), fetching]);
-    return this.pool.run({ input, dtype, rows: unit.rows, columns: unit.columns, destination, importance });
+  async #start(
+    { reads, dtype, unit, destination, readImportance }: Work<Result>,
+    inputs: readonly Input[],
+  ): Promise<Result> {
+    const fetching = fetchedOf(inputs).map(
+      (bytes, index) => bytes && reads[index]?.source.read(reads[index].offset, bytes),
+    );
+    const [importance] = await Promise.all([readImportance?.(), ...fetching]);
+    return this.pool.run({ inputs, dtype, rows: unit.rows, columns: unit.columns, destination, importance });
   }
 
   async #finishOldest(): Promise<void> {
-    const { work, result, milestones } = this.#window.shift() as Started<Result>;
-    work.finish(await result);
-    for (const milestone of milestones) milestone();
-    if (work.source.descriptor === undefined) this.#ring.giveBackOldest();
-    this.#doneBytes += bytesOf(work);
+    const { work, inputs, result } = this.#window.shift() as Started<Result>;
+    work.finish(await result, fetchedOf(inputs));
+    for (const { source, bytes } of work.reads) {
+      if (source.descriptor === undefined) this.#ring.giveBackOldest();
+      this.#doneBytes += bytes;
+    }
     this.#report();
   }
 
@@ -115,7 +133,7 @@ class Feed<Result> {
 
 /** Runs the work on worker threads. However it ends, every thread has stopped by then. */
 export async function feedWorkers<Result>(
-  allWork: Iterable<Work<Result> | Milestone>,
+  allWork: Iterable<Work<Result>>,
   resources: Resources,
   options: FeedOptions,
 ): Promise<void> {

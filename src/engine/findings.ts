@@ -1,12 +1,17 @@
 import type { ValueRange } from '../encodings/kernels.js';
 import { encodingOf } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
+import type { Plan } from '../plan/plan.js';
 import { counted } from '../text/phrases.js';
 
 /** What converting some values found in them. */
 export interface Findings extends ValueRange {
   /** Finite values that came out infinite or NaN. */
   readonly overflowed: number;
+  /** What a counting cast did with the other finite values. */
+  readonly exact: number;
+  readonly rounded: number;
+  readonly flushed: number;
   /** Sums of squares over the sampled values, and over their errors. */
   readonly sampledSquares: number;
   readonly errorSquares: number;
@@ -17,6 +22,9 @@ export const NO_FINDINGS: Findings = {
   nan: 0,
   infinite: 0,
   overflowed: 0,
+  exact: 0,
+  rounded: 0,
+  flushed: 0,
   sampledSquares: 0,
   errorSquares: 0,
 };
@@ -27,6 +35,9 @@ export function addFindings(a: Findings, b: Findings): Findings {
     nan: a.nan + b.nan,
     infinite: a.infinite + b.infinite,
     overflowed: a.overflowed + b.overflowed,
+    exact: a.exact + b.exact,
+    rounded: a.rounded + b.rounded,
+    flushed: a.flushed + b.flushed,
     sampledSquares: a.sampledSquares + b.sampledSquares,
     errorSquares: a.errorSquares + b.errorSquares,
   };
@@ -50,15 +61,21 @@ export function nonFiniteWarning(tensor: string, range: ValueRange): Warning {
 }
 
 /** Stops a run at the first unit that cannot be stored faithfully. `subject` names its file and tensor. */
-export function checkFindings(subject: string, dtype: string, findings: Findings, keepsNonFinite: boolean): void {
+export function checkFindings(
+  subject: string,
+  dtype: string,
+  findings: Findings,
+  { keepsNonFinite, overflow }: Pick<Plan, 'keepsNonFinite' | 'overflow'>,
+): void {
   if (nonFiniteCount(findings) > 0 && !keepsNonFinite) {
     const keep = encodingOf(dtype).kind === 'float' ? ' If they are meant, pass --allow-non-finite.' : '';
     const remedy = `The model is probably damaged: download or export it again. \`inspect --stats\` lists every such tensor.${keep}`;
     throw new WeightsmithError('non-finite', `${subject} has at least ${describeNonFinite(findings)}. ${remedy}`);
   }
-  if (findings.overflowed > 0) {
+  if (findings.overflowed > 0 && (overflow ?? 'error') === 'error') {
     const limit = dtype === 'F16' ? 'F16, which ends at 65504' : dtype;
-    const remedy = dtype === 'BF16' ? 'Use --type f32.' : 'Use --type bf16 or f32.';
+    const wider = dtype === 'BF16' ? 'f32' : 'bf16 or f32';
+    const remedy = overflow ? `Keep the model in ${wider}, or pass --overflow clamp.` : `Use --type ${wider}.`;
     const largest = Number(findings.largest.toPrecision(6));
     throw new WeightsmithError(
       'overflow',

@@ -1,58 +1,75 @@
-// A worker thread that reads back each file's finished start, since SHA-256 is sequential and writes are not.
+// A worker thread that reads each file's finished start, since SHA-256 is sequential and writes are not.
 import { createHash, type Hash } from 'node:crypto';
 import xxhash, { type XXHash } from 'xxhash-wasm';
 import { type OpenFile, readExactly } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
+import { piecesOf } from './extent.js';
+import type { Extent } from './task.js';
 
-/** The next bytes of the file, in order. A tensor may take several spans. */
-export interface Span {
-  readonly end: number;
-  readonly part: 'other' | 'tensor' | 'tensor-end';
-}
-
+/** Hashes a file up to `end`, from where its last task stopped. */
 export interface HashTask {
   readonly file: OpenFile;
-  readonly spans: readonly Span[];
-  /** Ends this file; the next task starts another. */
+  /** In a file's first task: the tensors that get a checksum of their own. */
+  readonly tensors?: readonly Extent[];
+  readonly end: number;
   readonly isLast: boolean;
 }
 
 export interface Digests {
   readonly sha256: string;
-  /** XXH64 of each tensor's bytes, in file order. */
+  /** XXH64 of each tensor's bytes. */
   readonly checksums: readonly string[];
+}
+
+interface Piece {
+  readonly position: number;
+  readonly length: number;
+  readonly checksum: XXHash<bigint>;
 }
 
 interface FileState {
   position: number;
-  readonly file: Hash;
-  tensor: XXHash<bigint>;
-  readonly checksums: string[];
+  readonly hash: Hash;
+  readonly checksums: readonly XXHash<bigint>[];
+  /** Those not yet finished, the next one last. */
+  readonly pieces: Piece[];
 }
 
 const buffer = new Uint8Array(2 ** 18);
 const { create64 } = await xxhash();
-const freshState = (): FileState => ({ position: 0, file: createHash('sha256'), tensor: create64(), checksums: [] });
-let state = freshState();
+const states = new Map<number, FileState>();
 
-function hashSpan(file: OpenFile, { end, part }: Span): void {
-  while (state.position < end) {
-    const bytes = buffer.subarray(0, Math.min(buffer.length, end - state.position));
-    readExactly(file, state.position, bytes);
-    state.file.update(bytes);
-    if (part !== 'other') state.tensor.update(bytes);
-    state.position += bytes.length;
-  }
-  if (part === 'tensor-end') {
-    state.checksums.push(state.tensor.digest().toString(16).padStart(16, '0'));
-    state.tensor = create64();
+function begin(tensors: readonly Extent[]): FileState {
+  const checked = tensors.map((extent) => ({ extent, checksum: create64() }));
+  const pieces = checked.flatMap(({ extent, checksum }) =>
+    [...piecesOf(extent, 0, extent.bytes)].map((piece) => ({ ...piece, checksum })),
+  );
+  pieces.sort((a, b) => b.position - a.position);
+  return { position: 0, hash: createHash('sha256'), checksums: checked.map(({ checksum }) => checksum), pieces };
+}
+
+function hashNext(state: FileState, bytes: Uint8Array): void {
+  const { position: start, pieces } = state;
+  state.hash.update(bytes);
+  state.position += bytes.length;
+  for (let piece = pieces.at(-1); piece && piece.position < state.position; piece = pieces.at(-1)) {
+    const end = piece.position + piece.length;
+    piece.checksum.update(bytes.subarray(Math.max(piece.position - start, 0), end - start));
+    if (end > state.position) return;
+    pieces.pop();
   }
 }
 
-export default serve(({ file, spans, isLast }: HashTask): Digests | undefined => {
-  for (const span of spans) hashSpan(file, span);
+export default serve(({ file, tensors = [], end, isLast }: HashTask): Digests | undefined => {
+  const state = states.get(file.descriptor) ?? begin(tensors);
+  states.set(file.descriptor, state);
+  while (state.position < end) {
+    const bytes = buffer.subarray(0, Math.min(buffer.length, end - state.position));
+    readExactly(file, state.position, bytes);
+    hashNext(state, bytes);
+  }
   if (!isLast) return undefined;
-  const digests = { sha256: state.file.digest('hex'), checksums: state.checksums };
-  state = freshState();
-  return digests;
+  states.delete(file.descriptor);
+  const checksums = state.checksums.map((checksum) => checksum.digest().toString(16).padStart(16, '0'));
+  return { sha256: state.hash.digest('hex'), checksums };
 });

@@ -3,16 +3,35 @@ import type { Source } from '../io/source.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
 import type { Plan } from '../plan/plan.js';
 import { sourceNames } from '../plan/view.js';
+import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
-import { NO_FINDINGS, nonFiniteCount, nonFiniteWarning, relativeError } from './findings.js';
+import type { Sources } from './feed.js';
+import {
+  addFindings,
+  type Findings,
+  NO_FINDINGS,
+  nonFiniteCount,
+  nonFiniteWarning,
+  relativeError,
+} from './findings.js';
 import type { Digests } from './hash-worker.js';
-import type { RunResult, Sources } from './run.js';
+import type { RunResult } from './run.js';
+
+/** What a cast did with finite values. */
+export interface CastCounts {
+  readonly exact: number;
+  readonly rounded: number;
+  readonly flushedToZero: number;
+  readonly overflowed: number;
+}
 
 export interface ReceiptTensor extends TensorDescription {
   /** XXH64 of its bytes, as `llama-gguf-hash` prints it. */
   readonly xxh64: string;
   /** Root mean square error over that of the values, on a sample. Zero for a copy. */
   readonly relativeError: number;
+  /** For a tensor that `cast` changed. */
+  readonly values?: CastCounts;
 }
 
 export interface ReceiptFile {
@@ -48,6 +67,8 @@ export interface Receipt {
   };
   readonly inputs: readonly { readonly name: string; readonly bytes: number }[];
   readonly files: readonly ReceiptFile[];
+  /** For `cast`, the sums of the tensors' counts. */
+  readonly values?: CastCounts;
   readonly dropped: Plan['dropped'];
   readonly warnings: readonly Warning[];
   readonly previous?: unknown;
@@ -55,11 +76,24 @@ export interface Receipt {
 
 const sized = ({ name, size }: Source): { name: string; bytes: number } => ({ name, bytes: size });
 
+function castCounts({ exact, rounded, flushed, overflowed }: Findings): CastCounts {
+  return { exact, rounded, flushedToZero: flushed, overflowed };
+}
+
 /** What only the values could tell. */
-export function runWarnings({ findings }: RunResult): Warning[] {
-  return [...findings]
-    .filter(([, found]) => nonFiniteCount(found) > 0)
-    .map(([tensor, found]) => nonFiniteWarning(sourceNames(tensor.view).join(', '), found));
+export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
+  const warnings: Warning[] = [];
+  for (const [tensor, found] of findings) {
+    const name = sourceNames(tensor.view).join(', ');
+    if (nonFiniteCount(found) > 0) warnings.push(nonFiniteWarning(name, found));
+    if (found.overflowed === 0) continue;
+    const fate = overflow === 'clamp' ? 'clamped' : 'now infinite';
+    warnings.push({
+      code: 'overflow',
+      message: `Tensor ${name} has ${counted(found.overflowed, 'value')} beyond ${tensor.dtype}, ${fate}.`,
+    });
+  }
+  return warnings;
 }
 
 export function buildReceipt(
@@ -75,6 +109,10 @@ export function buildReceipt(
       ...describeTensor(tensor),
       xxh64: checksums[index] as string,
       relativeError: Number(relativeError(result.findings.get(tensor) ?? NO_FINDINGS).toPrecision(4)),
+      values:
+        plan.overflow && tensor.dtype !== tensor.view.dtype
+          ? castCounts(result.findings.get(tensor) ?? NO_FINDINGS)
+          : undefined,
     }));
     return { name, bytes, sha256, tensors: described };
   });
@@ -88,6 +126,7 @@ export function buildReceipt(
     source: { origin: request.origin, files: [...sources.values()].map(sized) },
     inputs: request.inputs.map(sized),
     files,
+    values: plan.overflow && castCounts([...result.findings.values()].reduce(addFindings, NO_FINDINGS)),
     dropped: plan.dropped,
     warnings,
     previous: request.previous,

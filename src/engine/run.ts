@@ -1,31 +1,41 @@
-import { byteLength, encodingOf, rowLength } from '../encodings/registry.js';
-import { type OpenFile, writeExactly } from '../io/descriptor.js';
+import { encodingOf, partLengths, rowLength } from '../encodings/registry.js';
+import { interrupted } from '../errors.js';
+import { groupBy } from '../group-by.js';
+import { writeExactly } from '../io/descriptor.js';
 import type { Staging } from '../io/output/staging.js';
 import type { Source } from '../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { type Unit, unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
-import { type FeedOptions, feedWorkers, type Milestone, type Work } from './feed.js';
+import { type FeedOptions, feedWorkers, readsOf, type Sources, type Work } from './feed.js';
 import { addFindings, checkFindings, type Findings, NO_FINDINGS } from './findings.js';
-import { Follower } from './follower.js';
 import type { Digests } from './hash-worker.js';
+import { Hasher } from './hasher.js';
 import { importanceReader, importanceSpan } from './importance.js';
+import { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
+import { type HashedSource, SourceHashes } from './source-hashes.js';
 import type { Destination } from './task.js';
-
-/** The source files of a plan, by name. */
-export type Sources = ReadonlyMap<string, Source>;
 
 export interface Inputs {
   readonly sources: Sources;
   /** The file that the tensors' `importance` points into. */
   readonly importanceFile?: Source;
+  readonly hashedSources?: readonly HashedSource[];
 }
 
 export interface RunResult {
   /** One for each of the plan's files. */
   readonly digests: readonly Digests[];
+  readonly sourceHashes: ReadonlyMap<string, string>;
+  /** Of a weight that is encoded into several tensors, under the first. */
   readonly findings: ReadonlyMap<PlannedTensor, Findings>;
+}
+
+/** A tensor with its file. */
+interface Placed {
+  readonly tensor: PlannedTensor;
+  readonly file: OutputFile;
 }
 
 /** What the workers fill in a file: its tensors, or for a copied side file all of it. */
@@ -35,25 +45,22 @@ function contentsOf({ name, bytes, tensors, copyOf }: PlannedFile): readonly Pla
   return [{ name, dtype: view.dtype, shape: view.shape, offset: 0, bytes, view, reason: 'copied' }];
 }
 
-export function viewsOf(plan: Plan): View[] {
-  return plan.files.flatMap(contentsOf).map((tensor) => tensor.view);
-}
+/** False for a tensor that its weight's first part brings with it. */
+const leadsItsWork = ({ part }: PlannedTensor): boolean => !part?.encoded || part.index === 0;
 
-function destinationOf(file: OpenFile, { dtype, offset, view }: PlannedTensor, unit: Unit): Destination {
-  const transposedStride = view.transposed ? byteLength(dtype, rowLength(view.shape)) : undefined;
-  return {
-    file,
-    dtype,
-    offset: offset + byteLength(dtype, unit.start),
-    shuffle: view.shuffle,
-    map: view.map,
-    transposedStride,
-  };
+export function viewsOf(plan: Plan): View[] {
+  return plan.files
+    .flatMap(contentsOf)
+    .filter(leadsItsWork)
+    .map((tensor) => tensor.view);
 }
 
 class Run {
   readonly findings = new Map<PlannedTensor, Findings>();
-  readonly follower = new Follower();
+  readonly files: OutputFile[] = [];
+  readonly hasher = new Hasher();
+  readonly sourceHashes = new SourceHashes();
+  readonly #placed: Placed[] = [];
   readonly #plan: Plan;
   readonly #inputs: Inputs;
 
@@ -62,35 +69,60 @@ class Run {
     this.#inputs = inputs;
   }
 
-  *work(staging: Staging): Generator<Work<Findings> | Milestone> {
+  /** Makes every file, and writes what the plan itself holds. */
+  createFiles(staging: Staging): void {
     for (const planned of this.#plan.files) {
-      const file = staging.create(planned.name, planned.bytes);
-      writeExactly(file, 0, planned.header);
-      for (const tensor of contentsOf(planned)) {
-        const { offset, bytes, view } = tensor;
-        if (view.constant) writeExactly(file, offset, new Uint8Array(Float32Array.from(view.constant).buffer));
-        yield () => this.follower.advance(file, { end: offset, part: 'other' });
-        for (const unit of unitsOf(view, importanceSpan(tensor))) yield this.#unitWork(file, tensor, unit);
-        yield () => this.follower.advance(file, { end: offset + bytes, part: 'tensor-end' });
+      const open = staging.create(planned.name, planned.bytes);
+      const tensors = contentsOf(planned);
+      const file = new OutputFile(open, planned.bytes, tensors, this.hasher);
+      this.files.push(file);
+      writeExactly(open, 0, planned.header);
+      for (const tensor of tensors) {
+        const { constant } = tensor.view;
+        if (constant) writeExactly(open, tensor.offset, new Uint8Array(Float32Array.from(constant).buffer));
+        this.#placed.push({ tensor, file });
       }
-      yield () => this.follower.endFile(file, planned.bytes);
     }
   }
 
-  #unitWork(file: OpenFile, tensor: PlannedTensor, unit: Unit): Work<Findings> {
-    const { view, dtype } = tensor;
-    const source = this.#inputs.sources.get(unit.run.file) as Source;
-    const destination = destinationOf(file, tensor, unit);
-    const keepsNonFinite = this.#plan.keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
-    const finish = (found: Findings): void => {
-      checkFindings(`${source.location}: tensor ${unit.run.tensor}`, dtype, found, keepsNonFinite);
+  *work(): Generator<Work<Findings>> {
+    const encodedParts = this.#placed.filter(({ tensor }) => tensor.part?.encoded);
+    const partsByWeight = groupBy(encodedParts, ({ tensor }) => tensor.part?.weight.name ?? '');
+    for (const placed of this.#placed.filter(({ tensor }) => leadsItsWork(tensor))) {
+      const { view, part } = placed.tensor;
+      const parts = (part?.encoded && partsByWeight.get(part.weight.name)) || [placed];
+      parts.sort((a, b) => (a.tensor.part?.index ?? 0) - (b.tensor.part?.index ?? 0));
+      for (const unit of unitsOf(view, importanceSpan(placed.tensor))) yield this.#unitWork(placed.tensor, parts, unit);
+    }
+  }
+
+  #unitWork(tensor: PlannedTensor, parts: readonly Placed[], unit: Unit): Work<Findings> {
+    const { view, part } = tensor;
+    const { keepsNonFinite, overflow } = this.#plan;
+    const dtype = part?.encoded ? part.weight.dtype : tensor.dtype;
+    const reads = readsOf(this.#inputs.sources, view.dtype, unit);
+    const destination: Destination = {
+      dtype,
+      outputs: parts.map((each) => each.file.outputFor(each.tensor)),
+      start: unit.start,
+      shuffle: view.shuffle,
+      map: view.map,
+      transposedRowLength: view.transposed ? rowLength(view.shape) : undefined,
+      overflow,
+    };
+    const finish: Work<Findings>['finish'] = (found, fetched) => {
+      const mayKeep = keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
+      checkFindings(`${reads[0]?.source.location}: tensor ${unit.run.tensor}`, dtype, found, {
+        keepsNonFinite: mayKeep,
+        overflow,
+      });
       this.findings.set(tensor, addFindings(this.findings.get(tensor) ?? NO_FINDINGS, found));
-      // A transposed band leaves gaps in every row until the last one.
-      if (view.transposed) return;
-      this.follower.advance(file, { end: destination.offset + byteLength(dtype, unit.run.values), part: 'tensor' });
+      const written = partLengths(dtype, unit.run.values);
+      for (const [index, each] of parts.entries()) each.file.wrote(each.tensor, written[index] ?? 0);
+      for (const [index, read] of reads.entries()) this.sourceHashes.saw(read, fetched[index]);
     };
     const readImportance = importanceReader(this.#inputs.importanceFile, tensor, unit);
-    return { source, dtype: view.dtype, unit, destination, readImportance, finish };
+    return { reads, dtype: view.dtype, unit, destination, readImportance, finish };
   }
 }
 
@@ -104,9 +136,23 @@ export async function runPlan(
 ): Promise<RunResult> {
   const run = new Run(plan, inputs);
   try {
-    await feedWorkers(run.work(staging), resources, options);
-    return { digests: await run.follower.digests(), findings: run.findings };
+    run.createFiles(staging);
+    for (const source of inputs.hashedSources ?? []) await run.sourceHashes.add(source);
+    await feedWorkers(run.work(), resources, options);
+    const hashing = Promise.all([Promise.all(run.files.map((file) => file.digests())), run.sourceHashes.finish()]);
+    const [digests, sourceHashes] = await untilAborted(hashing, options.signal);
+    return { digests, sourceHashes, findings: run.findings };
   } finally {
-    await run.follower.close();
+    await Promise.all([run.hasher.close(), run.sourceHashes.close(), ...run.files.map((file) => file.idle())]);
   }
+}
+
+/** Hashing may lag far behind a plain copy, and Ctrl-C should not wait for it. */
+function untilAborted<Result>(pending: Promise<Result>, signal: AbortSignal | undefined): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const stop = (): void => reject(interrupted());
+    if (signal?.aborted) stop();
+    signal?.addEventListener('abort', stop);
+    pending.finally(() => signal?.removeEventListener('abort', stop)).then(resolve, reject);
+  });
 }

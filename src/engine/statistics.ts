@@ -2,7 +2,7 @@ import type { Weight } from '../checkpoint/checkpoint.js';
 import type { ValueStatistics } from '../encodings/kernels.js';
 import { unitsOf } from '../plan/units.js';
 import { viewOf } from '../plan/view.js';
-import { type FeedOptions, feedWorkers, type Work } from './feed.js';
+import { type FeedOptions, feedWorkers, readsOf, type Work } from './feed.js';
 import { type ResourceLimits, resourcesFor } from './resources.js';
 
 function addStatistics(a: ValueStatistics, b: ValueStatistics): ValueStatistics {
@@ -23,20 +23,23 @@ export async function measureWeights(
   weights: readonly Weight[],
   options: FeedOptions & ResourceLimits,
 ): Promise<Map<string, ValueStatistics>> {
+  const sources = new Map(
+    weights.flatMap((weight) => weight.parts ?? [weight]).map(({ source }) => [source.name, source]),
+  );
   const totals = new Map<string, ValueStatistics>();
 
   function* work(): Generator<Work<ValueStatistics>> {
     for (const weight of weights) {
-      const { name, source, dtype } = weight;
+      const { name, dtype } = weight;
       const finish = (statistics: ValueStatistics): void => {
         const before = totals.get(name);
         totals.set(name, before ? addStatistics(before, statistics) : statistics);
       };
-      for (const unit of unitsOf(viewOf(weight))) yield { source, dtype, unit, finish };
+      for (const unit of unitsOf(viewOf(weight))) yield { reads: readsOf(sources, dtype, unit), dtype, unit, finish };
     }
   }
 
-  const isRemote = weights.some((weight) => weight.source.descriptor === undefined);
+  const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
   await feedWorkers(work(), resourcesFor(weights.map(viewOf), isRemote, options), options);
   return totals;
 }

@@ -1,25 +1,41 @@
 import type { OpenFile } from '../io/descriptor.js';
+import type { OverflowPolicy } from '../plan/plan.js';
 import type { Shuffle, ValueMap } from '../plan/view.js';
 
 /** A worker reads a local file itself. Remote bytes were fetched into shared memory for it. */
 export type Input = { readonly file: OpenFile; readonly offset: number } | { readonly fetched: Uint8Array };
 
-/** A unit's stored values: `rows × columns` of `dtype`. */
+/** A unit's stored values: `rows × columns` of `dtype`, with an input for each part of that encoding. */
 export interface StoredUnit {
-  readonly input: Input;
+  readonly inputs: readonly Input[];
   readonly dtype: string;
   readonly rows: number;
   readonly columns: number;
 }
 
-export interface Destination {
-  readonly file: OpenFile;
+/** Where a tensor's bytes lie in a file: from `offset` on, in one piece or in slices `stride` bytes apart. */
+export interface Extent {
   readonly offset: number;
+  readonly bytes: number;
+  readonly slices?: { readonly bytes: number; readonly stride: number };
+}
+
+export interface Output extends Extent {
+  readonly file: OpenFile;
+}
+
+export interface Destination {
   readonly dtype: string;
+  /** One for each part of the encoding. */
+  readonly outputs: readonly Output[];
+  /** Where the unit's first value goes, in values from the start of the tensor. */
+  readonly start: number;
   readonly shuffle?: Shuffle;
   readonly map?: ValueMap;
-  /** Set to transpose: each column of the unit becomes part of an output row, and those lie this many bytes apart. */
-  readonly transposedStride?: number;
+  /** Set to transpose: each column of the unit becomes part of an output row, which has this many values. */
+  readonly transposedRowLength?: number;
+  /** Set for a cast that counts what becomes of every value. */
+  readonly overflow?: OverflowPolicy;
 }
 
 /** With a destination a unit is converted and written. Without one it is measured. */

@@ -1,127 +1,127 @@
 // A worker thread: reads a unit, decodes, rearranges, encodes and writes it, all within its kernels' memory.
 import { Kernels, type ValueStatistics } from '../encodings/kernels.js';
 import { byteLength, encodingOf } from '../encodings/registry.js';
-import { readExactly, writeExactly } from '../io/descriptor.js';
 import type { Shuffle } from '../plan/view.js';
 import { serve } from '../threads/serve.js';
 import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
 import { addFindings, type Findings, NO_FINDINGS } from './findings.js';
-import type { Destination, StoredUnit, Task } from './task.js';
+import type { Destination, Task } from './task.js';
+import { load, partRoom, store } from './transfer.js';
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;
 
 const kernels = new Kernels();
 
-const storedBytes = ({ dtype, rows, columns }: StoredUnit): number => byteLength(dtype, rows * columns);
 const floatBytes = (count: number): number => byteLength('F32', count);
 
-function load(unit: StoredUnit, address: number): void {
-  const target = kernels.bytes(address, storedBytes(unit));
-  if ('fetched' in unit.input) target.set(unit.input.fetched);
-  else readExactly(unit.input.file, unit.input.offset, target);
+/** Lays out memory for a task, with the `sizes` that its kind needs besides, and loads its values and importances. */
+function prepare<Name extends string>(
+  task: Task,
+  sizes: Readonly<Record<Name, number>>,
+): Record<Name | 'loaded' | 'part' | 'importance', number> {
+  const values = task.rows * task.columns;
+  const at = kernels.reserve<Name | 'loaded' | 'part' | 'importance'>({
+    loaded: byteLength(task.dtype, values),
+    part: Math.max(partRoom(task.dtype, values), partRoom(task.destination?.dtype ?? 'F32', values)),
+    importance: task.importance?.byteLength ?? 0,
+    ...sizes,
+  });
+  load(kernels, task, at.loaded, at.part);
+  if (!task.importance) return { ...at, importance: 0 };
+  kernels.floats(at.importance, task.importance.length).set(task.importance);
+  return at;
 }
 
-/** Moves whole pieces, which needs no decoding. */
-function shuffle(unit: StoredUnit, { width, order }: Shuffle, from: number, to: number): void {
-  const source = kernels.bytes(from, storedBytes(unit));
-  const target = kernels.bytes(to, storedBytes(unit));
-  const pieceBytes = byteLength(unit.dtype, width);
+/** Copies `count` values to `to`, with their pieces in a new order. */
+function shuffled(dtype: string, count: number, { width, order }: Shuffle, from: number, to: number): number {
+  const source = kernels.bytes(from, byteLength(dtype, count));
+  const target = kernels.bytes(to, source.length);
+  const pieceBytes = byteLength(dtype, width);
   for (let group = 0; group < source.length; group += order.length * pieceBytes) {
     for (const [place, piece] of order.entries()) {
       const start = group + piece * pieceBytes;
       target.set(source.subarray(start, start + pieceBytes), group + place * pieceBytes);
     }
   }
+  return to;
 }
 
-/** Gives their address, or 0 if the task has none. */
-function loadImportance({ importance }: Task, address: number): number {
-  if (!importance) return 0;
-  kernels.floats(address, importance.length).set(importance);
-  return address;
-}
-
-function convertRows(unit: Task, destination: Destination): Findings {
-  const { rows, columns } = unit;
-  const isCopy = destination.dtype === unit.dtype && !destination.map;
+function convertRows(task: Task, destination: Destination): Findings {
+  const { dtype, rows, columns } = task;
+  const { shuffle } = destination;
+  // Whole blocks are moved as they are. Smaller pieces lie within a row, and are moved once decoded.
+  const shufflesFloats = shuffle !== undefined && shuffle.width % encodingOf(dtype).blockValues !== 0;
+  const isCopy = destination.dtype === dtype && !destination.map && !shufflesFloats;
   // F64 is not checked, since a large one would look infinite as f32.
-  const needsFloats = !isCopy || (encodingOf(unit.dtype).decodes && unit.dtype !== 'F64');
+  const needsFloats = !isCopy || (encodingOf(dtype).decodes && dtype !== 'F64');
   const chunkRows = Math.ceil(CHUNK_VALUES / columns);
-  const outputBytes = byteLength(destination.dtype, rows * columns);
-  const at = kernels.reserve({
-    loaded: storedBytes(unit),
-    shuffled: destination.shuffle ? storedBytes(unit) : 0,
+  const at = prepare(task, {
+    shuffled: shuffle ? Math.max(byteLength(dtype, rows * columns), floatBytes(chunkRows * columns)) : 0,
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
-    output: isCopy ? 0 : outputBytes,
-    importance: unit.importance?.byteLength ?? 0,
+    output: isCopy ? 0 : byteLength(destination.dtype, rows * columns),
   });
-  const importance = loadImportance(unit, at.importance);
-  load(unit, at.loaded);
-  if (destination.shuffle) shuffle(unit, destination.shuffle, at.loaded, at.shuffled);
-  const stored = destination.shuffle ? at.shuffled : at.loaded;
+  const stored =
+    shuffle && !shufflesFloats ? shuffled(dtype, rows * columns, shuffle, at.loaded, at.shuffled) : at.loaded;
 
   let findings = NO_FINDINGS;
   for (let row = 0; needsFloats && row < rows; row += chunkRows) {
     const size = { rows: Math.min(chunkRows, rows - row), columns };
     const count = size.rows * columns;
-    const floats = asFloats(kernels, unit.dtype, stored + byteLength(unit.dtype, row * columns), count, at.floats);
+    const decoded = asFloats(kernels, dtype, stored + byteLength(dtype, row * columns), count, at.floats);
+    const floats = shufflesFloats ? shuffled('F32', count, shuffle, decoded, at.shuffled) : decoded;
     const output = at.output + byteLength(destination.dtype, row * columns);
     const found = isCopy
       ? { ...NO_FINDINGS, ...kernels.scan(floats, count) }
-      : encodeChunk(kernels, destination, { ...size, floats, output, decoded: at.decoded, importance });
+      : encodeChunk(kernels, destination, { ...size, floats, output, decoded: at.decoded, importance: at.importance });
     findings = addFindings(findings, found);
   }
-  writeExactly(destination.file, destination.offset, kernels.bytes(isCopy ? stored : at.output, outputBytes));
+  store(
+    kernels,
+    destination,
+    { start: destination.start, values: rows * columns },
+    isCopy ? stored : at.output,
+    at.part,
+  );
   return findings;
 }
 
-function convertTransposed(unit: Task, destination: Destination, stride: number): Findings {
-  const { file, offset, dtype } = destination;
-  const { rows: columns, columns: rows } = unit;
+function convertTransposed(task: Task, destination: Destination, rowLength: number): Findings {
+  const { rows: columns, columns: rows } = task;
   const chunkRows = Math.max(FEWEST_TRANSPOSED_ROWS, Math.ceil(CHUNK_VALUES / columns));
-  const rowBytes = byteLength(dtype, columns);
-  const at = kernels.reserve({
-    loaded: storedBytes(unit),
-    band: unit.dtype === 'F32' ? 0 : floatBytes(rows * columns),
+  const at = prepare(task, {
+    band: task.dtype === 'F32' ? 0 : floatBytes(rows * columns),
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
-    output: chunkRows * rowBytes,
-    importance: unit.importance?.byteLength ?? 0,
+    output: byteLength(destination.dtype, chunkRows * columns),
   });
-  const importance = loadImportance(unit, at.importance);
-  load(unit, at.loaded);
-  const band = asFloats(kernels, unit.dtype, at.loaded, rows * columns, at.band);
+  const band = asFloats(kernels, task.dtype, at.loaded, rows * columns, at.band);
 
   let findings = NO_FINDINGS;
   for (let row = 0; row < rows; row += chunkRows) {
     const count = Math.min(chunkRows, rows - row);
     kernels.transpose(band + floatBytes(row), rows, at.floats, columns, count);
-    findings = addFindings(findings, encodeChunk(kernels, destination, { ...at, rows: count, columns, importance }));
+    findings = addFindings(findings, encodeChunk(kernels, destination, { ...at, rows: count, columns }));
     // Whole rows lie together; a band's share of each row lies apart.
-    const rowsPerWrite = rowBytes === stride ? count : 1;
+    const rowsPerWrite = columns === rowLength ? count : 1;
     for (let done = 0; done < count; done += rowsPerWrite) {
-      writeExactly(
-        file,
-        offset + (row + done) * stride,
-        kernels.bytes(at.output + done * rowBytes, rowsPerWrite * rowBytes),
-      );
+      const span = { start: destination.start + (row + done) * rowLength, values: rowsPerWrite * columns };
+      store(kernels, destination, span, at.output + byteLength(destination.dtype, done * columns), at.part);
     }
   }
   return findings;
 }
 
-function measure(unit: StoredUnit): ValueStatistics {
-  const count = unit.rows * unit.columns;
-  const at = kernels.reserve({ loaded: storedBytes(unit), floats: floatBytes(count) });
-  load(unit, at.loaded);
-  return kernels.measure(asFloats(kernels, unit.dtype, at.loaded, count, at.floats), count);
+function measure(task: Task): ValueStatistics {
+  const count = task.rows * task.columns;
+  const at = prepare(task, { floats: floatBytes(count) });
+  return kernels.measure(asFloats(kernels, task.dtype, at.loaded, count, at.floats), count);
 }
 
-export default serve((unit: Task): Findings | ValueStatistics => {
-  const { destination } = unit;
-  if (!destination) return measure(unit);
-  const stride = destination.transposedStride;
-  return stride === undefined ? convertRows(unit, destination) : convertTransposed(unit, destination, stride);
+export default serve((task: Task): Findings | ValueStatistics => {
+  const { destination } = task;
+  if (!destination) return measure(task);
+  const rowLength = destination.transposedRowLength;
+  return rowLength === undefined ? convertRows(task, destination) : convertTransposed(task, destination, rowLength);
 });

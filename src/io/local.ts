@@ -58,6 +58,21 @@ class LocalFolder implements Folder {
     }
   }
 
+  /** Links to folders are not followed, as they may lead anywhere, or in a circle. */
+  async nestedNames(): Promise<readonly string[]> {
+    const below = (folder: string): string[] =>
+      fs.readdirSync(path.join(this.path, folder), { withFileTypes: true }).flatMap((entry) => {
+        const name = path.posix.join(folder, entry.name);
+        if (entry.isDirectory()) return entry.name.startsWith('.') ? [] : below(name);
+        return folder !== '' && this.#holdsFile(name) ? [name] : [];
+      });
+    try {
+      return below('').sort();
+    } catch (error) {
+      throw explainSystemError(error, 'read', this.location);
+    }
+  }
+
   #holdsFile(name: string): boolean {
     return statIfPresent(path.join(this.path, name))?.isFile() === true;
   }

@@ -23,6 +23,8 @@ export interface Folder {
   readonly path?: string;
   /** Its top-level files, sorted; undefined where a server offers no listing. */
   readonly names: readonly string[] | undefined;
+  /** The files in its subfolders, by relative name, where it has a listing. Hidden folders are passed over. */
+  nestedNames?(): Promise<readonly string[]>;
   /** Opens a file by its relative name, or gives undefined if there is none. Opening it again gives the same Source. */
   open(name: string): Promise<Source | undefined>;
   /** Closes every Source that it opened, and cancels their reads. */

@@ -1,17 +1,19 @@
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import type { Dropped } from '../checkpoint/model.js';
 import type { TensorInfo } from '../containers/stored-tensor.js';
+import { partsOf } from '../encodings/parts.js';
 import { byteLength, encodingOf, valueCount } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import type { Importance } from '../plan/plan.js';
-import { type NamedView, sourceNames, viewOf } from '../plan/view.js';
+import type { Importance, Part } from '../plan/plan.js';
+import { type NamedView, type Place, placesOf, sourceNames, viewOf } from '../plan/view.js';
 import { describeTensors } from '../text/phrases.js';
 
 /** A tensor with its output type, but no place in a file yet. */
 export interface TypedTensor extends NamedView, TensorInfo {
   readonly reason: string;
   readonly importance?: Importance;
+  readonly part?: Part;
   /** Its name in an importance matrix, if it has been renamed since. */
   readonly measuredAs?: string;
 }
@@ -40,6 +42,25 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
     code: 'dropped-tensors',
     message: `Left out ${describeTensors(tensors)}: ${reason}.`,
   }));
+}
+
+/** The tensors in which a weight is stored. Parts that stay as they are get views of their own, and are plainly copied. */
+export function storedTensors(weight: TypedTensor): TypedTensor[] {
+  const { name, dtype, shape, view, reason } = weight;
+  if (!encodingOf(dtype).parts) return [weight];
+  const encoded = dtype !== view.dtype || Boolean(view.shuffle || view.transposed || view.map);
+  return partsOf(weight).map((stored, index) => {
+    const share = valueCount(stored.shape) / valueCount(shape);
+    const runs = encoded
+      ? []
+      : view.runs.map((run) => ({
+          tensor: run.tensor.replace(/weight$/, stored.name.split('.').at(-1) ?? ''),
+          ...(placesOf(run)[index] as Place),
+          values: run.values * share,
+        }));
+    const own = encoded ? view : { dtype: stored.dtype, shape: stored.shape, runs };
+    return { ...stored, view: own, reason, part: { weight: { name, dtype, shape }, index, encoded } };
+  });
 }
 
 export function tensorBytes({ dtype, shape }: TypedTensor): number {

@@ -31,11 +31,18 @@ export class WarningLog {
   }
 }
 
+export type CheckpointJob<Result> = (
+  checkpoint: Checkpoint,
+  warnings: WarningLog,
+  inputs: ExtraInputs,
+) => Promise<Result>;
+
 /** Opens a source for the length of a job. */
 export async function withCheckpoint<Result>(
   source: string,
   options: JobOptions,
-  job: (checkpoint: Checkpoint, warnings: WarningLog, inputs: ExtraInputs) => Promise<Result>,
+  job: CheckpointJob<Result>,
+  { readsEveryFile = false } = {},
 ): Promise<Result> {
   checkLimits(options);
   throwIfAborted(options.signal);
@@ -45,7 +52,7 @@ export async function withCheckpoint<Result>(
   const location = await openLocation(source, opening);
   try {
     const checkpoint = await openCheckpoint(location);
-    warnings.add(checkpoint.warnings);
+    warnings.add(checkpoint.warnings.filter(({ code }) => !(readsEveryFile && code === 'ignored-files')));
     return await job(checkpoint, warnings, inputs);
   } finally {
     await location.folder.close();

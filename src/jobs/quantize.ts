@@ -1,6 +1,7 @@
 import path from 'node:path';
 import { type GgufCheckpoint, requireGguf } from '../checkpoint/checkpoint.js';
 import { metadataNumber } from '../containers/gguf/values.js';
+import { parseGrid } from '../encodings/affine.js';
 import { WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { destinationAt } from '../io/output/destination.js';
@@ -56,6 +57,11 @@ function copiedFileType({ metadata, weights }: GgufCheckpoint): number {
   );
 }
 
+function ggmlType(text: string, flag: string): string {
+  if (parseGrid(text)) throw new WeightsmithError('usage', `${flag} takes a ggml type such as q8_0, not ${text}.`);
+  return parseTensorType(text, flag);
+}
+
 async function readRecipe(options: QuantizeOptions, inputs: ExtraInputs): Promise<Recipe> {
   const rules: Rule[] = [];
   for (const entry of options.tensorTypes ?? []) {
@@ -71,8 +77,8 @@ async function readRecipe(options: QuantizeOptions, inputs: ExtraInputs): Promis
     rules: { reading: 'search', rules },
     pure,
     leaveOutputTensor,
-    outputTensorType: outputTensorType && parseTensorType(outputTensorType, '--output-tensor-type'),
-    tokenEmbeddingType: tokenEmbeddingType && parseTensorType(tokenEmbeddingType, '--token-embedding-type'),
+    outputTensorType: outputTensorType && ggmlType(outputTensorType, '--output-tensor-type'),
+    tokenEmbeddingType: tokenEmbeddingType && ggmlType(tokenEmbeddingType, '--token-embedding-type'),
   };
 }
 

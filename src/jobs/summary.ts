@@ -1,7 +1,11 @@
-import type { StoredTensor } from '../containers/stored-tensor.js';
+import type { TensorInfo } from '../containers/stored-tensor.js';
 import { valueCount } from '../encodings/registry.js';
 import { groupBy } from '../group-by.js';
 import { roleOf } from '../models/roles.js';
+
+export interface SizedTensor extends TensorInfo {
+  readonly bytes: number;
+}
 
 /** The size of some of a model's tensors. */
 export interface Share {
@@ -12,7 +16,6 @@ export interface Share {
 }
 
 export interface Summary {
-  /** Stored values. */
   readonly parameters: number;
   /** Of whole files. */
   readonly bytes: number;
@@ -23,7 +26,7 @@ export interface Summary {
   readonly roles: readonly Share[];
 }
 
-function shares(tensors: readonly StoredTensor[], nameOf: (tensor: StoredTensor) => string): Share[] {
+function shares(tensors: readonly SizedTensor[], nameOf: (tensor: SizedTensor) => string): Share[] {
   const all = [...groupBy(tensors, nameOf)].map(([name, members]) => ({
     name,
     tensors: members.length,
@@ -33,10 +36,7 @@ function shares(tensors: readonly StoredTensor[], nameOf: (tensor: StoredTensor)
   return all.sort((a, b) => b.bytes - a.bytes);
 }
 
-export function summarize(
-  files: readonly { readonly bytes: number; readonly tensors: readonly StoredTensor[] }[],
-): Summary {
-  const tensors = files.flatMap((file) => file.tensors);
+export function summarize(tensors: readonly SizedTensor[], files: readonly { readonly bytes: number }[]): Summary {
   const types = shares(tensors, (tensor) => tensor.dtype);
   const parameters = types.reduce((sum, share) => sum + share.parameters, 0);
   const tensorBytes = types.reduce((sum, share) => sum + share.bytes, 0);

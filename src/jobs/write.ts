@@ -1,9 +1,12 @@
+import { createHash } from 'node:crypto';
 import { type Checkpoint, originOf } from '../checkpoint/checkpoint.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
-import { buildReceipt, type Receipt, type Request, runWarnings } from '../engine/receipt.js';
+import type { Sources } from '../engine/feed.js';
+import { buildReceipt, type Receipt, type ReceiptFile, type Request, runWarnings } from '../engine/receipt.js';
 import { resourcesFor } from '../engine/resources.js';
-import { runPlan, type Sources, viewsOf } from '../engine/run.js';
+import { type Inputs, type RunResult, runPlan, viewsOf } from '../engine/run.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { groupBy } from '../group-by.js';
 import { writeExactly } from '../io/descriptor.js';
 import {
   checkDestination,
@@ -20,7 +23,7 @@ import { describeTensor, type TensorDescription } from '../plan/description.js';
 import type { Plan } from '../plan/plan.js';
 import type { ExtraInputs } from './inputs.js';
 import type { JobOptions, WarningLog } from './job.js';
-import { type Summary, summarize } from './summary.js';
+import { type SizedTensor, type Summary, summarize } from './summary.js';
 
 /** What every writing job takes. */
 export interface WriteOptions extends JobOptions {
@@ -43,20 +46,23 @@ export interface WriteResult extends Summary {
   readonly receipt?: Receipt;
 }
 
-export interface WriteJob {
+export interface WriteJob extends Omit<Inputs, 'sources'> {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
   readonly request: Pick<Request, 'command' | 'options'>;
   readonly options: WriteOptions;
   readonly warnings: WarningLog;
   readonly inputs: ExtraInputs;
-  readonly importanceFile?: Source;
+  /** Makes a file that needs the run's hashes. */
+  readonly closingFile?: (result: RunResult) => { readonly name: string; readonly text: string };
 }
 
 async function sourcesOf({ files, folder }: Checkpoint, plan: Plan): Promise<Sources> {
   const sources = new Map(files.map(({ source }) => [source.name, source]));
-  for (const { copyOf } of plan.files) {
-    if (copyOf !== undefined) sources.set(copyOf, (await folder.open(copyOf)) as Source);
+  for (const { runs } of viewsOf(plan)) {
+    for (const { file } of runs) {
+      if (!sources.has(file)) sources.set(file, (await folder.open(file)) as Source);
+    }
   }
   return sources;
 }
@@ -66,9 +72,29 @@ async function guardDestinations(
   { checkpoint, options, inputs }: WriteJob,
   destinations: readonly Destination[],
 ): Promise<void> {
-  const sideFiles = checkpoint.dialect === 'hf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
+  const sideFiles = checkpoint.dialect !== 'gguf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
   const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles, ...inputs.sources];
   for (const destination of destinations) checkDestination(destination, sources, options.force ?? false);
+}
+
+function writeText(staging: Staging, name: string, text: string): ReceiptFile {
+  const bytes = Buffer.from(text);
+  writeExactly(staging.create(name, bytes.length), 0, bytes);
+  return { name, bytes: bytes.length, sha256: createHash('sha256').update(bytes).digest('hex'), tensors: [] };
+}
+
+/** One for each weight, however many tensors it is stored in. */
+function weightsOf({ files }: Plan): SizedTensor[] {
+  const tensors = files.flatMap((file) => file.tensors);
+  const parts = groupBy(
+    tensors.filter(({ part }) => part),
+    ({ part }) => part?.weight.name ?? '',
+  );
+  const joined = [...parts.values()].map((members) => ({
+    ...(members[0].part?.weight ?? members[0]),
+    bytes: members.reduce((sum, { bytes }) => sum + bytes, 0),
+  }));
+  return [...tensors.filter(({ part }) => !part), ...joined];
 }
 
 async function execute(job: WriteJob, plan: Plan): Promise<Receipt | undefined> {
@@ -95,12 +121,15 @@ async function execute(job: WriteJob, plan: Plan): Promise<Receipt | undefined> 
 
   const staging = new Staging(destination);
   try {
-    const result = await runPlan(plan, { sources, importanceFile: job.importanceFile }, staging, resources, options);
-    warnings.add(runWarnings(result));
+    const result = await runPlan(plan, { ...job, sources }, staging, resources, options);
+    warnings.add(runWarnings(result, plan));
     const request = { ...job.request, origin: originOf(checkpoint), inputs: job.inputs.sources, previous };
-    const receipt = buildReceipt(request, plan, sources, result, warnings.all);
-    const text = Buffer.from(`${JSON.stringify(receipt, null, 2)}\n`);
-    writeExactly(staging.create(destination.receiptName, text.length), 0, text);
+    const built = buildReceipt(request, plan, sources, result, warnings.all);
+    const closing = job.closingFile?.(result);
+    const receipt = closing
+      ? { ...built, files: [...built.files, writeText(staging, closing.name, closing.text)] }
+      : built;
+    writeText(staging, destination.receiptName, `${JSON.stringify(receipt, null, 2)}\n`);
     await staging.seal();
     // Something may have taken the name while the job ran.
     await guardDestinations(job, destinations);
@@ -122,7 +151,7 @@ export async function writePlan(job: WriteJob, plan: Plan): Promise<WriteResult>
   const files = plan.files.map(({ name, bytes, tensors }) => ({ name, bytes, tensors: tensors.map(describeTensor) }));
   return {
     dryRun: receipt === undefined,
-    ...summarize(files),
+    ...summarize(weightsOf(plan), files),
     files,
     dropped: plan.dropped,
     warnings: job.warnings.all,

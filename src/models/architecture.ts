@@ -1,6 +1,7 @@
 import type { Warning } from '../errors.js';
 import type { JsonObject } from '../text/json.js';
 import type { Config } from './config.js';
+import type { MlxTable } from './mlx.js';
 import type { Step } from './steps.js';
 
 /** A stored tensor with all experts of a layer. Each expert has `parts` matrices in it, and `part` is the one meant. */
@@ -62,17 +63,10 @@ export interface DropRule {
   readonly reason: string;
 }
 
-/** A stored tensor whose shape shows that another tool has already changed the model's values. */
-export interface ForeignSign {
-  readonly pattern: RegExp;
-  readonly hasShape: (shape: readonly number[]) => boolean;
-  readonly reason: string;
-}
-
 /** The spellings of a value that llama.cpp has built in, or works out from other settings. */
 export type Assumption = readonly unknown[] | ((config: Config) => readonly unknown[]);
 
-/** All that is known of one model family: a table from the hf dialect to the gguf one. */
+/** All that is known of one model family: a table from the hf dialect to the others. */
 export interface Architecture {
   /** For people. */
   readonly label: string;
@@ -93,7 +87,7 @@ export interface Architecture {
   readonly assumes: Readonly<Record<string, Assumption>>;
   /** Stored tensors, of either dialect, that the other has no place for. */
   readonly drops: readonly DropRule[];
-  readonly foreignSigns?: readonly ForeignSign[];
+  readonly mlx: MlxTable;
   /** Matches the hf names in multi-token prediction layers, and captures the layer's number. */
   readonly mtpLayerPattern?: RegExp;
   /** Added tokens that need no row in the embedding. */

@@ -1,15 +1,15 @@
 // Edits of config.json that work on its text, so that key order, big numbers, NaN and Infinity stay as written.
 // A quotation mark inside a JSON string is escaped, so these patterns cannot match there.
 
-const TORCH_DTYPES: ReadonlyMap<string, string> = new Map([
-  ['F32', 'float32'],
-  ['F16', 'float16'],
-  ['BF16', 'bfloat16'],
-]);
+/** By our names. */
+export const TORCH_DTYPES: ReadonlyMap<string, string> = new Map(
+  Object.entries({ F64: 'float64', F32: 'float32', F16: 'float16', BF16: 'bfloat16' }),
+);
 
-/** Sets every float `dtype` and `torch_dtype`, in nested configs too. */
-export function withDtype(text: string, dtype: string): string {
-  return text.replace(/("(?:torch_)?dtype"\s*:\s*)"(?:bfloat16|float(?:16|32|64))"/g, `$1"${TORCH_DTYPES.get(dtype)}"`);
+/** Sets every float `dtype` and `torch_dtype`, or only those that say `from`, in nested configs too. */
+export function withDtype(text: string, dtype: string, from?: string): string {
+  const old = from === undefined ? [...TORCH_DTYPES.values()].join('|') : TORCH_DTYPES.get(from);
+  return text.replace(new RegExp(`("(?:torch_)?dtype"\\s*:\\s*)"(?:${old})"`, 'g'), `$1"${TORCH_DTYPES.get(dtype)}"`);
 }
 
 export function withTiedEmbeddings(text: string): string {

@@ -7,7 +7,7 @@ export interface Interleaving {
   readonly length: number;
 }
 
-/** One way in which GGUF's layout of a tensor differs from Hugging Face's. Every step has an inverse. */
+/** One way in which another dialect's layout of a tensor differs from Hugging Face's. Every step has an inverse. */
 export type Step =
   | { readonly kind: 'transpose' }
   /** The pieces are single rows, and the pattern repeats to the end of the tensor. */
@@ -44,8 +44,12 @@ function invertStep(step: Step): Step {
   }
 }
 
-export function invertSteps(steps: readonly Step[]): Step[] {
-  return steps.toReversed().map(invertStep);
+/** From the layout that `taken` gives to the one that `wanted` gives. A step that both take is neither undone nor redone. */
+export function stepsBetween(taken: readonly Step[], wanted: readonly Step[]): Step[] {
+  const isSame = (a: Step | undefined, b: Step | undefined): boolean => JSON.stringify(a) === JSON.stringify(b);
+  let shared = 0;
+  while (shared < taken.length && isSame(taken[shared], wanted[shared])) shared++;
+  return [...taken.slice(shared).toReversed().map(invertStep), ...wanted.slice(shared)];
 }
 
 /** For each place, the piece that it takes. */

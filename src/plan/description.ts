@@ -11,6 +11,25 @@ export interface TensorDescription extends StoredTensor {
   readonly reason: string;
 }
 
-export function describeTensor({ name, dtype, shape, offset, bytes, view, reason }: PlannedTensor): TensorDescription {
-  return { name, dtype, shape, offset, bytes, from: sourceNames(view), fromDtype: view.dtype, reason };
+export function describeTensor({
+  name,
+  dtype,
+  shape,
+  offset,
+  bytes,
+  stride,
+  view,
+  reason,
+}: PlannedTensor): TensorDescription {
+  return {
+    name,
+    dtype,
+    shape,
+    offset,
+    bytes,
+    ...(stride === undefined ? {} : { stride }),
+    from: sourceNames(view),
+    fromDtype: view.dtype,
+    reason,
+  };
 }

@@ -1,4 +1,4 @@
-import type { StoredTensor } from '../containers/stored-tensor.js';
+import type { StoredTensor, TensorInfo } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
 import type { View } from './view.js';
@@ -10,9 +10,20 @@ export interface Importance {
   readonly divisors: readonly number[];
 }
 
+/** Says that a tensor is one of those in which a weight is stored. */
+export interface Part {
+  readonly weight: TensorInfo;
+  readonly index: number;
+  /** If so, its view is the whole weight's, and one encoding fills all the parts. Otherwise it is written alone. */
+  readonly encoded: boolean;
+}
+
+export type OverflowPolicy = 'error' | 'clamp' | 'keep';
+
 export interface PlannedTensor extends StoredTensor {
   readonly view: View;
   readonly importance?: Importance;
+  readonly part?: Part;
   /** Why it has its type, for people. */
   readonly reason: string;
 }
@@ -36,10 +47,12 @@ export interface Plan {
   readonly warnings: readonly Warning[];
   /** Whether NaN and infinite floats pass with a warning. They can never be quantized. */
   readonly keepsNonFinite: boolean;
+  /** Set for a cast that counts what becomes of every value. Otherwise an overflow is an error. */
+  readonly overflow?: OverflowPolicy;
 }
 
-export function textFile(name: string, text: string): PlannedFile {
-  const header = Buffer.from(text);
+export function literalFile(name: string, content: string | Uint8Array): PlannedFile {
+  const header = Buffer.from(content);
   return { name, bytes: header.length, header, tensors: [] };
 }
 

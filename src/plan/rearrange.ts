@@ -1,8 +1,8 @@
 // Makes views from views: an architecture's steps, and the slicing and stacking of experts.
-import { byteLength, encodingOf, valueCount } from '../encodings/registry.js';
+import { valueCount } from '../encodings/registry.js';
 import { WeightsmithError } from '../errors.js';
 import { type Interleaving, interleavedOrder, type Step } from '../models/steps.js';
-import { type Run, sourceNames, type View } from './view.js';
+import { type Run, sourceNames, subrun, type View } from './view.js';
 
 function checkUnmoved(view: View): void {
   if (view.shuffle || view.transposed || view.runs.length > 1) throw new Error('A view can be rearranged only once.');
@@ -10,10 +10,11 @@ function checkUnmoved(view: View): void {
 
 /** The values of a stored tensor from `start` on, as many as fill `shape`. */
 export function sliceOf(view: View, start: number, shape: readonly number[]): View {
-  checkUnmoved(view);
-  const skipped = byteLength(view.dtype, start);
-  const runs = view.runs.map((run) => ({ ...run, offset: run.offset + skipped, values: valueCount(shape) }));
-  return { ...view, shape, runs };
+  if (view.shuffle || view.transposed) throw new Error('A rearranged view cannot be sliced.');
+  // A stored tensor is one run, or one of equal length for each expert.
+  const runValues = valueCount(view.shape) / view.runs.length;
+  const run = view.runs[Math.floor(start / runValues)];
+  return { ...view, shape, runs: run ? [subrun(run, view.dtype, start % runValues, valueCount(shape))] : [] };
 }
 
 /** The views' runs end to end. Neighbours in one stored tensor are joined, so that they are read together. */
@@ -22,7 +23,7 @@ function joinedRuns(views: readonly View[]): Run[] {
   for (const { dtype, runs } of views) {
     for (const run of runs) {
       const last = joined.at(-1);
-      const continues = last?.tensor === run.tensor && last.offset + byteLength(dtype, last.values) === run.offset;
+      const continues = last?.tensor === run.tensor && subrun(last, dtype, last.values, 0).offset === run.offset;
       if (continues) joined[joined.length - 1] = { ...last, values: last.values + run.values };
       else joined.push(run);
     }
@@ -37,19 +38,13 @@ export function stackOf(views: readonly View[]): View {
   if (odd) {
     const found = `Tensor ${sourceNames(odd).join()} is ${odd.dtype}, but ${sourceNames(first).join()} is ${first.dtype}`;
     const remedy = 'First convert the model to a safetensors folder with --type f32 or bf16.';
-    throw new WeightsmithError('unsupported', `${found}, and GGUF stacks a layer's experts in one type. ${remedy}`);
+    throw new WeightsmithError('unsupported', `${found}, and a layer's experts are stacked in one type. ${remedy}`);
   }
   return { dtype: first.dtype, shape: [views.length, ...first.shape], runs: joinedRuns(views) };
 }
 
-/** Pieces are moved before they are decoded, so they must be whole blocks. */
 function shuffled(view: View, width: number, interleaving: Interleaving): View {
   checkUnmoved(view);
-  const { blockValues } = encodingOf(view.dtype);
-  if (width % blockValues !== 0) {
-    const found = `Tensor ${sourceNames(view).join()} is ${view.dtype}, whose blocks of ${blockValues} values cannot be reordered in pieces of ${width}.`;
-    throw new WeightsmithError('unsupported', `${found} Convert the GGUF to f32 first.`);
-  }
   return { ...view, shuffle: { width, order: interleavedOrder(interleaving) } };
 }
 

@@ -3,8 +3,9 @@ import type { Match } from '../checkpoint/matching.js';
 import type { Model } from '../checkpoint/model.js';
 import { valueCount } from '../encodings/registry.js';
 import { WeightsmithError } from '../errors.js';
-import { type Experts, expertName } from '../models/architecture.js';
-import { invertSteps } from '../models/steps.js';
+import { type Experts, expertName, type TensorRule } from '../models/architecture.js';
+import { mlxName, mlxSteps } from '../models/mlx.js';
+import { type Step, stepsBetween } from '../models/steps.js';
 import { formatShape } from '../text/phrases.js';
 import { applySteps, sliceOf, stackOf } from './rearrange.js';
 import { type NamedView, type View, viewOf } from './view.js';
@@ -17,8 +18,9 @@ function withoutOuterOnes(shape: readonly number[]): readonly number[] {
 
 function checkedView(weight: Weight, shape: readonly number[]): View {
   if (withoutOuterOnes(weight.shape).join() === withoutOuterOnes(shape).join()) return { ...viewOf(weight), shape };
-  const found = `${weight.source.location}: tensor ${weight.name} has shape ${formatShape(weight.shape)}`;
-  const remedy = 'Check that the config belongs to these weights.';
+  const asRead = weight.parts ? ` as ${weight.dtype}` : '';
+  const found = `${weight.source.location}: tensor ${weight.name} has shape ${formatShape(weight.shape)}${asRead}`;
+  const remedy = `Check that the config${weight.parts ? ', with its bits and group size,' : ''} belongs to these weights.`;
   throw new WeightsmithError('bad-shape', `${found}, but the model's settings give ${formatShape(shape)}. ${remedy}`);
 }
 
@@ -33,21 +35,32 @@ function expertViews({ rule, weights, fused }: Match, { count }: Experts): View[
   });
 }
 
-function toGguf(match: Match): NamedView {
-  const { gguf: name, shape, steps = [], experts } = match.rule;
-  if (experts) return { name, view: stackOf(expertViews(match, experts)) };
-  return { name, view: applySteps(checkedView(match.weights[0] as Weight, shape), steps) };
+function stackedExperts(match: Match, experts: Experts): View {
+  if (match.fused?.parts !== 1) return stackOf(expertViews(match, experts));
+  return checkedView(match.weights[0] as Weight, [experts.count, ...match.rule.shape]);
 }
 
-/** Experts come back apart, as transformers saves them. That also works where gate and up differ in type. */
-function toHf(match: Match): NamedView[] {
-  const { hf: name, shape, steps = [], experts } = match.rule;
-  if (experts) return expertViews(match, experts).map((view, expert) => ({ name: expertName(name, expert), view }));
-  const storedShape = applySteps({ dtype: 'F32', shape, runs: [] }, steps).shape;
-  return [{ name, view: applySteps(checkedView(match.weights[0] as Weight, storedShape), invertSteps(steps)) }];
+/** From the hf layout to a dialect's. */
+function stepsTo(dialect: Dialect, { architecture }: Model, rule: TensorRule): readonly Step[] {
+  if (dialect === 'mlx') return mlxSteps(architecture.mlx, rule.hf);
+  return dialect === 'gguf' ? (rule.steps ?? []) : [];
 }
 
-/** A model's tensors under the names and in the layout of the other dialect. */
+function translateMatch(model: Model, match: Match, to: Dialect): NamedView[] {
+  const { rule, weights } = match;
+  const name = to === 'mlx' ? mlxName(model.architecture.mlx, rule, model.config) : rule[to];
+  if (rule.experts) {
+    if (to !== 'hf') return [{ name, view: stackedExperts(match, rule.experts) }];
+    // Experts come back apart, as transformers saves them. That also works where gate and up differ in type.
+    return expertViews(match, rule.experts).map((view, expert) => ({ name: expertName(name, expert), view }));
+  }
+  const taken = stepsTo(model.dialect, model, rule);
+  const storedShape = applySteps({ dtype: 'F32', shape: rule.shape, runs: [] }, taken).shape;
+  const stored = checkedView(weights[0] as Weight, storedShape);
+  return [{ name, view: applySteps(stored, stepsBetween(taken, stepsTo(to, model, rule))) }];
+}
+
+/** A model's tensors under the names and in the layout of a dialect. It checks every shape against the config. */
 export function translate(model: Model, to: Dialect): NamedView[] {
-  return to === 'gguf' ? model.matches.map(toGguf) : model.matches.flatMap(toHf);
+  return model.matches.flatMap((match) => translateMatch(model, match, to));
 }

@@ -1,5 +1,5 @@
 import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../encodings/registry.js';
-import type { Run, View } from './view.js';
+import { type Run, subrun, type View } from './view.js';
 
 /** A few MB of one tensor, read in one piece. Its bounds depend on the plan alone, never on threads or memory. */
 export interface Unit {
@@ -45,7 +45,7 @@ export function* unitsOf(view: View, boundary = Infinity): Generator<Unit> {
       const values = Math.min(most, run.values - done, boundary - ((runStart + done) % boundary));
       const columns = keepsRows(view, storedColumns) ? storedColumns : values;
       yield {
-        run: { ...run, offset: run.offset + byteLength(view.dtype, done), values },
+        run: subrun(run, view.dtype, done, values),
         start: view.transposed ? done / columns : runStart + done,
         rows: values / columns,
         columns,

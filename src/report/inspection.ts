@@ -7,16 +7,18 @@ import { type Paint, plainText, sections, table } from './terminal.js';
 
 const MOST_FOLDED_ROWS = 60;
 
+function formatName({ container, dialect }: Inspection): string {
+  if (container === 'safetensors') return dialect === 'mlx' ? 'MLX safetensors' : 'safetensors';
+  return container === 'gguf' ? 'GGUF' : 'flash-moe pack';
+}
+
 function overview(inspection: Inspection, tensorCount: number, paint: Paint): string[] {
   const { source, dialect, architecture, metadata, files, parameters, warnings } = inspection;
   const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
   const facts = [
     ...(typeof name === 'string' ? [['Name', name]] : []),
     ['Architecture', architecture ?? 'not declared'],
-    [
-      'Format',
-      `${dialect === 'gguf' ? 'GGUF' : 'safetensors'}, ${counted(tensorCount, 'tensor')} in ${counted(files.length, 'file')}`,
-    ],
+    ['Format', `${formatName(inspection)}, ${counted(tensorCount, 'tensor')} in ${counted(files.length, 'file')}`],
     ['Parameters', `${formatParameters(parameters)} (${groupDigits(parameters)})`],
     ['Size', sizePhrase(inspection)],
     ['Problems', warnings.length === 0 ? 'none found' : [...new Set(warnings.map(({ code }) => code))].join(', ')],

@@ -27,7 +27,7 @@ function planReport(result: WriteResult, destination: string, paint: Paint): str
 export function writtenReport(result: WriteResult, destination: string, seconds: number, paint: Paint): string {
   if (result.dryRun) return planReport(result, destination, paint);
   const tensors = counted(
-    result.types.reduce((sum, share) => sum + share.tensors, 0),
+    result.files.reduce((sum, file) => sum + file.tensors.length, 0),
     'tensor',
   );
   const parts = result.files.filter(({ name }) => /-\d{5}-of-\d{5}\.gguf$/.test(name));

@@ -44,7 +44,3 @@ export const GGML_TYPE_IDS: ReadonlyMap<string, number> = new Map(
     Q1_0: 41,
   }),
 );
-
-export function alignUp(offset: number, alignment: number): number {
-  return Math.ceil(offset / alignment) * alignment;
-}

@@ -2,9 +2,9 @@ import { byteLength, encodingOf, rowLength, valueCount } from '../../encodings/r
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
 import { formatShape } from '../../text/phrases.js';
-import { badHeader, checkNotTruncated, inFileOrder, type StoredTensor } from '../stored-tensor.js';
+import { alignUp, badHeader, checkNotTruncated, inFileOrder, type StoredTensor } from '../stored-tensor.js';
 import { HeaderCursor } from './cursor.js';
-import { ALIGNMENT_KEY, alignUp, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC } from './format.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC } from './format.js';
 import { FIXED_WIDTH, type GgufMetadata, metadataNumber, VALUE_TYPES, type ValueType } from './values.js';
 
 export interface GgufHeader {

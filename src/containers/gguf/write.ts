@@ -1,7 +1,8 @@
 import { byteLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import type { Layout, TensorInfo } from '../stored-tensor.js';
-import { ALIGNMENT_KEY, alignUp, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
+import { alignUp } from '../stored-tensor.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
 import { type GgufMetadata, metadataNumber, scalarValue, VALUE_TYPES } from './values.js';
 
 const VERSION = 3;

@@ -8,6 +8,7 @@ import {
   checkNotTruncated,
   headerTooLarge,
   inFileOrder,
+  isSizeList,
   MAX_HEADER_BYTES,
   type StoredTensor,
   truncated,
@@ -24,10 +25,6 @@ export interface SafetensorsHeader {
 export function looksLikeSafetensors(start: Uint8Array): boolean {
   const opensObject = Buffer.from(start.subarray(LENGTH_BYTES)).toString('latin1').trimStart().startsWith('{');
   return opensObject && start[6] === 0 && start[7] === 0;
-}
-
-function isSizeList(value: unknown): value is number[] {
-  return Array.isArray(value) && value.every((size) => Number.isSafeInteger(size) && size >= 0);
 }
 
 function parseHeader(source: Source, bytes: Uint8Array): JsonObject {

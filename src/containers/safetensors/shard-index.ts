@@ -37,12 +37,19 @@ export function shardName(index: number, count: number): string {
   return count === 1 ? SINGLE_FILE_NAME : `model-${fiveDigits(index + 1)}-of-${fiveDigits(count)}.safetensors`;
 }
 
-export function shardIndexText(shards: readonly { name: string; tensors: readonly StoredTensor[] }[]): string {
+/** As transformers writes it, or given the number of parameters, as mlx-lm does. */
+export function shardIndexText(
+  shards: readonly { name: string; tensors: readonly StoredTensor[] }[],
+  mlxParameters?: number,
+): string {
   const entries = shards.flatMap((shard) => shard.tensors.map((tensor) => ({ tensor, shard: shard.name })));
   entries.sort((a, b) => compareBytewise(a.tensor.name, b.tensor.name));
   const index = {
-    metadata: { total_size: entries.reduce((sum, { tensor }) => sum + tensor.bytes, 0) },
+    metadata: {
+      total_size: entries.reduce((sum, { tensor }) => sum + tensor.bytes, 0),
+      total_parameters: mlxParameters,
+    },
     weight_map: Object.fromEntries(entries.map(({ tensor, shard }) => [tensor.name, shard])),
   };
-  return `${JSON.stringify(index, null, 2)}\n`;
+  return mlxParameters === undefined ? `${JSON.stringify(index, null, 2)}\n` : JSON.stringify(index, null, 4);
 }

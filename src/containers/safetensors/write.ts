@@ -12,10 +12,11 @@ function jsonObject(entries: readonly (readonly [key: string, json: string])[]):
   return `{${entries.map(([key, json]) => `${JSON.stringify(key)}:${json}`).join(',')}}`;
 }
 
-/** Lays a file out as the safetensors library does, but with the metadata keys sorted. */
+/** Lays a file out as the safetensors library does, but with the metadata keys sorted, or with the tensors as `given`. */
 export function safetensorsHeader<Tensor extends TensorInfo>(
   metadata: SafetensorsMetadata,
   tensors: readonly Tensor[],
+  order: 'library' | 'given' = 'library',
 ): Layout<Tensor> {
   const entries: [string, string][] = [];
   if (metadata.size > 0) {
@@ -23,7 +24,7 @@ export function safetensorsHeader<Tensor extends TensorInfo>(
     entries.push([METADATA_KEY, jsonObject(keys.map((key) => [key, JSON.stringify(metadata.get(key))]))]);
   }
   let dataBytes = 0;
-  const placed = tensors.toSorted(inLibraryOrder).map((tensor) => {
+  const placed = (order === 'given' ? tensors : tensors.toSorted(inLibraryOrder)).map((tensor) => {
     const { name, dtype, shape } = tensor;
     const offset = dataBytes;
     const bytes = byteLength(dtype, valueCount(shape));

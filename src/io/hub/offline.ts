@@ -32,6 +32,9 @@ export function offlineSnapshot(reference: HubReference, signal: AbortSignal): S
     return statIfPresent(local)?.isDirectory() ? openLocal(local).folder.names : undefined;
   };
 
+  const nestedNames = async (folder: string): Promise<readonly string[]> =>
+    (await openLocal(path.join(top, folder)).folder.nestedNames?.()) ?? [];
+
   const open = async (file: string, name: string): Promise<OwnedSource | undefined> => {
     const source = openCachedFile(path.join(top, file), name, signal);
     const expectedSize = tree?.files[file]?.size;
@@ -41,5 +44,11 @@ export function offlineSnapshot(reference: HubReference, signal: AbortSignal): S
     throw new WeightsmithError('truncated', `${problem} Delete it. ${REMEDY}`);
   };
 
-  return { pinned: { ...reference, revision: commit }, fileNames, open, absentPath: () => notCached(reference) };
+  return {
+    pinned: { ...reference, revision: commit },
+    fileNames,
+    nestedNames,
+    open,
+    absentPath: () => notCached(reference),
+  };
 }

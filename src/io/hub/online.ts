@@ -45,6 +45,17 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
     return files && [...files.keys()].sort();
   };
 
+  const nestedNames = async (folder: string): Promise<readonly string[]> => {
+    const names: string[] = [];
+    for (const { type, path } of await api.list({ ...pinned, path: folder })) {
+      const { parent, name } = splitPath(path);
+      if (type !== 'directory' || parent !== folder || name.startsWith('.') || !staysInFolder(path)) continue;
+      const within = [...((await fileNames(path)) ?? []), ...(await nestedNames(path))];
+      names.push(...within.map((file) => `${name}/${file}`));
+    }
+    return names.sort();
+  };
+
   const open = async (path: string, name: string): Promise<OwnedSource | undefined> => {
     const place = splitPath(path);
     const entry = (await filesIn(place.parent))?.get(place.name);
@@ -62,5 +73,5 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
     return openHttpSource({ name, location, size, address, pinned: true, explainRefusal }, client);
   };
 
-  return { pinned, fileNames, open, absentPath: () => absentPathError(reference) };
+  return { pinned, fileNames, nestedNames, open, absentPath: () => absentPathError(reference) };
 }

@@ -15,7 +15,10 @@ export async function openHub(reference: HubReference, client: HttpClient): Prom
   const folderAt = (path: string, names: readonly string[]): Folder => {
     const origin = snapshotUrl(snapshot.pinned, path);
     const openFile = (name: string): Promise<OwnedSource | undefined> => snapshot.open(joinPath(path, name), name);
-    return remoteFolder({ location: origin, origin, names, openFile }, client);
+    return remoteFolder(
+      { location: origin, origin, names, nestedNames: () => snapshot.nestedNames(path), openFile },
+      client,
+    );
   };
 
   const { parent, name } = splitPath(reference.path);

@@ -8,6 +8,8 @@ export interface Snapshot {
   readonly pinned: HubReference;
   /** The files directly in a folder, sorted, or undefined if there is no such folder. */
   fileNames(folder: string): Promise<readonly string[] | undefined>;
+  /** The files in a folder's subfolders, by their names relative to it. */
+  nestedNames(folder: string): Promise<readonly string[]>;
   /** `name` is what the source is to be called. */
   open(path: string, name: string): Promise<OwnedSource | undefined>;
   /** The error to give if the path that the user named is neither a file nor a folder. */

@@ -21,7 +21,9 @@ export class Staging {
 
   /** A file of zeros at its final size, open for reading and writing. */
   create(name: string, bytes: number): OpenFile {
-    const descriptor = fs.openSync(path.join(this.#folder, name), 'wx+');
+    const staged = path.join(this.#folder, name);
+    fs.mkdirSync(path.dirname(staged), { recursive: true });
+    const descriptor = fs.openSync(staged, 'wx+');
     const file = { descriptor, location: path.join(this.#destination.folder, name) };
     this.#open.push(file);
     this.#names.push(name);
@@ -72,7 +74,7 @@ export class Staging {
 
   #publishFolder(): void {
     const target = this.#destination.path;
-    flushFolder(this.#folder);
+    for (const folder of new Set(this.#names.map(path.dirname))) flushFolder(path.join(this.#folder, folder));
     if (!statIfPresent(target)) {
       fs.renameSync(this.#folder, target);
       return;

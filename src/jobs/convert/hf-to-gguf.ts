@@ -1,9 +1,8 @@
-import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { hfModel } from '../../checkpoint/model.js';
-import { quantizationSign } from '../../checkpoint/packed.js';
+import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
-import { valueCount } from '../../encodings/registry.js';
-import { WeightsmithError } from '../../errors.js';
+import { encodingOf, valueCount } from '../../encodings/registry.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/settings.js';
 import { readGgufTokenizer } from '../../models/tokenizers/index.js';
 import { translate } from '../../plan/translate.js';
@@ -21,9 +20,9 @@ function withBaseType(tensor: NamedView): TypedTensor {
   if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
-  return ['F32', 'F16', 'BF16'].includes(view.dtype)
-    ? kept(tensor)
-    : typed(tensor, 'F32', `llama.cpp does not run ${view.dtype}`);
+  const floatType = encodingOf(view.dtype).affine?.floatType ?? view.dtype;
+  if (floatType !== view.dtype) return typed(tensor, floatType, 'decoded');
+  return view.dtype === 'F64' ? typed(tensor, 'F32', 'llama.cpp does not run F64') : kept(tensor);
 }
 
 /** From the content alone, so that one model gives the same bytes from any folder or URL. */
@@ -39,13 +38,7 @@ export async function hfToGguf(
   target: Target,
   signal: AbortSignal | undefined,
 ): Promise<GgufDraft> {
-  const sign = quantizationSign(checkpoint);
-  if (sign) {
-    throw new WeightsmithError(
-      'unsupported',
-      `${locationOf(checkpoint)} is quantized (${sign}). GGUF is written from float weights: use the original model.`,
-    );
-  }
+  refuseUndecodable(checkpoint, 'GGUF is written from float or MLX affine weights: use the original model.');
   const model = hfModel(checkpoint, checkAssumptions);
   const { architecture, config } = model;
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};

@@ -1,9 +1,11 @@
+import { gridType, parseGrid } from '../../encodings/affine.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
 import { planToGguf } from './to-gguf.js';
+import { planMlx } from './to-mlx.js';
 import { planSafetensors } from './to-safetensors.js';
 
 async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
@@ -26,18 +28,19 @@ export async function convert(source: string, destination: string, options: Conv
     tensorTypeFile: fileNameOf(target.tensorTypeFile),
     imatrix: fileNameOf(target.imatrix),
   };
-  const request = {
-    command: 'convert',
-    options: { ...settings, ...files, to: target.to, type: target.preset?.name.toLowerCase() },
-  };
+  const type = target.grid ? gridType(target.grid) : target.preset?.name.toLowerCase();
   return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
-    const plan =
-      target.to === 'gguf'
-        ? await planToGguf(checkpoint, target, { rules, matrix }, options)
-        : await planSafetensors(checkpoint, target, rules);
+    const staysMlx = checkpoint.dialect === 'mlx' || rules?.rules.some((rule) => parseGrid(rule.type));
+    const to = target.to ?? (staysMlx ? 'mlx' : 'hf');
+    const planners = {
+      gguf: () => planToGguf(checkpoint, target, { rules, matrix }, options),
+      hf: () => planSafetensors(checkpoint, target, rules),
+      mlx: () => planMlx(checkpoint, target, rules),
+    };
+    const request = { command: 'convert', options: { ...settings, ...files, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    return writePlan({ ...job, importanceFile: matrix?.source }, plan);
+    return writePlan({ ...job, importanceFile: matrix?.source }, await planners[to]());
   });
 }

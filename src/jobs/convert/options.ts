@@ -1,16 +1,18 @@
 import type { Dialect } from '../../checkpoint/checkpoint.js';
+import { type Grid, parseGrid } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';
 import type { Preset } from '../../recipes/presets.js';
 import { presetNamed } from '../../recipes/type-names.js';
+import { listSome } from '../../text/phrases.js';
 import type { WriteOptions } from '../write.js';
 
 /** The options that decide what is written. A receipt records them. */
 export interface ConversionSettings {
-  /** By default it follows from a `.gguf` destination or from the type, and is otherwise `hf`. */
+  /** By default it follows from a `.gguf` destination or from the type, and is otherwise the source's, or `hf` for a GGUF. */
   readonly to?: Dialect;
-  /** `f32`, `f16`, `bf16`, or for GGUF a llama.cpp preset such as `q4_k_m`. Without it, encodings are kept. */
+  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, or an MLX type such as `mlx-4bit`. Without it, encodings are kept. */
   readonly type?: string;
   /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
   readonly recipe?: string;
@@ -18,7 +20,7 @@ export interface ConversionSettings {
   readonly tensorTypeFile?: string;
   /** An importance matrix from llama-imatrix. */
   readonly imatrix?: string;
-  /** Bytes of tensor data in each shard. By default 5 GB for a safetensors folder, and no limit for GGUF. */
+  /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
   readonly maxShardSize?: number;
   /** Allow quantizing tensors that are quantized already. */
   readonly allowRequantize?: boolean;
@@ -36,28 +38,36 @@ export interface ConvertOptions extends ConversionSettings, WriteOptions {}
 
 /** A checked request. */
 export interface Target extends ConversionSettings {
-  readonly to: Dialect;
+  /** Undefined where only the source can tell. */
+  readonly to: Dialect | undefined;
   readonly preset: Preset | undefined;
+  readonly grid: Grid | undefined;
   readonly destination: Destination;
 }
 
 const usage = (message: string): WeightsmithError => new WeightsmithError('usage', message);
 
-function dialectFor(destination: string, asked: string | undefined, preset: Preset | undefined): Dialect {
-  if (asked !== undefined && asked !== 'hf' && asked !== 'gguf')
-    throw usage(`--to must be hf or gguf, not "${asked}".`);
-  const demands: [Dialect, string][] = [];
-  if (asked) demands.push([asked, `--to ${asked}`]);
-  if (/\.gguf$/i.test(destination)) demands.push(['gguf', `the name ${destination}`]);
-  if (/\.safetensors$/i.test(destination)) demands.push(['hf', `the name ${destination}`]);
-  if (preset && encodingOf(preset.base).kind === 'quantized')
-    demands.push(['gguf', `--type ${preset.name.toLowerCase()}`]);
-  const [forGguf, forHf] = (['gguf', 'hf'] as const).map(
-    (wanted) => demands.find(([dialect]) => dialect === wanted)?.[1],
-  );
-  if (forGguf && forHf)
-    throw usage(`These disagree: ${forGguf} means GGUF, and ${forHf} means safetensors. Change one of them.`);
-  return forGguf ? 'gguf' : 'hf';
+const DIALECTS: readonly Dialect[] = ['hf', 'gguf', 'mlx'];
+
+/** The dialects that agree with every part of the request. */
+function dialectsFor(
+  destination: string,
+  { to, type }: ConversionSettings,
+  preset: Preset | undefined,
+  grid: Grid | undefined,
+): readonly Dialect[] {
+  const asked = DIALECTS.find((dialect) => dialect === to?.toLowerCase());
+  if (to !== undefined && !asked) throw usage(`--to must be hf, gguf or mlx, not "${to}".`);
+  const demands: [cause: string, allowed: readonly Dialect[]][] = [];
+  if (asked) demands.push([`--to ${asked}`, [asked]]);
+  if (preset && encodingOf(preset.base).kind === 'quantized') demands.push([`--type ${type}`, ['gguf']]);
+  if (grid) demands.push([`--type ${type}`, ['mlx']]);
+  if (/\.gguf$/i.test(destination)) demands.push([`the name ${destination}`, ['gguf']]);
+  if (/\.safetensors$/i.test(destination)) demands.push([`the name ${destination}`, ['hf', 'mlx']]);
+  const possible = DIALECTS.filter((dialect) => demands.every(([, allowed]) => allowed.includes(dialect)));
+  if (possible.length > 0) return possible;
+  const meanings = demands.map(([cause, allowed]) => `${cause} means ${allowed.join(' or ').toUpperCase()}`);
+  throw usage(`These disagree: ${listSome(meanings)}. Change one of them.`);
 }
 
 export function settingsOf(options: ConvertOptions): ConversionSettings {
@@ -90,18 +100,23 @@ export function settingsOf(options: ConvertOptions): ConversionSettings {
 }
 
 export function resolveTarget(location: string, settings: ConversionSettings): Target {
-  const preset = settings.type === undefined ? undefined : presetNamed(settings.type);
-  const to = dialectFor(location, settings.to?.toLowerCase(), preset);
+  const { type, maxShardSize, preTokenizer, name, imatrix, recipe, tensorTypeFile } = settings;
+  const grid = parseGrid(type ?? '');
+  const preset = type === undefined || grid ? undefined : presetNamed(type);
+  const [first, ...others] = dialectsFor(location, settings, preset, grid);
+  const to = others.length === 0 ? first : undefined;
   const destination = destinationAt(location, to === 'gguf' || /\.safetensors$/i.test(location) ? 'file' : 'folder');
-  const { maxShardSize, preTokenizer, name, imatrix, recipe, tensorTypeFile } = settings;
-  if (maxShardSize !== undefined && !(maxShardSize >= 1))
+  if (maxShardSize !== undefined && !(maxShardSize >= 1)) {
     throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
-  if (maxShardSize !== undefined && to === 'hf' && destination.kind === 'file') {
+  }
+  if (maxShardSize !== undefined && to !== 'gguf' && destination.kind === 'file') {
     throw usage(`--max-shard-size needs a folder for safetensors, and ${location} is one file.`);
   }
-  if (to !== 'gguf' && (preTokenizer ?? name ?? imatrix ?? tensorTypeFile) !== undefined)
+  if (to !== 'gguf' && (preTokenizer ?? name ?? imatrix ?? tensorTypeFile) !== undefined) {
     throw usage('--imatrix, --tensor-type-file, --pre-tokenizer and --name apply only to GGUF output.');
-  if (recipe !== undefined && tensorTypeFile !== undefined)
+  }
+  if (recipe !== undefined && tensorTypeFile !== undefined) {
     throw usage('--recipe and --tensor-type-file read rules in different ways. Give only one.');
-  return { ...settings, to, preset, destination };
+  }
+  return { ...settings, to, preset, grid, destination };
 }

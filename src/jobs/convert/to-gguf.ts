@@ -1,6 +1,7 @@
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { scalarValue } from '../../containers/gguf/values.js';
+import { encodingOf } from '../../encodings/registry.js';
 import type { Plan } from '../../plan/plan.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
@@ -32,8 +33,11 @@ export async function planToGguf(
 
   const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
   const isPlainCopy = isGguf && !preset && !rules;
+  const isDecoded = !preset && draft.tensors.some(({ view }) => encodingOf(view.dtype).affine);
+  const message =
+    'GGUF has no MLX types, so the quantized weights will be decoded. Pass --type to choose another type.';
   return planGguf(
-    { ...draft, metadata },
+    { ...draft, metadata, warnings: [...draft.warnings, ...(isDecoded ? [{ code: 'dequantized', message }] : [])] },
     {
       name: path.basename(target.destination.path),
       recipe: isPlainCopy ? undefined : { preset, rules },

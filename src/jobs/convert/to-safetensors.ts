@@ -1,14 +1,14 @@
 import path from 'node:path';
-import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { ggufModel } from '../../checkpoint/model.js';
-import { quantizationSign } from '../../checkpoint/packed.js';
-import type { SafetensorsMetadata } from '../../containers/safetensors/format.js';
-import { INDEX_NAME, shardIndexText, shardName } from '../../containers/safetensors/shard-index.js';
+import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import { ggufModel, hfModel } from '../../checkpoint/model.js';
+import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
+import { parseGrid } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { type Plan, type PlannedFile, textFile } from '../../plan/plan.js';
-import { fillShards } from '../../plan/shards.js';
+import { architectureOfConfig } from '../../models/architectures/index.js';
+import { Config } from '../../models/config.js';
+import type { Plan } from '../../plan/plan.js';
 import { translate } from '../../plan/translate.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import { describeRule, type RuleList } from '../../recipes/rules/parse.js';
@@ -20,22 +20,28 @@ import {
   droppedWarnings,
   kept,
   type TypedTensor,
-  tensorBytes,
   typed,
   unchangedDraft,
 } from '../draft.js';
+import { floatTypeOf } from '../mlx/types.js';
+import { planSideFiles } from '../side-files.js';
+import { hfConfig } from './hf-config.js';
 import type { Target } from './options.js';
-import { planSideFiles } from './side-files.js';
+import { planShards } from './shards.js';
 
 const DEFAULT_SHARD_BYTES = 5_000_000_000;
 
-function fromHf(checkpoint: HfCheckpoint, casts: boolean): Draft {
-  const sign = quantizationSign(checkpoint);
-  if (sign && casts) {
-    const found = `${locationOf(checkpoint)} is quantized (${sign}), and casting its scales could break it.`;
-    throw new WeightsmithError('unsupported', `${found} Leave out --type to reshard it.`);
+function fromSafetensors(checkpoint: HfCheckpoint, casts: boolean): Draft {
+  if (casts || checkpoint.dialect === 'mlx')
+    refuseUndecodable(checkpoint, 'Converting its scales could break it. It can be resharded as it is.');
+  const hasTable = checkpoint.config instanceof Config && architectureOfConfig(checkpoint.config);
+  if (checkpoint.dialect === 'hf') return unchangedDraft(checkpoint);
+  if (!hasTable) {
+    const message = "This architecture has no table, so its tensors keep mlx-lm's names and layout.";
+    return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
   }
-  return unchangedDraft(checkpoint);
+  const model = hfModel(checkpoint);
+  return { tensors: translate(model, 'hf').map(kept), dropped: model.dropped, warnings: [] };
 }
 
 function fromGguf(checkpoint: GgufCheckpoint): Draft {
@@ -69,9 +75,11 @@ function applyType(
     };
   }
   const quantized = tensors.filter((tensor) => kindOf(tensor) === 'quantized');
-  const message = `Safetensors has no ggml types, so ${describeTensors(quantized)} will be F32. Pass --type for another float type.`;
+  const message = `Transformers cannot load them quantized, so ${describeTensors(quantized)} will be decoded. Pass --type for another float type.`;
   return {
-    tensors: tensors.map((tensor) => (kindOf(tensor) === 'quantized' ? typed(tensor, 'F32', 'decoded') : tensor)),
+    tensors: tensors.map((tensor) =>
+      kindOf(tensor) === 'quantized' ? typed(tensor, floatTypeOf(tensor), 'decoded') : tensor,
+    ),
     warnings: quantized.length > 0 ? [{ code: 'dequantized', message }] : [],
   };
 }
@@ -86,28 +94,15 @@ function applyRules(
   );
   const ruled = tensors.map((tensor) => {
     const rule = ruleOf.get(tensor.name);
-    if (rule && encodingOf(rule.type).kind === 'quantized') {
+    if (rule && (parseGrid(rule.type) || encodingOf(rule.type).kind === 'quantized')) {
       throw new WeightsmithError(
         'bad-recipe',
-        `${describeRule(rule)}: safetensors cannot hold ${rule.type}. Write a .gguf file, or use a float type.`,
+        `${describeRule(rule)}: safetensors cannot hold ${rule.type}. Write GGUF or MLX, or use a float type.`,
       );
     }
     return rule ? typed(tensor, rule.type, describeRule(rule)) : tensor;
   });
   return { tensors: ruled, warnings };
-}
-
-function planShards(tensors: readonly TypedTensor[], metadata: SafetensorsMetadata, limit: number): PlannedFile[] {
-  const shards = fillShards(
-    sortNaturally(tensors, ({ name }) => name),
-    tensorBytes,
-    limit,
-  );
-  const files = shards.map((members, index) => ({
-    name: shardName(index, shards.length),
-    ...safetensorsHeader(metadata, members),
-  }));
-  return tensors.length === 0 ? files : [...files, textFile(INDEX_NAME, shardIndexText(files))];
 }
 
 export async function planSafetensors(
@@ -117,22 +112,30 @@ export async function planSafetensors(
 ): Promise<Plan> {
   const { destination, preset } = target;
   const casts = preset !== undefined || rules !== undefined;
-  const draft = checkpoint.dialect === 'hf' ? fromHf(checkpoint, casts) : fromGguf(checkpoint);
+  const draft = checkpoint.dialect === 'gguf' ? fromGguf(checkpoint) : fromSafetensors(checkpoint, casts);
   const cast = applyType(draft.tensors, preset?.base);
   const { tensors, warnings } = rules ? applyRules(cast.tensors, rules) : { ...cast, warnings: [] };
   checkConvertible(tensors);
   const metadata = checkpoint.dialect === 'hf' ? checkpoint.metadata : new Map([['format', 'pt']]);
-  const weightFiles =
-    destination.kind === 'file'
-      ? [{ name: path.basename(destination.path), ...safetensorsHeader(metadata, tensors) }]
-      : planShards(tensors, metadata, target.maxShardSize ?? DEFAULT_SHARD_BYTES);
-  const hasSideFiles = checkpoint.dialect === 'hf' && destination.kind === 'folder';
-  const side = hasSideFiles ? await planSideFiles(checkpoint, preset?.base) : { files: [], warnings: [] };
-  const isPlainCopy = checkpoint.dialect === 'hf' && !casts;
-  return {
-    files: [...weightFiles, ...side.files],
+  const common = {
     dropped: draft.dropped,
-    warnings: [...draft.warnings, ...droppedWarnings(draft.dropped), ...cast.warnings, ...warnings, ...side.warnings],
-    keepsNonFinite: isPlainCopy || (target.allowNonFinite ?? false),
+    warnings: [...draft.warnings, ...droppedWarnings(draft.dropped), ...cast.warnings, ...warnings],
+    keepsNonFinite: (checkpoint.dialect === 'hf' && !casts) || (target.allowNonFinite ?? false),
+  };
+  if (destination.kind === 'file') {
+    return { ...common, files: [{ name: path.basename(destination.path), ...safetensorsHeader(metadata, tensors) }] };
+  }
+  const shards = planShards(
+    sortNaturally(tensors, ({ name }) => name),
+    metadata,
+    target.maxShardSize ?? DEFAULT_SHARD_BYTES,
+  );
+  if (checkpoint.dialect === 'gguf') return { ...common, files: shards };
+  const config = hfConfig(checkpoint, preset?.base);
+  const side = await planSideFiles(checkpoint, config.text);
+  return {
+    ...common,
+    files: [...shards, ...side.files],
+    warnings: [...common.warnings, ...config.warnings, ...side.warnings],
   };
 }

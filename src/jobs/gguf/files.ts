@@ -1,7 +1,8 @@
-import { alignUp, DEFAULT_ALIGNMENT, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
+import { DEFAULT_ALIGNMENT, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
 import { partMetadata, partName, withCountLast } from '../../containers/gguf/split.js';
 import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { ggufHeader } from '../../containers/gguf/write.js';
+import { alignUp } from '../../containers/stored-tensor.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import type { PlannedFile } from '../../plan/plan.js';

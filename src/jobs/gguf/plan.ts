@@ -6,11 +6,12 @@ import type { Recipe } from '../../recipes/choose.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
 import { findPreset } from '../../recipes/presets.js';
+import type { Consent } from '../consent.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../draft.js';
 import { ggufFiles, type Split } from './files.js';
 import { applyImportance, importanceMetadata } from './importance.js';
 import { pruneLayers } from './prune.js';
-import { applyRecipe, type Consent } from './types.js';
+import { applyRecipe } from './types.js';
 
 export interface GgufDraft extends Draft {
   readonly metadata: GgufMetadata;

@@ -1,43 +1,10 @@
-import { encodingOf } from '../../encodings/registry.js';
+import { parseGrid } from '../../encodings/affine.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { groupBy } from '../../group-by.js';
 import { type Recipe, TypeChooser } from '../../recipes/choose.js';
 import type { ModelTraits } from '../../recipes/presets.js';
-import { describeTensors } from '../../text/phrases.js';
+import { describeRule } from '../../recipes/rules/parse.js';
+import { type Chosen, type Consent, consentWarnings } from '../consent.js';
 import type { TypedTensor } from '../draft.js';
-
-export interface Consent {
-  readonly strict?: boolean;
-  readonly allowRequantize?: boolean;
-}
-
-type Chosen = TypedTensor & { readonly misfit?: string };
-
-function fallbackWarnings(tensors: readonly Chosen[], { strict }: Consent): Warning[] {
-  const fallen = tensors.filter(({ misfit }) => misfit !== undefined);
-  const messages = [...groupBy(fallen, ({ misfit }) => misfit ?? '')].map(
-    ([misfit, members]) => `${describeTensors(members)} will be ${members[0].dtype}: ${misfit}.`,
-  );
-  if (strict && messages.length > 0) {
-    throw new WeightsmithError(
-      'type-fallback',
-      `${messages.join(' ')} Leave out --strict, or choose a type that fits.`,
-    );
-  }
-  return messages.map((message) => ({ code: 'type-fallback', message }));
-}
-
-function requantizeWarnings(tensors: readonly TypedTensor[], { allowRequantize }: Consent): Warning[] {
-  const isQuantized = (dtype: string): boolean => encodingOf(dtype).kind === 'quantized';
-  const again = tensors.filter(
-    ({ view, dtype }) => dtype !== view.dtype && isQuantized(dtype) && isQuantized(view.dtype),
-  );
-  if (again.length === 0) return [];
-  const message = `Quantizing ${describeTensors(again)} a second time adds to their error.`;
-  if (!allowRequantize)
-    throw new WeightsmithError('requantize', `${message} Start from the float model, or pass --allow-requantize.`);
-  return [{ code: 'requantize', message }];
-}
 
 /** Gives each tensor its type, deciding in the order given. */
 export function applyRecipe(
@@ -46,10 +13,16 @@ export function applyRecipe(
   model: ModelTraits,
   consent: Consent,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
+  const foreign = recipe.rules?.rules.find(({ type }) => parseGrid(type));
+  if (foreign)
+    throw new WeightsmithError(
+      'bad-recipe',
+      `${describeRule(foreign)}: GGUF cannot hold MLX types. Use a ggml type such as q4_k.`,
+    );
   const chooser = new TypeChooser(recipe, model, drafted);
   const tensors = drafted.map((tensor): Chosen => ({ ...tensor, ...chooser.next(tensor) }));
   return {
     tensors,
-    warnings: [...chooser.warnings(), ...requantizeWarnings(tensors, consent), ...fallbackWarnings(tensors, consent)],
+    warnings: [...chooser.warnings(), ...consentWarnings(tensors, consent)],
   };
 }

@@ -1,4 +1,5 @@
 import { type Checkpoint, type Dialect, locationOf, originOf } from '../../checkpoint/checkpoint.js';
+import { PACK_PREFIX } from '../../checkpoint/pack.js';
 import { quantizationSign } from '../../checkpoint/packed.js';
 import { briefValue } from '../../containers/gguf/describe-value.js';
 import { metadataString } from '../../containers/gguf/values.js';
@@ -21,13 +22,14 @@ export interface InspectOptions extends JobOptions {
 }
 
 export interface InspectedTensor extends StoredTensor {
-  /** With `stats`, for each tensor whose type can be decoded. */
+  /** With `stats`, for each weight whose type can be decoded; of several parts, the first has them. */
   readonly stats?: TensorStats;
 }
 
 export interface Inspection extends Summary {
   readonly source: string;
   readonly dialect: Dialect;
+  readonly container: 'safetensors' | 'gguf' | 'flash-moe';
   /** As the config or the GGUF declares it. */
   readonly architecture: string | null;
   /** The container's metadata. A long GGUF array is given as `{ elementType, length }`. */
@@ -43,7 +45,7 @@ export interface Inspection extends Summary {
 }
 
 function recoverRecipe(checkpoint: Checkpoint): string {
-  const sign = checkpoint.dialect === 'hf' ? quantizationSign(checkpoint) : undefined;
+  const sign = checkpoint.dialect === 'gguf' ? undefined : quantizationSign(checkpoint);
   if (sign)
     throw new WeightsmithError(
       'unsupported',
@@ -73,19 +75,23 @@ export function inspect(source: string, options: InspectOptions = {}): Promise<I
     const stats = options.stats
       ? await (await import('./stats.js')).readStats(checkpoint, options, warnings)
       : undefined;
+    const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
+    const withStats = (tensor: StoredTensor): InspectedTensor => {
+      const own = stats?.get(prefix + tensor.name);
+      return own ? { ...tensor, stats: own } : tensor;
+    };
     const files = checkpoint.files.map(({ source: { name, size }, tensors }) => ({
       name,
       bytes: size,
-      tensors: tensors.map((tensor) =>
-        stats?.has(tensor.name) ? { ...tensor, stats: stats.get(tensor.name) } : tensor,
-      ),
+      tensors: tensors.map(withStats),
     }));
     const { dialect } = checkpoint;
     return {
       source: originOf(checkpoint),
       dialect,
+      container: checkpoint.dialect === 'gguf' ? 'gguf' : checkpoint.container,
       ...identity(checkpoint),
-      ...summarize(files),
+      ...summarize([...checkpoint.weights.values()], files),
       files,
       recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
       warnings: warnings.all,

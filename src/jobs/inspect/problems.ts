@@ -19,8 +19,7 @@ function hfProblems(checkpoint: HfCheckpoint): readonly Warning[] {
     if (config instanceof Error) throw config;
     if (!config || !architectureOfConfig(config)) return [];
     const model = hfModel(checkpoint);
-    // Translating checks every shape against the config.
-    translate(model, 'gguf');
+    translate(model, 'mlx');
     return model.warnings;
   } catch (error) {
     if (error instanceof WeightsmithError) return [{ code: error.code, message: error.message }];
@@ -51,5 +50,5 @@ function ggufProblems({ metadata, weights }: GgufCheckpoint): Warning[] {
 
 /** What the headers show to be wrong with a checkpoint that could still be opened. */
 export function findProblems(checkpoint: Checkpoint): readonly Warning[] {
-  return checkpoint.dialect === 'hf' ? hfProblems(checkpoint) : ggufProblems(checkpoint);
+  return checkpoint.dialect === 'gguf' ? ggufProblems(checkpoint) : hfProblems(checkpoint);
 }

@@ -2,6 +2,7 @@ import { WeightsmithError } from '../../errors.js';
 import type { Architecture, GgufExtras, MetadataEntry, TensorRule } from '../architecture.js';
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
+import { DENSE_MLX } from '../mlx.js';
 import { fullAttentionPeriod } from '../parts/attention-span.js';
 import {
   evenHeadSize,
@@ -67,6 +68,14 @@ export const gemma3: Architecture = {
   modelTypes: ['gemma3', 'gemma3_text'],
   gguf: 'gemma3',
   tiedByDefault: true,
+  mlx: {
+    ...DENSE_MLX,
+    rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
+    prefersStoredHead: true,
+    config: (settings) => ({
+      sliding_window_pattern: fullAttentionPeriod(settings, 'sliding_window_pattern', USUAL_PERIOD),
+    }),
+  },
   // A multimodal model's config lists only what differs from these.
   defaults: {
     num_hidden_layers: 26,

@@ -35,7 +35,17 @@ export const gpt2: Architecture = {
   label: 'GPT-2',
   modelTypes: ['gpt2'],
   gguf: 'gpt2',
-  prefixes: [['', 'transformer.']],
+  prefixes: [
+    ['', 'transformer.'],
+    ['model.', 'transformer.'],
+  ],
+  mlx: {
+    rename: (name) => name.replace(/^transformer\./, 'model.'),
+    steps: [{ pattern: /\.c_(attn|proj|fc)\.weight$/, steps: [{ kind: 'transpose' }] }],
+    order: ['c_attn', 'attn.c_proj', 'c_fc', 'mlp.c_proj', 'ln_1', 'ln_2'],
+    isAlwaysTied: true,
+    config: (settings) => ({ n_ctx: settings.size('n_positions') }),
+  },
   embedding: 'transformer.wte.weight',
   head: 'lm_head.weight',
   tiedByDefault: true,
@@ -52,6 +62,6 @@ export const gpt2: Architecture = {
     scale_attn_weights: [true],
     scale_attn_by_inverse_layer_idx: [false],
   },
-  drops: [{ pattern: /\.attn\.(masked_)?bias$/, reason: 'attention masks, which llama.cpp builds itself' }],
+  drops: [{ pattern: /\.attn\.(masked_)?bias$/, reason: 'attention masks, which the runtime builds itself' }],
   tensors,
 };

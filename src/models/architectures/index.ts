@@ -51,5 +51,8 @@ export function architectureOfGguf(name: string | undefined, hasExperts = false)
 export function unknownArchitecture(found: string): WeightsmithError {
   const known = ARCHITECTURES.flatMap((architecture) => architecture.modelTypes).join(', ');
   const instead = 'It can still be inspected, and cast or resharded as safetensors.';
-  return new WeightsmithError('unknown-architecture', `${found}. GGUF can be written for: ${known}. ${instead}`);
+  return new WeightsmithError(
+    'unknown-architecture',
+    `${found}. GGUF and MLX can be written for: ${known}. ${instead}`,
+  );
 }

@@ -1,4 +1,5 @@
 import type { Architecture } from '../architecture.js';
+import { ATTENTION_ORDER, EXPERT_ORDER, NORM_ORDER } from '../mlx.js';
 import { headSize, llamaAttention, plainDecoder } from '../parts/decoder.js';
 import { type ExpertNaming, expertSettings, routedExperts } from '../parts/experts.js';
 import { count, decoderSettings, headSizeSettings } from '../parts/family.js';
@@ -15,6 +16,10 @@ export const mixtral: Architecture = {
   ...llama,
   label: 'Mixtral',
   modelTypes: ['mixtral'],
+  mlx: {
+    order: [...ATTENTION_ORDER, ...EXPERT_ORDER, ...NORM_ORDER],
+    config: (settings) => ({ num_local_experts: settings.size('num_experts') }),
+  },
   defaults: {
     max_position_embeddings: 131_072,
     num_key_value_heads: 8,

@@ -1,5 +1,6 @@
 import type { Architecture } from '../architecture.js';
-import { feedForward, normedAttention, plainDecoder } from '../parts/decoder.js';
+import { ATTENTION_ORDER, EXPERT_ORDER, NORM_ORDER } from '../mlx.js';
+import { feedForward, headSize, normedAttention, plainDecoder } from '../parts/decoder.js';
 import { EXPERT_WIDTH, expertSettings, QWEN_EXPERTS, routedExperts } from '../parts/experts.js';
 import { SILU } from '../parts/family.js';
 import { qwen2 } from './qwen2.js';
@@ -19,6 +20,11 @@ export const qwen3Moe: Architecture = {
   label: 'Qwen3-MoE',
   modelTypes: ['qwen3_moe'],
   gguf: 'qwen3moe',
+  mlx: {
+    order: [...ATTENTION_ORDER, ...NORM_ORDER, ...EXPERT_ORDER],
+    routers: /\.mlp\.gate\.weight$/,
+    config: (settings) => ({ head_dim: headSize(settings) }),
+  },
   defaults: {
     ...qwen2.defaults,
     intermediate_size: 6144,

@@ -10,17 +10,13 @@ import {
 } from '../architecture.js';
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
+import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, type MlxTable, NORM_ORDER } from '../mlx.js';
 import { MTP_CONFIG_KEY } from '../mtp.js';
 import { fullAttentionPeriod, hasFullAttention } from '../parts/attention-span.js';
 import { feedForward, headSize, normedAttention, norms, outerTensors, PLUS_ONE, weight } from '../parts/decoder.js';
 import { EXPERT_WIDTH, expertSettings, QWEN_EXPERTS, routedExperts } from '../parts/experts.js';
 import { count, decoderSettings, headSizeSettings, MULTIMODAL_NAMING, SILU } from '../parts/family.js';
-import {
-  CONVERTED_BY_MLX,
-  LINEAR_ATTENTION_SETTINGS,
-  linearAttention,
-  linearValueWidth,
-} from '../parts/linear-attention.js';
+import { LINEAR_ATTENTION_SETTINGS, linearAttention, linearValueWidth } from '../parts/linear-attention.js';
 import { ropeExtras, ropeParameters, rotaryDimensions } from '../rope.js';
 import { sectionExtras } from '../rope-sections.js';
 
@@ -80,6 +76,33 @@ const HYBRID_SETTINGS: readonly Setting[] = [
   }),
 ];
 
+const CONVOLUTION = /\.linear_attn\.conv1d\.weight$/;
+
+const MLX: MlxTable = {
+  rename: (name) => (name.startsWith('mtp.') ? name : `language_model.${name}`),
+  steps: [
+    {
+      pattern: CONVOLUTION,
+      steps: [
+        { kind: 'drop-axis', axis: 1 },
+        { kind: 'add-axis', axis: 2 },
+      ],
+    },
+    { pattern: /(_layernorm|\.[qk]_norm|^model\.norm|^mtp\.norm|^mtp\.pre_fc_norm_\w+)\.weight$/, steps: PLUS_ONE },
+  ],
+  // Nothing else shows whether the norms already hold their +1.
+  sign: { pattern: CONVOLUTION, hasShape: ([, middle, last]) => middle !== 1 && last === 1 },
+  order: [
+    ...['conv1d', 'in_proj_qkv', 'in_proj_z', 'in_proj_b', 'in_proj_a', 'dt_bias', 'A_log', 'norm', 'out_proj'],
+    ...ATTENTION_ORDER,
+    ...NORM_ORDER,
+    ...FEED_FORWARD_ORDER,
+    ...EXPERT_ORDER,
+    ...['shared_expert.gate_proj', 'shared_expert.down_proj', 'shared_expert.up_proj', 'shared_expert_gate'],
+  ],
+  readsRopeParameters: true,
+};
+
 export const qwen35: Architecture = {
   ...MULTIMODAL_NAMING,
   label: 'Qwen3.5',
@@ -89,7 +112,7 @@ export const qwen35: Architecture = {
   defaults: { max_position_embeddings: 32_768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 },
   settings: [...decoderSettings(), ...HYBRID_SETTINGS],
   assumes: { ...SILU, attention_bias: [false], attn_output_gate: [true] },
-  foreignSigns: [CONVERTED_BY_MLX],
+  mlx: { ...MLX, config: () => ({ model_type: 'qwen3_5' }) },
   mtpLayerPattern: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./,
   tensors: (config) => hybridDecoder(config, feedForward(config)),
   extras,
@@ -100,6 +123,7 @@ export const qwen35Moe: Architecture = {
   label: 'Qwen3.5-MoE',
   modelTypes: ['qwen3_5_moe', 'qwen3_5_moe_text'],
   gguf: 'qwen35moe',
+  mlx: { ...MLX, routers: /\.(mlp\.gate|shared_expert_gate)\.weight$/, config: () => ({ model_type: 'qwen3_5_moe' }) },
   defaults: {
     ...qwen35.defaults,
     num_key_value_heads: 2,

@@ -1,9 +1,11 @@
 // What the tables of Llama-like decoders share besides their tensors.
+
 import type { Architecture, Assumption, DropRule, Setting } from '../architecture.js';
+import { DENSE_MLX } from '../mlx.js';
 
 const STORED_FREQUENCIES: DropRule = {
   pattern: /\.rotary_emb\.inv_freq$/,
-  reason: 'RoPE frequencies, which llama.cpp computes itself',
+  reason: 'RoPE frequencies, which the runtime computes itself',
 };
 const SCALING_FACTORS: DropRule = {
   pattern: /^rope_(freqs|factors_long|factors_short)\.weight$/,
@@ -11,10 +13,10 @@ const SCALING_FACTORS: DropRule = {
 };
 const VISION: DropRule = {
   pattern: /^(model\.)?(visual|vision_tower|multi_modal_projector)\./,
-  reason: 'the vision encoder, which llama.cpp takes from a separate mmproj file',
+  reason: 'the vision encoder, since only the language model is converted',
 };
 
-type Naming = Pick<Architecture, 'prefixes' | 'embedding' | 'head' | 'tiedByDefault' | 'drops'>;
+type Naming = Pick<Architecture, 'prefixes' | 'embedding' | 'head' | 'tiedByDefault' | 'drops' | 'mlx'>;
 
 export const TEXT_NAMING: Naming = {
   prefixes: [['', 'model.']],
@@ -22,6 +24,7 @@ export const TEXT_NAMING: Naming = {
   head: 'lm_head.weight',
   tiedByDefault: false,
   drops: [STORED_FREQUENCIES, SCALING_FACTORS],
+  mlx: DENSE_MLX,
 };
 
 /** For a language model that may be stored beside a vision encoder. */

@@ -1,6 +1,6 @@
 // Qwen3.5's gated delta net, which llama.cpp files under its names for state-space models.
 import { WeightsmithError } from '../../errors.js';
-import { boundedCount, type ForeignSign, type Setting, type TensorRule, under } from '../architecture.js';
+import { boundedCount, type Setting, type TensorRule, under } from '../architecture.js';
 import type { Config } from '../config.js';
 import type { Step } from '../steps.js';
 import { weight } from './decoder.js';
@@ -12,13 +12,6 @@ export const LINEAR_ATTENTION_SETTINGS: readonly Setting[] = [
   count('linear_num_key_heads', 'ssm.group_count', { default: () => 16 }),
   count('linear_num_value_heads', 'ssm.time_step_rank', { default: () => 32 }),
 ];
-
-/** mlx-lm turns conv1d from [C, 1, K] to [C, K, 1] when it shifts the norms, and nothing else shows that it has. */
-export const CONVERTED_BY_MLX: ForeignSign = {
-  pattern: /\.linear_attn\.conv1d\.weight$/,
-  hasShape: ([, middle, last]) => middle !== 1 && last === 1,
-  reason: 'This model was converted for MLX, so its norms already hold the +1 that GGUF needs',
-};
 
 /** llama.cpp has one size for the heads of keys and of values. */
 function linearHeadSize(config: Config): number {

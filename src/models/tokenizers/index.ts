@@ -1,16 +1,12 @@
-import { throwIfAborted } from '../../errors.js';
-import type { Folder } from '../../io/source.js';
-import { Pool } from '../../threads/pool.js';
+import { throwIfAborted, WeightsmithError } from '../../errors.js';
+import { type Folder, readWhole } from '../../io/source.js';
+import { runInOwnThread } from '../../threads/once.js';
 import type { TokenizerTask } from './convert.js';
 import { readTokenizerFiles } from './files.js';
+import type { FlashTokenizer, FlashTokenizerTask } from './flash-moe.js';
 import type { GgufTokenizer, TokenizerRequest } from './request.js';
 
-export type { GgufTokenizer, TokenizerRequest };
-
-/**
- * Turns a folder's Hugging Face tokenizer into GGUF metadata.
- * A worker parses it, because a heap that has held a large tokenizer.json shrinks only when its thread ends.
- */
+/** Turns a folder's Hugging Face tokenizer into GGUF metadata. */
 export async function readGgufTokenizer(
   folder: Folder,
   request: TokenizerRequest,
@@ -18,15 +14,27 @@ export async function readGgufTokenizer(
 ): Promise<GgufTokenizer> {
   throwIfAborted(signal);
   const files = await readTokenizerFiles(folder);
-  throwIfAborted(signal);
   const buffers = [...files.values()].map((file) => file.bytes.buffer as ArrayBuffer);
-  const pool = new Pool<TokenizerTask, GgufTokenizer>(new URL('./worker.js', import.meta.url), 1);
-  const stop = (): void => void pool.close();
-  signal?.addEventListener('abort', stop);
-  try {
-    return await pool.run({ folder: folder.location, files, request }, buffers);
-  } finally {
-    signal?.removeEventListener('abort', stop);
-    await pool.close();
-  }
+  const task: TokenizerTask = { folder: folder.location, files, request };
+  return runInOwnThread(new URL('./worker.js', import.meta.url), task, buffers, signal);
+}
+
+/** Turns a folder's tokenizer.json into flash-moe's two files. `rows` are those of the embedding. */
+export async function readFlashTokenizer(folder: Folder, rows: number, signal?: AbortSignal): Promise<FlashTokenizer> {
+  const source = await folder.open('tokenizer.json');
+  if (!source)
+    throw new WeightsmithError(
+      'bad-tokenizer',
+      `${folder.location} has no tokenizer.json. Copy the model's own into it.`,
+    );
+  const task: FlashTokenizerTask = {
+    file: { name: source.name, location: source.location, bytes: await readWhole(source) },
+    rows,
+  };
+  return runInOwnThread(
+    new URL('./flash-moe.js', import.meta.url),
+    task,
+    [task.file.bytes.buffer as ArrayBuffer],
+    signal,
+  );
 }

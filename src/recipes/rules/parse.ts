@@ -1,4 +1,5 @@
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
+import { GRID_TYPES_HELP, parseGrid } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { nearest } from '../../text/nearest.js';
@@ -23,10 +24,12 @@ export interface RuleList {
 const MAX_RULES = 20_000;
 const MAX_RULE_LENGTH = 4096;
 
-/** A ggml type, in capitals. `where` names what asked for it. */
+/** A ggml type or an MLX one, in capitals. `where` names what asked for it. */
 export function parseTensorType(text: string, where: string): string {
   const type = text.toUpperCase();
-  if (GGML_TYPE_IDS.has(type)) return type;
+  if (GGML_TYPE_IDS.has(type) || parseGrid(type)) return type;
+  if (type.startsWith('MLX'))
+    throw new WeightsmithError('bad-recipe', `${where}: "${text}" is not a tensor type. MLX's are ${GRID_TYPES_HELP}.`);
   const preset = findPreset(type);
   const found = preset ? `${text} is a preset, which mixes types` : `"${text}" is not a tensor type`;
   const suggestion =

@@ -1,4 +1,6 @@
 import type { TensorInfo } from '../../containers/stored-tensor.js';
+import { gridType } from '../../encodings/affine.js';
+import { encodingOf } from '../../encodings/registry.js';
 import { inLoaderOrder } from '../mix.js';
 
 /** Any other character is written by its number: llama.cpp splits rules at spaces and `=`, and lower-cases them. */
@@ -8,10 +10,15 @@ function literalPattern(name: string): string {
   );
 }
 
+function typeName(dtype: string): string {
+  const { affine } = encodingOf(dtype);
+  return affine ? gridType(affine) : dtype.toLowerCase();
+}
+
 /** One anchored rule for each tensor, in llama.cpp's order. Both readings give each tensor its own type from it. */
 export function recipeText(tensors: readonly TensorInfo[]): string {
   return tensors
     .toSorted(inLoaderOrder)
-    .map(({ name, dtype }) => `^${literalPattern(name)}$=${dtype.toLowerCase()}\n`)
+    .map(({ name, dtype }) => `^${literalPattern(name)}$=${typeName(dtype)}\n`)
     .join('');
 }

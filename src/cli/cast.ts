@@ -1,0 +1,29 @@
+import { Command, Option } from '@commander-js/extra-typings';
+import { printWritten, runJob } from './console.js';
+import { SOURCE_HELP, withWritingFlags } from './flags.js';
+
+const EXAMPLES = `
+Example:
+  weightsmith cast my-mlx-model my-mlx-model-fp16 --repo-id me/my-mlx-model-fp16`;
+
+const overflowFlag = new Option('--overflow <policy>', 'for values beyond the new type (default: error)').choices([
+  'error',
+  'clamp',
+  'keep',
+] as const);
+
+export const castCommand = withWritingFlags(
+  new Command('cast')
+    .description('change one float type to another across a folder, keeping its files and packed weights')
+    .argument('<SRC>', SOURCE_HELP)
+    .argument('<DST>', 'a folder')
+    .option('--from <type>', 'f32, f16 or bf16 (default: bf16)')
+    .option('--to <type>', 'f32, f16 or bf16 (default: f16)')
+    .addOption(overflowFlag)
+    .option('--repo-id <id>', 'the repository that the result is meant for, for the manifest'),
+)
+  .addHelpText('after', EXAMPLES)
+  .action(async (source, destination, flags) => {
+    const { cast } = await import('../jobs/cast/index.js');
+    printWritten(flags, await runJob(flags, (hooks) => cast(source, destination, { ...flags, ...hooks })), destination);
+  });

@@ -1,0 +1,96 @@
+import type { OpenFile } from '../io/descriptor.js';
+import { flush } from '../io/output/flush.js';
+import type { PlannedTensor } from '../plan/plan.js';
+import { extentOf, positionIn } from './extent.js';
+import type { Digests } from './hash-worker.js';
+import type { FileHash, Hasher } from './hasher.js';
+import type { Extent, Output } from './task.js';
+
+const FLUSH_STEP_BYTES = 32 * 2 ** 20;
+
+interface Filling extends Extent {
+  written: number;
+  /** A transposed band leaves gaps in every row until the last one. */
+  readonly fillsInOrder: boolean;
+}
+
+/** A file being written. It knows how much of its start is finished, and has that hashed and flushed meanwhile. */
+export class OutputFile {
+  readonly #file: OpenFile;
+  readonly #bytes: number;
+  readonly #hash: FileHash;
+  readonly #fillings: ReadonlyMap<PlannedTensor, Filling>;
+  /** Those not yet full, the first in the file last. */
+  readonly #unfinished: Filling[];
+  #unflushedBytes = 0;
+  #flushing: Promise<void> | undefined;
+  #flushFailure: { readonly error: unknown } | undefined;
+
+  constructor(file: OpenFile, bytes: number, tensors: readonly PlannedTensor[], hasher: Hasher) {
+    this.#file = file;
+    this.#bytes = bytes;
+    this.#hash = hasher.follow(file, bytes, tensors.map(extentOf));
+    this.#fillings = new Map(
+      tensors.map((tensor) => [
+        tensor,
+        {
+          ...extentOf(tensor),
+          written: tensor.view.constant ? tensor.bytes : 0,
+          fillsInOrder: !tensor.view.transposed,
+        },
+      ]),
+    );
+    this.#unfinished = [...this.#fillings.values()].reverse();
+  }
+
+  outputFor(tensor: PlannedTensor): Output {
+    return { file: this.#file, ...extentOf(tensor) };
+  }
+
+  /** Says that the next `bytes` of a tensor have been written. */
+  wrote(tensor: PlannedTensor, bytes: number): void {
+    if (this.#flushFailure) throw this.#flushFailure.error;
+    (this.#fillings.get(tensor) as Filling).written += bytes;
+    const end = this.#finishedEnd();
+    this.#hash.advance(end);
+    this.#unflushedBytes += bytes;
+    if (!this.#flushing && (this.#unflushedBytes >= FLUSH_STEP_BYTES || end === this.#bytes))
+      this.#flushing = this.#flush();
+  }
+
+  async digests(): Promise<Digests> {
+    const [digests] = await Promise.all([this.#hash.finish(), this.#flushing]);
+    if (this.#flushFailure) throw this.#flushFailure.error;
+    return digests;
+  }
+
+  /** Resolves once nothing here uses the file's descriptor. */
+  async idle(): Promise<void> {
+    await this.#flushing;
+  }
+
+  #finishedEnd(): number {
+    const unfinished = this.#unfinished;
+    for (let first = unfinished.at(-1); first && first.written === first.bytes; first = unfinished.at(-1))
+      unfinished.pop();
+    let end = this.#bytes;
+    // Sliced tensors interleave, so one that starts later may be unfinished earlier.
+    for (let index = unfinished.length - 1; index >= 0; index--) {
+      const filling = unfinished[index] as Filling;
+      if (filling.offset >= end) break;
+      if (filling.written < filling.bytes)
+        end = Math.min(end, positionIn(filling, filling.fillsInOrder ? filling.written : 0));
+    }
+    return end;
+  }
+
+  async #flush(): Promise<void> {
+    this.#unflushedBytes = 0;
+    try {
+      await flush(this.#file);
+    } catch (error) {
+      this.#flushFailure = { error };
+    }
+    this.#flushing = undefined;
+  }
+}

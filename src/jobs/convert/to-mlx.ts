@@ -1,0 +1,101 @@
+import path from 'node:path';
+import { gridsOfConfig, mlxQuantization } from '../../checkpoint/affine-weights.js';
+import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
+import { quantizationSign, refuseUndecodable } from '../../checkpoint/packed.js';
+import { safetensorsHeader } from '../../containers/safetensors/write.js';
+import { valueCount } from '../../encodings/registry.js';
+import { WeightsmithError } from '../../errors.js';
+import { architectureOfConfig } from '../../models/architectures/index.js';
+import { Config } from '../../models/config.js';
+import { inModuleOrder, type MlxTable, MTP_TENSOR } from '../../models/mlx.js';
+import type { Plan, PlannedFile } from '../../plan/plan.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
+import {
+  checkConvertible,
+  type Draft,
+  droppedWarnings,
+  storedTensors,
+  type TypedTensor,
+  unchangedDraft,
+} from '../draft.js';
+import { checkGridsAgainstTable } from '../mlx/check.js';
+import { mlxConfig } from '../mlx/config.js';
+import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
+import { applyMlxRecipe } from '../mlx/types.js';
+import { planSideFiles } from '../side-files.js';
+import type { Target } from './options.js';
+import { planShards } from './shards.js';
+
+const MLX_SHARD_BYTES = 5 * 2 ** 30;
+const METADATA = new Map([['format', 'mlx']]);
+
+/** Within the dialect no table is needed, so any bag of tensors converts. */
+function draftOf(checkpoint: HfCheckpoint, changesTypes: boolean): Draft | MlxDraft {
+  if (checkpoint.dialect === 'hf' || checkpoint.container === 'flash-moe') return mlxDraft(checkpoint);
+  if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
+  checkGridsAgainstTable(checkpoint);
+  return unchangedDraft(checkpoint);
+}
+
+function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefined, limit: number): PlannedFile[] {
+  const trunk = inModuleOrder(
+    tensors.filter(({ name }) => !MTP_TENSOR.test(name)),
+    table,
+  );
+  const mtp = tensors.filter(({ name }) => MTP_TENSOR.test(name));
+  // mlx-lm counts only the parameters of modules that hold no others.
+  const parameters = trunk
+    .filter(({ name }) => /\.(weight|bias)$/.test(name))
+    .reduce((sum, { shape }) => sum + valueCount(shape), 0);
+  const shards = planShards(trunk.flatMap(storedTensors), METADATA, limit, parameters);
+  return mtp.length === 0
+    ? shards
+    : [...shards, { name: MTP_FILE_NAMES[0], ...safetensorsHeader(METADATA, mtp.flatMap(storedTensors)) }];
+}
+
+export async function planMlx(checkpoint: Checkpoint, target: Target, rules: RuleList | undefined): Promise<Plan> {
+  if (checkpoint.dialect === 'gguf') {
+    throw new WeightsmithError(
+      'unsupported',
+      `${locationOf(checkpoint)} is a GGUF, and MLX is written only from safetensors. Use the original model.`,
+    );
+  }
+  const { destination, grid } = target;
+  const floatType = target.preset?.base;
+  const changesTypes = Boolean(grid ?? floatType ?? rules);
+  const draft = draftOf(checkpoint, changesTypes);
+  const whole = 'model' in draft ? draft : undefined;
+  const table = checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config)?.mlx : undefined;
+  const { tensors, warnings } = applyMlxRecipe(
+    [...draft.tensors, ...(whole?.mtp ?? [])],
+    { grid, floatType, rules, routers: table?.routers },
+    target,
+  );
+  checkConvertible(tensors);
+  const common = {
+    dropped: draft.dropped,
+    keepsNonFinite: (checkpoint.dialect === 'mlx' && !changesTypes) || (target.allowNonFinite ?? false),
+  };
+  warnings.unshift(...draft.warnings, ...droppedWarnings(draft.dropped));
+
+  if (destination.kind === 'file') {
+    const file = {
+      name: path.basename(destination.path),
+      ...safetensorsHeader(METADATA, tensors.flatMap(storedTensors)),
+    };
+    const message =
+      "Only the weights are written. MLX keeps each module's bits and group size in config.json, which a folder would have.";
+    return { ...common, files: [file], warnings: [...warnings, { code: 'weights-only', message }] };
+  }
+  const quantization = mlxQuantization(checkpoint.config);
+  const usualGrid = grid ?? (quantization && gridsOfConfig(quantization)(''));
+  const request = { draft: whole, tensors, grid: usualGrid, floatType, listed: grid && table?.routers };
+  // What cannot be decoded here cannot be described either, so its config stays.
+  const side = await planSideFiles(
+    checkpoint,
+    quantizationSign(checkpoint) ? checkpoint.configText : mlxConfig(checkpoint, request),
+  );
+  const files = [...folderFiles(tensors, table, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
+  return { ...common, files, warnings: [...warnings, ...side.warnings] };
+}

@@ -1,0 +1,43 @@
+import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import type { Grid } from '../../encodings/affine.js';
+import { encodingOf } from '../../encodings/registry.js';
+import { CONFIG_NAME } from '../../models/config.js';
+import { withDtype } from '../../models/config-edits.js';
+import { adaptForMlx, mlxConfigText, setQuantization, setTied } from '../../models/mlx-config.js';
+import { parseDocument } from '../../text/json-document.js';
+import type { TypedTensor } from '../draft.js';
+import type { MlxDraft } from './draft.js';
+
+export interface MlxConfigRequest {
+  /** Absent for an MLX source whose tensors were not matched to a table. */
+  readonly draft?: Pick<MlxDraft, 'model' | 'hasHead'>;
+  readonly tensors: readonly TypedTensor[];
+  /** The grid to state once. Modules on any other are listed. */
+  readonly grid?: Grid;
+  readonly floatType?: string;
+  /** Weights that are listed whatever their grid, as mlx-lm lists its routers. */
+  readonly listed?: RegExp;
+}
+
+/** config.json made true of these tensors. */
+export function mlxConfig(
+  { config, configText }: HfCheckpoint,
+  { draft, tensors, grid, floatType, listed }: MlxConfigRequest,
+): string | undefined {
+  if (config instanceof Error) throw config;
+  if (configText === undefined) return undefined;
+  const document = parseDocument(
+    floatType === undefined ? configText : withDtype(configText, floatType),
+    config?.location ?? CONFIG_NAME,
+  );
+  if (draft) {
+    adaptForMlx(document, draft.model.architecture, draft.model.config);
+    setTied(document, !draft.hasHead);
+  }
+  const modules = tensors.flatMap(({ name, dtype }) => {
+    const { affine } = encodingOf(dtype);
+    return affine ? [{ name: name.replace(/\.weight$/, ''), affine, isListed: listed?.test(name) ?? false }] : [];
+  });
+  setQuantization(document, modules, grid);
+  return mlxConfigText(document);
+}

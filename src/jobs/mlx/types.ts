@@ -1,0 +1,97 @@
+import { AFFINE_FLOAT_TYPES, affineName, type Grid, gridType, parseGrid } from '../../encodings/affine.js';
+import { encodingOf, rowLength } from '../../encodings/registry.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { MTP_TENSOR } from '../../models/mlx.js';
+import { assignRules } from '../../recipes/rules/assign.js';
+import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
+import { type Chosen, type Consent, consentWarnings } from '../consent.js';
+import { type TypedTensor, typed } from '../draft.js';
+
+export interface MlxRecipe {
+  /** At most one of the two is set. */
+  readonly grid?: Grid;
+  readonly floatType?: string;
+  readonly rules?: RuleList;
+  readonly routers?: RegExp;
+}
+
+const ROUTER_GRID: Grid = { bits: 8, group: 64 };
+
+/** The weight of a linear layer, an embedding or a stack of experts. Other tensors with three axes are convolutions. */
+export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
+  const isMatrix = shape.length === 2 || (shape.length === 3 && /switch_|experts/.test(name));
+  return isMatrix && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
+}
+
+/** The float type that a tensor has, or that its scales have. */
+export function floatTypeOf({ dtype }: TypedTensor): string {
+  const floatType = encodingOf(dtype).affine?.floatType ?? dtype;
+  return AFFINE_FLOAT_TYPES.includes(floatType) ? floatType : 'F32';
+}
+
+function onGrid(tensor: TypedTensor, grid: Grid, reason: string): Chosen {
+  const floatType = floatTypeOf(tensor);
+  const columns = rowLength(tensor.shape);
+  if (columns % grid.group === 0) return typed(tensor, affineName({ ...grid, floatType, arithmetic: 'MLX' }), reason);
+  const misfit = `rows of ${columns} do not fit groups of ${grid.group}`;
+  return { ...typed(tensor, tensor.dtype, `${reason}, but ${misfit}`), misfit };
+}
+
+function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
+  if (floatType !== undefined) {
+    const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
+    return isCast ? typed(tensor, floatType, `type ${floatType}`) : tensor;
+  }
+  // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
+  if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return tensor;
+  const isRouter = routers?.test(tensor.name) && rowLength(tensor.shape) % grid.group === 0;
+  return isRouter
+    ? onGrid(tensor, ROUTER_GRID, "mlx-lm's type for routers")
+    : onGrid(tensor, grid, `type ${gridType(grid)}`);
+}
+
+function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined): Chosen {
+  const grid = parseGrid(rule.type);
+  if (!grid) return typed(tensor, rule.type, describeRule(rule));
+  return onGrid(floatType === undefined ? tensor : { ...tensor, dtype: floatType }, grid, describeRule(rule));
+}
+
+function checkRules(rules: RuleList, ruleOf: ReadonlyMap<string, Rule>, tensors: readonly TypedTensor[]): void {
+  const foreign = rules.rules.find(({ type }) => !parseGrid(type) && !AFFINE_FLOAT_TYPES.includes(type));
+  if (foreign) {
+    throw new WeightsmithError(
+      'bad-recipe',
+      `${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`,
+    );
+  }
+  const effective = new Set(tensors.filter(isQuantizable).map(({ name }) => ruleOf.get(name)));
+  for (const [name, rule] of ruleOf) {
+    if (effective.has(rule) || !parseGrid(rule.type)) continue;
+    throw new WeightsmithError(
+      'bad-recipe',
+      `${describeRule(rule)} matches only tensors that MLX cannot quantize, such as ${name}. Give them a float type.`,
+    );
+  }
+}
+
+/** Gives each weight the encoding that mlx-lm would, unless a rule says otherwise. A rule that quantizes passes over norms and biases. */
+export function applyMlxRecipe(
+  drafted: readonly TypedTensor[],
+  recipe: MlxRecipe,
+  consent: Consent,
+): { tensors: TypedTensor[]; warnings: Warning[] } {
+  const { rules } = recipe;
+  const assignment =
+    rules &&
+    assignRules(
+      rules,
+      drafted.map(({ name }) => name),
+    );
+  if (rules && assignment) checkRules(rules, assignment.ruleOf, drafted);
+  const tensors = drafted.map((tensor) => {
+    const rule = assignment?.ruleOf.get(tensor.name);
+    const applies = rule && (isQuantizable(tensor) || !parseGrid(rule.type));
+    return applies ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);
+  });
+  return { tensors, warnings: [...(assignment?.warnings ?? []), ...consentWarnings(tensors, consent)] };
+}

@@ -1,0 +1,34 @@
+import type { HfCheckpoint } from '../checkpoint/checkpoint.js';
+import { openSideFiles } from '../checkpoint/side-files.js';
+import { sniff } from '../checkpoint/sniff.js';
+import type { Warning } from '../errors.js';
+import type { Source } from '../io/source.js';
+import { CONFIG_NAME } from '../models/config.js';
+import { copiedFile, literalFile, type PlannedFile } from '../plan/plan.js';
+import { lfsPointerError } from '../text/lfs.js';
+
+/** Git LFS's own limit for a pointer. */
+const LARGEST_POINTER_BYTES = 1024;
+
+export async function pointerWarnings(sources: readonly Source[]): Promise<Warning[]> {
+  const warnings: Warning[] = [];
+  for (const source of sources.filter(({ size }) => size < LARGEST_POINTER_BYTES)) {
+    if ((await sniff(source)) === 'lfs-pointer')
+      warnings.push({ code: 'lfs-pointer', message: lfsPointerError([source.name]).message });
+  }
+  return warnings;
+}
+
+/** Copies the tokenizer and the like, and writes `configText` as config.json. */
+export async function planSideFiles(
+  checkpoint: HfCheckpoint,
+  configText: string | undefined,
+): Promise<{ files: PlannedFile[]; warnings: Warning[] }> {
+  if (checkpoint.config instanceof Error) throw checkpoint.config;
+  const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME);
+  const config = configText === undefined ? [] : [literalFile(CONFIG_NAME, configText)];
+  return {
+    files: [...config, ...sources.map((source) => copiedFile(source, source.name))],
+    warnings: await pointerWarnings(sources),
+  };
+}

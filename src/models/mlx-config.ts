@@ -1,0 +1,74 @@
+// config.json as mlx-lm reads and writes it.
+import type { Affine, Grid } from '../encodings/affine.js';
+import { formatDocument, type JsonDocument, Literal, sectionOf } from '../text/json-document.js';
+import type { Architecture } from './architecture.js';
+import type { Config } from './config.js';
+
+/** A quantized module, and whether the config must list it even where it has the default grid. */
+export interface QuantizedModule {
+  readonly name: string;
+  readonly affine: Affine;
+  readonly isListed: boolean;
+}
+
+const QUANTIZATION_KEYS = ['quantization', 'quantization_config'];
+
+/** Makes `quantization` true of these modules, or with none removes it. */
+export function setQuantization(
+  document: JsonDocument,
+  modules: readonly QuantizedModule[],
+  usual: Grid | undefined,
+): void {
+  for (const key of QUANTIZATION_KEYS) document.delete(key);
+  const base = usual ?? modules[0]?.affine;
+  if (modules.length === 0 || !base) return;
+  const gridEntry = ({ bits, group }: Grid): object => ({ group_size: group, bits });
+  const own = modules.filter(
+    ({ affine, isListed }) => isListed || affine.bits !== base.bits || affine.group !== base.group,
+  );
+  const quantization = {
+    ...gridEntry(base),
+    mode: 'affine',
+    ...Object.fromEntries(own.map(({ name, affine }) => [name, gridEntry(affine)])),
+  };
+  for (const key of QUANTIZATION_KEYS) document.set(key, quantization);
+}
+
+function isUnset(document: JsonDocument, key: string): boolean {
+  const value = document.get(key);
+  return value === undefined || (value instanceof Literal && value.text === 'null');
+}
+
+function fillIn(document: JsonDocument, key: string, value: unknown): void {
+  if (value !== undefined && isUnset(document, key)) document.set(key, value);
+}
+
+/** mlx-lm reads transformers 4's keys, and would silently take its own defaults in place of `rope_parameters`. */
+function spellOutRope(text: JsonDocument): void {
+  const parameters = sectionOf(text, 'rope_parameters');
+  const rope = sectionOf(parameters, 'full_attention') ?? parameters;
+  fillIn(text, 'rope_theta', rope?.get('rope_theta'));
+  fillIn(text, 'partial_rotary_factor', rope?.get('partial_rotary_factor'));
+  fillIn(text, 'rope_local_base_freq', sectionOf(parameters, 'sliding_attention')?.get('rope_theta'));
+  const type = rope?.get('rope_type') ?? rope?.get('type');
+  if (rope && type instanceof Literal && type.text !== '"default"')
+    fillIn(text, 'rope_scaling', new Map([...rope, ['type', type]]));
+}
+
+/** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
+export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Architecture, settings: Config): void {
+  const text = sectionOf(document, 'text_config') ?? document;
+  for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
+  if (!mlx.readsRopeParameters) spellOutRope(text);
+  for (const { config: key } of known) fillIn(text, key, settings.get(key));
+  for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
+    (key === 'model_type' ? document : text).set(key, value);
+}
+
+export function setTied(document: JsonDocument, isTied: boolean): void {
+  for (const section of [document, sectionOf(document, 'text_config')]) section?.set('tie_word_embeddings', isTied);
+}
+
+export function mlxConfigText(document: JsonDocument): string {
+  return formatDocument(document, { indent: 4, sortDepth: 1 });
+}

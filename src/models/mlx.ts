@@ -1,0 +1,69 @@
+// How mlx-lm names, orders and lays out a model, where that differs from transformers.
+import { sortNaturally } from '../text/order.js';
+import type { TensorRule } from './architecture.js';
+import type { Config } from './config.js';
+import type { Step } from './steps.js';
+
+export interface MlxTable {
+  /** The name in mlx-lm for a name in the table. */
+  readonly rename?: (name: string, config: Config) => string;
+  /** From hf to mlx, for the tensors whose hf names match. */
+  readonly steps?: readonly { readonly pattern: RegExp; readonly steps: readonly Step[] }[];
+  /** A tensor whose shape tells whether those steps have been taken. */
+  readonly sign?: { readonly pattern: RegExp; readonly hasShape: (shape: readonly number[]) => boolean };
+  /** A layer's modules in the order in which mlx-lm makes them, which is the order in which it fills shards. */
+  readonly order: readonly string[];
+  /** Weights that mlx-lm gives 8 bits in groups of 64, whatever it is asked for. */
+  readonly routers?: RegExp;
+  /** Whether a stored head is used although the config ties it to the embedding. */
+  readonly prefersStoredHead?: boolean;
+  /** Set where mlx-lm's model has no head of its own. */
+  readonly isAlwaysTied?: boolean;
+  /** Set where mlx-lm knows transformers 5's `rope_parameters`. */
+  readonly readsRopeParameters?: boolean;
+  /** Config keys that mlx-lm needs under its own names, from the model's settings. */
+  readonly config?: (settings: Config) => Readonly<Record<string, unknown>>;
+}
+
+export const ATTENTION_ORDER = ['q_proj', 'k_proj', 'v_proj', 'qkv_proj', 'o_proj', 'q_norm', 'k_norm'];
+export const FEED_FORWARD_ORDER = ['mlp.gate_up_proj', 'mlp.gate_proj', 'mlp.down_proj', 'mlp.up_proj'];
+export const NORM_ORDER = [
+  'input_layernorm',
+  'post_attention_layernorm',
+  'pre_feedforward_layernorm',
+  'post_feedforward_layernorm',
+];
+export const EXPERT_ORDER = ['gate', 'switch_mlp.gate_proj', 'switch_mlp.up_proj', 'switch_mlp.down_proj'];
+
+export const DENSE_MLX: MlxTable = { order: [...ATTENTION_ORDER, ...FEED_FORWARD_ORDER, ...NORM_ORDER] };
+
+/** The layers for multi-token prediction. mlx-lm has no place for them, so they go to a file of their own. */
+export const MTP_TENSOR = /^(?:language_model\.)?(?:model\.)?(mtp\..*)$/;
+
+export function mlxSteps({ steps = [] }: MlxTable, hfName: string): readonly Step[] {
+  return steps.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];
+}
+
+export function mlxName(table: MlxTable, { hf, experts }: TensorRule, config: Config): string {
+  const name = experts?.hf.find((form) => form.name.includes('.switch_mlp.'))?.name ?? hf;
+  return table.rename?.(name, config) ?? name;
+}
+
+/** Embeddings, then each layer's modules with the weight first, then the last norm and the head. */
+function moduleKey(name: string, order: readonly string[]): string {
+  const [, layer, rest] = /\.(\d+)(\..*)$/.exec(name) ?? [];
+  const last = name.endsWith('.bias') ? 1 : 0;
+  if (layer === undefined) {
+    const outer = [/embed|\.wte\./, /\.wpe\./, /(norm|ln_f)\./].findIndex((pattern) => pattern.test(name));
+    return `${outer === 0 || outer === 1 ? 0 : 2} ${outer < 0 ? 3 : outer} ${last} ${name}`;
+  }
+  const place = order.findIndex((module) => `${rest}.`.includes(`.${module}.`));
+  return `1 ${layer} ${place < 0 ? order.length : place} ${last} ${name}`;
+}
+
+export function inModuleOrder<Tensor extends { readonly name: string }>(
+  tensors: readonly Tensor[],
+  table: MlxTable | undefined,
+): Tensor[] {
+  return sortNaturally(tensors, ({ name }) => moduleKey(name, table?.order ?? []));
+}
