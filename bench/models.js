@@ -1,9 +1,11 @@
 // Large random models, written in pieces so that making them takes little time and memory.
 import fs from 'node:fs';
 import path from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { qwen35Moe } from '../conformance/models.js';
 import { script } from '../conformance/reference.js';
 import { HUB_CACHE, LLAMA_SOURCE, python } from '../conformance/tools.js';
-import { llamaConfig, llamaShapes, valueCount } from '../examples/sample/model.js';
+import { llamaConfig, llamaShapes, valueCount, writeTokenizer } from '../examples/sample/model.js';
 import { floatBytes, normalSource } from '../examples/sample/random.js';
 import { writeJson, writeShards } from '../examples/sample/safetensors.js';
 import { scratchFolder } from '../test/support/scratch.js';
@@ -24,6 +26,17 @@ function* piecesOf(bytes) {
   }
 }
 
+function writeRandom(folder, config, shapes) {
+  const tensors = shapes.map(([name, shape]) => {
+    const bytes = 2 * valueCount(shape);
+    return { name, dtype: 'BF16', shape, bytes, pieces: piecesOf(bytes) };
+  });
+  const bytes = tensors.reduce((sum, tensor) => sum + tensor.bytes, 0);
+  writeJson(folder, 'config.json', config);
+  writeShards(folder, tensors, Math.min(Math.ceil(bytes / SHARD_BYTES), tensors.length));
+  return { folder, parameters: bytes / 2 };
+}
+
 /** A BF16 Llama with a real tokenizer: Llama 2's of 32,000 tokens, or Llama 3's of 128,256. */
 export function randomLlama(sizes, tokenizer = 'llama2') {
   const root = scratchFolder();
@@ -33,12 +46,14 @@ export function randomLlama(sizes, tokenizer = 'llama2') {
     vocab_size: JSON.parse(fs.readFileSync(path.join(folder, 'config.json'))).vocab_size,
     ...sizes,
   });
-  const tensors = llamaShapes(config).map(([name, shape]) => {
-    const bytes = 2 * valueCount(shape);
-    return { name, dtype: 'BF16', shape, bytes, pieces: piecesOf(bytes) };
-  });
-  const bytes = tensors.reduce((sum, tensor) => sum + tensor.bytes, 0);
-  writeJson(folder, 'config.json', config);
-  writeShards(folder, tensors, Math.min(Math.ceil(bytes / SHARD_BYTES), tensors.length));
-  return { folder, parameters: bytes / 2 };
+  return writeRandom(folder, config, llamaShapes(config));
+}
+
+/** A BF16 Qwen3.5 mixture of experts, with a tokenizer of 300 tokens. */
+export function randomExperts(sizes) {
+  const folder = scratchFolder();
+  const config = { ...qwen35Moe(sizes), dtype: 'bfloat16' };
+  const shapes = python(fileURLToPath(new URL('shapes.py', import.meta.url)), JSON.stringify(config));
+  writeTokenizer(folder);
+  return writeRandom(folder, config, JSON.parse(shapes));
 }

@@ -1,16 +1,18 @@
 // Times whole processes side by side on two threads. Run it on an otherwise idle machine.
 // `npm run bench -- convert` runs one section. `memory` needs 15 GB of free disk.
+import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import os from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { assertSameGguf } from '../conformance/reference.js';
-import { CONVERTER, llamaProgram, PYTHON, python, run } from '../conformance/tools.js';
-import { formatParameters } from '../dist/text/phrases.js';
+import { CONVERTER, llamaProgram, MLX_PYTHON, PYTHON, python, run } from '../conformance/tools.js';
+import { formatBytes, formatParameters } from '../dist/text/phrases.js';
 import { COMMAND } from '../test/support/command.js';
 import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
+import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { kernelRates } from './kernels.js';
-import { randomLlama } from './models.js';
+import { randomExperts, randomLlama } from './models.js';
 
 const THREADS = 2;
 const ROUNDS = 3;
@@ -22,9 +24,15 @@ const BASE = {
   num_key_value_heads: 4,
 };
 
+/** Four layers of Qwen3.5-35B-A3B's experts. */
+const EXPERTS = { hidden_size: 2048, num_hidden_layers: 4, num_experts: 256, moe_intermediate_size: 512 };
+
 const measure = (...command) => JSON.parse(python(fileURLToPath(new URL('measure.py', import.meta.url)), ...command));
 const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 const weightsmith = (...words) => [process.execPath, COMMAND, ...words];
+
+const syncAll = (folder) => ['sh', '-c', 'sync "$0"/*', folder];
+const hashAll = (folder) => ['sh', '-c', 'openssl sha256 "$0"/*', folder];
 
 function printTable(title, columns, rows) {
   const lines = [columns, columns.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`);
@@ -36,7 +44,7 @@ function compare(title, routes) {
   const samples = routes.map(() => []);
   for (let round = 0; round < ROUNDS; round++) {
     for (const [index, { steps, outputs }] of routes.entries()) {
-      for (const output of outputs) fs.rmSync(output, { force: true });
+      for (const output of outputs) fs.rmSync(output, { force: true, recursive: true });
       run('sync', []);
       const measured = steps.map((step) => measure(...step));
       samples[index].push({
@@ -101,6 +109,55 @@ function quantize() {
   }
 }
 
+async function mlx() {
+  const { folder, parameters } = randomLlama(BASE);
+  const [theirs, ours] = ['theirs', 'ours'].map(scratchPath);
+  compare(`Folder to MLX 4-bit, ${formatParameters(parameters)} parameters`, [
+    {
+      name: 'mlx_lm convert, sync',
+      steps: [
+        [MLX_PYTHON, '-m', 'mlx_lm', 'convert', '--hf-path', folder, '--mlx-path', theirs, '-q'],
+        syncAll(theirs),
+      ],
+      outputs: [theirs],
+    },
+    {
+      name: 'weightsmith convert',
+      steps: [weightsmith('convert', folder, ours, '--type', 'mlx-4bit', '--threads', THREADS)],
+      outputs: [ours],
+    },
+  ]);
+  assert.deepEqual(await fingerprints(ours), await fingerprints(theirs));
+  console.log('\nEvery tensor is identical.');
+}
+
+/** `cast` and `pack`, against copying a 4-bit model and hashing what they hash. */
+function repack() {
+  const floats = randomExperts(EXPERTS).folder;
+  const [source, copy, ours] = ['source', 'copy', 'ours'].map(scratchPath);
+  const { summary } = JSON.parse(
+    run(process.execPath, [COMMAND, 'convert', floats, source, '--type=mlx-4bit', '--json']),
+  );
+  fs.rmSync(floats, { recursive: true });
+  for (const [command, hashed, what] of [
+    ['cast', [source, copy], 'source and copy'],
+    ['pack', [copy], 'the copy'],
+  ]) {
+    compare(`${command}, ${formatBytes(summary.bytes)} of MLX 4-bit`, [
+      {
+        name: `cp, openssl sha256 of ${what}, sync`,
+        steps: [['cp', '-r', '--reflink=never', source, copy], ...hashed.map(hashAll), syncAll(copy)],
+        outputs: [copy],
+      },
+      {
+        name: `weightsmith ${command}`,
+        steps: [weightsmith(command, source, ours, '--threads', THREADS)],
+        outputs: [ours],
+      },
+    ]);
+  }
+}
+
 function memory() {
   const MODELS = [
     ['The model above', BASE],
@@ -136,7 +193,7 @@ async function kernels() {
   printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
 }
 
-const SECTIONS = { convert, quantize, memory, kernels };
+const SECTIONS = { convert, quantize, mlx, repack, memory, kernels };
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
 if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);

@@ -4,8 +4,10 @@ import path from 'node:path';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { Ring } from '../dist/engine/ring.js';
+import { inspect } from '../dist/index.js';
 import { assertNothingWritten, weightsmith } from './support/command.js';
 import { isolatedEnvironment, startHub } from './support/hub-server.js';
+import { jsonIn, toFolder, toyExperts } from './support/mlx.js';
 import { fileHash, toGguf, toyLlama } from './support/models.js';
 import { scratchPath } from './support/scratch.js';
 
@@ -80,3 +82,21 @@ test('the download ring never lends a byte twice', () => {
   });
   fc.assert(holds, { seed: 1 });
 });
+
+for (const [command, ...flags] of [['cast'], ['pack', '--expert-bits', '2'], ['convert', '--to', 'hf']]) {
+  test(`${command} gives the same weights from an MLX repository as from its local copy`, async (context) => {
+    const { folder: mlx } = await toFolder(toyExperts(), { type: 'mlx-4bit', maxShardSize: 60_000 });
+    const hub = await startHub(mlx);
+    context.after(() => hub.close());
+    const env = isolatedEnvironment({ HF_ENDPOINT: hub.url });
+    const weightsFrom = async (source) => {
+      const output = scratchPath('out');
+      const { status, stderr } = await weightsmith([command, source, output, ...flags], { env });
+      assert.equal(status, 0, stderr);
+      const { files } = await inspect(output);
+      const sources = command === 'cast' ? jsonIn(output, 'conversion_manifest.json').safetensors : [];
+      return [files.map(({ name }) => fileHash(path.join(output, name))), sources];
+    };
+    assert.deepEqual(await weightsFrom('hf://acme/tiny'), await weightsFrom(mlx));
+  });
+}

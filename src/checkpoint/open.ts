@@ -1,4 +1,4 @@
-import { BLOB_NAME, MANIFEST_NAME } from '../containers/flat/manifest.js';
+import { BLOB_NAME, MANIFEST_NAME, TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat/manifest.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Location, Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
@@ -31,7 +31,7 @@ async function readContents({ folder, file }: Location, sources: readonly Source
 /** Says what was passed over or put together, where the user named only the folder. */
 function choiceWarnings(folder: Folder, chosen: readonly string[], files: readonly WeightFile[]): Warning[] {
   const warnings: Warning[] = [];
-  const used = new Set([...chosen, ...files.map((file) => file.source.name)]);
+  const used = new Set([...chosen, ...files.map((file) => file.source.name), TOKENIZER_NAME, VOCABULARY_NAME]);
   const ignored = (folder.names ?? []).filter((name) => isWeightFileName(name) && !isHidden(name) && !used.has(name));
   if (ignored.length > 0) {
     warnings.push({

@@ -15,6 +15,8 @@ import {
 } from '../stored-tensor.js';
 
 export const MANIFEST_NAME = 'model_weights.json';
+export const TOKENIZER_NAME = 'tokenizer.bin';
+export const VOCABULARY_NAME = 'vocab.bin';
 export const BLOB_NAME = 'model_weights.bin';
 
 /** Metal's buffers ask for it. */

@@ -1,7 +1,14 @@
 import { type HfCheckpoint, originOf } from '../../checkpoint/checkpoint.js';
 import { PACK_PREFIX } from '../../checkpoint/pack.js';
 import { ENGINE_QUANTIZATION } from '../../containers/flat/experts.js';
-import { BLOB_NAME, blobLayout, MANIFEST_NAME, manifestText } from '../../containers/flat/manifest.js';
+import {
+  BLOB_NAME,
+  blobLayout,
+  MANIFEST_NAME,
+  manifestText,
+  TOKENIZER_NAME,
+  VOCABULARY_NAME,
+} from '../../containers/flat/manifest.js';
 import type { Warning } from '../../errors.js';
 import { withoutHome } from '../../io/shown-path.js';
 import { layerNumbers } from '../../models/architecture.js';
@@ -40,12 +47,14 @@ function leftOut(tensors: readonly TypedTensor[], reason: string): Plan['dropped
 
 /** The config of the MLX model that the pack holds, so that it can be converted back. */
 function packConfig(checkpoint: HfCheckpoint, draft: MlxDraft, tensors: readonly TypedTensor[]): string | undefined {
-  return mlxConfig(checkpoint, {
+  const text = mlxConfig(checkpoint, {
     draft: { ...draft, hasHead: true },
     tensors: tensors.map((tensor) => ({ ...tensor, name: PACK_PREFIX + tensor.name })),
     grid: ENGINE_QUANTIZATION,
     floatType: ENGINE_QUANTIZATION.floatType,
   });
+  // The pack holds no layers for multi-token prediction.
+  return text?.replace(/("mtp_num_hidden_layers": )\d+/g, (_, key: string) => `${key}0`);
 }
 
 export async function planPack(
@@ -81,8 +90,8 @@ export async function planPack(
       literalFile(MANIFEST_NAME, manifestText(modelPath, { tensors: blob.tensors, config: engineConfig(config) })),
       ...packed,
       ...expertIndexFile(checkpoint, modelPath, layers, packed),
-      literalFile('tokenizer.bin', tokenizer),
-      literalFile('vocab.bin', vocabulary),
+      literalFile(TOKENIZER_NAME, tokenizer),
+      literalFile(VOCABULARY_NAME, vocabulary),
       ...side.files,
     ],
     dropped,

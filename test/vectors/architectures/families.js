@@ -160,7 +160,7 @@ function qwen35Moe(settings) {
   };
   return hybrid('qwen3_5_moe', 'Qwen3_5MoeForConditionalGeneration', text, [
     ...qwenExperts(text),
-    ...under('mlp.shared_expert.', matrices(PROJECTIONS, WIDTH)),
+    ...under('mlp.shared_expert.', matrices(PROJECTIONS, text.shared_expert_intermediate_size)),
     ['mlp.shared_expert_gate.weight', [1, HIDDEN]],
   ]);
 }
