@@ -91,7 +91,7 @@ describe('a pack as a source', () => {
   test('is refused by convert if it has no experts', async () => {
     const { folder } = await packOf(mlx, { experts: false });
     assert.deepEqual(warningCodes(await inspect(folder)), ['no-experts', 'missing-tensor']);
-    await refuses(toFolder(folder), 'missing-tensor', /switch_mlp/);
+    await refuses(toFolder(folder), 'missing-tensor', /lacks 6 tensors.*experts/);
   });
 });
 
