@@ -135,7 +135,7 @@ async function mlx() {
 function repack() {
   const floats = randomExperts(EXPERTS).folder;
   const [source, copy, ours] = ['source', 'copy', 'ours'].map(scratchPath);
-  const { summary } = JSON.parse(
+  const { bytes } = JSON.parse(
     run(process.execPath, [COMMAND, 'convert', floats, source, '--type=mlx-4bit', '--json']),
   );
   fs.rmSync(floats, { recursive: true });
@@ -143,7 +143,7 @@ function repack() {
     ['cast', [source, copy], 'source and copy'],
     ['pack', [copy], 'the copy'],
   ]) {
-    compare(`${command}, ${formatBytes(summary.bytes)} of MLX 4-bit`, [
+    compare(`${command}, ${formatBytes(bytes)} of MLX 4-bit`, [
       {
         name: `cp, openssl sha256 of ${what}, sync`,
         steps: [['cp', '-r', '--reflink=never', source, copy], ...hashed.map(hashAll), syncAll(copy)],

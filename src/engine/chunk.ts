@@ -1,8 +1,8 @@
-import type { Kernels } from '../encodings/kernels.js';
+import type { CastCounts, Kernels } from '../encodings/kernels.js';
 import { encodingOf } from '../encodings/registry.js';
 import type { OverflowPolicy } from '../plan/plan.js';
 import type { ValueMap } from '../plan/view.js';
-import { type Findings, NO_FINDINGS, nonFiniteCount } from './findings.js';
+import { type Findings, findingsOf, nonFiniteCount, type Sample } from './findings.js';
 import type { Destination } from './task.js';
 
 /** Rows go through the kernels about this many values at a time, so that their floats stay in the cache. */
@@ -32,7 +32,7 @@ export function asFloats(kernels: Kernels, dtype: string, stored: number, count:
   return room;
 }
 
-function sampleError(kernels: Kernels, chunk: Chunk, count: number): Pick<Findings, 'sampledSquares' | 'errorSquares'> {
+function sampleError(kernels: Kernels, chunk: Chunk, count: number): Sample {
   const before = kernels.floats(chunk.floats, count);
   const after = kernels.floats(chunk.decoded, count);
   let sampledSquares = 0;
@@ -61,12 +61,7 @@ function mapValues(kernels: Kernels, map: ValueMap, values: Float32Array): void 
 const LARGEST_FINITE: Readonly<Record<string, number>> = { F16: 65_504, BF16: (2 - 2 ** -7) * 2 ** 127 };
 
 /** Decodes a cast chunk to see what became of each value, and casts it again if some have to be clamped. */
-function countCast(
-  kernels: Kernels,
-  dtype: string,
-  overflow: OverflowPolicy,
-  chunk: Chunk,
-): Pick<Findings, 'exact' | 'rounded' | 'flushed' | 'overflowed'> {
+function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, chunk: Chunk): CastCounts {
   const count = chunk.rows * chunk.columns;
   kernels.decode(dtype, chunk.output, chunk.decoded, count);
   const counts = kernels.countCast(chunk.floats, chunk.decoded, count);
@@ -77,23 +72,27 @@ function countCast(
   return counts;
 }
 
+const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
+
 /** Encodes one chunk, and checks what went in and what came out. */
 export function encodeChunk(kernels: Kernels, { dtype, map, overflow }: Destination, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
   const range = kernels.scan(chunk.floats, count);
   if (encodingOf(dtype).kind === 'quantized') {
-    if (nonFiniteCount(range) > 0) return { ...NO_FINDINGS, ...range };
-    if (range.largest >= BEYOND_EVERY_SCALE) return { ...NO_FINDINGS, ...range, overflowed: 1 };
+    if (nonFiniteCount(range) > 0) return findingsOf(range);
+    if (range.largest >= BEYOND_EVERY_SCALE) return findingsOf(range, onlyOverflows(1));
   }
   kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
-  if (overflow)
-    return { ...range, ...countCast(kernels, dtype, overflow, chunk), ...sampleError(kernels, chunk, sampled) };
+  if (overflow) {
+    const counts = countCast(kernels, dtype, overflow, chunk);
+    return findingsOf(range, counts, sampleError(kernels, chunk, sampled));
+  }
   // Huge importances can overflow a scale search too.
   const mayOverflow = range.largest >= SURELY_IN_RANGE || chunk.importance !== 0;
   kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
-  return { ...NO_FINDINGS, ...range, overflowed, ...sampleError(kernels, chunk, sampled) };
+  return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled));
 }

@@ -1,4 +1,4 @@
-import type { ValueRange } from '../encodings/kernels.js';
+import type { CastCounts, ValueRange } from '../encodings/kernels.js';
 import { encodingOf } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Plan } from '../plan/plan.js';
@@ -17,6 +17,8 @@ export interface Findings extends ValueRange {
   readonly errorSquares: number;
 }
 
+export type Sample = Pick<Findings, 'sampledSquares' | 'errorSquares'>;
+
 export const NO_FINDINGS: Findings = {
   largest: 0,
   nan: 0,
@@ -28,6 +30,25 @@ export const NO_FINDINGS: Findings = {
   sampledSquares: 0,
   errorSquares: 0,
 };
+
+/** Written out, since this runs for every chunk and spreading several objects is slow. */
+export function findingsOf(
+  range: ValueRange,
+  counts: CastCounts = NO_FINDINGS,
+  sample: Sample = NO_FINDINGS,
+): Findings {
+  return {
+    largest: range.largest,
+    nan: range.nan,
+    infinite: range.infinite,
+    overflowed: counts.overflowed,
+    exact: counts.exact,
+    rounded: counts.rounded,
+    flushed: counts.flushed,
+    sampledSquares: sample.sampledSquares,
+    errorSquares: sample.errorSquares,
+  };
+}
 
 export function addFindings(a: Findings, b: Findings): Findings {
   return {

@@ -4,7 +4,7 @@ import { byteLength, encodingOf } from '../encodings/registry.js';
 import type { Shuffle } from '../plan/view.js';
 import { serve } from '../threads/serve.js';
 import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
-import { addFindings, type Findings, NO_FINDINGS } from './findings.js';
+import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
 import type { Destination, Task } from './task.js';
 import { load, partRoom, store } from './transfer.js';
 
@@ -67,14 +67,13 @@ function convertRows(task: Task, destination: Destination): Findings {
 
   let findings = NO_FINDINGS;
   for (let row = 0; needsFloats && row < rows; row += chunkRows) {
-    const size = { rows: Math.min(chunkRows, rows - row), columns };
-    const count = size.rows * columns;
+    const rowCount = Math.min(chunkRows, rows - row);
+    const count = rowCount * columns;
     const decoded = asFloats(kernels, dtype, stored + byteLength(dtype, row * columns), count, at.floats);
     const floats = shufflesFloats ? shuffled('F32', count, shuffle, decoded, at.shuffled) : decoded;
     const output = at.output + byteLength(destination.dtype, row * columns);
-    const found = isCopy
-      ? { ...NO_FINDINGS, ...kernels.scan(floats, count) }
-      : encodeChunk(kernels, destination, { ...size, floats, output, decoded: at.decoded, importance: at.importance });
+    const chunk = { rows: rowCount, columns, floats, output, decoded: at.decoded, importance: at.importance };
+    const found = isCopy ? findingsOf(kernels.scan(floats, count)) : encodeChunk(kernels, destination, chunk);
     findings = addFindings(findings, found);
   }
   store(
