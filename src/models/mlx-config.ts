@@ -12,6 +12,8 @@ export interface QuantizedModule {
 }
 
 const QUANTIZATION_KEYS = ['quantization', 'quantization_config'];
+/** mlx-lm looks for these outside `text_config`. */
+const OUTER_KEYS = ['model_type', 'vocab_size'];
 
 /** Makes `quantization` true of these modules, or with none removes it. */
 export function setQuantization(
@@ -62,7 +64,7 @@ export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Ar
   if (!mlx.readsRopeParameters) spellOutRope(text);
   for (const { config: key } of known) fillIn(text, key, settings.get(key));
   for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
-    (key === 'model_type' ? document : text).set(key, value);
+    (OUTER_KEYS.includes(key) ? document : text).set(key, value);
 }
 
 export function setTied(document: JsonDocument, isTied: boolean): void {

@@ -74,6 +74,8 @@ export const gemma3: Architecture = {
     prefersStoredHead: true,
     config: (settings) => ({
       sliding_window_pattern: fullAttentionPeriod(settings, 'sliding_window_pattern', USUAL_PERIOD),
+      // For a multimodal model, mlx-lm overwrites the text model's size with this one or with its own default.
+      vocab_size: settings.size('vocab_size'),
     }),
   },
   // A multimodal model's config lists only what differs from these.
