@@ -51,7 +51,7 @@ function llamaLogits(gguf, text) {
   return { ids: read(Int32Array, holdsTokens), logits: read(Float32Array, (name) => !holdsTokens(name)) };
 }
 
-function relativeError(actual, expected) {
+export function relativeError(actual, expected) {
   const norm = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
   return norm(expected.map((value, index) => value - actual[index])) / norm(expected);
 }
