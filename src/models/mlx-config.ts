@@ -1,8 +1,9 @@
 // config.json as mlx-lm reads and writes it.
 import type { Affine, Grid } from '../encodings/affine.js';
-import { formatDocument, type JsonDocument, Literal, sectionOf } from '../text/json-document.js';
+import { formatDocument, type JsonDocument, Literal, pythonFloat, sectionOf } from '../text/json-document.js';
 import type { Architecture } from './architecture.js';
 import type { Config } from './config.js';
+import { ropeParameters } from './rope.js';
 
 /** A quantized module, and whether the config must list it even where it has the default grid. */
 export interface QuantizedModule {
@@ -46,10 +47,10 @@ function fillIn(document: JsonDocument, key: string, value: unknown): void {
 }
 
 /** mlx-lm reads transformers 4's keys, and would silently take its own defaults in place of `rope_parameters`. */
-function spellOutRope(text: JsonDocument): void {
+function spellOutRope(text: JsonDocument, settings: Config): void {
   const parameters = sectionOf(text, 'rope_parameters');
   const rope = sectionOf(parameters, 'full_attention') ?? parameters;
-  fillIn(text, 'rope_theta', rope?.get('rope_theta'));
+  fillIn(text, 'rope_theta', rope?.get('rope_theta') ?? pythonFloat(ropeParameters(settings).number('rope_theta')));
   fillIn(text, 'partial_rotary_factor', rope?.get('partial_rotary_factor'));
   fillIn(text, 'rope_local_base_freq', sectionOf(parameters, 'sliding_attention')?.get('rope_theta'));
   const type = rope?.get('rope_type') ?? rope?.get('type');
@@ -57,11 +58,22 @@ function spellOutRope(text: JsonDocument): void {
     fillIn(text, 'rope_scaling', new Map([...rope, ['type', type]]));
 }
 
+/** The reverse, for a model whose `rope_theta` and `rope_scaling` mlx-lm passes over. */
+function gatherRope(text: JsonDocument, settings: Config): void {
+  const parameters = new Map(sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters'));
+  const rope = ropeParameters(settings);
+  fillIn(parameters, 'rope_type', rope.text('rope_type'));
+  fillIn(parameters, 'rope_theta', pythonFloat(rope.number('rope_theta')));
+  fillIn(parameters, 'partial_rotary_factor', pythonFloat(settings.number('partial_rotary_factor', 1)));
+  text.set('rope_parameters', parameters);
+}
+
 /** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
 export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Architecture, settings: Config): void {
   const text = sectionOf(document, 'text_config') ?? document;
   for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
-  if (!mlx.readsRopeParameters) spellOutRope(text);
+  if (mlx.rope === undefined) spellOutRope(text, settings);
+  if (mlx.rope === 'parameters') gatherRope(text, settings);
   for (const { config: key } of known) fillIn(text, key, settings.get(key));
   for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
     (OUTER_KEYS.includes(key) ? document : text).set(key, value);

@@ -44,6 +44,7 @@ export const gpt2: Architecture = {
     steps: [{ pattern: /\.c_(attn|proj|fc)\.weight$/, steps: [{ kind: 'transpose' }] }],
     order: ['c_attn', 'attn.c_proj', 'c_fc', 'mlp.c_proj', 'ln_1', 'ln_2'],
     isAlwaysTied: true,
+    rope: 'none',
     config: (settings) => ({ n_ctx: settings.size('n_positions') }),
   },
   embedding: 'transformer.wte.weight',

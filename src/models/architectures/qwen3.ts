@@ -23,7 +23,7 @@ export const qwen3Moe: Architecture = {
   mlx: {
     order: [...ATTENTION_ORDER, ...NORM_ORDER, ...EXPERT_ORDER],
     routers: /\.mlp\.gate\.weight$/,
-    config: (settings) => ({ head_dim: headSize(settings) }),
+    config: (settings) => ({ head_dim: headSize(settings), decoder_sparse_step: 1, mlp_only_layers: [] }),
   },
   defaults: {
     ...qwen2.defaults,

@@ -100,7 +100,7 @@ const MLX: MlxTable = {
     ...EXPERT_ORDER,
     ...['shared_expert.gate_proj', 'shared_expert.down_proj', 'shared_expert.up_proj', 'shared_expert_gate'],
   ],
-  readsRopeParameters: true,
+  rope: 'parameters',
 };
 
 export const qwen35: Architecture = {
