@@ -125,12 +125,14 @@ const grids = [2, 3, 4, 5, 6, 8].flatMap((bits) => [32, 64, 128].map((group) => 
 const usual = models.map((model) => ({ ...model, options: { type: 'mlx-4bit' }, job: { shardSize: SHARD_SIZE } }));
 const cases = [
   ...usual,
-  ...['float16', 'float32'].map((dtype) => ({
-    ...plainLlama,
-    name: `Llama whose config says ${dtype}`,
-    source: withConfig(plainLlama.source, { ...readJson(plainLlama.source, 'config.json'), torch_dtype: dtype }),
-    options: { type: 'mlx-4bit' },
-  })),
+  ...[plainLlama, hybridMoe].flatMap((model) =>
+    ['float16', 'float32'].map((dtype) => ({
+      ...model,
+      name: `${model.name} whose config says ${dtype}`,
+      source: withConfig(model.source, { ...readJson(model.source, 'config.json'), torch_dtype: dtype }),
+      options: { type: 'mlx-4bit' },
+    })),
+  ),
   {
     ...hybridMoe,
     name: 'Qwen3.5-MoE at 3 bits in groups of 32',

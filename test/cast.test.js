@@ -100,6 +100,12 @@ test('to F32 and back changes nothing, and the index states each size', async ()
   assert.deepEqual(await readTensors(back), await readTensors(source));
 });
 
+test('a destination inside the source is not read as part of it', async () => {
+  const source = toyLlama();
+  const castInside = async () => (await cast(source, path.join(source, 'f16'), { force: true })).files;
+  assert.deepEqual(await castInside(), await castInside());
+});
+
 test('a model with nothing to cast gets a warning', async () => {
   assert.deepEqual(warningCodes(await castFolder(toyLlama({ dtype: 'F16' }))), ['not-cast']);
 });

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { inspect, pack } from '../dist/index.js';
+import { cast, inspect, pack } from '../dist/index.js';
 import { refuses, warningCodes } from './support/command.js';
 import { assertHolds, bf16Values, jsonIn, toFolder, toyExperts } from './support/mlx.js';
 import { fileHash, fingerprints, readTensors, toyLlama } from './support/models.js';
@@ -55,6 +55,19 @@ test('a float model gives the same experts in one pass', async () => {
   for (const name of ['packed_experts/layer_00.bin', 'packed_experts/layer_01.bin', 'tokenizer.bin', 'vocab.bin']) {
     assert.equal(fileHash(path.join(folder, name)), fileHash(path.join(packed.folder, name)), name);
   }
+});
+
+test('F16 scales become BF16, and the codes stay', async () => {
+  const { folder } = await packOf((await toFolder(mlx, {}, cast)).folder);
+  const back = await readTensors((await toFolder(folder)).folder);
+  assert.deepEqual(back[`${UP}.weight`], source[`${UP}.weight`]);
+  assert.deepEqual(back[`${UP}.scales`], source[`${UP}.scales`]);
+});
+
+test('a tied head is stored a second time', async () => {
+  const tied = toyExperts({ edit: (tensors) => tensors.filter(({ name }) => name !== 'lm_head.weight') });
+  const back = await readTensors((await toFolder((await packOf(tied)).folder)).folder);
+  assert.deepEqual(back[`${PREFIX}lm_head.weight`], source[`${PREFIX}model.embed_tokens.weight`]);
 });
 
 describe('a pack as a source', () => {

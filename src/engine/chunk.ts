@@ -75,9 +75,13 @@ function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, ch
 const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
 
 /** Encodes one chunk, and checks what went in and what came out. */
-export function encodeChunk(kernels: Kernels, { dtype, map, overflow }: Destination, chunk: Chunk): Findings {
+export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Destination, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
+  if (mapType) {
+    kernels.encode(mapType, chunk.floats, chunk.decoded, chunk.rows, chunk.columns);
+    kernels.decode(mapType, chunk.decoded, chunk.floats, count);
+  }
   const range = kernels.scan(chunk.floats, count);
   if (encodingOf(dtype).kind === 'quantized') {
     if (nonFiniteCount(range) > 0) return findingsOf(range);

@@ -107,6 +107,7 @@ class Run {
       start: unit.start,
       shuffle: view.shuffle,
       map: view.map,
+      mapType: view.mapsInStoredType ? view.dtype : undefined,
       transposedRowLength: view.transposed ? rowLength(view.shape) : undefined,
       overflow,
     };

@@ -32,6 +32,8 @@ export interface Destination {
   readonly start: number;
   readonly shuffle?: Shuffle;
   readonly map?: ValueMap;
+  /** The float type that mapped values are rounded to first. */
+  readonly mapType?: string;
   /** Set to transpose: each column of the unit becomes part of an output row, which has this many values. */
   readonly transposedRowLength?: number;
   /** Set for a cast that counts what becomes of every value. */

@@ -1,8 +1,7 @@
-import { encodingOf } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { describeTensors } from '../text/phrases.js';
-import type { TypedTensor } from './draft.js';
+import { isRequantized, type TypedTensor } from './draft.js';
 
 export interface Consent {
   readonly strict?: boolean;
@@ -27,10 +26,7 @@ function fallbackWarnings(tensors: readonly Chosen[], { strict }: Consent): Warn
 }
 
 function requantizeWarnings(tensors: readonly TypedTensor[], { allowRequantize }: Consent): Warning[] {
-  const isQuantized = (dtype: string): boolean => encodingOf(dtype).kind === 'quantized';
-  const again = tensors.filter(
-    ({ view, dtype }) => dtype !== view.dtype && isQuantized(dtype) && isQuantized(view.dtype),
-  );
+  const again = tensors.filter(isRequantized);
   if (again.length === 0) return [];
   const message = `Quantizing ${describeTensors(again)} a second time adds to their error.`;
   if (!allowRequantize)

@@ -44,11 +44,20 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
   }));
 }
 
-/** The tensors in which a weight is stored. Parts that stay as they are get views of their own, and are plainly copied. */
+/** False where the codes stay, because at most the float type of their scales changes. */
+export function isRequantized({ dtype, view }: TypedTensor): boolean {
+  const [from, to] = [encodingOf(view.dtype), encodingOf(dtype)];
+  if (from.affine && to.affine) return from.affine.bits !== to.affine.bits || from.affine.group !== to.affine.group;
+  return dtype !== view.dtype && from.kind === 'quantized' && to.kind === 'quantized';
+}
+
+/** The tensors in which a weight is stored. Where the codes stay, each part gets a view of its own, and is copied or cast. */
 export function storedTensors(weight: TypedTensor): TypedTensor[] {
   const { name, dtype, shape, view, reason } = weight;
   if (!encodingOf(dtype).parts) return [weight];
-  const encoded = dtype !== view.dtype || Boolean(view.shuffle || view.transposed || view.map);
+  const keepsCodes = encodingOf(view.dtype).affine !== undefined && !isRequantized(weight);
+  const encoded = !keepsCodes || Boolean(view.shuffle || view.transposed || view.map);
+  const sourceParts = encoded ? [] : partsOf({ name, dtype: view.dtype, shape });
   return partsOf(weight).map((stored, index) => {
     const share = valueCount(stored.shape) / valueCount(shape);
     const runs = encoded
@@ -58,7 +67,7 @@ export function storedTensors(weight: TypedTensor): TypedTensor[] {
           ...(placesOf(run)[index] as Place),
           values: run.values * share,
         }));
-    const own = encoded ? view : { dtype: stored.dtype, shape: stored.shape, runs };
+    const own = encoded ? view : { dtype: (sourceParts[index] as TensorInfo).dtype, shape: stored.shape, runs };
     return { ...stored, view: own, reason, part: { weight: { name, dtype, shape }, index, encoded } };
   });
 }

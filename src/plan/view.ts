@@ -34,6 +34,8 @@ export interface View {
   readonly shuffle?: Shuffle;
   readonly transposed?: boolean;
   readonly map?: ValueMap;
+  /** Set where mapped values are rounded to the stored type before anything else is done with them. */
+  readonly mapsInStoredType?: boolean;
   /** In place of runs, for an F32 vector that was computed while planning. */
   readonly constant?: readonly number[];
 }

@@ -54,7 +54,7 @@ export async function cast(source: string, destination: string, options: CastOpt
 
   const run: CheckpointJob<WriteResult> = async (checkpoint, warnings, inputs) => {
     checkCastable(checkpoint, casting);
-    const sources = await findCastSources(checkpoint);
+    const sources = await findCastSources(checkpoint, output.path);
     const plan = await planCast(checkpoint, sources, casting, overflow);
     const { path } = checkpoint.folder;
     const facts: ManifestFacts = {

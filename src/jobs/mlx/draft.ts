@@ -43,9 +43,16 @@ function withConfiguredFloats(tensors: readonly TypedTensor[], config: HfCheckpo
   return tensors.map((tensor) => {
     const isCastable = encodingOf(tensor.dtype).kind === 'float' && !tensor.name.endsWith('A_log');
     return configured && isCastable && configured !== tensor.dtype
-      ? typed(tensor, configured, "config.json's dtype")
+      ? typed(shiftedAsStored(tensor), configured, "config.json's dtype")
       : tensor;
   });
+}
+
+/** mlx-lm shifts a norm in the type that it was stored in, and casts it afterwards. */
+function shiftedAsStored(tensor: TypedTensor): TypedTensor {
+  const { view } = tensor;
+  const rounds = view.map !== undefined && ['F16', 'BF16'].includes(view.dtype);
+  return rounds ? { ...tensor, view: { ...view, mapsInStoredType: true } } : tensor;
 }
 
 /** A stored head that mlx-lm would pass over. */

@@ -40,7 +40,9 @@ function onGrid(tensor: TypedTensor, grid: Grid, reason: string): Chosen {
 function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
   if (floatType !== undefined) {
     const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
-    return isCast ? typed(tensor, floatType, `type ${floatType}`) : tensor;
+    // A type that was asked for gets all the precision that it can hold.
+    const view = { ...tensor.view, mapsInStoredType: false };
+    return isCast ? typed({ ...tensor, view }, floatType, `type ${floatType}`) : tensor;
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
   if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return tensor;

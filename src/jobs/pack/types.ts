@@ -4,7 +4,7 @@ import { encodingOf, rowLength } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { describeTensors } from '../../text/phrases.js';
-import { kept, type TypedTensor, typed } from '../draft.js';
+import { isRequantized, kept, type TypedTensor, typed } from '../draft.js';
 import { isQuantizable } from '../mlx/types.js';
 
 export const isExpertStack = ({ name }: { readonly name: string }): boolean => name.includes('.switch_mlp.');
@@ -48,7 +48,7 @@ export function conversionWarnings(tensors: readonly TypedTensor[], quantizesOnR
   const changed = tensors.filter((tensor) => tensor.dtype !== tensor.view.dtype && !wasAskedFor(tensor));
   const changeOf = ({ view, dtype }: TypedTensor): string => `${view.dtype} to ${dtype}`.replaceAll('FLASH', 'MLX');
   return [...groupBy(changed, changeOf)].map(([change, members]) => ({
-    code: isQuantized(members[0].view.dtype) ? 'requantize' : 'converted',
+    code: isRequantized(members[0]) ? 'requantize' : 'converted',
     message: `For flash-moe's engine, ${describeTensors(members)} will go from ${change}.`,
   }));
 }
