@@ -3,65 +3,21 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import os from 'node:os';
-import { fileURLToPath } from 'node:url';
 import { assertSameGguf } from '../conformance/reference.js';
-import { CONVERTER, llamaProgram, MLX_PYTHON, PYTHON, python, run } from '../conformance/tools.js';
+import { CONVERTER, llamaProgram, MLX_PYTHON, PYTHON, run } from '../conformance/tools.js';
 import { formatBytes, formatParameters } from '../dist/text/phrases.js';
 import { COMMAND } from '../test/support/command.js';
 import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
+import { BASE, compare, measure, printTable, syncAll, THREADS, weightsmith } from './compare.js';
 import { kernelRates } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
-
-const THREADS = 2;
-const ROUNDS = 3;
-const BASE = {
-  hidden_size: 2048,
-  intermediate_size: 5632,
-  num_hidden_layers: 9,
-  num_attention_heads: 32,
-  num_key_value_heads: 4,
-};
 
 /** Four layers of Qwen3.5-35B-A3B's experts. */
 const EXPERTS = { hidden_size: 2048, num_hidden_layers: 4, num_experts: 256, moe_intermediate_size: 512 };
 
-const measure = (...command) => JSON.parse(python(fileURLToPath(new URL('measure.py', import.meta.url)), ...command));
-const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
-const weightsmith = (...words) => [process.execPath, COMMAND, ...words];
-
-const syncAll = (folder) => ['sh', '-c', 'sync "$0"/*', folder];
 const hashAll = (folder) => ['sh', '-c', 'openssl sha256 "$0"/*', folder];
-
-function printTable(title, columns, rows) {
-  const lines = [columns, columns.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`);
-  console.log(`\n### ${title}\n\n${lines.join('\n')}`);
-}
-
-/** A route is `{ name, steps, outputs }`. Routes take turns, so that a slow spell of the machine falls on all. */
-function compare(title, routes) {
-  const samples = routes.map(() => []);
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const [index, { steps, outputs }] of routes.entries()) {
-      for (const output of outputs) fs.rmSync(output, { force: true, recursive: true });
-      run('sync', []);
-      const measured = steps.map((step) => measure(...step));
-      samples[index].push({
-        seconds: measured.reduce((sum, step) => sum + step.seconds, 0),
-        peakMiB: Math.max(...measured.map((step) => step.peakMiB)),
-      });
-    }
-  }
-  const seconds = samples.map((each) => median(each.map((sample) => sample.seconds)));
-  const rows = routes.map(({ name }, index) => [
-    name,
-    seconds[index].toFixed(1),
-    Math.round(median(samples[index].map((sample) => sample.peakMiB))),
-    (seconds[0] / seconds[index]).toFixed(2),
-  ]);
-  printTable(title, ['Route', 'Seconds', 'Peak MiB', 'Speed-up'], rows);
-}
 
 function convert() {
   const { folder, parameters } = randomLlama(BASE);

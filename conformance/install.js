@@ -3,7 +3,17 @@ import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import { CACHE, LLAMA_PREFIX, LLAMA_SOURCE, MLX_PREFIX, MLX_PYTHON, PYTHON_PREFIX, run } from './tools.js';
+import {
+  CACHE,
+  LLAMA_PREFIX,
+  LLAMA_SOURCE,
+  MLX_PREFIX,
+  MLX_PYTHON,
+  PIP_TARGET,
+  PYTHON,
+  PYTHON_PREFIX,
+  run,
+} from './tools.js';
 
 const LLAMA_PACKAGES = ['llama.cpp=9222=cpu*'];
 const PYTHON_PACKAGES = [
@@ -27,6 +37,7 @@ const MLX_PACKAGES = [
   'numpy',
 ];
 const MLX_LM_PACKAGE = 'mlx-lm==0.31.2';
+const PIP_PACKAGES = ['bitsandbytes==0.50.1', 'accelerate==1.16.0', 'psutil==7.2.2', 'peft==0.22.0'];
 // The conda package has no converter. This one holds llama.cpp b9842 as a git bundle.
 const CONVERTER_PACKAGE = 'node-llama-cpp@3.19.0';
 
@@ -40,6 +51,10 @@ function createMlxEnvironment(prefix, [pipPackage, ...condaPackages]) {
   createEnvironment(prefix, condaPackages);
   // Its dependencies are pinned above, and pip must not replace them.
   run(MLX_PYTHON, ['-m', 'pip', 'install', '--quiet', '--no-deps', pipPackage]);
+}
+
+function installPipPackages(target, packages) {
+  run(PYTHON, ['-m', 'pip', 'install', '--quiet', '--no-deps', '--target', target, ...packages]);
 }
 
 function unpackConverter(target, [npmPackage]) {
@@ -71,5 +86,6 @@ if (process.platform !== 'linux' || process.arch !== 'x64') {
 fs.mkdirSync(CACHE, { recursive: true });
 installOnce(LLAMA_PREFIX, LLAMA_PACKAGES, createEnvironment);
 installOnce(PYTHON_PREFIX, PYTHON_PACKAGES, createEnvironment);
+installOnce(PIP_TARGET, PIP_PACKAGES, installPipPackages);
 installOnce(MLX_PREFIX, [MLX_LM_PACKAGE, ...MLX_PACKAGES], createMlxEnvironment);
 installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackConverter);

@@ -7,6 +7,8 @@ const userCache = process.env.XDG_CACHE_HOME || path.join(os.homedir(), '.cache'
 export const CACHE = process.env.WEIGHTSMITH_CONFORMANCE_CACHE || path.join(userCache, 'weightsmith-conformance');
 export const LLAMA_PREFIX = path.join(CACHE, 'llama');
 export const PYTHON_PREFIX = path.join(CACHE, 'python');
+/** Packages from PyPI, for the Python that has torch. */
+export const PIP_TARGET = path.join(CACHE, 'pip');
 export const MLX_PREFIX = path.join(CACHE, 'mlx');
 /** llama.cpp's Python side: the converter, gguf-py, and vocabulary-only GGUFs of real tokenizers. */
 export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');
@@ -26,6 +28,8 @@ const environment = {
   GGML_BASE_LIBRARY: path.join(LLAMA_PREFIX, 'lib', 'libggml-base.so'),
 };
 
+const torchEnvironment = { ...environment, PYTHONPATH: [environment.PYTHONPATH, PIP_TARGET].join(path.delimiter) };
+
 /** Runs a program and gives its stdout; a failure carries the end of its stderr. */
 export function run(program, args, options = {}) {
   const defaults = { encoding: 'utf8', env: environment, maxBuffer: 2 ** 30, input: '' };
@@ -40,5 +44,5 @@ export function run(program, args, options = {}) {
 }
 
 export const llama = (name, ...args) => run(llamaProgram(name), args);
-export const python = (script, ...args) => run(PYTHON, [script, ...args]);
+export const python = (script, ...args) => run(PYTHON, [script, ...args], { env: torchEnvironment });
 export const mlxPython = (script, ...args) => run(MLX_PYTHON, [script, ...args]);

@@ -5,9 +5,12 @@
 //
 // `importance` is the address of one f32 for each column, or 0 for none. Types with no search do not take it.
 // The affine encodings share one such pair, affine_encode and affine_decode, which follows affine_select.
+// Those of bitsandbytes share book_encode and book_decode, which follow book_select.
 //
 // asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
 export { affine_decode, affine_encode, affine_select } from './affine/blocks';
+export { book_decode, book_decode_apart, book_encode } from './bnb/blocks';
+export { book_address, book_select } from './bnb/book';
 export { count_cast } from './cast-counts';
 export { clamp } from './clamp';
 export { decode_bf16, encode_bf16 } from './floats/bf16';
@@ -31,6 +34,7 @@ export {
   encode_q5_0,
   encode_q5_1,
 } from './ggml/small-blocks';
+export { decode_grid } from './grid';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';
 export { transpose } from './transpose';

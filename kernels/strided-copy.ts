@@ -16,9 +16,10 @@ function copyShortPieces<Word>(
   }
 }
 
-/** Copies `count` pieces of an even number of bytes. Strides are in bytes. */
+/** Copies `count` pieces of one or more bytes. Strides are in bytes. */
 export function copy_strided(from: usize, fromStep: usize, to: usize, toStep: usize, bytes: usize, count: usize): void {
-  if (bytes < 4) copyShortPieces<u16>(from, fromStep, to, toStep, bytes, count);
+  if (bytes < 2) copyShortPieces<u8>(from, fromStep, to, toStep, bytes, count);
+  else if (bytes < 4) copyShortPieces<u16>(from, fromStep, to, toStep, bytes, count);
   else if (bytes < 8) copyShortPieces<u32>(from, fromStep, to, toStep, bytes, count);
   else if (bytes < VECTOR_BYTES) copyShortPieces<u64>(from, fromStep, to, toStep, bytes, count);
   else if (bytes <= 2 * VECTOR_BYTES) copyShortPieces<v128>(from, fromStep, to, toStep, bytes, count);

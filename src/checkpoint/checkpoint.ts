@@ -1,6 +1,7 @@
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
 import type { StoredTensor } from '../containers/stored-tensor.js';
+import type { Run } from '../encodings/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
 import type { Config } from '../models/config.js';
@@ -18,6 +19,8 @@ export interface Weight extends StoredTensor {
   readonly source: Source;
   /** Where its encoding has several, the stored tensors. The weight then has the first one's name and place. */
   readonly parts?: readonly Weight[];
+  /** Set where its values are unpacked or put together, and are not simply the bytes at its place. */
+  readonly runs?: readonly Run[];
 }
 
 interface Opened {
@@ -33,11 +36,13 @@ interface Opened {
 /** A model with a config.json. */
 export interface HfCheckpoint extends Opened {
   readonly dialect: 'hf' | 'mlx';
-  readonly container: 'safetensors' | 'flash-moe';
+  readonly container: 'safetensors' | 'pytorch' | 'flash-moe';
   readonly metadata: SafetensorsMetadata;
   /** A fault in config.json is kept rather than thrown, because only some jobs need the config. */
   readonly config: Config | Error | undefined;
   readonly configText?: string;
+  /** Set where the config names a `quant_method`. With a `refusal`, its tensors are not grouped into weights. */
+  readonly quantization?: { readonly method: string; readonly refusal?: string };
 }
 
 export interface GgufCheckpoint extends Opened {
@@ -61,6 +66,11 @@ export function originOf({ folder, namedFile }: Checkpoint): string {
 export function locationOf({ folder, files }: Checkpoint): string {
   const [first] = files;
   return first && files.length === 1 ? first.source.location : folder.location;
+}
+
+/** The files that hold its weights, by name. */
+export function weightSources({ files }: Checkpoint): Map<string, Source> {
+  return new Map(files.map(({ source }) => [source.name, source]));
 }
 
 export function requireGguf(checkpoint: Checkpoint, remedy: string): GgufCheckpoint {

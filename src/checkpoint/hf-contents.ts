@@ -6,9 +6,10 @@ import { CONFIG_NAME, Config } from '../models/config.js';
 import { decodeText } from '../text/decode.js';
 import { parseJsonObject } from '../text/json.js';
 import { gridsOfConfig, groupAffineWeights, mlxQuantization } from './affine-weights.js';
-import type { Contents, HfCheckpoint } from './checkpoint.js';
+import type { Contents, HfCheckpoint, Weight } from './checkpoint.js';
 import { collectWeights } from './choose-files.js';
 import { PACK_PREFIX, readPack } from './pack.js';
+import { type Grouped, groupQuantizedWeights } from './quantized/index.js';
 import { readSafetensorsFiles, type SafetensorsFile } from './safetensors-files.js';
 import { mapFiles } from './shards.js';
 
@@ -47,28 +48,34 @@ async function readMtpFile(folder: Folder, files: readonly SafetensorsFile[]): P
   return source ? readSafetensorsFiles([source]) : [];
 }
 
-export async function safetensorsContents(
+async function groupWeights(stored: ReadonlyMap<string, Weight>, config: ConfigFile['config']): Promise<Grouped> {
+  const affine = mlxQuantization(config);
+  if (affine) return { weights: groupAffineWeights(stored, gridsOfConfig(affine)), warnings: [] };
+  return config instanceof Config ? groupQuantizedWeights(stored, config) : { weights: stored, warnings: [] };
+}
+
+export async function hfContents(
   folder: Folder,
   found: { files: SafetensorsFile[]; warnings: Warning[] },
   isWholeModel: boolean,
+  container: 'safetensors' | 'pytorch' = 'safetensors',
 ): Promise<Contents> {
   const { config, configText } = (await readConfig(folder)) ?? {};
   const dialect = dialectOf(config, found.files);
   const files =
     dialect === 'mlx' && isWholeModel ? [...found.files, ...(await readMtpFile(folder, found.files))] : found.files;
-  const stored = collectWeights(folder, files);
-  const quantization = mlxQuantization(config);
   // One shard alone may hold only some parts of a module.
   const isOneShard = !isWholeModel && /-\d+-of-\d+\./.test(files[0]?.source.name ?? '');
+  const grouped = await groupWeights(collectWeights(folder, files), isOneShard ? undefined : config);
   return {
-    container: 'safetensors',
+    container,
     dialect,
     files,
-    weights: quantization && !isOneShard ? groupAffineWeights(stored, gridsOfConfig(quantization)) : stored,
+    ...grouped,
     metadata: new Map(files.flatMap((file) => [...file.metadata])),
     config,
     configText,
-    warnings: found.warnings,
+    warnings: [...found.warnings, ...grouped.warnings],
   };
 }
 

@@ -5,7 +5,7 @@ import { listSome } from '../text/phrases.js';
 import type { Checkpoint, Contents, WeightFile } from './checkpoint.js';
 import { allParts, ambiguous, chooseFiles, collectWeights, isHidden, isWeightFileName } from './choose-files.js';
 import { readGgufParts } from './gguf-parts.js';
-import { packContents, safetensorsContents } from './hf-contents.js';
+import { hfContents, packContents } from './hf-contents.js';
 import { readIndexedFiles, readSafetensorsHeaders } from './safetensors-files.js';
 import { kindOfShards, openShards } from './shards.js';
 
@@ -25,7 +25,7 @@ async function readContents({ folder, file }: Location, sources: readonly Source
     kind === 'json'
       ? await readIndexedFiles(folder, first)
       : { files: await readSafetensorsHeaders(sources), warnings: [] };
-  return safetensorsContents(folder, found, file === undefined || kind === 'json');
+  return hfContents(folder, found, file === undefined || kind === 'json');
 }
 
 /** Says what was passed over or put together, where the user named only the folder. */

@@ -11,8 +11,9 @@ const QUANTIZED_PART = /\.(qweight|qzeros|absmax|weight_packed|weight_scale(_inv
  * Says how a model shows itself to be quantized in a way that is not decoded here, if it does. Such weights mean nothing without their
  * companions, so they can be copied but not cast one tensor at a time.
  */
-export function quantizationSign({ config, weights }: HfCheckpoint): string | undefined {
-  for (const key of ['quantization_config', 'quantization']) {
+export function quantizationSign({ config, weights, quantization }: HfCheckpoint): string | undefined {
+  if (quantization?.refusal) return quantization.refusal;
+  for (const key of quantization ? [] : ['quantization_config', 'quantization']) {
     const section = config instanceof Config ? config.get(key) : undefined;
     if (!isJsonObject(section) || mlxQuantization(config)) continue;
     return typeof section.quant_method === 'string'

@@ -1,6 +1,7 @@
 import { Command } from '@commander-js/extra-typings';
 import type { Dialect } from '../checkpoint/checkpoint.js';
 import { GRID_TYPES_HELP } from '../encodings/affine.js';
+import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
 import { PRESETS } from '../recipes/presets.js';
 import { parseSize } from '../text/size.js';
 import { printWritten, runJob } from './console.js';
@@ -10,6 +11,7 @@ const EXAMPLES = `
 Examples:
   weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
   weightsmith convert my-model my-model-mlx --type mlx-4bit
+  weightsmith convert my-model my-model-nf4 --type bnb-nf4
   weightsmith convert my-model my-model-f16 --type f16 --max-shard-size 2GB`;
 
 const TYPES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');
@@ -20,7 +22,9 @@ export const convertCommand = withWritingFlags(
     .argument('<SRC>', SOURCE_HELP)
     .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
     .option('--to <dialect>', 'hf, gguf or mlx (default: told by DST, --type and SRC)')
-    .option('--type <type>', `${TYPES}, ${GRID_TYPES_HELP} (default: keep each tensor's type)`)
+    .option('--type <type>', `${TYPES}, ${BNB_TYPES_HELP}, ${GRID_TYPES_HELP} (default: keep each tensor's type)`)
+    .option('--no-double-quant', "keep the scales of bitsandbytes' blocks as floats")
+    .option('--split-experts', "write each expert's matrices as linear layers, which bitsandbytes can quantize")
     .option('--recipe <file>', 'pattern=type rules that beat --type; a pattern covers whole parts of a name')
     .option('--tensor-type-file <file>', 'such rules, read as llama-quantize reads them')
     .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
@@ -40,6 +44,7 @@ export const convertCommand = withWritingFlags(
     const { convert } = await import('../jobs/convert/index.js');
     // The job checks `to`, as it must for library callers too.
     const to = flags.to as Dialect | undefined;
-    const result = await runJob(flags, (hooks) => convert(source, destination, { ...flags, ...hooks, to }));
+    const options = { ...flags, to, doubleQuant: flags.doubleQuant ? undefined : false };
+    const result = await runJob(flags, (hooks) => convert(source, destination, { ...options, ...hooks }));
     printWritten(flags, result, destination);
   });

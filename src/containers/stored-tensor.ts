@@ -17,6 +17,8 @@ export interface StoredTensor extends TensorInfo {
   readonly bytes: number;
   /** Set where it is interleaved with others: the bytes from one slice along its first axis to the next. */
   readonly stride?: number;
+  /** Set for a view of a storage: the values from one index to the next on each axis. `bytes` is then its size if dense. */
+  readonly strides?: readonly number[];
 }
 
 /** A file laid out from its tensors' sizes alone. Each tensor keeps whatever else it was given with. */

@@ -1,6 +1,7 @@
 // The WebAssembly kernels (see kernels/), behind a typed interface.
 import { readFileSync } from 'node:fs';
 import { AFFINE_FLOAT_TYPES, affineName, EVERY_AFFINE } from './affine.js';
+import { BOOKS } from './bnb/books.js';
 
 export interface ValueRange {
   /** The largest finite magnitude; 0 if there is none. */
@@ -46,6 +47,11 @@ interface KernelExports {
   readonly affine_encode: Encoder;
   readonly affine_decode: Decoder;
   affine_select(bits: number, group: number, floatType: number, mlxArithmetic: boolean): void;
+  readonly book_encode: Encoder;
+  readonly book_decode: Decoder;
+  book_decode_apart(codes: number, scales: number, block: number, destination: number, count: number): void;
+  book_address(): number;
+  book_select(): void;
   free_memory_start(): number;
   copy_strided(from: number, fromStep: number, to: number, toStep: number, bytes: number, count: number): void;
   clamp(values: number, count: number, limit: number): void;
@@ -69,35 +75,50 @@ let compiled: WebAssembly.Module | undefined;
 /** One WebAssembly instance. Addresses are byte offsets into its memory; the kernels need no alignment. */
 export class Kernels {
   readonly #exports: KernelExports;
+  #end: number;
 
   constructor() {
     compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
     this.#exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
+    this.#end = this.#exports.free_memory_start();
   }
 
-  /**
-   * Lays out scratch regions of these byte sizes (64-byte aligned, growing memory if needed) and gives their
-   * addresses. Replaces the earlier layout.
-   */
+  /** Lays out scratch regions of these byte sizes and gives their addresses. Replaces the earlier layout. */
   reserve<Name extends string>(sizes: Readonly<Record<Name, number>>): Record<Name, number> {
-    const { memory } = this.#exports;
     const addresses = {} as Record<Name, number>;
-    let end = this.#exports.free_memory_start();
-    for (const name of Object.keys(sizes) as Name[]) {
-      addresses[name] = Math.ceil(end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
-      end = addresses[name] + sizes[name];
-    }
-    const missing = end - memory.buffer.byteLength;
-    if (missing > 0) memory.grow(Math.ceil(missing / PAGE_BYTES));
+    this.#end = this.#exports.free_memory_start();
+    for (const name of Object.keys(sizes) as Name[]) addresses[name] = this.borrow(sizes[name]);
     return addresses;
   }
 
-  /** A view, valid until the next `reserve`. */
+  /** Adds a region to the layout, 64-byte aligned, growing the memory if needed. */
+  borrow(bytes: number): number {
+    const { memory } = this.#exports;
+    const address = Math.ceil(this.#end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
+    this.#end = address + bytes;
+    const missing = this.#end - memory.buffer.byteLength;
+    if (missing > 0) memory.grow(Math.ceil(missing / PAGE_BYTES));
+    return address;
+  }
+
+  /** Takes back afterwards what `action` borrows. */
+  scoped<Result>(action: () => Result): Result {
+    const end = this.#end;
+    const result = action();
+    this.#end = end;
+    return result;
+  }
+
+  copy(source: number, destination: number, bytes: number): void {
+    new Uint8Array(this.#exports.memory.buffer).copyWithin(destination, source, source + bytes);
+  }
+
+  /** A view, valid until the next `reserve` or `borrow`. */
   bytes(address: number, length: number): Uint8Array {
     return new Uint8Array(this.#exports.memory.buffer, address, length);
   }
 
-  /** A view, valid until the next `reserve`. The address must be a multiple of 4. */
+  /** A view, valid until the next `reserve` or `borrow`. The address must be a multiple of 4. */
   floats(address: number, count: number): Float32Array {
     return new Float32Array(this.#exports.memory.buffer, address, count);
   }
@@ -109,33 +130,63 @@ export class Kernels {
    * With it, Q4_0, Q4_1, Q5_0 and Q5_1 sum over each row, so only whole rows give llama.cpp's bytes.
    */
   encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): void {
-    const encoder = this.#selectAffine(encoding)
-      ? this.#exports.affine_encode
-      : this.#exports[`encode_${encoding.toLowerCase()}`];
+    const family = this.#selectFamily(encoding);
+    const encoder =
+      this.#exports[family ? (`${family}_encode` as const) : (`encode_${encoding.toLowerCase()}` as const)];
     if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
     encoder(source, destination, rows, columns, importance);
   }
 
   /** Turns `count` values, a whole number of blocks, into f32. */
   decode(encoding: string, source: number, destination: number, count: number): void {
-    const decoder = this.#selectAffine(encoding)
-      ? this.#exports.affine_decode
-      : this.#exports[`decode_${encoding.toLowerCase()}`];
+    const family = this.#selectFamily(encoding);
+    const decoder =
+      this.#exports[family ? (`${family}_decode` as const) : (`decode_${encoding.toLowerCase()}` as const)];
     if (!decoder) throw new RangeError(`No kernel decodes ${encoding}.`);
     decoder(source, destination, count);
   }
 
-  /** Sets up the affine kernels, if the encoding is one of theirs. */
-  #selectAffine(encoding: string): boolean {
+  /** Decodes 4-bit codes, the first of each pair in the high half, that have one f32 scale for each `block`. */
+  decodeByBook(
+    book: Float32Array,
+    { codes, scales, block }: Readonly<Record<'codes' | 'scales' | 'block', number>>,
+    destination: number,
+    count: number,
+  ): void {
+    this.#selectBook(book);
+    this.#exports.book_decode_apart(codes, scales, block, destination, count);
+  }
+
+  /** Rounds f32 in place to the nearest values of a float type. */
+  roundTo(floatType: string, values: number, count: number): void {
+    if (floatType === 'F32') return;
+    this.scoped(() => {
+      const narrow = this.borrow(2 * count);
+      this.encode(floatType, values, narrow, 1, count);
+      this.decode(floatType, narrow, values, count);
+    });
+  }
+
+  /** Sets up the kernels that several encodings share, if this is one of them. */
+  #selectFamily(encoding: string): 'affine' | 'book' | undefined {
+    if (encoding === 'FP4' || encoding === 'NF4') {
+      this.#selectBook(BOOKS[encoding]);
+      return 'book';
+    }
     const affine = AFFINE_BY_NAME.get(encoding);
-    if (!affine) return false;
+    if (!affine) return undefined;
     const { bits, group, floatType, arithmetic } = affine;
     this.#exports.affine_select(bits, group, AFFINE_FLOAT_TYPES.indexOf(floatType), arithmetic === 'MLX');
-    return true;
+    return 'affine';
+  }
+
+  #selectBook(book: Float32Array): void {
+    this.floats(this.#exports.book_address(), book.length).set(book);
+    this.#exports.book_select();
   }
 
   /**
-   * Copies `count` pieces of `bytes` bytes (2, 4, or a multiple of 4 up to 128) between strided places; it gathers
+   * Copies `count` pieces of `bytes` bytes between strided places; it gathers
    * parts into blocks and scatters them again. Strides are in bytes. It writes nothing outside the pieces.
    */
   copyStrided(

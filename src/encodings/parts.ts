@@ -1,6 +1,7 @@
+import { finishingOf } from './finishing.js';
 import { byteLength, encodingOf, rowLength } from './registry.js';
 
-interface Described {
+export interface Described {
   readonly name: string;
   readonly dtype: string;
   readonly shape: readonly number[];
@@ -8,6 +9,8 @@ interface Described {
 
 /** The tensors in which a weight is stored: itself, or one for each part of its encoding. */
 export function partsOf({ name, dtype, shape }: Described): Described[] {
+  const finishing = finishingOf(dtype);
+  if (finishing) return finishing.parts({ name, dtype, shape });
   const { parts, blockValues } = encodingOf(dtype);
   if (!parts) return [{ name, dtype, shape }];
   const blocksPerRow = rowLength(shape) / blockValues;

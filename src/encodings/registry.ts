@@ -1,4 +1,5 @@
-import { type Affine, affineName, EVERY_AFFINE } from './affine.js';
+import { AFFINE_FLOAT_TYPES, type Affine, affineName, EVERY_AFFINE } from './affine.js';
+import { PACKED_METHODS, packedType } from './packed-types.js';
 
 /** How numbers are stored: in blocks of `blockValues` values that take `blockBytes` bytes. */
 export interface Encoding {
@@ -14,6 +15,10 @@ export interface Encoding {
   /** Set where a weight is stored as several tensors. In memory a block holds its share of each, in this order. */
   readonly parts?: readonly EncodingPart[];
   readonly affine?: Affine;
+  /** Of a quantized type: the float type that its library decodes it to, where it has one. */
+  readonly floatType?: string;
+  /** Set for the type of a packed weight: the encoding of its values in memory, whose blocks these are. */
+  readonly loadedAs?: string;
 }
 
 export interface EncodingPart {
@@ -65,6 +70,8 @@ const ROWS: readonly Row[] = [
   ['MXFP4', 'quantized', 32, 17, 'both'],
   ['NVFP4', 'quantized', 64, 36, 'none'],
 
+  ['GRID', 'quantized', 32, 40, 'decode'],
+
   ['BOOL', 'opaque', 1, 1, 'none'],
   ['U8', 'opaque', 1, 1, 'none'],
   ['I8', 'opaque', 1, 1, 'none'],
@@ -97,12 +104,36 @@ function affineEncoding(affine: Affine): Encoding {
     { suffix: 'biases', dtype: affine.floatType, blockBytes: floatBytes },
   ];
   const blockBytes = parts.reduce((sum, part) => sum + part.blockBytes, 0);
-  return { ...plainEncoding([affineName(affine), 'quantized', affine.group, blockBytes, 'both']), parts, affine };
+  const plain = plainEncoding([affineName(affine), 'quantized', affine.group, blockBytes, 'both']);
+  return { ...plain, parts, affine, floatType: affine.floatType };
 }
 
-const ENCODINGS: ReadonlyMap<string, Encoding> = new Map(
-  [...ROWS.map(plainEncoding), ...EVERY_AFFINE.map(affineEncoding)].map((encoding) => [encoding.name, encoding]),
-);
+function packedEncodings([method, loadedAs]: readonly [string, string]): Encoding[] {
+  const [, , blockValues, blockBytes] = ROWS.find(([name]) => name === loadedAs) as Row;
+  return AFFINE_FLOAT_TYPES.map((floatType) => ({
+    ...plainEncoding([packedType(method, floatType), 'quantized', blockValues, blockBytes, 'decode']),
+    floatType,
+    loadedAs,
+  }));
+}
+
+/** bitsandbytes' blocks as the workers encode them, before the weight is finished. The last may be short. */
+function bookEncoding(name: string): Encoding {
+  const parts = [
+    { suffix: 'weight', dtype: 'U8', blockBytes: 32 },
+    { suffix: 'weight.absmax', dtype: 'F32', blockBytes: 4 },
+  ];
+  return { ...plainEncoding([name, 'quantized', 64, 36, 'both']), parts };
+}
+
+export const EVERY_ENCODING: readonly Encoding[] = [
+  ...ROWS.map(plainEncoding),
+  ...EVERY_AFFINE.map(affineEncoding),
+  ...['FP4', 'NF4'].map(bookEncoding),
+  ...Object.entries(PACKED_METHODS).flatMap(packedEncodings),
+];
+
+const ENCODINGS: ReadonlyMap<string, Encoding> = new Map(EVERY_ENCODING.map((encoding) => [encoding.name, encoding]));
 
 /** Every block size divides this one, so a multiple of it is a safe place to cut any tensor. */
 export const LARGEST_BLOCK = 256;

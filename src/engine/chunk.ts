@@ -27,8 +27,9 @@ export interface Chunk {
 
 /** Gives the address of `count` stored values as f32: where they are, or in `room`. */
 export function asFloats(kernels: Kernels, dtype: string, stored: number, count: number, room: number): number {
-  if (dtype === 'F32') return stored;
-  kernels.decode(dtype, stored, room, count);
+  const { loadedAs = dtype } = encodingOf(dtype);
+  if (loadedAs === 'F32') return stored;
+  kernels.decode(loadedAs, stored, room, count);
   return room;
 }
 
@@ -48,7 +49,7 @@ function sampleError(kernels: Kernels, chunk: Chunk, count: number): Sample {
 }
 
 /** Only vectors are mapped, so a plain loop is quick enough. */
-function mapValues(kernels: Kernels, map: ValueMap, values: Float32Array): void {
+export function mapValues(kernels: Kernels, map: ValueMap, values: Float32Array): void {
   const operations: Record<ValueMap, (value: number) => number> = {
     'add-one': (value) => value + 1,
     'subtract-one': (value) => value - 1,
@@ -78,10 +79,7 @@ const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 
 export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Destination, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
-  if (mapType) {
-    kernels.encode(mapType, chunk.floats, chunk.decoded, chunk.rows, chunk.columns);
-    kernels.decode(mapType, chunk.decoded, chunk.floats, count);
-  }
+  if (mapType) kernels.roundTo(mapType, chunk.floats, count);
   const range = kernels.scan(chunk.floats, count);
   if (encodingOf(dtype).kind === 'quantized') {
     if (nonFiniteCount(range) > 0) return findingsOf(range);

@@ -1,12 +1,11 @@
-import { partLengths } from '../encodings/registry.js';
 import { throwIfAborted } from '../errors.js';
 import type { Source } from '../io/source.js';
-import type { Unit } from '../plan/units.js';
-import { placesOf } from '../plan/view.js';
 import { Pool } from '../threads/pool.js';
+import type { Reachable } from './load-values.js';
 import type { Resources } from './resources.js';
 import { Ring } from './ring.js';
-import type { Destination, Input, Task } from './task.js';
+import type { LoadedRun, Spills } from './spills.js';
+import type { Input } from './task.js';
 
 export interface Progress {
   /** Source bytes. */
@@ -19,43 +18,39 @@ export interface FeedOptions {
   readonly onProgress?: (progress: Progress) => void;
 }
 
-/** Source files, by name. */
-export type Sources = ReadonlyMap<string, Source>;
-
 export interface Read {
   readonly source: Source;
   readonly offset: number;
   readonly bytes: number;
 }
 
-/** A unit with all that a worker needs for it. */
-export interface Work<Result> {
+/** One task, with all that a worker needs for it. */
+export interface Work<Task, Result> {
+  /** Each is read in one piece, and becomes an input. */
   readonly reads: readonly Read[];
-  readonly dtype: string;
-  readonly unit: Unit;
-  readonly destination?: Destination;
-  readonly readImportance?: () => Promise<Float32Array>;
+  /** Runs that the worker loads by itself. */
+  readonly loaded: readonly LoadedRun[];
+  /** What it counts for in the progress. */
+  readonly bytes: number;
+  task(inputs: readonly Input[], reachable: readonly Reachable[]): Task | Promise<Task>;
   /**
-   * Called in the order of the work, whichever unit ends first, so that sums and errors are the same on every run.
+   * Called in the order of the work, whichever task ends first, so that sums and errors are the same on every run.
    * `fetched` has the bytes of each remote read, until this returns.
    */
   finish(result: Result, fetched: readonly (Uint8Array | undefined)[]): void;
 }
 
-interface Started<Result> {
-  readonly work: Work<Result>;
-  readonly inputs: readonly Input[];
-  readonly result: Promise<Result>;
+/** The work for one kind of worker. */
+export interface Workload<Task, Result> {
+  readonly workerModule: URL;
+  readonly work: Iterable<Work<Task, Result>>;
+  readonly spills: Spills;
 }
 
-/** One for each part of the unit's encoding. */
-export function readsOf(sources: Sources, dtype: string, { run }: Unit): Read[] {
-  const lengths = partLengths(dtype, run.values);
-  return placesOf(run).map(({ file, offset }, part) => ({
-    source: sources.get(file) as Source,
-    offset,
-    bytes: lengths[part] ?? 0,
-  }));
+interface Started<Task, Result> {
+  readonly work: Work<Task, Result>;
+  readonly inputs: readonly Input[];
+  readonly result: Promise<Result>;
 }
 
 const UNITS_PER_THREAD = 6;
@@ -64,26 +59,28 @@ const RANGES_IN_FLIGHT = 16;
 const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
   inputs.map((input) => ('fetched' in input ? input.fetched : undefined));
 
-/** Keeps the workers and the network busy with a bounded window of units. */
-class Feed<Result> {
+/** Keeps the workers and the network busy with a bounded window of tasks. */
+class Feed<Task, Result> {
   readonly pool: Pool<Task, Result>;
+  readonly #workload: Workload<Task, Result>;
   readonly #resources: Resources;
   readonly #options: FeedOptions;
   readonly #ring: Ring;
-  readonly #window: Started<Result>[] = [];
+  readonly #window: Started<Task, Result>[] = [];
   #doneBytes = 0;
 
-  constructor(resources: Resources, options: FeedOptions) {
-    this.pool = new Pool(new URL('./worker.js', import.meta.url), resources.threads);
+  constructor(workload: Workload<Task, Result>, resources: Resources, options: FeedOptions) {
+    this.pool = new Pool(workload.workerModule, resources.threads);
+    this.#workload = workload;
     this.#resources = resources;
     this.#options = options;
     this.#ring = new Ring(resources.downloadBytes);
   }
 
-  async run(allWork: Iterable<Work<Result>>): Promise<void> {
+  async run(): Promise<void> {
     const depth = Math.max(RANGES_IN_FLIGHT, UNITS_PER_THREAD * this.#resources.threads);
     this.#report();
-    for (const work of allWork) {
+    for (const work of this.#workload.work) {
       if (this.#window.length === depth) await this.#finishOldest();
       const inputs: Input[] = [];
       for (const read of work.reads) inputs.push(await this.#inputFor(read));
@@ -104,24 +101,24 @@ class Feed<Result> {
     }
   }
 
-  async #start(
-    { reads, dtype, unit, destination, readImportance }: Work<Result>,
-    inputs: readonly Input[],
-  ): Promise<Result> {
+  async #start(work: Work<Task, Result>, inputs: readonly Input[]): Promise<Result> {
+    const { reads, loaded } = work;
     const fetching = fetchedOf(inputs).map(
       (bytes, index) => bytes && reads[index]?.source.read(reads[index].offset, bytes),
     );
-    const [importance] = await Promise.all([readImportance?.(), ...fetching]);
-    return this.pool.run({ inputs, dtype, rows: unit.rows, columns: unit.columns, destination, importance });
+    const reaching = Promise.all(loaded.map((run) => this.#workload.spills.reach(run)));
+    const [task] = await Promise.all([reaching.then((reachable) => work.task(inputs, reachable.flat())), ...fetching]);
+    return this.pool.run(task);
   }
 
   async #finishOldest(): Promise<void> {
-    const { work, inputs, result } = this.#window.shift() as Started<Result>;
+    const { work, inputs, result } = this.#window.shift() as Started<Task, Result>;
     work.finish(await result, fetchedOf(inputs));
-    for (const { source, bytes } of work.reads) {
+    for (const { source } of work.reads) {
       if (source.descriptor === undefined) this.#ring.giveBackOldest();
-      this.#doneBytes += bytes;
     }
+    for (const run of work.loaded) this.#workload.spills.finished(run);
+    this.#doneBytes += work.bytes;
     this.#report();
   }
 
@@ -132,15 +129,16 @@ class Feed<Result> {
 }
 
 /** Runs the work on worker threads. However it ends, every thread has stopped by then. */
-export async function feedWorkers<Result>(
-  allWork: Iterable<Work<Result>>,
+export async function feedWorkers<Task, Result>(
+  workload: Workload<Task, Result>,
   resources: Resources,
   options: FeedOptions,
 ): Promise<void> {
-  const feed = new Feed<Result>(resources, options);
+  const feed = new Feed(workload, resources, options);
   try {
-    await feed.run(allWork);
+    await feed.run();
   } finally {
     await feed.pool.close();
+    workload.spills.close();
   }
 }

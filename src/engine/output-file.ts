@@ -1,4 +1,4 @@
-import type { OpenFile } from '../io/descriptor.js';
+import { type OpenFile, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/output/flush.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import { extentOf, positionIn } from './extent.js';
@@ -45,6 +45,11 @@ export class OutputFile {
 
   outputFor(tensor: PlannedTensor): Output {
     return { file: this.#file, ...extentOf(tensor) };
+  }
+
+  writeWhole(tensor: PlannedTensor, bytes: Uint8Array): void {
+    writeExactly(this.#file, tensor.offset, bytes);
+    this.wrote(tensor, bytes.length);
   }
 
   /** Says that the next `bytes` of a tensor have been written. */

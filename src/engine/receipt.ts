@@ -5,7 +5,6 @@ import type { Plan } from '../plan/plan.js';
 import { sourceNames } from '../plan/view.js';
 import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
-import type { Sources } from './feed.js';
 import {
   addFindings,
   type Findings,
@@ -16,6 +15,7 @@ import {
 } from './findings.js';
 import type { Digests } from './hash-worker.js';
 import type { RunResult } from './run.js';
+import type { Sources } from './spills.js';
 
 /** What a cast did with finite values. */
 export interface CastCounts {

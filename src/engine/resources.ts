@@ -4,6 +4,7 @@ import { WeightsmithError } from '../errors.js';
 import { unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import { formatBytes } from '../text/phrases.js';
+import { sourceBytes } from './unit-work.js';
 
 export interface ResourceLimits {
   /** Worker threads. By default, one for each core. */
@@ -28,6 +29,8 @@ const WORKER_BYTES = 24 * MIB;
 /** The HTTP client, and the received pieces that await the garbage collector. */
 const NETWORK_BYTES = 96 * MIB;
 const DOWNLOAD_BYTES = 64 * MIB;
+/** A packing may hold its operands as f32 besides. */
+const UNPACKING_BUFFERS = 3;
 
 export function checkLimits({ threads, memory }: ResourceLimits): void {
   if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MAX_THREADS)) {
@@ -47,9 +50,10 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
     for (const { run } of unitsOf(view)) {
       const bytes = byteLength(view.dtype, run.values);
       units++;
-      totalBytes += bytes;
+      totalBytes += sourceBytes(run, view.dtype);
       largestRead = Math.max(largestRead, bytes);
-      largestBuffers = Math.max(largestBuffers, 2 * bytes + byteLength('F32', run.values));
+      const floatBuffers = run.packed ? UNPACKING_BUFFERS : 1;
+      largestBuffers = Math.max(largestBuffers, 2 * bytes + floatBuffers * byteLength('F32', run.values));
     }
   }
   const downloadBytes = isRemote ? Math.max(DOWNLOAD_BYTES, 2 * largestRead) : 0;

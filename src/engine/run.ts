@@ -1,4 +1,4 @@
-import { encodingOf, partLengths, rowLength } from '../encodings/registry.js';
+import { encodingOf, rowLength } from '../encodings/registry.js';
 import { interrupted } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { writeExactly } from '../io/descriptor.js';
@@ -7,15 +7,19 @@ import type { Source } from '../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { type Unit, unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
-import { type FeedOptions, feedWorkers, readsOf, type Sources, type Work } from './feed.js';
+import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { addFindings, checkFindings, type Findings, NO_FINDINGS } from './findings.js';
 import type { Digests } from './hash-worker.js';
 import { Hasher } from './hasher.js';
+import { SharedBuffers } from './held-scales.js';
 import { importanceReader, importanceSpan } from './importance.js';
 import { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
+import { type Placed, type Sink, sinkFor } from './sink.js';
 import { type HashedSource, SourceHashes } from './source-hashes.js';
-import type { Destination } from './task.js';
+import type { Sources } from './spills.js';
+import type { Destination, Task } from './task.js';
+import { unitWork, unitWorkload } from './unit-work.js';
 
 export interface Inputs {
   readonly sources: Sources;
@@ -30,12 +34,6 @@ export interface RunResult {
   readonly sourceHashes: ReadonlyMap<string, string>;
   /** Of a weight that is encoded into several tensors, under the first. */
   readonly findings: ReadonlyMap<PlannedTensor, Findings>;
-}
-
-/** A tensor with its file. */
-interface Placed {
-  readonly tensor: PlannedTensor;
-  readonly file: OutputFile;
 }
 
 /** What the workers fill in a file: its tensors, or for a copied side file all of it. */
@@ -61,6 +59,7 @@ class Run {
   readonly hasher = new Hasher();
   readonly sourceHashes = new SourceHashes();
   readonly #placed: Placed[] = [];
+  readonly #buffers = new SharedBuffers();
   readonly #plan: Plan;
   readonly #inputs: Inputs;
 
@@ -85,25 +84,25 @@ class Run {
     }
   }
 
-  *work(): Generator<Work<Findings>> {
+  *work(): Generator<Work<Task, Findings>> {
     const encodedParts = this.#placed.filter(({ tensor }) => tensor.part?.encoded);
     const partsByWeight = groupBy(encodedParts, ({ tensor }) => tensor.part?.weight.name ?? '');
     for (const placed of this.#placed.filter(({ tensor }) => leadsItsWork(tensor))) {
       const { view, part } = placed.tensor;
       const parts = (part?.encoded && partsByWeight.get(part.weight.name)) || [placed];
       parts.sort((a, b) => (a.tensor.part?.index ?? 0) - (b.tensor.part?.index ?? 0));
-      for (const unit of unitsOf(view, importanceSpan(placed.tensor))) yield this.#unitWork(placed.tensor, parts, unit);
+      const sink = sinkFor(parts as [Placed, ...Placed[]], this.#buffers);
+      for (const unit of unitsOf(view, importanceSpan(placed.tensor))) yield this.#unitWork(placed.tensor, sink, unit);
     }
   }
 
-  #unitWork(tensor: PlannedTensor, parts: readonly Placed[], unit: Unit): Work<Findings> {
-    const { view, part } = tensor;
+  #unitWork(tensor: PlannedTensor, { dtype, outputs, wrote }: Sink, unit: Unit): Work<Task, Findings> {
+    const { view } = tensor;
     const { keepsNonFinite, overflow } = this.#plan;
-    const dtype = part?.encoded ? part.weight.dtype : tensor.dtype;
-    const reads = readsOf(this.#inputs.sources, view.dtype, unit);
+    const { sources, importanceFile } = this.#inputs;
     const destination: Destination = {
       dtype,
-      outputs: parts.map((each) => each.file.outputFor(each.tensor)),
+      outputs,
       start: unit.start,
       shuffle: view.shuffle,
       map: view.map,
@@ -111,19 +110,19 @@ class Run {
       transposedRowLength: view.transposed ? rowLength(view.shape) : undefined,
       overflow,
     };
-    const finish: Work<Findings>['finish'] = (found, fetched) => {
+    const finish: Work<Task, Findings>['finish'] = (found, fetched) => {
       const mayKeep = keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
-      checkFindings(`${reads[0]?.source.location}: tensor ${unit.run.tensor}`, dtype, found, {
+      checkFindings(`${sources.get(unit.run.file)?.location}: tensor ${unit.run.tensor}`, dtype, found, {
         keepsNonFinite: mayKeep,
         overflow,
       });
       this.findings.set(tensor, addFindings(this.findings.get(tensor) ?? NO_FINDINGS, found));
-      const written = partLengths(dtype, unit.run.values);
-      for (const [index, each] of parts.entries()) each.file.wrote(each.tensor, written[index] ?? 0);
-      for (const [index, read] of reads.entries()) this.sourceHashes.saw(read, fetched[index]);
+      wrote(unit.run.values);
+      for (const [index, read] of work.reads.entries()) this.sourceHashes.saw(read, fetched[index]);
     };
-    const readImportance = importanceReader(this.#inputs.importanceFile, tensor, unit);
-    return { reads, dtype: view.dtype, unit, destination, readImportance, finish };
+    const readImportance = importanceReader(importanceFile, tensor, unit);
+    const work = unitWork(sources, view.dtype, unit, { destination, readImportance, finish });
+    return work;
   }
 }
 
@@ -139,7 +138,7 @@ export async function runPlan(
   try {
     run.createFiles(staging);
     for (const source of inputs.hashedSources ?? []) await run.sourceHashes.add(source);
-    await feedWorkers(run.work(), resources, options);
+    await feedWorkers(unitWorkload(inputs.sources, viewsOf(plan), run.work()), resources, options);
     const hashing = Promise.all([Promise.all(run.files.map((file) => file.digests())), run.sourceHashes.finish()]);
     const [digests, sourceHashes] = await untilAborted(hashing, options.signal);
     return { digests, sourceHashes, findings: run.findings };

@@ -2,8 +2,11 @@ import type { Weight } from '../checkpoint/checkpoint.js';
 import type { ValueStatistics } from '../encodings/kernels.js';
 import { unitsOf } from '../plan/units.js';
 import { viewOf } from '../plan/view.js';
-import { type FeedOptions, feedWorkers, readsOf, type Work } from './feed.js';
+import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { type ResourceLimits, resourcesFor } from './resources.js';
+import type { Sources } from './spills.js';
+import type { Task } from './task.js';
+import { unitWork, unitWorkload } from './unit-work.js';
 
 function addStatistics(a: ValueStatistics, b: ValueStatistics): ValueStatistics {
   return {
@@ -21,25 +24,24 @@ function addStatistics(a: ValueStatistics, b: ValueStatistics): ValueStatistics 
 /** Reads every value of these weights. A weight without values gets no entry. */
 export async function measureWeights(
   weights: readonly Weight[],
+  sources: Sources,
   options: FeedOptions & ResourceLimits,
 ): Promise<Map<string, ValueStatistics>> {
-  const sources = new Map(
-    weights.flatMap((weight) => weight.parts ?? [weight]).map(({ source }) => [source.name, source]),
-  );
+  const views = weights.map(viewOf);
   const totals = new Map<string, ValueStatistics>();
 
-  function* work(): Generator<Work<ValueStatistics>> {
+  function* work(): Generator<Work<Task, ValueStatistics>> {
     for (const weight of weights) {
       const { name, dtype } = weight;
       const finish = (statistics: ValueStatistics): void => {
         const before = totals.get(name);
         totals.set(name, before ? addStatistics(before, statistics) : statistics);
       };
-      for (const unit of unitsOf(viewOf(weight))) yield { reads: readsOf(sources, dtype, unit), dtype, unit, finish };
+      for (const unit of unitsOf(viewOf(weight))) yield unitWork(sources, dtype, unit, { finish });
     }
   }
 
   const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
-  await feedWorkers(work(), resourcesFor(weights.map(viewOf), isRemote, options), options);
+  await feedWorkers(unitWorkload(sources, views, work()), resourcesFor(views, isRemote, options), options);
   return totals;
 }

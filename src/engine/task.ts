@@ -1,13 +1,18 @@
+import type { Run } from '../encodings/values.js';
 import type { OpenFile } from '../io/descriptor.js';
 import type { OverflowPolicy } from '../plan/plan.js';
 import type { Shuffle, ValueMap } from '../plan/view.js';
+import type { Reachable } from './load-values.js';
 
 /** A worker reads a local file itself. Remote bytes were fetched into shared memory for it. */
 export type Input = { readonly file: OpenFile; readonly offset: number } | { readonly fetched: Uint8Array };
 
-/** A unit's stored values: `rows × columns` of `dtype`, with an input for each part of that encoding. */
+/** A unit's stored values: `rows × columns` of `dtype`, with an input for each part of that encoding unless it is packed. */
 export interface StoredUnit {
   readonly inputs: readonly Input[];
+  readonly run: Run;
+  /** What a packed run reads. */
+  readonly reachable: readonly Reachable[];
   readonly dtype: string;
   readonly rows: number;
   readonly columns: number;
@@ -20,9 +25,8 @@ export interface Extent {
   readonly slices?: { readonly bytes: number; readonly stride: number };
 }
 
-export interface Output extends Extent {
-  readonly file: OpenFile;
-}
+/** Scales that are held back go to shared memory. */
+export type Output = (Extent & { readonly file: OpenFile }) | { readonly memory: Uint8Array };
 
 export interface Destination {
   readonly dtype: string;

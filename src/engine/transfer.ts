@@ -1,44 +1,52 @@
 // Moves a unit between files and the kernels' memory. In memory the parts of an encoding lie together, block by block,
 // so that nothing after this needs to know of parts.
+import { alignUp } from '../containers/stored-tensor.js';
 import type { Kernels } from '../encodings/kernels.js';
 import { byteLength, encodingOf, partLengths } from '../encodings/registry.js';
-import { readExactly, writeExactly } from '../io/descriptor.js';
+import { writeExactly } from '../io/descriptor.js';
 import { piecesOf } from './extent.js';
-import type { Destination, Input, Output, StoredUnit } from './task.js';
+import type { Destination, Output } from './task.js';
 
-/** How much room `load` and `store` need for one part at a time. */
+/** A tensor may end within a block, where its encoding allows that. */
+export function wholeBlocks(dtype: string, values: number): number {
+  return alignUp(values, encodingOf(dtype).blockValues);
+}
+
+/** How much room `loadParts` and `store` need for one part at a time. */
 export function partRoom(dtype: string, values: number): number {
-  return encodingOf(dtype).parts ? Math.max(...partLengths(dtype, values)) : 0;
+  return encodingOf(dtype).parts ? Math.max(...partLengths(dtype, wholeBlocks(dtype, values))) : 0;
 }
 
-function read(input: Input, target: Uint8Array): void {
-  if ('fetched' in input) target.set(input.fetched);
-  else readExactly(input.file, input.offset, target);
-}
-
-export function load(
+/** `read` fills some bytes with one part of the values. */
+export function loadParts(
   kernels: Kernels,
-  { inputs, dtype, rows, columns }: StoredUnit,
+  dtype: string,
+  values: number,
+  read: (part: number, target: Uint8Array) => void,
   address: number,
   room: number,
 ): void {
   const { parts, blockBytes, blockValues } = encodingOf(dtype);
-  const blocks = (rows * columns) / blockValues;
+  const blocks = values / blockValues;
   if (!parts) {
-    read(inputs[0] as Input, kernels.bytes(address, blocks * blockBytes));
+    read(0, kernels.bytes(address, blocks * blockBytes));
     return;
   }
   let inBlock = 0;
   for (const [index, part] of parts.entries()) {
-    read(inputs[index] as Input, kernels.bytes(room, blocks * part.blockBytes));
+    read(index, kernels.bytes(room, blocks * part.blockBytes));
     kernels.copyStrided(room, part.blockBytes, address + inBlock, blockBytes, part.blockBytes, blocks);
     inBlock += part.blockBytes;
   }
 }
 
 function write(output: Output, start: number, bytes: Uint8Array): void {
+  if ('memory' in output) {
+    output.memory.set(bytes, start);
+    return;
+  }
   let done = 0;
-  for (const { position, length } of piecesOf(output, start, bytes.length)) {
+  for (const { position, length } of piecesOf(output, start, Math.min(bytes.length, output.bytes - start))) {
     writeExactly(output.file, position, bytes.subarray(done, done + length));
     done += length;
   }
@@ -57,7 +65,7 @@ export function store(
     write(outputs[0] as Output, byteLength(dtype, span.start), kernels.bytes(address, byteLength(dtype, span.values)));
     return;
   }
-  const blocks = span.values / blockValues;
+  const blocks = Math.ceil(span.values / blockValues);
   let inBlock = 0;
   for (const [index, part] of parts.entries()) {
     kernels.copyStrided(address + inBlock, blockBytes, room, part.blockBytes, part.blockBytes, blocks);

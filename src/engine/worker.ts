@@ -1,12 +1,14 @@
 // A worker thread: reads a unit, decodes, rearranges, encodes and writes it, all within its kernels' memory.
 import { Kernels, type ValueStatistics } from '../encodings/kernels.js';
 import { byteLength, encodingOf } from '../encodings/registry.js';
+import { readExactly } from '../io/descriptor.js';
 import type { Shuffle } from '../plan/view.js';
 import { serve } from '../threads/serve.js';
 import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
-import type { Destination, Task } from './task.js';
-import { load, partRoom, store } from './transfer.js';
+import { ValueLoader } from './load-values.js';
+import type { Destination, Input, StoredUnit, Task } from './task.js';
+import { loadParts, partRoom, store, wholeBlocks } from './transfer.js';
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;
@@ -14,6 +16,16 @@ const FEWEST_TRANSPOSED_ROWS = 16;
 const kernels = new Kernels();
 
 const floatBytes = (count: number): number => byteLength('F32', count);
+
+function load({ inputs, run, reachable, dtype }: StoredUnit, address: number, room: number): void {
+  const read = (part: number, target: Uint8Array): void => {
+    const input = inputs[part] as Input;
+    if ('fetched' in input) target.set(input.fetched);
+    else readExactly(input.file, input.offset, target);
+  };
+  if (run.packed) new ValueLoader(kernels, reachable).fill({ dtype, runs: [run] }, 0, run.values, address);
+  else loadParts(kernels, dtype, run.values, read, address, room);
+}
 
 /** Lays out memory for a task, with the `sizes` that its kind needs besides, and loads its values and importances. */
 function prepare<Name extends string>(
@@ -27,7 +39,7 @@ function prepare<Name extends string>(
     importance: task.importance?.byteLength ?? 0,
     ...sizes,
   });
-  load(kernels, task, at.loaded, at.part);
+  load(task, at.loaded, at.part);
   if (!task.importance) return { ...at, importance: 0 };
   kernels.floats(at.importance, task.importance.length).set(task.importance);
   return at;
@@ -60,7 +72,7 @@ function convertRows(task: Task, destination: Destination): Findings {
     shuffled: shuffle ? Math.max(byteLength(dtype, rows * columns), floatBytes(chunkRows * columns)) : 0,
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
-    output: isCopy ? 0 : byteLength(destination.dtype, rows * columns),
+    output: isCopy ? 0 : byteLength(destination.dtype, wholeBlocks(destination.dtype, rows * columns)),
   });
   const stored =
     shuffle && !shufflesFloats ? shuffled(dtype, rows * columns, shuffle, at.loaded, at.shuffled) : at.loaded;
@@ -90,7 +102,7 @@ function convertTransposed(task: Task, destination: Destination, rowLength: numb
   const { rows: columns, columns: rows } = task;
   const chunkRows = Math.max(FEWEST_TRANSPOSED_ROWS, Math.ceil(CHUNK_VALUES / columns));
   const at = prepare(task, {
-    band: task.dtype === 'F32' ? 0 : floatBytes(rows * columns),
+    band: (encodingOf(task.dtype).loadedAs ?? task.dtype) === 'F32' ? 0 : floatBytes(rows * columns),
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
     output: byteLength(destination.dtype, chunkRows * columns),

@@ -1,12 +1,15 @@
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import type { Dropped } from '../checkpoint/model.js';
 import type { TensorInfo } from '../containers/stored-tensor.js';
+import { AFFINE_FLOAT_TYPES } from '../encodings/affine.js';
+import { finishingOf } from '../encodings/finishing.js';
+import type { StoredPart } from '../encodings/packings/packing.js';
 import { partsOf } from '../encodings/parts.js';
 import { byteLength, encodingOf, valueCount } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import type { Importance, Part } from '../plan/plan.js';
-import { type NamedView, type Place, placesOf, sourceNames, viewOf } from '../plan/view.js';
+import { type NamedView, sourceNames, type View, viewOf } from '../plan/view.js';
 import { describeTensors } from '../text/phrases.js';
 
 /** A tensor with its output type, but no place in a file yet. */
@@ -47,40 +50,34 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
 /** False where the codes stay, because at most the float type of their scales changes. */
 export function isRequantized({ dtype, view }: TypedTensor): boolean {
   const [from, to] = [encodingOf(view.dtype), encodingOf(dtype)];
+  if (from.loadedAs && dtype === view.dtype) return !publishedParts(view);
   if (from.affine && to.affine) return from.affine.bits !== to.affine.bits || from.affine.group !== to.affine.group;
   return dtype !== view.dtype && from.kind === 'quantized' && to.kind === 'quantized';
 }
 
-/** The tensors in which a weight is stored. Where the codes stay, each part gets a view of its own, and is copied or cast. */
-export function storedTensors(weight: TypedTensor): TypedTensor[] {
-  const { name, dtype, shape, view, reason } = weight;
-  if (!encodingOf(dtype).parts) return [weight];
-  const keepsCodes = encodingOf(view.dtype).affine !== undefined && !isRequantized(weight);
-  const encoded = !keepsCodes || Boolean(view.shuffle || view.transposed || view.map);
-  const sourceParts = encoded ? [] : partsOf({ name, dtype: view.dtype, shape });
-  return partsOf(weight).map((stored, index) => {
-    const share = valueCount(stored.shape) / valueCount(shape);
-    const runs = encoded
-      ? []
-      : view.runs.map((run) => ({
-          tensor: run.tensor.replace(/weight$/, stored.name.split('.').at(-1) ?? ''),
-          ...(placesOf(run)[index] as Place),
-          values: run.values * share,
-        }));
-    const own = encoded ? view : { dtype: (sourceParts[index] as TensorInfo).dtype, shape: stored.shape, runs };
-    return { ...stored, view: own, reason, part: { weight: { name, dtype, shape }, index, encoded } };
-  });
+/** The tensors that a packed weight was published in, if the view is all of it, unchanged. */
+export function publishedParts({ runs, shuffle, transposed, map }: View): readonly StoredPart[] | undefined {
+  const [run] = runs;
+  const stored = run?.packed?.packing.stored;
+  const isWhole = runs.length === 1 && run?.values === stored?.values;
+  return isWhole && !shuffle && !transposed && !map ? stored?.parts : undefined;
 }
 
-export function tensorBytes({ dtype, shape }: TypedTensor): number {
-  return byteLength(dtype, valueCount(shape));
+export function tensorBytes(tensor: TypedTensor): number {
+  return partsOf(tensor).reduce((sum, { dtype, shape }) => sum + byteLength(dtype, valueCount(shape)), 0);
+}
+
+/** The float type that a tensor has, or that it is decoded to. */
+export function floatTypeOf({ dtype }: TypedTensor): string {
+  const floatType = encodingOf(dtype).floatType ?? dtype;
+  return AFFINE_FLOAT_TYPES.includes(floatType) ? floatType : 'F32';
 }
 
 /** Refuses, while planning, a tensor that needs a kernel which does not exist. */
 export function checkConvertible(tensors: readonly TypedTensor[]): void {
   for (const { name, view, dtype, reason } of tensors) {
     if (dtype === view.dtype && !view.transposed && !view.map) continue;
-    if (!encodingOf(dtype).encodes && dtype !== view.dtype) {
+    if (!encodingOf(dtype).encodes && !finishingOf(dtype) && dtype !== view.dtype) {
       throw new WeightsmithError(
         'unsupported',
         `Tensor ${name} is to be ${dtype} by ${reason}, but that type cannot be written. Choose another.`,

@@ -1,7 +1,7 @@
 import path from 'node:path';
 import { type GgufCheckpoint, requireGguf } from '../checkpoint/checkpoint.js';
+import { GGML_TYPE_IDS } from '../containers/gguf/format.js';
 import { metadataNumber } from '../containers/gguf/values.js';
-import { parseGrid } from '../encodings/affine.js';
 import { WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { destinationAt } from '../io/output/destination.js';
@@ -58,8 +58,9 @@ function copiedFileType({ metadata, weights }: GgufCheckpoint): number {
 }
 
 function ggmlType(text: string, flag: string): string {
-  if (parseGrid(text)) throw new WeightsmithError('usage', `${flag} takes a ggml type such as q8_0, not ${text}.`);
-  return parseTensorType(text, flag);
+  const type = parseTensorType(text, flag);
+  if (GGML_TYPE_IDS.has(type)) return type;
+  throw new WeightsmithError('usage', `${flag} takes a ggml type such as q8_0, not ${text}.`);
 }
 
 async function readRecipe(options: QuantizeOptions, inputs: ExtraInputs): Promise<Recipe> {

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
-import { type Checkpoint, originOf } from '../checkpoint/checkpoint.js';
+import { type Checkpoint, originOf, weightSources } from '../checkpoint/checkpoint.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
-import type { Sources } from '../engine/feed.js';
 import { buildReceipt, type Receipt, type ReceiptFile, type Request, runWarnings } from '../engine/receipt.js';
 import { resourcesFor } from '../engine/resources.js';
 import { type Inputs, type RunResult, runPlan, viewsOf } from '../engine/run.js';
+import type { Sources } from '../engine/spills.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { writeExactly } from '../io/descriptor.js';
@@ -57,11 +57,11 @@ export interface WriteJob extends Omit<Inputs, 'sources'> {
   readonly closingFile?: (result: RunResult) => { readonly name: string; readonly text: string };
 }
 
-async function sourcesOf({ files, folder }: Checkpoint, plan: Plan): Promise<Sources> {
-  const sources = new Map(files.map(({ source }) => [source.name, source]));
+async function sourcesOf(checkpoint: Checkpoint, plan: Plan): Promise<Sources> {
+  const sources = weightSources(checkpoint);
   for (const { runs } of viewsOf(plan)) {
     for (const { file } of runs) {
-      if (!sources.has(file)) sources.set(file, (await folder.open(file)) as Source);
+      if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
     }
   }
   return sources;

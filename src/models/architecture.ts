@@ -9,6 +9,9 @@ export interface FusedExperts {
   readonly name: string;
   readonly part: number;
   readonly parts: number;
+  /** Set where the experts follow each other along the rows, with no axis of their own. */
+  readonly isFlat?: boolean;
+  readonly isTransposed?: boolean;
 }
 
 /** GGUF stacks a layer's experts in one tensor. In the hf names of such a rule, `*` stands for the expert's number. */
@@ -17,6 +20,8 @@ export interface Experts {
   /** The other forms in which each dialect may store them. */
   readonly hf: readonly FusedExperts[];
   readonly gguf: readonly FusedExperts[];
+  /** Set where transformers loads only the first of the hf forms, so that it is the one written. */
+  readonly staysFused?: boolean;
 }
 
 export interface TensorRule {
@@ -83,11 +88,15 @@ export interface Architecture {
   /** What transformers takes for keys that config.json leaves out. */
   readonly defaults?: JsonObject;
   readonly settings: readonly Setting[];
-  /** By config key. */
+  /** By config key, which may name a section first, before a dot. */
   readonly assumes: Readonly<Record<string, Assumption>>;
   /** Stored tensors, of either dialect, that the other has no place for. */
   readonly drops: readonly DropRule[];
   readonly mlx: MlxTable;
+  /** Set where experts that are stored apart are loaded apart, by modelling code of their own. */
+  readonly splitExpertsAreLinear?: boolean;
+  /** Matches the hf names of matrices that are stored as [inputs, outputs]. */
+  readonly conv1d?: RegExp;
   /** Matches the hf names in multi-token prediction layers, and captures the layer's number. */
   readonly mtpLayerPattern?: RegExp;
   /** Added tokens that need no row in the embedding. */

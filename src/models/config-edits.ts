@@ -1,10 +1,6 @@
 // Edits of config.json that work on its text, so that key order, big numbers, NaN and Infinity stay as written.
 // A quotation mark inside a JSON string is escaped, so these patterns cannot match there.
-
-/** By our names. */
-export const TORCH_DTYPES: ReadonlyMap<string, string> = new Map(
-  Object.entries({ F64: 'float64', F32: 'float32', F16: 'float16', BF16: 'bfloat16' }),
-);
+import { TORCH_DTYPES } from '../encodings/torch-dtypes.js';
 
 /** Sets every float `dtype` and `torch_dtype`, or only those that say `from`, in nested configs too. */
 export function withDtype(text: string, dtype: string, from?: string): string {

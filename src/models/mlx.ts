@@ -15,6 +15,8 @@ export interface MlxTable {
   readonly order: readonly string[];
   /** Weights that mlx-lm gives 8 bits in groups of 64, whatever it is asked for. */
   readonly routers?: RegExp;
+  /** Set where each expert is a module of its own, and not one of a stack. */
+  readonly keepsExpertsApart?: boolean;
   /** Whether a stored head is used although the config ties it to the embedding. */
   readonly prefersStoredHead?: boolean;
   /** Set where mlx-lm's model has no head of its own. */

@@ -31,8 +31,9 @@ export function completeSettings(architecture: Architecture, config: Config): Co
 /** Refuses a model that llama.cpp would load and then compute differently. */
 export function checkAssumptions(architecture: Architecture, config: Config): void {
   for (const [key, assumption] of Object.entries(architecture.assumes)) {
-    if (!config.has(key)) continue;
-    const value = JSON.stringify(config.get(key));
+    const [outer = key, inner] = key.split('.');
+    const value = JSON.stringify(inner === undefined ? config.get(outer) : config.section(outer).get(inner));
+    if (value === undefined) continue;
     const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
     if (allowed.some((spelling) => JSON.stringify(spelling) === value)) continue;
     const found = `${config.location} has ${key} = ${value}`;

@@ -1,30 +1,56 @@
 // Makes views from views: an architecture's steps, and the slicing and stacking of experts.
+import { gather, type Selection } from '../encodings/packings/gathered.js';
 import { valueCount } from '../encodings/registry.js';
+import { type Run, runsWithin, subrun } from '../encodings/values.js';
 import { WeightsmithError } from '../errors.js';
 import { type Interleaving, interleavedOrder, type Step } from '../models/steps.js';
-import { type Run, sourceNames, subrun, type View } from './view.js';
+import { sourceNames, type View } from './view.js';
 
-function checkUnmoved(view: View): void {
-  if (view.shuffle || view.transposed || view.runs.length > 1) throw new Error('A view can be rearranged only once.');
+function selectionOf({ shape, shuffle, transposed }: View): Selection {
+  if (transposed) return { shape, strides: [1, shape[0] ?? 1], start: 0 };
+  if (!shuffle) return { shape: [valueCount(shape)], strides: [1], start: 0 };
+  const { width, groups, order } = shuffle;
+  const length = order.length / groups;
+  const period = order.length * width;
+  return {
+    shape: [valueCount(shape) / period, length, groups, width],
+    strides: [period, width, length * width, 1],
+    start: 0,
+  };
 }
 
-/** The values of a stored tensor from `start` on, as many as fill `shape`. */
+/** The same tensor as one run, with nothing left to move. Quantized values that had to move are decoded. */
+export function asOneRun(view: View): View {
+  const { shuffle, transposed, ...rest } = view;
+  if (!shuffle && !transposed && view.runs.length <= 1) return view;
+  return { ...rest, ...gather(view, selectionOf(view)) };
+}
+
+/** The same tensor, with its values in the order of its runs. */
+export function flattened(view: View): View {
+  return view.shuffle || view.transposed ? asOneRun(view) : view;
+}
+
+/** A tensor's values from `start` on, as many as fill `shape`. */
 export function sliceOf(view: View, start: number, shape: readonly number[]): View {
-  if (view.shuffle || view.transposed) throw new Error('A rearranged view cannot be sliced.');
-  // A stored tensor is one run, or one of equal length for each expert.
-  const runValues = valueCount(view.shape) / view.runs.length;
-  const run = view.runs[Math.floor(start / runValues)];
-  return { ...view, shape, runs: run ? [subrun(run, view.dtype, start % runValues, valueCount(shape))] : [] };
+  const flat = flattened(view);
+  return { ...flat, shape, runs: runsWithin(flat, start, valueCount(shape)) };
+}
+
+function continues(last: Run, next: Run, dtype: string): boolean {
+  if (last.tensor !== next.tensor || last.file !== next.file) return false;
+  const { offset, packed } = subrun(last, dtype, last.values, 0);
+  return offset === next.offset && packed?.packing === next.packed?.packing && packed?.first === next.packed?.first;
 }
 
 /** The views' runs end to end. Neighbours in one stored tensor are joined, so that they are read together. */
-function joinedRuns(views: readonly View[]): Run[] {
+export function joinedRuns(views: readonly View[]): Run[] {
   const joined: Run[] = [];
   for (const { dtype, runs } of views) {
     for (const run of runs) {
       const last = joined.at(-1);
-      const continues = last?.tensor === run.tensor && subrun(last, dtype, last.values, 0).offset === run.offset;
-      if (continues) joined[joined.length - 1] = { ...last, values: last.values + run.values };
+      if (last && continues(last, run, dtype))
+        joined[joined.length - 1] = { ...last, values: last.values + run.values };
       else joined.push(run);
     }
   }
@@ -32,7 +58,8 @@ function joinedRuns(views: readonly View[]): Run[] {
 }
 
 /** Views of one shape, along a new first axis. */
-export function stackOf(views: readonly View[]): View {
+export function stackOf(members: readonly View[]): View {
+  const views = members.map(flattened);
   const first = views[0] as View;
   const odd = views.find(({ dtype }) => dtype !== first.dtype);
   if (odd) {
@@ -44,8 +71,7 @@ export function stackOf(views: readonly View[]): View {
 }
 
 function shuffled(view: View, width: number, interleaving: Interleaving): View {
-  checkUnmoved(view);
-  return { ...view, shuffle: { width, order: interleavedOrder(interleaving) } };
+  return { ...asOneRun(view), shuffle: { width, order: interleavedOrder(interleaving), groups: interleaving.groups } };
 }
 
 /** All the heads together are too large to shuffle within a unit, so each becomes a run. */
@@ -60,14 +86,14 @@ function withRowHeadsMoved(view: View, size: number, interleaving: Interleaving)
 function applyStep(view: View, step: Step): View {
   switch (step.kind) {
     case 'transpose':
-      checkUnmoved(view);
-      return { ...view, shape: view.shape.toReversed(), transposed: true };
+      if (view.transposed) return { ...view, shape: view.shape.toReversed(), transposed: false };
+      return { ...asOneRun(view), shape: view.shape.toReversed(), transposed: true };
     case 'interleave':
       return shuffled(view, valueCount(view.shape.slice(1)), step);
     case 'interleave-column-heads':
       return shuffled(view, step.size, step);
     case 'interleave-row-heads':
-      return withRowHeadsMoved(view, step.size, step);
+      return withRowHeadsMoved(flattened(view), step.size, step);
     case 'drop-axis':
       return { ...view, shape: view.shape.toSpliced(step.axis, 1) };
     case 'add-axis':

@@ -1,5 +1,6 @@
 import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../encodings/registry.js';
-import { type Run, subrun, type View } from './view.js';
+import { type Run, subrun } from '../encodings/values.js';
+import type { View } from './view.js';
 
 /** A few MB of one tensor, read in one piece. Its bounds depend on the plan alone, never on threads or memory. */
 export interface Unit {
@@ -29,21 +30,23 @@ function valuesPerUnit(view: View, columns: number): number {
   return roundDown(limit, keepsRows(view, columns) ? columns : LARGEST_BLOCK);
 }
 
-/** A row longer than a unit, or one that ends within a byte, is cut at blocks instead. */
+/** A row longer than a unit, one that ends within a byte, or one of several runs, is cut at blocks instead. */
 function keepsRows(view: View, columns: number): boolean {
   if (view.transposed || view.shuffle) return true;
-  return columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
+  const fitsRuns = view.runs.every(({ values }) => values % columns === 0);
+  return fitsRuns && columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
 }
 
 /** No unit crosses a multiple of `boundary` values, so that each can have the importances of a single expert. */
 export function* unitsOf(view: View, boundary = Infinity): Generator<Unit> {
   const storedColumns = view.transposed ? (view.shape[0] ?? 1) : rowLength(view.shape);
   const most = valuesPerUnit(view, storedColumns);
+  const hasRows = keepsRows(view, storedColumns);
   let runStart = 0;
   for (const run of view.runs) {
     for (let done = 0; done < run.values; ) {
       const values = Math.min(most, run.values - done, boundary - ((runStart + done) % boundary));
-      const columns = keepsRows(view, storedColumns) ? storedColumns : values;
+      const columns = hasRows ? storedColumns : values;
       yield {
         run: subrun(run, view.dtype, done, values),
         start: view.transposed ? done / columns : runStart + done,

@@ -1,4 +1,5 @@
 import { GRID_TYPES_HELP } from '../encodings/affine.js';
+import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
 import { WeightsmithError } from '../errors.js';
 import { findPreset, PRESETS, type Preset } from './presets.js';
 
@@ -24,7 +25,7 @@ const UNWRITTEN_PRESETS: ReadonlyMap<string, number> = new Map(
 export function presetNamed(type: string): Preset {
   const preset = findPreset(type);
   if (preset) return preset;
-  const known = `The types are: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, and ${GRID_TYPES_HELP}.`;
+  const known = `The types are: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, ${BNB_TYPES_HELP}, and ${GRID_TYPES_HELP}.`;
   if (UNWRITTEN_PRESETS.has(type.toUpperCase()))
     throw new WeightsmithError('unsupported', `The type ${type} cannot be written. ${known}`);
   throw new WeightsmithError('usage', `Unknown type "${type}". ${known}`);

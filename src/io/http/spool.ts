@@ -1,21 +1,6 @@
-import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
-import os from 'node:os';
-import path from 'node:path';
 import { type OpenFile, readExactly, writeExactly } from '../descriptor.js';
-import { explainSystemError } from '../system-error.js';
-
-function createTemporaryFile(): OpenFile {
-  const location = path.join(os.tmpdir(), `weightsmith-download-${randomUUID()}`);
-  try {
-    const descriptor = fs.openSync(location, 'wx+', 0o600);
-    // With no name, its space comes back on close even if the process is killed.
-    fs.unlinkSync(location);
-    return { descriptor, location };
-  } catch (error) {
-    throw explainSystemError(error, 'write', location);
-  }
-}
+import { createTemporaryFile } from '../temporary.js';
 
 /** A growing run of bytes: in memory up to a limit, and in a temporary file beyond it. */
 export class Spool {

@@ -1,5 +1,5 @@
+import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
 import { WeightsmithError } from '../../errors.js';
-import { TORCH_DTYPES } from '../../models/config-edits.js';
 
 /** Two float types, in capitals. */
 export interface Casting {

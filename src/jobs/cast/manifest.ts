@@ -1,8 +1,8 @@
 // The manifest of a cast, in the shape that MTPLX's own script gives it.
 
+import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
 import type { Digests } from '../../engine/hash-worker.js';
 import type { RunResult } from '../../engine/run.js';
-import { TORCH_DTYPES } from '../../models/config-edits.js';
 import type { PlannedFile, PlannedTensor } from '../../plan/plan.js';
 import { formatDocument } from '../../text/json-document.js';
 import { compareBytewise } from '../../text/order.js';

@@ -20,7 +20,7 @@ function withBaseType(tensor: NamedView): TypedTensor {
   if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
-  const floatType = encodingOf(view.dtype).affine?.floatType ?? view.dtype;
+  const floatType = encodingOf(view.dtype).floatType ?? view.dtype;
   if (floatType !== view.dtype) return typed(tensor, floatType, 'decoded');
   return view.dtype === 'F64' ? typed(tensor, 'F32', 'llama.cpp does not run F64') : kept(tensor);
 }

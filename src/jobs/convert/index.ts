@@ -1,4 +1,6 @@
+import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import { gridType, parseGrid } from '../../encodings/affine.js';
+import { parseBook } from '../../encodings/bnb/types.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
@@ -12,6 +14,11 @@ async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs
   const file = recipe ?? tensorTypeFile;
   const reading = recipe === undefined ? 'search' : 'segments';
   return file === undefined ? undefined : { reading, rules: await inputs.rules(file, reading) };
+}
+
+function impliedDialect({ dialect }: Checkpoint, rules: RuleList | undefined): Dialect {
+  if (rules?.rules.some(({ type }) => parseBook(type))) return 'hf';
+  return dialect === 'mlx' || rules?.rules.some(({ type }) => parseGrid(type)) ? 'mlx' : 'hf';
 }
 
 /**
@@ -28,12 +35,11 @@ export async function convert(source: string, destination: string, options: Conv
     tensorTypeFile: fileNameOf(target.tensorTypeFile),
     imatrix: fileNameOf(target.imatrix),
   };
-  const type = target.grid ? gridType(target.grid) : target.preset?.name.toLowerCase();
+  const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
   return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
-    const staysMlx = checkpoint.dialect === 'mlx' || rules?.rules.some((rule) => parseGrid(rule.type));
-    const to = target.to ?? (staysMlx ? 'mlx' : 'hf');
+    const to = target.to ?? impliedDialect(checkpoint, rules);
     const planners = {
       gguf: () => planToGguf(checkpoint, target, { rules, matrix }, options),
       hf: () => planSafetensors(checkpoint, target, rules),

@@ -1,5 +1,7 @@
 import type { Dialect } from '../../checkpoint/checkpoint.js';
 import { type Grid, parseGrid } from '../../encodings/affine.js';
+import type { BookName } from '../../encodings/bnb/books.js';
+import { parseBook } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';
@@ -12,8 +14,12 @@ import type { WriteOptions } from '../write.js';
 export interface ConversionSettings {
   /** By default it follows from a `.gguf` destination or from the type, and is otherwise the source's, or `hf` for a GGUF. */
   readonly to?: Dialect;
-  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, or an MLX type such as `mlx-4bit`. Without it, encodings are kept. */
+  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
   readonly type?: string;
+  /** False keeps the absmax values of bitsandbytes' blocks as floats. */
+  readonly doubleQuant?: boolean;
+  /** For the hf dialect: write each expert's matrices as linear layers of their own. */
+  readonly splitExperts?: boolean;
   /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
   readonly recipe?: string;
   /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
@@ -42,6 +48,7 @@ export interface Target extends ConversionSettings {
   readonly to: Dialect | undefined;
   readonly preset: Preset | undefined;
   readonly grid: Grid | undefined;
+  readonly book: BookName | undefined;
   readonly destination: Destination;
 }
 
@@ -52,7 +59,7 @@ const DIALECTS: readonly Dialect[] = ['hf', 'gguf', 'mlx'];
 /** The dialects that agree with every part of the request. */
 function dialectsFor(
   destination: string,
-  { to, type }: ConversionSettings,
+  { to, type, splitExperts, doubleQuant }: ConversionSettings,
   preset: Preset | undefined,
   grid: Grid | undefined,
 ): readonly Dialect[] {
@@ -62,6 +69,9 @@ function dialectsFor(
   if (asked) demands.push([`--to ${asked}`, [asked]]);
   if (preset && encodingOf(preset.base).kind === 'quantized') demands.push([`--type ${type}`, ['gguf']]);
   if (grid) demands.push([`--type ${type}`, ['mlx']]);
+  if (parseBook(type ?? '')) demands.push([`--type ${type}`, ['hf']]);
+  if (splitExperts) demands.push(['--split-experts', ['hf']]);
+  if (doubleQuant === false) demands.push(['--no-double-quant', ['hf']]);
   if (/\.gguf$/i.test(destination)) demands.push([`the name ${destination}`, ['gguf']]);
   if (/\.safetensors$/i.test(destination)) demands.push([`the name ${destination}`, ['hf', 'mlx']]);
   const possible = DIALECTS.filter((dialect) => demands.every(([, allowed]) => allowed.includes(dialect)));
@@ -70,39 +80,31 @@ function dialectsFor(
   throw usage(`These disagree: ${listSome(meanings)}. Change one of them.`);
 }
 
+const SETTING_NAMES: Readonly<Record<keyof ConversionSettings, true>> = {
+  to: true,
+  type: true,
+  doubleQuant: true,
+  splitExperts: true,
+  recipe: true,
+  tensorTypeFile: true,
+  imatrix: true,
+  maxShardSize: true,
+  allowRequantize: true,
+  allowNonFinite: true,
+  strict: true,
+  preTokenizer: true,
+  name: true,
+};
+
 export function settingsOf(options: ConvertOptions): ConversionSettings {
-  const {
-    to,
-    type,
-    recipe,
-    tensorTypeFile,
-    imatrix,
-    maxShardSize,
-    allowRequantize,
-    allowNonFinite,
-    strict,
-    preTokenizer,
-    name,
-  } = options;
-  return {
-    to,
-    type,
-    recipe,
-    tensorTypeFile,
-    imatrix,
-    maxShardSize,
-    allowRequantize,
-    allowNonFinite,
-    strict,
-    preTokenizer,
-    name,
-  };
+  return Object.fromEntries(Object.entries(options).filter(([name]) => Object.hasOwn(SETTING_NAMES, name)));
 }
 
 export function resolveTarget(location: string, settings: ConversionSettings): Target {
   const { type, maxShardSize, preTokenizer, name, imatrix, recipe, tensorTypeFile } = settings;
   const grid = parseGrid(type ?? '');
-  const preset = type === undefined || grid ? undefined : presetNamed(type);
+  const book = parseBook(type ?? '');
+  const preset = type === undefined || grid || book ? undefined : presetNamed(type);
   const [first, ...others] = dialectsFor(location, settings, preset, grid);
   const to = others.length === 0 ? first : undefined;
   const destination = destinationAt(location, to === 'gguf' || /\.safetensors$/i.test(location) ? 'file' : 'folder');
@@ -118,5 +120,5 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   if (recipe !== undefined && tensorTypeFile !== undefined) {
     throw usage('--recipe and --tensor-type-file read rules in different ways. Give only one.');
   }
-  return { ...settings, to, preset, grid, destination };
+  return { ...settings, to, preset, grid, book, destination };
 }

@@ -5,17 +5,21 @@ import { literalFile, type PlannedFile } from '../../plan/plan.js';
 import { fillShards } from '../../plan/shards.js';
 import { type TypedTensor, tensorBytes } from '../draft.js';
 
-/** Shards filled in the order given, and a fresh index. With `mlxParameters` the index is mlx-lm's. */
+/**
+ * Shards filled in the order given, and a fresh index. Each group of tensors stays in one shard.
+ * With `mlxParameters` the shards and the index are mlx-lm's.
+ */
 export function planShards(
-  tensors: readonly TypedTensor[],
+  groups: readonly (readonly TypedTensor[])[],
   metadata: SafetensorsMetadata,
   limit: number,
   mlxParameters?: number,
 ): PlannedFile[] {
-  const shards = fillShards(tensors, tensorBytes, limit);
+  const bytesOf = (group: readonly TypedTensor[]): number => group.reduce((sum, each) => sum + tensorBytes(each), 0);
+  const shards = fillShards(groups, bytesOf, limit, mlxParameters === undefined ? 'before' : 'after');
   const files = shards.map((members, index) => ({
     name: shardName(index, shards.length),
-    ...safetensorsHeader(metadata, members),
+    ...safetensorsHeader(metadata, members.flat()),
   }));
-  return tensors.length === 0 ? files : [...files, literalFile(INDEX_NAME, shardIndexText(files, mlxParameters))];
+  return groups.length === 0 ? files : [...files, literalFile(INDEX_NAME, shardIndexText(files, mlxParameters))];
 }

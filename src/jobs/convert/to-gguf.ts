@@ -33,9 +33,9 @@ export async function planToGguf(
 
   const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
   const isPlainCopy = isGguf && !preset && !rules;
-  const isDecoded = !preset && draft.tensors.some(({ view }) => encodingOf(view.dtype).affine);
+  const isDecoded = !preset && draft.tensors.some(({ view }) => encodingOf(view.dtype).floatType);
   const message =
-    'GGUF has no MLX types, so the quantized weights will be decoded. Pass --type to choose another type.';
+    'GGUF lacks the types of the quantized weights, so they will be decoded. Pass --type to choose another type.';
   return planGguf(
     { ...draft, metadata, warnings: [...draft.warnings, ...(isDecoded ? [{ code: 'dequantized', message }] : [])] },
     {

@@ -11,19 +11,13 @@ import { Config } from '../../models/config.js';
 import { inModuleOrder, type MlxTable, MTP_TENSOR } from '../../models/mlx.js';
 import type { Plan, PlannedFile } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
-import {
-  checkConvertible,
-  type Draft,
-  droppedWarnings,
-  storedTensors,
-  type TypedTensor,
-  unchangedDraft,
-} from '../draft.js';
+import { checkConvertible, type Draft, droppedWarnings, type TypedTensor, unchangedDraft } from '../draft.js';
 import { checkGridsAgainstTable } from '../mlx/check.js';
 import { mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { applyMlxRecipe } from '../mlx/types.js';
 import { planSideFiles } from '../side-files.js';
+import { storedTensors } from '../stored-tensors.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
 
@@ -48,7 +42,9 @@ function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefine
   const parameters = trunk
     .filter(({ name }) => /\.(weight|bias)$/.test(name))
     .reduce((sum, { shape }) => sum + valueCount(shape), 0);
-  const shards = planShards(trunk.flatMap(storedTensors), METADATA, limit, parameters);
+  // mlx-lm lets a weight's parts fall into different shards.
+  const singles = trunk.flatMap(storedTensors).map((tensor) => [tensor]);
+  const shards = planShards(singles, METADATA, limit, parameters);
   return mtp.length === 0
     ? shards
     : [...shards, { name: MTP_FILE_NAMES[0], ...safetensorsHeader(METADATA, mtp.flatMap(storedTensors)) }];

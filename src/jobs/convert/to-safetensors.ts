@@ -1,108 +1,54 @@
 import path from 'node:path';
-import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { ggufModel, hfModel } from '../../checkpoint/model.js';
+import type { Checkpoint, GgufCheckpoint } from '../../checkpoint/checkpoint.js';
+import { ggufModel } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
-import { parseGrid } from '../../encodings/affine.js';
+import { parseBook } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
-import { architectureOfConfig } from '../../models/architectures/index.js';
-import { Config } from '../../models/config.js';
+import { WeightsmithError } from '../../errors.js';
+import { inTransformersOrder } from '../../models/module-order.js';
 import type { Plan } from '../../plan/plan.js';
-import { translate } from '../../plan/translate.js';
-import { assignRules } from '../../recipes/rules/assign.js';
-import { describeRule, type RuleList } from '../../recipes/rules/parse.js';
-import { sortNaturally } from '../../text/order.js';
-import { describeTensors } from '../../text/phrases.js';
-import {
-  checkConvertible,
-  type Draft,
-  droppedWarnings,
-  kept,
-  type TypedTensor,
-  typed,
-  unchangedDraft,
-} from '../draft.js';
-import { floatTypeOf } from '../mlx/types.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
+import { consentWarnings } from '../consent.js';
+import { checkConvertible, droppedWarnings, unchangedDraft } from '../draft.js';
+import { bnbConfig, bnbWarnings } from '../hf/bnb.js';
+import { hfConfig } from '../hf/config.js';
+import { type HfDraft, hfDraft, noExpertsToSplit, translatedDraft } from '../hf/draft.js';
+import { applyHfRecipe, type HfRecipe } from '../hf/types.js';
 import { planSideFiles } from '../side-files.js';
-import { hfConfig } from './hf-config.js';
+import { storedTensors } from '../stored-tensors.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
 
 const DEFAULT_SHARD_BYTES = 5_000_000_000;
 
-function fromSafetensors(checkpoint: HfCheckpoint, casts: boolean): Draft {
-  if (casts || checkpoint.dialect === 'mlx')
-    refuseUndecodable(checkpoint, 'Converting its scales could break it. It can be resharded as it is.');
-  const hasTable = checkpoint.config instanceof Config && architectureOfConfig(checkpoint.config);
-  if (checkpoint.dialect === 'hf') return unchangedDraft(checkpoint);
-  if (!hasTable) {
-    const message = "This architecture has no table, so its tensors keep mlx-lm's names and layout.";
-    return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
-  }
-  const model = hfModel(checkpoint);
-  return { tensors: translate(model, 'hf').map(kept), dropped: model.dropped, warnings: [] };
-}
-
-function fromGguf(checkpoint: GgufCheckpoint): Draft {
+function fromGguf(checkpoint: GgufCheckpoint, { splitExperts }: Target): HfDraft {
   const model = ggufModel(checkpoint);
   if (!model) {
+    if (splitExperts) throw noExpertsToSplit(checkpoint);
     const message =
       'This architecture has no table, so its tensors keep their GGUF names and layout, and its metadata is left out.';
     return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
   }
   const message =
     "Only the weights are written. To load them, add the original model's config.json and tokenizer files.";
-  return {
-    tensors: translate(model, 'hf').map(kept),
-    dropped: model.dropped,
-    warnings: [{ code: 'weights-only', message }],
-  };
+  const draft = translatedDraft(checkpoint, model, splitExperts);
+  return { ...draft, warnings: [...draft.warnings, { code: 'weights-only', message }] };
 }
 
-/** Floats and quantized tensors take the type. Integers and 8-bit floats stay as they are. */
-function applyType(
-  tensors: readonly TypedTensor[],
-  type: string | undefined,
-): { tensors: TypedTensor[]; warnings: Warning[] } {
-  const kindOf = ({ dtype }: TypedTensor): string => encodingOf(dtype).kind;
-  if (type !== undefined) {
-    const narrow = tensors.filter(({ dtype }) => /^F[468](_|$)/.test(dtype));
-    const message = `${describeTensors(narrow)} of 8 bits or fewer are copied, not cast.`;
-    return {
-      tensors: tensors.map((tensor) => (kindOf(tensor) === 'opaque' ? tensor : typed(tensor, type, `type ${type}`))),
-      warnings: narrow.length > 0 ? [{ code: 'not-cast', message }] : [],
-    };
+function recipeOf(target: Target, rules: RuleList | undefined, { architecture }: HfDraft): HfRecipe {
+  const book = target.book ?? rules?.rules.map(({ type }) => parseBook(type)).find(Boolean);
+  if (!book && target.doubleQuant === false) {
+    throw new WeightsmithError('usage', '--no-double-quant applies only to bnb-fp4 and bnb-nf4.');
   }
-  const quantized = tensors.filter((tensor) => kindOf(tensor) === 'quantized');
-  const message = `Transformers cannot load them quantized, so ${describeTensors(quantized)} will be decoded. Pass --type for another float type.`;
   return {
-    tensors: tensors.map((tensor) =>
-      kindOf(tensor) === 'quantized' ? typed(tensor, floatTypeOf(tensor), 'decoded') : tensor,
-    ),
-    warnings: quantized.length > 0 ? [{ code: 'dequantized', message }] : [],
-  };
-}
-
-function applyRules(
-  tensors: readonly TypedTensor[],
-  rules: RuleList,
-): { tensors: TypedTensor[]; warnings: readonly Warning[] } {
-  const { ruleOf, warnings } = assignRules(
+    architecture,
+    splitExperts: target.splitExperts ?? false,
+    floatType: target.preset?.base,
+    bnb: book && { book, isNested: target.doubleQuant ?? true },
+    quantizes: target.book !== undefined,
     rules,
-    tensors.map(({ name }) => name),
-  );
-  const ruled = tensors.map((tensor) => {
-    const rule = ruleOf.get(tensor.name);
-    if (rule && (parseGrid(rule.type) || encodingOf(rule.type).kind === 'quantized')) {
-      throw new WeightsmithError(
-        'bad-recipe',
-        `${describeRule(rule)}: safetensors cannot hold ${rule.type}. Write GGUF or MLX, or use a float type.`,
-      );
-    }
-    return rule ? typed(tensor, rule.type, describeRule(rule)) : tensor;
-  });
-  return { tensors: ruled, warnings };
+  };
 }
 
 export async function planSafetensors(
@@ -110,32 +56,54 @@ export async function planSafetensors(
   target: Target,
   rules: RuleList | undefined,
 ): Promise<Plan> {
-  const { destination, preset } = target;
-  const casts = preset !== undefined || rules !== undefined;
-  const draft = checkpoint.dialect === 'gguf' ? fromGguf(checkpoint) : fromSafetensors(checkpoint, casts);
-  const cast = applyType(draft.tensors, preset?.base);
-  const { tensors, warnings } = rules ? applyRules(cast.tensors, rules) : { ...cast, warnings: [] };
-  checkConvertible(tensors);
-  const metadata = checkpoint.dialect === 'hf' ? checkpoint.metadata : new Map([['format', 'pt']]);
-  const common = {
-    dropped: draft.dropped,
-    warnings: [...draft.warnings, ...droppedWarnings(draft.dropped), ...cast.warnings, ...warnings],
-    keepsNonFinite: (checkpoint.dialect === 'hf' && !casts) || (target.allowNonFinite ?? false),
-  };
-  if (destination.kind === 'file') {
-    return { ...common, files: [{ name: path.basename(destination.path), ...safetensorsHeader(metadata, tensors) }] };
+  const { destination, splitExperts } = target;
+  const isCopy = checkpoint.dialect === 'hf' && !(target.type ?? rules ?? splitExperts);
+  if (checkpoint.dialect !== 'gguf' && !isCopy) {
+    refuseUndecodable(checkpoint, 'Converting its scales could break it. It can be resharded as it is.');
   }
-  const shards = planShards(
-    sortNaturally(tensors, ({ name }) => name),
-    metadata,
-    target.maxShardSize ?? DEFAULT_SHARD_BYTES,
-  );
-  if (checkpoint.dialect === 'gguf') return { ...common, files: shards };
-  const config = hfConfig(checkpoint, preset?.base);
+  const draft = checkpoint.dialect === 'gguf' ? fromGguf(checkpoint, target) : hfDraft(checkpoint, splitExperts);
+  const recipe = recipeOf(target, rules, draft);
+  const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe);
+  checkConvertible(tensors);
+  const warnings = [
+    ...draft.warnings,
+    ...droppedWarnings(draft.dropped),
+    ...typeWarnings,
+    ...consentWarnings(tensors, target),
+    ...(recipe.bnb ? bnbWarnings(tensors, recipe) : []),
+  ];
+  const ownMetadata = checkpoint.dialect === 'hf' ? checkpoint.metadata : undefined;
+  const metadata = ownMetadata && !recipe.bnb ? ownMetadata : new Map([...(ownMetadata ?? []), ['format', 'pt']]);
+  const common = { dropped: draft.dropped, keepsNonFinite: isCopy || (target.allowNonFinite ?? false) };
+  const isQuantized = tensors.some(({ dtype }) => encodingOf(dtype).kind === 'quantized');
+
+  if (destination.kind === 'file') {
+    const file = {
+      name: path.basename(destination.path),
+      ...safetensorsHeader(metadata, tensors.flatMap(storedTensors)),
+    };
+    const message =
+      "Only the weights are written. Loading them needs config.json's quantization_config, which a folder would have.";
+    return {
+      ...common,
+      files: [file],
+      warnings: isQuantized ? [...warnings, { code: 'weights-only', message }] : warnings,
+    };
+  }
+  // A state dictionary is in module order already, whatever its names.
+  const isOrdered = checkpoint.dialect === 'hf' && checkpoint.container === 'pytorch' && !draft.architecture;
+  const weights = (isOrdered ? tensors : inTransformersOrder(tensors)).map(storedTensors);
+  const shards = planShards(weights, metadata, target.maxShardSize ?? DEFAULT_SHARD_BYTES);
+  if (checkpoint.dialect === 'gguf') return { ...common, files: shards, warnings };
+  const config = hfConfig(checkpoint, {
+    floatType: recipe.floatType,
+    keepsQuantization: isQuantized || isCopy,
+    quantization: recipe.bnb && bnbConfig(recipe.bnb, tensors, recipe),
+  });
   const side = await planSideFiles(checkpoint, config.text);
   return {
     ...common,
     files: [...shards, ...side.files],
-    warnings: [...common.warnings, ...config.warnings, ...side.warnings],
+    warnings: [...warnings, ...config.warnings, ...side.warnings],
   };
 }

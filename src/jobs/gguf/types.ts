@@ -1,4 +1,4 @@
-import { parseGrid } from '../../encodings/affine.js';
+import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Recipe, TypeChooser } from '../../recipes/choose.js';
 import type { ModelTraits } from '../../recipes/presets.js';
@@ -13,11 +13,11 @@ export function applyRecipe(
   model: ModelTraits,
   consent: Consent,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
-  const foreign = recipe.rules?.rules.find(({ type }) => parseGrid(type));
+  const foreign = recipe.rules?.rules.find(({ type }) => !GGML_TYPE_IDS.has(type));
   if (foreign)
     throw new WeightsmithError(
       'bad-recipe',
-      `${describeRule(foreign)}: GGUF cannot hold MLX types. Use a ggml type such as q4_k.`,
+      `${describeRule(foreign)}: GGUF cannot hold MLX types or those of bitsandbytes. Use a ggml type such as q4_k.`,
     );
   const chooser = new TypeChooser(recipe, model, drafted);
   const tensors = drafted.map((tensor): Chosen => ({ ...tensor, ...chooser.next(tensor) }));

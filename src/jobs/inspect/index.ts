@@ -4,6 +4,7 @@ import { quantizationSign } from '../../checkpoint/packed.js';
 import { briefValue } from '../../containers/gguf/describe-value.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import type { StoredTensor } from '../../containers/stored-tensor.js';
+import { bnbTypeOf } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { declaredType } from '../../models/architectures/index.js';
@@ -29,7 +30,7 @@ export interface InspectedTensor extends StoredTensor {
 export interface Inspection extends Summary {
   readonly source: string;
   readonly dialect: Dialect;
-  readonly container: 'safetensors' | 'gguf' | 'flash-moe';
+  readonly container: 'safetensors' | 'gguf' | 'pytorch' | 'flash-moe';
   /** As the config or the GGUF declares it. */
   readonly architecture: string | null;
   /** The container's metadata. A long GGUF array is given as `{ elementType, length }`. */
@@ -45,7 +46,9 @@ export interface Inspection extends Summary {
 }
 
 function recoverRecipe(checkpoint: Checkpoint): string {
-  const sign = checkpoint.dialect === 'gguf' ? undefined : quantizationSign(checkpoint);
+  const isNameless = (dtype: string): boolean => encodingOf(dtype).loadedAs !== undefined && !bnbTypeOf(dtype);
+  const nameless = [...checkpoint.weights.values()].find(({ dtype }) => isNameless(dtype))?.dtype;
+  const sign = checkpoint.dialect === 'gguf' ? undefined : (quantizationSign(checkpoint) ?? nameless);
   if (sign)
     throw new WeightsmithError(
       'unsupported',

@@ -1,4 +1,4 @@
-import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, weightSources } from '../../checkpoint/checkpoint.js';
 import type { ValueStatistics } from '../../encodings/kernels.js';
 import { encodingOf, valueCount } from '../../encodings/registry.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
@@ -38,6 +38,7 @@ export async function readStats(
 
   const measured = await measureWeights(
     weights.filter(({ dtype }) => !unread.has(dtype)),
+    weightSources(checkpoint),
     options,
   );
   const stats = new Map<string, TensorStats>();

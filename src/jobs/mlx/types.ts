@@ -5,7 +5,7 @@ import { MTP_TENSOR } from '../../models/mlx.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { type Chosen, type Consent, consentWarnings } from '../consent.js';
-import { type TypedTensor, typed } from '../draft.js';
+import { floatTypeOf, type TypedTensor, typed } from '../draft.js';
 
 export interface MlxRecipe {
   /** At most one of the two is set. */
@@ -21,12 +21,6 @@ const ROUTER_GRID: Grid = { bits: 8, group: 64 };
 export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
   const isMatrix = shape.length === 2 || (shape.length === 3 && /switch_|experts/.test(name));
   return isMatrix && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
-}
-
-/** The float type that a tensor has, or that its scales have. */
-export function floatTypeOf({ dtype }: TypedTensor): string {
-  const floatType = encodingOf(dtype).affine?.floatType ?? dtype;
-  return AFFINE_FLOAT_TYPES.includes(floatType) ? floatType : 'F32';
 }
 
 function onGrid(tensor: TypedTensor, grid: Grid, reason: string): Chosen {

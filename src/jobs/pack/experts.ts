@@ -10,7 +10,8 @@ import {
   PROJECTIONS,
 } from '../../containers/flat/experts.js';
 import { literalFile, type PlannedFile } from '../../plan/plan.js';
-import { storedTensors, type TypedTensor } from '../draft.js';
+import type { TypedTensor } from '../draft.js';
+import { storedTensors } from '../stored-tensors.js';
 
 const INDEX_NAME = 'expert_index.json';
 

@@ -31,6 +31,8 @@ function tensors(config: Config): TensorRule[] {
   ];
 }
 
+const CONV1D = /\.c_(attn|proj|fc)\.weight$/;
+
 export const gpt2: Architecture = {
   label: 'GPT-2',
   modelTypes: ['gpt2'],
@@ -41,12 +43,13 @@ export const gpt2: Architecture = {
   ],
   mlx: {
     rename: (name) => name.replace(/^transformer\./, 'model.'),
-    steps: [{ pattern: /\.c_(attn|proj|fc)\.weight$/, steps: [{ kind: 'transpose' }] }],
+    steps: [{ pattern: CONV1D, steps: [{ kind: 'transpose' }] }],
     order: ['c_attn', 'attn.c_proj', 'c_fc', 'mlp.c_proj', 'ln_1', 'ln_2'],
     isAlwaysTied: true,
     rope: 'none',
     config: (settings) => ({ n_ctx: settings.size('n_positions') }),
   },
+  conv1d: CONV1D,
   embedding: 'transformer.wte.weight',
   head: 'lm_head.weight',
   tiedByDefault: true,

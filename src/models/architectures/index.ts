@@ -1,6 +1,7 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Architecture } from '../architecture.js';
 import type { Config } from '../config.js';
+import { dbrx } from './dbrx.js';
 import { gemma3 } from './gemma3.js';
 import { gpt2 } from './gpt2.js';
 import { llama } from './llama.js';
@@ -21,6 +22,7 @@ const ARCHITECTURES: readonly Architecture[] = [
   qwen35Moe,
   gemma3,
   phi3,
+  dbrx,
 ];
 
 /** What a config calls its model: `model_type`, or failing that its class. */

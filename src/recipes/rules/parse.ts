@@ -1,5 +1,6 @@
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { GRID_TYPES_HELP, parseGrid } from '../../encodings/affine.js';
+import { parseBook } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { nearest } from '../../text/nearest.js';
@@ -24,10 +25,10 @@ export interface RuleList {
 const MAX_RULES = 20_000;
 const MAX_RULE_LENGTH = 4096;
 
-/** A ggml type or an MLX one, in capitals. `where` names what asked for it. */
+/** A type of ggml, MLX or bitsandbytes, in capitals. `where` names what asked for it. */
 export function parseTensorType(text: string, where: string): string {
   const type = text.toUpperCase();
-  if (GGML_TYPE_IDS.has(type) || parseGrid(type)) return type;
+  if (GGML_TYPE_IDS.has(type) || parseGrid(type) || parseBook(type)) return type;
   if (type.startsWith('MLX'))
     throw new WeightsmithError('bad-recipe', `${where}: "${text}" is not a tensor type. MLX's are ${GRID_TYPES_HELP}.`);
   const preset = findPreset(type);

@@ -1,5 +1,6 @@
 import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { gridType } from '../../encodings/affine.js';
+import { bnbTypeOf, bookType } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { inLoaderOrder } from '../mix.js';
 
@@ -12,6 +13,8 @@ function literalPattern(name: string): string {
 
 function typeName(dtype: string): string {
   const { affine } = encodingOf(dtype);
+  const bnb = bnbTypeOf(dtype);
+  if (bnb) return bookType(bnb.book);
   return affine ? gridType(affine) : dtype.toLowerCase();
 }
 

@@ -3,27 +3,38 @@ import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { settleTying } from '../../checkpoint/tying.js';
 import type { Warning } from '../../errors.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
-import { Config, textConfig } from '../../models/config.js';
+import { CONFIG_NAME, Config, textConfig } from '../../models/config.js';
 import { withDtype, withTiedEmbeddings } from '../../models/config-edits.js';
 import { setQuantization } from '../../models/mlx-config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 
-function withoutQuantization(text: string, location: string): string {
-  const document = parseDocument(text, location);
+export interface HfConfigRequest {
+  readonly floatType?: string;
+  /** Whether the source's `quantization_config` is still true. */
+  readonly keepsQuantization: boolean;
+  /** One to write in its place. */
+  readonly quantization?: object;
+}
+
+export function withQuantization(text: string, quantization: object | undefined): string {
+  const document = parseDocument(text, CONFIG_NAME);
   setQuantization(document, [], undefined);
+  if (quantization) document.set('quantization_config', quantization);
   return `${formatDocument(document, { indent: 2 })}\n`;
 }
 
 /** config.json for the hf dialect, kept true to the new weights and otherwise as written. */
 export function hfConfig(
-  { config, configText, weights }: HfCheckpoint,
-  dtype: string | undefined,
+  checkpoint: HfCheckpoint,
+  { floatType, keepsQuantization, quantization }: HfConfigRequest,
 ): { text?: string; warnings: readonly Warning[] } {
+  const { config, configText, weights } = checkpoint;
   if (!(config instanceof Config) || configText === undefined) return { warnings: [] };
   const architecture = architectureOfConfig(config);
   const tying = architecture && settleTying(architecture, textConfig(config), weights);
-  const plain = mlxQuantization(config) ? withoutQuantization(configText, config.location) : configText;
-  const cast = dtype === undefined ? plain : withDtype(plain, dtype);
+  const isOutdated = mlxQuantization(config) || (checkpoint.quantization && !keepsQuantization);
+  const plain = quantization || isOutdated ? withQuantization(configText, quantization) : configText;
+  const cast = floatType === undefined ? plain : withDtype(plain, floatType);
   // Left untied without a head, transformers would make up a random one.
   return { text: tying?.headMissing ? withTiedEmbeddings(cast) : cast, warnings: tying?.warnings ?? [] };
 }

@@ -1,0 +1,38 @@
+import { packedType } from '../packed-types.js';
+import type { BookName } from './books.js';
+
+export interface BnbScheme {
+  readonly book: BookName;
+  /** Whether the absmax values are quantized too: double quantization. */
+  readonly isNested: boolean;
+}
+
+export interface BnbType extends BnbScheme {
+  readonly floatType: string;
+}
+
+export const BNB_TYPES_HELP = 'bnb-fp4, bnb-nf4';
+
+/** Reads `bnb-fp4` or `bnb-nf4`. */
+export function parseBook(type: string): BookName | undefined {
+  return /^bnb-(fp4|nf4)$/i.exec(type)?.[1]?.toUpperCase() as BookName | undefined;
+}
+
+export function bookType(book: BookName): string {
+  return `bnb-${book.toLowerCase()}`;
+}
+
+/** As in `BNB_NF4_DQ_BF16`. */
+export function bnbName({ book, isNested, floatType }: BnbType): string {
+  return packedType(isNested ? `BNB_${book}_DQ` : `BNB_${book}`, floatType);
+}
+
+export function bnbTypeOf(dtype: string): BnbType | undefined {
+  const [, book, nested, floatType] = /^BNB_(FP4|NF4)(_DQ)?_(\w+)$/.exec(dtype) ?? [];
+  return floatType === undefined ? undefined : { book: book as BookName, isNested: nested !== undefined, floatType };
+}
+
+/** Ends the name of the tensor that holds a weight's settings as JSON. */
+export function stateSuffix(book: BookName): string {
+  return `.quant_state.bitsandbytes__${book.toLowerCase()}`;
+}

@@ -1,0 +1,11 @@
+import { bnb4 } from './bnb4.js';
+import { gathered } from './gathered.js';
+import type { Packing, Unpacker } from './packing.js';
+
+const UNPACKERS: Readonly<Record<string, Unpacker>> = { bnb4, gathered };
+
+export function unpackerOf({ kind }: Packing): Unpacker {
+  const unpacker = UNPACKERS[kind];
+  if (!unpacker) throw new Error(`No unpacker knows ${kind}.`);
+  return unpacker;
+}

@@ -1,0 +1,109 @@
+// A packing reads its operands in small pieces and in any order. So a remote one is first copied, once, to a temporary file.
+import fs from 'node:fs';
+import { type Run, type Span, spansOf } from '../encodings/values.js';
+import { type OpenFile, writeExactly } from '../io/descriptor.js';
+import type { Source } from '../io/source.js';
+import { createTemporaryFile } from '../io/temporary.js';
+import type { Reachable } from './load-values.js';
+
+/** Source files, by name. */
+export type Sources = ReadonlyMap<string, Source>;
+
+/** A run that is read through a ValueLoader. */
+export interface LoadedRun {
+  readonly run: Run;
+  readonly dtype: string;
+}
+
+interface Spill {
+  readonly open: OpenFile;
+  readonly filled: Promise<void>;
+}
+
+const PIECE_BYTES = 4 * 2 ** 20;
+const PIECES_IN_FLIGHT = 8;
+
+const keyOf = ({ file, offset, bytes }: Span): string => `${offset} ${bytes} ${file}`;
+
+export class Spills {
+  readonly #sources: Sources;
+  /** By span: how many of the values that need it are still to be finished. */
+  readonly #awaited = new Map<string, number>();
+  readonly #spills = new Map<string, Spill>();
+  /** Each lane has a buffer, and copies one piece at a time through it. */
+  readonly #lanes: Promise<Uint8Array>[] = [];
+  #pieces = 0;
+  #isClosed = false;
+
+  /** `runs` are all that the job will load. Their units may then be reached and finished in any sizes. */
+  constructor(sources: Sources, runs: Iterable<LoadedRun>) {
+    this.#sources = sources;
+    for (const loaded of runs) this.#count(loaded, loaded.run.values);
+  }
+
+  /** Resolves once a worker can read all that a run needs. */
+  async reach({ run, dtype }: LoadedRun): Promise<Reachable[]> {
+    const spans = spansOf(run, dtype);
+    const files = [...new Set(spans.map(({ file }) => file))];
+    const local = files.flatMap((file) => {
+      const { descriptor, location, size } = this.#sources.get(file) as Source;
+      return descriptor === undefined ? [] : [{ file, offset: 0, bytes: size, open: { descriptor, location } }];
+    });
+    const spilled = spans.filter((span) => this.#isRemote(span)).map((span) => ({ span, ...this.#spill(span) }));
+    await Promise.all(spilled.map(({ filled }) => filled));
+    return [...local, ...spilled.map(({ span, open }) => ({ ...span, open }))];
+  }
+
+  /** Gives the disk back that nothing else needs. */
+  finished(loaded: LoadedRun): void {
+    for (const key of this.#count(loaded, -loaded.run.values)) {
+      const spill = this.#spills.get(key);
+      if (!spill || (this.#awaited.get(key) ?? 0) > 0) continue;
+      this.#spills.delete(key);
+      fs.closeSync(spill.open.descriptor);
+    }
+  }
+
+  /** The workers must have stopped. */
+  close(): void {
+    this.#isClosed = true;
+    for (const { open } of this.#spills.values()) fs.closeSync(open.descriptor);
+    this.#spills.clear();
+  }
+
+  #isRemote({ file }: Span): boolean {
+    return this.#sources.get(file)?.descriptor === undefined;
+  }
+
+  #count({ run, dtype }: LoadedRun, values: number): string[] {
+    const keys = spansOf(run, dtype)
+      .filter((span) => this.#isRemote(span))
+      .map(keyOf);
+    for (const key of keys) this.#awaited.set(key, (this.#awaited.get(key) ?? 0) + values);
+    return keys;
+  }
+
+  #spill(span: Span): Spill {
+    const known = this.#spills.get(keyOf(span));
+    if (known) return known;
+    const open = createTemporaryFile();
+    const pieces: Promise<unknown>[] = [];
+    for (let done = 0; done < span.bytes; done += PIECE_BYTES) pieces.push(this.#copyPiece(span, done, open));
+    const spill = { open, filled: Promise.all(pieces).then(() => undefined) };
+    this.#spills.set(keyOf(span), spill);
+    return spill;
+  }
+
+  #copyPiece(span: Span, start: number, open: OpenFile): Promise<unknown> {
+    const lane = this.#pieces++ % PIECES_IN_FLIGHT;
+    const free = this.#lanes[lane] ?? Promise.resolve(new Uint8Array(PIECE_BYTES));
+    const copied = free.then(async (buffer) => {
+      const piece = buffer.subarray(0, Math.min(PIECE_BYTES, span.bytes - start));
+      if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece);
+      if (!this.#isClosed) writeExactly(open, start, piece);
+      return buffer;
+    });
+    this.#lanes[lane] = copied;
+    return copied;
+  }
+}

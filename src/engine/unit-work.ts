@@ -1,0 +1,50 @@
+import { byteLength } from '../encodings/registry.js';
+import { type Run, spansOf } from '../encodings/values.js';
+import type { Source } from '../io/source.js';
+import type { Unit } from '../plan/units.js';
+import type { View } from '../plan/view.js';
+import type { Work, Workload } from './feed.js';
+import { type Sources, Spills } from './spills.js';
+import type { Destination, Task } from './task.js';
+
+export interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
+  readonly destination?: Destination;
+  readonly readImportance?: () => Promise<Float32Array>;
+}
+
+/** How much of the source a run stands for. A packed one has its share of what was published. */
+export function sourceBytes(run: Run, dtype: string): number {
+  const stored = run.packed?.packing.stored;
+  if (!stored) return byteLength(dtype, run.values);
+  const all = spansOf(run, dtype).reduce((sum, { bytes }) => sum + bytes, 0);
+  return Math.round((all * run.values) / stored.values);
+}
+
+export function unitWork<Result>(
+  sources: Sources,
+  dtype: string,
+  { run, rows, columns }: Unit,
+  { destination, readImportance, finish }: UnitJob<Result>,
+): Work<Task, Result> {
+  const spans = run.packed ? [] : spansOf(run, dtype);
+  return {
+    reads: spans.map(({ file, offset, bytes }) => ({ source: sources.get(file) as Source, offset, bytes })),
+    loaded: run.packed ? [{ run, dtype }] : [],
+    bytes: sourceBytes(run, dtype),
+    task: async (inputs, reachable) => {
+      const importance = await readImportance?.();
+      return { inputs, run, reachable, dtype, rows, columns, destination, importance };
+    },
+    finish,
+  };
+}
+
+/** `work` is made of the units of `views`. */
+export function unitWorkload<Result>(
+  sources: Sources,
+  views: readonly View[],
+  work: Iterable<Work<Task, Result>>,
+): Workload<Task, Result> {
+  const packed = views.flatMap(({ dtype, runs }) => runs.filter((run) => run.packed).map((run) => ({ run, dtype })));
+  return { workerModule: new URL('./worker.js', import.meta.url), work, spills: new Spills(sources, packed) };
+}
