@@ -7,6 +7,7 @@ import { describeGgufs, referenceConvert, referenceQuantize, script } from './re
 import { LLAMA_SOURCE, python } from './tools.js';
 import './make-affine-vectors.js';
 import './make-architecture-vectors.js';
+import './make-bnb-vectors.js';
 import './make-quantize-vectors.js';
 
 python(script('make_kernel_vectors.py'));

@@ -82,6 +82,19 @@ export const gemma3 = (settings) => ({
 
 export const phi3 = (settings) => ({ model_type: 'phi3', ...SMALL, ...settings });
 
+/** Transformers 5 takes RoPE's base from `rope_parameters`, and every other tool from `attn_config`. */
+export const dbrx = () => ({
+  model_type: 'dbrx',
+  ...TOKENS,
+  d_model: 256,
+  n_heads: 4,
+  n_layers: 2,
+  max_seq_len: 1024,
+  attn_config: { kv_n_heads: 2, clip_qkv: 1.5, rope_theta: 500 },
+  ffn_config: { ffn_hidden_size: 512, moe_num_experts: 4, moe_top_k: 2 },
+  rope_parameters: { rope_type: 'default', rope_theta: 500 },
+});
+
 /** For heads with `pairs` rotated pairs. */
 export const longRope = (pairs, settings) => ({
   rope_type: 'longrope',

@@ -35,6 +35,7 @@ export {
   encode_q5_1,
 } from './ggml/small-blocks';
 export { decode_grid } from './grid';
+export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';
 export { transpose } from './transpose';

@@ -40,7 +40,17 @@ export interface CastCounts {
 type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
 type Decoder = (source: number, destination: number, count: number) => void;
 
-interface KernelExports {
+type GgmlRepacker = (source: number, destination: number, count: number, bits: number, hasMinimum: boolean) => void;
+type AffineRepacker = (source: number, destination: number, count: number, ...grid: [number, number, number]) => void;
+
+/** See kernels/repack.ts. */
+type RepackingExports = Readonly<
+  Record<'ggml_to_grid' | 'grid_to_ggml', GgmlRepacker> &
+    Record<'affine_to_grid' | 'grid_to_affine', AffineRepacker> &
+    Record<'mxfp4_to_mlx', Decoder>
+>;
+
+interface KernelExports extends RepackingExports {
   readonly [encoder: `encode_${string}`]: Encoder | undefined;
   readonly [decoder: `decode_${string}`]: Decoder | undefined;
   readonly memory: WebAssembly.Memory;
@@ -81,6 +91,10 @@ export class Kernels {
     compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
     this.#exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
     this.#end = this.#exports.free_memory_start();
+  }
+
+  get repacking(): RepackingExports {
+    return this.#exports;
   }
 
   /** Lays out scratch regions of these byte sizes and gives their addresses. Replaces the earlier layout. */

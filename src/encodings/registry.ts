@@ -126,10 +126,19 @@ function bookEncoding(name: string): Encoding {
   return { ...plainEncoding([name, 'quantized', 64, 36, 'both']), parts };
 }
 
+const MXFP4_IN_MLX: Encoding = {
+  ...plainEncoding(['MXFP4_MLX', 'quantized', 32, 17, 'none']),
+  parts: [
+    { suffix: 'weight', dtype: 'U32', blockBytes: 16 },
+    { suffix: 'scales', dtype: 'U8', blockBytes: 1 },
+  ],
+};
+
 export const EVERY_ENCODING: readonly Encoding[] = [
   ...ROWS.map(plainEncoding),
   ...EVERY_AFFINE.map(affineEncoding),
   ...['FP4', 'NF4'].map(bookEncoding),
+  MXFP4_IN_MLX,
   ...Object.entries(PACKED_METHODS).flatMap(packedEncodings),
 ];
 

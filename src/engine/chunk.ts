@@ -33,7 +33,9 @@ export function asFloats(kernels: Kernels, dtype: string, stored: number, count:
   return room;
 }
 
-function sampleError(kernels: Kernels, chunk: Chunk, count: number): Sample {
+/** Compares the start of a chunk's floats with what they were decoded to again. */
+export function sampleError(kernels: Kernels, chunk: Chunk, values: number): Sample {
+  const count = Math.min(values, SAMPLE_VALUES);
   const before = kernels.floats(chunk.floats, count);
   const after = kernels.floats(chunk.decoded, count);
   let sampledSquares = 0;
@@ -73,7 +75,7 @@ function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, ch
   return counts;
 }
 
-const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
+export const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
 
 /** Encodes one chunk, and checks what went in and what came out. */
 export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Destination, chunk: Chunk): Findings {

@@ -5,6 +5,7 @@ import { writeExactly } from '../io/descriptor.js';
 import type { Staging } from '../io/output/staging.js';
 import type { Source } from '../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
+import { repacks } from '../plan/repack.js';
 import { type Unit, unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
@@ -104,6 +105,7 @@ class Run {
       dtype,
       outputs,
       start: unit.start,
+      repacks: repacks(view, dtype),
       shuffle: view.shuffle,
       map: view.map,
       mapType: view.mapsInStoredType ? view.dtype : undefined,

@@ -34,6 +34,8 @@ export interface Destination {
   readonly outputs: readonly Output[];
   /** Where the unit's first value goes, in values from the start of the tensor. */
   readonly start: number;
+  /** Set where the codes stay as they are. */
+  readonly repacks?: boolean;
   readonly shuffle?: Shuffle;
   readonly map?: ValueMap;
   /** The float type that mapped values are rounded to first. */

@@ -7,6 +7,7 @@ import { serve } from '../threads/serve.js';
 import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
 import { ValueLoader } from './load-values.js';
+import { repackChunk } from './repack-chunk.js';
 import type { Destination, Input, StoredUnit, Task } from './task.js';
 import { loadParts, partRoom, store, wholeBlocks } from './transfer.js';
 
@@ -81,11 +82,16 @@ function convertRows(task: Task, destination: Destination): Findings {
   for (let row = 0; needsFloats && row < rows; row += chunkRows) {
     const rowCount = Math.min(chunkRows, rows - row);
     const count = rowCount * columns;
-    const decoded = asFloats(kernels, dtype, stored + byteLength(dtype, row * columns), count, at.floats);
-    const floats = shufflesFloats ? shuffled('F32', count, shuffle, decoded, at.shuffled) : decoded;
+    const source = stored + byteLength(dtype, row * columns);
     const output = at.output + byteLength(destination.dtype, row * columns);
-    const chunk = { rows: rowCount, columns, floats, output, decoded: at.decoded, importance: at.importance };
-    const found = isCopy ? findingsOf(kernels.scan(floats, count)) : encodeChunk(kernels, destination, chunk);
+    const chunk = { rows: rowCount, columns, floats: at.floats, output, decoded: at.decoded, importance: at.importance };
+    if (destination.repacks) {
+      findings = addFindings(findings, repackChunk(kernels, destination.dtype, { ...chunk, dtype, stored: source }));
+      continue;
+    }
+    const decoded = asFloats(kernels, dtype, source, count, at.floats);
+    chunk.floats = shufflesFloats ? shuffled('F32', count, shuffle, decoded, at.shuffled) : decoded;
+    const found = isCopy ? findingsOf(kernels.scan(chunk.floats, count)) : encodeChunk(kernels, destination, chunk);
     findings = addFindings(findings, found);
   }
   store(

@@ -1,5 +1,9 @@
+import { GGML_TYPE_IDS } from '../containers/gguf/format.js';
+import { gridOfType } from '../encodings/grids.js';
+import { encodingOf } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
+import { coincidingType, repacks, roundsScales } from '../plan/repack.js';
 import { describeTensors } from '../text/phrases.js';
 import { isRequantized, type TypedTensor } from './draft.js';
 
@@ -25,16 +29,30 @@ function fallbackWarnings(tensors: readonly Chosen[], { strict }: Consent): Warn
   return messages.map((message) => ({ code: 'type-fallback', message }));
 }
 
+function exactAlternative({ view, dtype }: TypedTensor): string {
+  const isMlx = encodingOf(dtype).affine !== undefined;
+  const exact = isMlx || GGML_TYPE_IDS.has(dtype) ? coincidingType(view, isMlx ? 'mlx' : 'gguf') : undefined;
+  return exact === undefined ? '' : ` Without --type, their codes would be kept, as ${exact}.`;
+}
+
 function requantizeWarnings(tensors: readonly TypedTensor[], { allowRequantize }: Consent): Warning[] {
   const again = tensors.filter(isRequantized);
   if (again.length === 0) return [];
   const message = `Quantizing ${describeTensors(again)} a second time adds to their error.`;
-  if (!allowRequantize)
-    throw new WeightsmithError('requantize', `${message} Start from the float model, or pass --allow-requantize.`);
-  return [{ code: 'requantize', message }];
+  if (allowRequantize) return [{ code: 'requantize', message }];
+  const remedy = `Start from the float model, or pass --allow-requantize.${exactAlternative(again[0] as TypedTensor)}`;
+  throw new WeightsmithError('requantize', `${message} ${remedy}`);
 }
 
-/** Warns of second quantizations and of fallbacks, or refuses them. */
+function roundingWarnings(tensors: readonly TypedTensor[]): Warning[] {
+  const rounded = tensors.filter(({ view, dtype }) => repacks(view, dtype) && roundsScales(view, dtype));
+  return [...groupBy(rounded, ({ view, dtype }) => `${view.dtype} to ${dtype}`)].map(([change, members]) => ({
+    code: 'rounded-scales',
+    message: `From ${change}, ${describeTensors(members)} keep their codes, but a scale or bias may be rounded to ${gridOfType(members[0].dtype)?.floatType}. The receipt has each one's error.`,
+  }));
+}
+
+/** Warns of second quantizations, rounded scales and fallbacks, or refuses them. */
 export function consentWarnings(tensors: readonly Chosen[], consent: Consent): Warning[] {
-  return [...requantizeWarnings(tensors, consent), ...fallbackWarnings(tensors, consent)];
+  return [...requantizeWarnings(tensors, consent), ...roundingWarnings(tensors), ...fallbackWarnings(tensors, consent)];
 }

@@ -3,13 +3,14 @@ import type { Dropped } from '../checkpoint/model.js';
 import type { TensorInfo } from '../containers/stored-tensor.js';
 import { AFFINE_FLOAT_TYPES } from '../encodings/affine.js';
 import { finishingOf } from '../encodings/finishing.js';
-import type { StoredPart } from '../encodings/packings/packing.js';
 import { partsOf } from '../encodings/parts.js';
 import { byteLength, encodingOf, valueCount } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import type { Importance, Part } from '../plan/plan.js';
-import { type NamedView, sourceNames, type View, viewOf } from '../plan/view.js';
+import { repacks } from '../plan/repack.js';
+import { treatmentOf } from '../plan/treatment.js';
+import { type NamedView, sourceNames, viewOf } from '../plan/view.js';
 import { describeTensors } from '../text/phrases.js';
 
 /** A tensor with its output type, but no place in a file yet. */
@@ -47,20 +48,8 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
   }));
 }
 
-/** False where the codes stay, because at most the float type of their scales changes. */
 export function isRequantized({ dtype, view }: TypedTensor): boolean {
-  const [from, to] = [encodingOf(view.dtype), encodingOf(dtype)];
-  if (from.loadedAs && dtype === view.dtype) return !publishedParts(view);
-  if (from.affine && to.affine) return from.affine.bits !== to.affine.bits || from.affine.group !== to.affine.group;
-  return dtype !== view.dtype && from.kind === 'quantized' && to.kind === 'quantized';
-}
-
-/** The tensors that a packed weight was published in, if the view is all of it, unchanged. */
-export function publishedParts({ runs, shuffle, transposed, map }: View): readonly StoredPart[] | undefined {
-  const [run] = runs;
-  const stored = run?.packed?.packing.stored;
-  const isWhole = runs.length === 1 && run?.values === stored?.values;
-  return isWhole && !shuffle && !transposed && !map ? stored?.parts : undefined;
+  return treatmentOf(view, dtype) === 'requantized';
 }
 
 export function tensorBytes(tensor: TypedTensor): number {
@@ -77,6 +66,7 @@ export function floatTypeOf({ dtype }: TypedTensor): string {
 export function checkConvertible(tensors: readonly TypedTensor[]): void {
   for (const { name, view, dtype, reason } of tensors) {
     if (dtype === view.dtype && !view.transposed && !view.map) continue;
+    if (repacks(view, dtype)) continue;
     if (!encodingOf(dtype).encodes && !finishingOf(dtype) && dtype !== view.dtype) {
       throw new WeightsmithError(
         'unsupported',

@@ -6,8 +6,9 @@ import { partsOf } from '../encodings/parts.js';
 import { encodingOf, rowLength, valueCount } from '../encodings/registry.js';
 import { type Place, placesOf } from '../encodings/values.js';
 import { asOneRun } from '../plan/rearrange.js';
+import { publishedParts } from '../plan/treatment.js';
 import type { View } from '../plan/view.js';
-import { isRequantized, publishedParts, type TypedTensor, typed } from './draft.js';
+import { type TypedTensor, typed } from './draft.js';
 
 function asParts(weight: TypedTensor, parts: readonly TypedTensor[], encoded: boolean): TypedTensor[] {
   const { name, dtype, shape } = weight;
@@ -57,6 +58,7 @@ export function storedTensors(weight: TypedTensor): TypedTensor[] {
   const finishing = finishingOf(dtype);
   if (finishing) return encodedParts(weight, inWholeBlocks(view, finishing.blocks));
   if (!encodingOf(dtype).parts) return [weight];
-  const keepsCodes = encodingOf(view.dtype).affine !== undefined && !isRequantized(weight);
+  const [from, to] = [encodingOf(view.dtype).affine, encodingOf(dtype).affine];
+  const keepsCodes = from !== undefined && from.bits === to?.bits && from.group === to.group;
   return keepsCodes && !view.shuffle && !view.transposed && !view.map ? keptCodes(weight) : encodedParts(weight, view);
 }

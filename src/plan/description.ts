@@ -1,5 +1,7 @@
 import type { StoredTensor } from '../containers/stored-tensor.js';
 import type { PlannedTensor } from './plan.js';
+import { roundsScales } from './repack.js';
+import { type Treatment, treatmentOf } from './treatment.js';
 import { sourceNames } from './view.js';
 
 /** A planned tensor as dry runs and receipts show it. */
@@ -7,20 +9,17 @@ export interface TensorDescription extends StoredTensor {
   /** The stored tensors that it is made from, and their type. Empty for one that is computed from the config. */
   readonly from: readonly string[];
   readonly fromDtype: string;
+  readonly treatment: Treatment;
+  /** For a repacked tensor: whether its scales may not fit their new type exactly. */
+  readonly roundsScales?: boolean;
   /** Why it has its type. For people: the wording may change. */
   readonly reason: string;
 }
 
-export function describeTensor({
-  name,
-  dtype,
-  shape,
-  offset,
-  bytes,
-  stride,
-  view,
-  reason,
-}: PlannedTensor): TensorDescription {
+export function describeTensor(tensor: PlannedTensor): TensorDescription {
+  const { name, dtype, shape, offset, bytes, stride, view, part, reason } = tensor;
+  const weightType = part?.encoded ? part.weight.dtype : dtype;
+  const treatment = treatmentOf(view, weightType);
   return {
     name,
     dtype,
@@ -30,6 +29,8 @@ export function describeTensor({
     ...(stride === undefined ? {} : { stride }),
     from: sourceNames(view),
     fromDtype: view.dtype,
+    treatment,
+    ...(treatment === 'repacked' ? { roundsScales: roundsScales(view, weightType) } : {}),
     reason,
   };
 }

@@ -1,22 +1,27 @@
 import type { WriteResult } from '../jobs/write.js';
+import type { TensorDescription } from '../plan/description.js';
 import { counted, formatBytes } from '../text/phrases.js';
 import { foldLayers } from './fold.js';
 import { FOLD_COLUMNS, foldCells, rightAligned, sharesTable, sizePhrase } from './sizes.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 
+function howOf({ treatment, roundsScales }: TensorDescription): string {
+  return roundsScales ? `${treatment}, scales rounded` : treatment;
+}
+
 function planReport(result: WriteResult, destination: string, paint: Paint): string {
   const folds = foldLayers(
     result.files.flatMap((file) => file.tensors),
-    ({ reason }) => reason,
+    (tensor) => `${howOf(tensor)} ${tensor.reason}`,
   );
-  const tensorRows = folds.map((fold) => [...foldCells(fold), fold.first.reason]);
+  const tensorRows = folds.map((fold) => [...foldCells(fold), howOf(fold.first), fold.first.reason]);
   const fileRows = result.files.map(({ name, bytes, tensors }) => [
     name,
     `${tensors.length || ''}`,
     formatBytes(bytes),
   ]);
   return sections(
-    table([...FOLD_COLUMNS, { title: 'Why' }], tensorRows, paint),
+    table([...FOLD_COLUMNS, { title: 'How' }, { title: 'Why' }], tensorRows, paint),
     sharesTable('Type', result.types, paint),
     table([{ title: 'File' }, ...rightAligned('Tensors', 'Size')], fileRows, paint),
     [`Would write ${plainText(destination)}: ${sizePhrase(result)}. Nothing was written.`],

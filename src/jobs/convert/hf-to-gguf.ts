@@ -5,6 +5,7 @@ import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js'
 import { encodingOf, valueCount } from '../../encodings/registry.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/settings.js';
 import { readGgufTokenizer } from '../../models/tokenizers/index.js';
+import { coincidingType } from '../../plan/repack.js';
 import { translate } from '../../plan/translate.js';
 import { constantView, type NamedView } from '../../plan/view.js';
 import { formatParameters } from '../../text/phrases.js';
@@ -15,11 +16,13 @@ import type { Target } from './options.js';
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
 const ALWAYS_F32 = /(_norm|^position_embd|ffn_gate_inp|ssm_conv1d)\.weight$/;
 
-function withBaseType(tensor: NamedView): TypedTensor {
+function withBaseType(tensor: NamedView, { preset }: Target): TypedTensor {
   const { name, view } = tensor;
   if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
+  const coinciding = preset ? undefined : coincidingType(view, 'gguf');
+  if (coinciding) return typed(tensor, coinciding, 'the same grid');
   const floatType = encodingOf(view.dtype).floatType ?? view.dtype;
   if (floatType !== view.dtype) return typed(tensor, floatType, 'decoded');
   return view.dtype === 'F64' ? typed(tensor, 'F32', 'llama.cpp does not run F64') : kept(tensor);
@@ -38,12 +41,12 @@ export async function hfToGguf(
   target: Target,
   signal: AbortSignal | undefined,
 ): Promise<GgufDraft> {
-  refuseUndecodable(checkpoint, 'GGUF is written from float or MLX affine weights: use the original model.');
+  refuseUndecodable(checkpoint, 'Use the original model.');
   const model = hfModel(checkpoint, checkAssumptions);
   const { architecture, config } = model;
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
-  const tensors = [...computed, ...translate(model, 'gguf')].map(withBaseType);
+  const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) => withBaseType(tensor, target));
 
   const request = {
     rows: config.size('vocab_size'),

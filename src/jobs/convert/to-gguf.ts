@@ -1,10 +1,11 @@
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { scalarValue } from '../../containers/gguf/values.js';
-import { encodingOf } from '../../encodings/registry.js';
 import type { Plan } from '../../plan/plan.js';
+import { treatmentOf } from '../../plan/treatment.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
+import { describeTensors } from '../../text/phrases.js';
 import { unchangedDraft } from '../draft.js';
 import { planGguf } from '../gguf/plan.js';
 import type { WriteOptions } from '../write.js';
@@ -33,11 +34,10 @@ export async function planToGguf(
 
   const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
   const isPlainCopy = isGguf && !preset && !rules;
-  const isDecoded = !preset && draft.tensors.some(({ view }) => encodingOf(view.dtype).floatType);
-  const message =
-    'GGUF lacks the types of the quantized weights, so they will be decoded. Pass --type to choose another type.';
+  const decoded = preset ? [] : draft.tensors.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
+  const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
   return planGguf(
-    { ...draft, metadata, warnings: [...draft.warnings, ...(isDecoded ? [{ code: 'dequantized', message }] : [])] },
+    { ...draft, metadata, warnings: [...draft.warnings, ...(decoded.length > 0 ? [{ code: 'dequantized', message }] : [])] },
     {
       name: path.basename(target.destination.path),
       recipe: isPlainCopy ? undefined : { preset, rules },

@@ -2,6 +2,7 @@ import { isSplitKey } from '../../containers/gguf/split.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { valueCount } from '../../encodings/registry.js';
 import type { Plan } from '../../plan/plan.js';
+import { repacks } from '../../plan/repack.js';
 import type { Recipe } from '../../recipes/choose.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
@@ -22,7 +23,7 @@ export interface GgufRequest extends Consent {
   readonly name: string;
   /** Without one, tensors keep their order and shapes, and the metadata its file type. */
   readonly recipe?: Recipe;
-  /** `general.file_type`, where the recipe has no preset. By default that of the largest tensor. */
+  /** `general.file_type`, where the recipe has no preset. By default that of the largest tensor, repacked ones first. */
   readonly fileType?: number;
   /** With the name under which the metadata notes it. */
   readonly importance?: { readonly matrix: ImportanceMatrix; readonly label: string };
@@ -37,7 +38,8 @@ const QUANTIZATION_VERSION = 2;
 
 function fileTypeKeys(tensors: readonly TypedTensor[], { recipe, fileType }: GgufRequest): GgufMetadata {
   if (!recipe) return new Map();
-  const [largest] = tensors.toSorted((a, b) => valueCount(b.shape) - valueCount(a.shape));
+  const repacked = tensors.filter(({ view, dtype }) => repacks(view, dtype));
+  const [largest] = (repacked.length > 0 ? repacked : tensors).toSorted((a, b) => valueCount(b.shape) - valueCount(a.shape));
   const type = recipe.preset?.fileType ?? fileType ?? findPreset(largest?.dtype ?? '')?.fileType;
   const keys = new Map([['general.quantization_version', scalarValue('uint32', QUANTIZATION_VERSION)]]);
   return type === undefined ? keys : keys.set('general.file_type', scalarValue('uint32', type));

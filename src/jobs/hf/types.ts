@@ -5,10 +5,11 @@ import { type BnbScheme, bnbName, parseBook } from '../../encodings/bnb/types.js
 import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { applySteps } from '../../plan/rearrange.js';
+import { publishedParts } from '../../plan/treatment.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { describeTensors } from '../../text/phrases.js';
-import { floatTypeOf, publishedParts, type TypedTensor, typed } from '../draft.js';
+import { floatTypeOf, type TypedTensor, typed } from '../draft.js';
 import { isQuantizedByDefault, type Layers } from './linear-layers.js';
 
 export interface HfRecipe extends Layers {
