@@ -5,6 +5,7 @@ import {
   assertSameBlocks,
   bytesOf,
   comparableBytes,
+  DECODER_EXPECTED,
   decode,
   EXPECTED,
   encode,
@@ -14,6 +15,7 @@ import {
 import {
   DISTRIBUTIONS,
   IMPORTANCES,
+  PACKED_DISTRIBUTIONS,
   sampleBytes,
   sampleEveryDistribution,
   sampleImportance,
@@ -23,6 +25,8 @@ import { PYTHON, run } from './tools.js';
 
 const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url));
 const VALUES_EACH = 512 * 256;
+const PACKED_VALUES_EACH = 32 * 256;
+const RANDOM_BLOCKS = 4096;
 const WEIGHTED_ROWS_EACH = 8;
 const NAMES = Object.keys(DISTRIBUTIONS);
 
@@ -47,6 +51,19 @@ for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
     const blocks = Buffer.concat([encoded, sampleBytes(encodedBytes(type, VALUES_EACH))]);
     const ours = comparableBytes(decode(type, blocks, values.length + VALUES_EACH));
     assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, [...NAMES, 'random bytes']);
+  });
+}
+
+for (const [type, { blockValues, blockBytes }] of Object.entries(DECODER_EXPECTED)) {
+  test(`${type} decodes packed blocks and random bytes as libggml does`, () => {
+    const assertSameValues = (blocks, inputNames) => {
+      const ours = comparableBytes(decode(type, blocks, (blocks.length / blockBytes) * blockValues));
+      assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, inputNames);
+    };
+    const rows = PACKED_DISTRIBUTIONS.map((name) => sampleValues(name, PACKED_VALUES_EACH));
+    const input = Buffer.concat([...rows, sampleImportance('realistic', 256)].map(bytesOf));
+    assertSameValues(libggml('encode', type, input, 256), PACKED_DISTRIBUTIONS);
+    assertSameValues(sampleBytes(RANDOM_BLOCKS * blockBytes), ['random bytes']);
   });
 }
 

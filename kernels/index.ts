@@ -15,12 +15,18 @@ export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';
 export { decode_iq4_nl, encode_iq4_nl } from './ggml/iq4-nl';
 export { decode_iq4_xs, encode_iq4_xs } from './ggml/iq4-xs';
+export { decode_iq1_m, decode_iq1_s } from './ggml/lattice/iq1';
+export { decode_iq2_s, decode_iq2_xs, decode_iq2_xxs } from './ggml/lattice/iq2';
+export { decode_iq3_s, decode_iq3_xxs } from './ggml/lattice/iq3';
 export { decode_mxfp4, encode_mxfp4 } from './ggml/mxfp4';
+export { decode_nvfp4 } from './ggml/nvfp4';
+export { decode_q1_0 } from './ggml/q1-0';
 export { decode_q2_k, encode_q2_k } from './ggml/q2-k';
 export { decode_q3_k, encode_q3_k } from './ggml/q3-k';
 export { decode_q4_k, decode_q5_k, encode_q4_k, encode_q5_k } from './ggml/q4-q5-k';
 export { decode_q6_k, encode_q6_k } from './ggml/q6-k';
 export { decode_q8_0, encode_q8_0 } from './ggml/q8-0';
+export { decode_q8_1, decode_q8_k } from './ggml/q8-sums';
 export {
   decode_q4_0,
   decode_q4_1,
@@ -31,6 +37,7 @@ export {
   encode_q5_0,
   encode_q5_1,
 } from './ggml/small-blocks';
+export { decode_tq1_0, decode_tq2_0 } from './ggml/ternary';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';
 export { transpose } from './transpose';

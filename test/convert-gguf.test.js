@@ -101,10 +101,10 @@ describe('quantized sources', async () => {
   });
 
   test('a type without a decoder is copied, but not converted', async () => {
-    const data = Buffer.alloc(2 * 292, 7);
-    const source = ggufWith({ tensors: [{ name: 'a.weight', shape: [2, 256], type: 15, data }] });
+    const data = Buffer.alloc(2 * 256, 7);
+    const source = ggufWith({ tensors: [{ name: 'a.weight', shape: [2, 256], type: 24, data }] });
     assert.deepEqual((await readTensors((await toGguf(source)).file))['a.weight'].data, data);
-    await refuses(toGguf(source, { type: 'f16' }), 'unsupported', /a\.weight is Q8_K/);
+    await refuses(toGguf(source, { type: 'f16' }), 'unsupported', /a\.weight is I8/);
   });
 
   test('a quantized safetensors model is refused by name', () => {

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-TYPE_IDS = {
+ENCODED_TYPE_IDS = {
     "F32": 0,
     "F16": 1,
     "Q4_0": 2,
@@ -23,6 +23,25 @@ TYPE_IDS = {
     "BF16": 30,
     "MXFP4": 39,
 }
+# The types that weightsmith reads but does not write.
+DECODED_TYPE_IDS = {
+    "Q8_1": 9,
+    "Q8_K": 15,
+    "IQ2_XXS": 16,
+    "IQ2_XS": 17,
+    "IQ3_XXS": 18,
+    "IQ1_S": 19,
+    "IQ3_S": 21,
+    "IQ2_S": 22,
+    "IQ1_M": 29,
+    "TQ1_0": 34,
+    "TQ2_0": 35,
+    "NVFP4": 40,
+    "Q1_0": 41,
+}
+TYPE_IDS = ENCODED_TYPE_IDS | DECODED_TYPE_IDS
+# These are for activations, so ggml_quantize_chunk does not know them.
+ROW_ENCODERS = {"Q8_1": "quantize_row_q8_1_ref", "Q8_K": "quantize_row_q8_K_ref"}
 FLOAT_DECODERS = {"F16": "ggml_fp16_to_fp32_row", "BF16": "ggml_bf16_to_fp32_row"}
 
 _library = ctypes.CDLL(os.environ["GGML_BASE_LIBRARY"])
@@ -43,7 +62,10 @@ def block_geometry(type_name):
 def encode(type_name, values, importance=None):
     """The bytes of float32 values. Rows are as long as the importances; with none, the values are one row."""
     block_values, block_bytes = block_geometry(type_name)
-    encoded = np.empty(values.size // block_values * block_bytes, np.uint8)
+    encoded = np.zeros(values.size // block_values * block_bytes, np.uint8)
+    if type_name in ROW_ENCODERS:
+        getattr(_library, ROW_ENCODERS[type_name])(_address(values), _address(encoded), ctypes.c_int64(values.size))
+        return encoded
     columns, weights = (values.size, None) if importance is None else (importance.size, _address(importance))
     extent = (ctypes.c_int64(number) for number in (0, values.size // columns, columns))
     _library.ggml_quantize_chunk(TYPE_IDS[type_name], _address(values), _address(encoded), *extent, weights)
@@ -60,6 +82,10 @@ def decode(type_name, encoded):
     """The float32 values of whole blocks."""
     if type_name == "F32":
         return encoded.view(np.float32)
+    if type_name == "Q8_1":
+        # ggml has no decoder for it. Without its sum, in bytes 2 and 3, a block is one of Q8_0.
+        blocks = encoded.reshape(-1, block_geometry(type_name)[1])
+        return decode("Q8_0", np.delete(blocks, [2, 3], axis=1).ravel())
     block_values, block_bytes = block_geometry(type_name)
     values = np.empty(encoded.size // block_bytes * block_values, np.float32)
     name = FLOAT_DECODERS.get(type_name, "dequantize_row_" + type_name.lower().replace("_k", "_K"))

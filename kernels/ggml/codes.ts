@@ -58,3 +58,10 @@ export function storeLookedUp(destination: usize, nibbles: v128, table: v128, sc
   storeScaled(destination, i8x16.swizzle(table, lowNibbles(nibbles)), scale);
   storeScaled(destination + 64, i8x16.swizzle(table, highNibbles(nibbles)), scale);
 }
+
+/** Turns the sixteen bits at an address, the lowest first, into sixteen bytes of −1 or 0. */
+export function spreadBits(address: usize): v128 {
+  const bytes = i8x16.swizzle(v128.load16_splat(address), i32x4(0, 0, 0x01010101, 0x01010101));
+  const ownBit = i8x16(1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128);
+  return i8x16.eq(v128.and(bytes, ownBit), ownBit);
+}

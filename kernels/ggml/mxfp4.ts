@@ -16,7 +16,7 @@ const SIGN_BIT = 8;
 /** Puts a block's largest magnitude from 8 to 16 times its scale. */
 const EXPONENT_BIAS = 125;
 
-const GRID = memory.data<i8>([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], 16);
+export const GRID = memory.data<i8>([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], 16);
 /** The grid times the scale of the block in hand, and the midpoints between its magnitudes. */
 const SCALED_GRID = memory.data(i32(MAGNITUDES * FLOAT_BYTES) * 2, 16);
 const MIDPOINTS = memory.data(i32(MAGNITUDES * FLOAT_BYTES), 16);

@@ -1,6 +1,6 @@
 // Where the codes of a 32-value block lie. small-blocks.ts draws the layouts.
 import { BLOCK_VALUES } from './block-scales';
-import { joinNibbles } from './codes';
+import { joinNibbles, spreadBits } from './codes';
 
 export const NIBBLE_BYTES: usize = 16;
 export const FIFTH_BIT_BYTES: usize = 4;
@@ -20,7 +20,5 @@ export function packCodes(blockEnd: usize, front: v128, back: v128, bits: i32): 
 
 /** Turns sixteen bits into sixteen bytes of 16 or 0. */
 export function spreadFifthBits(address: usize): v128 {
-  const bytes = i8x16.swizzle(v128.load16_splat(address), i32x4(0, 0, 0x01010101, 0x01010101));
-  const ownBit = i8x16(1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128);
-  return v128.and(i8x16.eq(v128.and(bytes, ownBit), ownBit), i8x16.splat(16));
+  return v128.and(spreadBits(address), i8x16.splat(16));
 }

@@ -9,6 +9,8 @@ const readVectors = (name) => JSON.parse(fs.readFileSync(new URL(name, import.me
 
 /** For each type, its block geometry and libggml's results on the inputs of inputs.js. */
 export const EXPECTED = readVectors('expected.json');
+/** The same for the types that are only decoded, with some blocks that libggml packed. */
+export const DECODER_EXPECTED = readVectors('decoders.json');
 /** The results of mlx and numpy on those inputs. */
 export const AFFINE_EXPECTED = readVectors('affine.json');
 

@@ -5,6 +5,11 @@
 export const VECTOR_VALUES = 64 * 256;
 /** As above, for affine.json. */
 export const AFFINE_VALUES_EACH = 6 * 256;
+/** What libggml packs for the types that are only decoded. Its IQ encoders abort on some of the others. */
+export const PACKED_DISTRIBUTIONS = ['gaussian', 'heavy tails', 'zeros', 'sparse', 'positive', 'uneven sub-blocks'];
+/** So many blocks of random bytes name every point of the largest grid. */
+export const NOISE_BLOCKS = 1024;
+export const LARGEST_BLOCK_BYTES = 292;
 
 const SUPER_BLOCK = 256;
 const F32_MAX = 3.4028234663852886e38;

@@ -1,0 +1,91 @@
+// The IQ1 types: each octet is a point of 8 coordinates of −8, 0 or 8. In place of signs, one bit shifts all eight up
+// by 1, or down if it is set. See blocks.ts.
+//
+//   IQ1_S  50 bytes  | unit × 8: f16 | low 8 bits of indices: 32 | for each sub-block, a word: u16 |
+//
+//          word:     | down: 1 | multiple: 3 | 4 × high bits of an index: 3 |
+//
+//   IQ1_M  56 bytes  | low 8 bits of indices: 32 | for each octet, a nibble: 16 | 4 words: u16 |
+//
+//          nibble:   | down: 1 | high bits of the index: 3 |
+//          word i:   | nibble i of the f16 of unit × 8 | 4 × multiple of half a sub-block: 3 |
+import { loadF16 } from '../../floats/f16';
+import { expandSymmetric } from '../sub-scales';
+import { CODES, decodeSuperBlocks } from '../super-block';
+import { fieldAt, OCTETS, OCTETS_PER_SUB_BLOCK, SUB_BLOCKS, setHalfScale, setSubBlockScale } from './blocks';
+import { IQ1_GRID, IQ1_SIZE } from './grids/iq1';
+import { expandOnce } from './points';
+
+const S_BLOCK_BYTES: usize = 50;
+const S_INDICES_AT: usize = 2;
+const S_WORDS_AT: usize = 34;
+const M_BLOCK_BYTES: usize = 56;
+const M_NIBBLES_AT: usize = 32;
+const M_WORDS_AT: usize = 48;
+const M_WORDS: usize = 4;
+const M_MULTIPLES_PER_WORD: usize = 4;
+const THREE_BITS: u32 = 0b111;
+
+const COORDINATES: usize = 8;
+const LEVELS = memory.data<i8>([-8, 0, 8]);
+const POINTS = memory.data(i32(IQ1_SIZE * COORDINATES), 16);
+const JOINED_F16 = memory.data(2, 2);
+
+function setShiftedPoint(octet: usize, lowBits: usize, highBits: usize, down: u32): void {
+  const point = v128.load64_zero(((highBits << 8) | lowBits) * COORDINATES, POINTS);
+  const shift = i8x16.splat(i8(1 - 2 * down));
+  v128.store64_lane(CODES + octet * COORDINATES, i8x16.add(point, shift), 0);
+}
+
+function decodeSBlock(values: usize, block: usize): void {
+  const unit = loadF16(block) / 8;
+  for (let subBlock: usize = 0; subBlock < SUB_BLOCKS; subBlock++) {
+    const word = u32(load<u16>(block + S_WORDS_AT + 2 * subBlock));
+    setSubBlockScale(subBlock, unit, (word >> 12) & THREE_BITS);
+    for (let along: usize = 0; along < OCTETS_PER_SUB_BLOCK; along++) {
+      const octet = subBlock * OCTETS_PER_SUB_BLOCK + along;
+      const highBits = (word >> (3 * u32(along))) & THREE_BITS;
+      setShiftedPoint(octet, load<u8>(block + S_INDICES_AT + octet), highBits, word >> 15);
+    }
+  }
+  expandSymmetric(values, 0);
+}
+
+/** The f16 whose nibbles top the four words. */
+function scatteredF16(words: usize): f32 {
+  let bits: u32 = 0;
+  for (let index: usize = 0; index < M_WORDS; index++) {
+    bits |= (u32(load<u16>(words + 2 * index)) >> 12) << (4 * u32(index));
+  }
+  store<u16>(JOINED_F16, bits);
+  return loadF16(JOINED_F16);
+}
+
+function readMScales(words: usize): void {
+  const unit = scatteredF16(words) / 8;
+  for (let index: usize = 0; index < M_WORDS; index++) {
+    let multiples = u32(load<u16>(words + 2 * index));
+    for (let along: usize = 0; along < M_MULTIPLES_PER_WORD; along++, multiples >>= 3) {
+      setHalfScale(index * M_MULTIPLES_PER_WORD + along, unit, multiples & THREE_BITS);
+    }
+  }
+}
+
+function decodeMBlock(values: usize, block: usize): void {
+  for (let octet: usize = 0; octet < OCTETS; octet++) {
+    const nibble = fieldAt(block + M_NIBBLES_AT, octet, 4);
+    setShiftedPoint(octet, load<u8>(block + octet), nibble & THREE_BITS, nibble >> 3);
+  }
+  readMScales(block + M_WORDS_AT);
+  expandSymmetric(values, 0);
+}
+
+export function decode_iq1_s(source: usize, destination: usize, count: usize): void {
+  expandOnce(POINTS, IQ1_GRID, IQ1_SIZE, COORDINATES, LEVELS);
+  decodeSuperBlocks(source, destination, count, S_BLOCK_BYTES, decodeSBlock);
+}
+
+export function decode_iq1_m(source: usize, destination: usize, count: usize): void {
+  expandOnce(POINTS, IQ1_GRID, IQ1_SIZE, COORDINATES, LEVELS);
+  decodeSuperBlocks(source, destination, count, M_BLOCK_BYTES, decodeMBlock);
+}

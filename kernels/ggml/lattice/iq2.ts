@@ -1,0 +1,100 @@
+// The IQ2 types: each octet is a point of 8 coordinates, and has 8 signs. See blocks.ts.
+//
+//   IQ2_XXS  66 bytes  | unit × 8: f16 | for each sub-block, 4 indices: u8, and the shared word: u32 |
+//   IQ2_XS   74 bytes  | unit × 8: f16 | 32 octets: u16 | multiples: 8 |      octet:   | even signs: 7 | index: 9 |
+//   IQ2_S    82 bytes  | unit × 8: f16 | low 8 bits of indices: 32 | signs: 32 | high 2 bits: 8 | multiples: 8 |
+//
+//   multiples: 4 bits for each half of a sub-block
+import { loadF16 } from '../../floats/f16';
+import { CODES, decodeSuperBlocks } from '../super-block';
+import {
+  expandSigned,
+  fieldAt,
+  HALVES,
+  OCTETS,
+  OCTETS_PER_SUB_BLOCK,
+  readSharedWord,
+  SIGNS,
+  SUB_BLOCKS,
+  setEvenSigns,
+  setHalfScale,
+} from './blocks';
+import { IQ2_S_GRID, IQ2_S_SIZE } from './grids/iq2-s';
+import { IQ2_XS_GRID, IQ2_XS_SIZE } from './grids/iq2-xs';
+import { IQ2_XXS_GRID, IQ2_XXS_SIZE } from './grids/iq2-xxs';
+import { expandOnce } from './points';
+
+const XXS_BLOCK_BYTES: usize = 66;
+const XS_BLOCK_BYTES: usize = 74;
+const S_BLOCK_BYTES: usize = 82;
+const INDICES_AT: usize = 2;
+const XXS_SUB_BLOCK_BYTES: usize = 8;
+const XS_MULTIPLES_AT: usize = 66;
+const XS_INDEX_BITS: u32 = 9;
+const S_SIGNS_AT: usize = 34;
+const S_HIGH_BITS_AT: usize = 66;
+const S_MULTIPLES_AT: usize = 74;
+
+const COORDINATES: usize = 8;
+const LEVELS = memory.data<i8>([8, 25, 43]);
+const XXS_POINTS = memory.data(i32(IQ2_XXS_SIZE * COORDINATES), 16);
+const XS_POINTS = memory.data(i32(IQ2_XS_SIZE * COORDINATES), 16);
+const S_POINTS = memory.data(i32(IQ2_S_SIZE * COORDINATES), 16);
+
+function unitOf(block: usize): f32 {
+  return loadF16(block) / 8;
+}
+
+function setPoint(octet: usize, points: usize, index: usize): void {
+  store<u64>(octet * COORDINATES, load<u64>(points + index * COORDINATES), CODES);
+}
+
+function readHalfScales(multiples: usize, unit: f32): void {
+  for (let half: usize = 0; half < HALVES; half++) setHalfScale(half, unit, fieldAt(multiples, half, 4));
+}
+
+function decodeXxsBlock(values: usize, block: usize): void {
+  const unit = unitOf(block);
+  for (let subBlock: usize = 0; subBlock < SUB_BLOCKS; subBlock++) {
+    const indices = block + INDICES_AT + subBlock * XXS_SUB_BLOCK_BYTES;
+    for (let along: usize = 0; along < OCTETS_PER_SUB_BLOCK; along++) {
+      setPoint(subBlock * OCTETS_PER_SUB_BLOCK + along, XXS_POINTS, load<u8>(indices + along));
+    }
+    readSharedWord(subBlock, unit, load<u32>(indices + OCTETS_PER_SUB_BLOCK));
+  }
+  expandSigned(values, SIGNS);
+}
+
+function decodeXsBlock(values: usize, block: usize): void {
+  for (let octet: usize = 0; octet < OCTETS; octet++) {
+    const bits = u32(load<u16>(block + INDICES_AT + 2 * octet));
+    setPoint(octet, XS_POINTS, bits & ((1 << XS_INDEX_BITS) - 1));
+    setEvenSigns(octet, bits >> XS_INDEX_BITS);
+  }
+  readHalfScales(block + XS_MULTIPLES_AT, unitOf(block));
+  expandSigned(values, SIGNS);
+}
+
+function decodeSBlock(values: usize, block: usize): void {
+  for (let octet: usize = 0; octet < OCTETS; octet++) {
+    const high = fieldAt(block + S_HIGH_BITS_AT, octet, 2);
+    setPoint(octet, S_POINTS, (high << 8) | load<u8>(block + INDICES_AT + octet));
+  }
+  readHalfScales(block + S_MULTIPLES_AT, unitOf(block));
+  expandSigned(values, block + S_SIGNS_AT);
+}
+
+export function decode_iq2_xxs(source: usize, destination: usize, count: usize): void {
+  expandOnce(XXS_POINTS, IQ2_XXS_GRID, IQ2_XXS_SIZE, COORDINATES, LEVELS);
+  decodeSuperBlocks(source, destination, count, XXS_BLOCK_BYTES, decodeXxsBlock);
+}
+
+export function decode_iq2_xs(source: usize, destination: usize, count: usize): void {
+  expandOnce(XS_POINTS, IQ2_XS_GRID, IQ2_XS_SIZE, COORDINATES, LEVELS);
+  decodeSuperBlocks(source, destination, count, XS_BLOCK_BYTES, decodeXsBlock);
+}
+
+export function decode_iq2_s(source: usize, destination: usize, count: usize): void {
+  expandOnce(S_POINTS, IQ2_S_GRID, IQ2_S_SIZE, COORDINATES, LEVELS);
+  decodeSuperBlocks(source, destination, count, S_BLOCK_BYTES, decodeSBlock);
+}
