@@ -15,7 +15,6 @@ import {
 import {
   DISTRIBUTIONS,
   IMPORTANCES,
-  PACKED_DISTRIBUTIONS,
   sampleBytes,
   sampleEveryDistribution,
   sampleImportance,
@@ -25,8 +24,7 @@ import { PYTHON, run } from './tools.js';
 
 const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url));
 const VALUES_EACH = 512 * 256;
-const PACKED_VALUES_EACH = 32 * 256;
-const RANDOM_BLOCKS = 4096;
+const RANDOM_BLOCKS = 8192;
 const WEIGHTED_ROWS_EACH = 8;
 const NAMES = Object.keys(DISTRIBUTIONS);
 
@@ -54,16 +52,12 @@ for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
   });
 }
 
+// libggml takes seconds to prepare each IQ encoder, so live packing is left to decoders.test.js.
 for (const [type, { blockValues, blockBytes }] of Object.entries(DECODER_EXPECTED)) {
-  test(`${type} decodes packed blocks and random bytes as libggml does`, () => {
-    const assertSameValues = (blocks, inputNames) => {
-      const ours = comparableBytes(decode(type, blocks, (blocks.length / blockBytes) * blockValues));
-      assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, inputNames);
-    };
-    const rows = PACKED_DISTRIBUTIONS.map((name) => sampleValues(name, PACKED_VALUES_EACH));
-    const input = Buffer.concat([...rows, sampleImportance('realistic', 256)].map(bytesOf));
-    assertSameValues(libggml('encode', type, input, 256), PACKED_DISTRIBUTIONS);
-    assertSameValues(sampleBytes(RANDOM_BLOCKS * blockBytes), ['random bytes']);
+  test(`${type} decodes ${RANDOM_BLOCKS} blocks of random bytes as libggml does`, () => {
+    const blocks = sampleBytes(RANDOM_BLOCKS * blockBytes);
+    const ours = comparableBytes(decode(type, blocks, RANDOM_BLOCKS * blockValues));
+    assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, ['random bytes']);
   });
 }
 

@@ -5,7 +5,7 @@
 export const VECTOR_VALUES = 64 * 256;
 /** As above, for affine.json. */
 export const AFFINE_VALUES_EACH = 6 * 256;
-/** What libggml packs for the types that are only decoded. Its IQ encoders abort on some of the others. */
+/** What libggml packs for the types that are only decoded. */
 export const PACKED_DISTRIBUTIONS = ['gaussian', 'heavy tails', 'zeros', 'sparse', 'positive', 'uneven sub-blocks'];
 /** So many blocks of random bytes name every point of the largest grid. */
 export const NOISE_BLOCKS = 1024;
