@@ -11,6 +11,7 @@ import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { BASE, compare, measure, printTable, syncAll, THREADS, weightsmith } from './compare.js';
+import { dequantize } from './dequantize.js';
 import { kernelRates } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
 
@@ -149,7 +150,7 @@ async function kernels() {
   printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
 }
 
-const SECTIONS = { convert, quantize, mlx, repack, memory, kernels };
+const SECTIONS = { convert, quantize, dequantize, mlx, repack, memory, kernels };
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
 if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);
