@@ -5,6 +5,7 @@ import {
   assertSameBlocks,
   bytesOf,
   comparableBytes,
+  DECODER_EXPECTED,
   decode,
   EXPECTED,
   encode,
@@ -23,6 +24,7 @@ import { PYTHON, run } from './tools.js';
 
 const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url));
 const VALUES_EACH = 512 * 256;
+const RANDOM_BLOCKS = 8192;
 const WEIGHTED_ROWS_EACH = 8;
 const NAMES = Object.keys(DISTRIBUTIONS);
 
@@ -47,6 +49,15 @@ for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
     const blocks = Buffer.concat([encoded, sampleBytes(encodedBytes(type, VALUES_EACH))]);
     const ours = comparableBytes(decode(type, blocks, values.length + VALUES_EACH));
     assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, [...NAMES, 'random bytes']);
+  });
+}
+
+// libggml takes seconds to prepare each IQ encoder, so live packing is left to decoders.test.js.
+for (const [type, { blockValues, blockBytes }] of Object.entries(DECODER_EXPECTED)) {
+  test(`${type} decodes ${RANDOM_BLOCKS} blocks of random bytes as libggml does`, () => {
+    const blocks = sampleBytes(RANDOM_BLOCKS * blockBytes);
+    const ours = comparableBytes(decode(type, blocks, RANDOM_BLOCKS * blockValues));
+    assertSameBlocks(ours, comparableBytes(libggmlFloats(type, blocks)), 4 * blockValues, ['random bytes']);
   });
 }
 
