@@ -55,7 +55,14 @@ export function grid_to_ggml(grid: usize, block: usize, count: usize, bits: i32,
 }
 
 /** For the blocks of affine/blocks.ts. Each 32 values of a group get its scale and bias. */
-export function affine_to_grid(block: usize, grid: usize, count: usize, bits: i32, group: usize, type: FloatType): void {
+export function affine_to_grid(
+  block: usize,
+  grid: usize,
+  count: usize,
+  bits: i32,
+  group: usize,
+  type: FloatType,
+): void {
   const pieceBytes = (GRID_VALUES * usize(bits)) / 8;
   for (; count > 0; count -= group) {
     const scaleAndBias = block + (group / GRID_VALUES) * pieceBytes;
@@ -68,7 +75,14 @@ export function affine_to_grid(block: usize, grid: usize, count: usize, bits: i3
 }
 
 /** All of a group must have one scale and one bias. */
-export function grid_to_affine(grid: usize, block: usize, count: usize, bits: i32, group: usize, type: FloatType): void {
+export function grid_to_affine(
+  grid: usize,
+  block: usize,
+  count: usize,
+  bits: i32,
+  group: usize,
+  type: FloatType,
+): void {
   const pieceBytes = (GRID_VALUES * usize(bits)) / 8;
   for (; count > 0; count -= group) {
     const scaleAndBias = block + (group / GRID_VALUES) * pieceBytes;

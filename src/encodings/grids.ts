@@ -9,7 +9,12 @@ export interface ScaledGrid extends IntegerGrid {
   readonly floatType: string;
 }
 
-const ggmlGrid = (bits: number, isSymmetric: boolean): ScaledGrid => ({ bits, group: 32, isSymmetric, floatType: 'F16' });
+const ggmlGrid = (bits: number, isSymmetric: boolean): ScaledGrid => ({
+  bits,
+  group: 32,
+  isSymmetric,
+  floatType: 'F16',
+});
 
 /** Of two with the same bits, the smaller comes first. */
 export const GGML_GRIDS: ReadonlyMap<string, ScaledGrid> = new Map([
@@ -28,7 +33,14 @@ export function gridOfType(dtype: string): ScaledGrid | undefined {
   return affine?.arithmetic === 'MLX' ? { ...affine, isSymmetric: false } : GGML_GRIDS.get(dtype);
 }
 
-function moveGrid(kernels: Kernels, way: 'from' | 'to', dtype: string, source: number, target: number, count: number): void {
+function moveGrid(
+  kernels: Kernels,
+  way: 'from' | 'to',
+  dtype: string,
+  source: number,
+  target: number,
+  count: number,
+): void {
   const { bits, group, isSymmetric, floatType } = gridOfType(dtype) as ScaledGrid;
   const { repacking } = kernels;
   if (GGML_GRIDS.has(dtype)) {

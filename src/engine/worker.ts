@@ -84,7 +84,14 @@ function convertRows(task: Task, destination: Destination): Findings {
     const count = rowCount * columns;
     const source = stored + byteLength(dtype, row * columns);
     const output = at.output + byteLength(destination.dtype, row * columns);
-    const chunk = { rows: rowCount, columns, floats: at.floats, output, decoded: at.decoded, importance: at.importance };
+    const chunk = {
+      rows: rowCount,
+      columns,
+      floats: at.floats,
+      output,
+      decoded: at.decoded,
+      importance: at.importance,
+    };
     if (destination.repacks) {
       findings = addFindings(findings, repackChunk(kernels, destination.dtype, { ...chunk, dtype, stored: source }));
       continue;

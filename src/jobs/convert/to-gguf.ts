@@ -37,7 +37,11 @@ export async function planToGguf(
   const decoded = preset ? [] : draft.tensors.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
   const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
   return planGguf(
-    { ...draft, metadata, warnings: [...draft.warnings, ...(decoded.length > 0 ? [{ code: 'dequantized', message }] : [])] },
+    {
+      ...draft,
+      metadata,
+      warnings: [...draft.warnings, ...(decoded.length > 0 ? [{ code: 'dequantized', message }] : [])],
+    },
     {
       name: path.basename(target.destination.path),
       recipe: isPlainCopy ? undefined : { preset, rules },

@@ -39,7 +39,9 @@ const QUANTIZATION_VERSION = 2;
 function fileTypeKeys(tensors: readonly TypedTensor[], { recipe, fileType }: GgufRequest): GgufMetadata {
   if (!recipe) return new Map();
   const repacked = tensors.filter(({ view, dtype }) => repacks(view, dtype));
-  const [largest] = (repacked.length > 0 ? repacked : tensors).toSorted((a, b) => valueCount(b.shape) - valueCount(a.shape));
+  const [largest] = (repacked.length > 0 ? repacked : tensors).toSorted(
+    (a, b) => valueCount(b.shape) - valueCount(a.shape),
+  );
   const type = recipe.preset?.fileType ?? fileType ?? findPreset(largest?.dtype ?? '')?.fileType;
   const keys = new Map([['general.quantization_version', scalarValue('uint32', QUANTIZATION_VERSION)]]);
   return type === undefined ? keys : keys.set('general.file_type', scalarValue('uint32', type));

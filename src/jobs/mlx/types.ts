@@ -2,6 +2,7 @@ import { AFFINE_FLOAT_TYPES, affineName, type Grid, gridType, parseGrid } from '
 import { encodingOf, rowLength } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/mlx.js';
+import { coincidingType, repacks, scaleTypeOf } from '../../plan/repack.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { type Chosen, type Consent, consentWarnings } from '../consent.js';
@@ -23,12 +24,25 @@ export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
   return isMatrix && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
 }
 
-function onGrid(tensor: TypedTensor, grid: Grid, reason: string): Chosen {
-  const floatType = floatTypeOf(tensor);
+/** A tensor for which no type was asked. One in a type that MLX lacks keeps its codes if it can, or else is decoded. */
+function asLoadable(tensor: TypedTensor): TypedTensor {
+  const { kind, affine } = encodingOf(tensor.view.dtype);
+  if (kind !== 'quantized' || (affine && tensor.dtype === tensor.view.dtype)) return tensor;
+  const coinciding = isQuantizable(tensor) ? coincidingType(tensor.view, 'mlx') : undefined;
+  return coinciding ? typed(tensor, coinciding, 'the same grid') : typed(tensor, floatTypeOf(tensor), 'decoded');
+}
+
+/** Unless `asked` says otherwise, scales that are repacked keep their float type. */
+function onGrid(tensor: TypedTensor, grid: Grid, reason: string, asked?: string): Chosen {
+  const nameWith = (floatType: string): string => affineName({ ...grid, floatType, arithmetic: 'MLX' });
   const columns = rowLength(tensor.shape);
-  if (columns % grid.group === 0) return typed(tensor, affineName({ ...grid, floatType, arithmetic: 'MLX' }), reason);
-  const misfit = `rows of ${columns} do not fit groups of ${grid.group}`;
-  return { ...typed(tensor, tensor.dtype, `${reason}, but ${misfit}`), misfit };
+  if (columns % grid.group !== 0) {
+    const misfit = `rows of ${columns} do not fit groups of ${grid.group}`;
+    const dtype = asked ?? asLoadable(tensor).dtype;
+    return { ...typed(tensor, dtype, `${reason}, but ${misfit}`), misfit };
+  }
+  const exact = nameWith(asked ?? scaleTypeOf(tensor.view) ?? floatTypeOf(tensor));
+  return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
 function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
@@ -39,7 +53,7 @@ function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): C
     return isCast ? typed({ ...tensor, view }, floatType, `type ${floatType}`) : tensor;
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
-  if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return tensor;
+  if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
   const isRouter = routers?.test(tensor.name) && rowLength(tensor.shape) % grid.group === 0;
   return isRouter
     ? onGrid(tensor, ROUTER_GRID, "mlx-lm's type for routers")
@@ -49,7 +63,7 @@ function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): C
 function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined): Chosen {
   const grid = parseGrid(rule.type);
   if (!grid) return typed(tensor, rule.type, describeRule(rule));
-  return onGrid(floatType === undefined ? tensor : { ...tensor, dtype: floatType }, grid, describeRule(rule));
+  return onGrid(tensor, grid, describeRule(rule), floatType);
 }
 
 function checkRules(rules: RuleList, ruleOf: ReadonlyMap<string, Rule>, tensors: readonly TypedTensor[]): void {
