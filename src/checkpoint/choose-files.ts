@@ -1,9 +1,12 @@
 import { MANIFEST_NAME } from '../containers/flat/manifest.js';
 import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors/shard-index.js';
 import { WeightsmithError } from '../errors.js';
+import { mapInBatches } from '../io/batches.js';
 import type { Folder } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
 import type { Weight, WeightFile } from './checkpoint.js';
+import { sniff } from './sniff.js';
+import { mayHoldTorchWeights, parallelParts, TORCH_FILE_NAME, TORCH_INDEX_NAME } from './torch-names.js';
 
 const WEIGHT_FILE =
   /\.(safetensors|gguf|bin|pth?|ckpt|h5|msgpack|onnx|onnx_data|ot|tflite|npz)(\.index(\.\w+)?\.json)?$/i;
@@ -65,9 +68,41 @@ function onlyOne(folder: Folder, names: readonly string[]): readonly string[] {
   return names;
 }
 
-/** Chooses a folder's weights: an index, or else `model.safetensors`, other safetensors, a GGUF, or a flash-moe pack. */
+/** Many formats end in .bin, so of several such files only those count that may be PyTorch's. */
+async function withoutOtherFormats(folder: Folder, names: readonly string[]): Promise<readonly string[]> {
+  if (names.length < 2) return names;
+  const kinds = await mapInBatches(names, async (name) => {
+    const source = await folder.open(name);
+    return source && sniff(source);
+  });
+  return names.filter((_, index) => kinds[index] !== 'unknown');
+}
+
+async function otherTorchFiles(folder: Folder, names: readonly string[]): Promise<readonly string[]> {
+  const indexes = names.filter((name) => mayHoldTorchWeights(/^(.*)\.index\.json$/i.exec(name)?.[1] ?? ''));
+  if (indexes.length > 0) return onlyOne(folder, indexes);
+  const candidates = names.filter(mayHoldTorchWeights);
+  const series = candidates.filter((name) => /^pytorch_model-\d+-of-\d+\.bin$/.test(name));
+  const files = series.length > 0 ? series : await withoutOtherFormats(folder, candidates);
+  const parts = files.filter((name) => parallelParts(name, files).length > 1);
+  if (parts.length > 0) {
+    const found = `${folder.location} holds a model that was split across GPUs: ${listSome(parts, 8)}`;
+    const remedy = "Use the model's transformers release, or name one file to read its slices as they are.";
+    throw new WeightsmithError(
+      'unsupported',
+      `${found}. The files do not say along which axes to join them. ${remedy}`,
+    );
+  }
+  return oneSeries(folder, files) ?? onlyOne(folder, files);
+}
+
+/**
+ * Chooses a folder's weights: an index, or else `model.safetensors`, other safetensors, `pytorch_model.bin` or its
+ * index, a GGUF, a flash-moe pack, or other PyTorch files.
+ */
 export async function chooseFiles(folder: Folder): Promise<readonly string[]> {
-  for (const name of [INDEX_NAME, ...(folder.names ? [] : [SINGLE_FILE_NAME, MANIFEST_NAME])]) {
+  const unlisted = [SINGLE_FILE_NAME, TORCH_INDEX_NAME, TORCH_FILE_NAME, MANIFEST_NAME];
+  for (const name of [INDEX_NAME, ...(folder.names ? [] : unlisted)]) {
     if (await folder.open(name)) return [name];
   }
   const names = (folder.names ?? []).filter((name) => !isHidden(name));
@@ -78,20 +113,24 @@ export async function chooseFiles(folder: Folder): Promise<readonly string[]> {
   if (names.includes(SINGLE_FILE_NAME)) return [SINGLE_FILE_NAME];
   const safetensors = endingIn('.safetensors');
   if (safetensors.length > 0) return oneSeries(folder, safetensors) ?? safetensors;
+  const usualTorch = [TORCH_INDEX_NAME, TORCH_FILE_NAME].find((name) => names.includes(name));
+  if (usualTorch) return [usualTorch];
   const ggufs = endingIn('.gguf');
   if (ggufs.length > 0) return oneSeries(folder, ggufs) ?? onlyOne(folder, ggufs);
   if (names.includes(MANIFEST_NAME)) return [MANIFEST_NAME];
+  const torch = await otherTorchFiles(folder, names);
+  if (torch.length > 0) return torch;
 
   const others = names.filter(isWeightFileName);
   if (others.length > 0) {
     const found = `${folder.location} has weights only as ${listSome(others)}`;
     throw new WeightsmithError(
       'unsupported',
-      `${found}. Safetensors and GGUF are read: use a copy of the model in one of them.`,
+      `${found}. Safetensors, GGUF and PyTorch models are read: use a copy in one of them, or name the file.`,
     );
   }
   throw new WeightsmithError(
     'not-found',
-    `${folder.location} has no safetensors or GGUF file at its top level. Name the folder that does, or the file.`,
+    `${folder.location} has no safetensors, GGUF or PyTorch file at its top level. Name the folder that does, or the file.`,
   );
 }

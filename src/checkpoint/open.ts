@@ -5,9 +5,11 @@ import { listSome } from '../text/phrases.js';
 import type { Checkpoint, Contents, WeightFile } from './checkpoint.js';
 import { allParts, ambiguous, chooseFiles, collectWeights, isHidden, isWeightFileName } from './choose-files.js';
 import { readGgufParts } from './gguf-parts.js';
-import { packContents, safetensorsContents } from './hf-contents.js';
-import { readIndexedFiles, readSafetensorsHeaders } from './safetensors-files.js';
-import { kindOfShards, openShards } from './shards.js';
+import { hfContents, packContents } from './hf-contents.js';
+import { safetensorsOfShards } from './safetensors-files.js';
+import { kindOfShards, openIndexedShards, openShards } from './shards.js';
+import { notWeights } from './sniff.js';
+import { torchContents } from './torch-files.js';
 
 async function ggufContents(folder: Folder, first: Source, sources: readonly Source[]): Promise<Contents> {
   const files = await readGgufParts(folder, first);
@@ -21,11 +23,14 @@ async function readContents({ folder, file }: Location, sources: readonly Source
   if (first.name === MANIFEST_NAME || first.name === BLOB_NAME) return packContents(folder);
   const kind = await kindOfShards(sources);
   if (kind === 'gguf') return ggufContents(folder, first, sources);
-  const found =
-    kind === 'json'
-      ? await readIndexedFiles(folder, first)
-      : { files: await readSafetensorsHeaders(sources), warnings: [] };
-  return safetensorsContents(folder, found, file === undefined || kind === 'json');
+  const isIndexed = kind === 'json';
+  const shards = isIndexed ? await openIndexedShards(folder, first) : { sources, warnings: [] };
+  const shardKind = isIndexed ? await kindOfShards(shards.sources) : kind;
+  const isWholeModel = file === undefined || isIndexed;
+  if (shardKind === 'pytorch') return torchContents(folder, shards, isWholeModel);
+  if (shardKind !== 'safetensors') throw notWeights(shards.sources[0] as Source, shardKind);
+  const found = { files: await safetensorsOfShards(shards), warnings: [...shards.warnings] };
+  return hfContents(folder, found, isWholeModel, 'safetensors');
 }
 
 /** Says what was passed over or put together, where the user named only the folder. */

@@ -1,28 +1,21 @@
-import type { ShardIndex } from '../containers/safetensors/shard-index.js';
-import { WeightsmithError } from '../errors.js';
+import { readShardIndex, type ShardIndex } from '../containers/safetensors/shard-index.js';
+import { type Warning, WeightsmithError } from '../errors.js';
+import { mapInBatches } from '../io/batches.js';
 import type { Folder, Source } from '../io/source.js';
 import { lfsPointerError } from '../text/lfs.js';
 import { counted, listSome } from '../text/phrases.js';
 import type { WeightFile } from './checkpoint.js';
+import { allParts } from './choose-files.js';
 import { type FileKind, notWeights, sniff } from './sniff.js';
 
-/** Enough to hide a server's latency without flooding it. */
-const FILES_AT_ONCE = 16;
-
-export async function mapFiles<Item, Result>(
-  items: readonly Item[],
-  action: (item: Item) => Promise<Result>,
-): Promise<Result[]> {
-  const results: Result[] = [];
-  for (let start = 0; start < items.length; start += FILES_AT_ONCE) {
-    // All settle before any failure is thrown, so the first file's fault is the one reported on every run.
-    for (const outcome of await Promise.allSettled(items.slice(start, start + FILES_AT_ONCE).map(action))) {
-      if (outcome.status === 'rejected') throw outcome.reason;
-      results.push(outcome.value);
-    }
-  }
-  return results;
+/** The files of one model, with the index that they must agree with. */
+export interface Shards {
+  readonly sources: readonly Source[];
+  readonly index?: { readonly file: Source; readonly shardOf: ShardIndex };
+  readonly warnings: readonly Warning[];
 }
+
+export const mapFiles = mapInBatches;
 
 /** Opens the files of one set, naming all that are missing. */
 export async function openShards(folder: Folder, names: readonly string[]): Promise<Source[]> {
@@ -43,10 +36,33 @@ export async function kindOfShards(sources: readonly Source[]): Promise<FileKind
   if (pointers.length > 0) throw lfsPointerError(pointers.map(({ source }) => source.location));
   const [first] = sniffed;
   if (first?.kind === 'json' && sniffed.length === 1) return first.kind;
-  const expected = first?.kind === 'gguf' ? 'gguf' : 'safetensors';
+  const expected = first?.kind === 'gguf' || first?.kind === 'pytorch' ? first.kind : 'safetensors';
   const odd = sniffed.find(({ kind }) => kind !== expected);
   if (odd) throw notWeights(odd.source, odd.kind);
   return expected;
+}
+
+/** An unfinished download has some of the listed shards, or nothing whole. A stale index has none, beside a whole other set. */
+function setBesideStaleIndex(present: readonly string[], listed: readonly string[]): readonly string[] | undefined {
+  if (listed.some((name) => present.includes(name))) return undefined;
+  const firstOfSet = listed[0]?.endsWith('.bin')
+    ? /^pytorch_model(-0*1-of-\d+)?\.bin$/
+    : /^model(-0*1-of-\d+)?\.safetensors$/;
+  const sets = present
+    .filter((name) => firstOfSet.test(name))
+    .map((name) => allParts(name) ?? [name])
+    .filter((set) => set.every((name) => present.includes(name)));
+  return sets.length === 1 ? sets[0] : undefined;
+}
+
+export async function openIndexedShards(folder: Folder, file: Source): Promise<Shards> {
+  const shardOf = await readShardIndex(file);
+  const listed = [...new Set(shardOf.values())].sort();
+  const instead = setBesideStaleIndex(folder.names ?? [], listed);
+  const sources = await openShards(folder, instead ?? listed);
+  if (!instead) return { sources, index: { file, shardOf }, warnings: [] };
+  const message = `${file.name} is stale: none of its ${counted(listed.length, 'shard')} is here. Read the whole set ${listSome(instead)} instead.`;
+  return { sources, warnings: [{ code: 'stale-index', message }] };
 }
 
 /** Compares in both directions, since a loader that trusts either side alone leaves weights unset. */

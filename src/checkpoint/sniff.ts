@@ -1,5 +1,6 @@
 import { looksLikeGguf } from '../containers/gguf/read.js';
 import { looksLikeSafetensors } from '../containers/safetensors/read.js';
+import { looksLikeTorch } from '../containers/torch/signature.js';
 import { WeightsmithError } from '../errors.js';
 import { readRange, type Source } from '../io/source.js';
 import { decodeText } from '../text/decode.js';
@@ -11,6 +12,13 @@ const SNIFF_BYTES = 256;
 /** A safetensors length and the two braces of an empty header. */
 const SMALLEST_FILE_BYTES = 10;
 
+const MISFITS: Partial<Record<FileKind, string>> = {
+  'web-page': 'a web page, not a weight file',
+  gguf: 'a GGUF, where another format was expected',
+  safetensors: 'a safetensors file, where another format was expected',
+  pytorch: 'a PyTorch file, where another format was expected',
+};
+
 /** Tells a format by its content, whatever the file is called. */
 export async function sniff(source: Source): Promise<FileKind> {
   if (source.size < SMALLEST_FILE_BYTES) return 'stub';
@@ -18,9 +26,7 @@ export async function sniff(source: Source): Promise<FileKind> {
   if (looksLikeGguf(start)) return 'gguf';
   if (looksLikeSafetensors(start)) return 'safetensors';
   if (isLfsPointer(start)) return 'lfs-pointer';
-  const isZip = start[0] === 0x50 && start[1] === 0x4b;
-  const isPickle = start[0] === 0x80 && start[1] !== undefined && start[1] >= 2 && start[1] <= 5;
-  if (isZip || isPickle) return 'pytorch';
+  if (looksLikeTorch(start)) return 'pytorch';
   const text = decodeText(start).trimStart();
   if (text.startsWith('{')) return 'json';
   return /^<(!doctype|html|\?xml)/i.test(text) ? 'web-page' : 'unknown';
@@ -34,13 +40,7 @@ export function notWeights(source: Source, kind: FileKind): WeightsmithError {
       `${location} is truncated: it has only ${size} bytes. Download or copy it again.`,
     );
   }
-  if (kind === 'pytorch') {
-    return new WeightsmithError(
-      'unsupported',
-      `${location} is a PyTorch file, which is not read. Use the model's safetensors files.`,
-    );
-  }
-  const found = kind === 'web-page' ? 'a web page, not a weight file' : 'neither safetensors nor GGUF';
+  const found = MISFITS[kind] ?? 'neither safetensors nor GGUF nor a PyTorch file';
   return new WeightsmithError(
     'unknown-format',
     `${location} is ${found}. Check that it is the right file, or download it again.`,

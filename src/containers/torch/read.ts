@@ -1,0 +1,94 @@
+import type { Warning } from '../../errors.js';
+import { readRange, type Source } from '../../io/source.js';
+import { counted, listSome } from '../../text/phrases.js';
+import type { StoredTensor } from '../stored-tensor.js';
+import { pastLimit, unsupported } from './faults.js';
+import { openLegacy } from './legacy.js';
+import { isZip, SIGNATURE_BYTES } from './signature.js';
+import { findTensors, type NamedView, type Skipped } from './state-dictionary.js';
+import { placeTensor } from './tensor.js';
+import { openZip } from './zip.js';
+
+/** The keys under which training scripts keep the model's own state dictionary. */
+const WRAPPER_KEYS = ['state_dict', 'model_state_dict', 'model_state', 'model', 'module'];
+/** A zero stride makes one stored value into any number of them. */
+const MAX_EXPANDED_BYTES = 2 ** 32;
+
+export interface TorchHeader {
+  /** In the state dictionary's order. */
+  readonly tensors: readonly StoredTensor[];
+  /** The names of the entries that were left out. */
+  readonly skipped: readonly string[];
+  readonly warnings: readonly Warning[];
+}
+
+function repeatedName(views: readonly NamedView[]): string | undefined {
+  const seen = new Set<string>();
+  return views.find(({ name }) => seen.size === seen.add(name).size)?.name;
+}
+
+/** Gives the model's tensors the names that the model knows them by, if it is plain which they are. */
+function unwrap(source: Source, views: readonly NamedView[]): { views: readonly NamedView[]; warnings: Warning[] } {
+  const [wrapper, rival] = WRAPPER_KEYS.filter((key) => views.some(({ under }) => under === key));
+  if (wrapper === undefined || rival !== undefined) return { views, warnings: [] };
+  const bare = views.map((each) =>
+    each.under === wrapper ? { ...each, name: each.name.slice(wrapper.length + 1) } : each,
+  );
+  if (repeatedName(bare) !== undefined) return { views, warnings: [] };
+  const message = `${source.name} keeps its model under "${wrapper}". That key is left out of the tensors' names.`;
+  return { views: bare, warnings: [{ code: 'unwrapped', message }] };
+}
+
+function describe(skipped: readonly Skipped[]): string {
+  return listSome(
+    skipped.map(({ name, what }) => (what === undefined ? name : `${name} (${what})`)),
+    10,
+  );
+}
+
+function skipWarnings(source: Source, skipped: readonly Skipped[]): Warning[] {
+  const tensors = skipped.filter(({ isTensor }) => isTensor);
+  const others = skipped.filter(({ isTensor }) => !isTensor);
+  const warnings: Warning[] = [];
+  if (tensors.length > 0) {
+    const message = `Skipped ${counted(tensors.length, 'tensor')} of ${source.name} that cannot be read: ${describe(tensors)}. Save them as plain, dense tensors to keep them.`;
+    warnings.push({ code: 'skipped-tensors', message });
+  }
+  if (others.length > 0) {
+    const message = `Skipped what is not a weight in ${source.name}: ${describe(others)}. Nothing was run.`;
+    warnings.push({ code: 'skipped-objects', message });
+  }
+  return warnings;
+}
+
+/** Reads a file that torch.save wrote, as data. */
+export async function readTorch(source: Source): Promise<TorchHeader> {
+  const start = await readRange(source, 0, Math.min(SIGNATURE_BYTES, source.size));
+  const archive = isZip(start) ? await openZip(source) : await openLegacy(source, start);
+  const { views: found, skipped } = findTensors(source, archive.root);
+  if (found.length === 0 && skipped.length > 0) {
+    const remedy = 'No object is built here, so a model must be saved as torch.save(model.state_dict(), FILE).';
+    throw unsupported(source, `has no tensor that can be read, only ${describe(skipped)}`, remedy);
+  }
+  const { views, warnings } = unwrap(source, found);
+  const repeated = repeatedName(views);
+  if (repeated !== undefined) {
+    throw unsupported(source, `has two tensors whose keys join to ${repeated}`, 'Rename one, and save it again.');
+  }
+
+  const storages = await archive.locate(new Set(views.map(({ view }) => view.storageKey)));
+  let expandedBytes = 0;
+  const tensors = views.map(({ name, view }) => {
+    const tensor = placeTensor(source, name, view, storages.get(view.storageKey));
+    expandedBytes += Math.max(0, tensor.bytes - (view.end - view.start));
+    if (expandedBytes > MAX_EXPANDED_BYTES) {
+      throw pastLimit(source, MAX_EXPANDED_BYTES, `bytes of repeated values, at tensor ${name}`);
+    }
+    return tensor;
+  });
+  return {
+    tensors,
+    skipped: skipped.map(({ name }) => name),
+    warnings: [...warnings, ...skipWarnings(source, skipped)],
+  };
+}

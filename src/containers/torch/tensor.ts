@@ -1,0 +1,126 @@
+// The allow-list: the calls by which torch.save describes a tensor, and what each of them means.
+import { byteLength, encodingOf, valueCount } from '../../encodings/registry.js';
+import type { Source } from '../../io/source.js';
+import { formatShape } from '../../text/phrases.js';
+import { badHeader, isSizeList, type StoredTensor } from '../stored-tensor.js';
+import { TORCH_TYPES } from './dtypes.js';
+import { badPickle, pastLimit } from './faults.js';
+import { type Extent, storageOf } from './storage.js';
+import { type Call, entriesOf, isKind, type Value } from './values.js';
+
+const MAX_AXES = 32;
+
+/** Each takes a storage, an offset, a shape and strides first. These are the places of its later arguments. */
+const REBUILDERS: ReadonlyMap<string, { dtypeAt?: number; flagsAt?: number }> = new Map([
+  ['torch._utils._rebuild_tensor', {}],
+  ['torch._utils._rebuild_tensor_v2', { flagsAt: 6 }],
+  ['torch._utils._rebuild_tensor_v3', { dtypeAt: 6, flagsAt: 7 }],
+]);
+/** Each takes its tensor first. */
+const PARAMETERS = new Set([
+  'torch._utils._rebuild_parameter',
+  'torch._utils._rebuild_parameter_with_state',
+  'torch.nn.parameter.Parameter',
+]);
+/** Takes a rebuilder, a class and the rebuilder's arguments. It is how a tensor with attributes is saved. */
+const WITH_CLASS = new Set(['torch._tensor._rebuild_from_type', 'torch._tensor._rebuild_from_type_v2']);
+const PLAIN_CLASSES = new Set(['torch.Tensor', 'torch.nn.parameter.Parameter']);
+const UNREAD_KINDS: ReadonlyMap<string, string> = new Map([
+  ['torch._utils._rebuild_sparse_tensor', 'sparse'],
+  ['torch._utils._rebuild_qtensor', 'quantized by PyTorch'],
+  ['torch._utils._rebuild_nested_tensor', 'nested'],
+  ['torch._utils._rebuild_meta_tensor_no_storage', 'on the meta device, without values'],
+]);
+
+/** A tensor's place within a storage. */
+export interface StorageView {
+  readonly storageKey: string;
+  readonly dtype: string;
+  readonly shape: readonly number[];
+  /** Undefined where the values lie in row-major order without gaps. */
+  readonly strides: readonly number[] | undefined;
+  /** From the storage's start to the first value, and to the end of the last. */
+  readonly start: number;
+  readonly end: number;
+}
+
+/** A tensor that cannot be read. */
+export interface UnreadTensor {
+  readonly unread: string;
+}
+
+/** The stride along an axis of one value means nothing, and PyTorch leaves any number there. */
+function isDense(shape: readonly number[], strides: readonly number[]): boolean {
+  const inPlace = (size: number, axis: number): boolean =>
+    size === 1 || strides[axis] === valueCount(shape.slice(axis + 1));
+  return shape.includes(0) || shape.every(inPlace);
+}
+
+/** PyTorch can leave a conjugation or a negation pending, so the stored values are not the tensor's. */
+function hasPendingStep(flags: Value | undefined): boolean {
+  return isKind(flags, 'dictionary') && (flags.items.length > 4 || [...entriesOf(flags).values()].includes(true));
+}
+
+function rebuild(source: Source, name: string, { name: rebuilder, args }: Call): StorageView | UnreadTensor {
+  const places = REBUILDERS.get(rebuilder);
+  if (!places) return { unread: UNREAD_KINDS.get(rebuilder) ?? rebuilder };
+  const [reference, offset, shape, strides] = args;
+  if (Array.isArray(shape) && shape.length > MAX_AXES) throw pastLimit(source, MAX_AXES, `axes, in tensor ${name}`);
+  const storage = isKind(reference, 'reference') ? storageOf(source, reference) : undefined;
+  const hasOffset = typeof offset === 'number' && isSizeList([offset]);
+  if (!storage || !hasOffset || !isSizeList(shape) || !isSizeList(strides) || strides.length !== shape.length) {
+    throw badPickle(source, `tensor ${name} needs a storage, an offset, and a size and a stride for each axis`);
+  }
+  const declared = places.dtypeAt === undefined ? undefined : args[places.dtypeAt];
+  if (places.dtypeAt !== undefined && !isKind(declared, 'name')) throw badPickle(source, `tensor ${name} has no dtype`);
+  const typeName = isKind(declared, 'name') ? declared.name : `torch.${storage.type.name}`;
+  const type = TORCH_TYPES.get(typeName);
+  if (!type?.dtype) return { unread: typeName };
+  if (places.flagsAt !== undefined && hasPendingStep(args[places.flagsAt]))
+    return { unread: 'a conjugate or negated view' };
+
+  const dense = isDense(shape, strides);
+  // PyTorch counts F4 in pairs, and safetensors in values.
+  const { blockValues } = encodingOf(type.dtype);
+  if (blockValues > 1 && (!dense || shape.length === 0)) return { unread: `a view of ${typeName}` };
+  const start = storage.firstElement * storage.type.bytes + offset * type.bytes;
+  const lastElement = shape.reduce((sum, size, axis) => sum + (size - 1) * (strides[axis] as number), 0);
+  return {
+    storageKey: storage.key,
+    dtype: type.dtype,
+    shape: shape.map((size, axis) => (axis === shape.length - 1 ? size * blockValues : size)),
+    strides: dense ? undefined : strides.map((stride, axis) => (shape[axis] === 1 ? 0 : stride)),
+    ...(shape.includes(0) ? { start: 0, end: 0 } : { start, end: start + (lastElement + 1) * type.bytes }),
+  };
+}
+
+/** Undefined for a call that makes no tensor. */
+export function tensorOf(source: Source, name: string, call: Call): StorageView | UnreadTensor | undefined {
+  const [data] = call.args;
+  const inner = PARAMETERS.has(call.name) && isKind(data, 'call') ? data : call;
+  if (!WITH_CLASS.has(inner.name)) {
+    return inner !== call || inner.name.startsWith('torch._utils._rebuild_') ? rebuild(source, name, inner) : undefined;
+  }
+  const [rebuilder, tensorClass, args] = inner.args;
+  if (!isKind(rebuilder, 'name') || !isKind(tensorClass, 'name') || !Array.isArray(args)) {
+    throw badPickle(source, `tensor ${name} needs a function, a class and arguments`);
+  }
+  if (!PLAIN_CLASSES.has(tensorClass.name)) return { unread: tensorClass.name };
+  return rebuild(source, name, { kind: 'call', name: rebuilder.name, args });
+}
+
+export function placeTensor(
+  source: Source,
+  name: string,
+  view: StorageView,
+  storage: Extent | undefined,
+): StoredTensor {
+  const { storageKey, dtype, shape, strides, start, end } = view;
+  if (!storage) throw badHeader(source, `it lacks storage ${storageKey}, which holds tensor ${name}`);
+  if (end > storage.bytes) {
+    const found = `tensor ${name}, ${dtype} ${formatShape(shape)}, reaches byte ${end} of a storage of ${storage.bytes}`;
+    throw badHeader(source, found);
+  }
+  const bytes = shape.includes(0) ? 0 : byteLength(dtype, valueCount(shape));
+  return { name, dtype, shape, offset: storage.offset + start, bytes, ...(strides && { strides }) };
+}

@@ -1,0 +1,100 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { readTorch } from '../dist/containers/torch/read.js';
+import { inspect, WeightsmithError } from '../dist/index.js';
+import { refuses } from './support/command.js';
+import { dictionary, fileOf, pickle, tensor, text, vectorBytes, vectorFile, zipOf } from './support/torch.js';
+
+const one = tensor({ shape: [1] });
+const inspectPickle = (...pieces) => inspect(zipOf(pickle(...pieces), { 0: Buffer.alloc(16) }));
+const inspectTensor = (view) => inspectPickle(dictionary({ w: tensor(view) }));
+
+test('files that are not plain state dictionaries are refused by name', async () => {
+  await refuses(inspect(vectorFile('script.pt')), 'unsupported', /TorchScript/, /torch\.jit\.load/);
+  await refuses(inspect(vectorFile('module.pt')), 'unsupported', /torch\.nn\.modules\.linear\.Linear/, /state_dict/);
+  await refuses(inspect(vectorFile('big-endian.pt')), 'unsupported', /big-endian/);
+  await refuses(inspect(vectorFile('compressed.pt')), 'unsupported', /data\.pkl compressed/, /zip -0/);
+  await refuses(inspect(fileOf(pickle(dictionary({ a: text('b') })))), 'unknown-format', /torch\.save did not write/);
+  const otherZip = Buffer.from(
+    vectorBytes('nested.pt').toString('latin1').replaceAll('data.pkl', 'data.npy'),
+    'latin1',
+  );
+  await refuses(inspect(fileOf(otherZip)), 'unknown-format', /zip file without the data\.pkl/);
+});
+
+test('a view must lie within its storage', async () => {
+  await inspectTensor({ shape: [2, 2], strides: [1, 2] });
+  await refuses(
+    inspectTensor({ shape: [2, 2], strides: [1, 3] }),
+    'bad-header',
+    /tensor w.*byte 20 of a storage of 16/,
+  );
+  await refuses(inspectTensor({ shape: [4], offset: 1 }), 'bad-header', /tensor w/);
+  await refuses(inspectTensor({ shape: [1], key: '9' }), 'bad-header', /lacks storage 9, which holds tensor w/);
+  for (const view of [
+    { shape: [2], strides: [-1] },
+    { shape: [2], strides: [] },
+    { shape: [1], offset: -1 },
+  ]) {
+    await refuses(inspectTensor(view), 'bad-pickle', /tensor w needs/);
+  }
+});
+
+test('two tensors may not get one name', async () => {
+  await refuses(inspectPickle(dictionary({ 'a.b': one, a: dictionary({ b: one }) })), 'unsupported', /join to a\.b/);
+});
+
+test('a damaged pickle says what is wrong with it', async () => {
+  await refuses(inspectPickle('\xff'), 'bad-pickle', /0xff/);
+  await refuses(inspectPickle('h\x07'), 'bad-pickle', /recalls value 7/);
+  await refuses(inspectPickle('N(\x85'), 'bad-pickle', /lacks a value/);
+  await refuses(inspectPickle('X\xff\xff\xff\xff'), 'bad-pickle', /stops before its end/);
+});
+
+test('each stated limit is kept', async () => {
+  const past = (job, pattern) => refuses(job, 'limit-exceeded', pattern);
+  await past(inspect(zipOf(100_000_001)), /100,000,000 bytes of pickle/);
+  await past(inspectPickle('N0'.repeat(1_250_001)), /2,500,000 pickle instructions/);
+  await past(inspectPickle('N', '\x85'.repeat(101)), /100 levels/);
+  await past(inspectPickle('N', '2\x86'.repeat(60)), /2,500,000 entries/);
+  await past(inspectPickle(one, '2\x86'.repeat(16)), /50,000 tensors/);
+  await past(inspectPickle(dictionary({ ['n'.repeat(1001)]: one })), /1,000 characters/);
+  await past(inspectTensor({ shape: Array(33).fill(1) }), /32 axes, in tensor w/);
+  await past(inspectTensor({ shape: [2 ** 40, 2 ** 40], strides: [0, 0] }), /repeated values, at tensor w/);
+});
+
+const SAMPLES = ['views.pt', 'zip64.pt', 'training.pt', 'views-legacy.pt', 'training-legacy.pt'].map(vectorBytes);
+
+function readBytes(bytes) {
+  const read = async (offset, target) => {
+    assert.ok(offset >= 0 && offset + target.length <= bytes.length, 'a read outside the file');
+    target.set(bytes.subarray(offset, offset + target.length));
+  };
+  return readTorch({ name: 'model.pt', location: 'model.pt', size: bytes.length, read });
+}
+
+test('a file cut anywhere is called truncated', async () => {
+  const property = fc.asyncProperty(fc.constantFrom(...SAMPLES), fc.noBias(fc.nat()), (bytes, at) =>
+    refuses(readBytes(bytes.subarray(0, 32 + (at % (bytes.length - 32)))), 'truncated'),
+  );
+  await fc.assert(property, { seed: 5, numRuns: 300 });
+});
+
+test('a mutated file gives a typed error, or tensors that lie within it', async () => {
+  const edits = fc.array(fc.tuple(fc.noBias(fc.nat()), fc.nat(255)), { minLength: 1, maxLength: 4 });
+  const codes = new Set();
+  const property = fc.asyncProperty(fc.constantFrom(...SAMPLES), edits, async (original, changes) => {
+    const bytes = Buffer.from(original);
+    for (const [at, byte] of changes) bytes[at % bytes.length] = byte;
+    const { tensors } = await readBytes(bytes).catch((error) => {
+      assert.ok(error instanceof WeightsmithError && error.exitCode === 2, error.stack);
+      assert.doesNotMatch(error.message, /a read outside/);
+      codes.add(error.code);
+      return { tensors: [] };
+    });
+    for (const { offset, bytes: size, strides } of tensors) assert.ok(offset + (strides ? 1 : size) <= bytes.length);
+  });
+  await fc.assert(property, { seed: 5, numRuns: 1500 });
+  for (const code of ['bad-pickle', 'bad-header', 'truncated']) assert.ok(codes.has(code), code);
+});
