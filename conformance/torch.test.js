@@ -37,6 +37,13 @@ for (const { name, folder: source, reference, sharded } of MODELS) {
   });
 }
 
+test('storages past 4 GiB are found where PyTorch finds them', async () => {
+  const { files } = await inspect(path.join(folder, 'huge.pt'));
+  const offsets = files[0].tensors.map(({ offset }) => offset);
+  assert.deepEqual(offsets, JSON.parse(fs.readFileSync(path.join(folder, 'huge.json'), 'utf8')));
+  assert.ok(offsets.at(-1) > 2 ** 32);
+});
+
 test('a pickle that makes PyTorch run a command runs nothing here', async () => {
   const cwd = scratchFolder();
   const files = ['training-2.pt', 'training-2-legacy.pt'].map((name) => path.join(folder, name));

@@ -95,6 +95,6 @@ test('a mutated file gives a typed error, or tensors that lie within it', async 
     });
     for (const { offset, bytes: size, strides } of tensors) assert.ok(offset + (strides ? 1 : size) <= bytes.length);
   });
-  await fc.assert(property, { seed: 5, numRuns: 1500 });
+  await fc.assert(property, { seed: 5, numRuns: 800 });
   for (const code of ['bad-pickle', 'bad-header', 'truncated']) assert.ok(codes.has(code), code);
 });

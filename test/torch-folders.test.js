@@ -45,7 +45,9 @@ test('pack reads PyTorch files, and cast points to convert', async () => {
   const experts = toyExperts();
   const ours = await toFolder(await asTorchFolder(experts, { edit: byColumns }), { type: 'mlx-4bit' }, pack);
   const usual = await toFolder(experts, { type: 'mlx-4bit' }, pack);
-  const hashes = ({ receipt }) => receipt.files.map(({ name, sha256 }) => [name, sha256]);
+  // The manifest has the source's path.
+  const hashes = ({ receipt }) =>
+    receipt.files.filter(({ name }) => name !== 'model_weights.json').map(({ name, sha256 }) => [name, sha256]);
   assert.deepEqual(hashes(ours), hashes(usual));
   await refuses(cast(sharded, scratchPath('out')), 'usage', /convert --type/);
 });

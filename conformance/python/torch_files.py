@@ -163,6 +163,16 @@ def save_models():
             torch.save(model.state_dict(), Path(job["folder"], "pytorch_model.bin"))
 
 
+def save_past_4_gib():
+    """Without its data the file is mostly a hole. Notes where PyTorch's own reader finds each storage."""
+    tensors = {"before": torch.empty(3), "huge": torch.empty(2**30 + 5), "after": torch.empty(7), "last": torch.empty(9)}
+    with torch.serialization.skip_data():
+        torch.save(tensors, folder / "huge.pt")
+    reader = torch._C.PyTorchFileReader(str(folder / "huge.pt"))
+    offsets = [reader.get_record_offset(f"data/{key}") for key in range(len(tensors))]
+    (folder / "huge.json").write_text(json.dumps(offsets))
+
+
 def save_for_conformance():
     for legacy in (False, True):
         for protocol in range(1, 6):
@@ -174,6 +184,7 @@ def save_for_conformance():
         tensors = {"transposed": large.t(), "window": large[3:-2, 5:-7], "expanded": large[5].expand(1200, -1)}
         tensors["channels_last"] = torch.randn(200, 300, 7, 7).half().to(memory_format=torch.channels_last)
         save(f"large{'-legacy' * legacy}.pt", tensors | {f"n.{n}": counting(n % 70) for n in range(1500)}, legacy=legacy)
+    save_past_4_gib()
     save_models()
 
 

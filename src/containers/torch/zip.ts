@@ -51,6 +51,7 @@ function extentFinder(source: Source, { entries, dataStart }: ZipDirectory): (en
       const found = `has ${entryName(entry)} ${entry.isEncrypted() ? 'encrypted' : 'compressed'}, which torch.save never does`;
       throw unsupported(source, found, 'Unzip it and zip it again with `zip -0 -r`, or save it again from PyTorch.');
     }
+    if (entry.compressedSize === 0) return { offset: 0, bytes: 0 };
     const offset = starts.get(entry) ?? (await dataStart(entry));
     if (offset + entry.compressedSize > source.size)
       throw truncated(source, offset + entry.compressedSize, entryName(entry));
