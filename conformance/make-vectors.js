@@ -8,6 +8,7 @@ import { LLAMA_SOURCE, python } from './tools.js';
 import './make-affine-vectors.js';
 import './make-architecture-vectors.js';
 import './make-quantize-vectors.js';
+import './make-torch-vectors.js';
 
 python(script('make_kernel_vectors.py'));
 python(fileURLToPath(new URL('../test/vectors/tokenizers/make.py', import.meta.url)), LLAMA_SOURCE);

@@ -153,8 +153,8 @@ test('a source may be an index, a series without one, one shard, or a folder wit
 
 test('what is no checkpoint is named for what it is', async () => {
   await refuses(inspect('acme/tiny'), 'not-found', /hf:\/\/acme\/tiny/);
-  await refuses(inspect(scratchFolder()), 'not-found', /no safetensors or GGUF/);
+  await refuses(inspect(scratchFolder()), 'not-found', /no safetensors, GGUF or PyTorch/);
   await refuses(inspect(folderWith({ 'model.onnx': 'x' })), 'unsupported', /model\.onnx/);
-  await refuses(inspect(fileWith('PK\x03\x04 and so on', 'model.safetensors')), 'unsupported', /PyTorch/);
+  await refuses(inspect(fileWith('PK\x03\x04 and so on', 'model.safetensors')), 'truncated', /PyTorch/);
   await refuses(inspect(fileWith('Just some notes, {not} a model')), 'unknown-format', /neither safetensors nor GGUF/);
 });

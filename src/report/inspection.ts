@@ -9,7 +9,7 @@ const MOST_FOLDED_ROWS = 60;
 
 function formatName({ container, dialect }: Inspection): string {
   if (container === 'safetensors') return dialect === 'mlx' ? 'MLX safetensors' : 'safetensors';
-  return container === 'gguf' ? 'GGUF' : 'flash-moe pack';
+  return { gguf: 'GGUF', pytorch: 'PyTorch', 'flash-moe': 'flash-moe pack' }[container];
 }
 
 function overview(inspection: Inspection, tensorCount: number, paint: Paint): string[] {
