@@ -98,7 +98,7 @@ export function grid_to_affine(
 //   ggml's MXFP4   | exponent: u8 | 16 bytes of | code i + 16 | code i |
 //   MLX's          | 16 bytes of | code 2i + 1 | code 2i | | exponent: u8 |
 export function mxfp4_to_mlx(source: usize, destination: usize, count: usize): void {
-  const bytes = 1 + NIBBLE_BYTES;
+  const bytes = NIBBLE_BYTES + 1;
   for (; count > 0; count -= GRID_VALUES, source += bytes, destination += bytes) {
     const front = lowNibbles(v128.load(source, 1));
     const back = highNibbles(v128.load(source, 1));
