@@ -193,20 +193,19 @@ describe('reading', () => {
 
   test('parts that are missing or do not fit are named', async () => {
     const state = `${QUERY}.quant_state.bitsandbytes__nf4`;
-    const withState = (from, to) => (tensors) =>
-      tensors.map((tensor) => {
-        const data = Buffer.from(tensor.data.toString().replace(from, to));
-        return tensor.name === state ? { ...tensor, data, shape: [data.length] } : tensor;
-      });
+    const withState = (from, to) => (tensors) => {
+      const data = Buffer.from(tensors[state].data.toString().replace(from, to));
+      tensors[state] = { dtype: 'U8', shape: [data.length], data };
+    };
     const faults = [
-      [(tensors) => tensors.filter(({ name }) => name !== `${QUERY}.nested_absmax`), /lacks .*nested_absmax/],
+      [(tensors) => delete tensors[`${QUERY}.nested_absmax`], /lacks .*nested_absmax/],
       [withState('[256, 256]', '[256, 9999999999]'), /does not fit/],
       [withState(/"nested_offset": [\d.]+/, '"nested_offset": NaN'), /NaN offset/],
       [withState('"blocksize": 64', '"blocksize": 0'), /no valid blocksize/],
     ];
     for (const [edit, pattern] of faults)
       await refuses(inspect(await edited(quantized.folder, edit)), 'bad-quantization', pattern);
-    const stateless = await edited(quantized.folder, (tensors) => tensors.filter(({ name }) => name !== state));
+    const stateless = await edited(quantized.folder, (tensors) => delete tensors[state]);
     await refuses(toGguf(stateless), 'unsupported', /absmax/);
   });
 });

@@ -93,6 +93,8 @@ export interface Architecture {
   /** Stored tensors, of either dialect, that the other has no place for. */
   readonly drops: readonly DropRule[];
   readonly mlx: MlxTable;
+  /** Set where llama.cpp's converter does not widen routers to F32. */
+  readonly keepsRouterType?: boolean;
   /** Set where experts that are stored apart are loaded apart, by modelling code of their own. */
   readonly splitExpertsAreLinear?: boolean;
   /** Matches the hf names of matrices that are stored as [inputs, outputs]. */

@@ -3,6 +3,7 @@ import { hfModel } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { encodingOf, valueCount } from '../../encodings/registry.js';
+import type { Architecture } from '../../models/architecture.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/settings.js';
 import { readGgufTokenizer } from '../../models/tokenizers/index.js';
 import { coincidingType } from '../../plan/repack.js';
@@ -14,14 +15,15 @@ import type { GgufDraft } from '../gguf/plan.js';
 import type { Target } from './options.js';
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
-const ALWAYS_F32 = /(_norm|^position_embd|ffn_gate_inp|ssm_conv1d)\.weight$/;
+const ALWAYS_F32 = /(_norm|^position_embd|ssm_conv1d)\.weight$/;
 
-function withBaseType(tensor: NamedView, { preset }: Target): TypedTensor {
+function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { preset }: Target): TypedTensor {
   const { name, view } = tensor;
-  if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name)) {
+  const isRouter = name.endsWith('ffn_gate_inp.weight');
+  if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name) || (isRouter && !keepsRouterType)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
-  const coinciding = preset ? undefined : coincidingType(view, 'gguf');
+  const coinciding = preset || isRouter ? undefined : coincidingType(view, 'gguf');
   if (coinciding) return typed(tensor, coinciding, 'the same grid');
   const floatType = encodingOf(view.dtype).floatType ?? view.dtype;
   if (floatType !== view.dtype) return typed(tensor, floatType, 'decoded');
@@ -46,7 +48,9 @@ export async function hfToGguf(
   const { architecture, config } = model;
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
-  const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) => withBaseType(tensor, target));
+  const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) =>
+    withBaseType(tensor, architecture, target),
+  );
 
   const request = {
     rows: config.size('vocab_size'),

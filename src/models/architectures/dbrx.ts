@@ -59,6 +59,7 @@ export const dbrx: Architecture = {
   prefixes: [['', 'transformer.']],
   embedding: 'transformer.wte.weight',
   splitExpertsAreLinear: true,
+  keepsRouterType: true,
   mlx: {
     rename: (name) => name.replace('.experts.mlp.', '.experts.'),
     order: ['router', 'experts', 'norm_1', 'norm_2', 'Wqkv', 'out_proj'],
