@@ -10,6 +10,7 @@ export type { MetadataChange } from './jobs/meta/changes.js';
 export { type EditMetadataOptions, editMetadata } from './jobs/meta/edit.js';
 export { getMetadata, type MetadataListing } from './jobs/meta/read.js';
 export { type PackOptions, pack } from './jobs/pack/index.js';
+export { type JoinOptions, join } from './jobs/parts/join.js';
 export { type QuantizeOptions, quantize } from './jobs/quantize.js';
 export { type ReadValuesOptions, readValues, type TensorValues } from './jobs/read-values.js';
 export type { WriteResult } from './jobs/write.js';

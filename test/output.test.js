@@ -4,7 +4,7 @@ import os from 'node:os';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { convert } from '../dist/index.js';
-import { asidePath } from '../dist/io/output/leftovers.js';
+import { asidePath } from '../dist/io/output/siblings.js';
 import { assertNothingWritten, refuses, warningCodes, withFailingDisk } from './support/command.js';
 import { folderWith } from './support/hub-server.js';
 import { fileHash, toGguf, toyLlama } from './support/models.js';
@@ -13,6 +13,7 @@ import { scratchFolder, scratchPath } from './support/scratch.js';
 const onWindows = process.platform === 'win32';
 const source = toyLlama();
 const siblingsOf = (file) => fs.readdirSync(path.dirname(file)).sort();
+const finalNames = (file) => siblingsOf(file).filter((name) => !name.startsWith('.weightsmith-'));
 
 describe('a destination that is, or holds, the source is refused even with --force', () => {
   const weights = path.join(source, 'model.safetensors');
@@ -112,7 +113,7 @@ describe('a run that cannot finish', () => {
     assert.equal(status, 3);
     assert.match(stderr, /out\.gguf: the disk is full/);
     assert.deepEqual(
-      [siblingsOf(file), fileHash(file)],
+      [finalNames(file), fileHash(file)],
       [['out.gguf', 'out.gguf.receipt.json'], receipt.files[0].sha256],
     );
   });
@@ -125,18 +126,20 @@ describe('a run that cannot finish', () => {
     assert.deepEqual(siblingsOf(output), ['out.gguf', 'out.gguf.receipt.json']);
   });
 
-  test('Ctrl-C exits with 130 and leaves nothing', { skip: onWindows && 'Windows has no SIGINT to send' }, async () => {
+  test('Ctrl-C exits with 130 and leaves no final name', {
+    skip: onWindows && 'Windows has no SIGINT to send',
+  }, async () => {
     const output = scratchPath('out.gguf');
     assert.equal((await withFailingDisk('interrupt', 'convert', source, output)).status, 130);
-    assertNothingWritten(output);
+    assert.deepEqual(finalNames(output), []);
   });
 
-  test('an abort signal stops the job and leaves nothing', async () => {
+  test('an abort signal stops the job and leaves no final name', async () => {
     const output = scratchPath('out');
     const controller = new AbortController();
     const onProgress = ({ doneBytes }) => doneBytes > 0 && controller.abort();
     await refuses(convert(source, output, { signal: controller.signal, onProgress }), 'interrupted');
-    assertNothingWritten(output);
+    assert.deepEqual(finalNames(output), []);
   });
 
   test('a source that shrinks meanwhile is noticed', async () => {

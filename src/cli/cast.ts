@@ -1,6 +1,6 @@
 import { Command, Option } from '@commander-js/extra-typings';
 import { printWritten, runJob } from './console.js';
-import { SOURCE_HELP, withWritingFlags } from './flags.js';
+import { partFlag, SOURCE_HELP, withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Example:
@@ -22,6 +22,7 @@ export const castCommand = withWritingFlags(
     .addOption(overflowFlag)
     .option('--repo-id <id>', 'the repository that the result is meant for, for the manifest'),
 )
+  .addOption(partFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags) => {
     const { cast } = await import('../jobs/cast/index.js');

@@ -5,7 +5,7 @@ import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
 import { PRESETS } from '../recipes/presets.js';
 import { parseSize } from '../text/size.js';
 import { printWritten, runJob } from './console.js';
-import { SOURCE_HELP, withWritingFlags } from './flags.js';
+import { partFlag, SOURCE_HELP, withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Examples:
@@ -39,6 +39,7 @@ export const convertCommand = withWritingFlags(
     .option('--pre-tokenizer <name>', "llama.cpp's name for the pre-tokenizer, where it cannot be told")
     .option('--name <text>', "the GGUF's general.name (default: architecture and size)"),
 )
+  .addOption(partFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags) => {
     const { convert } = await import('../jobs/convert/index.js');

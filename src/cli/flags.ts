@@ -1,6 +1,7 @@
 // Flags that several commands share.
 import { type Command, Option, type OptionValues } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
+import type { JobPart } from '../plan/parts.js';
 import { parseSize } from '../text/size.js';
 
 export const SOURCE_HELP = 'a file, a folder, an index file, an https:// URL or hf://owner/repo[@revision][/path]';
@@ -23,6 +24,16 @@ export const memoryFlag = new Option(
   '--memory <size>',
   'stay within this much memory, by using fewer threads',
 ).argParser((text) => parseSize(text, '--memory'));
+
+function parsePart(text: string): JobPart {
+  const [, index, count] = /^(\d+)\/(\d+)$/.exec(text) ?? [];
+  if (count === undefined) throw new WeightsmithError('usage', `--part takes I/N, such as 1/4, not "${text}".`);
+  return { index: Number(index), count: Number(count) };
+}
+
+export const partFlag = new Option('--part <I/N>', "write only this part's files, for `join` to publish").argParser(
+  parsePart,
+);
 
 export type WritingFlags = {
   dryRun?: true;

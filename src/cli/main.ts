@@ -7,6 +7,7 @@ import { packageVersion } from '../version.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
 import { inspectCommand } from './inspect.js';
+import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
 import { packCommand } from './pack.js';
 import { quantizeCommand } from './quantize.js';
@@ -20,7 +21,15 @@ function buildProgram(): Command {
     .version(packageVersion())
     .exitOverride()
     .configureOutput({ outputError: () => {} });
-  for (const command of [inspectCommand, convertCommand, quantizeCommand, castCommand, packCommand, metaCommand])
+  for (const command of [
+    inspectCommand,
+    convertCommand,
+    quantizeCommand,
+    castCommand,
+    packCommand,
+    joinCommand,
+    metaCommand,
+  ])
     program.addCommand(command.copyInheritedSettings(program));
   return program;
 }

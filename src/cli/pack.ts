@@ -1,6 +1,6 @@
 import { Command } from '@commander-js/extra-typings';
 import { printWritten, runJob } from './console.js';
-import { SOURCE_HELP, wholeNumber, withWritingFlags } from './flags.js';
+import { partFlag, SOURCE_HELP, wholeNumber, withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Examples:
@@ -16,6 +16,7 @@ export const packCommand = withWritingFlags(
     .option('--no-experts', 'leave the routed experts out')
     .option('--expert-bits <n>', '4 or 2 (default: 4)', wholeNumber('--expert-bits')),
 )
+  .addOption(partFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags) => {
     const { pack } = await import('../jobs/pack/index.js');

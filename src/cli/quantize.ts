@@ -4,7 +4,7 @@ import type { QuantizeOptions } from '../jobs/quantize.js';
 import { PRESETS } from '../recipes/presets.js';
 import { isLlamaType } from '../recipes/type-names.js';
 import { printWritten, runJob } from './console.js';
-import { withWritingFlags } from './flags.js';
+import { partFlag, withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Types, by name or number: ${PRESETS.map(({ name, fileType }) => `${name} (${fileType})`).join(', ')}, COPY.
@@ -77,6 +77,7 @@ export const quantizeCommand = withWritingFlags(
       collect,
     ),
 )
+  .addOption(partFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, words, { json, quiet, tensorType, tensorTypeFile, ...flags }) => {
     const { defaultOutput, quantize } = await import('../jobs/quantize.js');

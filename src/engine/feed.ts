@@ -11,6 +11,8 @@ export interface Progress {
   /** Source bytes. */
   readonly doneBytes: number;
   readonly totalBytes: number;
+  /** In a run that carries on from another: how many of the bytes done are that one's. */
+  readonly keptBytes?: number;
 }
 
 export interface FeedOptions {
@@ -32,6 +34,8 @@ export interface Work<Task, Result> {
   readonly loaded: readonly LoadedRun[];
   /** What it counts for in the progress. */
   readonly bytes: number;
+  /** Set where an earlier run has done it. No worker is asked. */
+  readonly known?: Result;
   task(inputs: readonly Input[], reachable: readonly Reachable[]): Task | Promise<Task>;
   /**
    * Called in the order of the work, whichever task ends first, so that sums and errors are the same on every run.
@@ -102,7 +106,8 @@ class Feed<Task, Result> {
   }
 
   async #start(work: Work<Task, Result>, inputs: readonly Input[]): Promise<Result> {
-    const { reads, loaded } = work;
+    const { reads, loaded, known } = work;
+    if (known !== undefined) return known;
     const fetching = fetchedOf(inputs).map(
       (bytes, index) => bytes && reads[index]?.source.read(reads[index].offset, bytes),
     );

@@ -4,7 +4,7 @@ import type { PlannedTensor } from '../plan/plan.js';
 import { extentOf, positionIn } from './extent.js';
 import type { Digests } from './hash-worker.js';
 import type { FileHash, Hasher } from './hasher.js';
-import type { Extent, Output } from './task.js';
+import type { Extent, FileOutput } from './task.js';
 
 const FLUSH_STEP_BYTES = 32 * 2 ** 20;
 
@@ -43,8 +43,25 @@ export class OutputFile {
     this.#unfinished = [...this.#fillings.values()].reverse();
   }
 
-  outputFor(tensor: PlannedTensor): Output {
+  outputFor(tensor: PlannedTensor): FileOutput {
     return { file: this.#file, ...extentOf(tensor) };
+  }
+
+  /** Writes the header and the constants. If an earlier run made the file, its padding is cleared too. */
+  writeFixed(header: Uint8Array, clearsPadding: boolean): void {
+    writeExactly(this.#file, 0, header);
+    const clear = (start: number, end: number): void => {
+      if (clearsPadding && end > start) writeExactly(this.#file, start, new Uint8Array(end - start));
+    };
+    let end = header.length;
+    for (const { offset, bytes, stride, view } of this.#fillings.keys()) {
+      // Sliced tensors fill their file together.
+      if (stride !== undefined) return;
+      if (view.constant) writeExactly(this.#file, offset, new Uint8Array(Float32Array.from(view.constant).buffer));
+      clear(end, offset);
+      end = offset + bytes;
+    }
+    clear(end, this.#bytes);
   }
 
   writeWhole(tensor: PlannedTensor, bytes: Uint8Array): void {

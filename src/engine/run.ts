@@ -1,22 +1,21 @@
 import { encodingOf, rowLength } from '../encodings/registry.js';
 import { interrupted } from '../errors.js';
-import { groupBy } from '../group-by.js';
-import { writeExactly } from '../io/descriptor.js';
 import type { Staging } from '../io/output/staging.js';
 import type { Source } from '../io/source.js';
-import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
+import type { Plan, PlannedTensor } from '../plan/plan.js';
 import { repacks } from '../plan/repack.js';
-import { type Unit, unitsOf } from '../plan/units.js';
-import type { View } from '../plan/view.js';
-import { type FeedOptions, feedWorkers, type Work } from './feed.js';
+import { type FeedOptions, feedWorkers, type Progress, type Work } from './feed.js';
 import { addFindings, checkFindings, type Findings, NO_FINDINGS } from './findings.js';
 import type { Digests } from './hash-worker.js';
 import { Hasher } from './hasher.js';
 import { SharedBuffers } from './held-scales.js';
-import { importanceReader, importanceSpan } from './importance.js';
+import { importanceReader } from './importance.js';
+import { contentsOf, type Item, itemsOf, type NumberedUnit, type Placed, viewsOf, withUnits } from './items.js';
+import type { FinishedUnit, Journal } from './journal.js';
 import { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
-import { type Placed, type Sink, sinkFor } from './sink.js';
+import { checkJournalled, type Kept } from './resume.js';
+import { finishedSink, type Sink, sinkFor } from './sink.js';
 import { type HashedSource, SourceHashes } from './source-hashes.js';
 import type { Sources } from './spills.js';
 import type { Destination, Task } from './task.js';
@@ -29,6 +28,13 @@ export interface Inputs {
   readonly hashedSources?: readonly HashedSource[];
 }
 
+export interface Outputs {
+  readonly staging: Staging;
+  readonly journal: Journal;
+  /** Hears what is kept of an earlier run's work. */
+  onResume(kept: Kept): void;
+}
+
 export interface RunResult {
   /** One for each of the plan's files. */
   readonly digests: readonly Digests[];
@@ -37,68 +43,49 @@ export interface RunResult {
   readonly findings: ReadonlyMap<PlannedTensor, Findings>;
 }
 
-/** What the workers fill in a file: its tensors, or for a copied side file all of it. */
-function contentsOf({ name, bytes, tensors, copyOf }: PlannedFile): readonly PlannedTensor[] {
-  if (copyOf === undefined) return tensors;
-  const view: View = { dtype: 'U8', shape: [bytes], runs: [{ tensor: name, file: copyOf, offset: 0, values: bytes }] };
-  return [{ name, dtype: view.dtype, shape: view.shape, offset: 0, bytes, view, reason: 'copied' }];
-}
-
-/** False for a tensor that its weight's first part brings with it. */
-const leadsItsWork = ({ part }: PlannedTensor): boolean => !part?.encoded || part.index === 0;
-
-export function viewsOf(plan: Plan): View[] {
-  return plan.files
-    .flatMap(contentsOf)
-    .filter(leadsItsWork)
-    .map((tensor) => tensor.view);
-}
+type UnitWork = Work<Task, FinishedUnit>;
 
 class Run {
   readonly findings = new Map<PlannedTensor, Findings>();
   readonly files: OutputFile[] = [];
   readonly hasher = new Hasher();
-  readonly sourceHashes = new SourceHashes();
-  readonly #placed: Placed[] = [];
+  readonly sourceHashes: SourceHashes;
   readonly #buffers = new SharedBuffers();
   readonly #plan: Plan;
   readonly #inputs: Inputs;
+  readonly #journal: Journal;
 
-  constructor(plan: Plan, inputs: Inputs) {
+  constructor(plan: Plan, inputs: Inputs, journal: Journal) {
     this.#plan = plan;
     this.#inputs = inputs;
+    this.#journal = journal;
+    this.sourceHashes = new SourceHashes(journal);
   }
 
-  /** Makes every file, and writes what the plan itself holds. */
-  createFiles(staging: Staging): void {
+  /** Opens every file, and writes what the plan itself holds. */
+  openFiles(staging: Staging): Item[] {
+    const placed: Placed[] = [];
     for (const planned of this.#plan.files) {
-      const open = staging.create(planned.name, planned.bytes);
       const tensors = contentsOf(planned);
-      const file = new OutputFile(open, planned.bytes, tensors, this.hasher);
+      const file = new OutputFile(staging.open(planned.name, planned.bytes), planned.bytes, tensors, this.hasher);
       this.files.push(file);
-      writeExactly(open, 0, planned.header);
-      for (const tensor of tensors) {
-        const { constant } = tensor.view;
-        if (constant) writeExactly(open, tensor.offset, new Uint8Array(Float32Array.from(constant).buffer));
-        this.#placed.push({ tensor, file });
-      }
+      file.writeFixed(planned.header, this.#journal.units.size > 0);
+      for (const tensor of tensors) placed.push({ tensor, file });
+    }
+    return itemsOf(placed);
+  }
+
+  *work(items: readonly Item[], kept: Kept['units']): Generator<UnitWork> {
+    for (const [item, units] of withUnits(items)) {
+      const isKept = units.length > 0 && units.every(({ number }) => kept.has(number));
+      const sink = isKept ? finishedSink(item) : sinkFor(item, this.#buffers);
+      for (const unit of units) yield this.#unitWork(item[0].tensor, sink, unit, kept.get(unit.number));
     }
   }
 
-  *work(): Generator<Work<Task, Findings>> {
-    const encodedParts = this.#placed.filter(({ tensor }) => tensor.part?.encoded);
-    const partsByWeight = groupBy(encodedParts, ({ tensor }) => tensor.part?.weight.name ?? '');
-    for (const placed of this.#placed.filter(({ tensor }) => leadsItsWork(tensor))) {
-      const { view, part } = placed.tensor;
-      const parts = (part?.encoded && partsByWeight.get(part.weight.name)) || [placed];
-      parts.sort((a, b) => (a.tensor.part?.index ?? 0) - (b.tensor.part?.index ?? 0));
-      const sink = sinkFor(parts as [Placed, ...Placed[]], this.#buffers);
-      for (const unit of unitsOf(view, importanceSpan(placed.tensor))) yield this.#unitWork(placed.tensor, sink, unit);
-    }
-  }
-
-  #unitWork(tensor: PlannedTensor, { dtype, outputs, wrote }: Sink, unit: Unit): Work<Task, Findings> {
+  #unitWork(tensor: PlannedTensor, sink: Sink, unit: NumberedUnit, known: FinishedUnit | undefined): UnitWork {
     const { view } = tensor;
+    const { dtype, outputs } = sink;
     const { keepsNonFinite, overflow } = this.#plan;
     const { sources, importanceFile } = this.#inputs;
     const destination: Destination = {
@@ -112,35 +99,47 @@ class Run {
       transposedRowLength: view.transposed ? rowLength(view.shape) : undefined,
       overflow,
     };
-    const finish: Work<Task, Findings>['finish'] = (found, fetched) => {
+    const finish: UnitWork['finish'] = ({ findings, checksum }, fetched) => {
       const mayKeep = keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
-      checkFindings(`${sources.get(unit.run.file)?.location}: tensor ${unit.run.tensor}`, dtype, found, {
+      checkFindings(`${sources.get(unit.run.file)?.location}: tensor ${unit.run.tensor}`, dtype, findings, {
         keepsNonFinite: mayKeep,
         overflow,
       });
-      this.findings.set(tensor, addFindings(this.findings.get(tensor) ?? NO_FINDINGS, found));
-      wrote(unit.run.values);
+      this.findings.set(tensor, addFindings(this.findings.get(tensor) ?? NO_FINDINGS, findings));
+      const closingChecksum = sink.wrote(unit.run.values);
+      if (!known) this.#journal.recordUnit(unit.number, { findings, checksum: checksum ^ closingChecksum });
       for (const [index, read] of work.reads.entries()) this.sourceHashes.saw(read, fetched[index]);
     };
     const readImportance = importanceReader(importanceFile, tensor, unit);
     const work = unitWork(sources, view.dtype, unit, { destination, readImportance, finish });
-    return work;
+    return known ? { ...work, reads: [], bytes: 0, known } : work;
   }
 }
 
-/** Writes a plan's files into a staging folder. */
+function fromKept({ signal, onProgress }: FeedOptions, { bytes: keptBytes }: Kept): FeedOptions {
+  const report = ({ doneBytes, totalBytes }: Progress): void =>
+    onProgress?.({ doneBytes: keptBytes + doneBytes, totalBytes, keptBytes });
+  return { signal, onProgress: report };
+}
+
+/** Writes a plan's files into a staging folder, but for the units that the journal shows to be there. */
 export async function runPlan(
   plan: Plan,
   inputs: Inputs,
-  staging: Staging,
+  { staging, journal, onResume }: Outputs,
   resources: Resources,
   options: FeedOptions,
 ): Promise<RunResult> {
-  const run = new Run(plan, inputs);
+  const run = new Run(plan, inputs, journal);
   try {
-    run.createFiles(staging);
+    const items = run.openFiles(staging);
     for (const source of inputs.hashedSources ?? []) await run.sourceHashes.add(source);
-    await feedWorkers(unitWorkload(inputs.sources, viewsOf(plan), run.work()), resources, options);
+    const journalled = ({ number, run: { file } }: NumberedUnit): FinishedUnit | undefined =>
+      run.sourceHashes.mustSee(file) ? undefined : journal.units.get(number);
+    const kept = journal.units.size > 0 ? await checkJournalled(items, journalled, resources, options) : undefined;
+    if (kept) onResume(kept);
+    const workload = unitWorkload(inputs.sources, viewsOf(plan), run.work(items, kept?.units ?? new Map()));
+    await feedWorkers(workload, resources, kept ? fromKept(options, kept) : options);
     const hashing = Promise.all([Promise.all(run.files.map((file) => file.digests())), run.sourceHashes.finish()]);
     const [digests, sourceHashes] = await untilAborted(hashing, options.signal);
     return { digests, sourceHashes, findings: run.findings };
@@ -150,7 +149,7 @@ export async function runPlan(
 }
 
 /** Hashing may lag far behind a plain copy, and Ctrl-C should not wait for it. */
-function untilAborted<Result>(pending: Promise<Result>, signal: AbortSignal | undefined): Promise<Result> {
+export function untilAborted<Result>(pending: Promise<Result>, signal: AbortSignal | undefined): Promise<Result> {
   return new Promise((resolve, reject) => {
     const stop = (): void => reject(interrupted());
     if (signal?.aborted) stop();

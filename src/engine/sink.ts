@@ -1,48 +1,50 @@
-import { finishingOf } from '../encodings/finishing.js';
 import { partLengths } from '../encodings/registry.js';
-import type { PlannedTensor } from '../plan/plan.js';
+import { Checksum } from './checksum.js';
 import { HeldScales, type SharedBuffers } from './held-scales.js';
-import type { OutputFile } from './output-file.js';
-import type { Destination } from './task.js';
+import { encodingOfItem, type Item, type Placed } from './items.js';
+import type { Destination, FileOutput } from './task.js';
 
-/** A tensor with its file. */
-export interface Placed {
-  readonly tensor: PlannedTensor;
-  readonly file: OutputFile;
-}
-
-/** Where the units of one view go. */
+/** Where the units of one item go. */
 export interface Sink extends Pick<Destination, 'dtype' | 'outputs'> {
-  /** Says that the next values have been encoded and written. */
-  wrote(values: number): void;
+  /** Says that the next values have been encoded and written. Gives the checksum of whatever it then writes itself. */
+  wrote(values: number): bigint;
 }
 
-const outputOf = ({ tensor, file }: Placed): Destination['outputs'][number] => file.outputFor(tensor);
+export const outputOf = ({ tensor, file }: Placed): FileOutput => file.outputFor(tensor);
 
-function heldSink(parts: readonly [Placed, ...Placed[]], held: HeldScales): Sink {
-  const [codes] = parts;
+function heldSink(item: Item, held: HeldScales): Sink {
+  const [codes] = item;
   return {
     dtype: held.dtype,
     outputs: [outputOf(codes), { memory: held.memory }],
     wrote(values) {
+      const checksum = new Checksum();
       codes.file.wrote(codes.tensor, Math.ceil(partLengths(held.dtype, values)[0] ?? 0));
-      held.encoded(values, (index, bytes) => parts[index]?.file.writeWhole(parts[index].tensor, bytes));
+      held.encoded(values, (index, bytes) => {
+        item[index]?.file.writeWhole(item[index].tensor, bytes);
+        checksum.add(index, bytes);
+      });
+      return checksum.digest();
     },
   };
 }
 
-/** `parts` are one tensor, or in order all those that one encoding fills. */
-export function sinkFor(parts: readonly [Placed, ...Placed[]], buffers: SharedBuffers): Sink {
-  const [{ tensor }] = parts;
-  const weight = tensor.part?.encoded ? tensor.part.weight : tensor;
-  const finishing = finishingOf(weight.dtype);
-  if (finishing) return heldSink(parts, new HeldScales(finishing, weight, buffers));
+export function sinkFor(item: Item, buffers: SharedBuffers): Sink {
+  const { weight, finishing } = encodingOfItem(item);
+  if (finishing) return heldSink(item, new HeldScales(finishing, weight, buffers));
   return {
     dtype: weight.dtype,
-    outputs: parts.map(outputOf),
+    outputs: item.map(outputOf),
     wrote(values) {
       const lengths = partLengths(weight.dtype, values);
-      for (const [index, part] of parts.entries()) part.file.wrote(part.tensor, lengths[index] ?? 0);
+      for (const [index, part] of item.entries()) part.file.wrote(part.tensor, lengths[index] ?? 0);
+      return 0n;
     },
   };
+}
+
+/** For an item that an earlier run wrote whole. */
+export function finishedSink(item: Item): Sink {
+  for (const { file, tensor } of item) file.wrote(tensor, tensor.bytes);
+  return { dtype: encodingOfItem(item).blocks, outputs: [], wrote: () => 0n };
 }

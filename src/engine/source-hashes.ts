@@ -2,6 +2,7 @@ import { createHash, type Hash } from 'node:crypto';
 import { readRange, type Source } from '../io/source.js';
 import type { Read } from './feed.js';
 import { type FileHash, Hasher } from './hasher.js';
+import type { Journal } from './journal.js';
 
 /** A source file, and where the part of it that units read begins. */
 export interface HashedSource {
@@ -14,30 +15,48 @@ export interface HashedSource {
  * while it is still in the page cache. A remote one is hashed as it passes, so it is not downloaded twice.
  */
 export class SourceHashes {
-  readonly #local = new Map<Source, FileHash>();
-  readonly #remote = new Map<Source, Hash>();
+  readonly #local = new Map<string, FileHash>();
+  readonly #passing = new Map<string, Hash>();
+  readonly #finished: Map<string, string>;
+  readonly #journal: Journal;
   #hasher: Hasher | undefined;
 
+  constructor(journal: Journal) {
+    this.#journal = journal;
+    this.#finished = new Map(journal.sourceHashes);
+  }
+
   async add({ source, dataStart }: HashedSource): Promise<void> {
-    const { descriptor, location, size } = source;
+    const { name, descriptor, location, size } = source;
+    if (this.#finished.has(name)) return;
     if (descriptor === undefined) {
-      this.#remote.set(source, createHash('sha256').update(await readRange(source, 0, dataStart)));
+      this.#passing.set(name, createHash('sha256'));
+      this.saw({ source, offset: 0, bytes: dataStart }, await readRange(source, 0, dataStart));
       return;
     }
     this.#hasher ??= new Hasher();
-    this.#local.set(source, this.#hasher.follow({ descriptor, location }, size));
+    this.#local.set(name, this.#hasher.follow({ descriptor, location }, size));
   }
 
-  saw({ source, offset, bytes }: Read, fetched: Uint8Array | undefined): void {
-    if (fetched) this.#remote.get(source)?.update(fetched);
-    else this.#local.get(source)?.advance(offset + bytes);
+  /** A hash cannot be saved halfway, so a remote file that an earlier run did not finish is read again. */
+  mustSee(file: string): boolean {
+    return this.#passing.has(file);
+  }
+
+  saw({ source: { name, size }, offset, bytes }: Read, fetched: Uint8Array | undefined): void {
+    this.#local.get(name)?.advance(offset + bytes);
+    const hash = fetched && this.#passing.get(name)?.update(fetched);
+    if (!hash || offset + bytes < size) return;
+    const sha256 = hash.digest('hex');
+    this.#passing.delete(name);
+    this.#finished.set(name, sha256);
+    this.#journal.recordSourceHash(name, sha256);
   }
 
   /** By the files' names. */
   async finish(): Promise<Map<string, string>> {
-    const hashes = new Map([...this.#remote].map(([{ name }, hash]) => [name, hash.digest('hex')]));
-    for (const [{ name }, hash] of this.#local) hashes.set(name, (await hash.finish()).sha256);
-    return hashes;
+    for (const [name, hash] of this.#local) this.#finished.set(name, (await hash.finish()).sha256);
+    return this.#finished;
   }
 
   async close(): Promise<void> {

@@ -25,8 +25,12 @@ export interface Extent {
   readonly slices?: { readonly bytes: number; readonly stride: number };
 }
 
+export interface FileOutput extends Extent {
+  readonly file: OpenFile;
+}
+
 /** Scales that are held back go to shared memory. */
-export type Output = (Extent & { readonly file: OpenFile }) | { readonly memory: Uint8Array };
+export type Output = FileOutput | { readonly memory: Uint8Array };
 
 export interface Destination {
   readonly dtype: string;

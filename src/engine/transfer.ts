@@ -2,8 +2,9 @@
 // so that nothing after this needs to know of parts.
 import { alignUp } from '../containers/stored-tensor.js';
 import type { Kernels } from '../encodings/kernels.js';
-import { byteLength, encodingOf, partLengths } from '../encodings/registry.js';
+import { encodingOf, partLengths } from '../encodings/registry.js';
 import { writeExactly } from '../io/descriptor.js';
+import type { Checksum } from './checksum.js';
 import { piecesOf } from './extent.js';
 import type { Destination, Output } from './task.js';
 
@@ -40,16 +41,18 @@ export function loadParts(
   }
 }
 
-function write(output: Output, start: number, bytes: Uint8Array): void {
+/** Gives the bytes that went to a file. */
+function write(output: Output, start: number, bytes: Uint8Array): Uint8Array | undefined {
   if ('memory' in output) {
     output.memory.set(bytes, start);
-    return;
+    return undefined;
   }
   let done = 0;
   for (const { position, length } of piecesOf(output, start, Math.min(bytes.length, output.bytes - start))) {
     writeExactly(output.file, position, bytes.subarray(done, done + length));
     done += length;
   }
+  return bytes.subarray(0, done);
 }
 
 /** Writes `values` encoded values from `address`, as those from `start` on in their tensor. */
@@ -57,23 +60,18 @@ export function store(
   kernels: Kernels,
   { dtype, outputs }: Destination,
   span: { readonly start: number; readonly values: number },
-  address: number,
-  room: number,
+  { address, room }: { readonly address: number; readonly room: number },
+  checksum: Checksum,
 ): void {
-  const { parts, blockBytes, blockValues } = encodingOf(dtype);
-  if (!parts) {
-    write(outputs[0] as Output, byteLength(dtype, span.start), kernels.bytes(address, byteLength(dtype, span.values)));
-    return;
-  }
+  const encoding = encodingOf(dtype);
+  const { parts, blockBytes, blockValues } = encoding;
   const blocks = Math.ceil(span.values / blockValues);
   let inBlock = 0;
-  for (const [index, part] of parts.entries()) {
-    kernels.copyStrided(address + inBlock, blockBytes, room, part.blockBytes, part.blockBytes, blocks);
-    write(
-      outputs[index] as Output,
-      (span.start / blockValues) * part.blockBytes,
-      kernels.bytes(room, blocks * part.blockBytes),
-    );
+  for (const [index, part] of (parts ?? [encoding]).entries()) {
+    if (parts) kernels.copyStrided(address + inBlock, blockBytes, room, part.blockBytes, part.blockBytes, blocks);
+    const bytes = kernels.bytes(parts ? room : address, blocks * part.blockBytes);
+    const written = write(outputs[index] as Output, (span.start / blockValues) * part.blockBytes, bytes);
+    if (written) checksum.add(index, written);
     inBlock += part.blockBytes;
   }
 }

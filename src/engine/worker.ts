@@ -4,8 +4,10 @@ import { byteLength, encodingOf } from '../encodings/registry.js';
 import { readExactly } from '../io/descriptor.js';
 import type { Shuffle } from '../plan/view.js';
 import { serve } from '../threads/serve.js';
+import { Checksum } from './checksum.js';
 import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
+import type { FinishedUnit } from './journal.js';
 import { ValueLoader } from './load-values.js';
 import { repackChunk } from './repack-chunk.js';
 import type { Destination, Input, StoredUnit, Task } from './task.js';
@@ -60,7 +62,7 @@ function shuffled(dtype: string, count: number, { width, order }: Shuffle, from:
   return to;
 }
 
-function convertRows(task: Task, destination: Destination): Findings {
+function convertRows(task: Task, destination: Destination, checksum: Checksum): Findings {
   const { dtype, rows, columns } = task;
   const { shuffle } = destination;
   // Whole blocks are moved as they are. Smaller pieces lie within a row, and are moved once decoded.
@@ -101,17 +103,12 @@ function convertRows(task: Task, destination: Destination): Findings {
     const found = isCopy ? findingsOf(kernels.scan(chunk.floats, count)) : encodeChunk(kernels, destination, chunk);
     findings = addFindings(findings, found);
   }
-  store(
-    kernels,
-    destination,
-    { start: destination.start, values: rows * columns },
-    isCopy ? stored : at.output,
-    at.part,
-  );
+  const span = { start: destination.start, values: rows * columns };
+  store(kernels, destination, span, { address: isCopy ? stored : at.output, room: at.part }, checksum);
   return findings;
 }
 
-function convertTransposed(task: Task, destination: Destination, rowLength: number): Findings {
+function convertTransposed(task: Task, destination: Destination, rowLength: number, checksum: Checksum): Findings {
   const { rows: columns, columns: rows } = task;
   const chunkRows = Math.max(FEWEST_TRANSPOSED_ROWS, Math.ceil(CHUNK_VALUES / columns));
   const at = prepare(task, {
@@ -131,7 +128,8 @@ function convertTransposed(task: Task, destination: Destination, rowLength: numb
     const rowsPerWrite = columns === rowLength ? count : 1;
     for (let done = 0; done < count; done += rowsPerWrite) {
       const span = { start: destination.start + (row + done) * rowLength, values: rowsPerWrite * columns };
-      store(kernels, destination, span, at.output + byteLength(destination.dtype, done * columns), at.part);
+      const address = at.output + byteLength(destination.dtype, done * columns);
+      store(kernels, destination, span, { address, room: at.part }, checksum);
     }
   }
   return findings;
@@ -143,9 +141,14 @@ function measure(task: Task): ValueStatistics {
   return kernels.measure(asFloats(kernels, task.dtype, at.loaded, count, at.floats), count);
 }
 
-export default serve((task: Task): Findings | ValueStatistics => {
+export default serve((task: Task): FinishedUnit | ValueStatistics => {
   const { destination } = task;
   if (!destination) return measure(task);
   const rowLength = destination.transposedRowLength;
-  return rowLength === undefined ? convertRows(task, destination) : convertTransposed(task, destination, rowLength);
+  const checksum = new Checksum();
+  const findings =
+    rowLength === undefined
+      ? convertRows(task, destination, checksum)
+      : convertTransposed(task, destination, rowLength, checksum);
+  return { findings, checksum: checksum.digest() };
 });

@@ -7,6 +7,8 @@ export interface Source {
   /** The full path or URL, for error messages. Never holds a token, a password or a query. */
   readonly location: string;
   readonly size: number;
+  /** Set where a server names the content: it changes whenever the bytes do. */
+  readonly version?: string;
   /** Set for a file on this machine, which workers then read directly. */
   readonly descriptor?: number;
   /** Fills `target` with the bytes from `offset` on, or fails. Several reads may be in flight. */

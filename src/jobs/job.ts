@@ -8,7 +8,7 @@ import { ExtraInputs } from './inputs.js';
 
 /** What every job takes. */
 export interface JobOptions extends ResourceLimits {
-  /** Aborting stops the job, removes its partial output, and rejects with the code `interrupted`. */
+  /** Aborting stops the job, which rejects with the code `interrupted`. A writing job can then be resumed. */
   readonly signal?: AbortSignal;
   readonly onProgress?: (progress: Progress) => void;
   /** Hears each warning as it arises. The result lists them all too. */

@@ -94,7 +94,7 @@ function filtered(
 }
 
 function recordedOptions(options: QuantizeOptions): Record<string, unknown> {
-  const { signal, onProgress, onWarning, threads, memory, dryRun, force, ...deciding } = options;
+  const { signal, onProgress, onWarning, threads, memory, dryRun, force, part, ...deciding } = options;
   const tensorTypes = options.tensorTypes?.map((entry) =>
     typeof entry === 'string' ? entry : { file: fileNameOf(entry.file) },
   );

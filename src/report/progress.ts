@@ -14,9 +14,10 @@ function formatDuration(seconds: number): string {
   return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-export function progressText({ doneBytes, totalBytes }: Progress, seconds: number): string {
-  const rate = doneBytes / seconds;
+export function progressText({ doneBytes, totalBytes, keptBytes = 0 }: Progress, seconds: number): string {
   const percent = Math.floor((100 * doneBytes) / totalBytes);
+  if (doneBytes === keptBytes) return `${percent}%  checking what an earlier run wrote`;
+  const rate = (doneBytes - keptBytes) / seconds;
   const left = formatDuration((totalBytes - doneBytes) / rate);
   return `${percent}%  ${formatBytes(doneBytes)} of ${formatBytes(totalBytes)}  ${formatBytes(rate)}/s  ${left} left`;
 }
@@ -37,6 +38,7 @@ export class ProgressLine {
       this.#startedAt = now;
       this.#shownAt = now;
     }
+    if (progress.doneBytes === progress.keptBytes) this.#startedAt = now;
     const { isTTY, columns } = this.#stream;
     if (progress.doneBytes === 0 || now - this.#shownAt < (isTTY ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS)) return;
     this.#shownAt = now;

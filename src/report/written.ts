@@ -35,6 +35,11 @@ export function writtenReport(result: WriteResult, destination: string, seconds:
     result.files.reduce((sum, file) => sum + file.tensors.length, 0),
     'tensor',
   );
+  if (result.part) {
+    const { index, count } = result.part;
+    const done = `Wrote part ${index} of ${count} in ${seconds.toFixed(1)} s: ${counted(result.files.length, 'file')}, ${tensors}.`;
+    return `${done} Once every part is written, \`weightsmith join\` publishes ${plainText(destination)}.`;
+  }
   const parts = result.files.filter(({ name }) => /-\d{5}-of-\d{5}\.gguf$/.test(name));
   const [first] = parts;
   const written = first && parts.length > 1 ? `${counted(parts.length, 'part')} from ${first.name}` : destination;

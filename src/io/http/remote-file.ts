@@ -38,6 +38,11 @@ export class RemoteFile {
     this.size = description.size;
   }
 
+  /** The ETag or the date of the first reply, if there has been one. */
+  get version(): string | undefined {
+    return [...this.#versions.values()][0];
+  }
+
   get ignoresRanges(): boolean {
     return this.#ignoresRanges;
   }

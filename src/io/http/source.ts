@@ -61,5 +61,5 @@ export async function openHttpSource(description: FileDescription, client: HttpC
     await readRanges(file, offset, target);
     if (file.ignoresRanges) await copy.read(offset, target);
   };
-  return { name, location, size, read, release: () => copy.close() };
+  return { name, location, size, version: file.version, read, release: () => copy.close() };
 }

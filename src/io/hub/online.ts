@@ -65,12 +65,13 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
     const repositories = [pinned.repository, reference.repository];
     const cached = findCachedFile(repositories, { commit: pinned.revision, path, size, blobId });
     const local = cached === undefined ? undefined : openCachedFile(cached, name, client.signal);
-    if (local) return local;
+    if (local) return { ...local, version: blobId };
     const file = { ...pinned, path };
     const explainRefusal = (reply: Reply): WeightsmithError => api.explainRefusal(reply, file);
     const location = snapshotUrl(pinned, path);
     const address = api.fileAddress(file);
-    return openHttpSource({ name, location, size, address, pinned: true, explainRefusal }, client);
+    const remote = await openHttpSource({ name, location, size, address, pinned: true, explainRefusal }, client);
+    return { ...remote, version: blobId };
   };
 
   return { pinned, fileNames, nestedNames, open, absentPath: () => absentPathError(reference) };

@@ -41,9 +41,11 @@ export function destinationAt(location: string, kind: Destination['kind']): Dest
 }
 
 /** One destination for each file that a job writes beside the named one: a split GGUF has several, under other names. */
-export function destinationsOf(destination: Destination, names: readonly string[]): Destination[] {
+export function destinationsOf(destination: Destination, names: readonly string[]): [Destination, ...Destination[]] {
   if (destination.kind === 'folder' || names[0] === path.basename(destination.path)) return [destination];
-  return names.map((name) => destinationAt(path.join(path.dirname(destination.location), name), 'file'));
+  const beside = (name: string): Destination =>
+    destinationAt(path.join(path.dirname(destination.location), name), 'file');
+  return names.map(beside) as [Destination, ...Destination[]];
 }
 
 /** The receipt beside a file that is about to be edited, as it tells where the file came from. */

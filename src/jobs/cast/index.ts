@@ -9,7 +9,7 @@ import { checkGridsAgainstTable } from '../mlx/check.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../write.js';
 import { type Casting, parseCasting } from './casting.js';
 import { findCastSources } from './files.js';
-import { castManifest, type ManifestFacts } from './manifest.js';
+import { draftManifest, type ManifestFacts } from './manifest.js';
 import { planCast } from './plan.js';
 
 export interface CastOptions extends WriteOptions {
@@ -71,7 +71,7 @@ export async function cast(source: string, destination: string, options: CastOpt
       dataStart: file.tensors[0]?.offset ?? file.source.size,
     }));
     const job = { checkpoint, destination: output, request, options, warnings, inputs, hashedSources };
-    return writePlan({ ...job, closingFile: (result) => castManifest(facts, result) }, plan);
+    return writePlan({ ...job, manifest: draftManifest(facts) }, plan);
   };
   return withCheckpoint(source, options, run, { readsEveryFile: true });
 }

@@ -1,8 +1,6 @@
 // The manifest of a cast, in the shape that MTPLX's own script gives it.
 
 import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
-import type { Digests } from '../../engine/hash-worker.js';
-import type { RunResult } from '../../engine/run.js';
 import type { PlannedFile, PlannedTensor } from '../../plan/plan.js';
 import { formatDocument } from '../../text/json-document.js';
 import { compareBytewise } from '../../text/order.js';
@@ -19,6 +17,16 @@ export interface ManifestFacts extends Casting {
   readonly sourceRepository: string | undefined;
   readonly repoId: string | undefined;
 }
+
+/** All but the hashes and the time, as plain data. */
+export interface ManifestDraft {
+  readonly name: string;
+  readonly manifest: object;
+  readonly safetensors: readonly { readonly name: string }[];
+}
+
+/** SHA-256, by the files' names. */
+type Hashes = ReadonlyMap<string, string>;
 
 /** `uint32`, as numpy and MLX spell it. */
 function arrayTypeName(dtype: string): string {
@@ -53,10 +61,7 @@ function tensorRow(tensor: PlannedTensor): object {
   };
 }
 
-export function castManifest(
-  facts: ManifestFacts,
-  { digests, sourceHashes }: RunResult,
-): { name: string; text: string } {
+export function draftManifest(facts: ManifestFacts): ManifestDraft {
   const { sources, weightFiles } = facts;
   const [from, to] = [SHORT_NAMES.get(facts.from), SHORT_NAMES.get(facts.to)];
   const counts = (tensors: readonly PlannedTensor[]): object => {
@@ -67,20 +72,16 @@ export function castManifest(
     name,
     tensor_count: tensors.length,
     ...counts(tensors),
-    source_sha256: sourceHashes.get(name),
     source_size_bytes: sources.weightFiles[index]?.source.size,
-    output_sha256: (digests[index] as Digests).sha256,
     output_size_bytes: bytes,
     tensors: tensors.toSorted((a, b) => compareBytewise(a.name, b.name)).map(tensorRow),
   }));
   const allTensors = weightFiles.flatMap((file) => file.tensors);
   const manifest = {
-    created_at: localTime(new Date()),
     files_copied: sources.sideFiles.map(({ name, size }) => ({ kind: 'file-copy', name, size_bytes: size })),
     output_path: facts.outputPath,
     policy: `convert ${from} floating tensors to ${to}; preserve packed integer/quantized tensors`,
     repo_id: facts.repoId ?? null,
-    safetensors,
     source_path: facts.sourcePath,
     source_repo: facts.sourceRepository ?? null,
     summary: { ...counts(allTensors), shards: weightFiles.length, tensors_total: allTensors.length },
@@ -88,6 +89,21 @@ export function castManifest(
   const isMtplx = sources.sideFiles.some(({ name }) => name === RUNTIME_NAME);
   return {
     name: isMtplx ? 'MTPLX_FP16_CONVERSION_MANIFEST.json' : 'conversion_manifest.json',
-    text: `${formatDocument(manifest, { indent: 2, sortDepth: Infinity })}\n`,
+    manifest,
+    safetensors,
   };
+}
+
+export function manifestText(
+  { manifest, safetensors }: ManifestDraft,
+  sourceHashes: Hashes,
+  outputHashes: Hashes,
+): string {
+  const hashed = safetensors.map((file) => ({
+    ...file,
+    source_sha256: sourceHashes.get(file.name),
+    output_sha256: outputHashes.get(file.name),
+  }));
+  const complete = { ...manifest, created_at: localTime(new Date()), safetensors: hashed };
+  return `${formatDocument(complete, { indent: 2, sortDepth: Infinity })}\n`;
 }

@@ -14,7 +14,7 @@ import { type WriteOptions, type WriteResult, writePlan } from '../write.js';
 import { applyChanges, type MetadataChange } from './changes.js';
 import { ONLY_GGUF_HAS_METADATA } from './read.js';
 
-export interface EditMetadataOptions extends WriteOptions {
+export interface EditMetadataOptions extends Omit<WriteOptions, 'part'> {
   /** Write the edited model here, instead of replacing it. */
   readonly output?: string;
 }

@@ -1,0 +1,20 @@
+import { Command } from '@commander-js/extra-typings';
+import { printWritten, runJob } from './console.js';
+import { withWritingFlags } from './flags.js';
+
+const EXAMPLES = `
+Example:
+  weightsmith convert my-model my-model-mlx --type mlx-4bit --part 1/2
+  weightsmith convert my-model my-model-mlx --type mlx-4bit --part 2/2
+  weightsmith join my-model-mlx`;
+
+export const joinCommand = withWritingFlags(
+  new Command('join')
+    .description("check a job's parts, and publish them as one output")
+    .argument('<DST>', 'the destination that the parts were given'),
+)
+  .addHelpText('after', EXAMPLES)
+  .action(async (destination, flags) => {
+    const { join } = await import('../jobs/parts/join.js');
+    printWritten(flags, await runJob(flags, (hooks) => join(destination, { ...flags, ...hooks })), destination);
+  });

@@ -1,0 +1,71 @@
+// Finds which of a journal's units are still on the disk as they were written.
+import { partLengths, rowLength } from '../encodings/registry.js';
+import type { Written } from './check-worker.js';
+import { type FeedOptions, feedWorkers, type Work } from './feed.js';
+import { encodingOfItem, type Item, type NumberedUnit, withUnits } from './items.js';
+import type { FinishedUnit } from './journal.js';
+import type { Resources } from './resources.js';
+import { outputOf } from './sink.js';
+import { Spills } from './spills.js';
+import { wholeBlocks } from './transfer.js';
+import { sourceBytes } from './unit-work.js';
+
+export interface Kept {
+  readonly units: ReadonlyMap<number, FinishedUnit>;
+  /** Of the source. */
+  readonly bytes: number;
+  /** How many of the journal's units were not as it says. */
+  readonly damaged: number;
+}
+
+function writtenBy(item: Item, unit: NumberedUnit): Written[] {
+  const { blocks, finishing } = encodingOfItem(item);
+  const { view } = item[0].tensor;
+  // A transposed unit has a piece of each of the output's rows.
+  const [rows, values] = view.transposed ? [unit.columns, unit.rows] : [1, wholeBlocks(blocks, unit.run.values)];
+  const [starts, lengths, steps] = [unit.start, values, rowLength(view.shape)].map((each) => partLengths(blocks, each));
+  return item.map((placed, part) => {
+    const output = outputOf(placed);
+    if (finishing && part > 0) return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
+    return { output, start: starts?.[part] ?? 0, bytes: lengths?.[part] ?? 0, rows, step: steps?.[part] ?? 0 };
+  });
+}
+
+export async function checkJournalled(
+  items: readonly Item[],
+  journalled: (unit: NumberedUnit) => FinishedUnit | undefined,
+  resources: Resources,
+  options: FeedOptions,
+): Promise<Kept> {
+  const kept = { units: new Map<number, FinishedUnit>(), bytes: 0, damaged: 0 };
+
+  function* itemWork(item: Item, units: readonly NumberedUnit[]): Generator<Work<Written[], bigint>> {
+    // Scales that were held back are gone, so such a weight is kept whole or not at all.
+    const isAtomic = encodingOfItem(item).finishing !== undefined;
+    if (isAtomic && !units.every(journalled)) return;
+    const sound: NumberedUnit[] = [];
+    for (const unit of units.filter(journalled)) {
+      const finish = (checksum: bigint): void => {
+        if (checksum === journalled(unit)?.checksum) sound.push(unit);
+        else kept.damaged++;
+        if (isAtomic && sound.length < units.length) return;
+        for (const each of sound.splice(0)) {
+          kept.units.set(each.number, journalled(each) as FinishedUnit);
+          kept.bytes += sourceBytes(each.run, item[0].tensor.view.dtype);
+        }
+      };
+      yield { reads: [], loaded: [], bytes: 0, task: () => writtenBy(item, unit), finish };
+    }
+  }
+
+  function* work(): Generator<Work<Written[], bigint>> {
+    for (const [item, units] of withUnits(items)) yield* itemWork(item, units);
+  }
+
+  const workerModule = new URL('./check-worker.js', import.meta.url);
+  const { totalBytes } = resources;
+  const onProgress = (): void => options.onProgress?.({ doneBytes: kept.bytes, totalBytes, keptBytes: kept.bytes });
+  const workload = { workerModule, work: work(), spills: new Spills(new Map(), []) };
+  await feedWorkers(workload, { ...resources, downloadBytes: 0 }, { signal: options.signal, onProgress });
+  return kept;
+}

@@ -1,0 +1,126 @@
+// Keeps two runs from doing the same work. Each makes a file of its own first and then looks for others, so of two that
+// start together at least one sees the other. No step needs more of a shared disk than creating a file.
+import { randomBytes } from 'node:crypto';
+import fs from 'node:fs';
+import path from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { throwIfAborted, WeightsmithError } from '../../errors.js';
+import { systemErrorCode } from '../system-error.js';
+import { isRunning, type ProcessName, thisProcess } from './processes.js';
+
+/** The scope that excludes every other. */
+export const WHOLE = 'whole';
+
+const HEARTBEAT_MS = 1000;
+/** A lock from another machine is dead once its file has not changed for this long. */
+const SILENCE_MS = 30_000;
+const LOCK_NAME = /^lock\.([\w-]+)\.(\w+)\.(\d+)\.(\d+)\.\w+$/;
+
+interface Holder extends ProcessName {
+  readonly file: string;
+  readonly scope: string;
+}
+
+function holdersIn(folder: string): Holder[] {
+  return fs.readdirSync(folder).flatMap((name) => {
+    const [, scope, machine = '', pid, started = ''] = LOCK_NAME.exec(name) ?? [];
+    return scope === undefined ? [] : [{ file: path.join(folder, name), scope, machine, pid: Number(pid), started }];
+  });
+}
+
+/** Opened, because NFS answers a plain stat from its cache. Undefined once the file is gone. */
+function changedAt(file: string): number | undefined {
+  let descriptor: number | undefined;
+  try {
+    descriptor = fs.openSync(file, 'r');
+    return fs.fstatSync(descriptor).mtimeMs;
+  } catch (error) {
+    if (['ENOENT', 'ESTALE'].includes(systemErrorCode(error) ?? '')) return undefined;
+    throw error;
+  } finally {
+    if (descriptor !== undefined) fs.closeSync(descriptor);
+  }
+}
+
+/** Only times that the disk itself gave are compared, so the machines' clocks need not agree. */
+async function hasHeartbeat(file: string, diskTime: number, signal: AbortSignal | undefined): Promise<boolean> {
+  const first = changedAt(file);
+  if (first === undefined) return false;
+  for (let silence = Math.max(0, diskTime - first); silence < SILENCE_MS; silence += HEARTBEAT_MS / 4) {
+    await sleep(HEARTBEAT_MS / 4);
+    throwIfAborted(signal);
+    const latest = changedAt(file);
+    if (latest !== first) return latest !== undefined;
+  }
+  return false;
+}
+
+function createFile(file: string): void {
+  for (let attempt = 0; ; attempt++) {
+    try {
+      fs.mkdirSync(path.dirname(file), { recursive: true });
+      fs.writeFileSync(file, '', { flag: 'wx' });
+      return;
+    } catch (error) {
+      // A run that has just ended removes the folder.
+      if (systemErrorCode(error) !== 'ENOENT' || attempt === 3) throw error;
+    }
+  }
+}
+
+export class Lock {
+  readonly #file: string;
+  readonly #subject: string;
+  readonly #heartbeat: NodeJS.Timeout;
+
+  private constructor(file: string, subject: string) {
+    createFile(file);
+    this.#file = file;
+    this.#subject = subject;
+    this.#heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS).unref();
+  }
+
+  /** `subject` names the work in messages. Dead runs' locks are removed. */
+  static async take(folder: string, scope: string, subject: string, signal?: AbortSignal): Promise<Lock> {
+    const self = thisProcess();
+    const name = ['lock', scope, self.machine, self.pid, self.started, randomBytes(4).toString('hex')].join('.');
+    const lock = new Lock(path.join(folder, name), subject);
+    try {
+      const clashes = (other: string): boolean => other === scope || other === WHOLE || scope === WHOLE;
+      const rivals = holdersIn(folder).filter((holder) => holder.file !== lock.#file && clashes(holder.scope));
+      for (const rival of rivals) await lock.#outlast(rival, rival.machine === self.machine, signal);
+      return lock;
+    } catch (error) {
+      lock.release();
+      throw error;
+    }
+  }
+
+  /** A run that was suspended for long may have been taken for dead. */
+  checkHeld(): void {
+    if (changedAt(this.#file) !== undefined) return;
+    throw new WeightsmithError('destination-busy', `Another run has taken over ${this.#subject}. Let that one finish.`);
+  }
+
+  release(): void {
+    clearInterval(this.#heartbeat);
+    fs.rmSync(this.#file, { force: true });
+  }
+
+  async #outlast(rival: Holder, isLocal: boolean, signal: AbortSignal | undefined): Promise<void> {
+    if (isLocal ? isRunning(rival) : await hasHeartbeat(rival.file, changedAt(this.#file) ?? 0, signal)) {
+      const who = `process ${rival.pid} on ${isLocal ? 'this' : 'another'} machine`;
+      const found = `Another run is at work on ${this.#subject}: ${who}${rival.scope === WHOLE ? '' : `, with part ${rival.scope}`}.`;
+      throw new WeightsmithError('destination-busy', `${found} Wait for it, or stop it.`);
+    }
+    fs.rmSync(rival.file, { force: true });
+  }
+
+  #beat(): void {
+    try {
+      fs.writeFileSync(this.#file, '.', { flag: 'r+' });
+    } catch {
+      // A full disk stops the run by itself, and a lost lock is noticed before anything is published.
+    }
+  }
+}

@@ -1,0 +1,59 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { statIfPresent } from '../local.js';
+import type { Destination } from './destination.js';
+import { Lock } from './lock.js';
+import { workspacePath } from './siblings.js';
+
+/** The hidden folder beside a destination. It holds the locks, and one area for the whole job or for each part. */
+export class Workspace {
+  readonly path: string;
+  /** As the user would write it. */
+  readonly location: string;
+  readonly #destination: Destination;
+  #lock: Lock | undefined;
+
+  constructor(destination: Destination) {
+    this.path = workspacePath(destination.path);
+    this.location = path.relative('', this.path).startsWith('..') ? this.path : path.relative('', this.path);
+    this.#destination = destination;
+  }
+
+  get exists(): boolean {
+    return statIfPresent(this.path) !== undefined;
+  }
+
+  /** Makes the folder if need be. A second call does nothing. */
+  async lock(scope: string, signal: AbortSignal | undefined): Promise<void> {
+    this.#lock ??= await Lock.take(this.path, scope, this.#destination.location, signal);
+  }
+
+  checkLocked(): void {
+    this.#lock?.checkHeld();
+  }
+
+  area(name: string): string {
+    return path.join(this.path, name);
+  }
+
+  areaNames(): string[] {
+    const entries = fs.readdirSync(this.path, { withFileTypes: true });
+    return entries.filter((entry) => entry.isDirectory()).map(({ name }) => name);
+  }
+
+  removeArea(name: string): void {
+    fs.rmSync(this.area(name), { recursive: true, force: true });
+  }
+
+  /** Gives the lock back, and removes the folder if nothing is left in it. */
+  close(): void {
+    if (!this.#lock) return;
+    this.#lock.release();
+    this.#lock = undefined;
+    try {
+      fs.rmdirSync(this.path);
+    } catch {
+      // It holds unfinished work, or another run's lock.
+    }
+  }
+}

@@ -1,0 +1,55 @@
+// What a finished part leaves for `join`.
+import path from 'node:path';
+import type { Identity } from '../../engine/journal.js';
+import type { Receipt } from '../../engine/receipt.js';
+import type { Destination } from '../../io/output/destination.js';
+import { readRecord, writeRecord } from '../../io/output/records.js';
+import type { JobPart } from '../../plan/parts.js';
+import { isJsonObject } from '../../text/json.js';
+import type { ManifestDraft } from '../cast/manifest.js';
+import type { Summary } from '../summary.js';
+
+const FORMAT = 'weightsmith-part';
+const FORMAT_VERSION = 1;
+
+/** The same in every part of a job. */
+export interface WholeJob {
+  readonly identity: Identity;
+  readonly kind: Destination['kind'];
+  /** Of all the output's files, in order. */
+  readonly names: readonly string[];
+  readonly summary: Summary;
+  readonly manifest?: ManifestDraft;
+}
+
+/** What a run has written, before it is published. */
+export interface Outcome {
+  readonly receipt: Receipt;
+  readonly sourceHashes: readonly (readonly [file: string, sha256: string])[];
+}
+
+export interface PartRecord extends WholeJob, Outcome {
+  readonly part: JobPart;
+}
+
+export function areaNameOf({ index, count }: JobPart): string {
+  return `${index}-of-${count}`;
+}
+
+export function partOfArea(name: string): JobPart | undefined {
+  const [, index, count] = /^(\d+)-of-(\d+)$/.exec(name) ?? [];
+  return count === undefined ? undefined : { index: Number(index), count: Number(count) };
+}
+
+export const partRecordPath = (area: string): string => path.join(area, 'done.json');
+
+export function writePartRecord(area: string, record: PartRecord): void {
+  writeRecord(partRecordPath(area), { format: FORMAT, formatVersion: FORMAT_VERSION, ...record });
+}
+
+/** Undefined for a part that has not finished. */
+export function readPartRecord(area: string): PartRecord | undefined {
+  const record = readRecord(partRecordPath(area));
+  const isOurs = isJsonObject(record) && record.format === FORMAT && record.formatVersion === FORMAT_VERSION;
+  return isOurs ? (record as unknown as PartRecord) : undefined;
+}
