@@ -28,6 +28,7 @@ export const convertCommand = withWritingFlags(
     .option('--recipe <file>', 'pattern=type rules that beat --type; a pattern covers whole parts of a name')
     .option('--tensor-type-file <file>', 'such rules, read as llama-quantize reads them')
     .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
+    .option('--lora <adapter>', 'a PEFT or MLX adapter to merge: a folder or a file in one, local or remote')
     .option(
       '--max-shard-size <size>',
       'tensor data in each shard (default: 5GB for hf, 5GiB for MLX, no limit for GGUF)',

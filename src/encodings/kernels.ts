@@ -71,6 +71,9 @@ interface KernelExports extends RepackingExports {
   /** Gives the address of the results. */
   measure(source: number, count: number): number;
   transpose(source: number, stride: number, destination: number, rows: number, columns: number): void;
+  multiply_low_rank(...addressesStrideAndSizes: number[]): void;
+  scale_values(values: number, count: number, factor: number): void;
+  add_values(values: number, addends: number, count: number): void;
   pow(base: number, exponent: number): number;
   exp(power: number): number;
   log(value: number): number;
@@ -262,6 +265,30 @@ export class Kernels {
    */
   transpose(source: number, sourceStride: number, destination: number, rows: number, columns: number): void {
     this.#exports.transpose(source, sourceStride, destination, rows, columns);
+  }
+
+  /** Multiplies rows x rank f32 by the transpose of columns x rank. The product's rows are `stride` elements apart. */
+  multiplyLowRank(
+    left: number,
+    right: number,
+    product: number,
+    stride: number,
+    { rows, columns, rank }: Readonly<Record<'rows' | 'columns' | 'rank', number>>,
+  ): void {
+    this.scoped(() => {
+      const panels = this.borrow(columns * rank * Float32Array.BYTES_PER_ELEMENT);
+      this.#exports.multiply_low_rank(left, right, panels, product, stride, rows, columns, rank);
+    });
+  }
+
+  /** Multiplies f32 in place. */
+  scale(values: number, count: number, factor: number): void {
+    this.#exports.scale_values(values, count, factor);
+  }
+
+  /** Adds to f32 in place. */
+  add(values: number, addends: number, count: number): void {
+    this.#exports.add_values(values, addends, count);
   }
 
   /** Computed in WebAssembly, so unlike Math.pow it is equal on every platform. */

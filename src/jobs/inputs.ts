@@ -4,7 +4,7 @@ import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
 import { statIfPresent } from '../io/local.js';
 import { type OpenOptions, openLocation } from '../io/location.js';
-import type { Folder } from '../io/source.js';
+import type { Folder, Location } from '../io/source.js';
 import { readWhole, type Source } from '../io/source.js';
 import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
 import { readImportanceMatrix } from '../recipes/importance/read.js';
@@ -43,13 +43,19 @@ export class ExtraInputs {
     return readImportanceMatrix(await this.#open(target), this.#options.signal);
   }
 
+  /** The caller adds what it reads there to `sources`. */
+  async location(target: string): Promise<Location> {
+    const location = await openLocation(target, this.#options);
+    this.#folders.push(location.folder);
+    return location;
+  }
+
   async close(): Promise<void> {
     for (const folder of this.#folders) await folder.close();
   }
 
   async #open(target: string): Promise<Source> {
-    const { folder, file } = await openLocation(target, this.#options);
-    this.#folders.push(folder);
+    const { folder, file } = await this.location(target);
     const source = file === undefined ? undefined : await folder.open(file);
     if (!source) throw new WeightsmithError('usage', `${folder.location} is a folder, where a file is needed.`);
     this.sources.push(source);

@@ -4,6 +4,7 @@ import { parseBook } from '../../encodings/bnb/types.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
+import { mergeAdapter } from '../lora/index.js';
 import { type WriteResult, writePlan } from '../write.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
 import { planToGguf } from './to-gguf.js';
@@ -36,7 +37,9 @@ export async function convert(source: string, destination: string, options: Conv
     imatrix: fileNameOf(target.imatrix),
   };
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
-  return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
+  return withCheckpoint(source, options, async (base, warnings, inputs) => {
+    const merged = target.lora === undefined ? undefined : await mergeAdapter(base, target.lora, inputs);
+    const checkpoint = merged?.checkpoint ?? base;
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
@@ -45,8 +48,9 @@ export async function convert(source: string, destination: string, options: Conv
       hf: () => planSafetensors(checkpoint, target, rules),
       mlx: () => planMlx(checkpoint, target, rules),
     };
-    const request = { command: 'convert', options: { ...settings, ...files, to, type } };
+    const request = { command: 'convert', options: { ...settings, ...files, lora: merged?.origin, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    return writePlan({ ...job, importanceFile: matrix?.source }, await planners[to]());
+    const plan = await planners[to]();
+    return writePlan({ ...job, importanceFile: matrix?.source }, merged?.complete(plan, target) ?? plan);
   });
 }

@@ -26,6 +26,8 @@ export interface ConversionSettings {
   readonly tensorTypeFile?: string;
   /** An importance matrix from llama-imatrix. */
   readonly imatrix?: string;
+  /** A PEFT or MLX adapter to merge: its folder or a file in it, local or remote. */
+  readonly lora?: string;
   /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
   readonly maxShardSize?: number;
   /** Allow quantizing tensors that are quantized already. */
@@ -88,6 +90,7 @@ const SETTING_NAMES: Readonly<Record<keyof ConversionSettings, true>> = {
   recipe: true,
   tensorTypeFile: true,
   imatrix: true,
+  lora: true,
   maxShardSize: true,
   allowRequantize: true,
   allowNonFinite: true,
