@@ -52,6 +52,12 @@ export function lowRankSum(base: Values, dtype: string, addend?: Factors & Produ
   return named(`${tensor} (merged with ${left.runs[0]?.tensor})`, { ...retyping, operands, product });
 }
 
+/** Whether any of these values come from such a sum. */
+export function isMerged({ runs }: Values): boolean {
+  const packings = runs.flatMap(({ packed }) => packed?.packing ?? []);
+  return packings.some(({ kind, operands }) => kind === 'lowRank' || Object.values(operands).some(isMerged));
+}
+
 function loadFactor({ operands, product }: LowRank, loader: Loader, side: keyof Factors, first: number, rows: number) {
   const { rank, scale, scaled } = product as Product;
   const { kernels } = loader;

@@ -40,6 +40,8 @@ function factorsOf(module: string, a: Weight, b: Weight, rank: number): Factors[
 
 export function mlxAdapter(config: Config, tensors: ReadonlyMap<string, Weight>): Adapter {
   const parameters = config.section('lora_parameters');
+  // mlx-lm's tied models have no head, and use the adapted embedding for one.
+  const keepsTie = ![...tensors.keys()].some((name) => /(^|\.)lm_head\./.test(name));
   const updates = [...tensors.values()].flatMap((tensor): Update[] => {
     const [, module, side] = FACTOR.exec(tensor.name) ?? [];
     if (module === undefined) return [];
@@ -47,7 +49,7 @@ export function mlxAdapter(config: Config, tensors: ReadonlyMap<string, Weight>)
     if (side === 'b') return [];
     const factors = factorsOf(module, tensor, other, parameters.size('rank'));
     const arithmetic = { scale: parameters.number('scale'), scaled: 'left', roundsProduct: true } as const;
-    return [{ name: `${module}.weight`, tensors: [tensor, other], keepsTie: true, factors, arithmetic }];
+    return [{ name: `${module}.weight`, tensors: [tensor, other], keepsTie, factors, arithmetic }];
   });
   const saved = [...tensors.values()]
     .filter(({ name }) => !FACTOR.test(name))
@@ -55,7 +57,7 @@ export function mlxAdapter(config: Config, tensors: ReadonlyMap<string, Weight>)
       // An adapted layer holds the original one.
       const [, module, parameter] = /^(.+)\.(?:linear|embedding)\.(\w+)$/.exec(tensor.name) ?? [];
       const name = tensors.has(`${module}.lora_a`) ? `${module}.${parameter}` : tensor.name;
-      return { name, tensors: [tensor] as const, keepsTie: true, isCopy: false };
+      return { name, tensors: [tensor] as const, keepsTie, isCopy: false };
     });
   return { dialect: 'mlx', saved, updates };
 }

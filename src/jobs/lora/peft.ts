@@ -65,7 +65,8 @@ function savedOf(tensor: Weight, config: Config): Saved {
   const name = inner.replace(ORIGINAL, '').replace(COPY, '');
   const module = name.replace(/\.[^.]*$/, '');
   const listed = config.get('modules_to_save');
-  const isListed = Array.isArray(listed) && listed.some((ending) => module.endsWith(ending));
+  const isListed =
+    Array.isArray(listed) && listed.some((ending) => typeof ending === 'string' && module.endsWith(ending));
   const isCopy = COPY.test(inner) || (isListed && !ORIGINAL.test(inner));
   return { name, tensors: [tensor], isCopy, keepsTie: !isCopy || config.flag('ensure_weight_tying', false) };
 }

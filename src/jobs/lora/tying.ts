@@ -4,9 +4,10 @@ import type { Dropped } from '../../checkpoint/model.js';
 import { valuesOfWeight } from '../../checkpoint/weight-values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
-import type { Adapter, Change, Saved } from './adapter.js';
+import { Config, textConfig } from '../../models/config.js';
+import { type Adapter, type Change, type Saved, unmergedKind } from './adapter.js';
 import { withWeights } from './patches.js';
-import { Slots } from './slots.js';
+import { architectureOf, Slots } from './slots.js';
 import { type Vocabulary, vocabularyOf, withSetting } from './vocabulary.js';
 
 export interface Settled {
@@ -16,6 +17,8 @@ export interface Settled {
   readonly dropped: readonly Dropped[];
   readonly warnings: readonly Warning[];
 }
+
+const SHAREABLE = /(^|\.)(embed_tokens|word_embeddings|shared|lm_head)\.weight$/;
 
 /** PEFT may save a module three times: the original, and its trained copy under two names. */
 function latest(saved: readonly Saved[]): Saved[] {
@@ -62,9 +65,26 @@ function settleTie(base: Checkpoint, adapter: Adapter, vocabulary: Vocabulary): 
   };
 }
 
+/** Encoder-decoders and masked models tie their heads too, under names that differ from class to class. */
+function refuseUnknownTie(base: Checkpoint, { saved, updates }: Adapter): void {
+  if (base.dialect === 'gguf' || !(base.config instanceof Config)) return;
+  const hasHead = /For(ConditionalGeneration|MaskedLM)"/.test(JSON.stringify(base.config.get('architectures') ?? []));
+  const parting = [...saved, ...updates].find(({ name, keepsTie }) => !keepsTie && SHAREABLE.test(name));
+  if (!parting || !hasHead || !textConfig(base.config).flag('tie_word_embeddings', true)) return;
+  const sign = `${parting.tensors[0].name}, which this model ties to other weights`;
+  throw unmergedKind(parting.tensors[0].source.location, 'a change to one of them, without a table,', sign);
+}
+
+function isTiedInTraining(base: Checkpoint, { dialect }: Adapter, { isTied, storedHead }: Vocabulary): boolean {
+  const usesStoredHead = dialect === 'mlx' && architectureOf(base)?.mlx.prefersStoredHead;
+  return isTied && !(usesStoredHead && base.weights.has(storedHead));
+}
+
 export function settleSharing(base: Checkpoint, adapter: Adapter): Settled {
   const vocabulary = vocabularyOf(base);
-  const settled = vocabulary?.isTied ? settleTie(base, adapter, vocabulary) : { base, adapter, warnings: [] };
+  if (!vocabulary) refuseUnknownTie(base, adapter);
+  const isTied = vocabulary && isTiedInTraining(base, adapter, vocabulary);
+  const settled = isTied ? settleTie(base, adapter, vocabulary) : { base, adapter, warnings: [] };
   const kept = { ...settled.adapter, saved: latest(settled.adapter.saved) };
   const tensorsOf = ({ saved, updates }: Adapter): string[] =>
     [...saved, ...updates].flatMap(({ tensors }) => tensors.map(({ name }) => name));

@@ -20,7 +20,7 @@ export interface Vocabulary {
 
 const USUAL_HEAD = 'lm_head.weight';
 const USUAL_EMBEDDING = /(^|\.)(embed_tokens|wte|word_embeddings|tok_embeddings)\.weight$/;
-const LANGUAGE_MODEL = /(ForCausalLM|LMHeadModel)$/;
+const LANGUAGE_MODEL = /(ForCausalLM|LMHeadModel)"/;
 
 function described(base: Checkpoint, names: Vocabulary['names'], embedding: Weight | undefined, head: string) {
   const weightNames = [embedding?.name ?? '', head, head.replace(/weight$/, 'bias')];
@@ -39,7 +39,7 @@ export function vocabularyOf(base: Checkpoint): Vocabulary | undefined {
   const embedding = table
     ? findTableWeight(table, base.weights, table.embedding)
     : weights.find(({ name }) => USUAL_EMBEDDING.test(name));
-  const classes = String(base.config.get('architectures'));
+  const classes = JSON.stringify(base.config.get('architectures') ?? []);
   const names = table ?? (embedding && LANGUAGE_MODEL.test(classes) && { embedding: embedding.name, head: USUAL_HEAD });
   if (!names) return undefined;
 
