@@ -9,6 +9,7 @@ import { bf16Values, jsonIn, toFolder, toyExperts } from './support/mlx.js';
 import { fingerprints, floatsOf, readTensors, safetensorsWith, toGguf, toyGpt2, toyLlama } from './support/models.js';
 import { scratchPath } from './support/scratch.js';
 import { writeStateDictionary } from './support/torch.js';
+import { toyModel } from './vectors/architectures/cases.js';
 
 const Q = 'model.layers.0.self_attn.q_proj';
 const EMBEDDING = 'model.embed_tokens.weight';
@@ -159,6 +160,22 @@ describe('layouts', () => {
   });
 });
 
+test("one expert is merged within DBRX's flat, transposed tensor, and within a quantized stack", async () => {
+  const dbrx = toyModel('dbrx');
+  const name = 'transformer.blocks.0.ffn.experts.mlp.1.w2.weight';
+  for (const source of [dbrx, (await toGguf(dbrx, { type: 'q8_0' })).file]) {
+    const options = { type: 'f32', splitExperts: true };
+    const before = await readTensors((await toFolder(source, options)).folder);
+    const [a, b] = peftPair(name.replace('.weight', ''), ...before[name].shape);
+    const widened = source === dbrx ? (await toFolder(dbrx, { type: 'f32' })).folder : source;
+    const { tensors } = await merge(widened, peftAdapter([a, b]), options);
+    for (const [each, tensor] of Object.entries(before)) {
+      const values = floatsOf(tensor);
+      assert.deepEqual(floatsOf(tensors[each]), each === name ? plusProduct(values, b, a) : values, each);
+    }
+  }
+});
+
 describe('saved weights and tied heads', () => {
   const saved = (name, rows, seed) => steps(`base_model.model.${name}`, [rows, 128], seed);
   const embeddingPair = [
@@ -279,10 +296,10 @@ describe('where an adapter may be', async () => {
     const filesOf = (folder, prefix) =>
       fs.readdirSync(folder).map((name) => [prefix + name, fs.readFileSync(path.join(folder, name))]);
     await hubForTest(context, Object.fromEntries([...filesOf(llama, ''), ...filesOf(plain, 'tuned/')]));
-    for (const base of [llama, 'hf://']) {
-      const { folder, receipt } = await merge(base, 'hf:///tuned');
+    for (const base of [llama, 'hf://acme/tiny']) {
+      const { folder, receipt } = await merge(base, 'hf://acme/tiny/tuned');
       assert.deepEqual(await fingerprints(folder), expected);
-      assert.match(receipt.options.lora, /^hf:\/\/\/@[0-9a-f]{40}\/tuned/);
+      assert.match(receipt.options.lora, /^hf:\/\/acme\/tiny@[0-9a-f]{40}\/tuned/);
     }
   });
 });
