@@ -61,7 +61,7 @@ function translateExperts(model: Model, match: Match, experts: Experts, to: Dial
 }
 
 /** From the hf layout to a dialect's. */
-function stepsTo(dialect: Dialect, { architecture }: Model, rule: TensorRule): readonly Step[] {
+export function stepsTo(dialect: Dialect, { architecture }: Model, rule: TensorRule): readonly Step[] {
   if (dialect === 'mlx') return mlxSteps(architecture.mlx, rule.hf);
   return dialect === 'gguf' ? (rule.steps ?? []) : [];
 }

@@ -1,3 +1,4 @@
+import { isMerged } from '../encodings/packings/low-rank.js';
 import type { StoredPart } from '../encodings/packings/packing.js';
 import { encodingOf } from '../encodings/registry.js';
 import { repacks } from './repack.js';
@@ -25,7 +26,7 @@ export function treatmentOf(view: View, dtype: string): Treatment {
   const [from, to] = [encodingOf(view.dtype), encodingOf(dtype)];
   if (from.kind !== 'quantized') {
     if (to.kind === 'quantized') return 'quantized';
-    if (view.constant || view.map) return 'computed';
+    if (view.constant || view.map || isMerged(view)) return 'computed';
     return dtype === view.dtype ? 'copied' : 'cast';
   }
   if (to.kind !== 'quantized') return 'decoded';
