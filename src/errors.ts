@@ -20,6 +20,7 @@ const EXIT_CODES = {
   'bad-adapter': 2,
   'bad-pickle': 2,
   'bad-imatrix': 2,
+  'bad-receipt': 2,
   'imatrix-required': 2,
   'unknown-pre-tokenizer': 2,
   'unknown-architecture': 2,

@@ -13,4 +13,5 @@ export { type PackOptions, pack } from './jobs/pack/index.js';
 export { type JoinOptions, join } from './jobs/parts/join.js';
 export { type QuantizeOptions, quantize } from './jobs/quantize.js';
 export { type ReadValuesOptions, readValues, type TensorValues } from './jobs/read-values.js';
+export { type Verification, type VerifyOptions, verify } from './jobs/verify/index.js';
 export type { WriteResult } from './jobs/write.js';

@@ -11,6 +11,7 @@ import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
 import { packCommand } from './pack.js';
 import { quantizeCommand } from './quantize.js';
+import { verifyCommand } from './verify.js';
 
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
 const INTERNAL_ERROR_EXIT = 70;
@@ -28,6 +29,7 @@ function buildProgram(): Command {
     castCommand,
     packCommand,
     joinCommand,
+    verifyCommand,
     metaCommand,
   ])
     program.addCommand(command.copyInheritedSettings(program));

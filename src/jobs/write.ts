@@ -24,6 +24,13 @@ export interface WriteOptions extends JobOptions {
   readonly part?: JobPart;
 }
 
+/** Not public. `verify` gives a job a function under this key of its options, which takes the plan instead of a run. */
+export const TAKE_PLAN = Symbol('take the plan');
+
+export interface PlanTaking {
+  readonly [TAKE_PLAN]?: (job: WriteJob, plan: Plan) => Promise<void>;
+}
+
 export interface WriteResult extends Summary {
   readonly dryRun: boolean;
   readonly files: readonly {
@@ -43,7 +50,7 @@ export interface WriteJob extends Omit<Inputs, 'sources'> {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
   readonly request: Pick<Request, 'command' | 'options'>;
-  readonly options: WriteOptions;
+  readonly options: WriteOptions & PlanTaking;
   readonly warnings: WarningLog;
   readonly inputs: ExtraInputs;
   /** For `cast`: a file that needs the run's hashes. */
@@ -66,14 +73,15 @@ function weightsOf({ files }: Plan): SizedTensor[] {
 
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */
 export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult> {
-  const { dryRun = false, part } = job.options;
+  const { dryRun = false, part, [TAKE_PLAN]: takePlan } = job.options;
   if (part) checkPart(part);
   const plan = part ? planOfPart(whole, part) : whole;
   const summary = summarize(weightsOf(whole), whole.files);
   const execution = new Execution(job, { whole, plan, summary });
   let receipt: Receipt | undefined;
   try {
-    if (dryRun) await execution.check();
+    if (takePlan) await takePlan(job, plan);
+    else if (dryRun) await execution.check();
     else receipt = await execution.run();
   } catch (error) {
     throw explainSystemError(error, 'write', job.destination.location);
