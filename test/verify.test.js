@@ -230,11 +230,16 @@ describe('--source', () => {
     checkReceipt(path.join(casted, RECEIPT));
   });
 
-  test('confirms a pack from a source that has moved', async () => {
+  test('confirms a pack from a source that has moved; its layers are judged one by one', async () => {
     const source = toyExperts();
     const { folder } = await toFolder(source, { type: 'mlx-4bit' }, pack);
     assertSound(await verify(folder, { source: copyOf(source) }), 'tensors', 'values', 'hashes', 'source');
     checkReceipt(path.join(folder, RECEIPT));
+
+    const [lost, cut] = [0, 1].map((layer) => `packed_experts/layer_0${layer}.bin`);
+    for (const name of [RECEIPT, lost]) fs.rmSync(path.join(folder, name));
+    fs.truncateSync(path.join(folder, cut), 10);
+    assert.deepEqual(found(await verify(folder)), [`missing-shard ${lost}`, `truncated ${cut}`]);
   });
 
   test('confirms joined parts with an adapter, which has to be found', async () => {
@@ -275,6 +280,14 @@ describe('--source', () => {
     const differences = async (source) => found(await verify(file, { source }));
     assert.deepEqual(await differences(tuned), ['source-differs blk.1.ffn_up.weight']);
     assert.deepEqual(await differences(toyLlama({ config: { rope_theta: 7 } })), ['source-differs out.gguf']);
+  });
+
+  test('a receipt cannot lead to a file outside the usual folders', async () => {
+    const model = copyOf(casted);
+    const options = { recipe: recipeFile('a=f16'), lora: '../adapter' };
+    editJson(path.join(model, RECEIPT), (receipt) => Object.assign(receipt, { command: 'convert', options }));
+    fs.mkdirSync(path.join(model, options.lora));
+    await refuses(verify(model, { source: llama }), 'not-found', /the recipe \/.* and the adapter \.\.\/adapter/);
   });
 
   test('batches keep a weight whole, and give the checksums of one run', async () => {

@@ -2,7 +2,7 @@
 import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { allParts, chooseFiles } from '../../checkpoint/choose-files.js';
 import { openCheckpoint } from '../../checkpoint/open.js';
-import { checkIndex, mapFiles } from '../../checkpoint/shards.js';
+import { checkIndex, mapFiles, openShards } from '../../checkpoint/shards.js';
 import { notWeights, sniff } from '../../checkpoint/sniff.js';
 import { BLOB_NAME, MANIFEST_NAME } from '../../containers/flat/manifest.js';
 import { readGguf } from '../../containers/gguf/read.js';
@@ -14,6 +14,7 @@ import { CONFIG_NAME } from '../../models/config.js';
 import { lfsPointerError } from '../../text/lfs.js';
 import { counted, formatBytes } from '../../text/phrases.js';
 import { type Finding, findingOf, isFault, type Outcome } from './outcome.js';
+import { packReaders, type Readers } from './pack-files.js';
 
 export interface Survey extends Outcome {
   /** Set if the model opens as a whole. */
@@ -26,6 +27,8 @@ export interface Survey extends Outcome {
 
 interface Expected {
   readonly names: readonly string[];
+  /** For files that cannot be told by their content. */
+  readonly readers?: Readers;
   readonly index?: { readonly file: Source; readonly shardOf: ShardIndex };
 }
 
@@ -39,7 +42,10 @@ export function missingFile(folder: Folder, name: string, code = 'missing-file')
 async function expectedFiles({ folder, file }: Location): Promise<Expected> {
   const chosen = file === undefined ? await chooseFiles(folder) : [file];
   const [first = ''] = chosen;
-  if (first === MANIFEST_NAME || first === BLOB_NAME) return { names: [] };
+  if (first === MANIFEST_NAME || first === BLOB_NAME) {
+    const readers = await packReaders(folder);
+    return { names: [...readers.keys()], readers };
+  }
   const source = await folder.open(first);
   if (!source || !/\.json$/i.test(first)) return { names: (/\.gguf$/i.test(first) && allParts(first)) || chosen };
   const shardOf = await readShardIndex(source);
@@ -56,10 +62,14 @@ async function readHeader(source: Source): Promise<WeightFile> {
   return { source, tensors: (await readTorch(source)).tensors };
 }
 
-async function judge(folder: Folder, name: string): Promise<WeightFile | Finding> {
+async function judge(folder: Folder, name: string, { readers }: Expected): Promise<WeightFile | Finding> {
   const source = await folder.open(name);
   if (!source) return missingFile(folder, name, 'missing-shard');
-  return readHeader(source).catch((error: unknown) => findingOf(error, { file: name }));
+  try {
+    return await (readers?.get(name) ?? readHeader)(source);
+  } catch (error) {
+    return findingOf(error, { file: name });
+  }
 }
 
 function indexFindings({ index }: Expected, files: readonly WeightFile[]): Finding[] {
@@ -78,11 +88,11 @@ async function surveyDamage(location: Location, first: Finding): Promise<Survey>
     if (error instanceof WeightsmithError && error.exitCode === 2) return { names: [] };
     throw error;
   });
-  const judged = await mapFiles(expected.names, (name) => judge(location.folder, name));
+  const judged = await mapFiles(expected.names, (name) => judge(location.folder, name, expected));
   const files = judged.filter((each) => 'source' in each);
   const faults = judged.filter((each) => 'code' in each);
   const findings = faults.length > 0 ? [...faults, ...indexFindings(expected, files)] : [first];
-  const sound = `${files.length} of ${counted(judged.length, 'weight file')} with a sound header`;
+  const sound = `${files.length} of ${counted(judged.length, 'weight file')} sound`;
   return { names: expected.names, files, findings, detail: judged.length > 0 ? sound : 'the model does not open' };
 }
 
@@ -96,7 +106,11 @@ async function isDamage({ code }: WeightsmithError, { folder, file }: Location):
 export async function surveyFiles(location: Location, hasReceipt: () => Promise<boolean>): Promise<Survey> {
   try {
     const checkpoint = await openCheckpoint(location);
-    const { files } = checkpoint;
+    const { files, warnings } = checkpoint;
+    // A pack that lost its first layer opens as one without experts.
+    if (warnings.some(({ code }) => code === 'no-experts')) {
+      await openShards(location.folder, [...(await packReaders(location.folder)).keys()]);
+    }
     const tensors = files.reduce((sum, file) => sum + file.tensors.length, 0);
     const bytes = files.reduce((sum, { source }) => sum + source.size, 0);
     const detail = `${counted(tensors, 'tensor')} in ${counted(files.length, 'weight file')} of ${formatBytes(bytes)}`;

@@ -2,6 +2,7 @@ import { originOf } from '../../checkpoint/checkpoint.js';
 import { readBack } from '../../engine/read-back.js';
 import { checkLimits } from '../../engine/resources.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
 import { openLocation } from '../../io/location.js';
 import { counted } from '../../text/phrases.js';
 import { type JobOptions, WarningLog } from '../job.js';
@@ -122,7 +123,9 @@ function verificationOf(model: string, outcomes: Outcomes<CheckName>, warnings: 
     const status = isSkipped ? 'skipped' : 'passed';
     return { name, status: findings.length > 0 ? 'failed' : status, detail } as const;
   });
-  const findings = entries.flatMap(([check, outcome]) => outcome.findings.map((finding) => ({ check, ...finding })));
+  const all = entries.flatMap(([check, outcome]) => outcome.findings.map((finding) => ({ check, ...finding })));
+  // Two checks may see one fault, such as a missing file.
+  const findings = [...groupBy(all, ({ message }) => message).values()].map(([first]) => first);
   return { model, ok: findings.length === 0, checks, findings, warnings: warnings.all };
 }
 

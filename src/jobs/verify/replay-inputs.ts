@@ -1,7 +1,7 @@
 // Finds the recipes, maps, adapters and importance matrices that a receipt names.
 import fs from 'node:fs';
 import path from 'node:path';
-import { WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
 import { staysInFolder } from '../../io/relative-name.js';
 import { fileNameOf } from '../inputs.js';
@@ -22,7 +22,7 @@ export class InputFinder {
   readonly lost = new Map<string, string>();
   readonly #given: readonly string[];
   readonly #used = new Set<string>();
-  readonly #standIns = new Map<string, string>();
+  readonly #found = new Map<string, string>();
   readonly #folders: readonly string[];
   readonly #recorded: StoredReceipt['inputs'];
 
@@ -38,8 +38,9 @@ export class InputFinder {
   find(name: string, kind: string): string {
     const given = this.#given.find((input) => shortName(input) === shortName(name));
     if (given !== undefined) this.#used.add(given);
-    const found = given ?? this.#standIns.get(name) ?? this.#search(name);
+    const found = given ?? this.#found.get(name) ?? this.#search(name);
     if (found === undefined) this.lost.set(name, kind);
+    else this.#found.set(name, found);
     return found ?? name;
   }
 
@@ -56,7 +57,7 @@ export class InputFinder {
   }
 
   standIn(name: string, file: string): void {
-    this.#standIns.set(name, file);
+    this.#found.set(name, file);
     this.lost.delete(name);
   }
 
@@ -65,6 +66,18 @@ export class InputFinder {
     const lost = [...this.lost].map(([name, kind]) => `the ${kind} ${name}`).join(' and ');
     const remedy = 'Put each beside the output, beside the source or in the working folder, or name it with --input.';
     throw new WeightsmithError('not-found', `The replay needs ${lost}, which could not be found. ${remedy}`);
+  }
+
+  /** A changed input would otherwise pass for another source. */
+  sizeWarnings(): Warning[] {
+    return this.#recorded.flatMap(({ name, bytes }) => {
+      const file = this.#found.get(name);
+      const stats = file === undefined || file.includes('://') ? undefined : statIfPresent(file);
+      if (!stats?.isFile() || Number(stats.size) === bytes) return [];
+      return [
+        { code: 'input-differs', message: `${file} has ${stats.size} bytes, where the receipt records ${bytes}.` },
+      ];
+    });
   }
 
   /** Of several with the name, one of the recorded size wins. */

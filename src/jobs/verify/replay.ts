@@ -14,7 +14,7 @@ import { type JobOptions, type WarningLog, withCheckpoint } from '../job.js';
 import { type PlanTaking, TAKE_PLAN } from '../write.js';
 import { isOfFolder } from './find-record.js';
 import { compareFiles } from './hashes.js';
-import type { Outcome } from './outcome.js';
+import { isFault, type Outcome } from './outcome.js';
 import type { StoredReceipt } from './receipt-schema.js';
 import type { OutputRecord } from './record.js';
 import { RULES_KIND, recordedChanges, recordedJob } from './recorded-job.js';
@@ -76,7 +76,7 @@ function lostRecipe(
 }
 
 function cannotBeMade(error: unknown, origin: string): Outcome {
-  if (!(error instanceof WeightsmithError) || error.exitCode !== 2 || /--memory/.test(error.message)) throw error;
+  if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
   const message = `The recorded job cannot be run on ${origin}: ${error.message}`;
   return { detail: `${origin} cannot be the source`, findings: [{ code: 'source-differs', message }] };
 }
@@ -112,10 +112,12 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
     warnings.add([{ code: 'recipe-missing', message }]);
   }
   finder.checkNoneLost();
+  warnings.add(finder.sizeWarnings());
 
   return async () => {
     const scratch = makeScratch();
     let outcome: Outcome | undefined;
+    let isPlanned = false;
     try {
       if (recipe) {
         fs.writeFileSync(path.join(scratch, 'types.txt'), recipe.text);
@@ -123,11 +125,14 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
       }
       const { job, edits } = resolve();
       const takePlan: PlanTaking[typeof TAKE_PLAN] = async (planned, plan) => {
+        isPlanned = true;
         const edited = await withEdits(planned, plan, edits, output);
         outcome = await comparePlan(planned, edited, { record, folder, origin, scratch, warnings });
       };
       await job(source, destinationFor(request, first), { ...options, [TAKE_PLAN]: takePlan });
     } catch (error) {
+      // Such as too little --memory.
+      if (isPlanned && !isFault(error)) throw error;
       outcome = cannotBeMade(error, origin);
     } finally {
       fs.rmSync(scratch, { recursive: true, force: true });
