@@ -1,7 +1,6 @@
 // For each architecture, llama.cpp on our F32 GGUF must compute what transformers computes on the source.
+// So must transformers, on the folder that we rebuild from that GGUF.
 import assert from 'node:assert/strict';
-import fs from 'node:fs';
-import path from 'node:path';
 import { test } from 'node:test';
 import { convert } from '../dist/index.js';
 import { toGguf } from '../test/support/models.js';
@@ -22,7 +21,7 @@ import {
   TEXT,
   withVision,
 } from './models.js';
-import { assertSameLogits, randomModels, transformersLogits } from './reference.js';
+import { assertSameLogits, randomModels, relativeError, transformersLogits } from './reference.js';
 import { llamaProgram, run } from './tools.js';
 
 const EXACT = 1e-4;
@@ -32,8 +31,6 @@ const GELU = 5e-3;
 const rope = (parameters) => llama({ rope_parameters: { rope_theta: 10_000, ...parameters } });
 const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
 const FUSED = { save: { save_original_format: false } };
-/** Also taken back from GGUF, and run by transformers again. */
-const BACK = { back: true };
 
 const CASES = [
   ['Llama', llama()],
@@ -54,14 +51,14 @@ const CASES = [
   ['Mistral', llama({ model_type: 'mistral', sliding_window: null })],
   ['GPT-2', gpt2(), { tolerance: GELU }],
   ['GPT-2, untied, with a narrow MLP', gpt2({ tie_word_embeddings: false, n_inner: 320 }), { tolerance: GELU }],
-  ['Mixtral', mixtral(), BACK],
+  ['Mixtral', mixtral()],
   ['Mixtral with fused experts', mixtral(), FUSED],
   ['Qwen2', qwen2()],
   ['Qwen2, tied, with YaRN', qwen2({ tie_word_embeddings: true, rope_parameters: YARN })],
   ['Qwen3', qwen3()],
-  ['Qwen3-MoE', qwen3Moe(), BACK],
+  ['Qwen3-MoE', qwen3Moe()],
   ['Qwen3-MoE with fused experts', qwen3Moe(), FUSED],
-  ['Gemma 3', gemma3(), { tolerance: GELU, ...BACK }],
+  ['Gemma 3', gemma3(), { tolerance: GELU }],
   ['Gemma 3 with vision', withVision(gemma3()), { tolerance: GELU }],
   [
     'Gemma 3 with every second layer full, and capped logits',
@@ -84,46 +81,44 @@ const CASES = [
     qwen35({ tie_word_embeddings: true, linear_num_value_heads: 2, full_attention_interval: 2 }),
   ],
   ['Qwen3.5 with vision and an MTP layer', withVision(qwen35({ mtp_num_hidden_layers: 1 }))],
-  ['Qwen3.5-MoE', qwen35Moe(), BACK],
+  ['Qwen3.5-MoE', qwen35Moe()],
   [
     'Qwen3.5-MoE with vision, fused experts and an MTP layer',
     withVision(qwen35Moe({ mtp_num_hidden_layers: 1 })),
-    { ...FUSED, ...BACK },
+    FUSED,
   ],
 ];
 
-/** The source's folder, with the weights that come back from its GGUF. */
-async function restoredFolder(source, gguf) {
+async function restoredFolder(gguf) {
   const folder = scratchPath('restored');
-  fs.cpSync(source, folder, { recursive: true, filter: (file) => !file.endsWith('.safetensors') });
-  await convert(gguf, path.join(folder, 'model.safetensors'));
+  await convert(gguf, folder);
   return folder;
 }
 
 const folders = randomModels(CASES.map(([, config, options]) => ({ config, dtype: 'float32', save: options?.save })));
 const models = [];
-for (const [index, [name, , { tolerance = EXACT, back } = {}]] of CASES.entries()) {
+for (const [index, [name, , { tolerance = EXACT } = {}]] of CASES.entries()) {
   const folder = folders[index];
   const { file } = await toGguf(folder, { type: 'f32' });
-  models.push({ name, tolerance, folder, file, restored: back && (await restoredFolder(folder, file)) });
+  models.push({ name, tolerance, folder, file, restored: await restoredFolder(file) });
 }
 const PHI3_TOKENS = { '<unk>': false, '<s>': false, '</s>': true, '<|end|>': true };
 const stripping = {
   folder: withTokens(toyModel('phi3', { settings: { vocab_size: 304, pad_token_id: null } }), PHI3_TOKENS),
   text: 'A<|end|>  b</s>\n c<s> d',
 };
-const compared = models.flatMap(({ folder, restored }) => (restored ? [folder, restored] : [folder]));
-const jobs = [...compared.map((folder) => ({ folder, text: TEXT })), stripping];
+const strippingAgain = { ...stripping, folder: await restoredFolder((await toGguf(stripping.folder)).file) };
+const compared = models.flatMap(({ folder, restored }) => [folder, restored]);
+const jobs = [...compared.map((folder) => ({ folder, text: TEXT })), stripping, strippingAgain];
 const answers = transformersLogits(jobs);
 const answerFor = (folder) => answers[jobs.findIndex((job) => job.folder === folder)];
 
 for (const { name, tolerance, folder, file, restored } of models) {
   test(name, (context) => assertSameLogits(context, file, TEXT, answerFor(folder), tolerance));
-  if (!restored) continue;
   test(`${name}, back in transformers`, () => {
-    const { logits } = answerFor(folder);
-    const difference = answerFor(restored).logits.map((value, index) => value - logits[index]);
-    assert.ok(Math.hypot(...difference) < EXACT * Math.hypot(...logits));
+    const [actual, expected] = [restored, folder].map(answerFor);
+    assert.deepEqual(actual.ids, expected.ids);
+    assert.ok(relativeError(actual.logits, expected.logits) < EXACT);
   });
 }
 
@@ -135,4 +130,5 @@ test("Phi-3's name makes llama.cpp strip the space that transformers strips", as
   }
   assert.deepEqual(await idsWith({}), answerFor(stripping.folder).ids);
   assert.notDeepEqual(await idsWith({ name: 'Other' }), answerFor(stripping.folder).ids);
+  assert.deepEqual(answerFor(strippingAgain.folder).ids, answerFor(stripping.folder).ids, 'back in transformers');
 });

@@ -25,7 +25,7 @@ export function referenceQuantize(gguf, type, ...flags) {
 export const describeGgufs = (files) => JSON.parse(python(script('describe_gguf.py'), ...files));
 
 /** The token ids of a text, and the logits after its last token, with attention and its cache in f32. */
-function llamaLogits(gguf, text) {
+export function llamaLogits(gguf, text) {
   const folder = scratchFolder();
   llama(
     'llama-debug',

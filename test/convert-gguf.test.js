@@ -156,7 +156,7 @@ describe('back to safetensors', () => {
       const back = scratchPath('back.safetensors');
       const result = await convert((await toGguf(folder)).file, back);
       assert.deepEqual(await fingerprints(back), await fingerprints(folder));
-      assert.deepEqual(warningCodes(result), ['weights-only']);
+      assert.deepEqual(warningCodes(result), []);
     });
   }
 

@@ -7,6 +7,11 @@ import { CONFIG_NAME } from '../models/config.js';
 import { copiedFile, literalFile, type PlannedFile } from '../plan/plan.js';
 import { lfsPointerError } from '../text/lfs.js';
 
+export interface SideFiles {
+  readonly files: readonly PlannedFile[];
+  readonly warnings: readonly Warning[];
+}
+
 /** Git LFS's own limit for a pointer. */
 const LARGEST_POINTER_BYTES = 1024;
 
@@ -20,10 +25,7 @@ export async function pointerWarnings(sources: readonly Source[]): Promise<Warni
 }
 
 /** Copies the tokenizer and the like, and writes `configText` as config.json. */
-export async function planSideFiles(
-  checkpoint: HfCheckpoint,
-  configText: string | undefined,
-): Promise<{ files: PlannedFile[]; warnings: Warning[] }> {
+export async function planSideFiles(checkpoint: HfCheckpoint, configText: string | undefined): Promise<SideFiles> {
   if (checkpoint.config instanceof Error) throw checkpoint.config;
   const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME);
   const config = configText === undefined ? [] : [literalFile(CONFIG_NAME, configText)];

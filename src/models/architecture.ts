@@ -58,6 +58,18 @@ export interface GgufExtras {
   readonly warnings: readonly Warning[];
 }
 
+/** What a GGUF says of its model. */
+export interface StoredModel {
+  /** The plain settings, by their keys in config.json. */
+  readonly settings: Config;
+  /** The metadata, by its keys less the architecture's prefix. */
+  readonly stored: Config;
+  /** The vectors that `extras` computes. */
+  readonly vectors: ReadonlyMap<string, readonly number[]>;
+  /** The hf names of the rules that have a tensor. */
+  readonly tensorNames: readonly string[];
+}
+
 export interface DropRule {
   readonly pattern: RegExp;
   readonly reason: string;
@@ -72,6 +84,8 @@ export interface Architecture {
   readonly label: string;
   /** config.json's `model_type`. */
   readonly modelTypes: readonly string[];
+  /** transformers' class for the language model alone. */
+  readonly className: string;
   /** GGUF's `general.architecture`. */
   readonly gguf: string;
   /** Other ways in which stored names begin, each with how the table spells it. */
@@ -97,6 +111,13 @@ export interface Architecture {
   /** `config` has every setting filled in. */
   tensors(config: Config): readonly TensorRule[];
   extras?(config: Config): GgufExtras;
+  /** The inverse of `extras`: the keys of config.json that are not plain settings. One set to undefined is left out. */
+  restore?(model: StoredModel): JsonObject;
+}
+
+/** How config.json names the language model, without any vision encoder. */
+export function textModelOf({ className, modelTypes }: Architecture): JsonObject {
+  return { architectures: [className], model_type: modelTypes.find((type) => type.endsWith('_text')) ?? modelTypes[0] };
 }
 
 /** llama.cpp loads 512 at most. The limit keeps a wrong config from building a huge table. */

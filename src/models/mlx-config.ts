@@ -1,7 +1,7 @@
 // config.json as mlx-lm reads and writes it.
 import type { Affine, Grid } from '../encodings/affine.js';
 import { formatDocument, type JsonDocument, Literal, pythonFloat, sectionOf } from '../text/json-document.js';
-import type { Architecture } from './architecture.js';
+import { type Architecture, textModelOf } from './architecture.js';
 import type { Config } from './config.js';
 import { ropeParameters } from './rope.js';
 
@@ -77,6 +77,18 @@ export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Ar
   for (const { config: key } of known) fillIn(text, key, settings.get(key));
   for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
     (OUTER_KEYS.includes(key) ? document : text).set(key, value);
+}
+
+/** mlx-lm keeps a multimodal model's type for its language part. With no vision weights, transformers needs that part's own. */
+export function adaptForHf(document: JsonDocument, architecture: Architecture): void {
+  const named = textModelOf(architecture);
+  if (!String(named.model_type).endsWith('_text')) return;
+  const text = sectionOf(document, 'text_config') ?? new Map();
+  for (const [key, value] of text) {
+    if (!isUnset(text, key) || !document.has(key)) document.set(key, value);
+  }
+  for (const key of ['text_config', 'vision_config']) document.delete(key);
+  for (const [key, value] of Object.entries(named)) document.set(key, value);
 }
 
 export function setTied(document: JsonDocument, isTied: boolean): void {

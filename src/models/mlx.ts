@@ -19,6 +19,8 @@ export interface MlxTable {
   readonly prefersStoredHead?: boolean;
   /** Set where mlx-lm's model has no head of its own. */
   readonly isAlwaysTied?: boolean;
+  /** Set where activations pass the largest F16, so that decoded weights are better BF16. */
+  readonly outgrowsF16?: boolean;
   /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
   readonly rope?: 'parameters' | 'none';
   /** Config keys that mlx-lm needs under its own names, from the model's settings. */

@@ -14,6 +14,13 @@ function rotatesEveryPair(sections: readonly number[], dimensions: number): bool
   return sections.slice(0, AXES).every((size, axis) => size >= turnsOf(axis));
 }
 
+/** llama.cpp has a fourth axis, which these models leave empty. */
+export function restoreSections(stored: Config): readonly number[] {
+  const sections = stored.numbers('rope.dimension_sections');
+  if (sections.length >= AXES && sections.slice(AXES).every((size) => size === 0)) return sections.slice(0, AXES);
+  throw stored.fault('rope.dimension_sections', 'three sizes and a zero');
+}
+
 export function sectionExtras(rope: Config, dimensions: number): GgufExtras {
   const sections = rope.numbers('mrope_section', DEFAULT_SECTIONS);
   const isWhole = sections.every(Number.isInteger) && sections.some((size) => size > 0);

@@ -7,7 +7,8 @@ import { ignoredSetting, joinExtras } from './extras.js';
 /** The kinds of RoPE scaling that llama.cpp runs for an architecture, by `rope_type`. */
 export type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => Partial<GgufExtras>>;
 
-const DEFAULT_THETA = 10_000;
+export const DEFAULT_THETA = 10_000;
+export const LLAMA3_DIVISORS = 'rope_freqs.weight';
 const f32 = Math.fround;
 
 /** Transformers 4 has `rope_theta` beside `rope_scaling`; 5 has both within `rope_parameters`. This gives the latter. */
@@ -75,7 +76,7 @@ function dynamic(): Partial<GgufExtras> {
  * Llama 3 slows long wavelengths by `factor`, leaves short ones alone, and blends between them.
  * Each operation is rounded to f32 as torch rounds it, which divides a number by a tensor through the reciprocal.
  */
-function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
+export function llama3Divisors(rope: Config, dimensions: number): number[] {
   const factor = rope.number('factor', 8);
   const low = rope.number('low_freq_factor', 1);
   const high = rope.number('high_freq_factor', 4);
@@ -92,9 +93,13 @@ function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
     return 1 / f32(f32(f32(1 - blend) / factor) + blend);
   }
 
-  const values = Array.from({ length: dimensions / 2 }, (_, pair) => divisor(pair));
+  return Array.from({ length: dimensions / 2 }, (_, pair) => divisor(pair));
+}
+
+function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
+  const values = llama3Divisors(rope, dimensions);
   if (!values.every((value) => value > 0 && Number.isFinite(value))) throw rope.fault('factor', 'a number above zero');
-  return { constants: [{ name: 'rope_freqs.weight', values }] };
+  return { constants: [{ name: LLAMA3_DIVISORS, values }] };
 }
 
 const COMMON_SCALINGS: Scalings = new Map(Object.entries({ linear, yarn, dynamic }));

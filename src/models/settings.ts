@@ -70,6 +70,11 @@ export function settingsFromMetadata(architecture: Architecture, metadata: GgufM
   const read = (key: string): number | undefined => metadataNumber(metadata, `${architecture.gguf}.${key}`);
   const values: Record<string, number | undefined> = {};
   for (const { config, gguf } of architecture.settings) values[config] ??= read(gguf);
+  // llama.cpp's defaults for these are not always transformers'.
+  const heads = read('attention.head_count');
+  const width = read('embedding_length');
+  if ('num_key_value_heads' in values) values.num_key_value_heads ??= heads;
+  if ('head_dim' in values && heads && width) values.head_dim ??= Math.floor(width / heads);
   const config = new Config(values, `The metadata of ${location}`);
 
   const mtpLayers = read(MTP_GGUF_KEY);

@@ -1,16 +1,17 @@
 import path from 'node:path';
 import { gridsOfConfig, mlxQuantization } from '../../checkpoint/affine-weights.js';
-import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
-import { valueCount } from '../../encodings/registry.js';
-import { WeightsmithError } from '../../errors.js';
+import { encodingOf, valueCount } from '../../encodings/registry.js';
+import type { Warning } from '../../errors.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
-import { Config } from '../../models/config.js';
+import { CONFIG_NAME, Config } from '../../models/config.js';
 import { inModuleOrder, type MlxTable, MTP_TENSOR } from '../../models/mlx.js';
-import type { Plan, PlannedFile } from '../../plan/plan.js';
+import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
+import { describeTensors } from '../../text/phrases.js';
 import {
   checkConvertible,
   type Draft,
@@ -20,10 +21,12 @@ import {
   unchangedDraft,
 } from '../draft.js';
 import { checkGridsAgainstTable } from '../mlx/check.js';
-import { mlxConfig } from '../mlx/config.js';
+import { type MlxConfigRequest, mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
+import { ggufMlxDraft } from '../mlx/gguf-draft.js';
 import { applyMlxRecipe } from '../mlx/types.js';
-import { planSideFiles } from '../side-files.js';
+import { planSideFiles, type SideFiles } from '../side-files.js';
+import { hfSideOfGguf } from './from-gguf.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
 
@@ -31,11 +34,46 @@ const MLX_SHARD_BYTES = 5 * 2 ** 30;
 const METADATA = new Map([['format', 'mlx']]);
 
 /** Within the dialect no table is needed, so any bag of tensors converts. */
-function draftOf(checkpoint: HfCheckpoint, changesTypes: boolean): Draft | MlxDraft {
+function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | MlxDraft {
+  if (checkpoint.dialect === 'gguf') return ggufMlxDraft(checkpoint);
   if (checkpoint.dialect === 'hf' || checkpoint.container === 'flash-moe') return mlxDraft(checkpoint);
   if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
   checkGridsAgainstTable(checkpoint);
   return unchangedDraft(checkpoint);
+}
+
+function tableOf(checkpoint: Checkpoint, whole: MlxDraft | undefined): MlxTable | undefined {
+  const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
+  return (config instanceof Config ? architectureOfConfig(config) : whole?.model.architecture)?.mlx;
+}
+
+function decodingWarnings(tensors: readonly TypedTensor[]): Warning[] {
+  const decoded = tensors.filter(
+    ({ view, dtype }) => encodingOf(view.dtype).kind === 'quantized' && encodingOf(dtype).kind === 'float',
+  );
+  if (decoded.length === 0) return [];
+  const found = `MLX cannot load them as they are, so ${describeTensors(decoded)} will be decoded to ${decoded[0]?.dtype}.`;
+  return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
+}
+
+function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigRequest): Promise<SideFiles> {
+  // What cannot be decoded here cannot be described either, so its config stays.
+  if (quantizationSign(checkpoint)) return planSideFiles(checkpoint, checkpoint.configText);
+  const quantization = mlxQuantization(checkpoint.config);
+  const grid = request.grid ?? (quantization && gridsOfConfig(quantization)(''));
+  return planSideFiles(checkpoint, mlxConfig(checkpoint, { ...request, grid }));
+}
+
+async function rebuiltSideFiles(
+  checkpoint: GgufCheckpoint,
+  request: MlxConfigRequest & { readonly draft: MlxDraft },
+  signal: AbortSignal | undefined,
+): Promise<SideFiles> {
+  const { model } = request.draft;
+  const side = await hfSideOfGguf(checkpoint, model, request.tensors, signal);
+  const draft = { ...request.draft, model: { ...model, config: model.config.with(side.config.values) } };
+  const config = literalFile(CONFIG_NAME, mlxConfig(side, { ...request, draft }) ?? side.configText);
+  return { files: [config, ...side.files], warnings: side.warnings };
 }
 
 function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefined, limit: number): PlannedFile[] {
@@ -54,19 +92,18 @@ function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefine
     : [...shards, { name: MTP_FILE_NAMES[0], ...safetensorsHeader(METADATA, mtp.flatMap(storedTensors)) }];
 }
 
-export async function planMlx(checkpoint: Checkpoint, target: Target, rules: RuleList | undefined): Promise<Plan> {
-  if (checkpoint.dialect === 'gguf') {
-    throw new WeightsmithError(
-      'unsupported',
-      `${locationOf(checkpoint)} is a GGUF, and MLX is written only from safetensors. Use the original model.`,
-    );
-  }
+export async function planMlx(
+  checkpoint: Checkpoint,
+  target: Target,
+  rules: RuleList | undefined,
+  signal?: AbortSignal,
+): Promise<Plan> {
   const { destination, grid } = target;
   const floatType = target.preset?.base;
   const changesTypes = Boolean(grid ?? floatType ?? rules);
   const draft = draftOf(checkpoint, changesTypes);
   const whole = 'model' in draft ? draft : undefined;
-  const table = checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config)?.mlx : undefined;
+  const table = tableOf(checkpoint, whole);
   const { tensors, warnings } = applyMlxRecipe(
     [...draft.tensors, ...(whole?.mtp ?? [])],
     { grid, floatType, rules, routers: table?.routers },
@@ -78,6 +115,7 @@ export async function planMlx(checkpoint: Checkpoint, target: Target, rules: Rul
     keepsNonFinite: (checkpoint.dialect === 'mlx' && !changesTypes) || (target.allowNonFinite ?? false),
   };
   warnings.unshift(...draft.warnings, ...droppedWarnings(draft.dropped));
+  if (checkpoint.dialect === 'gguf' && floatType === undefined) warnings.push(...decodingWarnings(tensors));
 
   if (destination.kind === 'file') {
     const file = {
@@ -88,14 +126,11 @@ export async function planMlx(checkpoint: Checkpoint, target: Target, rules: Rul
       "Only the weights are written. MLX keeps each module's bits and group size in config.json, which a folder would have.";
     return { ...common, files: [file], warnings: [...warnings, { code: 'weights-only', message }] };
   }
-  const quantization = mlxQuantization(checkpoint.config);
-  const usualGrid = grid ?? (quantization && gridsOfConfig(quantization)(''));
-  const request = { draft: whole, tensors, grid: usualGrid, floatType, listed: grid && table?.routers };
-  // What cannot be decoded here cannot be described either, so its config stays.
-  const side = await planSideFiles(
-    checkpoint,
-    quantizationSign(checkpoint) ? checkpoint.configText : mlxConfig(checkpoint, request),
-  );
+  const request = { draft: whole, tensors, grid, floatType, listed: grid && table?.routers };
+  const side =
+    checkpoint.dialect === 'gguf'
+      ? await rebuiltSideFiles(checkpoint, { ...request, draft: draft as MlxDraft }, signal)
+      : await copiedSideFiles(checkpoint, request);
   const files = [...folderFiles(tensors, table, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
   return { ...common, files, warnings: [...warnings, ...side.warnings] };
 }

@@ -1,14 +1,14 @@
 import path from 'node:path';
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { ggufModel, hfModel } from '../../checkpoint/model.js';
+import { ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { parseGrid } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
-import { Config } from '../../models/config.js';
-import type { Plan } from '../../plan/plan.js';
+import { CONFIG_NAME, Config } from '../../models/config.js';
+import { literalFile, type Plan } from '../../plan/plan.js';
 import { translate } from '../../plan/translate.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import { describeRule, type RuleList } from '../../recipes/rules/parse.js';
@@ -25,6 +25,7 @@ import {
 } from '../draft.js';
 import { floatTypeOf } from '../mlx/types.js';
 import { planSideFiles } from '../side-files.js';
+import { hfSideOfGguf } from './from-gguf.js';
 import { hfConfig } from './hf-config.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
@@ -44,20 +45,14 @@ function fromSafetensors(checkpoint: HfCheckpoint, casts: boolean): Draft {
   return { tensors: translate(model, 'hf').map(kept), dropped: model.dropped, warnings: [] };
 }
 
-function fromGguf(checkpoint: GgufCheckpoint): Draft {
+function fromGguf(checkpoint: GgufCheckpoint): Draft & { model?: Model } {
   const model = ggufModel(checkpoint);
   if (!model) {
     const message =
       'This architecture has no table, so its tensors keep their GGUF names and layout, and its metadata is left out.';
     return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
   }
-  const message =
-    "Only the weights are written. To load them, add the original model's config.json and tokenizer files.";
-  return {
-    tensors: translate(model, 'hf').map(kept),
-    dropped: model.dropped,
-    warnings: [{ code: 'weights-only', message }],
-  };
+  return { model, tensors: translate(model, 'hf').map(kept), dropped: model.dropped, warnings: [] };
 }
 
 /** Floats and quantized tensors take the type. Integers and 8-bit floats stay as they are. */
@@ -109,10 +104,12 @@ export async function planSafetensors(
   checkpoint: Checkpoint,
   target: Target,
   rules: RuleList | undefined,
+  signal?: AbortSignal,
 ): Promise<Plan> {
   const { destination, preset } = target;
   const casts = preset !== undefined || rules !== undefined;
-  const draft = checkpoint.dialect === 'gguf' ? fromGguf(checkpoint) : fromSafetensors(checkpoint, casts);
+  const draft: Draft & { model?: Model } =
+    checkpoint.dialect === 'gguf' ? fromGguf(checkpoint) : fromSafetensors(checkpoint, casts);
   const cast = applyType(draft.tensors, preset?.base);
   const { tensors, warnings } = rules ? applyRules(cast.tensors, rules) : { ...cast, warnings: [] };
   checkConvertible(tensors);
@@ -130,7 +127,12 @@ export async function planSafetensors(
     metadata,
     target.maxShardSize ?? DEFAULT_SHARD_BYTES,
   );
-  if (checkpoint.dialect === 'gguf') return { ...common, files: shards };
+  if (checkpoint.dialect === 'gguf') {
+    if (!draft.model) return { ...common, files: shards };
+    const side = await hfSideOfGguf(checkpoint, draft.model, tensors, signal);
+    const files = [...shards, literalFile(CONFIG_NAME, side.configText), ...side.files];
+    return { ...common, files, warnings: [...common.warnings, ...side.warnings] };
+  }
   const config = hfConfig(checkpoint, preset?.base);
   const side = await planSideFiles(checkpoint, config.text);
   return {

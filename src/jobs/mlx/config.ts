@@ -21,7 +21,7 @@ export interface MlxConfigRequest {
 
 /** config.json made true of these tensors. */
 export function mlxConfig(
-  { config, configText }: HfCheckpoint,
+  { config, configText }: Pick<HfCheckpoint, 'config' | 'configText'>,
   { draft, tensors, grid, floatType, listed }: MlxConfigRequest,
 ): string | undefined {
   if (config instanceof Error) throw config;

@@ -56,7 +56,7 @@ function shiftedAsStored(tensor: TypedTensor): TypedTensor {
 }
 
 /** A stored head that mlx-lm would pass over. */
-function unusedHead(model: Model): { name: string; dropped: Dropped } | undefined {
+export function unusedHead(model: Model): { name: string; dropped: Dropped } | undefined {
   const { architecture, config, matches } = model;
   const head = matches.find(({ rule }) => rule.hf === architecture.head);
   const isTied = config.flag('tie_word_embeddings', architecture.tiedByDefault);

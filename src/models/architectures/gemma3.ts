@@ -1,9 +1,11 @@
 import { WeightsmithError } from '../../errors.js';
-import type { Architecture, GgufExtras, MetadataEntry, TensorRule } from '../architecture.js';
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
+import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule } from '../architecture.js';
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
 import { DENSE_MLX } from '../mlx.js';
-import { fullAttentionPeriod } from '../parts/attention-span.js';
+import { fullAttentionPeriod, layerTypes } from '../parts/attention-span.js';
 import {
   evenHeadSize,
   feedForward,
@@ -15,6 +17,7 @@ import {
   PLUS_ONE,
 } from '../parts/decoder.js';
 import { decoderSettings, headSizeSettings, MULTIMODAL_NAMING } from '../parts/family.js';
+import { restoreRope, theta } from '../restore/rope.js';
 import { ropeExtras, ropeParameters } from '../rope.js';
 
 /** Every sixth layer sees the whole text, in transformers and llama.cpp alike, unless they are told otherwise. */
@@ -58,6 +61,21 @@ function extras(config: Config): GgufExtras {
   return joinExtras(fullLayerRope(config), { metadata });
 }
 
+function restore(model: StoredModel): JsonObject {
+  const { settings, stored } = model;
+  const window = stored.number('attention.sliding_window', 0);
+  const period = window > 0 ? stored.size('attention.sliding_window_pattern', USUAL_PERIOD) : 1;
+  const softCap = stored.number('final_logit_softcapping', 0);
+  return {
+    ...restoreRope(model),
+    rope_local_base_freq: pythonFloat(theta(model, 'rope.freq_base_swa')),
+    sliding_window: window || settings.size('max_position_embeddings'),
+    sliding_window_pattern: period,
+    layer_types: layerTypes(settings, period, 'sliding_attention'),
+    final_logit_softcapping: softCap > 0 ? pythonFloat(softCap) : null,
+  };
+}
+
 function queryScalar(config: Config): number {
   return config.size('num_hidden_layers') === LAYERS_OF_27B ? evenHeadSize(config) : headSize(config);
 }
@@ -66,12 +84,14 @@ export const gemma3: Architecture = {
   ...MULTIMODAL_NAMING,
   label: 'Gemma 3',
   modelTypes: ['gemma3', 'gemma3_text'],
+  className: 'Gemma3ForCausalLM',
   gguf: 'gemma3',
   tiedByDefault: true,
   mlx: {
     ...DENSE_MLX,
     rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
     prefersStoredHead: true,
+    outgrowsF16: true,
     config: (settings) => ({
       sliding_window_pattern: fullAttentionPeriod(settings, 'sliding_window_pattern', USUAL_PERIOD),
       // For a multimodal model, mlx-lm overwrites the text model's size with this one or with its own default.
@@ -103,4 +123,5 @@ export const gemma3: Architecture = {
   unusedTokens: ['<image_soft_token>'],
   tensors,
   extras,
+  restore,
 };

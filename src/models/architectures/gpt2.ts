@@ -34,6 +34,7 @@ function tensors(config: Config): TensorRule[] {
 export const gpt2: Architecture = {
   label: 'GPT-2',
   modelTypes: ['gpt2'],
+  className: 'GPT2LMHeadModel',
   gguf: 'gpt2',
   prefixes: [
     ['', 'transformer.'],
@@ -65,4 +66,6 @@ export const gpt2: Architecture = {
   },
   drops: [{ pattern: /\.attn\.(masked_)?bias$/, reason: 'attention masks, which the runtime builds itself' }],
   tensors,
+  // llama.cpp's converter reads the context from this older key.
+  restore: ({ settings }) => ({ n_ctx: settings.size('n_positions') }),
 };

@@ -3,7 +3,8 @@ import { ATTENTION_ORDER, EXPERT_ORDER, NORM_ORDER } from '../mlx.js';
 import { headSize, llamaAttention, plainDecoder } from '../parts/decoder.js';
 import { type ExpertNaming, expertSettings, routedExperts } from '../parts/experts.js';
 import { count, decoderSettings, headSizeSettings } from '../parts/family.js';
-import { llama } from './llama.js';
+import { restoreRope } from '../restore/rope.js';
+import { LLAMA_ROPE_TYPES, llama } from './llama.js';
 
 const EXPERTS: ExpertNaming = {
   modules: ['block_sparse_moe', 'mlp'],
@@ -16,6 +17,7 @@ export const mixtral: Architecture = {
   ...llama,
   label: 'Mixtral',
   modelTypes: ['mixtral'],
+  className: 'MixtralForCausalLM',
   mlx: {
     order: [...ATTENTION_ORDER, ...EXPERT_ORDER, ...NORM_ORDER],
     config: (settings) => ({ num_local_experts: settings.size('num_experts') }),
@@ -35,4 +37,11 @@ export const mixtral: Architecture = {
     count('vocab_size', 'vocab_size'),
   ],
   tensors: (config) => plainDecoder(config, [...llamaAttention(config), ...routedExperts(config, EXPERTS)]),
+  restore: (model) => ({
+    ...restoreRope(model, LLAMA_ROPE_TYPES),
+    num_local_experts: model.settings.size('num_experts'),
+    num_experts: undefined,
+    rotary_dim: undefined,
+    sliding_window: null,
+  }),
 };

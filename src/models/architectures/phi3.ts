@@ -1,10 +1,13 @@
-import type { Architecture, GgufExtras, MetadataEntry, TensorRule } from '../architecture.js';
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
+import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule } from '../architecture.js';
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
 import { PHI_SCALINGS } from '../long-rope.js';
 import { ignoredSlidingWindow } from '../parts/attention-span.js';
 import { attentionOutput, evenHeadSize, headSize, plainDecoder, weight } from '../parts/decoder.js';
 import { count, decoderSettings, SILU, TEXT_NAMING } from '../parts/family.js';
+import { partialRotaryFactor, ropeScaling, theta } from '../restore/rope.js';
 import { ropeExtras, ropeParameters, rotaryDimensions } from '../rope.js';
 
 function tensors(config: Config): TensorRule[] {
@@ -35,16 +38,27 @@ function extras(config: Config): GgufExtras {
   return joinExtras({ metadata }, ropeExtras(rope, dimensions, PHI_SCALINGS), ignoredSlidingWindow(config));
 }
 
+function restore(model: StoredModel): JsonObject {
+  return {
+    rope_theta: pythonFloat(theta(model)),
+    rope_scaling: ropeScaling(model, ['longrope']),
+    partial_rotary_factor: partialRotaryFactor(model),
+    sliding_window: model.stored.number('attention.sliding_window', 0) || null,
+  };
+}
+
 /** Phi-3, Phi-3.5, Phi-4 and Phi-4-mini. */
 export const phi3: Architecture = {
   ...TEXT_NAMING,
   label: 'Phi',
   strippingLabel: 'Phi-3',
   modelTypes: ['phi3'],
+  className: 'Phi3ForCausalLM',
   gguf: 'phi3',
   defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
   settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],
   assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
   tensors,
   extras,
+  restore,
 };

@@ -12,6 +12,7 @@ import {
   plainDecoder,
 } from '../parts/decoder.js';
 import { decoderSettings, headSizeSettings, SILU, TEXT_NAMING } from '../parts/family.js';
+import { restoreRope } from '../restore/rope.js';
 import { ropeExtras, ropeParameters } from '../rope.js';
 
 function tensors(config: Config): TensorRule[] {
@@ -28,10 +29,12 @@ export const qwen2: Architecture = {
   ...TEXT_NAMING,
   label: 'Qwen2',
   modelTypes: ['qwen2'],
+  className: 'Qwen2ForCausalLM',
   gguf: 'qwen2',
   defaults: { max_position_embeddings: 32_768, sliding_window: 4096 },
   settings: [...decoderSettings(), ...headSizeSettings()],
   assumes: { ...SILU, is_causal: [true], head_dim: (config) => [evenHeadSize(config)] },
   tensors,
   extras,
+  restore: (model) => ({ ...restoreRope(model), use_sliding_window: false }),
 };

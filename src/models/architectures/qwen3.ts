@@ -9,6 +9,7 @@ export const qwen3: Architecture = {
   ...qwen2,
   label: 'Qwen3',
   modelTypes: ['qwen3'],
+  className: 'Qwen3ForCausalLM',
   gguf: 'qwen3',
   defaults: { ...qwen2.defaults, head_dim: 128 },
   assumes: { ...SILU, is_causal: [true], attention_bias: [false] },
@@ -19,6 +20,7 @@ export const qwen3Moe: Architecture = {
   ...qwen3,
   label: 'Qwen3-MoE',
   modelTypes: ['qwen3_moe'],
+  className: 'Qwen3MoeForCausalLM',
   gguf: 'qwen3moe',
   mlx: {
     order: [...ATTENTION_ORDER, ...NORM_ORDER, ...EXPERT_ORDER],

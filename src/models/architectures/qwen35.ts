@@ -1,3 +1,5 @@
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
 import {
   type Architecture,
   type GgufExtras,
@@ -5,6 +7,7 @@ import {
   layerNumbers,
   type MetadataEntry,
   type Setting,
+  type StoredModel,
   type TensorRule,
   under,
 } from '../architecture.js';
@@ -12,13 +15,14 @@ import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
 import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, type MlxTable, NORM_ORDER } from '../mlx.js';
 import { MTP_CONFIG_KEY } from '../mtp.js';
-import { fullAttentionPeriod, hasFullAttention } from '../parts/attention-span.js';
+import { fullAttentionPeriod, hasFullAttention, layerTypes } from '../parts/attention-span.js';
 import { feedForward, headSize, normedAttention, norms, outerTensors, PLUS_ONE, weight } from '../parts/decoder.js';
 import { EXPERT_WIDTH, expertSettings, QWEN_EXPERTS, routedExperts } from '../parts/experts.js';
 import { count, decoderSettings, headSizeSettings, MULTIMODAL_NAMING, SILU } from '../parts/family.js';
 import { LINEAR_ATTENTION_SETTINGS, linearAttention, linearValueWidth } from '../parts/linear-attention.js';
+import { partialRotaryFactor, ropeScaling, theta } from '../restore/rope.js';
 import { ropeExtras, ropeParameters, rotaryDimensions } from '../rope.js';
-import { sectionExtras } from '../rope-sections.js';
+import { restoreSections, sectionExtras } from '../rope-sections.js';
 
 const LAYER_NORMS = { input_layernorm: 'attn_norm', post_attention_layernorm: 'post_attention_norm' };
 const MTP_NORMS = { pre_fc_norm_embedding: 'enorm', pre_fc_norm_hidden: 'hnorm', norm: 'shared_head_norm' };
@@ -68,6 +72,25 @@ function extras(config: Config): GgufExtras {
   return joinExtras({ metadata }, ropeExtras(rope, dimensions), sectionExtras(rope, dimensions));
 }
 
+/** Only transformers 5 has this model, so RoPE goes under its key. */
+function restore(model: StoredModel): JsonObject {
+  const { settings, stored } = model;
+  const width = linearValueWidth(settings);
+  if (stored.size('ssm.inner_size', width) !== width) throw stored.fault('ssm.inner_size', String(width));
+  return {
+    linear_value_head_dim: settings.size('linear_key_head_dim'),
+    layer_types: layerTypes(settings, settings.size('full_attention_interval'), 'linear_attention'),
+    rope_parameters: {
+      rope_type: 'default',
+      ...ropeScaling(model),
+      rope_theta: pythonFloat(theta(model)),
+      partial_rotary_factor: partialRotaryFactor(model),
+      mrope_section: restoreSections(stored),
+      mrope_interleaved: true,
+    },
+  };
+}
+
 const HYBRID_SETTINGS: readonly Setting[] = [
   ...headSizeSettings(),
   ...LINEAR_ATTENTION_SETTINGS,
@@ -107,6 +130,7 @@ export const qwen35: Architecture = {
   ...MULTIMODAL_NAMING,
   label: 'Qwen3.5',
   modelTypes: ['qwen3_5', 'qwen3_5_text'],
+  className: 'Qwen3_5ForCausalLM',
   gguf: 'qwen35',
   prefixes: [...MULTIMODAL_NAMING.prefixes, ['model.mtp.', 'mtp.']],
   defaults: { max_position_embeddings: 32_768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 },
@@ -116,12 +140,14 @@ export const qwen35: Architecture = {
   mtpLayerPattern: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./,
   tensors: (config) => hybridDecoder(config, feedForward(config)),
   extras,
+  restore,
 };
 
 export const qwen35Moe: Architecture = {
   ...qwen35,
   label: 'Qwen3.5-MoE',
   modelTypes: ['qwen3_5_moe', 'qwen3_5_moe_text'],
+  className: 'Qwen3_5MoeForCausalLM',
   gguf: 'qwen35moe',
   mlx: { ...MLX, routers: /\.(mlp\.gate|shared_expert_gate)\.weight$/, config: () => ({ model_type: 'qwen3_5_moe' }) },
   defaults: {

@@ -1,6 +1,6 @@
 // Which layers see the whole text, and what llama.cpp makes of those that do not.
 import { WeightsmithError } from '../../errors.js';
-import type { GgufExtras } from '../architecture.js';
+import { type GgufExtras, layerNumbers } from '../architecture.js';
 import type { Config } from '../config.js';
 import { ignoredSetting } from '../extras.js';
 
@@ -8,6 +8,13 @@ const FULL_ATTENTION: readonly unknown[] = ['full_attention', 'attention'];
 
 export function hasFullAttention(layer: number, period: number): boolean {
   return (layer + 1) % period === 0;
+}
+
+/** config.json's `layer_types`, where the layers between the full ones are of the type `other`. */
+export function layerTypes(config: Config, period: number, other: string): string[] {
+  return layerNumbers(config, 'num_hidden_layers').map((layer) =>
+    hasFullAttention(layer, period) ? 'full_attention' : other,
+  );
 }
 
 /** The n for which every nth layer has full attention. As in transformers, `layer_types` overrules `key`. */

@@ -1,3 +1,4 @@
+import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { type Folder, readWhole } from '../../io/source.js';
 import { runInOwnThread } from '../../threads/once.js';
@@ -5,6 +6,7 @@ import type { TokenizerTask } from './convert.js';
 import { readTokenizerFiles } from './files.js';
 import type { FlashTokenizer, FlashTokenizerTask } from './flash-moe.js';
 import type { GgufTokenizer, TokenizerRequest } from './request.js';
+import type { RestoredTokenizer, RestoreTask } from './restore/rebuild.js';
 
 /** Turns a folder's Hugging Face tokenizer into GGUF metadata. */
 export async function readGgufTokenizer(
@@ -17,6 +19,16 @@ export async function readGgufTokenizer(
   const buffers = [...files.values()].map((file) => file.bytes.buffer as ArrayBuffer);
   const task: TokenizerTask = { folder: folder.location, files, request };
   return runInOwnThread(new URL('./worker.js', import.meta.url), task, buffers, signal);
+}
+
+/** Turns a GGUF's tokenizer into Hugging Face's files. `rows` are those of the embedding. */
+export function restoreTokenizer(
+  metadata: GgufMetadata,
+  rows: number,
+  signal?: AbortSignal,
+): Promise<RestoredTokenizer> {
+  const task: RestoreTask = { metadata, rows };
+  return runInOwnThread(new URL('./restore/worker.js', import.meta.url), task, [], signal);
 }
 
 /** Turns a folder's tokenizer.json into flash-moe's two files. `rows` are those of the embedding. */

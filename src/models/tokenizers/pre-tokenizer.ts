@@ -1,15 +1,17 @@
 import { WeightsmithError } from '../../errors.js';
-import { DIGIT, GPT2_WORDS, KNOWN_NAMES, PRE_TOKENIZERS, split, TO_BYTES } from './pre-tokenizer-table.js';
+import { DIGIT, GPT2_WORDS, KNOWN_NAMES, PRE_TOKENIZERS } from './pre-tokenizer-table.js';
 import type { Warn } from './request.js';
 import type { Step } from './steps.js';
 import type { TokenizerJson } from './tokenizer-json.js';
 import { quote } from './validate.js';
 
+const split = (pattern: string, behavior = 'Isolated'): string => `Split(${behavior}, /${pattern}/)`;
+
 /** A step as text, the same for the different ways of declaring one behaviour. */
 function describeStep(step: Step): string[] {
   switch (step.type) {
     case 'ByteLevel':
-      return step.use_regex === false ? [TO_BYTES] : [split(GPT2_WORDS), TO_BYTES];
+      return step.use_regex === false ? [step.type] : [split(GPT2_WORDS), step.type];
     case 'Digits':
       return [step.individual_digits ? split(DIGIT) : 'Digits'];
     case 'Punctuation':
@@ -24,6 +26,8 @@ function describeStep(step: Step): string[] {
   }
 }
 
+const describeSteps = (steps: readonly Step[]): string => steps.flatMap(describeStep).join(', then ');
+
 export function unknownPreTokenizer(finding: string): WeightsmithError {
   const examples = [...new Set(PRE_TOKENIZERS.map((known) => known.name))].join(', ');
   return new WeightsmithError(
@@ -35,8 +39,8 @@ export function unknownPreTokenizer(finding: string): WeightsmithError {
 
 /** llama.cpp's name for the steps that the file declares. */
 export function identifyPreTokenizer(json: TokenizerJson, warn: Warn): string {
-  const declared = json.preTokenizers.flatMap(describeStep).join(', then ');
-  const candidates = PRE_TOKENIZERS.filter((known) => known.steps.join(', then ') === declared);
+  const declared = describeSteps(json.preTokenizers);
+  const candidates = PRE_TOKENIZERS.filter((known) => describeSteps(known.steps) === declared);
   const exact = candidates.find((known) => (known.ignoreMerges ?? false) === json.ignoreMerges);
   if (exact) return exact.name;
   const [nearest] = candidates;

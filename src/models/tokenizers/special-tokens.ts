@@ -8,7 +8,7 @@ import { quote } from './validate.js';
 import type { Vocabulary } from './vocabulary.js';
 
 /** GGUF's name for each role, misspelling included. */
-const GGUF_ROLES = {
+export const GGUF_ROLES = {
   bos: 'bos',
   eos: 'eos',
   unk: 'unknown',
@@ -19,10 +19,10 @@ const GGUF_ROLES = {
   eom: 'eom',
 } as const;
 
-type Role = keyof typeof GGUF_ROLES;
+export type Role = keyof typeof GGUF_ROLES;
 
 /** llama.cpp ends generation at these without being told to. */
-const KNOWN_STOPS = new Set([
+export const KNOWN_STOPS = new Set([
   '<|eot_id|>',
   '<|eom_id|>',
   '<|end_of_text|>',

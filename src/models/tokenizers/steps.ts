@@ -12,6 +12,7 @@ export const stepSchema = z.object({
   prepend_scheme: z.string().optional(),
   split: z.boolean().optional(),
   add_prefix_space: z.boolean().optional(),
+  trim_offsets: z.boolean().optional(),
   use_regex: z.boolean().optional(),
   individual_digits: z.boolean().optional(),
   get normalizers() {

@@ -12,6 +12,11 @@ const EXEMPT = ['<unk>', '<s>', '<|endoftext|>'];
 /** It looks these up, and fails to load the model without them. */
 const REQUIRED = ['</s>', ...EXEMPT];
 
+/** Whether llama.cpp strips the space after an added token, in a model of this name. */
+export function stripsAfter(token: string, modelName: string): boolean {
+  return STRIPPING_NAME.test(modelName) && !EXEMPT.includes(token);
+}
+
 function willStrip({ tokens, file }: Vocabulary, added: readonly AddedToken[], request: TokenizerRequest): boolean {
   const { modelName, mayStrip } = request;
   const isWanted =

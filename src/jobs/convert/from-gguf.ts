@@ -1,0 +1,92 @@
+// What a folder holds beside its weights, rebuilt from a GGUF's metadata.
+import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import type { Model } from '../../checkpoint/model.js';
+import { encodingOf, valueCount } from '../../encodings/registry.js';
+import type { Warning } from '../../errors.js';
+import { readRange } from '../../io/source.js';
+import { CONFIG_NAME, Config } from '../../models/config.js';
+import { TORCH_DTYPES } from '../../models/config-edits.js';
+import { restoreConfig } from '../../models/restore/config.js';
+import { generationConfig, tokenIds } from '../../models/restore/generation.js';
+import { ROPE_VECTORS } from '../../models/restore/rope.js';
+import { StoredSettings } from '../../models/restore/stored-settings.js';
+import { restoreTokenizer } from '../../models/tokenizers/index.js';
+import { literalFile, type PlannedFile } from '../../plan/plan.js';
+import { shortestFloat32 } from '../../text/float32.js';
+import type { JsonObject } from '../../text/json.js';
+import { formatDocument } from '../../text/json-document.js';
+import type { TypedTensor } from '../draft.js';
+
+export interface HfSide {
+  readonly config: Config;
+  readonly configText: string;
+  /** The tokenizer's files and generation_config.json. */
+  readonly files: readonly PlannedFile[];
+  readonly warnings: readonly Warning[];
+}
+
+/** Far above any head's rotated pairs. */
+const MAX_VECTOR_BYTES = 2 ** 16;
+/** Without a version, transformers advises a change to any large tokenizer that would alter its ids. */
+const TRANSFORMERS_VERSION = '5.0.0';
+
+/** The float type of most values. MLX's codes count as the type of their scales. */
+export function mainFloatType(tensors: readonly TypedTensor[]): string {
+  const counts = new Map<string, number>([['F32', 0]]);
+  for (const { dtype, shape } of tensors) {
+    const type = encodingOf(dtype).affine?.floatType ?? dtype;
+    if (TORCH_DTYPES.has(type)) counts.set(type, (counts.get(type) ?? 0) + valueCount(shape));
+  }
+  return [...counts].reduce((most, each) => (each[1] > most[1] ? each : most))[0];
+}
+
+/** One that is not a short F32 vector comes back empty, and is refused where it is used. */
+async function readRopeVectors({ weights }: GgufCheckpoint): Promise<Map<string, number[]>> {
+  const vectors = new Map<string, number[]>();
+  for (const { name, dtype, source, offset, bytes } of ROPE_VECTORS.flatMap((each) => weights.get(each) ?? [])) {
+    const data = await readRange(source, offset, dtype === 'F32' && bytes <= MAX_VECTOR_BYTES ? bytes : 0);
+    vectors.set(name, [...new Float32Array(data.buffer)].map(shortestFloat32));
+  }
+  return vectors;
+}
+
+function jsonText(values: JsonObject): string {
+  const present = Object.entries(values).filter(([, value]) => value !== undefined);
+  return `${formatDocument(new Map(present), { indent: 2, sortDepth: 1 })}\n`;
+}
+
+/** `tensors` are those to be written, whose types decide the config's `dtype`. */
+export async function hfSideOfGguf(
+  checkpoint: GgufCheckpoint,
+  { architecture, config: settings, matches }: Model,
+  tensors: readonly TypedTensor[],
+  signal?: AbortSignal,
+): Promise<HfSide> {
+  const { metadata } = checkpoint;
+  const location = locationOf(checkpoint);
+  const restored = restoreConfig(architecture, {
+    settings,
+    stored: new StoredSettings(metadata, architecture.gguf, location),
+    vectors: await readRopeVectors(checkpoint),
+    tensorNames: matches.map(({ rule }) => rule.hf),
+  });
+  const tokenizer = await restoreTokenizer(metadata, settings.size('vocab_size'), signal);
+  const dtype = TORCH_DTYPES.get(mainFloatType(tensors));
+  const configText = jsonText({
+    ...restored.values,
+    ...tokenIds(tokenizer),
+    dtype,
+    torch_dtype: dtype,
+    transformers_version: TRANSFORMERS_VERSION,
+  });
+
+  const files = [...tokenizer.files].map(([name, bytes]) => literalFile(name, bytes));
+  const generation = generationConfig(tokenizer, new StoredSettings(metadata, 'general.sampling', location));
+  if (generation) files.push(literalFile('generation_config.json', jsonText(generation)));
+  return {
+    config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
+    configText,
+    files,
+    warnings: [...restored.warnings, ...tokenizer.warnings],
+  };
+}
