@@ -87,14 +87,14 @@ const [smolGguf, gpt2Gguf, ...ggufs] = referenceConvert([
 ]);
 
 /** A quantized GGUF, with llama-quantize's own decoding of it: on quantized weights llama.cpp rounds activations too. */
-async function quantizedRoute(gguf) {
-  const file = referenceQuantize(gguf, 'q4_k_m');
+async function quantizedRoute(gguf, type) {
+  const file = referenceQuantize(gguf, type);
   return { file, decoded: referenceQuantize(file, 'f32', '--allow-requantize'), hf: await toFolder(file) };
 }
 
 const models = [];
 for (const [index, model] of MODELS.entries()) {
-  const quantized = await quantizedRoute(ggufs[index]);
+  const quantized = await quantizedRoute(ggufs[index], 'q4_k_m');
   models.push({
     tolerance: EXACT,
     ...model,
@@ -113,7 +113,7 @@ for (const [index, model] of models.entries()) {
   model.fourBitHf = await toFolder(model.fourBit, { to: 'hf' });
 }
 const hybridMoe = models.at(-1);
-const requantized = await toFolder(hybridMoe.quantized.file, { type: 'mlx-8bit', allowRequantize: true });
+const requantized = await toFolder(models[0].quantized.file, { type: 'mlx-8bit', allowRequantize: true });
 const packed = scratchPath('pack');
 await pack(hybridMoe.source, packed, { type: 'mlx-4bit' });
 const unpacked = {
@@ -126,7 +126,7 @@ for (const [name, source, gguf, tolerance] of [
   [SMOL, smol, smolGguf, EXACT],
   [GPT2, realGpt2, gpt2Gguf, GELU],
 ]) {
-  published.push({ name, source, tolerance, quantized: await quantizedRoute(gguf) });
+  published.push({ name, source, tolerance, quantized: await quantizedRoute(gguf, 'q4_0') });
 }
 
 const hfFolders = [
@@ -142,7 +142,7 @@ const mlxFolders = [
   requantized,
   unpacked.mlx,
 ];
-const mlxResults = mlxRun(mlxFolders.map((folder) => ({ folder, ids })));
+const mlxResults = mlxRun(mlxFolders.map((folder) => ({ folder, ids, widen: true })));
 
 function inMlxLm(folder) {
   const { error, logits } = mlxResults.get(folder);
@@ -194,7 +194,7 @@ for (const model of models) {
     test("llama-quantize's Q4_K_M runs in transformers as in llama.cpp", (context) =>
       assertSameLogits(context, quantized.decoded, TEXT, inTransformers(quantized.hf), tolerance));
 
-    test("llama-quantize's Q4_K_M runs in mlx-lm, in 16 bits", (context) => {
+    test("llama-quantize's Q4_K_M runs in mlx-lm, from 16-bit weights", (context) => {
       const { dtype } = readJson(model.halfMlx, 'config.json');
       assertClose(
         context,
@@ -213,7 +213,7 @@ for (const model of models) {
 }
 
 test('Q4_K_M, quantized again to 8 bits, runs in mlx-lm', (context) =>
-  assertClose(context, inMlxLm(requantized), inTransformers(hybridMoe.quantized.hf), 0.05));
+  assertClose(context, inMlxLm(requantized), inTransformers(models[0].quantized.hf), 0.02));
 
 test('a flash-moe pack runs alike in transformers, mlx-lm and llama.cpp', async (context) => {
   assertClose(context, inTransformers(unpacked.hf), inMlxLm(unpacked.mlx), EXACT);
@@ -221,7 +221,7 @@ test('a flash-moe pack runs alike in transformers, mlx-lm and llama.cpp', async 
 });
 
 for (const { name, source, tolerance, quantized } of published) {
-  test(`${name}: llama-quantize's Q4_K_M has the source's ids in transformers, and llama.cpp's logits`, (context) => {
+  test(`${name}: llama-quantize's Q4_0 has the source's ids in transformers, and llama.cpp's logits`, (context) => {
     assert.deepEqual(inTransformers(quantized.hf).ids, inTransformers(source).ids);
     assertSameLogits(context, quantized.decoded, TEXT, inTransformers(quantized.hf), tolerance);
   });

@@ -1,8 +1,8 @@
 // config.json as mlx-lm reads and writes it.
 import type { Affine, Grid } from '../encodings/affine.js';
-import { formatDocument, type JsonDocument, Literal, pythonFloat, sectionOf } from '../text/json-document.js';
+import { formatDocument, type JsonDocument, Literal, parseDocument, pythonFloat, sectionOf } from '../text/json-document.js';
 import { type Architecture, textModelOf } from './architecture.js';
-import type { Config } from './config.js';
+import { CONFIG_NAME, type Config } from './config.js';
 import { ropeParameters } from './rope.js';
 
 /** A quantized module, and whether the config must list it even where it has the default grid. */
@@ -80,15 +80,17 @@ export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Ar
 }
 
 /** mlx-lm keeps a multimodal model's type for its language part. With no vision weights, transformers needs that part's own. */
-export function adaptForHf(document: JsonDocument, architecture: Architecture): void {
+export function asTextModel(configText: string, architecture: Architecture): string {
   const named = textModelOf(architecture);
-  if (!String(named.model_type).endsWith('_text')) return;
+  if (!String(named.model_type).endsWith('_text')) return configText;
+  const document = parseDocument(configText, CONFIG_NAME);
   const text = sectionOf(document, 'text_config') ?? new Map();
   for (const [key, value] of text) {
     if (!isUnset(text, key) || !document.has(key)) document.set(key, value);
   }
   for (const key of ['text_config', 'vision_config']) document.delete(key);
   for (const [key, value] of Object.entries(named)) document.set(key, value);
+  return `${formatDocument(document, { indent: 2 })}\n`;
 }
 
 export function setTied(document: JsonDocument, isTied: boolean): void {

@@ -5,7 +5,7 @@ import { encodingOf, valueCount } from '../../encodings/registry.js';
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
 import { CONFIG_NAME, Config } from '../../models/config.js';
-import { TORCH_DTYPES } from '../../models/config-edits.js';
+import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
 import { restoreConfig } from '../../models/restore/config.js';
 import { generationConfig, tokenIds } from '../../models/restore/generation.js';
 import { ROPE_VECTORS } from '../../models/restore/rope.js';
@@ -30,11 +30,11 @@ const MAX_VECTOR_BYTES = 2 ** 16;
 /** Without a version, transformers advises a change to any large tokenizer that would alter its ids. */
 const TRANSFORMERS_VERSION = '5.0.0';
 
-/** The float type of most values. MLX's codes count as the type of their scales. */
+/** The float type of most values. Quantized ones count as the type that they stand for, if they name one. */
 export function mainFloatType(tensors: readonly TypedTensor[]): string {
   const counts = new Map<string, number>([['F32', 0]]);
   for (const { dtype, shape } of tensors) {
-    const type = encodingOf(dtype).affine?.floatType ?? dtype;
+    const type = encodingOf(dtype).floatType ?? dtype;
     if (TORCH_DTYPES.has(type)) counts.set(type, (counts.get(type) ?? 0) + valueCount(shape));
   }
   return [...counts].reduce((most, each) => (each[1] > most[1] ? each : most))[0];

@@ -16,7 +16,6 @@ import {
   checkConvertible,
   type Draft,
   droppedWarnings,
-  storedTensors,
   type TypedTensor,
   unchangedDraft,
 } from '../draft.js';
@@ -26,6 +25,7 @@ import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { ggufMlxDraft } from '../mlx/gguf-draft.js';
 import { applyMlxRecipe } from '../mlx/types.js';
 import { planSideFiles, type SideFiles } from '../side-files.js';
+import { storedTensors } from '../stored-tensors.js';
 import { hfSideOfGguf } from './from-gguf.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
@@ -86,7 +86,9 @@ function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefine
   const parameters = trunk
     .filter(({ name }) => /\.(weight|bias)$/.test(name))
     .reduce((sum, { shape }) => sum + valueCount(shape), 0);
-  const shards = planShards(trunk.flatMap(storedTensors), METADATA, limit, parameters);
+  // mlx-lm lets a weight's parts fall into different shards.
+  const singles = trunk.flatMap(storedTensors).map((tensor) => [tensor]);
+  const shards = planShards(singles, METADATA, limit, parameters);
   return mtp.length === 0
     ? shards
     : [...shards, { name: MTP_FILE_NAMES[0], ...safetensorsHeader(METADATA, mtp.flatMap(storedTensors)) }];

@@ -24,7 +24,8 @@ function plainSettings({ settings: known }: Architecture, settings: Config): Jso
 
 /** What llama.cpp has built in is spelled out, since transformers' defaults may differ. */
 function builtInSettings({ assumes }: Architecture, settings: Config): JsonObject {
-  const entries = Object.entries(assumes).map(([key, assumption]) => {
+  // Those within a section are left to the table, which writes the section.
+  const entries = Object.entries(assumes).filter(([key]) => !key.includes('.')).map(([key, assumption]) => {
     const [value] = typeof assumption === 'function' ? assumption(settings) : assumption;
     return [key, value];
   });
