@@ -46,6 +46,20 @@ const LLAMA3 = {
 };
 const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
 
+const DBRX = {
+  model_type: 'dbrx',
+  vocab_size: 300,
+  bos_token_id: 299,
+  eos_token_id: 299,
+  d_model: 256,
+  n_heads: 4,
+  n_layers: 2,
+  max_seq_len: 1024,
+  attn_config: { kv_n_heads: 2, clip_qkv: 1.5, rope_theta: 500 },
+  ffn_config: { ffn_hidden_size: 512, moe_num_experts: 4, moe_top_k: 2 },
+  rope_parameters: { rope_type: 'default', rope_theta: 500 },
+};
+
 /** `rounded` matches the tensors that pass through a step that rounds. */
 const MODELS = [
   { name: 'Llama 3', config: llama({ rope_parameters: LLAMA3, attention_bias: true }) },
@@ -62,6 +76,7 @@ const MODELS = [
       rope_parameters: longRope(24, { partial_rotary_factor: 0.75 }),
     }),
   },
+  { name: 'DBRX', config: DBRX },
   { name: 'Qwen3.5', config: qwen35(), rounded: /norm\.weight$|A_log$/ },
   {
     name: 'Qwen3.5-MoE',
@@ -183,6 +198,14 @@ for (const model of models) {
           tensor,
         );
       }
+    });
+
+    test("the converter's GGUF leaves nothing to warn of", () => {
+      const { warnings } = readJson(model.hf, 'weightsmith.receipt.json');
+      assert.deepEqual(
+        warnings.filter(({ code }) => code !== 'dropped-tensors'),
+        [],
+      );
     });
 
     test("the converter's GGUF runs in transformers as its source does", (context) =>

@@ -39,11 +39,12 @@ const llamaFile = await ggufOf(toyLlama());
 
 describe('the rebuilt folder gives the same GGUF again', () => {
   const llamaWith = (scaling) => () => toyLlama({ config: { rope_theta: 500_000, rope_scaling: scaling } });
+  const families = ['mixtral', 'qwen3Moe', 'gemma3', 'phi3', 'qwen35Moe'];
   const sources = {
     'Llama 3': llamaWith({ rope_type: 'llama3', ...LLAMA3 }),
     YaRN: llamaWith({ rope_type: 'yarn', factor: 2.5, original_max_position_embeddings: 64 }),
     'GPT-2': toyGpt2,
-    ...Object.fromEntries(Object.keys(FAMILIES).map((family) => [family, () => toyModel(family)])),
+    ...Object.fromEntries(families.map((family) => [family, () => toyModel(family)])),
   };
   for (const [name, build] of Object.entries(sources)) {
     test(name, async () => {
@@ -161,6 +162,14 @@ describe('to MLX', () => {
     const result = await toFolder(file, { type: 'mlx-4bit', allowRequantize: true });
     assert.deepEqual(warningCodes(result), ['requantize']);
     assert.deepEqual(result.config.quantization, { group_size: 64, bits: 4, mode: 'affine' });
+  });
+
+  test('a setting that mlx-lm would pass over is named', async () => {
+    const source = toyModel('qwen3Moe', { settings: { rope_scaling: { rope_type: 'linear', factor: 2 } } });
+    for (const from of [source, await ggufOf(source)]) {
+      const { warnings } = await convert(from, scratchPath('mlx'), { to: 'mlx', dryRun: true });
+      assert.match(warnings[0].message, /rope_scaling, which mlx-lm/);
+    }
   });
 
   test('an unknown architecture is refused', () =>

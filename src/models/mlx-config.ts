@@ -1,6 +1,14 @@
 // config.json as mlx-lm reads and writes it.
 import type { Affine, Grid } from '../encodings/affine.js';
-import { formatDocument, type JsonDocument, Literal, parseDocument, pythonFloat, sectionOf } from '../text/json-document.js';
+import type { Warning } from '../errors.js';
+import {
+  formatDocument,
+  type JsonDocument,
+  Literal,
+  parseDocument,
+  pythonFloat,
+  sectionOf,
+} from '../text/json-document.js';
 import { type Architecture, textModelOf } from './architecture.js';
 import { CONFIG_NAME, type Config } from './config.js';
 import { ropeParameters } from './rope.js';
@@ -91,6 +99,21 @@ export function asTextModel(configText: string, architecture: Architecture): str
   for (const key of ['text_config', 'vision_config']) document.delete(key);
   for (const [key, value] of Object.entries(named)) document.set(key, value);
   return `${formatDocument(document, { indent: 2 })}\n`;
+}
+
+/** Warns of what mlx-lm would load from this config, and then not apply. */
+export function ignoredByMlx(configText: string, { mlx, label }: Architecture): Warning[] {
+  const document = parseDocument(configText, CONFIG_NAME);
+  const text = sectionOf(document, 'text_config') ?? document;
+  const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
+  const ignored = [
+    ...(mlx.ignores ?? []).filter((key) => !isUnset(text, key)),
+    ...(isUnset(rope, 'attention_factor') ? [] : ['attention_factor']),
+  ];
+  return ignored.map((key) => ({
+    code: 'setting-ignored',
+    message: `${CONFIG_NAME} sets ${key}, which mlx-lm's ${label} does not apply, so its results will differ.`,
+  }));
 }
 
 export function setTied(document: JsonDocument, isTied: boolean): void {

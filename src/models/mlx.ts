@@ -25,6 +25,8 @@ export interface MlxTable {
   readonly outgrowsF16?: boolean;
   /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
   readonly rope?: 'parameters' | 'none';
+  /** Config keys that mlx-lm's model does not apply. */
+  readonly ignores?: readonly string[];
   /** Config keys that mlx-lm needs under its own names, from the model's settings. */
   readonly config?: (settings: Config) => Readonly<Record<string, unknown>>;
 }

@@ -75,7 +75,7 @@ export function settingsFromMetadata(architecture: Architecture, metadata: GgufM
   const heads = read('attention.head_count');
   const width = read('embedding_length');
   if ('num_key_value_heads' in values) values.num_key_value_heads ??= heads;
-  if ('head_dim' in values && heads && width) values.head_dim ??= Math.floor(width / heads);
+  if (architecture.defaults?.head_dim && heads && width) values.head_dim ??= Math.floor(width / heads);
   const config = new Config(values, `The metadata of ${location}`);
 
   const mtpLayers = read(MTP_GGUF_KEY);

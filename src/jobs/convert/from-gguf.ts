@@ -2,10 +2,10 @@
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { encodingOf, valueCount } from '../../encodings/registry.js';
+import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
 import { CONFIG_NAME, Config } from '../../models/config.js';
-import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
 import { restoreConfig } from '../../models/restore/config.js';
 import { generationConfig, tokenIds } from '../../models/restore/generation.js';
 import { ROPE_VECTORS } from '../../models/restore/rope.js';

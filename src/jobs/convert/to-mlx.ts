@@ -1,32 +1,23 @@
 import path from 'node:path';
-import { gridsOfConfig, mlxQuantization } from '../../checkpoint/affine-weights.js';
-import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
-import { quantizationSign, refuseUndecodable } from '../../checkpoint/packed.js';
+import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { encodingOf, valueCount } from '../../encodings/registry.js';
 import type { Warning } from '../../errors.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
-import { CONFIG_NAME, Config } from '../../models/config.js';
+import { Config } from '../../models/config.js';
 import { inModuleOrder, type MlxTable, MTP_TENSOR } from '../../models/mlx.js';
-import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
+import type { Plan, PlannedFile } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { describeTensors } from '../../text/phrases.js';
-import {
-  checkConvertible,
-  type Draft,
-  droppedWarnings,
-  type TypedTensor,
-  unchangedDraft,
-} from '../draft.js';
+import { checkConvertible, type Draft, droppedWarnings, type TypedTensor, unchangedDraft } from '../draft.js';
 import { checkGridsAgainstTable } from '../mlx/check.js';
-import { type MlxConfigRequest, mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { ggufMlxDraft } from '../mlx/gguf-draft.js';
+import { copiedSideFiles, rebuiltSideFiles } from '../mlx/side-files.js';
 import { applyMlxRecipe } from '../mlx/types.js';
-import { planSideFiles, type SideFiles } from '../side-files.js';
 import { storedTensors } from '../stored-tensors.js';
-import { hfSideOfGguf } from './from-gguf.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
 
@@ -54,26 +45,6 @@ function decodingWarnings(tensors: readonly TypedTensor[]): Warning[] {
   if (decoded.length === 0) return [];
   const found = `MLX cannot load them as they are, so ${describeTensors(decoded)} will be decoded to ${decoded[0]?.dtype}.`;
   return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
-}
-
-function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigRequest): Promise<SideFiles> {
-  // What cannot be decoded here cannot be described either, so its config stays.
-  if (quantizationSign(checkpoint)) return planSideFiles(checkpoint, checkpoint.configText);
-  const quantization = mlxQuantization(checkpoint.config);
-  const grid = request.grid ?? (quantization && gridsOfConfig(quantization)(''));
-  return planSideFiles(checkpoint, mlxConfig(checkpoint, { ...request, grid }));
-}
-
-async function rebuiltSideFiles(
-  checkpoint: GgufCheckpoint,
-  request: MlxConfigRequest & { readonly draft: MlxDraft },
-  signal: AbortSignal | undefined,
-): Promise<SideFiles> {
-  const { model } = request.draft;
-  const side = await hfSideOfGguf(checkpoint, model, request.tensors, signal);
-  const draft = { ...request.draft, model: { ...model, config: model.config.with(side.config.values) } };
-  const config = literalFile(CONFIG_NAME, mlxConfig(side, { ...request, draft }) ?? side.configText);
-  return { files: [config, ...side.files], warnings: side.warnings };
 }
 
 function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefined, limit: number): PlannedFile[] {

@@ -92,6 +92,7 @@ export const gemma3: Architecture = {
     rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
     prefersStoredHead: true,
     outgrowsF16: true,
+    ignores: ['final_logit_softcapping'],
     config: (settings) => ({
       sliding_window_pattern: fullAttentionPeriod(settings, 'sliding_window_pattern', USUAL_PERIOD),
       // For a multimodal model, mlx-lm overwrites the text model's size with this one or with its own default.

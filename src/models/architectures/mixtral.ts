@@ -20,6 +20,7 @@ export const mixtral: Architecture = {
   className: 'MixtralForCausalLM',
   mlx: {
     order: [...ATTENTION_ORDER, ...EXPERT_ORDER, ...NORM_ORDER],
+    ignores: ['rope_scaling'],
     config: (settings) => ({ num_local_experts: settings.size('num_experts') }),
   },
   defaults: {

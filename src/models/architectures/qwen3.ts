@@ -25,6 +25,7 @@ export const qwen3Moe: Architecture = {
   mlx: {
     order: [...ATTENTION_ORDER, ...NORM_ORDER, ...EXPERT_ORDER],
     routers: /\.mlp\.gate\.weight$/,
+    ignores: ['rope_scaling'],
     config: (settings) => ({ head_dim: headSize(settings), decoder_sparse_step: 1, mlp_only_layers: [] }),
   },
   defaults: {

@@ -25,10 +25,12 @@ function plainSettings({ settings: known }: Architecture, settings: Config): Jso
 /** What llama.cpp has built in is spelled out, since transformers' defaults may differ. */
 function builtInSettings({ assumes }: Architecture, settings: Config): JsonObject {
   // Those within a section are left to the table, which writes the section.
-  const entries = Object.entries(assumes).filter(([key]) => !key.includes('.')).map(([key, assumption]) => {
-    const [value] = typeof assumption === 'function' ? assumption(settings) : assumption;
-    return [key, value];
-  });
+  const entries = Object.entries(assumes)
+    .filter(([key]) => !key.includes('.'))
+    .map(([key, assumption]) => {
+      const [value] = typeof assumption === 'function' ? assumption(settings) : assumption;
+      return [key, value];
+    });
   return Object.fromEntries(entries);
 }
 
@@ -37,7 +39,7 @@ function metadataWarnings(architecture: Architecture, stored: StoredSettings): W
   const missing = architecture.settings
     .filter(({ gguf, optional }) => !stored.has(gguf) && !optional && !IMPLIED_KEYS.test(gguf))
     .map(({ gguf }) => gguf);
-  const unread = stored.unreadKeys;
+  const unread = stored.unreadKeys.filter((key) => !IMPLIED_KEYS.test(key));
   const warnings: Warning[] = [];
   if (missing.length > 0) {
     const message = `The GGUF lacks ${listKeys(missing)}, so ${CONFIG_NAME} has transformers' default.`;

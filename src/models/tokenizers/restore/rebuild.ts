@@ -7,7 +7,7 @@ import { byteLevelPipeline } from './byte-level.js';
 import { readSpecialTokens } from './roles.js';
 import { sentencePiecePipeline } from './sentencepiece.js';
 import { tokenizerConfigText } from './tokenizer-config.js';
-import { tokenizerJsonText } from './tokenizer-json.js';
+import { tokenizerJsonBytes } from './tokenizer-json.js';
 import { beyondRepair, PREFIX, readTokens } from './tokens.js';
 
 export interface RestoreTask {
@@ -38,7 +38,7 @@ function rebuild({ metadata, rows }: RestoreTask): RestoredTokenizer {
   const pipeline = pipelineOf(metadata, tokens, warn);
   const special = readSpecialTokens(metadata, tokens, pipeline, warn);
   const files = new Map([
-    ['tokenizer.json', Buffer.from(tokenizerJsonText(tokens, pipeline, special))],
+    ['tokenizer.json', tokenizerJsonBytes(tokens, pipeline, special)],
     ['tokenizer_config.json', Buffer.from(tokenizerConfigText(metadata, special))],
   ]);
   const ids = new Map([...special.roles].map(([role, { id }]) => [role, id]));

@@ -29,7 +29,11 @@ function byScore(a: Merge, b: Merge): number {
   return b.made.score - a.made.score || b.cut - a.cut || b.made.text.length - a.made.text.length;
 }
 
-function mergesOf(tokens: Tokens, warn: Warn): string[] {
+function* spelled(merges: readonly Merge[]): Iterable<string> {
+  for (const { made, cut } of merges) yield `${made.text.slice(0, cut)} ${made.text.slice(cut)}`;
+}
+
+function mergesOf(tokens: Tokens, warn: Warn): Iterable<string> {
   const merges = splitsOf(tokens);
   const learned = merges.filter(({ made }) => made.type === TOKEN_TYPE.normal);
   const isUnranked =
@@ -40,7 +44,7 @@ function mergesOf(tokens: Tokens, warn: Warn): string[] {
       "All the GGUF's tokens have one score, so merges are ranked by token id. Some text may get other ids than in llama.cpp.",
     );
   } else merges.sort(byScore);
-  return merges.map(({ made: { text }, cut }) => `${text.slice(0, cut)} ${text.slice(cut)}`);
+  return spelled(merges);
 }
 
 export function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {

@@ -21,7 +21,7 @@ export function tokenizerConfigText(metadata: GgufMetadata, { named, added, befo
     tokenizer_class: 'PreTrainedTokenizerFast',
     ...Object.fromEntries(roles.map((role) => [`${role}_token`, named.get(role)?.text ?? null])),
     add_bos_token: before !== undefined,
-    add_eos_token: after !== undefined,
+    ...(after && { add_eos_token: true }),
     clean_up_tokenization_spaces: false,
     model_input_names: ['input_ids', 'attention_mask'],
     added_tokens_decoder: new Map(added.map(({ id, ...entry }) => [String(id), entry])),

@@ -1,4 +1,3 @@
-import { formatDocument } from '../../../text/json-document.js';
 import type { Role } from '../special-tokens.js';
 import type { SpecialTokens } from './roles.js';
 import type { Token, Tokens } from './tokens.js';
@@ -11,11 +10,15 @@ export interface Pipeline {
   readonly byteFallback: boolean;
   readonly ignoreMerges: boolean;
   /** By rank, each "left right". */
-  readonly merges: readonly string[];
+  readonly merges: Iterable<string>;
   /** What llama.cpp takes where the GGUF does not say. */
   readonly addsBosByDefault: boolean;
   readonly defaultIds: Readonly<Partial<Record<Role, number>>>;
 }
+
+const BATCH_LENGTH = 4096;
+/** How the model, and with it the file, ends. */
+const CLOSING = '\n  }\n}';
 
 function postProcessor({ before, after }: SpecialTokens): object | null {
   const used = [before, after].filter((token) => token !== undefined);
@@ -31,11 +34,26 @@ function postProcessor({ before, after }: SpecialTokens): object | null {
     type: 'TemplateProcessing',
     single: wrapped('A', 0),
     pair: [...wrapped('A', 0), ...wrapped('B', 1)],
-    special_tokens: new Map(used.map(({ id, text }) => [text, { id: text, ids: [id], tokens: [text] }])),
+    special_tokens: Object.fromEntries(used.map(({ id, text }) => [text, { id: text, ids: [id], tokens: [text] }])),
   };
 }
 
-export function tokenizerJsonText(tokens: Tokens, pipeline: Pipeline, special: SpecialTokens): string {
+/** The members of a long list, one to a line. Held as one text, they would take many times the file's size. */
+function inBatches<Item>(items: Iterable<Item>, format: (item: Item) => string): Buffer[] {
+  const batches: Buffer[] = [];
+  let text = '';
+  let comma = '';
+  for (const item of items) {
+    text += `${comma}\n      ${format(item)}`;
+    comma = ',';
+    if (text.length < BATCH_LENGTH) continue;
+    batches.push(Buffer.from(text));
+    text = '';
+  }
+  return [...batches, Buffer.from(text)];
+}
+
+export function tokenizerJsonBytes(tokens: Tokens, pipeline: Pipeline, special: SpecialTokens): Buffer {
   const model = {
     type: 'BPE',
     dropout: null,
@@ -45,9 +63,6 @@ export function tokenizerJsonText(tokens: Tokens, pipeline: Pipeline, special: S
     fuse_unk: pipeline.byteFallback,
     byte_fallback: pipeline.byteFallback,
     ignore_merges: pipeline.ignoreMerges,
-    // Added tokens are here too: the library renumbers any that its vocabulary lacks.
-    vocab: new Map([...tokens.values()].map(({ text, id }) => [text, id])),
-    merges: pipeline.merges,
   };
   const json = {
     version: '1.0',
@@ -60,5 +75,13 @@ export function tokenizerJsonText(tokens: Tokens, pipeline: Pipeline, special: S
     decoder: pipeline.decoder,
     model,
   };
-  return `${formatDocument(json, { indent: 2 })}\n`;
+  const opening = JSON.stringify(json, undefined, 2).slice(0, -CLOSING.length);
+  return Buffer.concat([
+    Buffer.from(`${opening},\n    "vocab": {`),
+    // Added tokens are here too: the library renumbers any that its vocabulary lacks.
+    ...inBatches(tokens.values(), ({ text, id }) => `${JSON.stringify(text)}: ${id}`),
+    Buffer.from('\n    },\n    "merges": ['),
+    ...inBatches(pipeline.merges, (merge) => JSON.stringify(merge)),
+    Buffer.from(`\n    ]${CLOSING}\n`),
+  ]);
 }

@@ -1,0 +1,37 @@
+// config.json, the tokenizer and the like, for an MLX folder.
+import { gridsOfConfig, mlxQuantization } from '../../checkpoint/affine-weights.js';
+import type { GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import { quantizationSign } from '../../checkpoint/packed.js';
+import { CONFIG_NAME } from '../../models/config.js';
+import { ignoredByMlx } from '../../models/mlx-config.js';
+import { literalFile } from '../../plan/plan.js';
+import { hfSideOfGguf } from '../convert/from-gguf.js';
+import { planSideFiles, type SideFiles } from '../side-files.js';
+import { type MlxConfigRequest, mlxConfig } from './config.js';
+import type { MlxDraft } from './draft.js';
+
+export async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigRequest): Promise<SideFiles> {
+  // What cannot be decoded here cannot be described either, so its config stays.
+  if (quantizationSign(checkpoint)) return planSideFiles(checkpoint, checkpoint.configText);
+  const quantization = mlxQuantization(checkpoint.config);
+  const grid = request.grid ?? (quantization && gridsOfConfig(quantization)(''));
+  const text = mlxConfig(checkpoint, { ...request, grid });
+  const { files, warnings } = await planSideFiles(checkpoint, text);
+  const ignored = text !== undefined && request.draft ? ignoredByMlx(text, request.draft.model.architecture) : [];
+  return { files, warnings: [...warnings, ...ignored] };
+}
+
+export async function rebuiltSideFiles(
+  checkpoint: GgufCheckpoint,
+  request: MlxConfigRequest & { readonly draft: MlxDraft },
+  signal: AbortSignal | undefined,
+): Promise<SideFiles> {
+  const { model } = request.draft;
+  const side = await hfSideOfGguf(checkpoint, model, request.tensors, signal);
+  const draft = { ...request.draft, model: { ...model, config: model.config.with(side.config.values) } };
+  const text = mlxConfig(side, { ...request, draft }) ?? side.configText;
+  return {
+    files: [literalFile(CONFIG_NAME, text), ...side.files],
+    warnings: [...side.warnings, ...ignoredByMlx(text, model.architecture)],
+  };
+}
