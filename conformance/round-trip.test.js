@@ -6,6 +6,7 @@ import { floatsOf, readTensors, toGguf } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
+  dbrx,
   GPT2,
   gemma3,
   gpt2,
@@ -46,20 +47,6 @@ const LLAMA3 = {
 };
 const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
 
-const DBRX = {
-  model_type: 'dbrx',
-  vocab_size: 300,
-  bos_token_id: 299,
-  eos_token_id: 299,
-  d_model: 256,
-  n_heads: 4,
-  n_layers: 2,
-  max_seq_len: 1024,
-  attn_config: { kv_n_heads: 2, clip_qkv: 1.5, rope_theta: 500 },
-  ffn_config: { ffn_hidden_size: 512, moe_num_experts: 4, moe_top_k: 2 },
-  rope_parameters: { rope_type: 'default', rope_theta: 500 },
-};
-
 /** `rounded` matches the tensors that pass through a step that rounds. */
 const MODELS = [
   { name: 'Llama 3', config: llama({ rope_parameters: LLAMA3, attention_bias: true }) },
@@ -76,7 +63,7 @@ const MODELS = [
       rope_parameters: longRope(24, { partial_rotary_factor: 0.75 }),
     }),
   },
-  { name: 'DBRX', config: DBRX },
+  { name: 'DBRX', config: dbrx() },
   { name: 'Qwen3.5', config: qwen35(), rounded: /norm\.weight$|A_log$/ },
   {
     name: 'Qwen3.5-MoE',
@@ -129,6 +116,11 @@ for (const [index, model] of models.entries()) {
 }
 const hybridMoe = models.at(-1);
 const requantized = await toFolder(models[0].quantized.file, { type: 'mlx-8bit', allowRequantize: true });
+const repacked = [];
+for (const index of [0, MODELS.findIndex(({ name }) => name === 'Gemma 3')]) {
+  const file = referenceQuantize(ggufs[index], 'q4_0');
+  repacked.push({ name: MODELS[index].name, hf: await toFolder(file), mlx: await toFolder(file, { to: 'mlx' }) });
+}
 const packed = scratchPath('pack');
 await pack(hybridMoe.source, packed, { type: 'mlx-4bit' });
 const unpacked = {
@@ -147,6 +139,7 @@ for (const [name, source, gguf, tolerance] of [
 const hfFolders = [
   ...models.flatMap(({ source, hf, quantized, fourBitHf }) => [source, hf, quantized.hf, fourBitHf]),
   ...published.flatMap(({ source, quantized }) => [source, quantized.hf]),
+  ...repacked.map(({ hf }) => hf),
   unpacked.hf,
 ];
 const answers = transformersLogits(hfFolders.map((folder) => ({ folder, text: TEXT })));
@@ -154,6 +147,7 @@ const inTransformers = (folder) => answers[hfFolders.indexOf(folder)];
 const { ids } = inTransformers(hybridMoe.source);
 const mlxFolders = [
   ...models.flatMap(({ mlx, halfMlx, fourBit }) => [mlx, halfMlx, fourBit]),
+  ...repacked.map(({ mlx }) => mlx),
   requantized,
   unpacked.mlx,
 ];
@@ -227,8 +221,9 @@ for (const model of models) {
       );
     });
 
-    test("mlx-lm's 4-bit model runs in llama.cpp as in mlx-lm", async (context) =>
-      assertSameLogits(context, (await toGguf(fourBit)).file, TEXT, inMlxLm(fourBit), tolerance));
+    test("mlx-lm's 4-bit model runs in llama.cpp as in mlx-lm", async (context) => {
+      assertSameLogits(context, (await toGguf(fourBit, { type: 'f32' })).file, TEXT, inMlxLm(fourBit), tolerance);
+    });
 
     test("mlx-lm's 4-bit model runs in transformers as in mlx-lm", (context) =>
       assertClose(context, inTransformers(model.fourBitHf), inMlxLm(fourBit), EXACT));
@@ -237,6 +232,18 @@ for (const model of models) {
 
 test('Q4_K_M, quantized again to 8 bits, runs in mlx-lm', (context) =>
   assertClose(context, inMlxLm(requantized), inTransformers(models[0].quantized.hf), 0.02));
+
+for (const { name, hf, mlx } of repacked) {
+  test(`${name}'s Q4_0 stays 4 bits, and runs in mlx-lm`, (context) => {
+    assert.equal(readJson(mlx, 'config.json').quantization.bits, 4);
+    assertClose(context, inMlxLm(mlx), inTransformers(hf), 0.01);
+  });
+}
+
+test("mlx-lm's 4-bit model, repacked, runs in llama.cpp, which then rounds activations to 8 bits", async (context) => {
+  const [{ fourBit }] = models;
+  assertSameLogits(context, (await toGguf(fourBit)).file, TEXT, inMlxLm(fourBit), 0.02);
+});
 
 test('a flash-moe pack runs alike in transformers, mlx-lm and llama.cpp', async (context) => {
   assertClose(context, inTransformers(unpacked.hf), inMlxLm(unpacked.mlx), EXACT);

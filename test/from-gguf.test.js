@@ -145,11 +145,13 @@ describe('to MLX', () => {
   }
 
   test('quantized tensors are decoded to one 16-bit type', async () => {
+    const recipe = scratchPath('recipe.txt');
+    fs.writeFileSync(recipe, 'ffn_up=iq4_nl');
     for (const [source, type] of [
       [toyLlama(), 'F16'],
       [toyModel('gemma3'), 'BF16'],
     ]) {
-      const result = await toFolder(await ggufOf(source, { type: 'q5_0' }), { to: 'mlx' });
+      const result = await toFolder(await ggufOf(source, { type: 'f16', recipe }), { to: 'mlx' });
       assert.deepEqual(warningCodes(result), ['dequantized']);
       const types = Object.values(await readTensors(result.folder)).map(({ dtype }) => dtype);
       assert.deepEqual([...new Set(types)], [type]);
@@ -157,7 +159,7 @@ describe('to MLX', () => {
   });
 
   test('quantizing them again needs consent', async () => {
-    const file = await ggufOf(llamaFile, { type: 'q5_0' });
+    const file = await ggufOf(llamaFile, { type: 'iq4_nl' });
     await refuses(toFolder(file, { type: 'mlx-4bit' }), 'requantize', /--allow-requantize/);
     const result = await toFolder(file, { type: 'mlx-4bit', allowRequantize: true });
     assert.deepEqual(warningCodes(result), ['requantize']);

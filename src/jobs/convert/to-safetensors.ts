@@ -6,8 +6,8 @@ import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { parseBook } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
-import { inTransformersOrder } from '../../models/module-order.js';
 import { CONFIG_NAME } from '../../models/config.js';
+import { inTransformersOrder } from '../../models/module-order.js';
 import { literalFile, type Plan } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { consentWarnings } from '../consent.js';
@@ -61,7 +61,8 @@ export async function planSafetensors(
   if (checkpoint.dialect !== 'gguf' && !isCopy) {
     refuseUndecodable(checkpoint, 'Converting its scales could break it. It can be resharded as it is.');
   }
-  const draft: HfDraft & { model?: Model } = checkpoint.dialect === 'gguf' ? fromGguf(checkpoint, target) : hfDraft(checkpoint, splitExperts);
+  const draft: HfDraft & { model?: Model } =
+    checkpoint.dialect === 'gguf' ? fromGguf(checkpoint, target) : hfDraft(checkpoint, splitExperts);
   const recipe = recipeOf(target, rules, draft);
   const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe);
   checkConvertible(tensors);
