@@ -25,7 +25,7 @@ export function mlxConvert(jobs) {
   return results.map((result, index) => ({ ...result, folder: withFolders[index].folder }));
 }
 
-/** Each job is `{ folder, ids, mtpSource }` or `{ folder, question }`. Gives the results by folder. */
+/** Each job is `{ folder, ids, mtpSource, widen }` or `{ folder, question }`. Gives the results by folder. */
 export function mlxRun(jobs) {
   const results = JSON.parse(mlxPython(script('mlx_run.py'), JSON.stringify(jobs)));
   return new Map(jobs.map(({ folder }, index) => [folder, results[index]]));

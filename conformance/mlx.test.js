@@ -18,13 +18,13 @@ import {
   qwen3Moe,
   qwen35,
   qwen35Moe,
+  SMOL,
   TEXT,
   withVision,
 } from './models.js';
 import { relativeError, script, transformersLogits } from './reference.js';
 import { HUB_CACHE, python } from './tools.js';
 
-const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
 const INDEX = 'model.safetensors.index.json';
 const SHARD_SIZE = 300_000;
 const IDS = [72, 280, 105, 33];

@@ -113,3 +113,7 @@ export const withVision = (text) => ({
   text_config: text,
   vision_config: text.model_type === 'gemma3_text' ? GEMMA_VISION : QWEN_VISION,
 });
+
+/** Published models, by their place on the Hub. */
+export const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
+export const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';

@@ -5,7 +5,7 @@ import { convert } from '../dist/index.js';
 import { weightsmith } from '../test/support/command.js';
 import { fileHash, toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
-import { TEXT } from './models.js';
+import { GPT2, SMOL, TEXT } from './models.js';
 import {
   assertSameGguf,
   assertSameLogits,
@@ -15,9 +15,6 @@ import {
   transformersLogits,
 } from './reference.js';
 import { HUB_CACHE, llama, python } from './tools.js';
-
-const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
-const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';
 
 const [smol, gpt2] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2));
 const gpt2WithoutMasks = scratchPath('gpt2');

@@ -44,6 +44,9 @@ def run(job):
         result["mtp"] = mtp_tensors(folder, Path(job["mtpSource"]))
     try:
         model, _ = load(str(folder))
+        if job.get("widen"):
+            # On a CPU, MLX multiplies by float experts only in float32.
+            model.set_dtype(mx.float32)
         result["logits"] = model(mx.array([job["ids"]]))[0, -1].astype(mx.float32).tolist()
     except Exception as error:
         # One model that does not load should fail its own test, not the whole file.

@@ -42,8 +42,8 @@ export async function convert(source: string, destination: string, options: Conv
     const to = target.to ?? impliedDialect(checkpoint, rules);
     const planners = {
       gguf: () => planToGguf(checkpoint, target, { rules, matrix }, options),
-      hf: () => planSafetensors(checkpoint, target, rules),
-      mlx: () => planMlx(checkpoint, target, rules),
+      hf: () => planSafetensors(checkpoint, target, rules, options.signal),
+      mlx: () => planMlx(checkpoint, target, rules, options.signal),
     };
     const request = { command: 'convert', options: { ...settings, ...files, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };

@@ -5,7 +5,7 @@ import type { Warning } from '../../errors.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
 import { CONFIG_NAME, Config, textConfig } from '../../models/config.js';
 import { withDtype, withTiedEmbeddings } from '../../models/config-edits.js';
-import { setQuantization } from '../../models/mlx-config.js';
+import { asTextModel, setQuantization } from '../../models/mlx-config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 
 export interface HfConfigRequest {
@@ -33,7 +33,8 @@ export function hfConfig(
   const architecture = architectureOfConfig(config);
   const tying = architecture && settleTying(architecture, textConfig(config), weights);
   const isOutdated = mlxQuantization(config) || (checkpoint.quantization && !keepsQuantization);
-  const plain = quantization || isOutdated ? withQuantization(configText, quantization) : configText;
+  const own = architecture && checkpoint.dialect === 'mlx' ? asTextModel(configText, architecture) : configText;
+  const plain = quantization || isOutdated ? withQuantization(own, quantization) : own;
   const cast = floatType === undefined ? plain : withDtype(plain, floatType);
   // Left untied without a head, transformers would make up a random one.
   return { text: tying?.headMissing ? withTiedEmbeddings(cast) : cast, warnings: tying?.warnings ?? [] };

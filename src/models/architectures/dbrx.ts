@@ -1,9 +1,13 @@
+import { shortestFloat32 } from '../../text/float32.js';
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
 import {
   type Architecture,
   boundedCount,
   inLayers,
   layerNumbers,
   type Setting,
+  type StoredModel,
   type TensorRule,
 } from '../architecture.js';
 import type { Config } from '../config.js';
@@ -51,10 +55,29 @@ function within(section: string, key: string, gguf: string, type: Setting['type'
   return { config: key, gguf, type, default: read };
 }
 
+const ATTENTION_KEYS = ['kv_n_heads', 'rope_theta', 'clip_qkv'];
+const FEED_FORWARD_KEYS = ['ffn_hidden_size', 'moe_num_experts', 'moe_top_k'];
+
+/** Moves the settings into their sections. transformers 5 takes RoPE's base from `rope_parameters` alone. */
+function restore({ settings }: StoredModel): JsonObject {
+  const float = (key: string): unknown => pythonFloat(shortestFloat32(settings.number(key)));
+  return {
+    ...Object.fromEntries([...ATTENTION_KEYS, ...FEED_FORWARD_KEYS].map((key) => [key, undefined])),
+    attn_config: {
+      kv_n_heads: settings.size('kv_n_heads'),
+      rope_theta: float('rope_theta'),
+      clip_qkv: settings.number('clip_qkv') > 0 ? float('clip_qkv') : null,
+    },
+    ffn_config: Object.fromEntries(FEED_FORWARD_KEYS.map((key) => [key, settings.size(key)])),
+    rope_parameters: { rope_type: 'default', rope_theta: float('rope_theta') },
+  };
+}
+
 export const dbrx: Architecture = {
   ...TEXT_NAMING,
   label: 'DBRX',
   modelTypes: ['dbrx'],
+  className: 'DbrxForCausalLM',
   gguf: 'dbrx',
   prefixes: [['', 'transformer.']],
   embedding: 'transformer.wte.weight',
@@ -83,4 +106,5 @@ export const dbrx: Architecture = {
   ],
   assumes: { 'ffn_config.ffn_act_fn': [{ name: 'silu' }], 'ffn_config.moe_normalize_expert_weights': [1] },
   tensors,
+  restore,
 };
