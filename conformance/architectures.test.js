@@ -5,7 +5,19 @@ import { convert } from '../dist/index.js';
 import { fileHash, floatsOf, readTensors, toGguf } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { assertWithinUlps, isComputed } from '../test/vectors/architectures/tolerance.js';
-import { gemma3, longRope, mixtral, phi3, qwen2, qwen3, qwen3Moe, qwen35, qwen35Moe, withVision } from './models.js';
+import {
+  dbrx,
+  gemma3,
+  longRope,
+  mixtral,
+  phi3,
+  qwen2,
+  qwen3,
+  qwen3Moe,
+  qwen35,
+  qwen35Moe,
+  withVision,
+} from './models.js';
 import { describeGgufs, randomModels, referenceConvert, referenceQuantize } from './reference.js';
 
 const TYPES = ['bf16', 'q4_k_m'];
@@ -14,6 +26,7 @@ const FUSED = { save_original_format: false };
 const CASES = [
   ['Mixtral', mixtral()],
   ['Qwen2', qwen2()],
+  ['DBRX', dbrx()],
   ['Qwen3', qwen3()],
   ['Qwen3-MoE', qwen3Moe()],
   ['Gemma 3', gemma3({ final_logit_softcapping: 30.5 })],

@@ -7,6 +7,7 @@ import { toGguf } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { toyModel, withTokens } from '../test/vectors/architectures/cases.js';
 import {
+  dbrx,
   gemma3,
   gpt2,
   llama,
@@ -66,6 +67,7 @@ const CASES = [
     { tolerance: GELU },
   ],
   ['Phi-3', phi3()],
+  ['DBRX', dbrx()],
   ['Phi-3 beyond its original context', phi3({ original_max_position_embeddings: 32, rope_parameters: longRope(32) })],
   [
     'Phi-4-mini within its original context',

@@ -7,6 +7,7 @@ import { convert } from '../dist/index.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
+  dbrx,
   gemma3,
   gpt2,
   llama,
@@ -75,6 +76,7 @@ const MODELS = [
     hub: { config: { vocab_size: 300 }, textConfig: GEMMA_ROPE },
   },
   { name: 'Phi-3', config: phi3(ROPE), hub: { config: THETA } },
+  { name: 'DBRX', config: dbrx() },
   {
     name: 'Phi-4-mini',
     config: phi3({ original_max_position_embeddings: 32, tie_word_embeddings: true, rope_parameters: LONG_ROPE }),

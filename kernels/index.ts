@@ -42,8 +42,8 @@ export {
 } from './ggml/small-blocks';
 export { decode_tq1_0, decode_tq2_0 } from './ggml/ternary';
 export { decode_grid } from './grid';
-export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
 export { add_values, multiply_low_rank, scale_values } from './low-rank';
+export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';
 export { transpose } from './transpose';

@@ -1,5 +1,5 @@
 // config.json as mlx-lm reads and writes it.
-import type { Affine, Grid } from '../encodings/affine.js';
+import type { Grid } from '../encodings/affine.js';
 import type { Warning } from '../errors.js';
 import {
   formatDocument,
@@ -13,10 +13,15 @@ import { type Architecture, textModelOf } from './architecture.js';
 import { CONFIG_NAME, type Config } from './config.js';
 import { ropeParameters } from './rope.js';
 
+export interface ModeGrid extends Grid {
+  /** By default `affine`. */
+  readonly mode?: 'mxfp4';
+}
+
 /** A quantized module, and whether the config must list it even where it has the default grid. */
 export interface QuantizedModule {
   readonly name: string;
-  readonly affine: Affine;
+  readonly grid: ModeGrid;
   readonly isListed: boolean;
 }
 
@@ -28,19 +33,19 @@ const OUTER_KEYS = ['model_type', 'vocab_size'];
 export function setQuantization(
   document: JsonDocument,
   modules: readonly QuantizedModule[],
-  usual: Grid | undefined,
+  usual: ModeGrid | undefined,
 ): void {
   for (const key of QUANTIZATION_KEYS) document.delete(key);
-  const base = usual ?? modules[0]?.affine;
+  const base = usual ?? modules[0]?.grid;
   if (modules.length === 0 || !base) return;
-  const gridEntry = ({ bits, group }: Grid): object => ({ group_size: group, bits });
+  const entryOf = ({ bits, group, mode }: ModeGrid): object => ({ group_size: group, bits, ...(mode && { mode }) });
   const own = modules.filter(
-    ({ affine, isListed }) => isListed || affine.bits !== base.bits || affine.group !== base.group,
+    ({ grid, isListed }) => isListed || grid.bits !== base.bits || grid.group !== base.group || grid.mode !== base.mode,
   );
   const quantization = {
-    ...gridEntry(base),
-    mode: 'affine',
-    ...Object.fromEntries(own.map(({ name, affine }) => [name, gridEntry(affine)])),
+    ...entryOf(base),
+    mode: base.mode ?? 'affine',
+    ...Object.fromEntries(own.map(({ name, grid }) => [name, entryOf(grid)])),
   };
   for (const key of QUANTIZATION_KEYS) document.set(key, quantization);
 }

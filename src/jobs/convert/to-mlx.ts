@@ -3,14 +3,12 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
-import { encodingOf, valueCount } from '../../encodings/registry.js';
-import type { Warning } from '../../errors.js';
+import { valueCount } from '../../encodings/registry.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
 import { Config } from '../../models/config.js';
 import { inModuleOrder, type MlxTable, MTP_TENSOR } from '../../models/mlx.js';
 import type { Plan, PlannedFile } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
-import { describeTensors } from '../../text/phrases.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor, unchangedDraft } from '../draft.js';
 import { checkGridsAgainstTable } from '../mlx/check.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
@@ -36,15 +34,6 @@ function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | MlxDraf
 function tableOf(checkpoint: Checkpoint, whole: MlxDraft | undefined): MlxTable | undefined {
   const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
   return (config instanceof Config ? architectureOfConfig(config) : whole?.model.architecture)?.mlx;
-}
-
-function decodingWarnings(tensors: readonly TypedTensor[]): Warning[] {
-  const decoded = tensors.filter(
-    ({ view, dtype }) => encodingOf(view.dtype).kind === 'quantized' && encodingOf(dtype).kind === 'float',
-  );
-  if (decoded.length === 0) return [];
-  const found = `MLX cannot load them as they are, so ${describeTensors(decoded)} will be decoded to ${decoded[0]?.dtype}.`;
-  return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
 }
 
 function folderFiles(tensors: readonly TypedTensor[], table: MlxTable | undefined, limit: number): PlannedFile[] {
@@ -88,7 +77,6 @@ export async function planMlx(
     keepsNonFinite: (checkpoint.dialect === 'mlx' && !changesTypes) || (target.allowNonFinite ?? false),
   };
   warnings.unshift(...draft.warnings, ...droppedWarnings(draft.dropped));
-  if (checkpoint.dialect === 'gguf' && floatType === undefined) warnings.push(...decodingWarnings(tensors));
 
   if (destination.kind === 'file') {
     const file = {

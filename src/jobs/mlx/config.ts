@@ -1,9 +1,10 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import type { Grid } from '../../encodings/affine.js';
+import { MLX_MXFP4 } from '../../encodings/grids.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import { withDtype } from '../../models/config-edits.js';
-import { adaptForMlx, mlxConfigText, setQuantization, setTied } from '../../models/mlx-config.js';
+import { adaptForMlx, type ModeGrid, mlxConfigText, setQuantization, setTied } from '../../models/mlx-config.js';
 import { parseDocument } from '../../text/json-document.js';
 import type { TypedTensor } from '../draft.js';
 import type { MlxDraft } from './draft.js';
@@ -18,6 +19,8 @@ export interface MlxConfigRequest {
   /** Weights that are listed whatever their grid, as mlx-lm lists its routers. */
   readonly listed?: RegExp;
 }
+
+const MXFP4_GRID: ModeGrid = { bits: 4, group: 32, mode: 'mxfp4' };
 
 /** config.json made true of these tensors. */
 export function mlxConfig(
@@ -35,8 +38,8 @@ export function mlxConfig(
     setTied(document, !draft.hasHead);
   }
   const modules = tensors.flatMap(({ name, dtype }) => {
-    const { affine } = encodingOf(dtype);
-    return affine ? [{ name: name.replace(/\.weight$/, ''), affine, isListed: listed?.test(name) ?? false }] : [];
+    const own = dtype === MLX_MXFP4 ? MXFP4_GRID : encodingOf(dtype).affine;
+    return own ? [{ name: name.replace(/\.weight$/, ''), grid: own, isListed: listed?.test(name) ?? false }] : [];
   });
   setQuantization(document, modules, grid);
   return mlxConfigText(document);

@@ -3,8 +3,10 @@ import { encodingOf, rowLength } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/mlx.js';
 import { coincidingType, repacks, scaleTypeOf } from '../../plan/repack.js';
+import { treatmentOf } from '../../plan/treatment.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
+import { describeTensors } from '../../text/phrases.js';
 import { type Chosen, type Consent, consentWarnings } from '../consent.js';
 import { floatTypeOf, type TypedTensor, typed } from '../draft.js';
 
@@ -84,6 +86,13 @@ function checkRules(rules: RuleList, ruleOf: ReadonlyMap<string, Rule>, tensors:
   }
 }
 
+function decodingWarnings(unruled: readonly TypedTensor[]): Warning[] {
+  const decoded = unruled.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
+  if (decoded.length === 0) return [];
+  const found = `MLX cannot load them as they are, so ${describeTensors(decoded)} will be decoded to ${decoded[0]?.dtype}.`;
+  return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
+}
+
 /** Gives each weight the encoding that mlx-lm would, unless a rule says otherwise. A rule that quantizes passes over norms and biases. */
 export function applyMlxRecipe(
   drafted: readonly TypedTensor[],
@@ -103,5 +112,11 @@ export function applyMlxRecipe(
     const applies = rule && (isQuantizable(tensor) || !parseGrid(rule.type));
     return applies ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);
   });
-  return { tensors, warnings: [...(assignment?.warnings ?? []), ...consentWarnings(tensors, consent)] };
+  const unruled = recipe.floatType ? [] : tensors.filter(({ name }) => !assignment?.ruleOf.has(name));
+  const warnings = [
+    ...(assignment?.warnings ?? []),
+    ...consentWarnings(tensors, consent),
+    ...decodingWarnings(unruled),
+  ];
+  return { tensors, warnings };
 }

@@ -55,6 +55,12 @@ function within(section: string, key: string, gguf: string, type: Setting['type'
   return { config: key, gguf, type, default: read };
 }
 
+function ropeBase(config: Config): number {
+  return config
+    .section('attn_config')
+    .number('rope_theta', config.section('rope_parameters').number('rope_theta', 10_000));
+}
+
 const ATTENTION_KEYS = ['kv_n_heads', 'rope_theta', 'clip_qkv'];
 const FEED_FORWARD_KEYS = ['ffn_hidden_size', 'moe_num_experts', 'moe_top_k'];
 
@@ -97,7 +103,7 @@ export const dbrx: Architecture = {
     within('ffn_config', 'ffn_hidden_size', 'feed_forward_length', 'uint32', 3584),
     count('n_heads', 'attention.head_count'),
     within('attn_config', 'kv_n_heads', 'attention.head_count_kv', 'uint32', 1),
-    within('attn_config', 'rope_theta', 'rope.freq_base', 'float32', 10_000),
+    { config: 'rope_theta', gguf: 'rope.freq_base', type: 'float32', default: ropeBase },
     // To llama.cpp, zero means no clamping.
     within('attn_config', 'clip_qkv', 'attention.clamp_kqv', 'float32', 0),
     within('ffn_config', 'moe_num_experts', 'expert_count', 'uint32', 4),
