@@ -2,6 +2,8 @@
 export type { Progress } from './engine/feed.js';
 export type { Receipt } from './engine/receipt.js';
 export { type ErrorCode, type Warning, WeightsmithError } from './errors.js';
+export { type AuditOptions, audit } from './jobs/audit/index.js';
+export type { Audit } from './jobs/audit/record.js';
 export { type CastOptions, cast } from './jobs/cast/index.js';
 export { convert } from './jobs/convert/index.js';
 export type { ConvertOptions } from './jobs/convert/options.js';

@@ -25,6 +25,7 @@ export const convertCommand = withWritingFlags(
     .option('--type <type>', `${TYPES}, ${BNB_TYPES_HELP}, ${GRID_TYPES_HELP} (default: keep each tensor's type)`)
     .option('--no-double-quant', "keep the scales of bitsandbytes' blocks as floats")
     .option('--split-experts', "write each expert's matrices as linear layers, which bitsandbytes can quantize")
+    .option('--map <file>', 'a YAML file of steps that rename, drop, cast, transpose, split and join tensors first')
     .option('--recipe <file>', 'pattern=type rules that beat --type; a pattern covers whole parts of a name')
     .option('--tensor-type-file <file>', 'such rules, read as llama-quantize reads them')
     .option('--imatrix <file>', 'an importance matrix from llama-imatrix')

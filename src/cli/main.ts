@@ -4,6 +4,7 @@ import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
+import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
 import { inspectCommand } from './inspect.js';
@@ -20,7 +21,7 @@ function buildProgram(): Command {
     .version(packageVersion())
     .exitOverride()
     .configureOutput({ outputError: () => {} });
-  for (const command of [inspectCommand, convertCommand, quantizeCommand, castCommand, packCommand, metaCommand])
+  for (const command of [inspectCommand, convertCommand, quantizeCommand, castCommand, packCommand, auditCommand, metaCommand])
     program.addCommand(command.copyInheritedSettings(program));
   return program;
 }

@@ -1,8 +1,10 @@
 import { bnb4 } from './bnb4.js';
 import { gathered } from './gathered.js';
+import { joined } from './joined.js';
 import type { Packing, Unpacker } from './packing.js';
+import { rounded } from './rounded.js';
 
-const UNPACKERS: Readonly<Record<string, Unpacker>> = { bnb4, gathered };
+const UNPACKERS: Readonly<Record<string, Unpacker>> = { bnb4, gathered, joined, rounded };
 
 export function unpackerOf({ kind }: Packing): Unpacker {
   const unpacker = UNPACKERS[kind];

@@ -5,6 +5,7 @@ import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
+import { withMap } from './mapping.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
 import { planToGguf } from './to-gguf.js';
 import { planMlx } from './to-mlx.js';
@@ -31,12 +32,14 @@ export async function convert(source: string, destination: string, options: Conv
   const settings = settingsOf(options);
   const target = resolveTarget(destination, settings);
   const files = {
+    map: fileNameOf(target.map),
     recipe: fileNameOf(target.recipe),
     tensorTypeFile: fileNameOf(target.tensorTypeFile),
     imatrix: fileNameOf(target.imatrix),
   };
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
-  return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
+  return withCheckpoint(source, options, async (opened, warnings, inputs) => {
+    const { checkpoint, completePlan } = await withMap(opened, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
@@ -47,6 +50,6 @@ export async function convert(source: string, destination: string, options: Conv
     };
     const request = { command: 'convert', options: { ...settings, ...files, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    return writePlan({ ...job, importanceFile: matrix?.source }, await planners[to]());
+    return writePlan({ ...job, importanceFile: matrix?.source }, await completePlan(await planners[to]()));
   });
 }

@@ -20,6 +20,8 @@ export interface ConversionSettings {
   readonly doubleQuant?: boolean;
   /** For the hf dialect: write each expert's matrices as linear layers of their own. */
   readonly splitExperts?: boolean;
+  /** A YAML file of steps that rename and rearrange the source's tensors before anything else is done. */
+  readonly map?: string;
   /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
   readonly recipe?: string;
   /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
@@ -85,6 +87,7 @@ const SETTING_NAMES: Readonly<Record<keyof ConversionSettings, true>> = {
   type: true,
   doubleQuant: true,
   splitExperts: true,
+  map: true,
   recipe: true,
   tensorTypeFile: true,
   imatrix: true,
