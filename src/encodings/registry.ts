@@ -53,22 +53,22 @@ const ROWS: readonly Row[] = [
   ['Q4_K', 'quantized', 256, 144, 'both'],
   ['Q5_K', 'quantized', 256, 176, 'both'],
   ['Q6_K', 'quantized', 256, 210, 'both'],
-  ['Q8_1', 'quantized', 32, 36, 'none'],
-  ['Q8_K', 'quantized', 256, 292, 'none'],
-  ['Q1_0', 'quantized', 128, 18, 'none'],
-  ['IQ1_S', 'quantized', 256, 50, 'none'],
-  ['IQ1_M', 'quantized', 256, 56, 'none'],
-  ['IQ2_XXS', 'quantized', 256, 66, 'none'],
-  ['IQ2_XS', 'quantized', 256, 74, 'none'],
-  ['IQ2_S', 'quantized', 256, 82, 'none'],
-  ['IQ3_XXS', 'quantized', 256, 98, 'none'],
-  ['IQ3_S', 'quantized', 256, 110, 'none'],
+  ['Q8_1', 'quantized', 32, 36, 'decode'],
+  ['Q8_K', 'quantized', 256, 292, 'decode'],
+  ['Q1_0', 'quantized', 128, 18, 'decode'],
+  ['IQ1_S', 'quantized', 256, 50, 'decode'],
+  ['IQ1_M', 'quantized', 256, 56, 'decode'],
+  ['IQ2_XXS', 'quantized', 256, 66, 'decode'],
+  ['IQ2_XS', 'quantized', 256, 74, 'decode'],
+  ['IQ2_S', 'quantized', 256, 82, 'decode'],
+  ['IQ3_XXS', 'quantized', 256, 98, 'decode'],
+  ['IQ3_S', 'quantized', 256, 110, 'decode'],
   ['IQ4_NL', 'quantized', 32, 18, 'both'],
   ['IQ4_XS', 'quantized', 256, 136, 'both'],
-  ['TQ1_0', 'quantized', 256, 54, 'none'],
-  ['TQ2_0', 'quantized', 256, 66, 'none'],
+  ['TQ1_0', 'quantized', 256, 54, 'decode'],
+  ['TQ2_0', 'quantized', 256, 66, 'decode'],
   ['MXFP4', 'quantized', 32, 17, 'both'],
-  ['NVFP4', 'quantized', 64, 36, 'none'],
+  ['NVFP4', 'quantized', 64, 36, 'decode'],
 
   ['GRID', 'quantized', 32, 40, 'decode'],
 
@@ -126,10 +126,19 @@ function bookEncoding(name: string): Encoding {
   return { ...plainEncoding([name, 'quantized', 64, 36, 'both']), parts };
 }
 
+const MXFP4_IN_MLX: Encoding = {
+  ...plainEncoding(['MXFP4_MLX', 'quantized', 32, 17, 'none']),
+  parts: [
+    { suffix: 'weight', dtype: 'U32', blockBytes: 16 },
+    { suffix: 'scales', dtype: 'U8', blockBytes: 1 },
+  ],
+};
+
 export const EVERY_ENCODING: readonly Encoding[] = [
   ...ROWS.map(plainEncoding),
   ...EVERY_AFFINE.map(affineEncoding),
   ...['FP4', 'NF4'].map(bookEncoding),
+  MXFP4_IN_MLX,
   ...Object.entries(PACKED_METHODS).flatMap(packedEncodings),
 ];
 
