@@ -16,7 +16,7 @@ steps:
   - concatenate:
       - '(visual\.blocks\.\d+\.mlp)\.gate_proj\.(weight|bias)'
       - '(visual\.blocks\.\d+\.mlp)\.up_proj\.(weight|bias)'
-    to: '$1.gate_up_proj.$2'
+    to: "$1.gate_up_proj.$2"
     optional: true
 
-  - prefix: 'model.'
+  - prefix: "model."

@@ -21,7 +21,15 @@ function buildProgram(): Command {
     .version(packageVersion())
     .exitOverride()
     .configureOutput({ outputError: () => {} });
-  for (const command of [inspectCommand, convertCommand, quantizeCommand, castCommand, packCommand, auditCommand, metaCommand])
+  for (const command of [
+    inspectCommand,
+    convertCommand,
+    quantizeCommand,
+    castCommand,
+    packCommand,
+    auditCommand,
+    metaCommand,
+  ])
     program.addCommand(command.copyInheritedSettings(program));
   return program;
 }

@@ -48,7 +48,8 @@ export function narrowed(view: View, axis: number, first: number, length: number
   const shape = view.shape.with(axis, length);
   const whole = view.shape[axis] as number;
   const { source, strides, start } = picksOf(view);
-  if (source.runs !== view.runs || !movesAsRuns(view, axis, [first, length, whole])) {
+  const isPicked = source !== view;
+  if (isPicked || !movesAsRuns(view, axis, [first, length, whole])) {
     return { ...gather(source, { shape, strides, start: start + first * (strides[axis] as number) }), shape };
   }
   const step = valueCount(shape.slice(axis + 1));

@@ -18,12 +18,16 @@ function foldedTable(title: string, detailTitle: string, rows: readonly Row[], p
   const distinct = new Map(rows.map((row) => [row.name, { ...row, dtype: '', shape: [], offset: 0, bytes: 0 }]));
   const folds = foldLayers([...distinct.values()], ({ detail }) => detail);
   const cells = folds.slice(0, MOST_ROWS).map(({ name, count, first }) => [name, groupDigits(count), first.detail]);
-  const rest = folds.length > MOST_ROWS ? [`and ${counted(folds.length - MOST_ROWS, 'more row')}, which --json lists`] : [];
+  const rest =
+    folds.length > MOST_ROWS ? [`and ${counted(folds.length - MOST_ROWS, 'more row')}, which --json lists`] : [];
   return [...table([{ title }, { title: 'Count', alignRight: true }, { title: detailTitle }], cells, paint), ...rest];
 }
 
 function faultTables({ missing, unexpected, shape_mismatched, duplicate }: Audit, paint: Paint): string[][] {
-  const shaped = ({ destination, shape }: Audit['missing'][number]): Row => ({ name: destination, detail: formatShape(shape) });
+  const shaped = ({ destination, shape }: Audit['missing'][number]): Row => ({
+    name: destination,
+    detail: formatShape(shape),
+  });
   const mismatched = shape_mismatched.map(({ destination, shape, expected_shape }) => ({
     name: destination,
     detail: `${formatShape(shape)}, but the target has ${formatShape(expected_shape)}`,
@@ -74,7 +78,8 @@ function normalizerLines({ normalizers, normalizer_semantics, zero_ranges }: Aud
   ]);
   const columns = ['Normalizer', 'Datasets', 'Statistics', 'Shape', 'Zero ranges'].map((title) => ({ title }));
   const areEqual = normalizer_semantics.ar_statistics_equal_flow_statistics;
-  const verdict = areEqual === undefined ? [] : [`The two action files hold ${areEqual ? 'equal' : 'different'} values.`];
+  const verdict =
+    areEqual === undefined ? [] : [`The two action files hold ${areEqual ? 'equal' : 'different'} values.`];
   return [...table(columns, rows, paint), ...verdict];
 }
 
@@ -91,7 +96,8 @@ function factLines(audit: Audit): string[] {
 
 function auditVerdict(audit: Audit): string {
   const { mapped, missing, unexpected, shape_mismatched, duplicate } = audit;
-  const countOf = (rows: readonly { destination: string }[]): number => new Set(rows.map((row) => row.destination)).size;
+  const countOf = (rows: readonly { destination: string }[]): number =>
+    new Set(rows.map((row) => row.destination)).size;
   const faults = Object.entries({ missing, unexpected, 'of the wrong shape': shape_mismatched, duplicate })
     .filter(([, rows]) => rows.length > 0)
     .map(([kind, rows]) => `${groupDigits(countOf(rows))} ${kind}`);

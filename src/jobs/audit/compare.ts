@@ -66,7 +66,11 @@ export function compare({ tensors, dropped }: Mapped, expected: Expected): Compa
   const left = dropped.flatMap(({ tensor, reason }) => tensor.sources.map(({ name }) => ({ reason, source: name })));
   return {
     mapped: rows.filter(fits),
-    missing: sortedBy(absent, ({ name }) => name).map(({ name, dtype, shape }) => ({ destination: name, dtype, shape })),
+    missing: sortedBy(absent, ({ name }) => name).map(({ name, dtype, shape }) => ({
+      destination: name,
+      dtype,
+      shape,
+    })),
     unexpected: rows.filter(({ destination }) => !expected.has(destination)),
     duplicate: groups
       .filter((group) => group.length > 1)

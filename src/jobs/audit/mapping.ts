@@ -10,7 +10,11 @@ export interface Mapping extends Mapped {
 }
 
 /** Reads a map and applies it. Without one, every tensor stays as it is. */
-export async function mappingOf(checkpoint: Checkpoint, file: string | undefined, inputs: ExtraInputs): Promise<Mapping> {
+export async function mappingOf(
+  checkpoint: Checkpoint,
+  file: string | undefined,
+  inputs: ExtraInputs,
+): Promise<Mapping> {
   if (file === undefined) return { name: 'identity', ...applyMap(checkpoint.weights.values(), []) };
   const { name, text } = await inputs.text(file);
   const { steps } = parseMap(text, name);

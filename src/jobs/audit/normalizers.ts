@@ -1,7 +1,6 @@
 // A robot policy's statistics, which scale states and actions. Each file is a dictionary keyed STATISTIC.DATASET.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
-import { collectWeights } from '../../checkpoint/choose-files.js';
+import { collectWeights, isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { kindOfShards } from '../../checkpoint/shards.js';
 import { notWeights } from '../../checkpoint/sniff.js';
 import { readTorch } from '../../containers/torch/read.js';
@@ -99,7 +98,10 @@ function areEqual(one: Statistics, other: Statistics): boolean {
 }
 
 /** Says only what the files bear out. */
-function semanticsOf(files: ReadonlyMap<string, Statistics>, described: readonly Normalizer[]): Normalizers['normalizer_semantics'] {
+function semanticsOf(
+  files: ReadonlyMap<string, Statistics>,
+  described: readonly Normalizer[],
+): Normalizers['normalizer_semantics'] {
   const [action, tokenAction] = [files.get(ACTION), files.get(TOKEN_ACTION)];
   const holdRanges = described.length > 0 && described.every(({ statistic_keys: keys }) => keys.join() === 'delta,min');
   return {
@@ -115,7 +117,12 @@ function normalizerNames({ folder, namedFile }: Checkpoint): string[] {
   return [...new Set([...ROLES.keys(), ...listed.filter((name) => NORMALIZER_FILE.test(name) && !isHidden(name))])];
 }
 
-async function readStatistics(folder: Folder, source: Source, warnings: Warning[], signal?: AbortSignal): Promise<Statistics> {
+async function readStatistics(
+  folder: Folder,
+  source: Source,
+  warnings: Warning[],
+  signal?: AbortSignal,
+): Promise<Statistics> {
   const kind = await kindOfShards([source]);
   if (kind !== 'pytorch') throw notWeights(source, kind);
   const header = await readTorch(source);
@@ -124,7 +131,10 @@ async function readStatistics(folder: Folder, source: Source, warnings: Warning[
 }
 
 /** A file that cannot be read does not stop the audit of the weights. */
-export async function readNormalizers(checkpoint: Checkpoint, signal?: AbortSignal): Promise<Normalizers & { warnings: Warning[] }> {
+export async function readNormalizers(
+  checkpoint: Checkpoint,
+  signal?: AbortSignal,
+): Promise<Normalizers & { warnings: Warning[] }> {
   const files = new Map<string, Statistics>();
   const warnings: Warning[] = [];
   for (const name of normalizerNames(checkpoint)) {

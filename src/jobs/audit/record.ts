@@ -38,7 +38,8 @@ export interface AuditRequest {
   readonly signal?: AbortSignal;
 }
 
-const PROCESSOR_FILE = /^(\w*processor|tokenizer|vocab|merges|added_tokens|special_tokens|chat_template|spiece)[\w.-]*\.(json|txt|model|jinja)$|\.tiktoken$/;
+const PROCESSOR_FILE =
+  /^(\w*processor|tokenizer|vocab|merges|added_tokens|special_tokens|chat_template|spiece)[\w.-]*\.(json|txt|model|jinja)$|\.tiktoken$/;
 const HUB_ORIGIN = /^hf:\/\/([^@]+)@([^/]+)/;
 const CACHED_SNAPSHOT = /[\\/]models--([^\\/]+)[\\/]snapshots[\\/]([\da-f]{40})(?:[\\/]|$)/;
 /** What a note may supply, where the source does not tell. */

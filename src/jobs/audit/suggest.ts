@@ -78,7 +78,8 @@ function axesBetween(shape: readonly number[], wanted: readonly number[]): numbe
 }
 
 function transposeSteps(tensors: readonly TensorInfo[], expected: Expected): Suggestion[] {
-  const axesOf = ({ name, shape }: TensorInfo): number[] | undefined => axesBetween(shape, expected.get(name)?.shape ?? shape);
+  const axesOf = ({ name, shape }: TensorInfo): number[] | undefined =>
+    axesBetween(shape, expected.get(name)?.shape ?? shape);
   function suggestion(pattern: string, members: Family): Suggestion[] {
     const axes = axesOf(members[0]);
     if (!axes) return [];

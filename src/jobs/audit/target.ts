@@ -50,7 +50,8 @@ export async function readTarget(target: string, options: OpenOptions): Promise<
     const audited = file && (await tensorsOfAudit(file));
     if (audited) return { origin: file.name, tensors: audited };
     const checkpoint = await openCheckpoint(location);
-    for (const { code, message } of withoutNormalizers(checkpoint)) options.warn({ code, message: `In the target: ${message}` });
+    for (const { code, message } of withoutNormalizers(checkpoint))
+      options.warn({ code, message: `In the target: ${message}` });
     return { origin: originOf(checkpoint), tensors: checkpoint.weights };
   } finally {
     await location.folder.close();

@@ -39,7 +39,7 @@ export async function convert(source: string, destination: string, options: Conv
   };
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
   return withCheckpoint(source, options, async (opened, warnings, inputs) => {
-    const { checkpoint, completePlan } = await withMap(opened, target, inputs);
+    const { checkpoint, planWith } = await withMap(opened, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
@@ -50,6 +50,6 @@ export async function convert(source: string, destination: string, options: Conv
     };
     const request = { command: 'convert', options: { ...settings, ...files, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    return writePlan({ ...job, importanceFile: matrix?.source }, await completePlan(await planners[to]()));
+    return writePlan({ ...job, importanceFile: matrix?.source }, await planWith(planners[to]));
   });
 }

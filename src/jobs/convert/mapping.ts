@@ -1,5 +1,6 @@
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { type ErrorCode, WeightsmithError } from '../../errors.js';
 import type { Destination } from '../../io/output/destination.js';
 import { literalFile, type Plan } from '../../plan/plan.js';
 import { droppedWarnings } from '../draft.js';
@@ -8,8 +9,16 @@ import type { Target } from './options.js';
 
 export interface MappedSource {
   readonly checkpoint: Checkpoint;
-  /** Adds what the map dropped, its warnings and its audit to the plan that was made of `checkpoint`. */
-  completePlan(plan: Plan): Promise<Plan>;
+  /** Runs a planner of `checkpoint`, and adds what the map dropped, its warnings and its audit. */
+  planWith(planner: () => Promise<Plan>): Promise<Plan>;
+}
+
+/** These name a tensor and its shape, which the user would look for in the source in vain. */
+const MISFITS: readonly ErrorCode[] = ['bad-shape', 'missing-tensor', 'unexpected-tensor'];
+
+function afterMap(error: unknown, map: string): unknown {
+  if (!(error instanceof WeightsmithError && MISFITS.includes(error.code))) return error;
+  return new WeightsmithError(error.code, `After the steps of ${map}: ${error.message}`, { cause: error });
 }
 
 function auditName(destination: Destination): string {
@@ -18,7 +27,7 @@ function auditName(destination: Destination): string {
 
 /** The source as `--map` leaves it. */
 export async function withMap(source: Checkpoint, target: Target, inputs: ExtraInputs): Promise<MappedSource> {
-  if (target.map === undefined) return { checkpoint: source, completePlan: async (plan) => plan };
+  if (target.map === undefined) return { checkpoint: source, planWith: (planner) => planner() };
   // Loaded late, so that a run without a map does not pay for the YAML reader.
   const { mappingOf } = await import('../audit/mapping.js');
   const { mappedCheckpoint } = await import('../../plan/map/checkpoint.js');
@@ -26,7 +35,10 @@ export async function withMap(source: Checkpoint, target: Target, inputs: ExtraI
   const mapping = await mappingOf(source, target.map, inputs);
   const checkpoint = mappedCheckpoint(source, mapping);
 
-  async function completePlan(plan: Plan): Promise<Plan> {
+  async function planWith(planner: () => Promise<Plan>): Promise<Plan> {
+    const plan = await planner().catch((error: unknown) => {
+      throw afterMap(error, mapping.name);
+    });
     const name = auditName(target.destination);
     // The audit of an earlier run may be among the source's side files.
     const files = plan.files.filter((file) => file.name !== name);
@@ -42,5 +54,5 @@ export async function withMap(source: Checkpoint, target: Target, inputs: ExtraI
       warnings: [...record.warnings, ...checkpoint.warnings, ...droppedWarnings(dropped), ...plan.warnings],
     };
   }
-  return { checkpoint, completePlan };
+  return { checkpoint, planWith };
 }

@@ -86,7 +86,12 @@ function resultsOf(matches: readonly Matched[], step: MapStep): (match: Matched)
   }
 }
 
-function replaced(tensors: readonly MappedTensor[], matches: readonly Matched[], step: MapStep, most: number): MappedTensor[] {
+function replaced(
+  tensors: readonly MappedTensor[],
+  matches: readonly Matched[],
+  step: MapStep,
+  most: number,
+): MappedTensor[] {
   const resultOf = resultsOf(matches, step);
   const results: MappedTensor[] = [];
   let next = 0;

@@ -1,7 +1,6 @@
 // A quantized model's config.json names modules. These names follow their weights through a map.
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { encodingOf } from '../../encodings/registry.js';
-import type { Warning } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { CONFIG_NAME, Config } from '../../models/config.js';
 import { parseJsonObject } from '../../text/json.js';
@@ -53,7 +52,7 @@ function followEntry(entry: string, moves: readonly Move[]): string[] {
   if (named.length === 0) return [entry];
   return named.flatMap(({ from, to }) => {
     if (to === undefined) return [];
-    if (to === from || `${to}.`.startsWith(`${bare}.`) || to.endsWith(`.${bare}`)) return [entry];
+    if (to === from || `${to}.`.startsWith(`${bare}.`) || (from !== bare && to.endsWith(`.${bare}`))) return [entry];
     const isOnlyPrefixed = to.endsWith(from) && from.startsWith(bare);
     return [isOnlyPrefixed ? to.slice(0, -from.length) + entry : to + entry.slice(bare.length)];
   });

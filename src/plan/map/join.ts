@@ -45,7 +45,8 @@ function membersOf(matches: readonly [Matched, ...Matched[]], name: string, step
 
 function checkFit(first: MappedTensor, other: MappedTensor, axis: number, step: JoinStep): void {
   const isStack = step.kind === 'stack';
-  const fixed = ({ view }: MappedTensor): string => view.shape.map((size, at) => (at === axis && !isStack ? '*' : size)).join();
+  const fixed = ({ view }: MappedTensor): string =>
+    view.shape.map((size, at) => (at === axis && !isStack ? '*' : size)).join();
   if (fixed(first) !== fixed(other)) {
     const rule = isStack ? 'Stacked tensors have one shape.' : `Their shapes may differ only along axis ${axis}.`;
     throw step.fault(`${describe(first)} and ${describe(other)} do not fit together. ${rule}`);

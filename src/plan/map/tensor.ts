@@ -38,9 +38,11 @@ export function renamed(tensor: MappedTensor, name: string, step: MapStep): Mapp
   throw step.fault(`this names ${tensor.sources[0].name} "${name.slice(0, 60)}". ${expected}`, 'to');
 }
 
-/** Blocks must lie within rows. Where a new shape breaks that, the values are decoded. */
-function inWholeRows(view: View): View {
-  if (rowLength(view.shape) % encodingOf(view.dtype).blockValues === 0) return view;
+/** Decodes what its type cannot hold in a new shape: blocks that cross rows, or parts that record the old shape. */
+function storable(view: View): View {
+  const isAsPublished =
+    view.runs.length === 1 && view.runs[0]?.packed?.packing.stored?.values === valueCount(view.shape);
+  if (!isAsPublished && rowLength(view.shape) % encodingOf(view.dtype).blockValues === 0) return view;
   return { ...gather(view, { shape: [valueCount(view.shape)], strides: [1], start: 0 }), shape: view.shape };
 }
 
@@ -53,7 +55,7 @@ export function derived(members: readonly MappedTensor[], view: View, step: MapS
     const limits = `${MAX_DEPTH} steps that change values, and ${groupDigits(MAX_PIECES)} pieces`;
     throw step.fault(`${first.name} is past the limits for one tensor: ${limits}. Use two maps, in two runs.`);
   }
-  const fitted = inWholeRows(view);
+  const fitted = storable(view);
   const { dtype } = first.view;
   const { blockValues, decodes } = encodingOf(dtype);
   const isPicked = fitted.runs.some(({ packed }) => packed);

@@ -37,7 +37,7 @@ export class MapDocument {
     }
     // The reader's own search for repeated keys takes quadratic time.
     const options = { lineCounter: this.#lines, prettyErrors: false, uniqueKeys: false, logLevel: 'error' } as const;
-    this.#document = parseDocument(text, options);
+    this.#document = parseDocument(text.replace(/\r\n?/g, '\n'), options);
     const [error] = [...this.#document.errors, ...this.#document.warnings];
     if (error) {
       const cause = error.code === 'MULTIPLE_DOCS' ? 'it has several documents' : error.message.slice(0, 200);

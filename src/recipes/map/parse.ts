@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { isJsonObject } from '../../text/json.js';
+import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { nearest } from '../../text/nearest.js';
 import { groupDigits, listSome } from '../../text/phrases.js';
 import { MapDocument, type Path } from './document.js';
@@ -107,10 +107,10 @@ function checkNumbering(step: MapStep): void {
 
 function compileStep(value: unknown, document: MapDocument, path: Path): MapStep {
   const kind = kindOf(value, document, path);
-  const written: Readonly<Record<string, unknown>> = checked(STEPS[kind], value, document, path);
+  const written = checked(STEPS[kind], value, document, path);
   const place: Compiled['place'] = (...inner) => document.place([...path, ...inner]);
   const fault: Compiled['fault'] = (message, ...inner) => document.fault([...path, ...inner], message);
-  const textsOf = (key: string): string[] => [written[key] ?? []].flat() as string[];
+  const textsOf = (key: string): string[] => [(written as JsonObject)[key] ?? []].flat() as string[];
 
   const patternKey = kind === 'prefix' ? 'match' : kind;
   const patterns = textsOf(patternKey).map((text, index) =>
@@ -129,7 +129,10 @@ export function parseMap(text: string, name: string): TensorMap {
   if (!isJsonObject(document.value)) throw document.fault([], `this is not a map. ${EXAMPLE}`);
   const { version } = document.value;
   if (typeof version === 'number' && version > MAP_VERSION) {
-    throw document.fault(['version'], `this map has version ${version}, and ${MAP_VERSION} is read. Update weightsmith.`);
+    throw document.fault(
+      ['version'],
+      `this map has version ${version}, and ${MAP_VERSION} is read. Update weightsmith.`,
+    );
   }
   const { steps } = checked(mapOf(z.unknown()), document.value, document, []);
   return { name, steps: steps.map((step, index) => compileStep(step, document, ['steps', index])) };

@@ -39,7 +39,9 @@ export const STEPS = {
   }),
   split: step('Cuts each tensor into several along an axis.', {
     split: pattern,
-    to: z.union([name, z.array(name).min(2)]).describe("A name for each piece, or one in which $# is the piece's number."),
+    to: z
+      .union([name, z.array(name).min(2)])
+      .describe("A name for each piece, or one in which $# is the piece's number."),
     axis,
     sizes: z.array(size).min(1).optional().describe('The length of each piece.'),
     parts: size.max(MAX_PIECES).optional().describe('A number of equal pieces.'),

@@ -1,0 +1,34 @@
+import fs from 'node:fs';
+import { convert } from '../../dist/index.js';
+import { floatTensor, readTensors, safetensorsWith } from './models.js';
+import { scratchPath } from './scratch.js';
+
+export function textFile(content, name = 'map.yaml') {
+  const file = scratchPath(name);
+  fs.writeFileSync(file, content);
+  return file;
+}
+
+/** A map whose first step is on line 3. JSON is YAML too. */
+export const mapFile = (...steps) =>
+  textFile(['version: 1', 'steps:', ...steps.map((step) => `  - ${JSON.stringify(step)}`)].join('\n'));
+
+export const countOf = (shape) => shape.reduce((product, size) => product * size, 1);
+
+/** F32 values that count up from `first`. */
+export const counting = (name, shape, first = 0) =>
+  floatTensor(
+    name,
+    shape,
+    Float32Array.from({ length: countOf(shape) }, (_, index) => first + index),
+  );
+
+/** A file of such tensors, from `{ name: shape }`. */
+export const bagOf = (shapes) => safetensorsWith(Object.entries(shapes).map(([name, shape]) => counting(name, shape)));
+
+/** The job's result, with the `tensors` that it wrote to one file. */
+export async function mapped(source, ...steps) {
+  const file = scratchPath('out.safetensors');
+  const result = await convert(source, file, { map: mapFile(...steps), threads: 1 });
+  return { ...result, file, tensors: await readTensors(file) };
+}
