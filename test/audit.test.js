@@ -90,6 +90,11 @@ test('the command folds faults by pattern and exits 1, or 0 without one', async 
   assert.deepEqual([by, source_repository, mapping, mapped_count], ['a=b', 'x/y', 'identity', 3]);
 });
 
+test('the report folds many names that differ only in their last part', async () => {
+  const source = bagOf(Object.fromEntries([...'abcde'].map((dataset) => [`min.${dataset}`, [2]])));
+  assert.match(reportOf(await audit(source, { against: bagOf({ w: [1] }) })), /^min\.\* +5 +\[2\]$/m);
+});
+
 test('a note cannot replace a finding', async () => {
   const source = bagOf({ w: [1] });
   for (const key of Object.keys(await audit(source)).filter((each) => !/repository|revision/.test(each))) {

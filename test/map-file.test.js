@@ -35,6 +35,7 @@ const BAD_TEXTS = [
   ['steps: []', 1, 1, /version is missing; expected 1/],
   ['version: 2\nsteps: []\nnew: 1', 1, 10, /Update weightsmith/],
   ['version: 1\nSteps: []', 2, 1, /Did you mean steps/],
+  ['version:\u00a01\nsteps: []', 1, 1, /no-break spaces/],
   [withSteps('\t- prefix: a'), 3, 1, /Indent with spaces/],
   [withSteps('  - drop: "a\\.b"'), 3, 13, /single quotes/],
   [withSteps('  - drop: *.bias'), 3, 11, /\.\* stands for any text/],

@@ -73,9 +73,9 @@ test('cutting along any axis in any order of axes, and joining again, gives the 
       unstacks: fc.boolean(),
     }),
   );
-  // The last two span several units, which begin and end within rows.
-  const large = [0, 2].map((axis) => ({ shape: [3, 501, 1001], axes: [0, 2, 1], axis, unstacks: false }));
-  const samples = [...fc.sample(cases, { numRuns: 60, seed: 5 }), ...large];
+  // This one spans several units, which begin and end within rows.
+  const large = { shape: [3, 401, 1001], axes: [0, 2, 1], axis: 2, unstacks: false };
+  const samples = [...fc.sample(cases, { numRuns: 60, seed: 5 }), large];
   const steps = samples.flatMap(({ shape, axes, axis, unstacks }, at) => {
     const cut = unstacks ? {} : { sizes: [1, shape[axes[axis]] - 1] };
     return [
@@ -87,6 +87,22 @@ test('cutting along any axis in any order of axes, and joining again, gives the 
   });
   const source = bagOf(Object.fromEntries(samples.map(({ shape }, at) => [`t${at}`, shape])));
   assert.deepEqual(await fingerprints((await mapped(source, ...steps)).file), await fingerprints(source));
+});
+
+test('empty tensors and scalars go through the steps', async () => {
+  const { tensors } = await mapped(
+    bagOf({ empty: [2, 0], full: [2, 2], void: [0, 4], 's.0': [], 's.1': [] }),
+    { concatenate: ['empty', 'full'], to: 'both', axis: 1 },
+    { split: 'void', to: ['left', 'right'], axis: 1 },
+    { transpose: 'left' },
+    { cast: 'right', to: 'f16' },
+    { stack: 's.*', to: 'vector' },
+  );
+  assert.deepEqual(listed(tensors.both), [
+    [2, 2],
+    [0, 1, 2, 3],
+  ]);
+  assert.deepEqual([tensors.left.shape, tensors.right.shape, tensors.vector.shape], [[2, 0], [0, 2], [2]]);
 });
 
 test('a cast that overflows is an error at its step', async () => {

@@ -2,10 +2,11 @@ import { groupBy } from '../group-by.js';
 import type { Audit } from '../jobs/audit/record.js';
 import type { Suggestion } from '../jobs/audit/suggest.js';
 import { counted, formatShape, groupDigits, listSome } from '../text/phrases.js';
-import { foldLayers } from './fold.js';
+import { type Fold, foldLayers } from './fold.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 
-const MOST_ROWS = 40;
+const MOST_ROWS = 60;
+const MOST_SIBLINGS = 4;
 
 interface Row {
   readonly name: string;
@@ -13,10 +14,21 @@ interface Row {
   readonly detail: string;
 }
 
+/** Many names that differ only in their last part, as a statistic of each dataset does, become one row. */
+function withSiblingsFolded(folds: readonly Fold<Row>[]): Fold<Row>[] {
+  const parentOf = ({ name }: Fold<Row>): string => name.slice(0, name.lastIndexOf('.') + 1);
+  const families = groupBy(folds, (fold) => `${parentOf(fold)}\n${fold.first.detail}`);
+  return [...families.values()].flatMap((family) => {
+    if (family.length <= MOST_SIBLINGS || parentOf(family[0]) === '') return family;
+    const count = family.reduce((sum, fold) => sum + fold.count, 0);
+    return [{ ...family[0], name: `${parentOf(family[0])}*`, count }];
+  });
+}
+
 function foldedTable(title: string, detailTitle: string, rows: readonly Row[], paint: Paint): string[] {
   if (rows.length === 0) return [];
   const distinct = new Map(rows.map((row) => [row.name, { ...row, dtype: '', shape: [], offset: 0, bytes: 0 }]));
-  const folds = foldLayers([...distinct.values()], ({ detail }) => detail);
+  const folds = withSiblingsFolded(foldLayers([...distinct.values()], ({ detail }) => detail));
   const cells = folds.slice(0, MOST_ROWS).map(({ name, count, first }) => [name, groupDigits(count), first.detail]);
   const rest =
     folds.length > MOST_ROWS ? [`and ${counted(folds.length - MOST_ROWS, 'more row')}, which --json lists`] : [];

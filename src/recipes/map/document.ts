@@ -9,6 +9,7 @@ const MAX_ALIASES = 100;
 export type Path = readonly PropertyKey[];
 
 const QUOTING = 'Put each pattern in single quotes.';
+const PLAIN_SPACES = 'It has no-break spaces, as text from a web page may. Make them plain ones.';
 /** By the YAML reader's error code. Patterns are full of characters that mean something in YAML. */
 const REMEDIES: Readonly<Record<string, string>> = {
   BAD_DQ_ESCAPE: QUOTING,
@@ -41,7 +42,8 @@ export class MapDocument {
     const [error] = [...this.#document.errors, ...this.#document.warnings];
     if (error) {
       const cause = error.code === 'MULTIPLE_DOCS' ? 'it has several documents' : error.message.slice(0, 200);
-      throw this.#faultAt(error.pos[0], `this is not valid YAML (${cause}). ${REMEDIES[error.code] ?? 'Mend it.'}`);
+      const remedy = REMEDIES[error.code] ?? (text.includes('\u00a0') ? PLAIN_SPACES : 'Mend it.');
+      throw this.#faultAt(error.pos[0], `this is not valid YAML (${cause}). ${remedy}`);
     }
     this.value = this.#plainValue();
   }
