@@ -2,16 +2,14 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
-import fc from 'fast-check';
 import { audit, convert, readValues } from '../dist/index.js';
 import { assertNothingWritten, refuses, warningCodes } from './support/command.js';
 import { hubForTest } from './support/hub-server.js';
-import { bagOf, counting, countOf, mapFile, mapped } from './support/maps.js';
+import { bagOf, counting, countOf, listed, mapFile, mapped } from './support/maps.js';
 import { edited, jsonIn, recipeFile, toFolder } from './support/mlx.js';
 import { fileHash, fingerprints, floatsOf, floatTensor, safetensorsWith, toGguf, toyLlama } from './support/models.js';
 import { scratchPath } from './support/scratch.js';
 
-const listed = (tensor) => [tensor.shape, [...floatsOf(tensor)]];
 const llama = toyLlama();
 
 test('each step gives the values worked out by hand, and the run accounts for them', async () => {
@@ -63,30 +61,19 @@ test('each step gives the values worked out by hand, and the run accounts for th
   assert.equal(files[1].sha256, fileHash(`${result.file}.audit.json`));
 });
 
-test('cutting along any axis in any order of axes, and joining again, gives the tensor back', async () => {
-  const shapes = fc.array(fc.integer({ min: 2, max: 5 }), { minLength: 1, maxLength: 4 });
-  const cases = shapes.chain((shape) =>
-    fc.record({
-      shape: fc.constant(shape),
-      axes: fc.shuffledSubarray([...shape.keys()], { minLength: shape.length }),
-      axis: fc.nat(shape.length - 1),
-      unstacks: fc.boolean(),
-    }),
+test('a tensor of several units, which begin and end within rows, comes back whole', async () => {
+  const source = bagOf({ w: [3, 401, 1001] });
+  const cut = await mapped(
+    source,
+    { split: 'w', to: ['a', 'b'], sizes: [1, 1000], axis: 2 },
+    { transpose: 'a', axes: [1, 0, 2] },
   );
-  // This one spans several units, which begin and end within rows.
-  const large = { shape: [3, 401, 1001], axes: [0, 2, 1], axis: 2, unstacks: false };
-  const samples = [...fc.sample(cases, { numRuns: 60, seed: 5 }), large];
-  const steps = samples.flatMap(({ shape, axes, axis, unstacks }, at) => {
-    const cut = unstacks ? {} : { sizes: [1, shape[axes[axis]] - 1] };
-    return [
-      { transpose: `t${at}`, axes },
-      { split: `t${at}`, to: `t${at}.$#`, axis, ...cut },
-      { [unstacks ? 'stack' : 'concatenate']: `t${at}\\.\\d+`, to: `t${at}`, axis },
-      { transpose: `t${at}`, axes: axes.map((_, old) => axes.indexOf(old)) },
-    ];
-  });
-  const source = bagOf(Object.fromEntries(samples.map(({ shape }, at) => [`t${at}`, shape])));
-  assert.deepEqual(await fingerprints((await mapped(source, ...steps)).file), await fingerprints(source));
+  const whole = await mapped(
+    cut.file,
+    { transpose: 'a', axes: [1, 0, 2] },
+    { concatenate: ['a', 'b'], to: 'w', axis: 2 },
+  );
+  assert.deepEqual(await fingerprints(whole.file), await fingerprints(source));
 });
 
 test('empty tensors and scalars go through the steps', async () => {

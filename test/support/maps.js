@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { convert } from '../../dist/index.js';
-import { floatTensor, readTensors, safetensorsWith } from './models.js';
+import { floatsOf, floatTensor, readTensors, safetensorsWith } from './models.js';
 import { scratchPath } from './scratch.js';
 
 export function textFile(content, name = 'map.yaml') {
@@ -12,6 +12,8 @@ export function textFile(content, name = 'map.yaml') {
 /** A map whose first step is on line 3. JSON is YAML too. */
 export const mapFile = (...steps) =>
   textFile(['version: 1', 'steps:', ...steps.map((step) => `  - ${JSON.stringify(step)}`)].join('\n'));
+
+export const listed = (tensor) => [tensor.shape, [...floatsOf(tensor)]];
 
 export const countOf = (shape) => shape.reduce((product, size) => product * size, 1);
 

@@ -1,11 +1,11 @@
 // Makes a map's result into a checkpoint, which every planner takes like any other.
 import type { Checkpoint, Weight } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/packed.js';
-import { roundedTo } from '../../encodings/packings/rounded.js';
 import { partsOf } from '../../encodings/parts.js';
 import { byteLength, encodingOf, valueCount } from '../../encodings/registry.js';
 import type { Warning } from '../../errors.js';
 import { describeTensors } from '../../text/phrases.js';
+import { rounded } from '../axes.js';
 import type { Mapped } from './apply.js';
 import { followedConfig } from './config.js';
 import type { MappedTensor } from './tensor.js';
@@ -44,7 +44,7 @@ function settled(tensor: MappedTensor): MappedTensor {
   const { loadedAs, floatType = 'F32' } = encodingOf(view.dtype);
   if (!loadedAs) return tensor;
   const overflow = `Tensor ${name} has a value beyond ${floatType}. Cast it to f32 in the map.`;
-  return { ...tensor, view: { ...roundedTo(floatType, view, overflow), shape: view.shape } };
+  return { ...tensor, view: rounded(view, floatType, overflow) };
 }
 
 /** The same, with a type for each tensor that a step had to decode, and a warning of what may surprise. */

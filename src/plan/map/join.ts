@@ -3,8 +3,7 @@ import { groupBy } from '../../group-by.js';
 import type { MapStep } from '../../recipes/map/parse.js';
 import type { Template } from '../../recipes/map/patterns.js';
 import { sortNaturally } from '../../text/order.js';
-import { concatenated } from '../axes.js';
-import { applySteps } from '../rearrange.js';
+import { concatenated, withAxis } from '../axes.js';
 import { axisOf, derived, describe, type MappedTensor, type Matched, renamed } from './tensor.js';
 
 type JoinStep = MapStep<'concatenate' | 'stack'>;
@@ -65,7 +64,7 @@ function joinedTensor(members: readonly MappedTensor[], name: string, step: Join
   }
   const axis = axisOf(step.written.axis ?? 0, first.view.shape.length + (isStack ? 1 : 0), first, step);
   for (const member of members) checkFit(first, member, axis, step);
-  const views = members.map(({ view }) => (isStack ? applySteps(view, [{ kind: 'add-axis', axis }]) : view));
+  const views = members.map(({ view }) => (isStack ? withAxis(view, axis) : view));
   return renamed(derived(members, concatenated(views, axis), step), name, step);
 }
 

@@ -1,12 +1,10 @@
 // The steps that work on one tensor's values: transpose, split and cast.
-import { roundedTo } from '../../encodings/packings/rounded.js';
 import { encodingOf } from '../../encodings/registry.js';
 import type { MapStep } from '../../recipes/map/parse.js';
 import type { Template } from '../../recipes/map/patterns.js';
 import { MAX_PIECES } from '../../recipes/map/schema.js';
 import { formatShape, groupDigits } from '../../text/phrases.js';
-import { narrowed, permuted } from '../axes.js';
-import { applySteps } from '../rearrange.js';
+import { narrowed, permuted, rounded, withoutAxis } from '../axes.js';
 import { axisOf, derived, describe, type MappedTensor, type Matched, renamed } from './tensor.js';
 
 export function transposed(tensor: MappedTensor, step: MapStep<'transpose'>): MappedTensor {
@@ -46,7 +44,7 @@ export function split({ tensor, captures }: Matched, step: MapStep<'split'>): Ma
   return pieceSizes(tensor, axis, count, step).map((size, number) => {
     const piece = narrowed(tensor.view, axis, first, size);
     first += size;
-    const view = unstacks ? applySteps(piece, [{ kind: 'drop-axis', axis }]) : piece;
+    const view = unstacks ? withoutAxis(piece, axis) : piece;
     const name = ((names[number] ?? names[0]) as Template).fill(captures, number);
     return renamed(derived([tensor], view, step), name, step);
   });
@@ -58,5 +56,5 @@ export function cast(tensor: MappedTensor, step: MapStep<'cast'>): MappedTensor 
   const dtype = step.written.to.toUpperCase();
   if (dtype === view.dtype || encodingOf(view.dtype).kind === 'opaque') return tensor;
   const overflow = `${step.place('to')}: tensor ${name} has a value beyond ${dtype}. Cast it to a wider type.`;
-  return derived([tensor], { ...roundedTo(dtype, view, overflow), shape: view.shape }, step);
+  return derived([tensor], rounded(view, dtype, overflow), step);
 }

@@ -4,13 +4,15 @@ import { encodingOf, rowLength, valueCount } from '../../encodings/registry.js';
 import type { MapStep } from '../../recipes/map/parse.js';
 import { MAX_NAME_LENGTH, MAX_PIECES } from '../../recipes/map/schema.js';
 import { formatShape, groupDigits } from '../../text/phrases.js';
-import type { NamedView, View } from '../view.js';
+import type { Shaped } from '../axes.js';
 
 /** Workers make a tensor's values through one call for each such step. */
 const MAX_DEPTH = 16;
 
 /** A tensor between two steps of a map. Several may have one name. */
-export interface MappedTensor extends NamedView {
+export interface MappedTensor {
+  readonly name: string;
+  readonly view: Shaped;
   /** The source's weights that it is made from. */
   readonly sources: readonly [Weight, ...Weight[]];
   /** The last step that gave it a name. */
@@ -28,7 +30,7 @@ export interface Matched {
   readonly captures: readonly string[];
 }
 
-export const describe = ({ name, view }: NamedView): string => `${name} ${formatShape(view.shape)}`;
+export const describe = ({ name, view }: MappedTensor): string => `${name} ${formatShape(view.shape)}`;
 
 export function renamed(tensor: MappedTensor, name: string, step: MapStep): MappedTensor {
   if (name.length > 0 && name.length <= MAX_NAME_LENGTH && name !== '__metadata__') {
@@ -39,7 +41,7 @@ export function renamed(tensor: MappedTensor, name: string, step: MapStep): Mapp
 }
 
 /** Decodes what its type cannot hold in a new shape: blocks that cross rows, or parts that record the old shape. */
-function storable(view: View): View {
+function storable(view: Shaped): Shaped {
   const isAsPublished =
     view.runs.length === 1 && view.runs[0]?.packed?.packing.stored?.values === valueCount(view.shape);
   if (!isAsPublished && rowLength(view.shape) % encodingOf(view.dtype).blockValues === 0) return view;
@@ -47,7 +49,7 @@ function storable(view: View): View {
 }
 
 /** The tensor that a step makes of `members`. It has the name of the first. */
-export function derived(members: readonly MappedTensor[], view: View, step: MapStep): MappedTensor {
+export function derived(members: readonly MappedTensor[], view: Shaped, step: MapStep): MappedTensor {
   const first = members[0] as MappedTensor;
   const depth = 1 + members.reduce((deepest, member) => Math.max(deepest, member.depth), 0);
   const pieces = members.reduce((sum, member) => sum + member.pieces, 0);
