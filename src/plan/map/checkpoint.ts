@@ -42,7 +42,7 @@ function checkNames(tensors: readonly MappedTensor[]): void {
 function settled(tensor: MappedTensor): MappedTensor {
   const { name, view } = tensor;
   const { loadedAs, floatType = 'F32' } = encodingOf(view.dtype);
-  if (!loadedAs) return tensor;
+  if (!loadedAs || tensor.depth === 0) return tensor;
   const overflow = `Tensor ${name} has a value beyond ${floatType}. Cast it to f32 in the map.`;
   return { ...tensor, view: rounded(view, floatType, overflow) };
 }
