@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import { audit, convert, readValues } from '../dist/index.js';
 import { assertNothingWritten, refuses, warningCodes } from './support/command.js';
 import { hubForTest } from './support/hub-server.js';
+import { peftAdapter, peftPair } from './support/lora.js';
 import { bagOf, counting, countOf, listed, mapFile, mapped } from './support/maps.js';
 import { edited, jsonIn, recipeFile, toFolder } from './support/mlx.js';
 import { fileHash, fingerprints, floatsOf, floatTensor, safetensorsWith, toGguf, toyLlama } from './support/models.js';
@@ -198,6 +199,14 @@ test('a GGUF keeps its blocks where whole rows move', async () => {
   assert.deepEqual([types['half.1'], types['blk.0.attn_k.weight']], ['Q8_0', 'F32']);
   const whole = await toGguf(cut.file, { map: mapFile({ concatenate: 'half.*', to: 'token_embd.weight' }) });
   assert.equal((await fingerprints(whole.file))['token_embd.weight'], (await fingerprints(file))['token_embd.weight']);
+});
+
+test('an adapter is merged first, under the names that it was trained with', async () => {
+  const module = 'model.layers.0.self_attn.q_proj';
+  const [lora, map] = [peftAdapter(peftPair(module, 256, 256)), mapFile(...FUSE)];
+  const atOnce = await toFolder(llama, { lora, map, threads: 1 });
+  const inTurn = await toFolder((await toFolder(llama, { lora, threads: 1 })).folder, { map, threads: 1 });
+  assert.deepEqual(await fingerprints(atOnce.folder), await fingerprints(inTurn.folder));
 });
 
 test('convert saves the audit that audit gives, and its output passes it', async () => {

@@ -20,7 +20,7 @@ export interface ConversionSettings {
   readonly doubleQuant?: boolean;
   /** For the hf dialect: write each expert's matrices as linear layers of their own. */
   readonly splitExperts?: boolean;
-  /** A YAML file of steps that rename and rearrange the source's tensors before anything else is done. */
+  /** A YAML file of steps that rename and rearrange the source's tensors before their types are chosen. */
   readonly map?: string;
   /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
   readonly recipe?: string;
