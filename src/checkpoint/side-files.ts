@@ -22,9 +22,9 @@ const USUAL_SIDE_FILES = [
   'vocab.txt',
 ];
 
-/** Receipts, manifests and a pack's own files are true only of the weights that they came with. */
+/** Receipts, audits, manifests and a pack's own files are true only of the weights that they came with. */
 export function describesWeights(name: string): boolean {
-  return /\.receipt\.json$|conversion_manifest\.json$|^(model_weights|expert_index)\.json$/i.test(name);
+  return /\.(receipt|audit)\.json$|conversion_manifest\.json$|^(model_weights|expert_index)\.json$/i.test(name);
 }
 
 /**
