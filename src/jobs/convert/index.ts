@@ -6,6 +6,7 @@ import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { mergeAdapter } from '../lora/index.js';
 import { type WriteResult, writePlan } from '../write.js';
+import { withMap } from './mapping.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
 import { planToGguf } from './to-gguf.js';
 import { planMlx } from './to-mlx.js';
@@ -32,6 +33,7 @@ export async function convert(source: string, destination: string, options: Conv
   const settings = settingsOf(options);
   const target = resolveTarget(destination, settings);
   const files = {
+    map: fileNameOf(target.map),
     recipe: fileNameOf(target.recipe),
     tensorTypeFile: fileNameOf(target.tensorTypeFile),
     imatrix: fileNameOf(target.imatrix),
@@ -39,7 +41,7 @@ export async function convert(source: string, destination: string, options: Conv
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
     const merged = target.lora === undefined ? undefined : await mergeAdapter(base, target.lora, inputs);
-    const checkpoint = merged?.checkpoint ?? base;
+    const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
@@ -50,7 +52,7 @@ export async function convert(source: string, destination: string, options: Conv
     };
     const request = { command: 'convert', options: { ...settings, ...files, lora: merged?.origin, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    const plan = await planners[to]();
+    const plan = await planWith(planners[to]);
     return writePlan({ ...job, importanceFile: matrix?.source }, merged?.complete(plan, target) ?? plan);
   });
 }
