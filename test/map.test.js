@@ -149,6 +149,12 @@ test("MLX's parts and per-module settings follow their weight, and whole rows ke
   assert.equal(turned.tensors[name.replace('k_', 'v_')].dtype, 'BF16');
   assert.ok(warningCodes(turned).includes('dequantized'));
 
+  const there = { transpose: name };
+  await refuses(
+    toFolder(source, { map: mapFile(there, { cast: name, to: 'f32' }, there), type: 'mlx-4bit' }),
+    'requantize',
+    /k_proj/,
+  );
   await refuses(mapped(source, { rename: name, to: 'k' }), 'bad-map', /must end in \.weight/);
   const onScales = { rename: 'model\\.norm\\.weight', to: name.replace('weight', 'scales') };
   await refuses(mapped(source, onScales), 'bad-map', /both mapped to .*k_proj.scales/);

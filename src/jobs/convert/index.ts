@@ -2,6 +2,8 @@ import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import { gridType, parseGrid } from '../../encodings/affine.js';
 import { parseBook } from '../../encodings/bnb/types.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
+import { consentWarnings } from '../consent.js';
+import { decodedEarly } from '../decoded-early.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { mergeAdapter } from '../lora/index.js';
@@ -52,7 +54,12 @@ export async function convert(source: string, destination: string, options: Conv
     };
     const request = { command: 'convert', options: { ...settings, ...files, lora: merged?.origin, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    const plan = await planWith(planners[to]);
-    return writePlan({ ...job, importanceFile: matrix?.source }, merged?.complete(plan, target) ?? plan);
+    const planned = await planWith(planners[to]);
+    const plan = merged?.complete(planned, target) ?? planned;
+    const requantizing = checkpoint === base ? [] : consentWarnings(decodedEarly(plan, base), target);
+    return writePlan(
+      { ...job, importanceFile: matrix?.source },
+      { ...plan, warnings: [...plan.warnings, ...requantizing] },
+    );
   });
 }

@@ -2,12 +2,13 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { encodingOf } from '../../encodings/registry.js';
+import type { Warning } from '../../errors.js';
 import type { Plan } from '../../plan/plan.js';
-import type { Consent } from '../consent.js';
+import { describeTensors } from '../../text/phrases.js';
+import { decodedEarly } from '../decoded-early.js';
 import { droppedWarnings } from '../draft.js';
 import type { ExtraInputs } from '../inputs.js';
 import { openAdapter } from './open.js';
-import { decodingWarnings } from './requantizing.js';
 import { withSaved } from './saved.js';
 import { openTokenizer, tokenizerWarnings, withTokenizer } from './tokenizer.js';
 import { settleSharing } from './tying.js';
@@ -19,7 +20,7 @@ export interface Merged {
   /** How a receipt names the adapter. */
   readonly origin: string;
   /** Adds to a plan for that checkpoint what there is to say of the merge. */
-  complete(plan: Plan, consent: Consent & { readonly allowNonFinite?: boolean }): Plan;
+  complete(plan: Plan, consent: { readonly allowNonFinite?: boolean }): Plan;
 }
 
 /** `quantization_config` holds for all packed weights or for none, so it ends with the first that changes. */
@@ -28,6 +29,13 @@ function withTrueQuantization(merged: Checkpoint, base: Checkpoint): Checkpoint 
     (weight) => encodingOf(weight.dtype).loadedAs && merged.weights.get(weight.name) !== weight,
   );
   return isUnpacked && merged.dialect === 'hf' ? withSetting(merged, 'quantization_config', undefined) : merged;
+}
+
+function decodingWarnings(plan: Plan, base: Checkpoint): Warning[] {
+  const floats = decodedEarly(plan, base).filter(({ dtype }) => encodingOf(dtype).kind !== 'quantized');
+  const types = [...new Set(floats.map(({ dtype }) => dtype))].join(' and ');
+  const message = `Merging decodes ${describeTensors(floats)}, which will be ${types}. To quantize them again, pass --type and --allow-requantize.`;
+  return floats.length > 0 ? [{ code: 'dequantized', message }] : [];
 }
 
 export async function mergeAdapter(base: Checkpoint, target: string, inputs: ExtraInputs): Promise<Merged> {
@@ -60,7 +68,7 @@ export async function mergeAdapter(base: Checkpoint, target: string, inputs: Ext
     complete: (plan, consent) => ({
       ...plan,
       dropped: [...dropped, ...plan.dropped],
-      warnings: [...warnings, ...plan.warnings, ...decodingWarnings(plan, base, consent)],
+      warnings: [...warnings, ...plan.warnings, ...decodingWarnings(plan, base)],
       // A merge is no plain copy, and an adapter whose training diverged is full of NaN.
       keepsNonFinite: consent.allowNonFinite ?? false,
     }),
