@@ -151,7 +151,7 @@ test("MLX's parts and per-module settings follow their weight, and whole rows ke
 
   const there = { transpose: name };
   await refuses(
-    toFolder(source, { map: mapFile(there, { cast: name, to: 'f32' }, there), type: 'mlx-4bit' }),
+    toFolder(source, { map: mapFile(there, { cast: name, to: 'f32' }, there), recipe: recipeFile('k_proj=mlx-4bit') }),
     'requantize',
     /k_proj/,
   );

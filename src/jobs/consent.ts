@@ -31,6 +31,7 @@ function fallbackWarnings(tensors: readonly Chosen[], { strict }: Consent): Warn
 
 function exactAlternative({ view, dtype }: TypedTensor): string {
   const isMlx = encodingOf(dtype).affine !== undefined;
+  if (isMlx && encodingOf(view.dtype).affine) return '';
   const exact = isMlx || GGML_TYPE_IDS.has(dtype) ? coincidingType(view, isMlx ? 'mlx' : 'gguf') : undefined;
   return exact === undefined ? '' : ` Without --type, their codes would be kept, as ${exact}.`;
 }
