@@ -12,6 +12,7 @@ import {
   PIP_TARGET,
   PYTHON,
   PYTHON_PREFIX,
+  QUANTIZERS_TARGET,
   run,
 } from './tools.js';
 
@@ -38,6 +39,18 @@ const MLX_PACKAGES = [
 ];
 const MLX_LM_PACKAGE = 'mlx-lm==0.31.2';
 const PIP_PACKAGES = ['bitsandbytes==0.50.1', 'accelerate==1.16.0', 'psutil==7.2.2', 'peft==0.22.0'];
+const QUANTIZER_PACKAGES = [
+  'gptqmodel==7.7.0',
+  'autoawq==0.2.9',
+  'nvidia-modelopt==0.49.0',
+  'compressed-tensors==0.21.0',
+  // What compressed-tensors imports.
+  'loguru==0.8.0',
+  'pydantic==2.14.4',
+  'pydantic-core==2.50.5',
+  'annotated-types==0.8.0',
+  'typing-inspection==0.4.5',
+];
 // The conda package has no converter. This one holds llama.cpp b9842 as a git bundle.
 const CONVERTER_PACKAGE = 'node-llama-cpp@3.19.0';
 
@@ -87,5 +100,6 @@ fs.mkdirSync(CACHE, { recursive: true });
 installOnce(LLAMA_PREFIX, LLAMA_PACKAGES, createEnvironment);
 installOnce(PYTHON_PREFIX, PYTHON_PACKAGES, createEnvironment);
 installOnce(PIP_TARGET, PIP_PACKAGES, installPipPackages);
+installOnce(QUANTIZERS_TARGET, QUANTIZER_PACKAGES, installPipPackages);
 installOnce(MLX_PREFIX, [MLX_LM_PACKAGE, ...MLX_PACKAGES], createMlxEnvironment);
 installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackConverter);

@@ -9,6 +9,8 @@ export const LLAMA_PREFIX = path.join(CACHE, 'llama');
 export const PYTHON_PREFIX = path.join(CACHE, 'python');
 /** Packages from PyPI, for the Python that has torch. */
 export const PIP_TARGET = path.join(CACHE, 'pip');
+/** The libraries that define quantized safetensors. Transformers would import them, so they are kept apart. */
+export const QUANTIZERS_TARGET = path.join(CACHE, 'quantizers');
 export const MLX_PREFIX = path.join(CACHE, 'mlx');
 /** llama.cpp's Python side: the converter, gguf-py, and vocabulary-only GGUFs of real tokenizers. */
 export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');

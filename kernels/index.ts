@@ -42,6 +42,9 @@ export {
 } from './ggml/small-blocks';
 export { decode_tq1_0, decode_tq2_0 } from './ggml/ternary';
 export { decode_grid } from './grid';
+export { make_unsigned, pick_nibbles, spread_codes } from './published/codes';
+export { join_mxfp4 } from './published/mxfp4';
+export { reordered_row_to_floats, row_to_floats, row_to_grid } from './published/scaling';
 export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';

@@ -19,9 +19,14 @@ export function mlxQuantization(config: unknown): Config | undefined {
   return section?.has('bits') && section.has('group_size') && !section.has('quant_method') ? section : undefined;
 }
 
+/** A module's own entry replaces the whole of the model's. */
+export function moduleSettings(quantization: Config, module: string): Config {
+  return typeof quantization.get(module) === 'object' ? quantization.section(module) : quantization;
+}
+
 export function gridsOfConfig(quantization: Config): GridLookup {
   return (module) => {
-    const own = typeof quantization.get(module) === 'object' ? quantization.section(module) : quantization;
+    const own = moduleSettings(quantization, module);
     if (own.text('mode', 'affine') !== 'affine') return undefined;
     const grid = { bits: own.size('bits'), group: own.size('group_size') };
     if (!AFFINE_BITS.includes(grid.bits)) throw own.fault('bits', `one of ${AFFINE_BITS.join(', ')}`);

@@ -5,11 +5,11 @@ import { architectureOfConfig } from '../models/architectures/index.js';
 import { CONFIG_NAME, Config } from '../models/config.js';
 import { decodeText } from '../text/decode.js';
 import { parseJsonObject } from '../text/json.js';
-import { gridsOfConfig, groupAffineWeights, mlxQuantization } from './affine-weights.js';
-import type { Contents, HfCheckpoint, Weight } from './checkpoint.js';
+import { groupAffineWeights, mlxQuantization } from './affine-weights.js';
+import type { Contents, HfCheckpoint } from './checkpoint.js';
 import { collectWeights } from './choose-files.js';
 import { PACK_PREFIX, readPack } from './pack.js';
-import { type Grouped, groupQuantizedWeights } from './quantized/index.js';
+import { groupQuantizedWeights } from './quantized/index.js';
 import { readSafetensorsFiles, type SafetensorsFile } from './safetensors-files.js';
 import { mapFiles } from './shards.js';
 
@@ -48,12 +48,6 @@ async function readMtpFile(folder: Folder, files: readonly SafetensorsFile[]): P
   return source ? readSafetensorsFiles([source]) : [];
 }
 
-async function groupWeights(stored: ReadonlyMap<string, Weight>, config: ConfigFile['config']): Promise<Grouped> {
-  const affine = mlxQuantization(config);
-  if (affine) return { weights: groupAffineWeights(stored, gridsOfConfig(affine)), warnings: [] };
-  return config instanceof Config ? groupQuantizedWeights(stored, config) : { weights: stored, warnings: [] };
-}
-
 export async function hfContents(
   folder: Folder,
   found: { files: SafetensorsFile[]; warnings: Warning[] },
@@ -66,7 +60,11 @@ export async function hfContents(
     dialect === 'mlx' && isWholeModel ? [...found.files, ...(await readMtpFile(folder, found.files))] : found.files;
   // One shard alone may hold only some parts of a module.
   const isOneShard = !isWholeModel && /-\d+-of-\d+\./.test(files[0]?.source.name ?? '');
-  const grouped = await groupWeights(collectWeights(folder, files), isOneShard ? undefined : config);
+  const stored = collectWeights(folder, files);
+  const grouped =
+    config instanceof Config && !isOneShard
+      ? await groupQuantizedWeights(stored, config, folder)
+      : { weights: stored, warnings: [] };
   return {
     container,
     dialect,

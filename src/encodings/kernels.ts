@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { AFFINE_FLOAT_TYPES, affineName, EVERY_AFFINE } from './affine.js';
 import { BOOKS } from './bnb/books.js';
+import type { PublishedExports } from './packings/published-kernels.js';
 
 export interface ValueRange {
   /** The largest finite magnitude; 0 if there is none. */
@@ -50,7 +51,7 @@ type RepackingExports = Readonly<
     Record<'mxfp4_to_mlx', Decoder>
 >;
 
-interface KernelExports extends RepackingExports {
+interface KernelExports extends RepackingExports, PublishedExports {
   readonly [encoder: `encode_${string}`]: Encoder | undefined;
   readonly [decoder: `decode_${string}`]: Decoder | undefined;
   readonly memory: WebAssembly.Memory;
@@ -91,6 +92,10 @@ export class Kernels {
     compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
     this.#exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
     this.#end = this.#exports.free_memory_start();
+  }
+
+  get published(): PublishedExports {
+    return this.#exports;
   }
 
   get repacking(): RepackingExports {
@@ -135,6 +140,11 @@ export class Kernels {
   /** A view, valid until the next `reserve` or `borrow`. The address must be a multiple of 4. */
   floats(address: number, count: number): Float32Array {
     return new Float32Array(this.#exports.memory.buffer, address, count);
+  }
+
+  /** As `floats`. */
+  integers(address: number, count: number): Int32Array {
+    return new Int32Array(this.#exports.memory.buffer, address, count);
   }
 
   /**

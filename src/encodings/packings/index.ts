@@ -1,8 +1,10 @@
 import { bnb4 } from './bnb4.js';
 import { gathered } from './gathered.js';
+import { mxfp4, transposedMxfp4 } from './mxfp4.js';
 import type { Packing, Unpacker } from './packing.js';
+import { scaled } from './scaled.js';
 
-const UNPACKERS: Readonly<Record<string, Unpacker>> = { bnb4, gathered };
+const UNPACKERS: Readonly<Record<string, Unpacker>> = { bnb4, gathered, mxfp4, scaled, transposedMxfp4 };
 
 export function unpackerOf({ kind }: Packing): Unpacker {
   const unpacker = UNPACKERS[kind];

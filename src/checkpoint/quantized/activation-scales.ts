@@ -1,0 +1,42 @@
+// Scales for activations and for the KV cache. They mean nothing to a float model, so they live and die with a weight.
+import type { Packing } from '../../encodings/packings/packing.js';
+import type { Values } from '../../encodings/values.js';
+import { groupBy } from '../../group-by.js';
+import type { Weight } from '../checkpoint.js';
+import { packedWeight } from '../weight-values.js';
+
+const ACTIVATION_SCALE = /[._]((input|output|activation|q|k|v|kv|prob)_(scale|global_scale|scale_ub|zero_point))$/;
+
+/** `a.b.c` gives `a.b`, `a` and the empty name. */
+function ancestorsOf(name: string): string[] {
+  const segments = name.split('.');
+  return segments.map((_, index) => segments.slice(0, -1 - index).join('.'));
+}
+
+/** Makes each such scale a part of the nearest quantized weight: its module's, or else its layer's. */
+export function withActivationScales(stored: ReadonlyMap<string, Weight>, weights: readonly Weight[]): Weight[] {
+  const scales = [...stored.values()].filter(({ name }) => ACTIVATION_SCALE.test(name));
+  if (scales.length === 0) return [...weights];
+  const within = new Map(weights.flatMap((weight) => ancestorsOf(weight.name).map((module) => [module, weight])));
+  const ownerOf = ({ name }: Weight): string =>
+    ancestorsOf(name)
+      .map((module) => within.get(module)?.name)
+      .find(Boolean) ?? '';
+  const byOwner = groupBy(scales, ownerOf);
+  return weights.map((weight) => {
+    const own = byOwner.get(weight.name);
+    if (!own) return weight;
+    const parts = [...(weight.parts as [Weight, ...Weight[]]), ...own] as const;
+    return packedWeight(weight, parts, weight.runs?.[0]?.packed?.packing as Packing);
+  });
+}
+
+/** The names of those that were published with the weights from which these values come. */
+export function activationScalesOf({ runs }: Values): string[] {
+  return runs.flatMap(({ packed }) => {
+    if (!packed) return [];
+    const { stored, operands } = packed.packing;
+    if (!stored) return Object.values(operands).flatMap(activationScalesOf);
+    return stored.parts.map(({ name }) => name).filter((name) => ACTIVATION_SCALE.test(name));
+  });
+}

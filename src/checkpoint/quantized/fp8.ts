@@ -1,0 +1,86 @@
+// FP8 weights, with one scale for the tensor, for each row, or for each block.
+import { AFFINE_FLOAT_TYPES } from '../../encodings/affine.js';
+import type { LevelsName } from '../../encodings/packings/levels.js';
+import type { Scaled } from '../../encodings/packings/scaled-layout.js';
+import { valueCount } from '../../encodings/registry.js';
+import type { Config } from '../../models/config.js';
+import type { Weight } from '../checkpoint.js';
+import { valuesOfWeight } from '../weight-values.js';
+import type { QuantizationMethod } from './method.js';
+import { described, modelFloatType, notDecoded, Parts, stackOf } from './parts.js';
+
+export type Tile = Scaled['tile'];
+
+const FP8_TYPES = ['F8_E4M3', 'F8_E5M2'];
+const SCALE_TYPES = [...AFFINE_FLOAT_TYPES, 'F8_E8M0', 'U8'];
+
+export function blockOf(settings: Config, key: string): Tile {
+  const sizes = settings.numbers(key);
+  const [rows = 0, columns = 0] = sizes;
+  if (sizes.length === 2 && sizes.every((size) => Number.isInteger(size) && size > 0)) return { rows, columns };
+  throw settings.fault(key, 'two whole numbers above zero');
+}
+
+/** The shape of a tensor that has one number for each tile. */
+export function tileCounts(shape: readonly number[], tile: Tile): number[] {
+  const { rows, columns } = stackOf(shape);
+  return [...shape.slice(0, -2), Math.ceil(rows / tile.rows), Math.ceil(columns / tile.columns)];
+}
+
+export const describeTiles = ({ rows, columns }: Tile): string => `one to each ${rows} x ${columns} values`;
+
+export function fp8Weight(parts: Parts, scales: Weight, tile: Tile, floatType: string): Weight {
+  const { codes } = parts;
+  if (!FP8_TYPES.includes(codes.dtype)) {
+    throw notDecoded(`${codes.name} is ${codes.dtype}, and of 8-bit floats only E4M3 and E5M2 are decoded`);
+  }
+  parts.check(scales, SCALE_TYPES, tileCounts(codes.shape, tile), describeTiles(tile));
+  const sizes = stackOf(codes.shape);
+  const packing: Scaled = {
+    kind: 'scaled',
+    operands: { codes: valuesOfWeight(codes), scales: valuesOfWeight(scales) },
+    label: parts.label,
+    ...sizes,
+    tile: { rows: tile.rows, columns: Math.min(tile.columns, sizes.columns) },
+    bits: 8,
+    levels: codes.dtype as LevelsName,
+    codeLayout: 'rows',
+  };
+  return parts.weight(codes.dtype.replace('F8', 'FP8'), floatType, codes.shape, packing);
+}
+
+/** Without blocks, the scales' shape tells a whole tensor from a row. A block size is never guessed. */
+export function unblockedFp8Weight(parts: Parts, scales: Weight, floatType: string): Weight {
+  const { matrices, rows, columns } = stackOf(parts.codes.shape);
+  if (valueCount(scales.shape) === matrices) return fp8Weight(parts, scales, { rows, columns }, floatType);
+  // Fused experts may be transposed, which no shape tells when they are square.
+  if (parts.codes.shape.length > 2) {
+    throw notDecoded(`its fused FP8 experts have ${scales.name} of ${described(scales)}, which is not decoded`);
+  }
+  if (valueCount(scales.shape) === rows && scales.shape[0] === rows) {
+    return fp8Weight(parts, scales, { rows: 1, columns }, floatType);
+  }
+  throw parts.misfit(scales, 'one scale, or one for each row, since the config has no weight_block_size');
+}
+
+/** Scales and zero points may be 8-bit floats too. */
+export function isFp8Weight({ name, dtype }: Weight): boolean {
+  return dtype.startsWith('F8_') && !/(scale(_inv)?|zero_point)$/.test(name);
+}
+
+/** In spite of its name, `weight_scale_inv` multiplies too. */
+export const fp8: QuantizationMethod = (stored, quantization, config) => {
+  const block = quantization.has('weight_block_size') ? blockOf(quantization, 'weight_block_size') : undefined;
+  const floatType = modelFloatType(config);
+  const scaleOf = ({ name }: Weight): string | undefined =>
+    ['_scale_inv', '_scale'].find((ending) => stored.has(name + ending));
+  const all = [...stored.values()].filter((tensor) => isFp8Weight(tensor) || scaleOf(tensor));
+  const usual = all.map(scaleOf).find(Boolean);
+  if (all[0] && !usual) throw notDecoded(`${all[0].name} is FP8, with no weight_scale or weight_scale_inv beside it`);
+  const weights = all.map((codes) => {
+    const parts = new Parts(stored, codes.name, codes);
+    const scales = parts.take((codes.name.endsWith('weight') ? 'weight' : '') + (scaleOf(codes) ?? usual));
+    return block ? fp8Weight(parts, scales, block, floatType) : unblockedFp8Weight(parts, scales, floatType);
+  });
+  return { weights };
+};

@@ -1,0 +1,50 @@
+// MXFP4: 4-bit floats in blocks of 32, each with a power of two in a tensor of its own.
+import { MXFP4_BLOCK, MXFP4_CODE_BYTES, type Mxfp4 } from '../../encodings/packings/mxfp4.js';
+import type { Values } from '../../encodings/values.js';
+import type { Weight } from '../checkpoint.js';
+import { valuesOfWeight } from '../weight-values.js';
+import type { QuantizationMethod } from './method.js';
+import { modelFloatType, notDecoded, Parts, stackOf } from './parts.js';
+
+const EXPONENT_TYPES = ['U8', 'F8_E8M0'];
+
+function packingOf(kind: string, codes: Values, exponents: Weight, shape: readonly number[]): Mxfp4 {
+  return { kind, operands: { codes, exponents: valuesOfWeight(exponents) }, ...stackOf(shape) };
+}
+
+/** For codes whose last axis is a row, in bytes or in words of `dtype`. */
+export function mxfp4Weight(parts: Parts, dtype: 'U8' | 'U32', exponentSuffix: string, floatType: string): Weight {
+  const { codes } = parts;
+  const outer = codes.shape.slice(0, -1);
+  const valuesPerBlock = dtype === 'U8' ? MXFP4_CODE_BYTES : MXFP4_CODE_BYTES / 4;
+  const blocks = Math.ceil(stackOf(codes.shape).columns / valuesPerBlock);
+  const basis = `MXFP4's blocks of ${MXFP4_BLOCK}`;
+  parts.check(codes, [dtype], [...outer, blocks * valuesPerBlock], basis);
+  const exponents = parts.check(parts.take(exponentSuffix), EXPONENT_TYPES, [...outer, blocks], basis);
+  if (dtype === 'U32' && codes.strides) throw notDecoded(`${codes.name} is a strided view of packed words`);
+  const bytes = valuesOfWeight(dtype === 'U8' ? codes : { ...codes, dtype: 'U8', shape: [codes.bytes] });
+  const shape = [...outer, blocks * MXFP4_BLOCK];
+  return parts.weight('MXFP4', floatType, shape, packingOf('mxfp4', bytes, exponents, shape));
+}
+
+/** gpt-oss keeps a block on an axis of its own. Transformers' float experts are these matrices transposed. */
+function blocksWeight(parts: Parts, floatType: string): Weight {
+  const outer = parts.codes.shape.slice(0, -2);
+  const blocks = stackOf(parts.codes.shape).rows;
+  const codes = valuesOfWeight(parts.check(parts.codes, ['U8'], [...outer, blocks, MXFP4_CODE_BYTES]));
+  const suffix = parts.name.endsWith('weight') ? 'weight_scales' : '_scales';
+  const exponents = parts.check(parts.take(suffix), EXPONENT_TYPES, [...outer, blocks]);
+  const shape = [...outer, blocks * MXFP4_BLOCK];
+  if (shape.length !== 3) return parts.weight('MXFP4', floatType, shape, packingOf('mxfp4', codes, exponents, shape));
+  const { matrices, rows, columns } = stackOf(shape);
+  const packing = packingOf('transposedMxfp4', codes, exponents, shape);
+  return parts.weight('MXFP4_T', floatType, [matrices, columns, rows], packing);
+}
+
+export const mxfp4: QuantizationMethod = (stored, _, config) => {
+  const all = [...stored.values()].filter(({ name }) => name.endsWith('_blocks'));
+  const weights = all.map((codes) =>
+    blocksWeight(new Parts(stored, codes.name.replace(/_blocks$/, ''), codes), modelFloatType(config)),
+  );
+  return { weights };
+};

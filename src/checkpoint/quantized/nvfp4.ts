@@ -1,0 +1,34 @@
+// NVFP4: 4-bit floats in blocks of 16, each with an FP8 scale, under one more scale for the whole tensor.
+import { AFFINE_FLOAT_TYPES } from '../../encodings/affine.js';
+import type { Scaled } from '../../encodings/packings/scaled-layout.js';
+import type { Weight } from '../checkpoint.js';
+import { valuesOfWeight } from '../weight-values.js';
+import { describeTiles, tileCounts } from './fp8.js';
+import { notDecoded, type Parts, stackOf } from './parts.js';
+
+const TILE = { rows: 1, columns: 16 };
+
+/** ModelOpt's `weight_scale_2` multiplies. compressed-tensors' `weight_global_scale` divides. */
+export function nvfp4Weight(parts: Parts, global: 'weight_scale_2' | 'weight_global_scale', floatType: string): Weight {
+  const { codes } = parts;
+  if (codes.shape.length > 2) throw notDecoded(`${codes.name} holds fused NVFP4 experts, which are not decoded`);
+  const { rows, columns: bytes } = stackOf(codes.shape);
+  const shape = [rows, 2 * bytes];
+  const scales = parts.check(parts.take('weight_scale'), ['F8_E4M3'], tileCounts(shape, TILE), describeTiles(TILE));
+  const packing: Scaled = {
+    kind: 'scaled',
+    operands: {
+      codes: valuesOfWeight(parts.check(codes, ['U8'], codes.shape)),
+      scales: valuesOfWeight(scales),
+      global: valuesOfWeight(parts.check(parts.take(global), AFFINE_FLOAT_TYPES, [1])),
+    },
+    label: parts.label,
+    ...stackOf(shape),
+    tile: TILE,
+    bits: 4,
+    levels: 'E2M1',
+    codeLayout: 'rows',
+    dividesByGlobal: global === 'weight_global_scale',
+  };
+  return parts.weight('NVFP4', floatType, shape, packing);
+}
