@@ -3,7 +3,7 @@ import { test } from 'node:test';
 import { inspect } from '../dist/index.js';
 import { valueCount } from '../examples/sample/model.js';
 import { decoded, publishedFolder, VECTORS } from './support/quantized-sources.js';
-import { CASES, valueDigests } from './vectors/quantized-sources/cases.js';
+import { CASES } from './vectors/quantized-sources/cases.js';
 
 for (const [name, { type, shape }] of Object.entries(CASES)) {
   test(`${name} is one weight of ${type}, with its library's values`, async () => {
