@@ -108,8 +108,8 @@ describe('quantized sources', async () => {
   });
 
   test('a quantized safetensors model is refused by name', () => {
-    const folder = toyLlama({ written: { quantization_config: { quant_method: 'awq' } } });
-    return refuses(toGguf(folder), 'unsupported', /awq/);
+    const folder = toyLlama({ written: { quantization_config: { quant_method: 'aqlm' } } });
+    return refuses(toGguf(folder), 'unsupported', /aqlm/);
   });
 });
 

@@ -23,12 +23,23 @@ export function quantizationSign({ config, weights, quantization }: HfCheckpoint
   }
   for (const name of weights.keys()) {
     const isMlxScale = name.endsWith('.scales') && weights.get(name.replace(/scales$/, 'weight'))?.dtype === 'U32';
-    if (isMlxScale || QUANTIZED_PART.test(name)) return `it has ${name}`;
+    if (isMlxScale || QUANTIZED_PART.test(name)) return `it has ${name}, which its config does not explain`;
   }
   return undefined;
 }
 
 export function refuseUndecodable(checkpoint: HfCheckpoint, remedy: string): void {
   const sign = quantizationSign(checkpoint);
-  if (sign) throw new WeightsmithError('unsupported', `${locationOf(checkpoint)} is quantized (${sign}). ${remedy}`);
+  if (!sign) return;
+  throw new WeightsmithError('unsupported', `${locationOf(checkpoint)} cannot be dequantized: ${sign}. ${remedy}`);
+}
+
+/** For a cast from F32, which would take a published format's scales with it. */
+export function refuseCastingScales(checkpoint: HfCheckpoint): void {
+  const parts = [...checkpoint.weights.values()].flatMap(({ runs, parts = [] }) => (runs ? parts : []));
+  const scale = parts.find(({ dtype }) => dtype === 'F32');
+  const sign = quantizationSign(checkpoint) ?? (scale && `it has ${scale.name}`);
+  if (!sign) return;
+  const message = `${locationOf(checkpoint)} is quantized (${sign}). Its format needs its F32 scales as they are.`;
+  throw new WeightsmithError('unsupported', message);
 }

@@ -15,7 +15,7 @@ const LONGEST_SIDE = 2 ** 20;
 
 export const described = ({ dtype, shape }: Weight): string => `${dtype} ${formatShape(shape)}`;
 
-/** `found` completes "It is quantized (…)". */
+/** `found` completes "It cannot be dequantized: …". */
 export const notDecoded = (found: string): WeightsmithError => new WeightsmithError('unsupported', found);
 
 /** For formats whose scales do not tell the model's float type. */
