@@ -1,13 +1,11 @@
 // Has the libraries that define the formats pack models, and unpack them again.
 import fs from 'node:fs';
 import path from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { randomTensors, writeTokenizer } from '../examples/sample/model.js';
 import { writeJson, writeSafetensors } from '../examples/sample/safetensors.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { script } from './reference.js';
 import { mlxPython, python, QUANTIZERS_TARGET } from './tools.js';
-
-const script = (name) => fileURLToPath(new URL(`python/${name}`, import.meta.url));
 
 function jobOf({ packer, config, shapes, model = {} }) {
   const folder = scratchFolder();
@@ -15,7 +13,7 @@ function jobOf({ packer, config, shapes, model = {} }) {
   writeTokenizer(folder);
   const floats = writeSafetensors(scratchPath('floats.safetensors'), randomTensors(shapes));
   const packed = path.join(folder, 'model.safetensors');
-  return { packer, config, folder, floats, packed, expected: scratchPath('expected.safetensors') };
+  return { packer, config, folder, floats, packed, expected: scratchPath('model.safetensors') };
 }
 
 function listFile(jobs) {

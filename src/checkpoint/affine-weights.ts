@@ -15,8 +15,9 @@ export function mlxQuantization(config: unknown): Config | undefined {
   if (!(config instanceof Config)) return undefined;
   const key = ['quantization', 'quantization_config'].find((each) => config.has(each));
   const section = key === undefined ? undefined : config.section(key);
-  // Other methods name themselves.
-  return section?.has('bits') && section.has('group_size') && !section.has('quant_method') ? section : undefined;
+  // Other methods name themselves, but for early GPTQ.
+  const isOther = section?.has('quant_method') || section?.has('desc_act');
+  return section?.has('bits') && section.has('group_size') && !isOther ? section : undefined;
 }
 
 /** A module's own entry replaces the whole of the model's. */

@@ -6,7 +6,7 @@ import { type HfCheckpoint, locationOf } from './checkpoint.js';
 
 /** Companions that only a quantized weight has. */
 const QUANTIZED_PART =
-  /(\.(qweight|qzeros|absmax|SCB|pre_quant_scale|weight_(packed|scale|scale_2|global_scale|zero_point))|_scale_inv|_proj_(blocks|scales?))$/;
+  /(\.(qweight|qzeros|absmax|SCB|pre_quant_scale|weight_(packed|scale|scale_2|global_scale|zero_point))|_scale_inv|_proj_blocks)$/;
 
 /**
  * Says how a model shows itself to be quantized in a way that is not decoded here, if it does. Such weights mean nothing without their

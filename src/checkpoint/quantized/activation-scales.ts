@@ -5,7 +5,8 @@ import { groupBy } from '../../group-by.js';
 import type { Weight } from '../checkpoint.js';
 import { packedWeight } from '../weight-values.js';
 
-const ACTIVATION_SCALE = /[._]((input|output|activation|q|k|v|kv|prob)_(scale|global_scale|scale_ub|zero_point))$/;
+const ACTIVATION_SCALE =
+  /(\.|_proj_)((input|output|activation|q|k|v|kv|prob)_(scale|global_scale|scale_ub|zero_point))$/;
 
 /** `a.b.c` gives `a.b`, `a` and the empty name. */
 function ancestorsOf(name: string): string[] {

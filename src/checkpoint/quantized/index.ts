@@ -26,6 +26,9 @@ const METHODS: ReadonlyMap<string, () => Promise<QuantizationMethod>> = new Map(
   }),
 );
 
+/** Under any other method, a tensor with the name of an activation scale is the model's own. */
+const SCALES_ACTIVATIONS = ['compressed-tensors', 'fbgemm_fp8', 'fp8', 'modelopt'];
+
 export type Grouped = Pick<HfCheckpoint, 'weights' | 'quantization'> & { readonly warnings: readonly Warning[] };
 
 type Stored = ReadonlyMap<string, Weight>;
@@ -46,11 +49,8 @@ const undecoded = (stored: Stored, method: string, refusal: string): Grouped => 
 async function grouped(stored: Stored, method: string, group: () => Grouping | Promise<Grouping>): Promise<Grouped> {
   try {
     const { weights, warnings = [] } = await group();
-    return {
-      weights: inPlaceOfParts(stored, withActivationScales(stored, weights)),
-      quantization: { method },
-      warnings,
-    };
+    const whole = SCALES_ACTIVATIONS.includes(method) ? withActivationScales(stored, weights) : weights;
+    return { weights: inPlaceOfParts(stored, whole), quantization: { method }, warnings };
   } catch (error) {
     if (error instanceof WeightsmithError && error.code === 'unsupported')
       return undecoded(stored, method, error.message);
@@ -65,9 +65,10 @@ async function groupMlxWeights(stored: Stored, quantization: Config, config: Con
   return grouped(weights, 'mlx', () => mlxModes(weights, quantization, config));
 }
 
-/** Early versions of ModelOpt and of transformers left `quant_method` out. */
+/** Early writers left `quant_method` out. */
 function methodOf(section: Config): string | undefined {
   if (section.has('quant_method')) return section.text('quant_method').toLowerCase();
+  if (section.has('desc_act')) return 'gptq';
   if (section.has('quant_algo')) return 'modelopt';
   return section.has('load_in_8bit') ? 'bitsandbytes' : undefined;
 }

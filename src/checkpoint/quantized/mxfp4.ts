@@ -7,6 +7,8 @@ import type { QuantizationMethod } from './method.js';
 import { modelFloatType, notDecoded, Parts, stackOf } from './parts.js';
 
 const EXPONENT_TYPES = ['U8', 'F8_E8M0'];
+/** A block of every row is decoded at once. */
+const MOST_TRANSPOSED_ROWS = 2 ** 16;
 
 function packingOf(kind: string, codes: Values, exponents: Weight, shape: readonly number[]): Mxfp4 {
   return { kind, operands: { codes, exponents: valuesOfWeight(exponents) }, ...stackOf(shape) };
@@ -37,6 +39,9 @@ function blocksWeight(parts: Parts, floatType: string): Weight {
   const shape = [...outer, blocks * MXFP4_BLOCK];
   if (shape.length !== 3) return parts.weight('MXFP4', floatType, shape, packingOf('mxfp4', codes, exponents, shape));
   const { matrices, rows, columns } = stackOf(shape);
+  if (rows > MOST_TRANSPOSED_ROWS) {
+    throw notDecoded(`${parts.codes.name} has ${rows} rows, and at most ${MOST_TRANSPOSED_ROWS} are transposed`);
+  }
   const packing = packingOf('transposedMxfp4', codes, exponents, shape);
   return parts.weight('MXFP4_T', floatType, [matrices, columns, rows], packing);
 }

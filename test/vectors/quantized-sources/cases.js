@@ -1,10 +1,12 @@
 // One small weight for each published layout: the library that packs it, its quantization_config and its type here.
 
+import { Kernels } from '../../../dist/encodings/kernels.js';
 import { readValues } from '../../../dist/index.js';
-import { floatBytes } from '../../../examples/sample/random.js';
 import { sha256 } from '../../support/models.js';
 
 export const WEIGHT = 'layer.up_proj.weight';
+
+const kernels = new Kernels();
 
 function gptq(type, bits, settings, shape = [32, 64]) {
   const config = { quant_method: 'gptq', bits, group_size: 32, sym: false, desc_act: false, ...settings };
@@ -75,11 +77,18 @@ export const CASES = {
   'mlx mxfp4': floats('mlx', 'MXFP4', { group_size: 32, bits: 4, mode: 'mxfp4' }),
 };
 
-/** Each weight's shape and a hash of its values. Zeros lose their sign, which integer grids do not keep. */
-export async function valueDigests(location) {
+function rounded(values, floatType) {
+  const { at } = kernels.reserve({ at: values.byteLength });
+  kernels.floats(at, values.length).set(values);
+  kernels.roundTo(floatType, at, values.length);
+  return kernels.floats(at, values.length);
+}
+
+/** Each weight's shape, and a hash of its values in a float type. Zeros lose their sign, which grids do not keep. */
+export async function valueDigests(location, floatType = 'F32') {
   const digestOf = ({ shape, values }) => {
-    const unsigned = values.map((value) => value + 0);
-    return `${shape.join('x')} ${sha256(floatBytes(unsigned, 'F32')).slice(0, 16)}`;
+    const unsigned = rounded(values, floatType).map((value) => value + 0);
+    return `${shape.join('x')} ${sha256(unsigned).slice(0, 16)}`;
   };
   return Object.fromEntries([...(await readValues(location))].map(([name, tensor]) => [name, digestOf(tensor)]));
 }
