@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import path from 'node:path';
 import { test } from 'node:test';
-import { inspect, readValues } from '../dist/index.js';
+import { cast, inspect, readValues } from '../dist/index.js';
 import { llamaConfig, llamaShapes, writeTokenizer } from '../examples/sample/model.js';
 import { writeJson } from '../examples/sample/safetensors.js';
 import { toFolder } from '../test/support/mlx.js';
@@ -59,6 +59,13 @@ async function assertDecodes({ folder, expected }) {
   assert.deepEqual(await valueDigests(decoded.folder), await valueDigests(expected, floatType));
 }
 
+async function assertClose(actual, expected) {
+  const ours = await readValues(actual);
+  for (const [name, { values }] of await readValues(expected)) {
+    assert.ok(relativeError(ours.get(name).values, values) < ROUNDING, name);
+  }
+}
+
 function floatModelOf({ expected }) {
   const folder = path.dirname(expected);
   writeJson(folder, 'config.json', model);
@@ -71,7 +78,7 @@ for (const [index, { title, shapes }] of singles.entries()) {
 }
 
 for (const [index, [name, ggufType]] of Object.entries(LLAMAS).entries()) {
-  test(`a Llama in ${name} converts to the library's floats, and to a GGUF of ${ggufType}`, async () => {
+  test(`a Llama in ${name} converts to the library's floats, to a GGUF of ${ggufType} and to MLX`, async () => {
     const job = jobs[singles.length + index];
     await assertDecodes(job);
     const type = (await floatTypeIn(job.expected)).toLowerCase();
@@ -83,8 +90,10 @@ for (const [index, [name, ggufType]] of Object.entries(LLAMAS).entries()) {
       /^blk.*(?<!norm)\.weight/.test(each.name),
     );
     assert.deepEqual([...new Set(projections.map(({ dtype }) => dtype))], [ggufType]);
-    const [ours, theirs] = [await readValues(file), await readValues(expected)];
-    for (const [tensor, { values }] of theirs)
-      assert.ok(relativeError(ours.get(tensor).values, values) < ROUNDING, tensor);
+    await assertClose(file, expected);
+    const mlx = await toFolder(job.folder, { to: 'mlx' });
+    // With BF16 scales MLX would round twice more, and against the whole range of the codes.
+    const widened = await toFolder(mlx.folder, { from: 'bf16', to: 'f32' }, cast);
+    await assertClose(widened.folder, job.expected);
   });
 }

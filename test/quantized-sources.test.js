@@ -8,6 +8,7 @@ import { valueCount } from '../examples/sample/model.js';
 import { writeJson } from '../examples/sample/safetensors.js';
 import { refuses, warningCodes } from './support/command.js';
 import { startHub } from './support/hub-server.js';
+import { mapFile } from './support/maps.js';
 import { jsonIn, recipeFile, toFolder } from './support/mlx.js';
 import { fingerprints, floatsOf, floatTensor, readTensors } from './support/models.js';
 import { assertHoldsCase, publishedFolder, publishedTensors, quantizedFolder } from './support/quantized-sources.js';
@@ -166,6 +167,13 @@ describe('a published model', () => {
     assert.deepEqual(warningCodes({ warnings }), ['dropped-tensors']);
     for (const name of SCALES) assert.ok(warnings[0].message.includes(name), name);
     assert.equal(jsonIn(folder, 'config.json').quantization_config, undefined);
+  });
+
+  test("is renamed with its layer's scales", async () => {
+    const source = await publishedFolder('modelopt fp8', {}, withScales);
+    const { folder } = await toFolder(source, { map: mapFile({ prefix: 'model.' }) });
+    const prefixed = Object.entries(await fingerprints(source)).map(([name, print]) => [`model.${name}`, print]);
+    assert.deepEqual(await fingerprints(folder), Object.fromEntries(prefixed));
   });
 
   test('keeps a parameter whose name only resembles theirs', async () => {
