@@ -1,11 +1,13 @@
+import { activationScalesOf } from '../checkpoint/quantized/activation-scales.js';
 import { GGML_TYPE_IDS } from '../containers/gguf/format.js';
 import { gridOfType } from '../encodings/grids.js';
 import { encodingOf } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { coincidingType, repacks, roundsScales } from '../plan/repack.js';
+import { treatmentOf } from '../plan/treatment.js';
 import { describeTensors } from '../text/phrases.js';
-import { isRequantized, type TypedTensor } from './draft.js';
+import { droppedWarnings, isRequantized, type TypedTensor } from './draft.js';
 
 export interface Consent {
   readonly strict?: boolean;
@@ -52,7 +54,19 @@ function roundingWarnings(tensors: readonly TypedTensor[]): Warning[] {
   }));
 }
 
+function activationScaleWarnings(tensors: readonly TypedTensor[]): Warning[] {
+  const changed = tensors.filter(({ view, dtype }) => treatmentOf(view, dtype) !== 'copied');
+  const names = new Set(changed.flatMap(({ view }) => activationScalesOf(view)));
+  const reason = 'scales for activations and the KV cache serve only the published format';
+  return droppedWarnings([...names].map((name) => ({ name, reason })));
+}
+
 /** Warns of second quantizations, rounded scales and fallbacks, or refuses them. */
 export function consentWarnings(tensors: readonly Chosen[], consent: Consent): Warning[] {
-  return [...requantizeWarnings(tensors, consent), ...roundingWarnings(tensors), ...fallbackWarnings(tensors, consent)];
+  return [
+    ...requantizeWarnings(tensors, consent),
+    ...roundingWarnings(tensors),
+    ...fallbackWarnings(tensors, consent),
+    ...activationScaleWarnings(tensors),
+  ];
 }

@@ -1,4 +1,6 @@
 import type { HfCheckpoint } from '../checkpoint/checkpoint.js';
+import { quantizationSign } from '../checkpoint/packed.js';
+import { isSettingsFile } from '../checkpoint/quantized/settings-files.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
 import { sniff } from '../checkpoint/sniff.js';
 import type { Warning } from '../errors.js';
@@ -25,9 +27,14 @@ export async function pointerWarnings(sources: readonly Source[]): Promise<Warni
 }
 
 /** Copies the tokenizer and the like, and writes `configText` as config.json. */
-export async function planSideFiles(checkpoint: HfCheckpoint, configText: string | undefined): Promise<SideFiles> {
+export async function planSideFiles(
+  checkpoint: HfCheckpoint,
+  configText: string | undefined,
+  keepsQuantization = quantizationSign(checkpoint) !== undefined,
+): Promise<SideFiles> {
   if (checkpoint.config instanceof Error) throw checkpoint.config;
-  const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME);
+  const isOutdated = (name: string): boolean => !!checkpoint.quantization && !keepsQuantization && isSettingsFile(name);
+  const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME && !isOutdated(name));
   const config = configText === undefined ? [] : [literalFile(CONFIG_NAME, configText)];
   return {
     files: [...config, ...sources.map((source) => copiedFile(source, source.name))],

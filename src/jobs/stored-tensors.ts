@@ -15,13 +15,18 @@ function asParts(weight: TypedTensor, parts: readonly TypedTensor[], encoded: bo
   return parts.map((tensor, index) => ({ ...tensor, part: { weight: { name, dtype, shape }, index, encoded } }));
 }
 
-/** Their names follow the weight's. */
-function copiedParts(weight: TypedTensor, parts: readonly StoredPart[]): TypedTensor[] {
+/** A part's name follows its weight's. One from further out, such as a KV cache's scale, follows the module they share. */
+function followingName(part: string, from: string, to: string): string {
   const stemOf = (name: string): string => name.replace(/weight$/, '');
-  const oldStem = stemOf(weight.view.runs[0]?.tensor ?? '');
-  const copies = parts.map(({ name, ...view }) =>
-    typed({ name: stemOf(weight.name) + name.slice(oldStem.length), view }, view.dtype, weight.reason),
-  );
+  const outer = (stem: string): string => stem.replace(/[^.]*\.?$/, '');
+  let [oldStem, newStem] = [stemOf(from), stemOf(to)];
+  while (!part.startsWith(oldStem)) [oldStem, newStem] = [outer(oldStem), outer(newStem)];
+  return newStem + part.slice(oldStem.length);
+}
+
+function copiedParts(weight: TypedTensor, parts: readonly StoredPart[]): TypedTensor[] {
+  const renamed = (name: string): string => followingName(name, weight.view.runs[0]?.tensor ?? '', weight.name);
+  const copies = parts.map(({ name, ...view }) => typed({ name: renamed(name), view }, view.dtype, weight.reason));
   return asParts(weight, copies, false);
 }
 

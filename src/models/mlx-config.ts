@@ -36,6 +36,7 @@ export function setQuantization(
   usual: ModeGrid | undefined,
 ): void {
   for (const key of QUANTIZATION_KEYS) document.delete(key);
+  sectionOf(document, 'text_config')?.delete('quantization_config');
   const base = usual ?? modules[0]?.grid;
   if (modules.length === 0 || !base) return;
   const entryOf = ({ bits, group, mode }: ModeGrid): object => ({ group_size: group, bits, ...(mode && { mode }) });

@@ -1,5 +1,5 @@
 import { type Checkpoint, type HfCheckpoint, locationOf, originOf } from '../../checkpoint/checkpoint.js';
-import { refuseUndecodable } from '../../checkpoint/packed.js';
+import { refuseCastingScales } from '../../checkpoint/packed.js';
 import { WeightsmithError } from '../../errors.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { withoutHome } from '../../io/shown-path.js';
@@ -29,7 +29,7 @@ function checkCastable(checkpoint: Checkpoint, { from }: Casting): asserts check
       `${locationOf(checkpoint)} is not a safetensors model. \`weightsmith convert --type\` changes its type.`,
     );
   }
-  if (from === 'F32') refuseUndecodable(checkpoint, 'Its format needs its F32 scales as they are.');
+  if (from === 'F32') refuseCastingScales(checkpoint);
   checkGridsAgainstTable(checkpoint);
 }
 

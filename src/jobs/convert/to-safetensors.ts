@@ -59,12 +59,15 @@ export async function planSafetensors(
   const { destination, splitExperts } = target;
   const isCopy = checkpoint.dialect === 'hf' && !(target.type ?? rules ?? splitExperts);
   if (checkpoint.dialect !== 'gguf' && !isCopy) {
-    refuseUndecodable(checkpoint, 'Converting its scales could break it. It can be resharded as it is.');
+    refuseUndecodable(
+      checkpoint,
+      'It can be resharded as it is, without --type. To convert it, use the original model.',
+    );
   }
   const draft: HfDraft & { model?: Model } =
     checkpoint.dialect === 'gguf' ? fromGguf(checkpoint, target) : hfDraft(checkpoint, splitExperts);
   const recipe = recipeOf(target, rules, draft);
-  const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe);
+  const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe, checkpoint.dialect === 'hf');
   checkConvertible(tensors);
   const warnings = [
     ...draft.warnings,
@@ -107,7 +110,7 @@ export async function planSafetensors(
     keepsQuantization: isQuantized || isCopy,
     quantization,
   });
-  const side = await planSideFiles(checkpoint, config.text);
+  const side = await planSideFiles(checkpoint, config.text, (isQuantized || isCopy) && !quantization);
   return {
     ...common,
     files: [...shards, ...side.files],

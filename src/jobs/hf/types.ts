@@ -59,9 +59,11 @@ function checkRules(ruleOf: ReadonlyMap<string, Rule>, tensors: readonly TypedTe
   }
 }
 
+/** `isNative` says that transformers can load the source's quantized weights, which it cannot if they are MLX's. */
 export function applyHfRecipe(
   drafted: readonly TypedTensor[],
   recipe: HfRecipe,
+  isNative: boolean,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
   const names = drafted.map(({ name }) => name);
   const { ruleOf, warnings } = recipe.rules ? assignRules(recipe.rules, names) : { ruleOf: new Map(), warnings: [] };
@@ -71,7 +73,9 @@ export function applyHfRecipe(
   // The config describes all of a published model's quantized weights at once, so all of them stay or none does.
   const canStay = (tensor: TypedTensor, index: number): boolean => !choices[index] && !!publishedParts(tensor.view);
   const allStay =
-    !recipe.bnb && drafted.every((tensor, index) => kindOf(tensor) !== 'quantized' || canStay(tensor, index));
+    isNative &&
+    !recipe.bnb &&
+    drafted.every((tensor, index) => kindOf(tensor) !== 'quantized' || canStay(tensor, index));
   const decoded = new Set(
     drafted.filter((tensor, index) => !allStay && !choices[index] && kindOf(tensor) === 'quantized'),
   );

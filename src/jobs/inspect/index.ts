@@ -79,8 +79,9 @@ export function inspect(source: string, options: InspectOptions = {}): Promise<I
       ? await (await import('./stats.js')).readStats(checkpoint, options, warnings)
       : undefined;
     const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
+    const weightOf = new Map([...checkpoint.weights.values()].map(({ name, parts }) => [parts?.[0]?.name, name]));
     const withStats = (tensor: StoredTensor): InspectedTensor => {
-      const own = stats?.get(prefix + tensor.name);
+      const own = stats?.get(weightOf.get(tensor.name) ?? prefix + tensor.name);
       return own ? { ...tensor, stats: own } : tensor;
     };
     const files = checkpoint.files.map(({ source: { name, size }, tensors }) => ({

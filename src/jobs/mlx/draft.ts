@@ -77,7 +77,7 @@ export function unusedHead(model: Model): { name: string; dropped: Dropped } | u
 
 /** The model as mlx-lm holds it after loading. An MLX source comes out as it is, so nothing is shifted twice. */
 export function mlxDraft(checkpoint: HfCheckpoint): MlxDraft {
-  refuseUndecodable(checkpoint, 'MLX is written from float weights or from affine ones: use the original model.');
+  refuseUndecodable(checkpoint, 'Use the original model.');
   const model = modelWithoutMtp(checkpoint);
   const head = unusedHead(model);
   const tensors = translate(model, 'mlx')
