@@ -91,6 +91,10 @@ for (const [index, [name, ggufType]] of Object.entries(LLAMAS).entries()) {
     );
     assert.deepEqual([...new Set(projections.map(({ dtype }) => dtype))], [ggufType]);
     await assertClose(file, expected);
+    if (name === 'gptq symmetric') {
+      // GPTQ's kernels round each value to F16, where llama.cpp keeps it whole.
+      assert.deepEqual(await valueDigests((await toGguf(file, { type })).file), await valueDigests(expected));
+    }
     const mlx = await toFolder(job.folder, { to: 'mlx' });
     // With BF16 scales MLX would round twice more, and against the whole range of the codes.
     const widened = await toFolder(mlx.folder, { from: 'bf16', to: 'f32' }, cast);

@@ -13,7 +13,7 @@ import { readSettingsFile } from './settings-files.js';
 const fp8 = async (): Promise<QuantizationMethod> => (await import('./fp8.js')).fp8;
 
 /** By `quant_method`. Each is loaded only for a model that has it. */
-const METHODS: ReadonlyMap<string, () => Promise<QuantizationMethod>> = new Map(
+export const METHODS: ReadonlyMap<string, () => Promise<QuantizationMethod>> = new Map(
   Object.entries({
     awq: async () => (await import('./awq.js')).awq,
     bitsandbytes: async () => bitsandbytes,
