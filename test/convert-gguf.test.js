@@ -108,8 +108,8 @@ describe('quantized sources', async () => {
   });
 
   test('a quantized safetensors model is refused by name', () => {
-    const folder = toyLlama({ written: { quantization_config: { quant_method: 'awq' } } });
-    return refuses(toGguf(folder), 'unsupported', /awq/);
+    const folder = toyLlama({ written: { quantization_config: { quant_method: 'aqlm' } } });
+    return refuses(toGguf(folder), 'unsupported', /aqlm/);
   });
 });
 
@@ -156,7 +156,7 @@ describe('back to safetensors', () => {
       const back = scratchPath('back.safetensors');
       const result = await convert((await toGguf(folder)).file, back);
       assert.deepEqual(await fingerprints(back), await fingerprints(folder));
-      assert.deepEqual(warningCodes(result), ['weights-only']);
+      assert.deepEqual(warningCodes(result), []);
     });
   }
 
