@@ -1,28 +1,30 @@
 import path from 'node:path';
 import type { Checkpoint, GgufCheckpoint } from '../../checkpoint/checkpoint.js';
-import { ggufModel } from '../../checkpoint/model.js';
+import { ggufModel, type Model } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { parseBook } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
+import { CONFIG_NAME } from '../../models/config.js';
 import { inTransformersOrder } from '../../models/module-order.js';
-import type { Plan } from '../../plan/plan.js';
+import { literalFile, type Plan } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { consentWarnings } from '../consent.js';
 import { checkConvertible, droppedWarnings, unchangedDraft } from '../draft.js';
 import { bnbConfig, bnbWarnings } from '../hf/bnb.js';
-import { hfConfig } from '../hf/config.js';
+import { hfConfig, withQuantization } from '../hf/config.js';
 import { type HfDraft, hfDraft, noExpertsToSplit, translatedDraft } from '../hf/draft.js';
 import { applyHfRecipe, type HfRecipe } from '../hf/types.js';
 import { planSideFiles } from '../side-files.js';
 import { storedTensors } from '../stored-tensors.js';
+import { hfSideOfGguf } from './from-gguf.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
 
 const DEFAULT_SHARD_BYTES = 5_000_000_000;
 
-function fromGguf(checkpoint: GgufCheckpoint, { splitExperts }: Target): HfDraft {
+function fromGguf(checkpoint: GgufCheckpoint, { splitExperts }: Target): HfDraft & { model?: Model } {
   const model = ggufModel(checkpoint);
   if (!model) {
     if (splitExperts) throw noExpertsToSplit(checkpoint);
@@ -30,10 +32,7 @@ function fromGguf(checkpoint: GgufCheckpoint, { splitExperts }: Target): HfDraft
       'This architecture has no table, so its tensors keep their GGUF names and layout, and its metadata is left out.';
     return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
   }
-  const message =
-    "Only the weights are written. To load them, add the original model's config.json and tokenizer files.";
-  const draft = translatedDraft(checkpoint, model, splitExperts);
-  return { ...draft, warnings: [...draft.warnings, { code: 'weights-only', message }] };
+  return { ...translatedDraft(checkpoint, model, splitExperts), model };
 }
 
 function recipeOf(target: Target, rules: RuleList | undefined, { architecture }: HfDraft): HfRecipe {
@@ -55,15 +54,20 @@ export async function planSafetensors(
   checkpoint: Checkpoint,
   target: Target,
   rules: RuleList | undefined,
+  signal?: AbortSignal,
 ): Promise<Plan> {
   const { destination, splitExperts } = target;
   const isCopy = checkpoint.dialect === 'hf' && !(target.type ?? rules ?? splitExperts);
   if (checkpoint.dialect !== 'gguf' && !isCopy) {
-    refuseUndecodable(checkpoint, 'Converting its scales could break it. It can be resharded as it is.');
+    refuseUndecodable(
+      checkpoint,
+      'It can be resharded as it is, without --type. To convert it, use the original model.',
+    );
   }
-  const draft = checkpoint.dialect === 'gguf' ? fromGguf(checkpoint, target) : hfDraft(checkpoint, splitExperts);
+  const draft: HfDraft & { model?: Model } =
+    checkpoint.dialect === 'gguf' ? fromGguf(checkpoint, target) : hfDraft(checkpoint, splitExperts);
   const recipe = recipeOf(target, rules, draft);
-  const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe);
+  const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe, checkpoint.dialect === 'hf');
   checkConvertible(tensors);
   const warnings = [
     ...draft.warnings,
@@ -94,13 +98,19 @@ export async function planSafetensors(
   const isOrdered = checkpoint.dialect === 'hf' && checkpoint.container === 'pytorch' && !draft.architecture;
   const weights = (isOrdered ? tensors : inTransformersOrder(tensors)).map(storedTensors);
   const shards = planShards(weights, metadata, target.maxShardSize ?? DEFAULT_SHARD_BYTES);
-  if (checkpoint.dialect === 'gguf') return { ...common, files: shards, warnings };
+  const quantization = recipe.bnb && bnbConfig(recipe.bnb, tensors, recipe);
+  if (checkpoint.dialect === 'gguf') {
+    if (!draft.model) return { ...common, files: shards, warnings };
+    const side = await hfSideOfGguf(checkpoint, draft.model, tensors, signal);
+    const config = literalFile(CONFIG_NAME, withQuantization(side.configText, quantization));
+    return { ...common, files: [...shards, config, ...side.files], warnings: [...warnings, ...side.warnings] };
+  }
   const config = hfConfig(checkpoint, {
     floatType: recipe.floatType,
     keepsQuantization: isQuantized || isCopy,
-    quantization: recipe.bnb && bnbConfig(recipe.bnb, tensors, recipe),
+    quantization,
   });
-  const side = await planSideFiles(checkpoint, config.text);
+  const side = await planSideFiles(checkpoint, config.text, (isQuantized || isCopy) && !quantization);
   return {
     ...common,
     files: [...shards, ...side.files],
