@@ -13,6 +13,7 @@ import { folderWith, isolateProcess, startHub } from './support/hub-server.js';
 import { datMatrix, importanceEntries } from './support/imatrix.js';
 import { flipByte } from './support/long-jobs.js';
 import { peftAdapter, peftPair } from './support/lora.js';
+import { mapFile } from './support/maps.js';
 import { jsonIn, recipeFile, toFolder, toyExperts } from './support/mlx.js';
 import { floatTensor, safetensorsWith, startingWith, toGguf, toyGpt2, toyLlama } from './support/models.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
@@ -275,9 +276,11 @@ describe('--source', () => {
     checkReceipt(`${output}.receipt.json`);
   });
 
-  test('names what another source gives otherwise', async () => {
-    const { file } = await toGguf(llama, { type: 'q8_0' });
-    const differences = async (source) => found(await verify(file, { source }));
+  test('names what another source gives otherwise, with a map that was renamed', async () => {
+    const map = mapFile({ cast: 'model\\.norm\\.weight', to: 'f16' });
+    const { file } = await toGguf(llama, { type: 'q8_0', map });
+    fs.renameSync(map, `${map}.renamed`);
+    const differences = async (source) => found(await verify(file, { source, inputs: [`${map}.renamed`] }));
     assert.deepEqual(await differences(tuned), ['source-differs blk.1.ffn_up.weight']);
     assert.deepEqual(await differences(toyLlama({ config: { rope_theta: 7 } })), ['source-differs out.gguf']);
   });

@@ -45,7 +45,7 @@ const convertSchema = (finder: InputFinder) =>
     strict: flag,
     preTokenizer: text,
     name: text,
-  } satisfies SchemasOf<ConversionSettings & { map?: string }>);
+  } satisfies SchemasOf<ConversionSettings>);
 
 const quantizeSchema = (finder: InputFinder) =>
   z.object({

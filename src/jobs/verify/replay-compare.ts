@@ -1,7 +1,6 @@
 // Compares the plan that a source gives with what a receipt records.
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { MANIFEST_NAME } from '../../containers/flat/manifest.js';
 import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { readBack } from '../../engine/read-back.js';
 import { type Folder, readRange, readWhole, type Source } from '../../io/source.js';
@@ -33,11 +32,13 @@ interface Pair {
 
 /** With another source, nearly all would. */
 const MOST_TENSORS_NAMED = 10;
-/** The keys in which a pack notes where its source lay. */
-const PATH_KEYS = new Map([
-  [MANIFEST_NAME, 'model'],
-  ['expert_index.json', 'model_path'],
-]);
+const AUDIT = /\.audit\.json$/;
+/** The generated files that note where the source lay or what the map was called, each with those keys. */
+const NOTED_NAMES: readonly (readonly [file: RegExp, keys: readonly string[]])[] = [
+  [/^model_weights\.json$/, ['model']],
+  [/^expert_index\.json$/, ['model_path']],
+  [AUDIT, ['source_origin', 'source_repository', 'checkpoint_revision', 'mapping', 'warnings']],
+];
 
 const differs = (message: string, place: Pick<Finding, 'file' | 'tensor'>): Finding => ({
   code: 'source-differs',
@@ -68,9 +69,10 @@ function pairFiles(job: WriteJob, plan: Plan, { record, origin, warnings }: Repl
     const { name } = recorded;
     const planned = unpaired.get(keyOf(recorded, index));
     unpaired.delete(keyOf(recorded, index));
+    // A cast's manifest holds the time. An audit may be that of the job before an edit.
+    const isUnplanned = name === job.manifest?.name || (job.request.command === 'meta' && AUDIT.test(name));
     if (planned) pairs.push({ planned, recorded });
-    // A cast's manifest holds the time.
-    else if (name !== job.manifest?.name) findings.push(differs(`${origin} gives no ${name}.`, { file: name }));
+    else if (!isUnplanned) findings.push(differs(`${origin} gives no ${name}.`, { file: name }));
   }
   const copies: string[] = [];
   for (const { name, copyOf } of unpaired.values()) {
@@ -88,14 +90,15 @@ function pairFiles(job: WriteJob, plan: Plan, { record, origin, warnings }: Repl
 /** For a file that is generated, or for a container's header. */
 async function hasPlannedStart({ planned, recorded }: Pair, folder: Folder): Promise<boolean> {
   const { name, header, tensors, bytes } = planned;
-  const pathKey = PATH_KEYS.get(name);
+  const [, notes] = NOTED_NAMES.find(([file]) => file.test(name)) ?? [];
   const isWhole = tensors.length === 0 && header.length === bytes;
-  if (isWhole && !pathKey) return createHash('sha256').update(header).digest('hex') === recorded.sha256;
+  if (isWhole && !notes) return createHash('sha256').update(header).digest('hex') === recorded.sha256;
   const output = await folder.open(recorded.name);
   if (!output) return false;
-  if (pathKey) {
-    const withoutPath = (json: Uint8Array): object => ({ ...parseJsonObject(json, output.location), [pathKey]: '' });
-    return isDeepStrictEqual(withoutPath(header), withoutPath(await readWhole(output)));
+  if (notes) {
+    const withoutNotes = (json: Uint8Array): unknown =>
+      Object.entries(parseJsonObject(json, output.location)).filter(([key]) => !notes.includes(key));
+    return isDeepStrictEqual(withoutNotes(header), withoutNotes(await readWhole(output)));
   }
   if (bytes !== recorded.bytes || output.size < header.length) return false;
   return Buffer.compare(header, await readRange(output, 0, header.length)) === 0;

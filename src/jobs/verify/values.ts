@@ -16,7 +16,7 @@ import { type Finding, type Outcome, skipped } from './outcome.js';
 
 /** Attention masks, and the bounds of clipping and of observers. */
 const MAY_BE_INFINITE = /(^|[._])(mask|masked_bias|(input|output)_(min|max)|(min|max)_val)$|\.(attn|attention)\.bias$/;
-const BYTE_SCALES = /[._]scales$|\.weight_scale$/;
+const BYTE_SCALES = /[._]scales$|\.weight_scale(_inv)?$/;
 
 export interface Scan {
   readonly scanned: ReadonlyMap<Source, readonly (ScannedTensor & { readonly name: string })[]>;
