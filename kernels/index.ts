@@ -13,6 +13,7 @@ export { book_decode, book_decode_apart, book_encode } from './bnb/blocks';
 export { book_address, book_select } from './bnb/book';
 export { count_cast } from './cast-counts';
 export { clamp } from './clamp';
+export { compare, squared_ranges } from './compare';
 export { decode_bf16, encode_bf16 } from './floats/bf16';
 export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';

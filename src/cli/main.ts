@@ -6,6 +6,7 @@ import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
+import { diffCommand } from './diff.js';
 import { inspectCommand } from './inspect.js';
 import { metaCommand } from './meta.js';
 import { packCommand } from './pack.js';
@@ -20,7 +21,15 @@ function buildProgram(): Command {
     .version(packageVersion())
     .exitOverride()
     .configureOutput({ outputError: () => {} });
-  for (const command of [inspectCommand, convertCommand, quantizeCommand, castCommand, packCommand, metaCommand])
+  for (const command of [
+    inspectCommand,
+    convertCommand,
+    quantizeCommand,
+    castCommand,
+    packCommand,
+    diffCommand,
+    metaCommand,
+  ])
     program.addCommand(command.copyInheritedSettings(program));
   return program;
 }

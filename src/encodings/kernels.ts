@@ -37,6 +37,16 @@ export interface CastCounts {
   overflowed: number;
 }
 
+/** Over pairs of values a and b, whose error is b − a. */
+export interface PairSums {
+  squaresA: number;
+  squaresB: number;
+  products: number;
+  errors: number;
+  errorSquares: number;
+  largestError: number;
+}
+
 type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
 type Decoder = (source: number, destination: number, count: number) => void;
 
@@ -67,6 +77,9 @@ interface KernelExports extends RepackingExports {
   clamp(values: number, count: number, limit: number): void;
   /** Gives the address of the results. */
   count_cast(before: number, after: number, count: number): number;
+  /** Gives the address of the results. */
+  compare(a: number, b: number, count: number): number;
+  squared_ranges(source: number, count: number, block: number, isSymmetric: boolean): number;
   largest_magnitude(source: number, count: number): number;
   /** Gives the address of the results. */
   measure(source: number, count: number): number;
@@ -223,6 +236,24 @@ export class Kernels {
   countCast(before: number, after: number, count: number): CastCounts {
     const result = this.#resultsAt(this.#exports.count_cast(before, after, count));
     return { exact: result(0), rounded: result(1), flushed: result(2), overflowed: result(3) };
+  }
+
+  /** Compares `count` pairs of f32. The sums are not finite if any value is not. */
+  compare(a: number, b: number, count: number): PairSums {
+    const result = this.#resultsAt(this.#exports.compare(a, b, count));
+    return {
+      squaresA: result(0),
+      squaresB: result(1),
+      products: result(2),
+      errors: result(3),
+      errorSquares: result(4),
+      largestError: result(5),
+    };
+  }
+
+  /** Sums, over `count` finite f32, the squared range of each one's block. A range includes zero. */
+  squaredRanges(source: number, count: number, block: number, isSymmetric: boolean): number {
+    return this.#exports.squared_ranges(source, count, block, isSymmetric);
   }
 
   /** Reads a kernel's f64 results by index. */

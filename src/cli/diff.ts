@@ -1,0 +1,43 @@
+import { Command } from '@commander-js/extra-typings';
+import { WeightsmithError } from '../errors.js';
+import { printResult, runJob } from './console.js';
+import { jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+
+const EXAMPLES = `
+Exits with 0 if every weight is identical or close, and with 1 on a difference.
+
+Examples:
+  weightsmith diff my-model my-model-q4_k_m.gguf
+  weightsmith diff hf://openai-community/gpt2 gpt2-mlx --json
+  weightsmith diff base tuned --tolerance 0.01`;
+
+function parseTolerance(text: string): number {
+  if (/^(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text)) return Number(text);
+  throw new WeightsmithError(
+    'usage',
+    `--tolerance takes a relative error of zero or more, such as 0.01, not "${text}".`,
+  );
+}
+
+export const diffCommand = new Command('diff')
+  .description('compare two models in any formats, and name the cause of each difference')
+  .argument('<A>', SOURCE_HELP)
+  .argument('<B>', 'the same')
+  .option(
+    '--tolerance <x>',
+    'the relative error up to which a weight is close (default: what its encodings explain)',
+    parseTolerance,
+  )
+  .addOption(threadsFlag)
+  .addOption(memoryFlag)
+  .addOption(jsonFlag)
+  .addOption(quietFlag)
+  .addHelpText('after', EXAMPLES)
+  .action(async (a, b, flags) => {
+    const { diff } = await import('../jobs/diff/index.js');
+    const { diffReport } = await import('../report/diff.js');
+    const comparison = await runJob(flags, (hooks) => diff(a, b, { ...flags, ...hooks }));
+    if (flags.json || !flags.quiet || comparison.differs)
+      printResult(flags, comparison, (paint) => diffReport(comparison, paint));
+    if (comparison.differs) process.exitCode = 1;
+  });

@@ -1,0 +1,121 @@
+import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
+import { quantizationSign } from '../../checkpoint/packed.js';
+import { Comparer } from '../../engine/compare.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
+import { sortNaturally } from '../../text/order.js';
+import { describeTensors } from '../../text/phrases.js';
+import { type JobOptions, WarningLog, withCheckpoint } from '../job.js';
+import { align } from './align.js';
+import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
+import { type Judged, judge } from './judge.js';
+import { compareSettings, type SettingDifference } from './settings.js';
+import { type Compared, withTable } from './tables.js';
+import { compareTokenizers } from './tokenizer.js';
+import { explainUnpaired } from './unpaired.js';
+
+export interface DiffOptions extends JobOptions {
+  /** The relative error up to which a weight is close, in place of what its encodings explain. */
+  readonly tolerance?: number;
+}
+
+export interface Comparison {
+  readonly a: { readonly origin: string; readonly dialect: Dialect };
+  readonly b: { readonly origin: string; readonly dialect: Dialect };
+  /** Whether a weight is different or missing, or a setting that matters differs. The command then exits with 1. */
+  readonly differs: boolean;
+  readonly weights: readonly WeightComparison[];
+  /** Null if they could not be compared. */
+  readonly config: readonly SettingDifference[] | null;
+  readonly tokenizer: readonly SettingDifference[] | null;
+  readonly warnings: readonly Warning[];
+}
+
+function pairingWarnings(a: Compared, b: Compared): Warning[] {
+  const warnings = [a, b].flatMap(({ checkpoint }) => {
+    const sign = checkpoint.dialect === 'gguf' ? undefined : quantizationSign(checkpoint);
+    const message = `${locationOf(checkpoint)} is quantized in a way that is not decoded (${sign}), so its tensors are compared as they are stored.`;
+    return sign === undefined ? [] : [{ code: 'not-decoded', message }];
+  });
+  const haveOneTable = a.model !== undefined && a.model.architecture === b.model?.architecture;
+  if (haveOneTable || a.checkpoint.dialect === b.checkpoint.dialect) return warnings;
+  const found = `A is in the ${a.checkpoint.dialect} dialect and B in ${b.checkpoint.dialect}, and they share no known architecture`;
+  return [...warnings, { code: 'compared-by-name', message: `${found}, so tensors are paired by name alone.` }];
+}
+
+async function compareWeights(
+  a: Compared,
+  b: Compared,
+  options: DiffOptions,
+  warnings: WarningLog,
+): Promise<WeightComparison[]> {
+  const { pieces, onlyInA, onlyInB } = align(a, b);
+  const [loneA, loneB] = [explainUnpaired(onlyInA, a, b, 'a'), explainUnpaired(onlyInB, b, a, 'b')];
+  const comparer = new Comparer({ a: weightSources(a.checkpoint), b: weightSources(b.checkpoint) }, options);
+  const proofs = [...loneA, ...loneB].flatMap(({ proof }) => proof ?? []);
+  const judged = await judge(comparer, [...pieces, ...proofs], options.tolerance);
+
+  const nonFinite = new Set(
+    pieces.filter((piece) => judged.get(piece)?.tally?.sharedNonFinite).map(({ weight }) => weight),
+  );
+  if (nonFinite.size > 0)
+    warnings.add([
+      {
+        code: 'non-finite',
+        message: `Both sides have the same NaN or infinite values in ${describeTensors([...nonFinite])}.`,
+      },
+    ]);
+  const paired = [...groupBy(pieces, ({ weight }) => weight.name).values()].map((group) =>
+    pairedFinding(
+      group[0],
+      group.map((piece) => judged.get(piece) as Judged),
+      options.tolerance,
+    ),
+  );
+  const inA = [...paired, ...loneA.map((each) => unpairedFinding('a', each, judged))];
+  const inB = loneB.map((each) => unpairedFinding('b', each, judged));
+  return [inA, inB].flatMap((findings) => sortNaturally(findings, ({ name }) => name));
+}
+
+async function compare(
+  first: Checkpoint,
+  second: Checkpoint,
+  options: DiffOptions,
+  warnings: WarningLog,
+): Promise<Comparison> {
+  const [a, b] = [withTable(first, warnings), withTable(second, warnings)];
+  warnings.add(pairingWarnings(a, b));
+  const config = compareSettings(a, b, warnings);
+  const tokenizer = await compareTokenizers(a, b, warnings, options.signal);
+  const weights = await compareWeights(a, b, options, warnings);
+  return {
+    a: { origin: originOf(first), dialect: first.dialect },
+    b: { origin: originOf(second), dialect: second.dialect },
+    differs: weights.some(isFault) || [...(config ?? []), ...(tokenizer ?? [])].some(({ matters }) => matters),
+    weights,
+    config,
+    tokenizer,
+    warnings: warnings.all,
+  };
+}
+
+/**
+ * Compares two checkpoints in any formats: every weight, the settings and the tokenizer.
+ * A difference is a result, and not an error.
+ *
+ * @param a A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`. Errors are relative to it.
+ * @param b The same.
+ */
+export async function diff(a: string, b: string, options: DiffOptions = {}): Promise<Comparison> {
+  const { tolerance } = options;
+  if (tolerance !== undefined && !(Number.isFinite(tolerance) && tolerance >= 0))
+    throw new WeightsmithError(
+      'usage',
+      `--tolerance must be a relative error of zero or more, such as 0.01, not ${tolerance}.`,
+    );
+  const warnings = new WarningLog(options.onWarning);
+  const opening = { ...options, onWarning: (warning: Warning) => warnings.add([warning]) };
+  return withCheckpoint(a, opening, (first) =>
+    withCheckpoint(b, opening, (second) => compare(first, second, options, warnings)),
+  );
+}

@@ -1,0 +1,45 @@
+import { LOCAL_SLACK } from '../../engine/compare-spans.js';
+import type { Tally } from '../../engine/compare-task.js';
+
+export type Verdict = 'identical' | 'close' | 'different';
+
+/** Below this, an encoding's scales may underflow to zero. */
+const SMALLEST_WEIGHT = 1e-4;
+
+/** Errors are relative to A, or to B where A is all zeros. */
+function relative(squares: number, { squaresA, squaresB }: Tally): number {
+  const whole = squaresA || squaresB;
+  return whole === 0 ? 0 : Math.sqrt(squares / whole);
+}
+
+export const relativeError = (tally: Tally): number => relative(tally.errorSquares, tally);
+export const allowedError = (tally: Tally): number => relative(tally.allowedSquares, tally);
+
+/** The allowed error's square, as a share of the values from which it was worked out. */
+export const noiseShare = ({ allowedSquares, referenceSquares }: Tally): number => allowedSquares / referenceSquares;
+
+export function cosineOf({ squaresA, squaresB, products, errorSquares }: Tally): number {
+  if (errorSquares === 0) return 1;
+  const cosine = products === 0 ? 0 : products / (Math.sqrt(squaresA) * Math.sqrt(squaresB));
+  return Math.max(-1, Math.min(1, cosine));
+}
+
+export function nonFiniteMismatches({ nanInA, nanInB, infiniteInA, infiniteInB }: Tally): number {
+  return nanInA + nanInB + infiniteInA + infiniteInB;
+}
+
+/** Some scales are shared far beyond a span, so each may also have the error that the average span is allowed. */
+export function hasLocalDamage({ localExcess, allowedSquares, count }: Tally): boolean {
+  return localExcess > (LOCAL_SLACK ** 2 * allowedSquares) / count;
+}
+
+export function verdictOf(tally: Tally, tolerance: number | undefined): Verdict {
+  const { count, errorSquares, allowedSquares, squaresA, squaresB, unequalUnits } = tally;
+  const isBytes = count === 0;
+  if (nonFiniteMismatches(tally) > 0 || (isBytes && unequalUnits > 0)) return 'different';
+  if (errorSquares === 0 && unequalUnits === 0) return 'identical';
+  if (tolerance !== undefined) return tolerance > 0 && relativeError(tally) <= tolerance ? 'close' : 'different';
+  // The coarsest encodings are allowed as much error as zeros have.
+  const isLost = (squaresA === 0) !== (squaresB === 0) && tally.largestError > SMALLEST_WEIGHT;
+  return errorSquares > allowedSquares || hasLocalDamage(tally) || isLost ? 'different' : 'close';
+}

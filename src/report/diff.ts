@@ -1,0 +1,108 @@
+import { groupBy } from '../group-by.js';
+import { isFault, type WeightComparison } from '../jobs/diff/findings.js';
+import type { Comparison } from '../jobs/diff/index.js';
+import type { SettingDifference } from '../jobs/diff/settings.js';
+import { counted, groupDigits } from '../text/phrases.js';
+import { foldLayers } from './fold.js';
+import { type Paint, plainText, sections, table } from './terminal.js';
+
+const LONGEST_VALUE = 60;
+const COUNTED = ['identical', 'close', 'different', 'only in A', 'only in B', 'left out by design'];
+
+const percent = (share: number): string => `${Number((100 * share).toPrecision(2))}%`;
+const statusText = ({ status }: WeightComparison): string =>
+  status.replace(/^only-in-(.)$/, (_, side) => `only in ${side.toUpperCase()}`);
+
+/** Weights that differ only in their layer or expert numbers, and have the same finding. */
+function folded(weights: readonly WeightComparison[]): { name: string; members: WeightComparison[] }[] {
+  const kindOf = ({ name, status, cause }: WeightComparison): string =>
+    [name.replace(/(?<=^|\.)\d+(?=\.)/g, '0'), status, cause].join('\n');
+  return [...groupBy(weights, kindOf).values()].map((members) => {
+    const [fold] = foldLayers(members.map(({ name }) => ({ name, dtype: '', shape: [], offset: 0, bytes: 0 })));
+    return { name: fold?.name ?? '', members };
+  });
+}
+
+function worstOf(weights: readonly WeightComparison[]): WeightComparison | undefined {
+  const error = (weight: WeightComparison | undefined): number => weight?.relativeError ?? -1;
+  return weights.reduce((worst, weight) => (error(weight) > error(worst) ? weight : worst), weights[0]);
+}
+
+function faultTable(faults: readonly WeightComparison[], paint: Paint): string[] {
+  const rows = folded(faults).map(({ name, members }) => {
+    const worst = worstOf(members) as WeightComparison;
+    const errors = [worst.relativeError, worst.allowedError].map((error) =>
+      typeof error === 'number' ? percent(error) : '',
+    );
+    const cause = [worst.cause, worst.explanation].filter(Boolean).join(': ');
+    return [name, statusText(worst), ...errors, cause];
+  });
+  const errors = ['Error', 'Allowed'].map((title) => ({ title, alignRight: true }));
+  return rows.length === 0
+    ? []
+    : table([{ title: 'Weight' }, { title: 'Status' }, ...errors, { title: 'Cause' }], rows, paint);
+}
+
+/** Two long texts are shown from just before the place where they part. */
+function valueTexts({ a, b }: SettingDifference): string[] {
+  const texts = [a, b].map((value) => {
+    const isFraction = typeof value === 'number' && !Number.isInteger(value);
+    return value === null ? 'absent' : JSON.stringify(isFraction ? Number(value.toPrecision(7)) : value);
+  });
+  const [textA = '', textB = ''] = texts;
+  let shared = 0;
+  while (shared < textA.length && textA[shared] === textB[shared]) shared++;
+  const start = shared < LONGEST_VALUE / 2 ? 0 : shared - LONGEST_VALUE / 4;
+  return texts.map((text) => {
+    const end = start + LONGEST_VALUE;
+    return `${start > 0 ? '…' : ''}${text.slice(start, end)}${text.length > end ? '…' : ''}`;
+  });
+}
+
+function settingTable(title: string, differences: Comparison['config'], paint: Paint): string[] {
+  const rows = (differences ?? []).filter(({ matters }) => matters).map((each) => [each.key, ...valueTexts(each)]);
+  return rows.length === 0 ? [] : table([{ title }, { title: 'A' }, { title: 'B' }], rows, paint);
+}
+
+function leftOutLines(weights: readonly WeightComparison[]): string[] {
+  const leftOut = weights.filter((weight) => weight.leftOut !== undefined);
+  return [...groupBy(leftOut, (weight) => `${weight.status} ${weight.leftOut}`).values()].map((members) => {
+    const [first] = members;
+    const names = members.length === 1 ? first.name : `${first.name} and ${groupDigits(members.length - 1)} more`;
+    return plainText(`By design ${statusText(first)}: ${names} (${first.leftOut}).`);
+  });
+}
+
+function settingState(differences: Comparison['config']): string {
+  if (!differences) return 'not compared';
+  const count = differences.filter(({ matters }) => matters).length;
+  return count === 0 ? 'the same' : counted(count, 'difference');
+}
+
+function summary({ weights, config, tokenizer, differs }: Comparison, paint: Paint): string[] {
+  const groups = groupBy(weights, (weight) =>
+    weight.leftOut === undefined ? statusText(weight) : 'left out by design',
+  );
+  const counts = COUNTED.filter((status) => groups.has(status)).map(
+    (status) => `${groupDigits(groups.get(status)?.length ?? 0)} ${status}`,
+  );
+  const worst = worstOf(groups.get('close') ?? []);
+  const largest = worst
+    ? [plainText(`Largest error of a close weight: ${percent(worst.relativeError ?? 0)}, in ${worst.name}.`)]
+    : [];
+  return [
+    `Weights: ${counts.join(', ') || 'none'}. Config: ${settingState(config)}. Tokenizer: ${settingState(tokenizer)}.`,
+    ...largest,
+    differs ? paint('red', 'The models differ.') : paint('bold', 'The models match.'),
+  ];
+}
+
+export function diffReport(comparison: Comparison, paint: Paint): string {
+  const { weights, config, tokenizer } = comparison;
+  return sections(
+    faultTable(weights.filter(isFault), paint),
+    settingTable('Config', config, paint),
+    settingTable('Tokenizer', tokenizer, paint),
+    [...leftOutLines(weights), ...summary(comparison, paint)],
+  );
+}
