@@ -6,7 +6,7 @@ import { addSums, emptyTally, type Noise, type Tally } from './compare-task.js';
 
 /** Damage to a few rows vanishes in a large weight's mean, so spans of about this many values are judged too. */
 const SPAN_VALUES = 2048;
-/** A span's error may be this many times its allowance, since an encoder may give up single values. */
+/** A span has too few blocks for their errors to even out, so it may have this many times its allowance. */
 export const LOCAL_SLACK = 2.5;
 
 /** Addresses of `count` f32. */
@@ -18,7 +18,7 @@ export interface Floats {
 
 /** Whole rows where they are short or each has one scale, and otherwise whole blocks. */
 function spanLength({ grids }: Noise, columns: number): number {
-  const hasOddBlocks = grids.some(({ block }) => LARGEST_BLOCK % block !== 0);
+  const hasOddBlocks = grids.some(({ block }) => Number.isFinite(block) && LARGEST_BLOCK % block !== 0);
   return hasOddBlocks || columns < SPAN_VALUES ? Math.ceil(SPAN_VALUES / columns) * columns : SPAN_VALUES;
 }
 
@@ -43,7 +43,9 @@ function allowedSquares(kernels: Kernels, span: Floats, sums: PairSums, noise: N
   const squares = noise.reference === 'a' ? sums.squaresA : sums.squaresB;
   let allowed = rounding.ofValue ** 2 * squares + rounding.floor ** 2 * span.count;
   for (const { block, isSymmetric, ofRange, ofValue, floor } of noise.grids) {
-    const ranges = kernels.squaredRanges(span[noise.reference], span.count, block, isSymmetric);
+    const ranges = Number.isFinite(block)
+      ? kernels.squaredRanges(span[noise.reference], span.count, block, isSymmetric)
+      : 0;
     // However coarse the grid, no sound encoder does worse than writing zeros.
     allowed += Math.min(ofRange ** 2 * ranges + ofValue ** 2 * squares + floor ** 2 * span.count, squares);
   }
@@ -59,6 +61,7 @@ export function tallyFloats(
 ): Tally {
   const tally = emptyTally();
   const length = spanLength(noise, columns);
+  const givesUpOutliers = noise.grids.some((grid) => grid.givesUpOutliers);
   for (let first = 0; first < floats.count; first += length) {
     const skipped = byteLength('F32', first);
     const span = { a: floats.a + skipped, b: floats.b + skipped, count: Math.min(length, floats.count - first) };
@@ -70,8 +73,14 @@ export function tallyFloats(
     const allowed = allowedSquares(kernels, span, sums, noise, rounding);
     addSums(tally, sums);
     tally.allowedSquares += allowed;
+    const excess = sums.errorSquares - LOCAL_SLACK ** 2 * allowed;
+    if (excess <= 0) continue;
+    const givenUp = givesUpOutliers ? kernels.scan(span[noise.reference], span.count).largest ** 2 : 0;
     // A short last span must not weigh more than the others.
-    tally.localExcess = Math.max(tally.localExcess, (sums.errorSquares - LOCAL_SLACK ** 2 * allowed) / length);
+    tally.localExcess = Math.max(tally.localExcess, (excess - givenUp) / length);
+  }
+  for (const { ofRange } of noise.grids.filter(({ block }) => !Number.isFinite(block))) {
+    tally.sharedScaleSquare += (ofRange * 2 * kernels.scan(floats[noise.reference], floats.count).largest) ** 2;
   }
   tally.count = floats.count;
   tally.referenceSquares = noise.reference === 'a' ? tally.squaresA : tally.squaresB;

@@ -12,7 +12,7 @@ export interface Operand extends Values {
 
 /** The error that a quantized encoding may have, as an RMS. Its three parts add as squares. */
 export interface GridNoise {
-  /** How many values share a scale. */
+  /** How many values of a row share a scale. Infinity where rows share it too: the whole weight then counts as a block. */
   readonly block: number;
   readonly isSymmetric: boolean;
   /** As a share of each block's range. */
@@ -21,6 +21,8 @@ export interface GridNoise {
   readonly ofValue: number;
   /** Whatever the values: where scales are too small for their type. */
   readonly floor: number;
+  /** Set where an importance matrix can make the encoder give up a block's largest value for the sake of others. */
+  readonly givesUpOutliers: boolean;
 }
 
 /** Arithmetic that lies between two dialects, and that either may have done in its own float type. */
@@ -40,6 +42,8 @@ export interface Tally extends PairSums {
   allowedSquares: number;
   /** The sum of squares of the side from which that was worked out. */
   referenceSquares: number;
+  /** The mean squared error that is allowed besides, for scales that rows share. */
+  sharedScaleSquare: number;
   /** The most by which the mean squared error of a short span passes what is allowed there. */
   localExcess: number;
   /** Places where the sides disagree and one holds such a value. They are in no sum. */
@@ -87,6 +91,7 @@ export function emptyTally(): Tally {
     count: 0,
     allowedSquares: 0,
     referenceSquares: 0,
+    sharedScaleSquare: 0,
     localExcess: 0,
     nanInA: 0,
     nanInB: 0,
@@ -121,5 +126,6 @@ const COUNTS = [
 export function addTally(total: Tally, more: Tally): void {
   addSums(total, more);
   for (const key of COUNTS) total[key] += more[key];
+  total.sharedScaleSquare = Math.max(total.sharedScaleSquare, more.sharedScaleSquare);
   total.localExcess = Math.max(total.localExcess, more.localExcess);
 }

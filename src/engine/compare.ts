@@ -107,11 +107,14 @@ export class Comparer {
         }
       }
     }
-    await this.#run(units);
+    await this.#run(units, this.#options);
+    // Only now is each weight's whole range known.
+    for (const tally of tallies)
+      tally.allowedSquares += Math.min(tally.sharedScaleSquare * tally.count, tally.referenceSquares);
     return tallies;
   }
 
-  /** Only the samples in flight are held. */
+  /** Only the samples in flight are held. The progress, which is complete by now, does not count them. */
   async sample(requests: readonly SampleRequest[]): Promise<void> {
     function* units(): Generator<Unit<Sampled>> {
       for (const { pair, count, columns, width, receive } of requests) {
@@ -127,11 +130,11 @@ export class Comparer {
         }
       }
     }
-    await this.#run(units);
+    await this.#run(units, { signal: this.#options.signal });
   }
 
   /** `units` is walked more than once, since a large model has too many to keep. */
-  async #run<Result>(units: () => Iterable<Unit<Result>>): Promise<void> {
+  async #run<Result>(units: () => Iterable<Unit<Result>>, options: FeedOptions): Promise<void> {
     const resources = this.#resourcesFor(units());
     if (!resources) return;
     function* everyRun(): Generator<LoadedRun> {
@@ -139,7 +142,7 @@ export class Comparer {
     }
     const spills = new Spills(this.#sources, this.#isRemote ? everyRun() : []);
     const workerModule = new URL('./compare-worker.js', import.meta.url);
-    await feedWorkers({ workerModule, work: workOf(units()), spills }, resources, this.#options);
+    await feedWorkers({ workerModule, work: workOf(units()), spills }, resources, options);
   }
 
   #resourcesFor(units: Iterable<Stretch>): Resources | undefined {

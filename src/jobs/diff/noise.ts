@@ -1,9 +1,16 @@
 // The error that each quantized encoding explains, from the geometry of its grid.
 import type { Weight } from '../../checkpoint/checkpoint.js';
+import { bnbTypeOf } from '../../encodings/bnb/types.js';
+import type { Bnb4 } from '../../encodings/packings/bnb4.js';
 import type { Packing } from '../../encodings/packings/packing.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { F16_UNDERFLOW, precisionOf } from '../../engine/compare-rounding.js';
 import type { Arithmetic, GridNoise, Noise } from '../../engine/compare-task.js';
+
+interface Scaled extends Packing {
+  readonly columns: number;
+  readonly tile: { readonly rows: number; readonly columns: number };
+}
 
 interface Geometry {
   /** How many values share a scale. */
@@ -13,6 +20,8 @@ interface Geometry {
   readonly isSymmetric: boolean;
   /** The largest multiple of an F16 scale that a value can be. */
   readonly reach?: number;
+  /** The largest relative error, where steps grow with the value. */
+  readonly ofValue?: number;
 }
 
 const symmetric = (block: number, steps: number, reach?: number): Geometry => ({
@@ -55,6 +64,8 @@ const GEOMETRIES: Readonly<Record<string, Geometry>> = {
   IQ4_NL: symmetric(32, 15, 127),
   IQ4_XS: symmetric(32, 15, 127 * 32),
   MXFP4: symmetric(32, 10),
+  // Its blocks run across those that are measured.
+  MXFP4_T: symmetric(32, 8),
   NVFP4: symmetric(16, 11),
   FP4: symmetric(64, 11),
   NF4: symmetric(64, 15),
@@ -62,17 +73,43 @@ const GEOMETRIES: Readonly<Record<string, Geometry>> = {
 
 /** Rounding to an even grid errs by step / √12 on average, and by at most √3 times that. The most is allowed. */
 const STEP_SHARE = 1 / 2;
+/** The types whose encoders take an importance matrix. */
+const WEIGHS_COLUMNS = /^(IQ\d|Q[2-6])_/;
+/** GPTQ moves each column to make up for the rounding of those before it. */
+const GPTQ_COMPENSATION = 1.5;
 
-function gridNoise({ block, steps, isSymmetric, reach = 0 }: Geometry, floatType: string | undefined): GridNoise {
+/** Every scale is shared widely, but steps grow with the value. The subnormal ones are even. */
+const FP8_GEOMETRIES: Readonly<Record<string, Geometry>> = {
+  FP8_E4M3: { ...symmetric(Infinity, 2 * 448 * 2 ** 9), ofValue: 2 ** -4 },
+  FP8_E5M2: { ...symmetric(Infinity, 2 * 57_344 * 2 ** 16), ofValue: 2 ** -3 },
+};
+
+function gridNoise({ block, steps, isSymmetric, reach = 0, ofValue = 0 }: Geometry, dtype: string): GridNoise {
+  const { floatType } = encodingOf(dtype);
   // Scales and decoded values are rounded to the float type, which counts beside an 8-bit step.
-  const rounding = floatType === undefined ? 0 : precisionOf(floatType) / 2;
+  const rounding = floatType === undefined ? 0 : precisionOf(floatType);
+  // With an offset, even a value near zero is the sum of two large ones.
+  const [inRange, inValue] = isSymmetric ? [0, rounding] : [rounding / 2, 0];
+  const ofRange = Math.hypot(STEP_SHARE / steps, inRange);
   return {
     block,
     isSymmetric,
-    ofRange: Math.hypot(STEP_SHARE / steps, rounding),
-    ofValue: 0,
+    ofRange,
+    ofValue: Math.hypot(ofValue, inValue),
     floor: reach * F16_UNDERFLOW,
+    givesUpOutliers: WEIGHS_COLUMNS.test(dtype),
   };
+}
+
+/** As in `GPTQ4_ACT`, `INT8` and `BNB_INT8`. */
+function integerGeometry(method: string, packing: Packing | undefined): Geometry | undefined {
+  const [, family, bits, variant] = /^(?:BNB_)?(GPTQ|AWQ|INT)(\d)(_ACT|_ODD)?$/.exec(method) ?? [];
+  if (bits === undefined) return undefined;
+  const steps = (2 ** Number(bits) - 1) / (family === 'GPTQ' ? GPTQ_COMPENSATION : 1);
+  const { tile, columns = Infinity, grid } = (packing ?? {}) as Partial<Scaled>;
+  // With act-order, a group's columns lie anywhere in the row.
+  const inRow = variant === '_ACT' ? columns : (tile?.columns ?? columns);
+  return { block: tile?.rows === 1 ? inRow : Infinity, steps, isSymmetric: grid?.isSymmetric ?? true };
 }
 
 function geometryOf(dtype: string, packing: Packing | undefined): Geometry | undefined {
@@ -81,9 +118,10 @@ function geometryOf(dtype: string, packing: Packing | undefined): Geometry | und
     const steps = 2 ** affine.bits - 1;
     return offset(affine.group, steps, affine.floatType === 'F16' ? steps : 0);
   }
-  const method = loadedAs === undefined ? dtype : dtype.replace(/^BNB_|(_DQ)?_[^_]+$/g, '');
-  const geometry = GEOMETRIES[method];
-  return geometry && packing && 'block' in packing ? { ...geometry, block: Number(packing.block) } : geometry;
+  const book = bnbTypeOf(dtype)?.book;
+  if (book) return { ...(GEOMETRIES[book] as Geometry), ...(packing && { block: (packing as Bnb4).block }) };
+  const method = loadedAs === undefined ? dtype : dtype.replace(/_[^_]+$/, '');
+  return GEOMETRIES[method] ?? FP8_GEOMETRIES[method] ?? integerGeometry(method, packing);
 }
 
 /** Past any rearranging, the packing that decodes a weight. */
@@ -94,7 +132,7 @@ function decodingOf(packing: Packing | undefined): Packing | undefined {
 /** Undefined for a type that is not quantized. */
 export function encodingNoise({ dtype, runs }: Pick<Weight, 'dtype' | 'runs'>): GridNoise | undefined {
   const geometry = geometryOf(dtype, decodingOf(runs?.[0]?.packed?.packing));
-  return geometry && gridNoise(geometry, encodingOf(dtype).floatType);
+  return geometry && gridNoise(geometry, dtype);
 }
 
 export function noiseBetween(a: Weight, b: Weight | undefined, arithmetic: Arithmetic | undefined): Noise {

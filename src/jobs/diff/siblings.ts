@@ -7,12 +7,14 @@ import { type Piece, pairOf } from './pieces.js';
 import type { Suspect } from './rearranged.js';
 
 const OPENING_VALUES = 2048;
+/** Up to the first number that is not an expert's. */
+const LAYER = /^.*?(?<!experts)\.\d+\.(?=.)/;
 const NUMBERS = /\.\d+(?=\.)/g;
 const GATE_OR_UP = /(?<=[._])(gate|up|w1|w3|v1)(?=[._])/;
 
 /** Pieces of one layer and one shape. */
 export function familyOf({ label, a }: Piece): string {
-  return `${/^.*?\.\d+\./.exec(label)?.[0] ?? ''} ${a.shape}`;
+  return `${LAYER.exec(label)?.[0] ?? ''} ${a.shape}`;
 }
 
 const withoutNumbers = (label: string): string => label.replace(NUMBERS, '');
@@ -29,7 +31,7 @@ function swapCause(own: Piece, source: Piece): Cause {
     return { cause: 'swapped-gate-up', explanation: 'Gate and up have changed places.' };
   return {
     cause: 'swapped-weights',
-    explanation: `B holds what A has as this layer's ${source.weight.name.replace(/^.*?\.\d+\./, '')}.`,
+    explanation: `B holds what A has as this layer's ${source.weight.name.replace(LAYER, '')}.`,
   };
 }
 
