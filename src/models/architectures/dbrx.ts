@@ -1,9 +1,13 @@
+import { shortestFloat32 } from '../../text/float32.js';
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
 import {
   type Architecture,
   boundedCount,
   inLayers,
   layerNumbers,
   type Setting,
+  type StoredModel,
   type TensorRule,
 } from '../architecture.js';
 import type { Config } from '../config.js';
@@ -51,10 +55,35 @@ function within(section: string, key: string, gguf: string, type: Setting['type'
   return { config: key, gguf, type, default: read };
 }
 
+function ropeBase(config: Config): number {
+  return config
+    .section('attn_config')
+    .number('rope_theta', config.section('rope_parameters').number('rope_theta', 10_000));
+}
+
+const ATTENTION_KEYS = ['kv_n_heads', 'rope_theta', 'clip_qkv'];
+const FEED_FORWARD_KEYS = ['ffn_hidden_size', 'moe_num_experts', 'moe_top_k'];
+
+/** Moves the settings into their sections. transformers 5 takes RoPE's base from `rope_parameters` alone. */
+function restore({ settings }: StoredModel): JsonObject {
+  const float = (key: string): unknown => pythonFloat(shortestFloat32(settings.number(key)));
+  return {
+    ...Object.fromEntries([...ATTENTION_KEYS, ...FEED_FORWARD_KEYS].map((key) => [key, undefined])),
+    attn_config: {
+      kv_n_heads: settings.size('kv_n_heads'),
+      rope_theta: float('rope_theta'),
+      clip_qkv: settings.number('clip_qkv') > 0 ? float('clip_qkv') : null,
+    },
+    ffn_config: Object.fromEntries(FEED_FORWARD_KEYS.map((key) => [key, settings.size(key)])),
+    rope_parameters: { rope_type: 'default', rope_theta: float('rope_theta') },
+  };
+}
+
 export const dbrx: Architecture = {
   ...TEXT_NAMING,
   label: 'DBRX',
   modelTypes: ['dbrx'],
+  className: 'DbrxForCausalLM',
   gguf: 'dbrx',
   prefixes: [['', 'transformer.']],
   embedding: 'transformer.wte.weight',
@@ -74,7 +103,7 @@ export const dbrx: Architecture = {
     within('ffn_config', 'ffn_hidden_size', 'feed_forward_length', 'uint32', 3584),
     count('n_heads', 'attention.head_count'),
     within('attn_config', 'kv_n_heads', 'attention.head_count_kv', 'uint32', 1),
-    within('attn_config', 'rope_theta', 'rope.freq_base', 'float32', 10_000),
+    { config: 'rope_theta', gguf: 'rope.freq_base', type: 'float32', default: ropeBase },
     // To llama.cpp, zero means no clamping.
     within('attn_config', 'clip_qkv', 'attention.clamp_kqv', 'float32', 0),
     within('ffn_config', 'moe_num_experts', 'expert_count', 'uint32', 4),
@@ -83,4 +112,5 @@ export const dbrx: Architecture = {
   ],
   assumes: { 'ffn_config.ffn_act_fn': [{ name: 'silu' }], 'ffn_config.moe_normalize_expert_weights': [1] },
   tensors,
+  restore,
 };
