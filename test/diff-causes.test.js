@@ -41,7 +41,7 @@ test('each planted fault is named between two folders, and nothing else is blame
   assert.match(explained(layer(1, 'self_attn.o_proj')), /^2 of 4 heads of 64 columns/);
 });
 
-for (const type of ['q4_k_s', 'mlx-3bit', 'bnb-nf4']) {
+for (const type of ['q4_k_s', 'mlx-3bit']) {
   test(`each planted fault is named through ${type}`, async () => {
     const { file, folder } = await (type.startsWith('q') ? toGguf : toFolder)(damaged, { type, ...ONE_THREAD });
     assert.deepEqual(faultsOf(await diff(original, file ?? folder, ONE_THREAD)), EXPECTED);

@@ -9,6 +9,9 @@ const SPAN_VALUES = 2048;
 /** A span has too few blocks for their errors to even out, so it may have this many times its allowance. */
 export const LOCAL_SLACK = 2.5;
 
+/** One outlier that was given up can outweigh all of a fine grid's other errors. */
+const OUTLIER_SHARE = 1 / 2;
+
 /** Addresses of `count` f32. */
 export interface Floats {
   readonly a: number;
@@ -79,9 +82,11 @@ export function tallyFloats(
     // A short last span must not weigh more than the others.
     tally.localExcess = Math.max(tally.localExcess, (excess - givenUp) / length);
   }
-  for (const { ofRange } of noise.grids.filter(({ block }) => !Number.isFinite(block))) {
-    tally.sharedScaleSquare += (ofRange * 2 * kernels.scan(floats[noise.reference], floats.count).largest) ** 2;
+  const { largest } = kernels.scan(floats[noise.reference], floats.count);
+  for (const { block, ofRange } of noise.grids) {
+    if (!Number.isFinite(block)) tally.sharedScaleSquare += (ofRange * 2 * largest) ** 2;
   }
+  tally.outlierSquare = givesUpOutliers ? (OUTLIER_SHARE * largest) ** 2 : 0;
   tally.count = floats.count;
   tally.referenceSquares = noise.reference === 'a' ? tally.squaresA : tally.squaresB;
   return tally;

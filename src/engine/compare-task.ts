@@ -44,6 +44,8 @@ export interface Tally extends PairSums {
   referenceSquares: number;
   /** The mean squared error that is allowed besides, for scales that rows share. */
   sharedScaleSquare: number;
+  /** The squared error that is allowed besides, for an outlier that was given up. */
+  outlierSquare: number;
   /** The most by which the mean squared error of a short span passes what is allowed there. */
   localExcess: number;
   /** Places where the sides disagree and one holds such a value. They are in no sum. */
@@ -92,6 +94,7 @@ export function emptyTally(): Tally {
     allowedSquares: 0,
     referenceSquares: 0,
     sharedScaleSquare: 0,
+    outlierSquare: 0,
     localExcess: 0,
     nanInA: 0,
     nanInB: 0,
@@ -127,5 +130,13 @@ export function addTally(total: Tally, more: Tally): void {
   addSums(total, more);
   for (const key of COUNTS) total[key] += more[key];
   total.sharedScaleSquare = Math.max(total.sharedScaleSquare, more.sharedScaleSquare);
+  total.outlierSquare = Math.max(total.outlierSquare, more.outlierSquare);
   total.localExcess = Math.max(total.localExcess, more.localExcess);
+}
+
+/** Adds what follows from a whole weight's range, which is known only after its last unit. */
+export function settle(tally: Tally): Tally {
+  const { allowedSquares, referenceSquares, sharedScaleSquare, outlierSquare, count } = tally;
+  const room = Math.max(0, referenceSquares - allowedSquares);
+  return { ...tally, allowedSquares: allowedSquares + Math.min(sharedScaleSquare * count + outlierSquare, room) };
 }

@@ -12,6 +12,7 @@ import {
   type Request,
   type Sampled,
   type Stretch,
+  settle,
   type Tally,
 } from './compare-task.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
@@ -108,10 +109,7 @@ export class Comparer {
       }
     }
     await this.#run(units, this.#options);
-    // Only now is each weight's whole range known.
-    for (const tally of tallies)
-      tally.allowedSquares += Math.min(tally.sharedScaleSquare * tally.count, tally.referenceSquares);
-    return tallies;
+    return tallies.map(settle);
   }
 
   /** Only the samples in flight are held. The progress, which is complete by now, does not count them. */
