@@ -4,6 +4,7 @@ import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
+import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
 import { diffCommand } from './diff.js';
@@ -27,6 +28,7 @@ function buildProgram(): Command {
     quantizeCommand,
     castCommand,
     packCommand,
+    auditCommand,
     diffCommand,
     metaCommand,
   ])
