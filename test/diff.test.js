@@ -8,6 +8,7 @@ import { encodingNoise } from '../dist/jobs/diff/noise.js';
 import { normalSource } from '../examples/sample/random.js';
 import { refuses, warningCodes, weightsmith } from './support/command.js';
 import { changing, faultsOf, rotary, withNoise } from './support/diff.js';
+import { ggufWith, string, u32, u64 } from './support/gguf.js';
 import { isolatedEnvironment, startHub } from './support/hub-server.js';
 import { toFolder, toyExperts } from './support/mlx.js';
 import { floatTensor, safetensorsWith, toGguf, toyGpt2, toyLlama } from './support/models.js';
@@ -157,6 +158,32 @@ test('settings and tokenizers are compared across formats', async () => {
   const raw = await compared(unknown({}), unknown({ rms_norm_eps: 0.1, torch_dtype: 'float16' }));
   assert.deepEqual(mattering(raw.config), [['rms_norm_eps', 1e-5, 0.1]]);
   assert.deepEqual(warningCodes(await compared(unknown({}), q4)), ['compared-by-name']);
+});
+
+test('SentencePiece scores may change, but not their order', async () => {
+  const list = (key, type, items) =>
+    Buffer.concat([string(`tokenizer.ggml.${key}`), u32(9), u32(type), u64(items.length), ...items]);
+  const scored = (...scores) =>
+    ggufWith({
+      entries: [
+        list('tokens', 8, ['a', 'aa', 'ab', 'ba', 'bb'].map(string)),
+        list(
+          'token_type',
+          5,
+          scores.map(() => u32(1)),
+        ),
+        list(
+          'scores',
+          6,
+          scores.map((score) => Buffer.from(Float32Array.of(score).buffer)),
+        ),
+      ],
+    });
+  const original = scored(0, -1, -2, -2, -3);
+  assert.deepEqual((await compared(original, scored(-50, 0, -9, -7, -20))).tokenizer, []);
+  assert.deepEqual(mattering((await compared(original, scored(0, -2, -1, -2, -3))).tokenizer), [
+    ['tokenizer.ggml.scores[2]', -2, -1],
+  ]);
 });
 
 test('a tolerance replaces what the encodings explain', async () => {

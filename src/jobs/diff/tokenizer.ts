@@ -7,6 +7,7 @@ import { Config, textConfig } from '../../models/config.js';
 import { readTokenizerFiles } from '../../models/tokenizers/files.js';
 import { readGgufTokenizer } from '../../models/tokenizers/index.js';
 import type { WarningLog } from '../job.js';
+import { firstOutOfOrder, SCORES } from './scores.js';
 import type { SettingDifference } from './settings.js';
 import type { Compared } from './tables.js';
 
@@ -81,6 +82,11 @@ function differenceAt(key: string, a: GgufValue | undefined, b: GgufValue | unde
     : [{ key: `${key}[${index}]`, a: valueA[index] ?? null, b: valueB[index] ?? null, matters: true }];
 }
 
+function scoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[] {
+  const token = firstOutOfOrder(a, b);
+  return token ? [{ key: `${SCORES}[${token.id}]`, a: token.a, b: token.b, matters: true }] : [];
+}
+
 /** Null unless both have a tokenizer that can be read. */
 export async function compareTokenizers(
   a: Compared,
@@ -93,7 +99,10 @@ export async function compareTokenizers(
     if (await haveSameFiles(a, b)) return [];
     const [formA, formB] = [await inGgufForm(a, warnings, signal), await inGgufForm(b, warnings, signal)];
     const keys = new Set([...formA.keys(), ...formB.keys()]);
-    return [...keys].flatMap((key) => differenceAt(key, formA.get(key), formB.get(key)));
+    return [...keys].flatMap((key) => {
+      const differences = differenceAt(key, formA.get(key), formB.get(key));
+      return key === SCORES && differences[0]?.matters ? scoreDifferences(formA, formB) : differences;
+    });
   } catch (error) {
     if (!(error instanceof WeightsmithError && error.exitCode === 2)) throw error;
     warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${error.message}` }]);
