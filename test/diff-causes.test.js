@@ -76,6 +76,14 @@ test('NaN, overflow, swapped weights, a dead row and a light fine-tune are diffe
   assert.deepEqual(faultsOf(await diff(toyLlama({ config }), file, ONE_THREAD)), { 'lm_head.weight': 'local-damage' });
 });
 
+test('a halved scale is named even where the grid allows a larger error', async () => {
+  const halved = toyLlama({ edit: changing(/0.mlp.up/, (values) => values.map((value) => value / 2)) });
+  const result = await diff(original, (await toFolder(halved, { type: 'mlx-2bit', ...ONE_THREAD })).folder, ONE_THREAD);
+  assert.deepEqual(faultsOf(result), { [layer(0, 'mlp.up_proj')]: 'constant-factor' });
+  const { relativeError, allowedError } = result.weights.find(({ cause }) => cause);
+  assert.ok(relativeError < allowedError);
+});
+
 test('reordered experts and swapped gates are named, stacked or apart', async () => {
   const edit = allOf(
     changing(/experts\.[02]\.down/, swapping('experts.0', 'experts.2')),

@@ -29,6 +29,8 @@ export interface Cause {
 /** What is left of the squared error once a cause is undone: a trace, or noise and clearly less than before. */
 const TRACE = 0.05 ** 2;
 const CLEARLY_LESS = 0.65 ** 2;
+/** An offset widens a quantized block's range, and so adds noise in proportion. */
+const OFFSET_NOISE = 0.15 ** 2;
 /** Unrelated weights also fit a factor, of zero. */
 const LEAST_COSINE = 0.4;
 /** A few values fit an offset or a factor by chance. */
@@ -66,7 +68,10 @@ function offsetOrFactor(tally: Tally): Cause | undefined {
   const afterOffset = errorSquares - errors ** 2 / count;
   const afterFactor = squaresB - products ** 2 / squaresA;
   // Norms lie near one, where adding one and doubling look alike. The better fit wins.
-  if (afterOffset <= afterFactor && isExplained(afterOffset, errorSquares, allowedSquares))
+  if (
+    afterOffset <= afterFactor &&
+    isExplained(afterOffset, errorSquares, allowedSquares + OFFSET_NOISE * errorSquares)
+  )
     return offsetCause(errors / count);
   const fits =
     Math.abs(cosineOf(tally)) >= LEAST_COSINE && afterFactor <= Math.max(TRACE, noiseShare(tally)) * squaresB;

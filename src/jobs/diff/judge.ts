@@ -1,5 +1,5 @@
 // The two passes: every value of each piece, and then samples of those whose difference has no cause yet.
-import type { Comparer } from '../../engine/compare.js';
+import type { Comparer, Pair } from '../../engine/compare.js';
 import type { Tally } from '../../engine/compare-task.js';
 import { groupBy } from '../../group-by.js';
 import { type Cause, causeInSums, localDamage } from './causes.js';
@@ -57,8 +57,9 @@ export async function judge(
     pieces.map((piece) => [piece, { verdict: 'different', cause: misfitOf(piece) }]),
   );
   const fitting = pieces.filter((piece) => !judged.get(piece)?.cause);
-  for (const [index, tally] of (await comparer.tally(fitting.map(pairOf))).entries()) {
-    const verdict = verdictOf(tally, tolerance);
+  const pairs = fitting.map(pairOf);
+  for (const [index, tally] of (await comparer.tally(pairs)).entries()) {
+    const verdict = verdictOf(tally, (pairs[index] as Pair).noise, tolerance);
     judged.set(fitting[index] as Piece, {
       verdict,
       tally,

@@ -1,10 +1,12 @@
 import { LOCAL_SLACK } from '../../engine/compare-spans.js';
-import type { Tally } from '../../engine/compare-task.js';
+import type { Noise, Tally } from '../../engine/compare-task.js';
 
 export type Verdict = 'identical' | 'close' | 'different';
 
 /** Below this, an encoding's scales may underflow to zero. */
 const SMALLEST_WEIGHT = 1e-4;
+/** The factor that best fits a sound quantization to its original is near one, or below. */
+const LARGEST_GAIN = 1.5;
 
 /** Errors are relative to A, or to B where A is all zeros. */
 function relative(squares: number, { squaresA, squaresB }: Tally): number {
@@ -24,7 +26,7 @@ export function cosineOf({ squaresA, squaresB, products, errorSquares }: Tally):
   return Math.max(-1, Math.min(1, cosine));
 }
 
-export function nonFiniteMismatches({ nanInA, nanInB, infiniteInA, infiniteInB }: Tally): number {
+function nonFiniteMismatches({ nanInA, nanInB, infiniteInA, infiniteInB }: Tally): number {
   return nanInA + nanInB + infiniteInA + infiniteInB;
 }
 
@@ -33,13 +35,18 @@ export function hasLocalDamage({ localExcess, allowedSquares, count }: Tally): b
   return localExcess > (LOCAL_SLACK ** 2 * allowedSquares) / count;
 }
 
-export function verdictOf(tally: Tally, tolerance: number | undefined): Verdict {
-  const { count, errorSquares, allowedSquares, squaresA, squaresB, unequalUnits } = tally;
+/** The coarsest grids are allowed as much error as zeros have, so values that have shrunk need a test of their own. */
+function hasShrunk({ squaresA, squaresB, products, largestError }: Tally): boolean {
+  const smaller = Math.min(squaresA, squaresB);
+  return largestError > SMALLEST_WEIGHT && (smaller === 0 || products > LARGEST_GAIN * smaller);
+}
+
+export function verdictOf(tally: Tally, { grids }: Noise, tolerance: number | undefined): Verdict {
+  const { count, errorSquares, allowedSquares, unequalUnits } = tally;
   const isBytes = count === 0;
   if (nonFiniteMismatches(tally) > 0 || (isBytes && unequalUnits > 0)) return 'different';
   if (errorSquares === 0 && unequalUnits === 0) return 'identical';
   if (tolerance !== undefined) return tolerance > 0 && relativeError(tally) <= tolerance ? 'close' : 'different';
-  // The coarsest encodings are allowed as much error as zeros have.
-  const isLost = (squaresA === 0) !== (squaresB === 0) && tally.largestError > SMALLEST_WEIGHT;
-  return errorSquares > allowedSquares || hasLocalDamage(tally) || isLost ? 'different' : 'close';
+  const isDamaged = errorSquares > allowedSquares || hasLocalDamage(tally) || (grids.length > 0 && hasShrunk(tally));
+  return isDamaged ? 'different' : 'close';
 }
