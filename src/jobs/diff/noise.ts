@@ -3,14 +3,10 @@ import type { Weight } from '../../checkpoint/checkpoint.js';
 import { bnbTypeOf } from '../../encodings/bnb/types.js';
 import type { Bnb4 } from '../../encodings/packings/bnb4.js';
 import type { Packing } from '../../encodings/packings/packing.js';
+import type { Scaled } from '../../encodings/packings/scaled-layout.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { F16_UNDERFLOW, precisionOf } from '../../engine/compare-rounding.js';
 import type { Arithmetic, GridNoise, Noise } from '../../engine/compare-task.js';
-
-interface Scaled extends Packing {
-  readonly columns: number;
-  readonly tile: { readonly rows: number; readonly columns: number };
-}
 
 interface Geometry {
   /** How many values share a scale. */
