@@ -7,6 +7,7 @@ import { packageVersion } from '../version.js';
 import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
+import { diffCommand } from './diff.js';
 import { inspectCommand } from './inspect.js';
 import { metaCommand } from './meta.js';
 import { packCommand } from './pack.js';
@@ -28,6 +29,7 @@ function buildProgram(): Command {
     castCommand,
     packCommand,
     auditCommand,
+    diffCommand,
     metaCommand,
   ])
     program.addCommand(command.copyInheritedSettings(program));
