@@ -7,6 +7,7 @@ import { packageVersion } from '../version.js';
 import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
+import { diffCommand } from './diff.js';
 import { inspectCommand } from './inspect.js';
 import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
@@ -30,6 +31,7 @@ function buildProgram(): Command {
     packCommand,
     joinCommand,
     auditCommand,
+    diffCommand,
     metaCommand,
   ])
     program.addCommand(command.copyInheritedSettings(program));
