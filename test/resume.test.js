@@ -119,6 +119,17 @@ describe('one GGUF', async () => {
     }
   });
 
+  test('a journal of format 1, as the first release wrote it, still serves', async () => {
+    const source = toyLlama();
+    for (const name of fs.readdirSync(source)) fs.utimesSync(path.join(source, name), 1, 1);
+    const [finished, destination] = ['out.gguf', 'out.gguf'].map(scratchPath);
+    await convert(source, finished, Q8);
+    fs.cpSync(finished, inWorkspace(destination, 'whole', 'files', 'out.gguf'));
+    fs.copyFileSync(new URL('vectors/journal-1.txt', import.meta.url), inWorkspace(destination, 'whole', 'journal'));
+    const { message, keptShare } = await assertCarriesOn(convert, source, destination, Q8, expected);
+    assert.ok(keptShare >= 0.5 && !message.includes('again'), message);
+  });
+
   for (const [mode, status, pattern] of [
     ['full', 3, /disk is full.*carries on/],
     ['worker', 3, /worker thread stopped.*carries on/],

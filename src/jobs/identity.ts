@@ -9,11 +9,13 @@ import { fingerprintOf } from '../io/fingerprint.js';
 import type { Source } from '../io/source.js';
 import type { Plan } from '../plan/plan.js';
 import { formatDocument } from '../text/json-document.js';
-import { packageVersion } from '../version.js';
+
+/** Raised only by a release that writes other bytes for the same plan, so that any other can use earlier work. */
+const OUTPUT_REVISION = '1';
 
 /** Why two runs are not the same job, for people. */
 export const DIFFERENCES: Readonly<Record<keyof Identity, string>> = {
-  release: 'another release of weightsmith',
+  release: 'a release of weightsmith that writes other bytes',
   source: 'a source or an input file that has changed since',
   options: 'other options',
   plan: 'another plan',
@@ -61,7 +63,7 @@ export function identityOf(
 ): Identity {
   const given = JSON.parse(JSON.stringify({ command, options }));
   return {
-    release: packageVersion(),
+    release: OUTPUT_REVISION,
     source: digestOf(fingerprints),
     options: digestOf([formatDocument(given, { indent: 0, sortDepth: Infinity })]),
     plan: digestOf(planPieces(plan)),
