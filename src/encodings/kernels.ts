@@ -1,7 +1,8 @@
 // The WebAssembly kernels (see kernels/), behind a typed interface.
-import { readFileSync } from 'node:fs';
 import { AFFINE_FLOAT_TYPES, affineName, EVERY_AFFINE } from './affine.js';
 import { BOOKS } from './bnb/books.js';
+import type { RepackingExports } from './kernel-exports.js';
+import { KernelMemory } from './kernel-memory.js';
 import type { PublishedExports } from './packings/published-kernels.js';
 
 export interface ValueRange {
@@ -48,119 +49,15 @@ export interface PairSums {
   largestError: number;
 }
 
-type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
-type Decoder = (source: number, destination: number, count: number) => void;
-
-type GgmlRepacker = (source: number, destination: number, count: number, bits: number, hasMinimum: boolean) => void;
-type AffineRepacker = (source: number, destination: number, count: number, ...grid: [number, number, number]) => void;
-
-/** See kernels/repack.ts. */
-type RepackingExports = Readonly<
-  Record<'ggml_to_grid' | 'grid_to_ggml', GgmlRepacker> &
-    Record<'affine_to_grid' | 'grid_to_affine', AffineRepacker> &
-    Record<'mxfp4_to_mlx', Decoder>
->;
-
-interface KernelExports extends RepackingExports, PublishedExports {
-  readonly [encoder: `encode_${string}`]: Encoder | undefined;
-  readonly [decoder: `decode_${string}`]: Decoder | undefined;
-  readonly memory: WebAssembly.Memory;
-  readonly affine_encode: Encoder;
-  readonly affine_decode: Decoder;
-  affine_select(bits: number, group: number, floatType: number, mlxArithmetic: boolean): void;
-  readonly book_encode: Encoder;
-  readonly book_decode: Decoder;
-  book_decode_apart(codes: number, scales: number, block: number, destination: number, count: number): void;
-  book_address(): number;
-  book_select(): void;
-  free_memory_start(): number;
-  copy_strided(from: number, fromStep: number, to: number, toStep: number, bytes: number, count: number): void;
-  clamp(values: number, count: number, limit: number): void;
-  /** Gives the address of the results. */
-  count_cast(before: number, after: number, count: number): number;
-  /** Gives the address of the results. */
-  compare(a: number, b: number, count: number): number;
-  squared_ranges(source: number, count: number, block: number, isSymmetric: boolean): number;
-  largest_magnitude(source: number, count: number): number;
-  /** Gives the address of the results. */
-  measure(source: number, count: number): number;
-  transpose(source: number, stride: number, destination: number, rows: number, columns: number): void;
-  multiply_low_rank(...addressesStrideAndSizes: number[]): void;
-  scale_values(values: number, count: number, factor: number): void;
-  add_values(values: number, addends: number, count: number): void;
-  pow(base: number, exponent: number): number;
-  exp(power: number): number;
-  log(value: number): number;
-}
-
-const PAGE_BYTES = 65_536;
-const REGION_ALIGNMENT = 64;
 const AFFINE_BY_NAME = new Map(EVERY_AFFINE.map((affine) => [affineName(affine), affine]));
 
-let compiled: WebAssembly.Module | undefined;
-
-/** One WebAssembly instance. Addresses are byte offsets into its memory; the kernels need no alignment. */
-export class Kernels {
-  readonly #exports: KernelExports;
-  #end: number;
-
-  constructor() {
-    compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
-    this.#exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
-    this.#end = this.#exports.free_memory_start();
-  }
-
+export class Kernels extends KernelMemory {
   get published(): PublishedExports {
-    return this.#exports;
+    return this.exports;
   }
 
   get repacking(): RepackingExports {
-    return this.#exports;
-  }
-
-  /** Lays out scratch regions of these byte sizes and gives their addresses. Replaces the earlier layout. */
-  reserve<Name extends string>(sizes: Readonly<Record<Name, number>>): Record<Name, number> {
-    const addresses = {} as Record<Name, number>;
-    this.#end = this.#exports.free_memory_start();
-    for (const name of Object.keys(sizes) as Name[]) addresses[name] = this.borrow(sizes[name]);
-    return addresses;
-  }
-
-  /** Adds a region to the layout, 64-byte aligned, growing the memory if needed. */
-  borrow(bytes: number): number {
-    const { memory } = this.#exports;
-    const address = Math.ceil(this.#end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
-    this.#end = address + bytes;
-    const missing = this.#end - memory.buffer.byteLength;
-    if (missing > 0) memory.grow(Math.ceil(missing / PAGE_BYTES));
-    return address;
-  }
-
-  /** Takes back afterwards what `action` borrows. */
-  scoped<Result>(action: () => Result): Result {
-    const end = this.#end;
-    const result = action();
-    this.#end = end;
-    return result;
-  }
-
-  copy(source: number, destination: number, bytes: number): void {
-    new Uint8Array(this.#exports.memory.buffer).copyWithin(destination, source, source + bytes);
-  }
-
-  /** A view, valid until the next `reserve` or `borrow`. */
-  bytes(address: number, length: number): Uint8Array {
-    return new Uint8Array(this.#exports.memory.buffer, address, length);
-  }
-
-  /** A view, valid until the next `reserve` or `borrow`. The address must be a multiple of 4. */
-  floats(address: number, count: number): Float32Array {
-    return new Float32Array(this.#exports.memory.buffer, address, count);
-  }
-
-  /** As `floats`. */
-  integers(address: number, count: number): Int32Array {
-    return new Int32Array(this.#exports.memory.buffer, address, count);
+    return this.exports;
   }
 
   /**
@@ -172,7 +69,7 @@ export class Kernels {
   encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): void {
     const family = this.#selectFamily(encoding);
     const encoder =
-      this.#exports[family ? (`${family}_encode` as const) : (`encode_${encoding.toLowerCase()}` as const)];
+      this.exports[family ? (`${family}_encode` as const) : (`encode_${encoding.toLowerCase()}` as const)];
     if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
     encoder(source, destination, rows, columns, importance);
   }
@@ -181,7 +78,7 @@ export class Kernels {
   decode(encoding: string, source: number, destination: number, count: number): void {
     const family = this.#selectFamily(encoding);
     const decoder =
-      this.#exports[family ? (`${family}_decode` as const) : (`decode_${encoding.toLowerCase()}` as const)];
+      this.exports[family ? (`${family}_decode` as const) : (`decode_${encoding.toLowerCase()}` as const)];
     if (!decoder) throw new RangeError(`No kernel decodes ${encoding}.`);
     decoder(source, destination, count);
   }
@@ -194,7 +91,7 @@ export class Kernels {
     count: number,
   ): void {
     this.#selectBook(book);
-    this.#exports.book_decode_apart(codes, scales, block, destination, count);
+    this.exports.book_decode_apart(codes, scales, block, destination, count);
   }
 
   /** Rounds f32 in place to the nearest values of a float type. */
@@ -216,13 +113,13 @@ export class Kernels {
     const affine = AFFINE_BY_NAME.get(encoding);
     if (!affine) return undefined;
     const { bits, group, floatType, arithmetic } = affine;
-    this.#exports.affine_select(bits, group, AFFINE_FLOAT_TYPES.indexOf(floatType), arithmetic === 'MLX');
+    this.exports.affine_select(bits, group, AFFINE_FLOAT_TYPES.indexOf(floatType), arithmetic === 'MLX');
     return 'affine';
   }
 
   #selectBook(book: Float32Array): void {
-    this.floats(this.#exports.book_address(), book.length).set(book);
-    this.#exports.book_select();
+    this.floats(this.exports.book_address(), book.length).set(book);
+    this.exports.book_select();
   }
 
   /**
@@ -237,23 +134,23 @@ export class Kernels {
     bytes: number,
     count: number,
   ): void {
-    this.#exports.copy_strided(source, sourceStride, destination, destinationStride, bytes, count);
+    this.exports.copy_strided(source, sourceStride, destination, destinationStride, bytes, count);
   }
 
   /** Limits finite f32 values to ±limit in place; infinities and NaN stay. */
   clamp(values: number, count: number, limit: number): void {
-    this.#exports.clamp(values, count, limit);
+    this.exports.clamp(values, count, limit);
   }
 
   /** Compares `count` f32 before and after a cast. Values that were not finite before are in no count. */
   countCast(before: number, after: number, count: number): CastCounts {
-    const result = this.#resultsAt(this.#exports.count_cast(before, after, count));
+    const result = this.#resultsAt(this.exports.count_cast(before, after, count));
     return { exact: result(0), rounded: result(1), flushed: result(2), overflowed: result(3) };
   }
 
   /** Compares `count` pairs of f32. The sums are not finite if any value is not. */
   compare(a: number, b: number, count: number): PairSums {
-    const result = this.#resultsAt(this.#exports.compare(a, b, count));
+    const result = this.#resultsAt(this.exports.compare(a, b, count));
     return {
       squaresA: result(0),
       squaresB: result(1),
@@ -266,18 +163,18 @@ export class Kernels {
 
   /** Sums, over `count` finite f32, the squared range of each one's block. A range includes zero. */
   squaredRanges(source: number, count: number, block: number, isSymmetric: boolean): number {
-    return this.#exports.squared_ranges(source, count, block, isSymmetric);
+    return this.exports.squared_ranges(source, count, block, isSymmetric);
   }
 
   /** Reads a kernel's f64 results by index. */
   #resultsAt(address: number): (index: number) => number {
-    const results = new DataView(this.#exports.memory.buffer, address);
+    const results = new DataView(this.exports.memory.buffer, address);
     return (index) => results.getFloat64(8 * index, true);
   }
 
   /** The range of `count` f32. It takes a second, slower pass only if some are not finite. */
   scan(source: number, count: number): ValueRange {
-    const magnitude = this.#exports.largest_magnitude(source, count);
+    const magnitude = this.exports.largest_magnitude(source, count);
     if (Number.isFinite(magnitude)) return { largest: magnitude, nan: 0, infinite: 0 };
     const { largest, nan, infinite } = this.measure(source, count);
     return { largest, nan, infinite };
@@ -285,7 +182,7 @@ export class Kernels {
 
   /** The statistics of `count` f32. */
   measure(source: number, count: number): ValueStatistics {
-    const result = this.#resultsAt(this.#exports.measure(source, count));
+    const result = this.#resultsAt(this.exports.measure(source, count));
     const min = result(0);
     const max = result(1);
     return {
@@ -305,7 +202,7 @@ export class Kernels {
    * columns x rows one.
    */
   transpose(source: number, sourceStride: number, destination: number, rows: number, columns: number): void {
-    this.#exports.transpose(source, sourceStride, destination, rows, columns);
+    this.exports.transpose(source, sourceStride, destination, rows, columns);
   }
 
   /** Multiplies rows x rank f32 by the transpose of columns x rank. The product's rows are `stride` elements apart. */
@@ -318,32 +215,32 @@ export class Kernels {
   ): void {
     this.scoped(() => {
       const panels = this.borrow(columns * rank * Float32Array.BYTES_PER_ELEMENT);
-      this.#exports.multiply_low_rank(left, right, panels, product, stride, rows, columns, rank);
+      this.exports.multiply_low_rank(left, right, panels, product, stride, rows, columns, rank);
     });
   }
 
   /** Multiplies f32 in place. */
   scale(values: number, count: number, factor: number): void {
-    this.#exports.scale_values(values, count, factor);
+    this.exports.scale_values(values, count, factor);
   }
 
   /** Adds to f32 in place. */
   add(values: number, addends: number, count: number): void {
-    this.#exports.add_values(values, addends, count);
+    this.exports.add_values(values, addends, count);
   }
 
   /** Computed in WebAssembly, so unlike Math.pow it is equal on every platform. */
   pow(base: number, exponent: number): number {
-    return this.#exports.pow(base, exponent);
+    return this.exports.pow(base, exponent);
   }
 
   /** As `pow`. */
   exp(power: number): number {
-    return this.#exports.exp(power);
+    return this.exports.exp(power);
   }
 
   /** As `pow`. */
   log(value: number): number {
-    return this.#exports.log(value);
+    return this.exports.log(value);
   }
 }

@@ -1,0 +1,47 @@
+// What kernels/index.ts exports.
+import type { PublishedExports } from './packings/published-kernels.js';
+
+type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
+type Decoder = (source: number, destination: number, count: number) => void;
+
+type GgmlRepacker = (source: number, destination: number, count: number, bits: number, hasMinimum: boolean) => void;
+type AffineRepacker = (source: number, destination: number, count: number, ...grid: [number, number, number]) => void;
+
+/** See kernels/repack.ts. */
+export type RepackingExports = Readonly<
+  Record<'ggml_to_grid' | 'grid_to_ggml', GgmlRepacker> &
+    Record<'affine_to_grid' | 'grid_to_affine', AffineRepacker> &
+    Record<'mxfp4_to_mlx', Decoder>
+>;
+
+export interface KernelExports extends RepackingExports, PublishedExports {
+  readonly [encoder: `encode_${string}`]: Encoder | undefined;
+  readonly [decoder: `decode_${string}`]: Decoder | undefined;
+  readonly memory: WebAssembly.Memory;
+  readonly affine_encode: Encoder;
+  readonly affine_decode: Decoder;
+  affine_select(bits: number, group: number, floatType: number, mlxArithmetic: boolean): void;
+  readonly book_encode: Encoder;
+  readonly book_decode: Decoder;
+  book_decode_apart(codes: number, scales: number, block: number, destination: number, count: number): void;
+  book_address(): number;
+  book_select(): void;
+  free_memory_start(): number;
+  copy_strided(from: number, fromStep: number, to: number, toStep: number, bytes: number, count: number): void;
+  clamp(values: number, count: number, limit: number): void;
+  /** Gives the address of the results. */
+  count_cast(before: number, after: number, count: number): number;
+  /** Gives the address of the results. */
+  compare(a: number, b: number, count: number): number;
+  squared_ranges(source: number, count: number, block: number, isSymmetric: boolean): number;
+  largest_magnitude(source: number, count: number): number;
+  /** Gives the address of the results. */
+  measure(source: number, count: number): number;
+  transpose(source: number, stride: number, destination: number, rows: number, columns: number): void;
+  multiply_low_rank(...addressesStrideAndSizes: number[]): void;
+  scale_values(values: number, count: number, factor: number): void;
+  add_values(values: number, addends: number, count: number): void;
+  pow(base: number, exponent: number): number;
+  exp(power: number): number;
+  log(value: number): number;
+}
