@@ -57,7 +57,7 @@ export type Checkpoint = HfCheckpoint | GgufCheckpoint;
 export type Contents = Omit<HfCheckpoint, 'folder' | 'namedFile'> | Omit<GgufCheckpoint, 'folder' | 'namedFile'>;
 
 /** How receipts and reports name a checkpoint: no home folder and no token. */
-export function originOf({ folder, namedFile }: Checkpoint): string {
+export function originOf({ folder, namedFile }: Pick<Checkpoint, 'folder' | 'namedFile'>): string {
   if (namedFile === undefined) return folder.origin;
   return folder.path === undefined ? `${folder.origin.replace(/\/$/, '')}/${namedFile}` : namedFile;
 }

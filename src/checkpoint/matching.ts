@@ -20,6 +20,9 @@ export interface Match {
 /** Finds a weight by a name in the table. */
 export type Finder = (name: string) => Weight | undefined;
 
+/** Hears of the tensors that are amiss, which are then no error. */
+export type AmissListener = (missing: readonly string[], unexpected: readonly string[]) => void;
+
 /** The names under which a rule's weights are expected, in the form in which they seem to be stored. */
 function storedForm(rule: TensorRule, dialect: 'hf' | 'gguf', find: Finder): { names: string[]; fused?: FusedExperts } {
   const { experts } = rule;
@@ -65,6 +68,7 @@ export function matchRules(
   architecture: Architecture,
   rules: readonly TensorRule[],
   find: Finder,
+  onAmiss?: AmissListener,
 ): { matches: Match[]; dropped: Dropped[] } {
   const unclaimed = new Set(checkpoint.weights.values());
   const matches: Match[] = [];
@@ -80,6 +84,11 @@ export function matchRules(
       else if (!rule.optional) missing.push(name);
     }
     if (weights.length > 0) matches.push({ rule, weights, fused });
+  }
+  if (onAmiss) {
+    const isUnexpected = (name: string): boolean => !architecture.drops.some(({ pattern }) => pattern.test(name));
+    onAmiss(missing, [...unclaimed].map(({ name }) => name).filter(isUnexpected));
+    return { matches, dropped: [] };
   }
   if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
   return { matches, dropped: dropUnclaimed(checkpoint, architecture, unclaimed) };

@@ -11,7 +11,7 @@ import { CONFIG_NAME, type Config, textConfig } from '../models/config.js';
 import { settleMtpLayers } from '../models/mtp.js';
 import { completeSettings, settingsFromMetadata } from '../models/settings.js';
 import { type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
-import { type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
+import { type AmissListener, type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
 import { findTableWeight, settleTying } from './tying.js';
 
 export type { Dropped };
@@ -41,6 +41,7 @@ function identify({ config, folder }: HfCheckpoint): { architecture: Architectur
 export function hfModel(
   checkpoint: HfCheckpoint,
   checkSettings?: (architecture: Architecture, config: Config) => void,
+  onAmiss?: AmissListener,
 ): Model {
   const { architecture, config: declared } = identify(checkpoint);
   const tying = settleTying(architecture, declared, checkpoint.weights);
@@ -57,12 +58,12 @@ export function hfModel(
   checkSettings?.(architecture, config);
   const find: Finder = (name) =>
     name === architecture.embedding ? tying.embedding : findTableWeight(architecture, checkpoint.weights, name);
-  const matched = matchRules(checkpoint, architecture, architecture.tensors(config), find);
+  const matched = matchRules(checkpoint, architecture, architecture.tensors(config), find, onAmiss);
   return { architecture, dialect: checkpoint.dialect, config, warnings, ...matched };
 }
 
 /** Undefined for an architecture that has no table. */
-export function ggufModel(checkpoint: GgufCheckpoint): Model | undefined {
+export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): Model | undefined {
   const { metadata, weights } = checkpoint;
   const ggufName = metadataString(metadata, 'general.architecture');
   const architecture = architectureOfGguf(ggufName, Boolean(metadataNumber(metadata, `${ggufName}.expert_count`)));
@@ -76,6 +77,6 @@ export function ggufModel(checkpoint: GgufCheckpoint): Model | undefined {
     dialect: 'gguf',
     config,
     warnings: [],
-    ...matchRules(checkpoint, architecture, architecture.tensors(config), (name) => weights.get(name)),
+    ...matchRules(checkpoint, architecture, architecture.tensors(config), (name) => weights.get(name), onAmiss),
   };
 }

@@ -31,7 +31,7 @@ export interface Pack {
   readonly warnings: readonly Warning[];
 }
 
-function expertFile(source: Source, layer: number, bits: number, config: Config): WeightFile {
+export function expertFile(source: Source, layer: number, bits: number, config: Config): WeightFile {
   const dtype = affineName({ ...ENGINE_QUANTIZATION, bits, arithmetic: 'MLX' });
   const [hidden, inner] = [config.size('hidden_size'), config.size('moe_intermediate_size')];
   const components = PROJECTIONS.flatMap((projection) => {
