@@ -1,6 +1,6 @@
 import { Command, Option } from '@commander-js/extra-typings';
-import { printWritten, runJob } from './console.js';
-import { partFlag, SOURCE_HELP, withWritingFlags } from './flags.js';
+import { partFlag, SOURCE_HELP, sbatchFlag, slurmFlag, withWritingFlags } from './flags.js';
+import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
 Example:
@@ -23,8 +23,10 @@ export const castCommand = withWritingFlags(
     .option('--repo-id <id>', 'the repository that the result is meant for, for the manifest'),
 )
   .addOption(partFlag)
+  .addOption(slurmFlag)
+  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
-  .action(async (source, destination, flags) => {
+  .action(async (source, destination, flags, command) => {
     const { cast } = await import('../jobs/cast/index.js');
-    printWritten(flags, await runJob(flags, (hooks) => cast(source, destination, { ...flags, ...hooks })), destination);
+    await writeOrSubmit(command, destination, (hooks) => cast(source, destination, { ...flags, ...hooks }));
   });

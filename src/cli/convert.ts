@@ -4,8 +4,8 @@ import { GRID_TYPES_HELP } from '../encodings/affine.js';
 import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
 import { PRESETS } from '../recipes/presets.js';
 import { parseSize } from '../text/size.js';
-import { printWritten, runJob } from './console.js';
-import { partFlag, SOURCE_HELP, withWritingFlags } from './flags.js';
+import { partFlag, SOURCE_HELP, sbatchFlag, slurmFlag, withWritingFlags } from './flags.js';
+import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
 Examples:
@@ -41,12 +41,13 @@ export const convertCommand = withWritingFlags(
     .option('--name <text>', "the GGUF's general.name (default: architecture and size)"),
 )
   .addOption(partFlag)
+  .addOption(slurmFlag)
+  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
-  .action(async (source, destination, flags) => {
+  .action(async (source, destination, flags, command) => {
     const { convert } = await import('../jobs/convert/index.js');
     // The job checks `to`, as it must for library callers too.
     const to = flags.to as Dialect | undefined;
     const options = { ...flags, to, doubleQuant: flags.doubleQuant ? undefined : false };
-    const result = await runJob(flags, (hooks) => convert(source, destination, { ...options, ...hooks }));
-    printWritten(flags, result, destination);
+    await writeOrSubmit(command, destination, (hooks) => convert(source, destination, { ...options, ...hooks }));
   });

@@ -31,9 +31,21 @@ function parsePart(text: string): JobPart {
   return { index: Number(index), count: Number(count) };
 }
 
+export const collect = (value: string, earlier: string[] | undefined): string[] => [...(earlier ?? []), value];
+
 export const partFlag = new Option('--part <I/N>', "write only this part's files, for `join` to publish").argParser(
   parsePart,
 );
+
+export const slurmFlag = new Option('--slurm <N>', 'submit N parts to Slurm as a job array, and their join').argParser(
+  wholeNumber('--slurm'),
+);
+export const sbatchFlag = new Option(
+  '--sbatch <option>',
+  'an option for sbatch, as in --sbatch=--time=2:00:00; may be repeated',
+).argParser(collect);
+
+export type ClusterFlags = { part?: JobPart; slurm?: number; sbatch?: string[] };
 
 export type WritingFlags = {
   dryRun?: true;

@@ -1,6 +1,6 @@
 import { Command } from '@commander-js/extra-typings';
-import { printWritten, runJob } from './console.js';
-import { partFlag, SOURCE_HELP, wholeNumber, withWritingFlags } from './flags.js';
+import { partFlag, SOURCE_HELP, sbatchFlag, slurmFlag, wholeNumber, withWritingFlags } from './flags.js';
+import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
 Examples:
@@ -17,8 +17,10 @@ export const packCommand = withWritingFlags(
     .option('--expert-bits <n>', '4 or 2 (default: 4)', wholeNumber('--expert-bits')),
 )
   .addOption(partFlag)
+  .addOption(slurmFlag)
+  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
-  .action(async (source, destination, flags) => {
+  .action(async (source, destination, flags, command) => {
     const { pack } = await import('../jobs/pack/index.js');
-    printWritten(flags, await runJob(flags, (hooks) => pack(source, destination, { ...flags, ...hooks })), destination);
+    await writeOrSubmit(command, destination, (hooks) => pack(source, destination, { ...flags, ...hooks }));
   });

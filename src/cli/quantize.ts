@@ -3,8 +3,8 @@ import { WeightsmithError } from '../errors.js';
 import type { QuantizeOptions } from '../jobs/quantize.js';
 import { PRESETS } from '../recipes/presets.js';
 import { isLlamaType } from '../recipes/type-names.js';
-import { printWritten, runJob } from './console.js';
-import { partFlag, withWritingFlags } from './flags.js';
+import { collect, partFlag, sbatchFlag, slurmFlag, withWritingFlags } from './flags.js';
+import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
 Types, by name or number: ${PRESETS.map(({ name, fileType }) => `${name} (${fileType})`).join(', ')}, COPY.
@@ -12,8 +12,6 @@ Types, by name or number: ${PRESETS.map(({ name, fileType }) => `${name} (${file
 Examples:
   weightsmith quantize model-f16.gguf model-q4_k_m.gguf Q4_K_M
   weightsmith quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model-f16.gguf IQ4_XS`;
-
-const collect = (value: string, earlier: string[] | undefined): string[] => [...(earlier ?? []), value];
 
 function parseLayers(text: string, earlier: number[] | undefined): number[] {
   const layers = text.split(',').map((layer) => layer.trim());
@@ -78,12 +76,15 @@ export const quantizeCommand = withWritingFlags(
     ),
 )
   .addOption(partFlag)
+  .addOption(slurmFlag)
+  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
-  .action(async (source, words, { json, quiet, tensorType, tensorTypeFile, ...flags }) => {
+  .action(async (source, words, { json, quiet, tensorType, tensorTypeFile, slurm, sbatch, ...flags }, command) => {
     const { defaultOutput, quantize } = await import('../jobs/quantize.js');
     const { type, threads = flags.threads, output = defaultOutput(source, type) } = parseWords(words);
+    // THREADS is --threads by another name.
+    if (threads !== undefined) command.setOptionValue('threads', threads);
     // llama-quantize's dry run does not look at the output.
     const options = { ...flags, type, threads, tensorTypes, force: flags.force ?? flags.dryRun };
-    const result = await runJob({ quiet }, (hooks) => quantize(source, output, { ...options, ...hooks }));
-    printWritten({ json, quiet }, result, output);
+    await writeOrSubmit(command, output, (hooks) => quantize(source, output, { ...options, ...hooks }));
   });

@@ -21,6 +21,18 @@ export interface Destination {
   readonly editsSource?: boolean;
 }
 
+/** A link usually leads to a larger disk, so the output goes where it leads, even if a killed run left nothing there. */
+function folderAt(location: string): string {
+  const existing = statIfPresent(location);
+  if (existing?.isDirectory()) return fs.realpathSync(location);
+  const named = path.resolve(location);
+  try {
+    return existing ? named : path.resolve(fs.realpathSync(path.dirname(named)), fs.readlinkSync(named));
+  } catch {
+    return named;
+  }
+}
+
 export function destinationAt(location: string, kind: Destination['kind']): Destination {
   if (location === '' || /^[a-z][a-z0-9+.-]+:\/\//i.test(location)) {
     throw new WeightsmithError('usage', `The destination must be a path on this machine, not "${location}".`);
@@ -35,8 +47,7 @@ export function destinationAt(location: string, kind: Destination['kind']): Dest
       receiptName: `${path.basename(file)}.receipt.json`,
     };
   }
-  // A link to a folder usually leads to a larger disk, so the output goes where it leads.
-  const folder = statIfPresent(location)?.isDirectory() ? fs.realpathSync(location) : path.resolve(location);
+  const folder = folderAt(location);
   return { kind, location, path: folder, folder, receiptName: FOLDER_RECEIPT };
 }
 

@@ -4,13 +4,12 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { isJsonObject } from '../../text/json.js';
 import { statIfPresent } from '../local.js';
-import { staysInFolder } from '../relative-name.js';
 import type { Destination } from './destination.js';
 import { flushFolder } from './flush.js';
 import { WHOLE } from './lock.js';
 import { readRecord, writeRecord } from './records.js';
 import { asidePath } from './siblings.js';
-import { Staging } from './staging.js';
+import { isStagedName, Staging } from './staging.js';
 import type { Workspace } from './workspace.js';
 
 const RECORD_NAME = 'publishing.json';
@@ -55,9 +54,9 @@ function moveFiles(workspace: Workspace, names: readonly string[]): void {
   for (const name of names) fs.renameSync(path.join(stagedFolder(workspace), name), path.join(parent, name));
 }
 
-function clearUp(workspace: Workspace): void {
+function clearUp(workspace: Workspace, areas = workspace.areaNames()): void {
   flushFolder(path.dirname(workspace.path));
-  for (const area of workspace.areaNames()) workspace.removeArea(area);
+  for (const area of areas) workspace.removeArea(area);
   fs.rmSync(workspace.area(RECORD_NAME), { force: true });
 }
 
@@ -92,17 +91,17 @@ export function publish(workspace: Workspace, destination: Destination, names: r
 function readPublication(workspace: Workspace): Publication | undefined {
   const record = readRecord(workspace.area(RECORD_NAME));
   if (!isJsonObject(record) || !Array.isArray(record.names)) return undefined;
-  const areSafe = record.names.every((name) => typeof name === 'string' && staysInFolder(name));
-  return areSafe ? (record as unknown as Publication) : undefined;
+  return record.names.every(isStagedName) ? (record as unknown as Publication) : undefined;
 }
 
 /**
  * Finishes what a run began that died after some name had changed. Gives that run's note and its receipt.
- * `target` is the destination's path.
+ * `target` is the destination's path. The areas that hold a later job's work stay.
  */
 export function finishPublishing(
   workspace: Workspace,
   target: string,
+  isOfLaterJob: (area: string, note: unknown) => boolean = () => false,
 ): { note: unknown; receipt: unknown } | undefined {
   const publication = readPublication(workspace);
   if (!publication) return undefined;
@@ -113,7 +112,8 @@ export function finishPublishing(
     return undefined;
   }
   if (kind === 'file') moveFiles(workspace, waiting);
-  clearUp(workspace);
+  const spent = workspace.areaNames().filter((name) => !isOfLaterJob(workspace.area(name), note));
+  clearUp(workspace, spent);
   const file = path.join(kind === 'file' ? path.dirname(target) : target, names.at(-1) ?? '');
   return statIfPresent(file) && hashOf(file) === receiptHash ? { note, receipt: readRecord(file) } : undefined;
 }

@@ -17,3 +17,8 @@ export function workspacePath(destination: string): string {
 export function asidePath(destination: string): string {
   return siblingOf(destination, 'replaced');
 }
+
+/** Where Slurm's logs go. Hidden, so that no part takes them for files of a source that holds the destination. */
+export function logsPath(destination: string): string {
+  return siblingOf(destination, 'logs');
+}

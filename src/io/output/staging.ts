@@ -6,6 +6,11 @@ import { flush } from './flush.js';
 
 const DISK_BLOCK_BYTES = 512;
 
+/** For a name in a record. Unlike one in a checkpoint, it may hold whatever the user put in the destination's. */
+export function isStagedName(name: unknown): name is string {
+  return typeof name === 'string' && !path.isAbsolute(name) && !path.normalize(name).split(path.sep).includes('..');
+}
+
 /** The folder in an area of a workspace where files stay until all of them are complete. */
 export class Staging {
   readonly folder: string;

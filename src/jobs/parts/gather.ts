@@ -6,9 +6,8 @@ import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { statIfPresent } from '../../io/local.js';
 import { WHOLE } from '../../io/output/lock.js';
-import { Staging } from '../../io/output/staging.js';
+import { isStagedName, Staging } from '../../io/output/staging.js';
 import type { Workspace } from '../../io/output/workspace.js';
-import { staysInFolder } from '../../io/relative-name.js';
 import type { JobPart } from '../../plan/parts.js';
 import { listSome } from '../../text/phrases.js';
 import { DIFFERENCES, differenceBetween } from '../identity.js';
@@ -70,7 +69,7 @@ export async function checkPartFiles(
       const places = [areaNameOf(part), WHOLE].map((area) =>
         path.join(new Staging(workspace.area(area), '').folder, name),
       );
-      const place = staysInFolder(name) ? places.find((each) => statIfPresent(each)) : undefined;
+      const place = isStagedName(name) ? places.find((each) => statIfPresent(each)) : undefined;
       return { part, name, bytes, sha256, path: place ?? '' };
     }),
   );

@@ -9,11 +9,12 @@ import { finishPublishing, settleAside } from '../../io/output/publish.js';
 import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
 import { explainSystemError } from '../../io/system-error.js';
+import { differenceBetween } from '../identity.js';
 import { closeAndPublish, type PublishedNote } from '../publishing.js';
 import type { Summary } from '../summary.js';
 import type { WriteOptions, WriteResult } from '../write.js';
 import { checkPartFiles, noParts, type PartFile, readParts } from './gather.js';
-import type { Outcome, PartRecord } from './record.js';
+import { type Outcome, type PartRecord, readPartRecord } from './record.js';
 
 export type JoinOptions = Omit<WriteOptions, 'part'>;
 
@@ -65,13 +66,20 @@ function moveTogether(files: readonly PartFile[], workspace: Workspace, staging:
   }
 }
 
+/** Parts may have been written since an earlier job died while it was being published. */
+function isOfLaterJob(area: string, note: unknown): boolean {
+  const identity = readPartRecord(area)?.identity;
+  return identity !== undefined && differenceBetween(identity, (note as PublishedNote).identity) !== undefined;
+}
+
 async function joinIn(workspace: Workspace, location: string, options: JoinOptions): Promise<WriteResult> {
   const { dryRun = false, force = false, signal } = options;
   const { path: target } = destinationAt(location, 'folder');
   await workspace.lock(WHOLE, signal);
   if (!dryRun) settleAside(target);
-  const finished = dryRun ? undefined : finishPublishing(workspace, target);
-  if (finished) return resultOf((finished.note as PublishedNote).summary, finished.receipt as Receipt, false);
+  const finished = dryRun ? undefined : finishPublishing(workspace, target, isOfLaterJob);
+  if (finished && workspace.areaNames().length === 0)
+    return resultOf((finished.note as PublishedNote).summary, finished.receipt as Receipt, false);
 
   const records = readParts(workspace, location);
   const [job] = records;

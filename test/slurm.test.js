@@ -1,0 +1,156 @@
+// --slurm against a stand-in for sbatch. conformance/slurm.test.js has the real one.
+import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import path from 'node:path';
+import { describe, test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import fc from 'fast-check';
+import { scriptsFor, shellWord } from '../dist/cli/slurm-scripts.js';
+import { convert } from '../dist/index.js';
+import { assertNothingWritten, weightsmith } from './support/command.js';
+import { isolatedEnvironment, startHub } from './support/hub-server.js';
+import { outputHashes } from './support/long-jobs.js';
+import { toyExperts } from './support/mlx.js';
+import { toGguf, toyLlama } from './support/models.js';
+import { scratchFolder, scratchPath } from './support/scratch.js';
+
+const STAND_IN = fileURLToPath(new URL('support/stand-in-sbatch.cjs', import.meta.url));
+const ODD = `it's "a" $(touch made) \`touch made\` 100%j; *\r\n#SBATCH é`;
+const SHARDED = ['--type', 'f16', '--max-shard-size', '600000'];
+const llama = toyLlama({ shards: 2 });
+
+/** Gives the command's outcome, with the `calls` that sbatch took. */
+async function submit(words, variables = { SBATCH_ONLY_RECORDS: '1' }, cwd = undefined) {
+  const folder = scratchFolder();
+  const wrapper = `#!/usr/bin/env bash\nexec ${[process.execPath, STAND_IN].map(shellWord).join(' ')} "$@"\n`;
+  fs.writeFileSync(path.join(folder, 'sbatch'), wrapper, { mode: 0o755 });
+  const SBATCH_CALLS = path.join(folder, 'calls.json');
+  fs.writeFileSync(SBATCH_CALLS, '[]');
+  const env = isolatedEnvironment({ PATH: `${folder}:${process.env.PATH}`, SBATCH_CALLS, ...variables });
+  const ended = await weightsmith(words, { env, cwd });
+  return { ...ended, calls: JSON.parse(fs.readFileSync(SBATCH_CALLS, 'utf8')) };
+}
+
+describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run on Windows' }, () => {
+  test('odd paths and names stay text, and the scripts give the files of one run', async () => {
+    const cwd = scratchPath(ODD);
+    fs.cpSync(llama, path.join(cwd, `-${ODD}`), { recursive: true });
+    const flags = [...SHARDED, '--name', '--force', '--slurm=2', '--sbatch=--time=5', '--sbatch', '-pcpu', '--json'];
+    const { stdout, calls } = await submit(['convert', ...flags, '--', `-${ODD}`, `out/${ODD}.gguf`], {}, cwd);
+    const [array, join] = calls;
+    assert.deepEqual([array.failures, join.failures], [[], []]);
+    const whole = scratchPath(`${ODD}.gguf`);
+    await convert(llama, whole, { type: 'f16', maxShardSize: 600_000, name: '--force' });
+    assert.deepEqual(outputHashes(path.join(cwd, 'out')), outputHashes(whole));
+    assert.deepEqual(fs.readdirSync(cwd).sort(), [`-${ODD}`, 'out']);
+
+    const { slurm } = JSON.parse(stdout);
+    assert.deepEqual([slurm.array.id, slurm.join.id, slurm.parts], ['71', '72', [1, 2]]);
+    assert.ok(fs.statSync(slurm.logs).isDirectory());
+    const log = `--output=${slurm.logs.replace('%', '%%')}/part-%a.log`;
+    assert.deepEqual(array.options.slice(-4), [log, '--time=5', '-pcpu', '--array=1-2']);
+    assert.deepEqual(join.options.slice(-3), [
+      '-pcpu',
+      '--dependency=afterok:71,singleton',
+      '--kill-on-invalid-dep=yes',
+    ]);
+    assert.doesNotMatch(array.script + join.script, /\r|^#SBATCH/m);
+  });
+
+  test('bash reads any word back as it was', () => {
+    const unit = fc.constantFrom(...`${ODD}\\!~{},=\t\x1b\u202e😀af0`);
+    const words = fc.sample(fc.string({ unit, maxLength: 6 }), { seed: 1, numRuns: 500 });
+    const script = `printf '%s\\0' ${words.map(shellWord).join(' ')}`;
+    const printed = execFileSync('bash', ['--norc', '-c', script], { encoding: 'utf8', cwd: scratchFolder() });
+    assert.deepEqual(printed.split('\0').slice(0, -1), words);
+  });
+
+  test('a task uses what Slurm gave it, unless the flags say otherwise', () => {
+    for (const [limits, variables, expected] of [
+      [{}, {}, '--threads 1'],
+      [{}, { SLURM_CPUS_PER_TASK: 4, SLURM_CPUS_ON_NODE: 8, SLURM_MEM_PER_NODE: 900 }, '--threads 4 --memory 900MiB'],
+      [{}, { SLURM_CPUS_ON_NODE: 384, SLURM_MEM_PER_CPU: 10 }, '--threads 256 --memory 3840MiB'],
+      [{ threads: 3 }, { SLURM_CPUS_PER_TASK: 4, SLURM_MEM_PER_NODE: 0 }, '--threads 3'],
+      [{ memory: 5e8 }, { SLURM_CPUS_PER_TASK: 4, SLURM_MEM_PER_NODE: 900 }, '--memory 500000000 --threads 4'],
+    ]) {
+      const { parts } = scriptsFor({ words: ['cast', 'in', 'out'], destination: 'out', count: 3, ...limits });
+      const env = { PATH: process.env.PATH, SLURM_ARRAY_TASK_ID: 2, ...variables };
+      const printed = execFileSync('bash', ['--norc', '-c', parts.replace(/^exec/m, 'echo')], {
+        env,
+        encoding: 'utf8',
+      });
+      assert.equal(printed.split(' cast ').at(-1), `${expected} --part 2/3 in out\n`);
+    }
+  });
+
+  test('a token or a password reaches the tasks, but no script and no output', async (context) => {
+    const hub = await startHub(llama);
+    context.after(() => hub.close());
+    const source = `${hub.filesUrl.replace('//', '//me:secret@')}model.safetensors.index.json?key=secret`;
+    const words = ['cast', source, scratchPath('out'), '--slurm', '1', '--json'];
+    const { stdout, stderr, calls } = await submit(words, { HF_TOKEN: 'hf_secret' });
+    assert.deepEqual(
+      calls.map(({ failures }) => failures),
+      [[], []],
+      stderr,
+    );
+    assert.doesNotMatch(stdout + stderr + JSON.stringify(calls), /secret/);
+  });
+
+  test('a retry submits one part, and --force goes to the join alone', async () => {
+    const { file } = await toGguf(llama, { type: 'f16', maxShardSize: 600_000 });
+    const first = path.join(path.dirname(file), fs.readdirSync(path.dirname(file)).sort()[0]);
+    const words = ['quantize', '--keep-split', first, scratchPath('q.gguf'), 'Q8_0', '3', '--slurm', '2'];
+    const { stdout, calls } = await submit([...words, '--part', '2/2', '--force']);
+    assert.match(stdout, /part 2 of 2 as job array 71, and job 72 .*\nThe logs go to .*\n.*--part I\/2/);
+    assert.equal(calls[0].options.at(-1), '--array=2');
+    assert.deepEqual(
+      calls.map(({ script }) => script.includes('--force')),
+      [false, true],
+    );
+    assert.match(calls[1].script, /limits=\(--threads 3\)/);
+  });
+
+  test('a dry run prints the scripts, and submits nothing', async () => {
+    const destination = scratchPath('out');
+    const words = ['pack', toyExperts(), destination, '--type', 'mlx-4bit', '--slurm', '9', '--dry-run'];
+    const { stdout, stderr, calls } = await submit(words);
+    assert.match(stdout, /--array=1-9 <<'SCRIPT'\n.* pack .*afterok:ARRAY_ID.* join /s);
+    assert.match(stderr, /spare-parts/);
+    assert.deepEqual(calls, []);
+    assertNothingWritten(destination);
+  });
+
+  test('what would fail later fails before anything is queued', async () => {
+    const existing = scratchPath('out');
+    await convert(llama, existing);
+    for (const [destination, flags, pattern] of [
+      [scratchPath('out.gguf'), ['--slurm', '2'], /\[usage\].*--max-shard-size/],
+      [existing, [...SHARDED, '--slurm', '2'], /\[destination-exists\].*--force/],
+      [scratchPath('out'), ['--slurm', '2', '--part', '1/3'], /the same N/],
+      [scratchPath('out'), ['--slurm', '2', '--sbatch=--array=1-4'], /makes the array itself/],
+      [scratchPath('out'), ['--sbatch=--time=5'], /needs --slurm/],
+    ]) {
+      const { status, stderr, calls } = await submit(['convert', llama, destination, ...flags]);
+      assert.deepEqual([status, calls], [2, []]);
+      assert.match(stderr, pattern);
+    }
+  });
+
+  test('a missing or refusing sbatch is a clear error, which names an array that has no join', async () => {
+    for (const [variables, pattern, queued] of [
+      [{ PATH: scratchFolder() }, /sbatch is not on PATH/, 0],
+      [{ SBATCH_REFUSES: '--array' }, /refused the parts: .*QOS policy/, 0],
+      [{ SBATCH_REFUSES: '--dependency' }, /refused the join: .*job array 71.*weightsmith join .*scancel 71/, 1],
+    ]) {
+      const destination = scratchPath('out');
+      const words = ['cast', llama, destination, '--slurm', '2', '--json'];
+      const { status, stdout, calls } = await submit(words, { SBATCH_ONLY_RECORDS: '1', ...variables });
+      const { code, message } = JSON.parse(stdout).error;
+      assert.deepEqual([status, code, calls.length], [3, 'slurm-failed', queued]);
+      assert.match(message, pattern);
+      if (queued === 0) assertNothingWritten(destination);
+    }
+  });
+});
