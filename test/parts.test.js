@@ -103,6 +103,29 @@ test('a join that is killed at any rename is finished by the next', async () => 
   }
 });
 
+test('parts that were written after a join died are not lost to its leftovers', async () => {
+  const options = { ...F16, type: 'f32', maxShardSize: 3_000_000 };
+  const [destination, whole] = [await inParts([1, 2]), scratchPath('out')];
+  const files = [1, 2].flatMap((index) => fs.readdirSync(inWorkspace(destination, `${index}-of-2`, 'files')));
+  // It moves each file, and then renames its record and the folder.
+  await withFailingDisk(`rename-${files.length + 2}`, 'join', destination);
+  assert.ok(fs.existsSync(destination) && fs.existsSync(inWorkspace(destination, 'publishing.json')));
+  for (const index of [1, 2]) await convert(llama, destination, partOf(index, 2, options));
+  await join(destination, { force: true });
+  await convert(llama, whole, options);
+  assert.deepEqual(outputHashes(destination), outputHashes(whole));
+});
+
+test('a link to a folder is followed even while a killed run has that folder aside', async () => {
+  const [folder, link] = ['out', 'link'].map(scratchPath);
+  await convert(llama, folder);
+  fs.symlinkSync(folder, link, 'junction');
+  await withFailingDisk('rename-2', 'convert', llama, link, '--force');
+  assert.ok(!fs.existsSync(folder));
+  assert.deepEqual(warningCodes(await convert(llama, link, { force: true })), ['resumed']);
+  assert.deepEqual(fs.readdirSync(path.dirname(folder)), ['out']);
+});
+
 test('the command runs parts, and refuses what cannot be shared', async () => {
   const destination = scratchPath('out');
   await refuses(convert(llama, destination, partOf(1, 2, {})), 'usage', /one file.*--max-shard-size/);

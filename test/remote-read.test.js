@@ -97,8 +97,8 @@ test('a stall before or within a body is retried', async (t) => {
   const { hub, openFile } = await hubForTest(t, FILES);
   hub.fault({ server: 'cdn', times: 1, stall: true });
   hub.fault({ server: 'cdn', times: 1, stallAfter: 100 });
-  await assertReads(await openFile(MODEL, { stallMs: 300 }), 0, 500);
-  assert.equal(hub.requests.at(-1).headers.range, 'bytes=100-499');
+  await assertReads(await openFile(MODEL, { stallMs: 300 }), 10_000, 500);
+  assert.equal(hub.requests.at(-1).headers.range, 'bytes=10100-10499');
 });
 
 test('delays grow, and attempts end', async (t) => {

@@ -58,7 +58,9 @@ interface Started<Task, Result> {
 }
 
 const UNITS_PER_THREAD = 6;
-const RANGES_IN_FLIGHT = 16;
+const FEWEST_UNITS = 16;
+/** For small tensors, of which a round trip must bring many. Large ones fill the ring first. */
+const RANGES_IN_FLIGHT = 64;
 
 const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
   inputs.map((input) => ('fetched' in input ? input.fetched : undefined));
@@ -82,7 +84,8 @@ class Feed<Task, Result> {
   }
 
   async run(): Promise<void> {
-    const depth = Math.max(RANGES_IN_FLIGHT, UNITS_PER_THREAD * this.#resources.threads);
+    const { downloadBytes, threads } = this.#resources;
+    const depth = Math.max(downloadBytes > 0 ? RANGES_IN_FLIGHT : FEWEST_UNITS, UNITS_PER_THREAD * threads);
     this.#report();
     for (const work of this.#workload.work) {
       if (this.#window.length === depth) await this.#finishOldest();

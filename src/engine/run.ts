@@ -1,5 +1,6 @@
 import { encodingOf, rowLength } from '../encodings/registry.js';
 import { interrupted } from '../errors.js';
+import { mapInBatches } from '../io/batches.js';
 import type { Staging } from '../io/output/staging.js';
 import type { Source } from '../io/source.js';
 import type { Plan, PlannedTensor } from '../plan/plan.js';
@@ -133,7 +134,7 @@ export async function runPlan(
   const run = new Run(plan, inputs, journal);
   try {
     const items = run.openFiles(staging);
-    for (const source of inputs.hashedSources ?? []) await run.sourceHashes.add(source);
+    await mapInBatches(inputs.hashedSources ?? [], (source) => run.sourceHashes.add(source));
     const journalled = ({ number, run: { file } }: NumberedUnit): FinishedUnit | undefined =>
       run.sourceHashes.mustSee(file) ? undefined : journal.units.get(number);
     const kept = journal.units.size > 0 ? await checkJournalled(items, journalled, resources, options) : undefined;

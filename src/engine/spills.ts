@@ -22,6 +22,29 @@ interface Spill {
 
 const PIECE_BYTES = 4 * 2 ** 20;
 const PIECES_IN_FLIGHT = 8;
+/** Scales and the like are many and small, and would leave the large lanes waiting on round trips. */
+const SMALL_PIECE_BYTES = 2 ** 18;
+const SMALL_PIECES_IN_FLIGHT = 32;
+
+/** Each lane has a buffer, and does one copy at a time through it. */
+class Lanes {
+  readonly #count: number;
+  readonly #bytes: number;
+  readonly #free: Promise<Uint8Array>[] = [];
+  #copies = 0;
+
+  constructor(count: number, bytes: number) {
+    this.#count = count;
+    this.#bytes = bytes;
+  }
+
+  run(copy: (buffer: Uint8Array) => Promise<void>): Promise<unknown> {
+    const lane = this.#copies++ % this.#count;
+    const free = this.#free[lane] ?? Promise.resolve(new Uint8Array(this.#bytes));
+    this.#free[lane] = free.then((buffer) => copy(buffer).then(() => buffer));
+    return this.#free[lane];
+  }
+}
 
 const keyOf = ({ file, offset, bytes }: Span): string => `${offset} ${bytes} ${file}`;
 
@@ -30,9 +53,8 @@ export class Spills {
   /** By span: how many of the values that need it are still to be finished. */
   readonly #awaited = new Map<string, number>();
   readonly #spills = new Map<string, Spill>();
-  /** Each lane has a buffer, and copies one piece at a time through it. */
-  readonly #lanes: Promise<Uint8Array>[] = [];
-  #pieces = 0;
+  readonly #largeLanes = new Lanes(PIECES_IN_FLIGHT, PIECE_BYTES);
+  readonly #smallLanes = new Lanes(SMALL_PIECES_IN_FLIGHT, SMALL_PIECE_BYTES);
   #isClosed = false;
 
   /** `runs` are all that the job will load. Their units may then be reached and finished in any sizes. */
@@ -95,15 +117,11 @@ export class Spills {
   }
 
   #copyPiece(span: Span, start: number, open: OpenFile): Promise<unknown> {
-    const lane = this.#pieces++ % PIECES_IN_FLIGHT;
-    const free = this.#lanes[lane] ?? Promise.resolve(new Uint8Array(PIECE_BYTES));
-    const copied = free.then(async (buffer) => {
-      const piece = buffer.subarray(0, Math.min(PIECE_BYTES, span.bytes - start));
+    const bytes = Math.min(PIECE_BYTES, span.bytes - start);
+    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes).run(async (buffer) => {
+      const piece = buffer.subarray(0, bytes);
       if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece);
       if (!this.#isClosed) writeExactly(open, start, piece);
-      return buffer;
     });
-    this.#lanes[lane] = copied;
-    return copied;
   }
 }

@@ -96,6 +96,8 @@ class MockHub {
   access = 'public';
   token = 'hf_mockToken';
   pageSize = 1000;
+  /** Before each answer, a redirect too. */
+  latencyMs = 0;
   /** Each is `{ server: 'hub' | 'cdn', url, headers, bytesSent }`. */
   requests = [];
   #faults = [];
@@ -104,7 +106,9 @@ class MockHub {
 
   async start(folder, options) {
     Object.assign(this, { folder }, options);
-    const serve = (name) => listen(http.createServer((request, response) => this.#answer(name, request, response)));
+    const afterLatency = (action) => (this.latencyMs > 0 ? setTimeout(action, this.latencyMs) : action());
+    const serve = (name) =>
+      listen(http.createServer((request, response) => afterLatency(() => this.#answer(name, request, response))));
     const [hub, cdn] = await Promise.all([serve('hub'), serve('cdn')]);
     this.#servers = [hub, cdn];
     return Object.assign(this, {

@@ -5,15 +5,31 @@ import { type OwnedSource, openHttpSource } from '../http/source.js';
 import { staysInFolder } from '../relative-name.js';
 import { HubApi, type TreeEntry } from './api.js';
 import { findCachedFile, openCachedFile } from './cache.js';
+import { ReadAhead } from './read-ahead.js';
 import { type HubReference, splitPath } from './reference.js';
 import { absentPathError } from './refusal.js';
 import { type Snapshot, snapshotUrl } from './snapshot.js';
 
 type FilesByName = ReadonlyMap<string, TreeEntry>;
 
+interface OnceEach<Result> {
+  (folder: string): Promise<Result>;
+  /** Undefined unless it has been asked for. */
+  known(folder: string): Promise<Result> | undefined;
+}
+
+function onceEach<Result>(find: (folder: string) => Promise<Result>): OnceEach<Result> {
+  const found = new Map<string, Promise<Result>>();
+  const get = (folder: string): Promise<Result> => {
+    const result = found.get(folder) ?? find(folder);
+    found.set(folder, result);
+    return result;
+  };
+  return Object.assign(get, { known: (folder: string) => found.get(folder) });
+}
+
 /** Git has no empty folders, so a folder with no entries is absent. */
-async function listFiles(api: HubApi, folder: HubReference, client: HttpClient): Promise<FilesByName | undefined> {
-  const entries = await api.list(folder);
+function filesAmong(entries: readonly TreeEntry[], folder: HubReference, client: HttpClient): FilesByName | undefined {
   if (entries.length === 0 && folder.path !== '') return undefined;
   const files = new Map<string, TreeEntry>();
   for (const entry of entries.filter(({ type }) => type === 'file')) {
@@ -32,13 +48,14 @@ async function listFiles(api: HubApi, folder: HubReference, client: HttpClient):
 export async function onlineSnapshot(reference: HubReference, client: HttpClient): Promise<Snapshot> {
   const api = new HubApi(client);
   const pinned = await api.pin(reference);
-  const listings = new Map<string, Promise<FilesByName | undefined>>();
+  const readAhead = new ReadAhead();
 
-  const filesIn = (folder: string): Promise<FilesByName | undefined> => {
-    const listing = listings.get(folder) ?? listFiles(api, { ...pinned, path: folder }, client);
-    listings.set(folder, listing);
-    return listing;
-  };
+  const entriesIn: OnceEach<TreeEntry[]> = onceEach(async (folder) => {
+    // A parent that has been listed tells of an absent folder, with no request.
+    const siblings = folder === '' ? undefined : await entriesIn.known(splitPath(folder).parent);
+    return siblings?.every(({ path }) => path !== folder) ? [] : api.list({ ...pinned, path: folder });
+  });
+  const filesIn = onceEach(async (folder) => filesAmong(await entriesIn(folder), { ...pinned, path: folder }, client));
 
   const fileNames = async (folder: string): Promise<readonly string[] | undefined> => {
     const files = await filesIn(folder);
@@ -47,7 +64,7 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
 
   const nestedNames = async (folder: string): Promise<readonly string[]> => {
     const names: string[] = [];
-    for (const { type, path } of await api.list({ ...pinned, path: folder })) {
+    for (const { type, path } of await entriesIn(folder)) {
       const { parent, name } = splitPath(path);
       if (type !== 'directory' || parent !== folder || name.startsWith('.') || !staysInFolder(path)) continue;
       const within = [...((await fileNames(path)) ?? []), ...(await nestedNames(path))];
@@ -71,7 +88,7 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
     const location = snapshotUrl(pinned, path);
     const address = api.fileAddress(file);
     const remote = await openHttpSource({ name, location, size, address, pinned: true, explainRefusal }, client);
-    return { ...remote, version: blobId };
+    return readAhead.of({ ...remote, version: blobId });
   };
 
   return { pinned, fileNames, nestedNames, open, absentPath: () => absentPathError(reference) };

@@ -1,12 +1,33 @@
 import type { HttpClient } from '../http/client.js';
 import { remoteFolder } from '../http/folder.js';
 import type { OwnedSource } from '../http/source.js';
-import type { Folder, Location } from '../source.js';
+import { type Folder, type Location, readRange } from '../source.js';
 import { offlineSnapshot } from './offline.js';
 import { onlineSnapshot } from './online.js';
 import { type HubReference, joinPath, splitPath } from './reference.js';
 import { isOffline } from './settings.js';
 import { snapshotUrl } from './snapshot.js';
+
+/** Small files that planning reads after the headers, one after another. */
+const WANTED_LATER = ['config.json', 'tokenizer_config.json'];
+const HAS_CONFIG = /\.(safetensors|bin)(\.index\.json)?$/;
+
+/** Asks for those files as soon as weights are opened. A failure is left for whoever really reads them. */
+function withEarlyConfigs(folder: Folder): Folder {
+  let hasAsked = false;
+  const ask = async (name: string): Promise<void> => {
+    const source = await folder.open(name);
+    if (source && source.size > 0) await readRange(source, 0, 1);
+  };
+  const open: Folder['open'] = (name) => {
+    if (!hasAsked && HAS_CONFIG.test(name)) {
+      hasAsked = true;
+      void Promise.allSettled(WANTED_LATER.map(ask));
+    }
+    return folder.open(name);
+  };
+  return { ...folder, open };
+}
 
 /** Opens a repository's top, a subfolder, or one file in its folder. */
 export async function openHub(reference: HubReference, client: HttpClient): Promise<Location> {
@@ -15,10 +36,8 @@ export async function openHub(reference: HubReference, client: HttpClient): Prom
   const folderAt = (path: string, names: readonly string[]): Folder => {
     const origin = snapshotUrl(snapshot.pinned, path);
     const openFile = (name: string): Promise<OwnedSource | undefined> => snapshot.open(joinPath(path, name), name);
-    return remoteFolder(
-      { location: origin, origin, names, nestedNames: () => snapshot.nestedNames(path), openFile },
-      client,
-    );
+    const nestedNames = (): Promise<readonly string[]> => snapshot.nestedNames(path);
+    return withEarlyConfigs(remoteFolder({ location: origin, origin, names, nestedNames, openFile }, client));
   };
 
   const { parent, name } = splitPath(reference.path);
