@@ -7,9 +7,10 @@ import { describe, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
 import { scriptsFor, shellWord } from '../dist/cli/slurm-scripts.js';
+import { submitToSlurm } from '../dist/cli/slurm-submit.js';
 import { convert } from '../dist/index.js';
-import { assertNothingWritten, weightsmith } from './support/command.js';
-import { isolatedEnvironment, startHub } from './support/hub-server.js';
+import { assertNothingWritten, refuses, weightsmith } from './support/command.js';
+import { folderWith, isolatedEnvironment, startHub } from './support/hub-server.js';
 import { outputHashes } from './support/long-jobs.js';
 import { toyExperts } from './support/mlx.js';
 import { toGguf, toyLlama } from './support/models.js';
@@ -20,16 +21,37 @@ const ODD = `it's "a" $(touch made) \`touch made\` 100%j; *\r\n#SBATCH é`;
 const SHARDED = ['--type', 'f16', '--max-shard-size', '600000'];
 const llama = toyLlama({ shards: 2 });
 
-/** Gives the command's outcome, with the `calls` that sbatch took. */
-async function submit(words, variables = { SBATCH_ONLY_RECORDS: '1' }, cwd = undefined) {
+const ONLY_RECORDS = { SBATCH_ONLY_RECORDS: '1' };
+const { PATH } = process.env;
+
+/** The `variables` that put the stand-in on PATH, and a way to read the calls that it took. */
+function standIn(settings) {
   const folder = scratchFolder();
   const wrapper = `#!/usr/bin/env bash\nexec ${[process.execPath, STAND_IN].map(shellWord).join(' ')} "$@"\n`;
   fs.writeFileSync(path.join(folder, 'sbatch'), wrapper, { mode: 0o755 });
   const SBATCH_CALLS = path.join(folder, 'calls.json');
   fs.writeFileSync(SBATCH_CALLS, '[]');
-  const env = isolatedEnvironment({ PATH: `${folder}:${process.env.PATH}`, SBATCH_CALLS, ...variables });
-  const ended = await weightsmith(words, { env, cwd });
-  return { ...ended, calls: JSON.parse(fs.readFileSync(SBATCH_CALLS, 'utf8')) };
+  return {
+    variables: { PATH: `${folder}:${PATH}`, SBATCH_CALLS, ...settings },
+    readCalls: () => JSON.parse(fs.readFileSync(SBATCH_CALLS, 'utf8')),
+  };
+}
+
+async function submit(words, settings = ONLY_RECORDS, cwd = undefined) {
+  const { variables, readCalls } = standIn(settings);
+  const ended = await weightsmith(words, { env: isolatedEnvironment(variables), cwd });
+  return { ...ended, calls: readCalls() };
+}
+
+/** In this process, which is quicker. Gives the calls that sbatch took. */
+async function assertRefused({ destination, settings, ...request }, code, pattern) {
+  const { variables, readCalls } = standIn({ ...ONLY_RECORDS, ...settings });
+  const run = (options) => convert(llama, destination, { maxShardSize: request.maxShardSize, ...options });
+  const whole = { words: ['convert'], count: 2, sbatchOptions: [], destination, run, ...request };
+  const before = process.env;
+  process.env = { ...before, ...variables };
+  await refuses(submitToSlurm(whole, {}), code, pattern).finally(() => Object.assign(process, { env: before }));
+  return readCalls();
 }
 
 describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run on Windows' }, () => {
@@ -123,33 +145,29 @@ describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run 
   });
 
   test('what would fail later fails before anything is queued', async () => {
-    const existing = scratchPath('out');
-    await convert(llama, existing);
-    for (const [destination, flags, pattern] of [
-      [scratchPath('out.gguf'), ['--slurm', '2'], /\[usage\].*--max-shard-size/],
-      [existing, [...SHARDED, '--slurm', '2'], /\[destination-exists\].*--force/],
-      [scratchPath('out'), ['--slurm', '2', '--part', '1/3'], /the same N/],
-      [scratchPath('out'), ['--slurm', '2', '--sbatch=--array=1-4'], /makes the array itself/],
-      [scratchPath('out'), ['--sbatch=--time=5'], /needs --slurm/],
+    const existing = folderWith({ 'weightsmith.receipt.json': '{}' });
+    for (const [request, code, pattern] of [
+      [{}, 'usage', /--max-shard-size/],
+      [{ destination: existing, maxShardSize: 600_000 }, 'destination-exists', /--force/],
+      [{ count: 0 }, 'usage', /at least 1/],
+      [{ part: { index: 1, count: 3 } }, 'usage', /the same N/],
+      [{ sbatchOptions: ['--array=1-4'] }, 'usage', /makes the array itself/],
+      [{ sbatchOptions: ['other.sh'] }, 'usage', /takes one option/],
     ]) {
-      const { status, stderr, calls } = await submit(['convert', llama, destination, ...flags]);
-      assert.deepEqual([status, calls], [2, []]);
-      assert.match(stderr, pattern);
+      assert.deepEqual(await assertRefused({ destination: scratchPath('out'), ...request }, code, pattern), []);
     }
+    assert.match((await submit(['cast', llama, existing, '--sbatch=--time=5'])).stderr, /needs --slurm/);
   });
 
   test('a missing or refusing sbatch is a clear error, which names an array that has no join', async () => {
-    for (const [variables, pattern, queued] of [
+    for (const [settings, pattern, queued] of [
       [{ PATH: scratchFolder() }, /sbatch is not on PATH/, 0],
       [{ SBATCH_REFUSES: '--array' }, /refused the parts: .*QOS policy/, 0],
       [{ SBATCH_REFUSES: '--dependency' }, /refused the join: .*job array 71.*weightsmith join .*scancel 71/, 1],
     ]) {
       const destination = scratchPath('out');
-      const words = ['cast', llama, destination, '--slurm', '2', '--json'];
-      const { status, stdout, calls } = await submit(words, { SBATCH_ONLY_RECORDS: '1', ...variables });
-      const { code, message } = JSON.parse(stdout).error;
-      assert.deepEqual([status, code, calls.length], [3, 'slurm-failed', queued]);
-      assert.match(message, pattern);
+      const calls = await assertRefused({ destination, settings, maxShardSize: 600_000 }, 'slurm-failed', pattern);
+      assert.equal(calls.length, queued);
       if (queued === 0) assertNothingWritten(destination);
     }
   });

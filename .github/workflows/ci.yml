@@ -21,6 +21,8 @@ jobs:
         with:
           node-version: 20
       - uses: mamba-org/setup-micromamba@v2
+      # Slurm listens on the address of the machine's name, and its test allows only loopback.
+      - run: sudo sed -i "1i 127.0.0.1 $(hostname)" /etc/hosts
       - run: bash .ci/run
 
   test:

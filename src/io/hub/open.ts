@@ -11,9 +11,18 @@ import { snapshotUrl } from './snapshot.js';
 /** Small files that planning reads after the headers, one after another. */
 const WANTED_LATER = ['config.json', 'tokenizer_config.json'];
 const HAS_CONFIG = /\.(safetensors|bin)(\.index\.json)?$/;
+const USUAL_INDEX = 'model.safetensors.index.json';
+const USUAL_SHARD = /^model-\d+-of-\d+\.safetensors$/;
+const EARLY_SHARDS = 16;
 
-/** Asks for those files as soon as weights are opened. A failure is left for whoever really reads them. */
-function withEarlyConfigs(folder: Folder): Folder {
+/** With an index, these are the shards that it most likely names. */
+function wantedAfter(opened: string, { names = [] }: Folder): string[] {
+  const shards = opened === USUAL_INDEX ? names.filter((name) => USUAL_SHARD.test(name)) : [];
+  return [...WANTED_LATER, ...shards.slice(0, EARLY_SHARDS)];
+}
+
+/** Asks for the starts of those files as soon as weights are opened. A failure is left for their real reader. */
+function withEarlyReads(folder: Folder): Folder {
   let hasAsked = false;
   const ask = async (name: string): Promise<void> => {
     const source = await folder.open(name);
@@ -22,7 +31,7 @@ function withEarlyConfigs(folder: Folder): Folder {
   const open: Folder['open'] = (name) => {
     if (!hasAsked && HAS_CONFIG.test(name)) {
       hasAsked = true;
-      void Promise.allSettled(WANTED_LATER.map(ask));
+      void Promise.allSettled(wantedAfter(name, folder).map(ask));
     }
     return folder.open(name);
   };
@@ -37,7 +46,7 @@ export async function openHub(reference: HubReference, client: HttpClient): Prom
     const origin = snapshotUrl(snapshot.pinned, path);
     const openFile = (name: string): Promise<OwnedSource | undefined> => snapshot.open(joinPath(path, name), name);
     const nestedNames = (): Promise<readonly string[]> => snapshot.nestedNames(path);
-    return withEarlyConfigs(remoteFolder({ location: origin, origin, names, nestedNames, openFile }, client));
+    return withEarlyReads(remoteFolder({ location: origin, origin, names, nestedNames, openFile }, client));
   };
 
   const { parent, name } = splitPath(reference.path);
