@@ -4,8 +4,10 @@ import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
+import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
+import { diffCommand } from './diff.js';
 import { inspectCommand } from './inspect.js';
 import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
@@ -28,6 +30,8 @@ function buildProgram(): Command {
     castCommand,
     packCommand,
     joinCommand,
+    auditCommand,
+    diffCommand,
     metaCommand,
   ])
     program.addCommand(command.copyInheritedSettings(program));

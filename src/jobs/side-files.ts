@@ -1,4 +1,6 @@
 import type { HfCheckpoint } from '../checkpoint/checkpoint.js';
+import { quantizationSign } from '../checkpoint/packed.js';
+import { isSettingsFile } from '../checkpoint/quantized/settings-files.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
 import { sniff } from '../checkpoint/sniff.js';
 import type { Warning } from '../errors.js';
@@ -6,6 +8,11 @@ import type { Source } from '../io/source.js';
 import { CONFIG_NAME } from '../models/config.js';
 import { copiedFile, literalFile, type PlannedFile } from '../plan/plan.js';
 import { lfsPointerError } from '../text/lfs.js';
+
+export interface SideFiles {
+  readonly files: readonly PlannedFile[];
+  readonly warnings: readonly Warning[];
+}
 
 /** Git LFS's own limit for a pointer. */
 const LARGEST_POINTER_BYTES = 1024;
@@ -23,9 +30,11 @@ export async function pointerWarnings(sources: readonly Source[]): Promise<Warni
 export async function planSideFiles(
   checkpoint: HfCheckpoint,
   configText: string | undefined,
-): Promise<{ files: PlannedFile[]; warnings: Warning[] }> {
+  keepsQuantization = quantizationSign(checkpoint) !== undefined,
+): Promise<SideFiles> {
   if (checkpoint.config instanceof Error) throw checkpoint.config;
-  const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME);
+  const isOutdated = (name: string): boolean => !!checkpoint.quantization && !keepsQuantization && isSettingsFile(name);
+  const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME && !isOutdated(name));
   const config = configText === undefined ? [] : [literalFile(CONFIG_NAME, configText)];
   return {
     files: [...config, ...sources.map((source) => copiedFile(source, source.name))],

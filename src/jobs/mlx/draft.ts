@@ -56,7 +56,7 @@ function shiftedAsStored(tensor: TypedTensor): TypedTensor {
 }
 
 /** A stored head that mlx-lm would pass over. */
-function unusedHead(model: Model): { name: string; dropped: Dropped } | undefined {
+export function unusedHead(model: Model): { name: string; dropped: Dropped } | undefined {
   const { architecture, config, matches } = model;
   const head = matches.find(({ rule }) => rule.hf === architecture.head);
   const isTied = config.flag('tie_word_embeddings', architecture.tiedByDefault);
@@ -77,7 +77,7 @@ function unusedHead(model: Model): { name: string; dropped: Dropped } | undefine
 
 /** The model as mlx-lm holds it after loading. An MLX source comes out as it is, so nothing is shifted twice. */
 export function mlxDraft(checkpoint: HfCheckpoint): MlxDraft {
-  refuseUndecodable(checkpoint, 'MLX is written from float weights or from affine ones: use the original model.');
+  refuseUndecodable(checkpoint, 'Use the original model.');
   const model = modelWithoutMtp(checkpoint);
   const head = unusedHead(model);
   const tensors = translate(model, 'mlx')
