@@ -16,6 +16,7 @@ import { dequantize } from './dequantize.js';
 import { diff } from './diff.js';
 import { kernelRates } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
+import { remote } from './remote.js';
 
 /** Four layers of Qwen3.5-35B-A3B's experts. */
 const EXPERTS = { hidden_size: 2048, num_hidden_layers: 4, num_experts: 256, moe_intermediate_size: 512 };
@@ -152,7 +153,7 @@ async function kernels() {
   printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
 }
 
-const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, memory, kernels };
+const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, remote, memory, kernels };
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
 if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);

@@ -43,6 +43,7 @@ const EXIT_CODES = {
   'io-failed': 3,
   'network-failed': 3,
   'source-changed': 3,
+  'slurm-failed': 3,
   interrupted: 130,
 } as const;
 
