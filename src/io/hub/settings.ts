@@ -29,9 +29,12 @@ function pathVariable(name: string): string | undefined {
     .replace(/\$(\w+)|\$\{(\w+)\}/g, (text, bare?: string, braced?: string) => variable(bare ?? braced ?? '') ?? text);
 }
 
+export function userCacheFolder(): string {
+  return pathVariable('XDG_CACHE_HOME') ?? path.join(os.homedir(), '.cache');
+}
+
 function hubHome(): string {
-  const userCache = pathVariable('XDG_CACHE_HOME') ?? path.join(os.homedir(), '.cache');
-  return pathVariable('HF_HOME') ?? path.join(userCache, 'huggingface');
+  return pathVariable('HF_HOME') ?? path.join(userCacheFolder(), 'huggingface');
 }
 
 export function cacheFolder(): string {

@@ -1,20 +1,29 @@
-// Small JSON files of our own in a workspace.
+// Small files that are written in one piece.
+import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { flushFolder } from './flush.js';
 
-/** It is on the disk, and whole, before it has its name. */
-export function writeRecord(file: string, record: object): void {
-  const temporary = `${file}.new`;
+/** The file is on the disk, and whole, before it has its name. By default, several processes may write it at once. */
+export function writeWhole(file: string, text: string, temporary = `${file}.${randomUUID()}.new`): void {
   const descriptor = fs.openSync(temporary, 'w');
   try {
-    fs.writeFileSync(descriptor, JSON.stringify(record));
-    fs.fsyncSync(descriptor);
-  } finally {
-    fs.closeSync(descriptor);
+    try {
+      fs.writeFileSync(descriptor, text);
+      fs.fsyncSync(descriptor);
+    } finally {
+      fs.closeSync(descriptor);
+    }
+    fs.renameSync(temporary, file);
+  } catch (error) {
+    fs.rmSync(temporary, { force: true });
+    throw error;
   }
-  fs.renameSync(temporary, file);
   flushFolder(path.dirname(file));
+}
+
+export function writeRecord(file: string, record: object): void {
+  writeWhole(file, JSON.stringify(record), `${file}.new`);
 }
 
 /** Undefined for one that is absent or damaged. */
