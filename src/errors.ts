@@ -40,11 +40,13 @@ const EXIT_CODES = {
   'parts-missing': 2,
   'parts-mismatch': 2,
   'parts-damaged': 2,
+  'llama-cpp-missing': 2,
   'disk-full': 3,
   'io-failed': 3,
   'network-failed': 3,
   'source-changed': 3,
   'slurm-failed': 3,
+  'llama-cpp-failed': 3,
   interrupted: 130,
 } as const;
 

@@ -1,0 +1,52 @@
+// How much KL divergence a unit of error costs, where nothing has been measured. docs/sensitivity.md has the reasoning.
+import { type FitRole, groupOf, type Outline } from './prior-groups.js';
+
+type ByThird = readonly [first: number, middle: number, last: number];
+
+// Printed by bench/derive-prior.js, from SmolLM2-135M-Instruct. A layer's tensor has this value over the number of layers.
+const TIED_EMBEDDING = 5;
+const MEASURED = {
+  attn_q: [1, 1, 1],
+  attn_k: [1, 1, 1],
+  attn_v: [3, 3, 3],
+  attn_output: [2, 2, 2],
+  ffn_gate: [2, 2, 2],
+  ffn_up: [2, 2, 2],
+  ffn_down: [3, 3, 3],
+} as const satisfies Partial<Record<FitRole, ByThird>>;
+
+type MeasuredRole = keyof typeof MEASURED;
+type OuterRole = 'output' | 'token_embd' | 'position_embd';
+
+/** Any other role counts as the sum of those whose work it does. */
+const STANDS_FOR: Readonly<Record<Exclude<FitRole, MeasuredRole | OuterRole>, readonly MeasuredRole[]>> = {
+  attn_qkv: ['attn_q', 'attn_k', 'attn_v'],
+  attn_gate: ['attn_v'],
+  ssm_alpha: ['attn_k'],
+  ssm_out: ['attn_output'],
+  ffn_gate_inp: ['ffn_down'],
+  ffn_up_exps: ['ffn_up'],
+  ffn_down_exps: ['ffn_down'],
+  ffn_up_shexp: ['ffn_up'],
+  ffn_down_shexp: ['ffn_down'],
+  vision: ['ffn_up'],
+  other: ['ffn_up'],
+};
+
+/** A table that is only looked up adds its error to the stream once, as one layer does, and not to every logit. */
+const LOOKUP_SHARE = 0.1;
+
+const isMeasured = (role: FitRole): role is MeasuredRole => role in MEASURED;
+
+function partsOf(role: Exclude<FitRole, OuterRole>, { roles }: Outline): readonly MeasuredRole[] {
+  // With no gate beside it, the matrix is either fused with the gate or does the work of both.
+  if (role === 'ffn_up' && !roles.has('ffn_gate')) return ['ffn_gate', 'ffn_up'];
+  return isMeasured(role) ? [role] : STANDS_FOR[role];
+}
+
+export function priorOf(name: string, outline: Outline): number {
+  const { role, third } = groupOf(name, outline);
+  if (role === 'output' || (role === 'token_embd' && !outline.roles.has('output'))) return TIED_EMBEDDING;
+  if (role === 'token_embd' || role === 'position_embd') return LOOKUP_SHARE * TIED_EMBEDDING;
+  return partsOf(role, outline).reduce((sum, part) => sum + MEASURED[part][third], 0) / outline.layers;
+}
