@@ -14,6 +14,7 @@ import { bnb } from './bnb.js';
 import { BASE, compare, measure, printTable, syncAll, THREADS, weightsmith } from './compare.js';
 import { dequantize } from './dequantize.js';
 import { diff } from './diff.js';
+import { fit } from './fit.js';
 import { kernelRates } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
 import { remote } from './remote.js';
@@ -153,7 +154,7 @@ async function kernels() {
   printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
 }
 
-const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, remote, memory, kernels };
+const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, remote, memory, kernels, fit };
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
 if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);

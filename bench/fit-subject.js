@@ -1,0 +1,99 @@
+// A real model with its importance matrix, and the means to fit it and to judge a GGUF of it.
+// With WEIGHTSMITH_BENCH_KEEP set to a folder, what llama.cpp computed is kept there for the next run.
+import fs from 'node:fs';
+import path from 'node:path';
+import { script } from '../conformance/reference.js';
+import { HUB_CACHE, LLAMA_PREFIX, llama, python, run } from '../conformance/tools.js';
+import { COMMAND } from '../test/support/command.js';
+import { scratchFolder } from '../test/support/scratch.js';
+import { THREADS } from './compare.js';
+import { code, prose } from './fit-texts.js';
+
+const CHUNKS = ['-c', 256, '-b', 512, '--chunks', 16];
+const WORK = process.env.WEIGHTSMITH_BENCH_KEEP || scratchFolder();
+
+export class Subject {
+  #source;
+  #threads;
+  #folder;
+
+  /** @param model As `owner/name@commit`. */
+  constructor(model, threads = THREADS) {
+    this.name = model.replace(/.*\/|@.*/g, '');
+    [this.#source] = JSON.parse(python(script('download.py'), HUB_CACHE, model));
+    this.#threads = threads;
+    this.#folder = path.join(WORK, this.name);
+    fs.mkdirSync(this.#folder, { recursive: true });
+  }
+
+  /** `fit`'s result, with the same importance matrix as the presets have. */
+  fit(size, { measure }) {
+    const measuring = measure ? ['--measure', this.#prose(), '--llama-cpp', LLAMA_PREFIX, '--time-limit', 3600] : [];
+    const output = path.join(scratchFolder(), 'recipe.txt');
+    const words = ['--to', 'gguf', '--size', size, '--imatrix', this.#imatrix(), '--output', output, ...measuring];
+    return { ...this.#weightsmith('fit', this.#source, ...words), output };
+  }
+
+  sizeOf(preset) {
+    return this.#convert(path.join(scratchFolder(), 'model.gguf'), '--type', preset, '--dry-run').files[0].bytes;
+  }
+
+  /** Converts with these flags. Gives the file's size, and its mean KL divergence on code with the standard error. */
+  judge(...flags) {
+    const folder = scratchFolder();
+    const file = path.join(folder, 'model.gguf');
+    const { receipt } = this.#convert(file, ...flags);
+    const printed = this.#made(`${receipt.files[0].sha256}.txt`, (report) => {
+      const words = ['-m', file, '--kl-divergence', '--kl-divergence-base', this.#logits()];
+      fs.writeFileSync(report, this.#llama('llama-perplexity', ...words));
+    });
+    const bytes = fs.statSync(file).size;
+    fs.rmSync(folder, { recursive: true });
+    const [, mean, error] = /Mean\s+KLD:\s*(\S+) ±\s*(\S+)/.exec(fs.readFileSync(printed, 'utf8'));
+    return { bytes, divergence: Number(mean), error: Number(error) };
+  }
+
+  #convert(file, ...flags) {
+    return this.#weightsmith('convert', this.#source, file, '--imatrix', this.#imatrix(), ...flags);
+  }
+
+  #weightsmith(...words) {
+    const env = { ...process.env, XDG_CACHE_HOME: WORK };
+    return JSON.parse(run(process.execPath, [COMMAND, ...words, '--threads', this.#threads, '--json'], { env }));
+  }
+
+  #llama(program, ...words) {
+    return llama(program, ...words, ...CHUNKS, '--no-escape', '-t', this.#threads);
+  }
+
+  /** The path of a file that is made once. */
+  #made(name, make) {
+    const file = path.join(this.#folder, name);
+    if (fs.existsSync(file)) return file;
+    const unfinished = path.join(this.#folder, `unfinished-${name}`);
+    make(unfinished);
+    fs.renameSync(unfinished, file);
+    return file;
+  }
+
+  #prose() {
+    return this.#made('prose.txt', (file) => fs.writeFileSync(file, prose()));
+  }
+
+  #original() {
+    return this.#made('original.gguf', (file) => this.#weightsmith('convert', this.#source, file, '--force'));
+  }
+
+  #imatrix() {
+    return this.#made('imatrix.gguf', (file) =>
+      this.#llama('llama-imatrix', '-m', this.#original(), '-f', this.#prose(), '-o', file, '--no-ppl'),
+    );
+  }
+
+  #logits() {
+    const text = this.#made('code.txt', (file) => fs.writeFileSync(file, code()));
+    return this.#made('logits.bin', (file) =>
+      this.#llama('llama-perplexity', '-m', this.#original(), '-f', text, '--kl-divergence-base', file),
+    );
+  }
+}

@@ -1,0 +1,38 @@
+// Two kinds of text from llama.cpp's source tree: its prose calibrates, and its C++ judges.
+import fs from 'node:fs';
+import path from 'node:path';
+import { LLAMA_SOURCE } from '../conformance/tools.js';
+
+const PASSAGES = 16;
+
+function linesIn(folder, ending) {
+  const root = path.join(LLAMA_SOURCE, folder);
+  const names = fs.readdirSync(root, { recursive: true }).filter((name) => name.endsWith(ending));
+  return names.sort().flatMap((name) => fs.readFileSync(path.join(root, name), 'utf8').split(/\r?\n/));
+}
+
+/** Evenly spaced passages, so that no one file decides. */
+function spread(lines, passageLength) {
+  const text = lines.join('\n');
+  const passages = Array.from({ length: PASSAGES }, (_, index) => {
+    const start = text.indexOf('\n', Math.floor((index * text.length) / PASSAGES)) + 1;
+    return text.slice(start, start + passageLength);
+  });
+  return passages.join('\n');
+}
+
+const isSentence = (line) => line.length > 80 && /^[A-Z].*\.$/.test(line) && !/[`|<{_=]|\]\(|http/.test(line);
+
+export function prose() {
+  const lines = ['docs', 'tools', 'examples'].flatMap((folder) => linesIn(folder, '.md'));
+  return spread([...new Set(lines.filter(isSentence))], 1200);
+}
+
+/** Without indentation, for which gpt2 would spend most of its tokens. */
+export function code() {
+  const lines = linesIn('common', '.cpp').map((line) => line.trim().replace(/\s+/g, ' '));
+  return spread(
+    lines.filter((line) => line !== '' && !line.startsWith('//')),
+    850,
+  );
+}

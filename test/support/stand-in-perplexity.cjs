@@ -1,0 +1,28 @@
+// Stands in for llama-perplexity, and records each call as a line of PERPLEXITY_CALLS.
+// A trial's divergence is the sum of PERPLEXITY_DAMAGE, or else 0.001, over the tensors that its receipt has in Q4_0.
+const fs = require('node:fs');
+
+const { PERPLEXITY_CALLS, PERPLEXITY_DAMAGE = '{}', PERPLEXITY_FAULT, PERPLEXITY_HANGS_AT } = process.env;
+const words = process.argv.slice(2);
+const after = (flag) => words[words.indexOf(flag) + 1];
+const model = after('-m');
+const receipt = JSON.parse(fs.readFileSync(`${model}.receipt.json`, 'utf8'));
+const probed = receipt.files[0].tensors.filter(({ dtype }) => dtype === 'Q4_0').map(({ name }) => name);
+const text = words.includes('-f') ? fs.readFileSync(after('-f'), 'utf8') : undefined;
+fs.appendFileSync(PERPLEXITY_CALLS, `${JSON.stringify({ pid: process.pid, model, probed, text })}\n`);
+const call = fs.readFileSync(PERPLEXITY_CALLS, 'utf8').trim().split('\n').length;
+
+if (call === Number(PERPLEXITY_HANGS_AT)) {
+  setTimeout(() => undefined, 60_000);
+} else if (PERPLEXITY_FAULT === 'load') {
+  console.error("llama_model_load: error loading model: unknown model architecture: 'llama'");
+  process.exit(1);
+} else if (PERPLEXITY_FAULT === 'short') {
+  console.error('perplexity: the data file you provided tokenizes to only 7 tokens');
+} else if (text !== undefined) {
+  fs.writeFileSync(after('--kl-divergence-base'), '_logits_');
+} else {
+  const damage = JSON.parse(PERPLEXITY_DAMAGE);
+  const sum = probed.reduce((total, name) => total + (damage[name] ?? 0.001), 0);
+  console.log(`Mean    KLD:   ${PERPLEXITY_FAULT === 'nan' ? '-nan' : sum.toFixed(6)} ±   0.000100`);
+}
