@@ -32,6 +32,7 @@ const EXIT_CODES = {
   unsupported: 2,
   'type-fallback': 2,
   requantize: 2,
+  'budget-too-small': 2,
   'non-finite': 2,
   overflow: 2,
   'destination-exists': 2,

@@ -8,6 +8,8 @@ export { type CastOptions, cast } from './jobs/cast/index.js';
 export { convert } from './jobs/convert/index.js';
 export type { ConvertOptions } from './jobs/convert/options.js';
 export { type Comparison, type DiffOptions, diff } from './jobs/diff/index.js';
+export { type FitOptions, fit } from './jobs/fit/index.js';
+export type { FitResult } from './jobs/fit/result.js';
 export { type Inspection, type InspectOptions, inspect } from './jobs/inspect/index.js';
 export type { MetadataChange } from './jobs/meta/changes.js';
 export { type EditMetadataOptions, editMetadata } from './jobs/meta/edit.js';

@@ -23,6 +23,9 @@ export const convertCommand = withWritingFlags(
     .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
     .option('--to <dialect>', 'hf, gguf or mlx (default: told by DST, --type and SRC)')
     .option('--type <type>', `${TYPES}, ${BNB_TYPES_HELP}, ${GRID_TYPES_HELP} (default: keep each tensor's type)`)
+    .option('--fit <size>', "choose each tensor's type for the best model of this size, as `fit` does", (text) =>
+      parseSize(text, '--fit'),
+    )
     .option('--no-double-quant', "keep the scales of bitsandbytes' blocks as floats")
     .option('--split-experts', "write each expert's matrices as linear layers, which bitsandbytes can quantize")
     .option('--map <file>', 'a YAML file of steps that rename, drop, cast, transpose, split and join tensors first')

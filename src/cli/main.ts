@@ -8,6 +8,7 @@ import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
 import { diffCommand } from './diff.js';
+import { fitCommand } from './fit.js';
 import { inspectCommand } from './inspect.js';
 import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
@@ -28,6 +29,7 @@ function buildProgram(): Command {
     inspectCommand,
     convertCommand,
     quantizeCommand,
+    fitCommand,
     castCommand,
     packCommand,
     joinCommand,

@@ -12,7 +12,7 @@ const SAMPLE_VALUES = 1024;
 /** No encoding overflows on values below this, so most chunks need no second look. */
 const SURELY_IN_RANGE = 1024;
 /** No F16 scale reaches this. Far above it a scale search overflows, and its block comes out finite but wrong. */
-const BEYOND_EVERY_SCALE = 2 ** 28;
+export const BEYOND_EVERY_SCALE = 2 ** 28;
 
 /** Some rows as f32 at `floats`, to be encoded at `output`. `decoded` has room for as many floats. */
 export interface Chunk {

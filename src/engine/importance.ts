@@ -4,15 +4,17 @@ import { readRange, type Source } from '../io/source.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import type { Unit } from '../plan/units.js';
 
+type Weighted = Pick<PlannedTensor, 'importance' | 'shape' | 'view'>;
+
 /** How many of a tensor's values share one row of importances. */
-export function importanceSpan({ importance, shape }: PlannedTensor): number {
+export function importanceSpan({ importance, shape }: Weighted): number {
   return importance ? valueCount(shape) / importance.divisors.length : Infinity;
 }
 
 /** Reads the importances of the columns that a unit encodes: a whole row, or its share of a transposed or very long one. */
 export function importanceReader(
   file: Source | undefined,
-  tensor: PlannedTensor,
+  tensor: Weighted,
   unit: Unit,
 ): (() => Promise<Float32Array>) | undefined {
   const { importance, shape, view } = tensor;

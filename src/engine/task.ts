@@ -50,9 +50,18 @@ export interface Destination {
   readonly overflow?: OverflowPolicy;
 }
 
-/** With a destination a unit is converted and written. Without one it is measured. */
+/** Types to encode a unit in, only to learn their errors. */
+export interface Trial {
+  readonly dtypes: readonly string[];
+  readonly shuffle?: Shuffle;
+  /** Set to transpose: this many of the unit's columns, evenly spaced, are the rows to try. */
+  readonly takenColumns?: number;
+}
+
+/** With a destination a unit is converted and written. With neither that nor a trial it is measured. */
 export interface Task extends StoredUnit {
   readonly destination?: Destination;
+  readonly trial?: Trial;
   /** One for each column that the unit encodes. */
   readonly importance?: Float32Array;
 }

@@ -5,10 +5,11 @@ import type { Unit } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import type { Work, Workload } from './feed.js';
 import { type Sources, Spills } from './spills.js';
-import type { Destination, Task } from './task.js';
+import type { Destination, Task, Trial } from './task.js';
 
 export interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
   readonly destination?: Destination;
+  readonly trial?: Trial;
   readonly readImportance?: () => Promise<Float32Array>;
 }
 
@@ -24,7 +25,7 @@ export function unitWork<Result>(
   sources: Sources,
   dtype: string,
   { run, rows, columns }: Unit,
-  { destination, readImportance, finish }: UnitJob<Result>,
+  { destination, trial, readImportance, finish }: UnitJob<Result>,
 ): Work<Task, Result> {
   const spans = run.packed ? [] : spansOf(run, dtype);
   return {
@@ -33,7 +34,7 @@ export function unitWork<Result>(
     bytes: sourceBytes(run, dtype),
     task: async (inputs, reachable) => {
       const importance = await readImportance?.();
-      return { inputs, run, reachable, dtype, rows, columns, destination, importance };
+      return { inputs, run, reachable, dtype, rows, columns, destination, trial, importance };
     },
     finish,
   };

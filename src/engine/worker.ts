@@ -10,8 +10,9 @@ import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.
 import type { FinishedUnit } from './journal.js';
 import { ValueLoader } from './load-values.js';
 import { repackChunk } from './repack-chunk.js';
-import type { Destination, Input, StoredUnit, Task } from './task.js';
+import type { Destination, Input, StoredUnit, Task, Trial } from './task.js';
 import { loadParts, partRoom, store, wholeBlocks } from './transfer.js';
+import { type TrialSums, tryTypes } from './trial.js';
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;
@@ -141,8 +142,26 @@ function measure(task: Task): ValueStatistics {
   return kernels.measure(asFloats(kernels, task.dtype, at.loaded, count, at.floats), count);
 }
 
-export default serve((task: Task): FinishedUnit | ValueStatistics => {
-  const { destination } = task;
+function runTrial(task: Task, { dtypes, shuffle, takenColumns }: Trial): TrialSums {
+  const { dtype, rows, columns } = task;
+  const count = rows * columns;
+  const at = prepare(task, { floats: floatBytes(count), arranged: floatBytes(rows * (takenColumns ?? columns)) });
+  const stored = asFloats(kernels, dtype, at.loaded, count, at.floats);
+  if (takenColumns === undefined) {
+    const floats = shuffle ? shuffled('F32', count, shuffle, stored, at.arranged) : stored;
+    return tryTypes(kernels, { floats, rows, columns, importance: at.importance }, dtypes);
+  }
+  for (let taken = 0; taken < takenColumns; taken++) {
+    const column = Math.floor((taken * columns) / takenColumns);
+    kernels.transpose(stored + floatBytes(column), columns, at.arranged + floatBytes(taken * rows), rows, 1);
+  }
+  const transposed = { floats: at.arranged, rows: takenColumns, columns: rows, importance: at.importance };
+  return tryTypes(kernels, transposed, dtypes);
+}
+
+export default serve((task: Task): FinishedUnit | ValueStatistics | TrialSums => {
+  const { destination, trial } = task;
+  if (trial) return runTrial(task, trial);
   if (!destination) return measure(task);
   const rowLength = destination.transposedRowLength;
   const checksum = new Checksum();

@@ -58,7 +58,7 @@ export interface WriteJob extends Omit<Inputs, 'sources'> {
 }
 
 /** One for each weight, however many tensors it is stored in. */
-function weightsOf({ files }: Plan): SizedTensor[] {
+export function weightsOf({ files }: Plan): SizedTensor[] {
   const tensors = files.flatMap((file) => file.tensors);
   const parts = groupBy(
     tensors.filter(({ part }) => part),

@@ -38,7 +38,7 @@ export class ProgressLine {
       this.#startedAt = now;
       this.#shownAt = now;
     }
-    if (progress.doneBytes === progress.keptBytes) this.#startedAt = now;
+    if (progress.doneBytes === (progress.keptBytes ?? 0)) this.#startedAt = now;
     const { isTTY, columns } = this.#stream;
     if (progress.doneBytes === 0 || now - this.#shownAt < (isTTY ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS)) return;
     this.#shownAt = now;

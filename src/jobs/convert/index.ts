@@ -1,9 +1,11 @@
 import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import { gridType, parseGrid } from '../../encodings/affine.js';
 import { parseBook } from '../../encodings/bnb/types.js';
+import type { Plan } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { consentWarnings } from '../consent.js';
 import { decodedEarly } from '../decoded-early.js';
+import type { FitDialect } from '../fit/result.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { mergeAdapter } from '../lora/index.js';
@@ -52,9 +54,17 @@ export async function convert(source: string, destination: string, options: Conv
       hf: () => planSafetensors(checkpoint, target, rules, options.signal),
       mlx: () => planMlx(checkpoint, target, rules, options.signal),
     };
+    const planFitted = async (): Promise<Plan> => {
+      const { solve } = await import('../fit/solve.js');
+      // Only what the receipt records may decide the types.
+      const { signal, onProgress, threads, memory } = options;
+      const job = { source, checkpoint, target, warnings, options: { signal, onProgress, threads, memory } };
+      const solution = await solve({ ...job, to: to as FitDialect, budget: { size: target.fit }, pins: rules, matrix });
+      return solution.model.plan;
+    };
     const request = { command: 'convert', options: { ...settings, ...files, lora: merged?.origin, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    const planned = await planWith(planners[to]);
+    const planned = await planWith(target.fit === undefined ? planners[to] : planFitted);
     const plan = merged?.complete(planned, target) ?? planned;
     const requantizing = checkpoint === base ? [] : consentWarnings(decodedEarly(plan, base), target);
     return writePlan(

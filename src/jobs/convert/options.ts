@@ -16,6 +16,8 @@ export interface ConversionSettings {
   readonly to?: Dialect;
   /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
   readonly type?: string;
+  /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
+  readonly fit?: number;
   /** False keeps the absmax values of bitsandbytes' blocks as floats. */
   readonly doubleQuant?: boolean;
   /** For the hf dialect: write each expert's matrices as linear layers of their own. */
@@ -63,7 +65,7 @@ const DIALECTS: readonly Dialect[] = ['hf', 'gguf', 'mlx'];
 /** The dialects that agree with every part of the request. */
 function dialectsFor(
   destination: string,
-  { to, type, splitExperts, doubleQuant }: ConversionSettings,
+  { to, type, fit, splitExperts, doubleQuant }: ConversionSettings,
   preset: Preset | undefined,
   grid: Grid | undefined,
 ): readonly Dialect[] {
@@ -74,6 +76,7 @@ function dialectsFor(
   if (preset && encodingOf(preset.base).kind === 'quantized') demands.push([`--type ${type}`, ['gguf']]);
   if (grid) demands.push([`--type ${type}`, ['mlx']]);
   if (parseBook(type ?? '')) demands.push([`--type ${type}`, ['hf']]);
+  if (fit !== undefined) demands.push(['--fit', ['gguf', 'mlx']]);
   if (splitExperts) demands.push(['--split-experts', ['hf']]);
   if (doubleQuant === false) demands.push(['--no-double-quant', ['hf']]);
   if (/\.gguf$/i.test(destination)) demands.push([`the name ${destination}`, ['gguf']]);
@@ -87,6 +90,7 @@ function dialectsFor(
 const SETTING_NAMES: Readonly<Record<keyof ConversionSettings, true>> = {
   to: true,
   type: true,
+  fit: true,
   doubleQuant: true,
   splitExperts: true,
   map: true,
@@ -106,6 +110,15 @@ export function settingsOf(options: ConvertOptions): ConversionSettings {
   return Object.fromEntries(Object.entries(options).filter(([name]) => Object.hasOwn(SETTING_NAMES, name)));
 }
 
+function checkFit({ fit, type, tensorTypeFile }: ConversionSettings, to: Dialect | undefined): void {
+  if (fit === undefined) return;
+  if (!(Number.isFinite(fit) && fit > 0)) throw usage(`--fit must be a number of bytes above zero, not ${fit}.`);
+  if ((type ?? tensorTypeFile) !== undefined) {
+    throw usage('--fit chooses the types, so it takes no --type or --tensor-type-file. Pin tensors with --recipe.');
+  }
+  if (to === undefined) throw usage('--fit writes GGUF or MLX. Name a .gguf file, or pass --to mlx.');
+}
+
 export function resolveTarget(location: string, settings: ConversionSettings): Target {
   const { type, maxShardSize, preTokenizer, name, imatrix, recipe, tensorTypeFile } = settings;
   const grid = parseGrid(type ?? '');
@@ -113,6 +126,7 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   const preset = type === undefined || grid || book ? undefined : presetNamed(type);
   const [first, ...others] = dialectsFor(location, settings, preset, grid);
   const to = others.length === 0 ? first : undefined;
+  checkFit(settings, to);
   const destination = destinationAt(location, to === 'gguf' || /\.safetensors$/i.test(location) ? 'file' : 'folder');
   if (maxShardSize !== undefined && !(maxShardSize >= 1)) {
     throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
@@ -120,7 +134,9 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   if (maxShardSize !== undefined && to !== 'gguf' && destination.kind === 'file') {
     throw usage(`--max-shard-size needs a folder for safetensors, and ${location} is one file.`);
   }
-  if (to !== 'gguf' && (preTokenizer ?? name ?? imatrix ?? tensorTypeFile) !== undefined) {
+  // Under --fit a matrix also weighs MLX's errors.
+  const encodingMatrix = settings.fit === undefined ? imatrix : undefined;
+  if (to !== 'gguf' && (preTokenizer ?? name ?? encodingMatrix ?? tensorTypeFile) !== undefined) {
     throw usage('--imatrix, --tensor-type-file, --pre-tokenizer and --name apply only to GGUF output.');
   }
   if (recipe !== undefined && tensorTypeFile !== undefined) {

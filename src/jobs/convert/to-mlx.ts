@@ -23,7 +23,7 @@ const MLX_SHARD_BYTES = 5 * 2 ** 30;
 const METADATA = new Map([['format', 'mlx']]);
 
 /** Within the dialect no table is needed, so any bag of tensors converts. */
-function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | MlxDraft {
+export function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | MlxDraft {
   if (checkpoint.dialect === 'gguf') return ggufMlxDraft(checkpoint);
   if (checkpoint.dialect === 'hf' || checkpoint.container === 'flash-moe') return mlxDraft(checkpoint);
   if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
@@ -31,7 +31,7 @@ function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | MlxDraf
   return unchangedDraft(checkpoint);
 }
 
-function tableOf(checkpoint: Checkpoint, whole: MlxDraft | undefined): MlxTable | undefined {
+export function tableOf(checkpoint: Checkpoint, whole: MlxDraft | undefined): MlxTable | undefined {
   const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
   return (config instanceof Config ? architectureOfConfig(config) : whole?.model.architecture)?.mlx;
 }

@@ -20,7 +20,7 @@ function usesImportance({ dtype, view }: TypedTensor): boolean {
 /** llama-imatrix does not measure these two unless asked, so their absence is no gap. */
 const isUsuallyMeasured = (tensor: TypedTensor): boolean => !isEmbedding(tensor) && !isHead(tensor);
 
-function importanceOf(
+export function importanceOf(
   tensor: TypedTensor,
   { offset, values, counts }: ImportanceEntry,
   matrix: ImportanceMatrix,

@@ -47,7 +47,7 @@ function onGrid(tensor: TypedTensor, grid: Grid, reason: string, asked?: string)
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
-function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
+export function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
   if (floatType !== undefined) {
     const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
     // A type that was asked for gets all the precision that it can hold.

@@ -29,6 +29,7 @@ const convertSchema = (finder: InputFinder) =>
   z.object({
     to: z.enum(['hf', 'gguf', 'mlx']).optional(),
     type: text,
+    fit: z.number().optional(),
     doubleQuant: flag,
     splitExperts: flag,
     map: input(finder, 'map').optional(),

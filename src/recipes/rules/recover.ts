@@ -11,7 +11,8 @@ function literalPattern(name: string): string {
   );
 }
 
-function typeName(dtype: string): string {
+/** As a rule spells it. */
+export function typeName(dtype: string): string {
   const { affine } = encodingOf(dtype);
   const bnb = bnbTypeOf(dtype);
   if (bnb) return bookType(bnb.book);

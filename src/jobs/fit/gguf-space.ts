@@ -1,0 +1,54 @@
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT } from '../../containers/gguf/format.js';
+import { metadataNumber } from '../../containers/gguf/values.js';
+import { encodingOf, LARGEST_BLOCK, rowLength } from '../../encodings/registry.js';
+import { TypeChooser } from '../../recipes/choose.js';
+import { isQuantizable } from '../../recipes/eligibility.js';
+import { typeThatFits } from '../../recipes/fallback.js';
+import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
+import { PRESETS, type Preset } from '../../recipes/presets.js';
+import type { Target } from '../convert/options.js';
+import { ggufDraftOf, planGgufDraft } from '../convert/to-gguf.js';
+import type { TypedTensor } from '../draft.js';
+import type { Space } from './space.js';
+
+const WIDE_TYPES = ['Q2_K', 'Q3_K', 'IQ4_XS', 'Q4_K', 'Q5_K', 'Q6_K', 'Q8_0'];
+/** For rows that are not whole blocks of 256. */
+const NARROW_TYPES = ['IQ4_NL', 'Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q8_0'];
+
+function defaultTypes({ shape, dtype }: TypedTensor): string[] {
+  const quantized = rowLength(shape) % LARGEST_BLOCK === 0 ? WIDE_TYPES : NARROW_TYPES;
+  return [...quantized, ...(dtype === 'F32' ? ['F16'] : []), dtype];
+}
+
+export async function ggufSpace(
+  checkpoint: Checkpoint,
+  target: Target,
+  matrix: ImportanceMatrix | undefined,
+  signal: AbortSignal | undefined,
+): Promise<Space> {
+  const draft = await ggufDraftOf(checkpoint, target, signal);
+  const tensors = draft.tensors.toSorted(inLoaderOrder);
+  const model = modelTraits(draft.metadata, Boolean(matrix?.entries.size));
+
+  function typesUnder(preset: Preset): Map<string, string> {
+    const chooser = new TypeChooser({ preset }, model, tensors);
+    return new Map(tensors.map((tensor) => [tensor.name, (chooser.next(tensor) ?? tensor).dtype]));
+  }
+
+  const usable = PRESETS.filter(
+    ({ needsImportance, onlyExperts }) => (matrix || !needsImportance) && (model.experts > 0 || !onlyExperts),
+  );
+  return {
+    tensors,
+    alignment: metadataNumber(draft.metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT,
+    isQuantizable: (tensor) => isQuantizable(tensor) && encodingOf(tensor.view.dtype).decodes,
+    defaultTypes,
+    dtypeUnder: ({ shape }, type) => (typeThatFits(type, rowLength(shape)) === type ? type : undefined),
+    fallback: ({ shape }, type) => typeThatFits(type, rowLength(shape)),
+    inGguf: (tensor) => tensor,
+    presets: () => new Map(usable.map((preset) => [preset.name.toLowerCase(), typesUnder(preset)])),
+    plan: async (rules) => planGgufDraft(draft, target, { rules, matrix }),
+  };
+}
