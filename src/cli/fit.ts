@@ -3,7 +3,7 @@ import { WeightsmithError } from '../errors.js';
 import type { FitDialect } from '../jobs/fit/result.js';
 import { parseSize } from '../text/size.js';
 import { printResult, runJob } from './console.js';
-import { SOURCE_HELP, withWritingFlags } from './flags.js';
+import { SOURCE_HELP, wholeNumber, withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
 Examples:
@@ -28,6 +28,9 @@ export const fitCommand = withWritingFlags(
     .option('--to <dialect>', 'gguf or mlx (default: told by --types, --recipe and SRC, or else gguf)')
     .option('--types <list>', 'the tensor types to choose among, such as q4_k,q6_k,q8_0', parseList)
     .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
+    .option('--measure <text-file>', "measure this model's sensitivities on a text, with llama-perplexity")
+    .option('--llama-cpp <dir>', "the folder of llama.cpp's programs (default: on PATH)")
+    .option('--time-limit <seconds>', 'how long --measure may take (default: 900)', wholeNumber('--time-limit'))
     .option('--recipe <file>', 'pattern=type rules that pin tensors')
     .option('--allow-requantize', 'quantize tensors that are quantized already')
     .option('--pre-tokenizer <name>', "llama.cpp's name for the pre-tokenizer, where it cannot be told"),

@@ -24,5 +24,5 @@ if (call === Number(PERPLEXITY_HANGS_AT)) {
 } else {
   const damage = JSON.parse(PERPLEXITY_DAMAGE);
   const sum = probed.reduce((total, name) => total + (damage[name] ?? 0.001), 0);
-  console.log(`Mean    KLD:   ${PERPLEXITY_FAULT === 'nan' ? '-nan' : sum.toFixed(6)} ±   0.000100`);
+  console.log(`Mean    KLD:   ${PERPLEXITY_FAULT === 'nan-later' && call > 2 ? '-nan' : sum.toFixed(6)} ±   0.000100`);
 }

@@ -43,7 +43,7 @@ export interface SensitivityContext {
   readonly to: FitDialect;
   /** The importance matrix's path or URL. */
   readonly imatrix: string | undefined;
-  readonly options: JobOptions & SensitivityOptions & { readonly allowRequantize?: boolean };
+  readonly options: JobOptions & SensitivityOptions & { readonly allowRequantize?: boolean; readonly preTokenizer?: string };
   readonly warnings: WarningLog;
   /** For this source and matrix. */
   readonly cache: FitCache;

@@ -15,7 +15,7 @@ import { checkedBudget } from './budget.js';
 import { checkedTypes } from './candidates.js';
 import { describeSolution } from './describe.js';
 import type { Budget, FitDialect, FitResult } from './result.js';
-import type { SensitivityOptions } from './sensitivity.js';
+import { checkSensitivityOptions, type SensitivityOptions } from './sensitivity.js';
 import { solve } from './solve.js';
 
 export interface FitOptions extends Budget, SensitivityOptions, Omit<WriteOptions, 'part'> {
@@ -67,6 +67,7 @@ function writeRecipe({ folder, path, location }: Destination, text: string): voi
 export async function fit(source: string, options: FitOptions = {}): Promise<FitResult> {
   const { imatrix, recipe, allowRequantize, preTokenizer } = options;
   const budget = checkedBudget(options);
+  checkSensitivityOptions(options);
   if (options.types !== undefined && !Array.isArray(options.types)) {
     throw new WeightsmithError('usage', "`types` takes a list, as in ['q4_k', 'q6_k'].");
   }

@@ -8,13 +8,9 @@ import { formatBytes } from '../../text/phrases.js';
 import { convert } from '../convert/index.js';
 import type { ConvertOptions } from '../convert/options.js';
 import type { SensitivityContext } from './context.js';
-import { probeErrors } from './measure-errors.js';
+import { BACKGROUND_TYPE, PROBE_TYPE, probeErrors } from './measure-errors.js';
 import { CHUNK_TOKENS, MAX_CHUNKS, meanDivergence, type PerplexityCall, saveLogits } from './measure-perplexity.js';
 import type { Probed } from './measure-schedule.js';
-
-const BACKGROUND_TYPE = 'Q8_0';
-/** It fits every row that Q8_0 fits, and is in the range of bits where damage adds up. */
-const PROBE_TYPE = 'Q4_0';
 
 export interface TrialSetup {
   readonly program: string;
@@ -63,8 +59,7 @@ export class Trials {
   /** Writes the Q8_0 model and its logits. The source is read only here. */
   async prepare(): Promise<Background> {
     const { source, imatrix, options, warnings } = this.#context;
-    const { lora, map, preTokenizer } = options;
-    const settings = { ...this.#converting(), type: BACKGROUND_TYPE, lora, map, preTokenizer };
+    const settings = { ...this.#converting(), type: BACKGROUND_TYPE, preTokenizer: options.preTokenizer };
     const planned = await convert(source, this.#background, { ...settings, dryRun: true });
     const all = planned.files.flatMap((file) => file.tensors);
     const space = formatBytes(2 * planned.bytes + logitBytes(all));
@@ -72,8 +67,8 @@ export class Trials {
     warnings.add([{ code: 'measure-files', message }]);
 
     await convert(source, this.#background, settings);
-    const errors = await probeErrors(this.#background, PROBE_TYPE, imatrix, this.#converting());
-    const tensors = all.filter(({ name, dtype }) => dtype === BACKGROUND_TYPE && errors.has(name));
+    const errors = await probeErrors(this.#background, imatrix, this.#converting());
+    const tensors = all.filter(({ name }) => errors.has(name));
     const textFile = this.#write('text.txt', this.#setup.text);
     const startedAt = performance.now();
     await saveLogits(this.#call(this.#background), textFile, this.#setup.textName);
