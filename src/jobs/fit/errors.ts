@@ -2,11 +2,11 @@
 import { z } from 'zod';
 import { type Checkpoint, locationOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { runTrials, type TensorTrial } from '../../engine/trials.js';
-import { WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { treatmentOf } from '../../plan/treatment.js';
 import { sourceNames } from '../../plan/view.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
-import { listSome } from '../../text/phrases.js';
+import { describeTensors, listSome } from '../../text/phrases.js';
 import { kept, type TypedTensor } from '../draft.js';
 import { importanceOf } from '../gguf/importance.js';
 import type { JobOptions } from '../job.js';
@@ -59,6 +59,13 @@ function measured({ tensor, candidates }: Contender, sums: Sums): Pick<MeasuredT
 function nonFinite({ view }: TypedTensor, checkpoint: Checkpoint): WeightsmithError {
   const found = `${locationOf(checkpoint)}: tensor ${listSome(sourceNames(view))} has NaN or infinite values, which cannot be quantized.`;
   return new WeightsmithError('non-finite', `${found} \`weightsmith inspect --stats\` counts them.`);
+}
+
+/** For MLX output. A GGUF's plan has its own. llama-imatrix measures only the layers. */
+export function matrixGaps(tensors: readonly MeasuredTensor[], { source }: ImportanceMatrix): Warning[] {
+  const uncovered = tensors.filter(({ isWeighted, ggufName }) => !isWeighted && (ggufName?.startsWith('blk.') ?? true));
+  const message = `${source.name} has nothing for ${describeTensors(uncovered)}, whose columns will all count the same.`;
+  return uncovered.length > 0 ? [{ code: 'imatrix-gap', message }] : [];
 }
 
 /** A type that cannot hold a tensor's values is no longer among its candidates. */

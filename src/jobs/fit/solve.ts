@@ -12,7 +12,7 @@ import { budgetTooSmall, budgetUnused, roomIn, type Sized, sized } from './budge
 import { FitCache } from './cache.js';
 import { type Contender, candidatesOf, contendersIn } from './candidates.js';
 import type { Candidate, MeasuredTensor, SensitivityContext } from './context.js';
-import { measureErrors } from './errors.js';
+import { matrixGaps, measureErrors } from './errors.js';
 import { ggufSpace } from './gguf-space.js';
 import { mlxSpace } from './mlx-space.js';
 import type { Budget } from './result.js';
@@ -103,6 +103,7 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const { tensors, cached } = await measureErrors(contenders, { checkpoint, space, matrix, cache, options });
   const free = tensors.filter(({ name }) => !pinned.has(name));
   for (const tensor of tensors) checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
+  if (matrix && to === 'mlx') warnings.add(matrixGaps(tensors, matrix));
   const context = { source, checkpoint, to, imatrix: target.imatrix, options, warnings, cache, tensors };
   const sensitivities = await sensitivitiesFor(context);
 
