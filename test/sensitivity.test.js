@@ -86,7 +86,7 @@ describe('--measure', { skip: process.platform === 'win32' && 'the stand-in is a
   const standIn = fs.readFileSync(new URL('support/stand-in-perplexity.cjs', import.meta.url), 'utf8');
   fs.mkdirSync(path.join(llamaCpp, 'bin'), { recursive: true });
   fs.writeFileSync(path.join(llamaCpp, 'bin', 'llama-perplexity'), `#!${process.execPath}\n${standIn}`, { mode: 0o755 });
-  const OPTIONS = { bpw: 5, types: ['q4_0', 'q8_0'], threads: 1, measure, llamaCpp };
+  const OPTIONS = { bpw: 5.2, types: ['q4_0', 'q8_0'], threads: 1, measure, llamaCpp };
 
   beforeEach(() => {
     for (const name of ['DAMAGE', 'FAULT', 'HANGS_AT']) delete process.env[`PERPLEXITY_${name}`];
