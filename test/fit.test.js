@@ -45,10 +45,9 @@ function weightedError(before, after, entry) {
 }
 
 describe('the errors are those of what convert writes', () => {
-  const linearAttention = { linear_num_key_heads: 2, linear_num_value_heads: 4, linear_value_head_dim: 32 };
   const CASES = [
     ['a Llama', llama, 1e-5],
-    ['experts, and columns that are reordered', toyExperts({ settings: linearAttention }), 1e-5],
+    ['experts, and columns that are reordered', toyExperts(), 1e-5],
     ['transposed matrices, of which some rows are sampled', toyGpt2({ config: { n_layer: 1 } }), 0.1],
   ];
   for (const [title, source, tolerance] of CASES) {
@@ -176,7 +175,7 @@ test('a remote source gives the same result', async (context) => {
   const hub = await startHub(llama);
   context.after(() => hub.close());
   const options = { ...ONE, bpw: 5, imatrix };
-  const remote = await fit(`${hub.url}/acme/tiny/resolve/main/`, options);
+  const remote = await fit(`${hub.filesUrl}/`, options);
   assert.deepEqual([remote.cached, remote.tensors], [false, (await fit(llama, options)).tensors]);
 });
 
@@ -243,7 +242,7 @@ test('convert --fit gives the file of the two steps, resumes, and replays with a
   assert.deepEqual([fileHash(destination), warningCodes(result)], [fileHash(file), ['resumed']]);
 
   fs.rmSync(process.env.XDG_CACHE_HOME, { recursive: true });
-  assertSound(await verify(destination, { ...ONE, source: llama, inputs: [imatrix] }), 'replay');
+  assertSound(await verify(destination, { ...ONE, source: llama, inputs: [imatrix] }), 'source');
 });
 
 test('convert --fit works in parts, and counts every shard', async () => {

@@ -50,7 +50,9 @@ function describeModel({ summary }: Sized): string {
 
 export function budgetTooSmall(budget: Budget, smallest: Sized, isRestricted: boolean): WeightsmithError {
   const found = `The budget is ${describeBudget(budget)}, but the smallest model has ${describeModel(smallest)}.`;
-  const remedy = isRestricted ? 'Raise the budget, or allow smaller types in --types or --recipe.' : 'Raise the budget.';
+  const remedy = isRestricted
+    ? 'Raise the budget, or allow smaller types in --types or --recipe.'
+    : 'Raise the budget.';
   return new WeightsmithError('budget-too-small', `${found} ${remedy}`);
 }
 

@@ -21,7 +21,9 @@ function choicesOf({ measured, sensitivities, model }: Solution): Choices {
   const costed = ({ name, candidates }: MeasuredTensor): Costed[] =>
     candidates.map((candidate) => ({ ...candidate, cost: (sensitivities.get(name) as number) * candidate.error }));
   const all = measured.map(costed);
-  const chosen = measured.map(({ name }, index) => all[index]?.find(({ dtype }) => dtype === model.dtypes.get(name)) as Costed);
+  const chosen = measured.map(
+    ({ name }, index) => all[index]?.find(({ dtype }) => dtype === model.dtypes.get(name)) as Costed,
+  );
   return { all, chosen };
 }
 
@@ -72,7 +74,9 @@ export function describeSolution(
     return { name, shape, dtype, type: typeName(dtype), bytes, pinned: pinned.has(name), ...costs };
   });
   const pointOf = pointMaker(solution, chosen);
-  const items = measured.map(({ name }, index) => (pinned.has(name) ? [chosen[index] as Costed] : (all[index] as Costed[])));
+  const items = measured.map(({ name }, index) =>
+    pinned.has(name) ? [chosen[index] as Costed] : (all[index] as Costed[]),
+  );
   const isRuled = ({ name, dtype, pinned }: FittedTensor): boolean =>
     (picks.has(name) || pinned) && encodingOf(dtype).kind !== 'opaque';
   return {

@@ -38,7 +38,7 @@ export interface Solution {
   readonly cached: boolean;
 }
 
-interface Choice extends Candidate {
+interface Choice extends Candidate, Option {
   readonly name: string;
 }
 
@@ -69,7 +69,8 @@ function checkHasType({ name, candidates }: MeasuredTensor, pin: string | undefi
 export async function solve(request: FitRequest): Promise<Solution> {
   const { source, checkpoint, to, target, budget, types, pins, matrix, options, warnings } = request;
   const { signal } = options;
-  const space = to === 'gguf' ? await ggufSpace(checkpoint, target, matrix, signal) : mlxSpace(checkpoint, target, signal);
+  const space =
+    to === 'gguf' ? await ggufSpace(checkpoint, target, matrix, signal) : mlxSpace(checkpoint, target, signal);
   const names = space.tensors.map(({ name }) => name);
   const pinned = new Set(pins && assignRules(pins, names).ruleOf.keys());
   const offered = contendersIn(space, types, (name) => pinned.has(name));
@@ -86,7 +87,7 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const checkFits = (model: Sized): void => {
     if (roomIn(budget, model) < 0) throw budgetTooSmall(budget, model, Boolean(types ?? pins));
   };
-  const pickOf = (name: string, candidate: Candidate, cost: number): Choice & Option => {
+  const pickOf = (name: string, candidate: Candidate, cost: number): Choice => {
     const bytes = budget.size === undefined ? candidate.bytes : alignUp(candidate.bytes, space.alignment);
     return { name, dtype: candidate.dtype, type: candidate.type, bytes, cost };
   };
@@ -98,11 +99,15 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const smallest = await modelOf(leanest);
   checkFits(smallest);
 
-  const cache = await FitCache.of([...weightSources(checkpoint).values(), ...(matrix ? [matrix.source] : [])], warnings);
+  const cache = await FitCache.of(
+    [...weightSources(checkpoint).values(), ...(matrix ? [matrix.source] : [])],
+    warnings,
+  );
   const contenders = withPlannedTypes(offered.contenders, smallest.dtypes);
   const { tensors, cached } = await measureErrors(contenders, { checkpoint, space, matrix, cache, options });
   const free = tensors.filter(({ name }) => !pinned.has(name));
-  for (const tensor of tensors) checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
+  for (const tensor of tensors)
+    checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
   if (matrix && to === 'mlx') warnings.add(matrixGaps(tensors, matrix));
   const context = { source, checkpoint, to, imatrix: target.imatrix, options, warnings, cache, tensors };
   const sensitivities = await sensitivitiesFor(context);
