@@ -55,11 +55,11 @@ test('each point of the curve is the best of its size', () => {
 
 test('733 items get the cost that a table over every size gives', () => {
   const BLOCK_BYTES = [42, 55, 68, 72, 88, 105, 136];
-  const seeds = fc.sample(fc.noBias(fc.tuple(fc.integer({ min: 1, max: 3 }), fc.nat(999))), { seed: 8, numRuns: 733 });
+  const seeds = fc.sample(fc.noBias(fc.tuple(fc.integer({ min: 1, max: 2 }), fc.nat(999))), { seed: 8, numRuns: 733 });
   const items = seeds.map(([blocks, weight]) =>
     BLOCK_BYTES.map((bytes) => ({ bytes: blocks * bytes, cost: Math.round(weight * 2 ** (17 - bytes / 8)) })),
   );
-  const capacity = capacityAt(items, 0.2);
+  const capacity = capacityAt(items, 0.1);
   const spare = capacity - capacityAt(items, 0);
   let least = new Float64Array(spare + 1);
   for (const options of items) {

@@ -19,11 +19,14 @@ const ONE_LAYER = { num_hidden_layers: 1 };
 /** Its down matrix has rows that do not fit blocks of 256. */
 const llama = toyLlama({ config: { ...ONE_LAYER, intermediate_size: 96 } });
 
+/** Quicker to plan, as it needs no thread for the tokenizer. */
+const { file: gguf } = await toGguf(llama, ONE);
+
 const planOf = (source, name, options) => convert(source, scratchPath(name), { ...options, dryRun: true });
 const tensorsOf = ({ files }) => files.flatMap((file) => file.tensors);
 const byName = (tensors, key) => Object.fromEntries(tensors.map((tensor) => [tensor.name, tensor[key]]));
 const entriesFor = async (source) => importanceEntries(tensorsOf(await planOf(source, 'x.gguf')));
-const imatrix = ggufMatrix(await entriesFor(llama));
+const imatrix = ggufMatrix(await entriesFor(gguf));
 
 function bytesAt(location) {
   if (fs.statSync(location).isFile()) return fs.statSync(location).size;
@@ -73,7 +76,7 @@ describe('the errors are those of what convert writes', () => {
     const folder = scratchPath('mlx');
     await convert(llama, folder, { ...ONE, type: 'mlx-4bit' });
     const [before, after] = await Promise.all([llama, folder].map((each) => readValues(each, [name])));
-    const entry = (await entriesFor(llama)).find((each) => each.name === 'blk.0.ffn_up.weight');
+    const entry = (await entriesFor(gguf)).find((each) => each.name === 'blk.0.ffn_up.weight');
     const whole = weightedError(before.get(name), after.get(name), entry);
     assert.ok(Math.abs(byName(tensors, 'error')[name] / whole - 1) < 1e-5);
   });
@@ -90,21 +93,29 @@ describe('--size counts whole files to the byte', () => {
       const written = await convert(llama, destination, { ...ONE, ...options, to, recipe });
       assert.deepEqual([bytesAt(destination), written.bitsPerWeight], [result.bytes, result.bitsPerWeight]);
       assert.ok(result.bytes <= 280_000 && result.bytes > 275_000, `${result.bytes}`);
+    });
 
-      const at = (size) => fit(llama, { ...options, to, size });
-      assert.equal((await at(result.bytes)).bytes, result.bytes);
-      assert.ok((await at(result.bytes - 1)).bytes < result.bytes);
+    test(`${to}: an upgrade is taken if it fits, and not if it is a byte too large`, async () => {
+      const [source, types] = to === 'gguf' ? [gguf, ['q4_0', 'q8_0']] : [llama, ['mlx-4bit-g32', 'mlx-8bit-g32']];
+      const at = (size) => fit(source, { ...ONE, ...options, types, size });
+      const bytesUnder = async (recipe) => (await planOf(source, name, { ...options, recipe: recipeFile(recipe) })).bytes;
+      const { recipe } = await at(1e9);
+      const rules = recipe.replaceAll(types[1], types[0]).trim().split('\n');
+      const upgraded = rules.map((rule, index) => rules.with(index, rule.replace(...types)).join('\n'));
+      const cheapest = Math.min(...(await Promise.all(upgraded.map(bytesUnder))));
+      assert.equal((await at(cheapest)).bytes, cheapest);
+      assert.equal((await at(cheapest - 1)).bytes, await bytesUnder(rules.join('\n')));
     });
   }
 });
 
 test('presets have the sizes that convert gives them, and a fit of that size costs no more', async () => {
-  const { presets, curve } = await fit(llama, { ...ONE, bpw: 5, imatrix });
+  const { presets, curve } = await fit(gguf, { ...ONE, bpw: 5, imatrix });
   assert.ok(['q3_k_m', 'q4_k_m', 'q8_0'].every((name) => presets.some((preset) => preset.name === name)));
   for (const { name, bytes, bitsPerWeight, cost } of presets) {
-    const plan = await planOf(llama, 'x.gguf', { type: name, imatrix });
+    const plan = await planOf(gguf, 'x.gguf', { type: name, imatrix });
     assert.deepEqual([bytes, bitsPerWeight], [plan.bytes, plan.bitsPerWeight], name);
-    assert.ok((await fit(llama, { size: bytes, imatrix })).cost <= cost, name);
+    assert.ok((await fit(gguf, { size: bytes, imatrix })).cost <= cost, name);
   }
   for (const [index, point] of curve.slice(1).entries()) {
     assert.ok(point.bytes > curve[index].bytes && point.cost < curve[index].cost);
@@ -123,7 +134,7 @@ test('a budget of bits is filled even where every error is zero', async () => {
 
 test('pins hold, and rows get only the types that they fit', async () => {
   const recipe = recipeFile('# Mine.', 'attn_v=q5_1');
-  const result = await fit(llama, { ...ONE, bpw: 16, types: ['Q3_K', 'q4_k'], recipe });
+  const result = await fit(gguf, { ...ONE, bpw: 16, types: ['Q3_K', 'q4_k'], recipe });
   const types = byName(result.tensors, 'type');
   assert.deepEqual(
     ['attn_v', 'attn_k', 'ffn_down', 'ffn_norm'].map((role) => types[`blk.0.${role}.weight`]),
@@ -160,7 +171,7 @@ test('a damaged cache is measured again, and one that cannot be written is a war
   context.after(() => Object.assign(process.env, { XDG_CACHE_HOME: usual }));
   const run = (cache) => {
     process.env.XDG_CACHE_HOME = cache;
-    return fit(llama, { ...ONE, bpw: 9, types: ['q8_0', 'f16'] });
+    return fit(gguf, { ...ONE, bpw: 9, types: ['q8_0', 'f16'] });
   };
   const cache = scratchFolder();
   const { tensors } = await run(cache);
@@ -180,7 +191,7 @@ test('a remote source gives the same result', async (context) => {
 });
 
 test('a quantized source needs consent, and keeps its own type at no cost', async () => {
-  const { file } = await toGguf(llama, { ...ONE, type: 'q8_0' });
+  const { file } = await toGguf(gguf, { ...ONE, type: 'q8_0' });
   await refuses(fit(file, { bpw: 8 }), 'requantize', /--allow-requantize/);
   const { tensors } = await fit(file, { ...ONE, bpw: 8, allowRequantize: true });
   const kept = tensors.filter(({ dtype }) => dtype === 'Q8_0');
@@ -188,16 +199,16 @@ test('a quantized source needs consent, and keeps its own type at no cost', asyn
 });
 
 test('a budget that is too small names the smallest, which works', async () => {
-  for (const to of ['gguf', 'mlx']) {
+  for (const [to, source] of Object.entries({ gguf, mlx: llama })) {
     const output = scratchPath('recipe.txt');
-    const error = await fit(llama, { to, size: 1000, output }).catch((caught) => caught);
+    const error = await fit(source, { to, size: 1000, output }).catch((caught) => caught);
     assert.equal(error.code, 'budget-too-small');
     assertNothingWritten(output);
     const [, digits, bpw] = /smallest model has ([\d,]+) bytes .* or ([\d.]+) bits/.exec(error.message);
     const size = Number(digits.replaceAll(',', ''));
-    assert.equal((await fit(llama, { ...ONE, to, size })).bytes, size);
-    assert.equal((await fit(llama, { to, bpw: Number(bpw) })).bytes, size);
-    await refuses(fit(llama, { to, size: size - 1 }), 'budget-too-small');
+    assert.equal((await fit(source, { ...ONE, to, size })).bytes, size);
+    assert.equal((await fit(source, { to, bpw: Number(bpw) })).bytes, size);
+    await refuses(fit(source, { to, size: size - 1 }), 'budget-too-small');
   }
 });
 
@@ -234,15 +245,15 @@ test('bad requests', async () => {
 
 test('convert --fit gives the file of the two steps, resumes, and replays with an empty cache', async () => {
   const options = { ...ONE, imatrix, fit: 280_000 };
-  const { recipe } = await fit(llama, { ...ONE, imatrix, size: options.fit });
-  const { file } = await toGguf(llama, { ...ONE, imatrix, recipe: recipeFile(recipe) });
+  const { recipe } = await fit(gguf, { ...ONE, imatrix, size: options.fit });
+  const { file } = await toGguf(gguf, { ...ONE, imatrix, recipe: recipeFile(recipe) });
   const destination = scratchPath('out.gguf');
-  await stopAt(0.5, convert, llama, destination, options);
-  const result = await convert(llama, destination, options);
+  await stopAt(0.5, convert, gguf, destination, options);
+  const result = await convert(gguf, destination, options);
   assert.deepEqual([fileHash(destination), warningCodes(result)], [fileHash(file), ['resumed']]);
 
   fs.rmSync(process.env.XDG_CACHE_HOME, { recursive: true });
-  assertSound(await verify(destination, { ...ONE, source: llama, inputs: [imatrix] }), 'source');
+  assertSound(await verify(destination, { ...ONE, source: gguf, inputs: [imatrix] }), 'source');
 });
 
 test('convert --fit works in parts, and counts every shard', async () => {
@@ -257,7 +268,7 @@ test('convert --fit works in parts, and counts every shard', async () => {
 
 test('the command writes the recipe, and says how to use it', async () => {
   const output = scratchPath('recipe.txt');
-  const words = ['fit', llama, '--bpw', '6', '--types', 'q4_0, Q8_0', '--output', output, '--threads', '1'];
+  const words = ['fit', gguf, '--bpw', '6', '--types', 'q4_0, Q8_0', '--output', output, '--threads', '1'];
   const dry = await weightsmith([...words, '--dry-run', '--json']);
   assertNothingWritten(output);
   const { status, stdout } = await weightsmith(words);
