@@ -12,7 +12,7 @@ export interface Sample extends Unit {
 /** Many places, since experts and heads differ, and each a read that is worth a request. */
 const PLACES = 32;
 const VALUES_PER_PLACE = 4096;
-/** Its multiples spread evenly, so the places do not fall in step with a tensor's heads. */
+/** Its multiples spread evenly, so the places favour neither the first row nor any row of a head. */
 const GOLDEN_RATIO = 0.618_033_988_75;
 
 function samplesAt(view: View, unit: Unit, offsets: readonly number[]): Sample[] {
@@ -32,7 +32,7 @@ function samplesAt(view: View, unit: Unit, offsets: readonly number[]): Sample[]
 /** Rows from all over a view, and the same ones on every run. `boundary` is as for `unitsOf`. */
 export function samplesOf(view: View, boundary: number): Sample[] {
   const stride = valueCount(view.shape) / PLACES;
-  const places = Array.from({ length: PLACES }, (_, place) => stride * (place + ((place * GOLDEN_RATIO) % 1)));
+  const places = Array.from({ length: PLACES }, (_, place) => stride * (place + (((place + 1) * GOLDEN_RATIO) % 1)));
   const samples: Sample[] = [];
   let passed = 0;
   for (const unit of unitsOf(view, boundary)) {
