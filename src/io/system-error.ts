@@ -19,6 +19,10 @@ export function explainSystemError(error: unknown, action: 'read' | 'write', fil
     const message = `${failed}: the disk does not allow a file this large. Choose another disk, or use --max-shard-size.`;
     return new WeightsmithError('disk-full', message, options);
   }
+  if (code === 'EMFILE' || code === 'ENFILE') {
+    const message = `${failed}: too many files are open, as a job keeps every shard open. Raise \`ulimit -n\`, or use fewer shards.`;
+    return new WeightsmithError('io-failed', message, options);
+  }
   if (code === 'EACCES' || code === 'EPERM' || code === 'EROFS') {
     return new WeightsmithError(
       'io-failed',
