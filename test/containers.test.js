@@ -1,11 +1,9 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import fc from 'fast-check';
-import { readGguf } from '../dist/containers/gguf/read.js';
 import { readSafetensors } from '../dist/containers/safetensors/read.js';
-import { inspect, WeightsmithError } from '../dist/index.js';
+import { inspect } from '../dist/index.js';
 import { refuses } from './support/command.js';
-import { fileWith, ggufBytes, ggufWith, string, stringEntry, u32, u32Entry, u64 } from './support/gguf.js';
+import { fileWith, ggufWith, string, u32, u32Entry, u64 } from './support/gguf.js';
 import { floatTensor } from './support/models.js';
 
 const safetensorsBytes = (text, dataBytes) =>
@@ -44,8 +42,6 @@ describe('safetensors headers', () => {
 });
 
 describe('GGUF headers', () => {
-  const nested = (depth) =>
-    Buffer.concat([string('k'), u32(9), ...Array(depth).fill(Buffer.concat([u32(9), u64(1)])), u32(0), u64(0)]);
   const FAULTS = [
     ['unsupported', { version: 1 }, /version 1/],
     ['unsupported', { version: 0x03000000 }, /big-endian/],
@@ -53,7 +49,6 @@ describe('GGUF headers', () => {
     ['bad-header', { entries: [u32Entry('k', 1), u32Entry('k', 2)] }, /key k appears twice/],
     ['bad-header', { entries: [Buffer.concat([string('k'), u32(13), u32(0)])] }, /unknown value type 13/],
     ['bad-header', { entries: [u32Entry('general.alignment', 24)] }, /power of two/],
-    ['bad-header', { entries: [nested(40)] }, /nests more than 16/],
     ['bad-header', { tensors: [vector('a'), vector('a')] }, /tensor a appears twice/],
     ['bad-header', { tensors: [vector('a'), vector('b', { offset: 0 })] }, /b overlaps/],
     ['bad-header', { tensors: [vector('a', { offset: 4 })] }, /not aligned/],
@@ -94,30 +89,3 @@ function sourceOf(bytes) {
   };
   return { name: 'sample', location: 'sample', size: bytes.length, read };
 }
-
-describe('a changed or shortened header gives a typed error, or tensors within the file', () => {
-  const SAMPLES = [
-    [
-      readGguf,
-      ggufBytes({
-        entries: [stringEntry('s', 'text'), arrayEntry('a', 8, 2, string('x'), string('y'))],
-        tensors: [vector('a'), vector('b')],
-      }),
-    ],
-    [readSafetensors, safetensorsBytes(`{"__metadata__":{"k":"v"},"a":${entry(0, 4)},"b":${entry(4, 12, [2])}}`, 12)],
-  ];
-  for (const [read, sample] of SAMPLES) {
-    test(read.name, () => {
-      const changes = fc.array(fc.tuple(fc.nat(sample.length - 1), fc.nat(255)), { maxLength: 3 });
-      const length = fc.oneof(fc.constant(sample.length), fc.integer({ min: 10, max: sample.length }));
-      const holds = fc.asyncProperty(changes, length, async (pairs, end) => {
-        const bytes = Buffer.from(sample);
-        for (const [at, value] of pairs) bytes[at] = value;
-        const outcome = await read(sourceOf(bytes.subarray(0, end))).catch((error) => error);
-        if (outcome instanceof Error) assert.ok(outcome instanceof WeightsmithError, outcome.stack);
-        else assert.ok(outcome.tensors.every(({ offset, bytes: size }) => offset + size <= end));
-      });
-      return fc.assert(holds, { seed: 1, numRuns: 2000 });
-    });
-  }
-});

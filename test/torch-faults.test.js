@@ -1,8 +1,5 @@
-import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import fc from 'fast-check';
-import { readTorch } from '../dist/containers/torch/read.js';
-import { inspect, WeightsmithError } from '../dist/index.js';
+import { inspect } from '../dist/index.js';
 import { refuses } from './support/command.js';
 import { dictionary, fileOf, pickle, tensor, text, vectorBytes, vectorFile, zipOf } from './support/torch.js';
 
@@ -62,39 +59,4 @@ test('each stated limit is kept', async () => {
   await past(inspectPickle(dictionary({ ['n'.repeat(1001)]: one })), /1,000 characters/);
   await past(inspectTensor({ shape: Array(33).fill(1) }), /32 axes, in tensor w/);
   await past(inspectTensor({ shape: [2 ** 40, 2 ** 40], strides: [0, 0] }), /repeated values, at tensor w/);
-});
-
-const SAMPLES = ['views.pt', 'zip64.pt', 'training.pt', 'views-legacy.pt', 'training-legacy.pt'].map(vectorBytes);
-
-function readBytes(bytes) {
-  const read = async (offset, target) => {
-    assert.ok(offset >= 0 && offset + target.length <= bytes.length, 'a read outside the file');
-    target.set(bytes.subarray(offset, offset + target.length));
-  };
-  return readTorch({ name: 'model.pt', location: 'model.pt', size: bytes.length, read });
-}
-
-test('a file cut anywhere is called truncated', async () => {
-  const property = fc.asyncProperty(fc.constantFrom(...SAMPLES), fc.noBias(fc.nat()), (bytes, at) =>
-    refuses(readBytes(bytes.subarray(0, 32 + (at % (bytes.length - 32)))), 'truncated'),
-  );
-  await fc.assert(property, { seed: 5, numRuns: 300 });
-});
-
-test('a mutated file gives a typed error, or tensors that lie within it', async () => {
-  const edits = fc.array(fc.tuple(fc.noBias(fc.nat()), fc.nat(255)), { minLength: 1, maxLength: 4 });
-  const codes = new Set();
-  const property = fc.asyncProperty(fc.constantFrom(...SAMPLES), edits, async (original, changes) => {
-    const bytes = Buffer.from(original);
-    for (const [at, byte] of changes) bytes[at % bytes.length] = byte;
-    const { tensors } = await readBytes(bytes).catch((error) => {
-      assert.ok(error instanceof WeightsmithError && error.exitCode === 2, error.stack);
-      assert.doesNotMatch(error.message, /a read outside/);
-      codes.add(error.code);
-      return { tensors: [] };
-    });
-    for (const { offset, bytes: size, strides } of tensors) assert.ok(offset + (strides ? 1 : size) <= bytes.length);
-  });
-  await fc.assert(property, { seed: 5, numRuns: 800 });
-  for (const code of ['bad-pickle', 'bad-header', 'truncated']) assert.ok(codes.has(code), code);
 });

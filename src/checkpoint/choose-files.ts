@@ -1,5 +1,6 @@
 import { MANIFEST_NAME } from '../containers/flat/manifest.js';
 import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors/shard-index.js';
+import { MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import { mapInBatches } from '../io/batches.js';
 import type { Folder } from '../io/source.js';
@@ -22,6 +23,11 @@ export function isHidden(name: string): boolean {
   return name.startsWith('.');
 }
 
+/** How many parts a name says that there are. */
+export function partCount(name: string): number {
+  return Number(NUMBERED_PART.exec(name)?.[4] ?? 1);
+}
+
 /** For `model-00002-of-00003.safetensors`, all three names; for a name without numbers, undefined. */
 export function allParts(name: string): string[] | undefined {
   const [, stem, number, tail, count] = NUMBERED_PART.exec(name) ?? [];
@@ -41,6 +47,7 @@ export function ambiguous(folder: Folder, found: string): WeightsmithError {
 }
 
 export function collectWeights(folder: Folder, files: readonly WeightFile[]): Map<string, Weight> {
+  if (files.reduce((sum, { tensors }) => sum + tensors.length, 0) > MAX_TENSORS) throw tooManyTensors(folder.location);
   const weights = new Map<string, Weight>();
   for (const { source, tensors } of files) {
     for (const tensor of tensors) {

@@ -3,7 +3,7 @@ import { splitPlace } from '../containers/gguf/split.js';
 import { WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
 import { allParts } from './choose-files.js';
-import { kindOfShards, mapFiles, openShards } from './shards.js';
+import { kindOfShards, openShards, readHeaders } from './shards.js';
 import { notWeights } from './sniff.js';
 
 export interface GgufPart extends GgufHeader {
@@ -44,9 +44,7 @@ export async function readGgufParts(folder: Folder, named: Source): Promise<[Ggu
   const sources = await openShards(folder, names);
   const kind = await kindOfShards(sources);
   if (kind !== 'gguf') throw notWeights(sources[0] ?? named, kind);
-  const parts = await mapFiles(sources, async (source) =>
-    source === named ? own : { source, ...(await readGguf(source)) },
-  );
+  const parts = await readHeaders(sources, async (source) => (source === named ? own : readGguf(source)));
   checkParts(parts);
   return parts as [GgufPart, ...GgufPart[]];
 }

@@ -1,5 +1,7 @@
+import { MAX_TENSORS } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import { type Architecture, expertName, type FusedExperts, type TensorRule } from '../models/architecture.js';
+import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import { type Checkpoint, locationOf, type Weight } from './checkpoint.js';
 
@@ -78,6 +80,10 @@ export function matchRules(
       // Only a fused tensor serves more than one rule.
       if (weight && (unclaimed.delete(weight) || fused)) weights.push(weight);
       else if (!rule.optional) missing.push(name);
+    }
+    if (missing.length > MAX_TENSORS) {
+      const remedy = 'Check that it belongs to these weights.';
+      throw limitExceeded(`The config of ${locationOf(checkpoint)}`, MAX_TENSORS, 'tensors', remedy);
     }
     if (weights.length > 0) matches.push({ rule, weights, fused });
   }

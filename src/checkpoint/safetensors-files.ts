@@ -2,7 +2,7 @@ import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
 import { readSafetensors } from '../containers/safetensors/read.js';
 import type { Source } from '../io/source.js';
 import type { WeightFile } from './checkpoint.js';
-import { checkIndex, kindOfShards, mapFiles, type Shards } from './shards.js';
+import { checkIndex, kindOfShards, readHeaders, type Shards } from './shards.js';
 import { notWeights } from './sniff.js';
 
 export interface SafetensorsFile extends WeightFile {
@@ -11,7 +11,7 @@ export interface SafetensorsFile extends WeightFile {
 
 /** For files that are known to be safetensors. */
 function readSafetensorsHeaders(sources: readonly Source[]): Promise<SafetensorsFile[]> {
-  return mapFiles(sources, async (source) => ({ source, ...(await readSafetensors(source)) }));
+  return readHeaders(sources, readSafetensors);
 }
 
 export async function readSafetensorsFiles(sources: readonly Source[]): Promise<SafetensorsFile[]> {

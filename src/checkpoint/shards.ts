@@ -1,11 +1,13 @@
 import { readShardIndex, type ShardIndex } from '../containers/safetensors/shard-index.js';
+import { MAX_FILES, MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches } from '../io/batches.js';
 import type { Folder, Source } from '../io/source.js';
 import { lfsPointerError } from '../text/lfs.js';
+import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import type { WeightFile } from './checkpoint.js';
-import { allParts } from './choose-files.js';
+import { allParts, partCount } from './choose-files.js';
 import { type FileKind, notWeights, sniff } from './sniff.js';
 
 /** The files of one model, with the index that they must agree with. */
@@ -17,8 +19,23 @@ export interface Shards {
 
 export const mapFiles = mapInBatches;
 
+/** Reads each file's header, and stops as soon as they hold too many tensors together. */
+export function readHeaders<Header extends Pick<WeightFile, 'tensors'>>(
+  sources: readonly Source[],
+  read: (source: Source) => Promise<Header>,
+): Promise<(Header & { source: Source })[]> {
+  let tensors = 0;
+  return mapFiles(sources, async (source) => {
+    const header = await read(source);
+    tensors += header.tensors.length;
+    if (tensors > MAX_TENSORS) throw tooManyTensors(`The model of ${sources[0]?.location}`);
+    return { source, ...header };
+  });
+}
+
 /** Opens the files of one set, naming all that are missing. */
 export async function openShards(folder: Folder, names: readonly string[]): Promise<Source[]> {
+  if (names.length > MAX_FILES) throw limitExceeded(folder.location, MAX_FILES, 'shards');
   const sources = await mapFiles(names, (name) => folder.open(name));
   const missing = names.filter((_, index) => !sources[index]);
   if (missing.length > 0) {
@@ -44,14 +61,15 @@ export async function kindOfShards(sources: readonly Source[]): Promise<FileKind
 
 /** An unfinished download has some of the listed shards, or nothing whole. A stale index has none, beside a whole other set. */
 function setBesideStaleIndex(present: readonly string[], listed: readonly string[]): readonly string[] | undefined {
-  if (listed.some((name) => present.includes(name))) return undefined;
+  const here = new Set(present);
+  if (listed.some((name) => here.has(name))) return undefined;
   const firstOfSet = listed[0]?.endsWith('.bin')
     ? /^pytorch_model(-0*1-of-\d+)?\.bin$/
     : /^model(-0*1-of-\d+)?\.safetensors$/;
   const sets = present
-    .filter((name) => firstOfSet.test(name))
+    .filter((name) => firstOfSet.test(name) && partCount(name) <= present.length)
     .map((name) => allParts(name) ?? [name])
-    .filter((set) => set.every((name) => present.includes(name)));
+    .filter((set) => set.every((name) => here.has(name)));
   return sets.length === 1 ? sets[0] : undefined;
 }
 

@@ -6,7 +6,7 @@ import { listSome } from '../text/phrases.js';
 import type { Contents, Weight } from './checkpoint.js';
 import { hfContents } from './hf-contents.js';
 import type { SafetensorsFile } from './safetensors-files.js';
-import { checkIndex, mapFiles, type Shards } from './shards.js';
+import { checkIndex, readHeaders, type Shards } from './shards.js';
 import { parallelParts } from './torch-names.js';
 import { findTableWeight } from './tying.js';
 
@@ -21,7 +21,7 @@ interface TorchFile extends SafetensorsFile {
 
 async function readTorchFiles(sources: readonly Source[]): Promise<TorchFile[]> {
   const { readTorch } = await import('../containers/torch/read.js');
-  return mapFiles(sources, async (source) => ({ source, metadata: METADATA, ...(await readTorch(source)) }));
+  return readHeaders(sources, async (source) => ({ metadata: METADATA, ...(await readTorch(source)) }));
 }
 
 function isSameView(a: Weight, b: Weight): boolean {

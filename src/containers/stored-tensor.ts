@@ -1,5 +1,6 @@
 import { WeightsmithError } from '../errors.js';
 import type { Source } from '../io/source.js';
+import { limitExceeded } from '../text/limits.js';
 import { groupDigits } from '../text/phrases.js';
 
 export interface TensorInfo {
@@ -30,6 +31,26 @@ export interface Layout<Tensor extends TensorInfo> {
 
 /** The safetensors library's own limit, and ten times the largest GGUF vocabulary. */
 export const MAX_HEADER_BYTES = 100_000_000;
+
+/** In a file, and in a model. Mixtures of a trillion parameters have about 140,000. */
+export const MAX_TENSORS = 1_000_000;
+/** In a model. It is what GGUF's count of parts can hold. */
+export const MAX_FILES = 65_535;
+export const MAX_AXES = 32;
+const MAX_NAME_CHARACTERS = 4096;
+
+export function tooManyTensors(location: string): WeightsmithError {
+  return limitExceeded(location, MAX_TENSORS, 'tensors', 'If it is sound, work on some of its tensors at a time.');
+}
+
+export function checkName(source: Source, name: string): void {
+  if (name.length <= MAX_NAME_CHARACTERS) return;
+  throw limitExceeded(source.location, MAX_NAME_CHARACTERS, `characters in a name, at ${name.slice(0, 40)}…`);
+}
+
+export function checkAxes(source: Source, name: string, axes: number, limit = MAX_AXES): void {
+  if (axes > limit) throw limitExceeded(source.location, limit, `axes, in tensor ${name}`);
+}
 
 export function badHeader(source: Source, fault: string): WeightsmithError {
   return new WeightsmithError('bad-header', `${source.location} is damaged: ${fault}. Download or export it again.`);

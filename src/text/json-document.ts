@@ -1,6 +1,6 @@
 // JSON for editing. Keys keep their order and every literal keeps its spelling, so `1.0`, `NaN` and big integers
 // come out as they went in: Python tells 1.0 from 1, and some configs depend on it.
-import { WeightsmithError } from '../errors.js';
+import { checkJsonLimits, endOfString } from './json-limits.js';
 import { compareBytewise } from './order.js';
 
 /** A string, number, boolean or null, as its JSON text. */
@@ -14,29 +14,34 @@ export class Literal {
 
 export type JsonDocument = Map<string, unknown>;
 
-const TOKEN = /"[^"\\]*(?:\\[\s\S][^"\\]*)*"|[{}[\]]|[^\s,:{}[\]"]+/g;
-const MAX_DEPTH = 100;
+/** Strings, brackets and bare words, each with the place where it ends. */
+export function* jsonTokens(text: string): Generator<{ token: string; end: number }> {
+  const start = /["{}[\]]|[^\s,:{}[\]"]+/g;
+  for (let match = start.exec(text); match; match = start.exec(text)) {
+    if (match[0] === '"') start.lastIndex = endOfString(text, match.index);
+    yield { token: text.slice(match.index, start.lastIndex), end: start.lastIndex };
+  }
+}
 
 /** Parses text that `parseJsonObject` has accepted. Objects become Maps. */
 export function parseDocument(text: string, location: string): JsonDocument {
-  const tokens = text.match(TOKEN) ?? [];
+  checkJsonLimits(text, location);
+  const tokens = Array.from(jsonTokens(text), ({ token }) => token);
   let next = 0;
 
-  function value(depth: number): unknown {
-    if (depth > MAX_DEPTH)
-      throw new WeightsmithError('limit-exceeded', `${location} nests deeper than the limit of ${MAX_DEPTH}.`);
+  function value(): unknown {
     const token = tokens[next++] as string;
     if (token !== '{' && token !== '[') return new Literal(token);
     const entries: [string, unknown][] = [];
     while (tokens[next] !== '}' && tokens[next] !== ']') {
       const key: string = token === '{' ? JSON.parse(tokens[next++] as string) : '';
-      entries.push([key, value(depth + 1)]);
+      entries.push([key, value()]);
     }
     next++;
     return token === '{' ? new Map(entries) : entries.map(([, item]) => item);
   }
 
-  return value(0) as JsonDocument;
+  return value() as JsonDocument;
 }
 
 /** A nested object, if the key holds one. */

@@ -1,5 +1,7 @@
 import { WeightsmithError } from '../errors.js';
 import { decodeText } from './decode.js';
+import { jsonTokens } from './json-document.js';
+import { checkJsonLimits } from './json-limits.js';
 import { isLfsPointer, lfsPointerError } from './lfs.js';
 
 export type JsonObject = Readonly<Record<string, unknown>>;
@@ -8,22 +10,28 @@ export function isJsonObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-/** Strings are matched too, so that the words are left alone inside them. An unclosed one runs to the end. */
-const STRING_OR_NON_FINITE = /"[^"\\]*(?:\\[\s\S][^"\\]*)*"?|-?Infinity|NaN/g;
+const NON_FINITE_WORDS = ['NaN', 'Infinity', '-Infinity'];
 const NON_FINITE_MARK = '\u0000non-finite:';
 
-/** Python writes NaN, Infinity and -Infinity bare, which JSON does not allow. */
+/** Python writes NaN, Infinity and -Infinity bare, which JSON does not allow. They are values, never keys. */
 function parsePythonJson(text: string): unknown {
-  const marked = text.replace(STRING_OR_NON_FINITE, (token) =>
-    token.startsWith('"') ? token : JSON.stringify(NON_FINITE_MARK + token),
-  );
-  return JSON.parse(marked, (_key, value: unknown) => {
+  const colon = /\s*:/y;
+  let marked = '';
+  let copied = 0;
+  for (const { token, end } of jsonTokens(text)) {
+    colon.lastIndex = end;
+    if (!NON_FINITE_WORDS.includes(token) || colon.test(text)) continue;
+    marked += text.slice(copied, end - token.length) + JSON.stringify(NON_FINITE_MARK + token);
+    copied = end;
+  }
+  return JSON.parse(marked + text.slice(copied), (_key, value: unknown) => {
     const isMarked = typeof value === 'string' && value.startsWith(NON_FINITE_MARK);
     return isMarked ? Number(value.slice(NON_FINITE_MARK.length)) : value;
   });
 }
 
 function parse(text: string, location: string): unknown {
+  checkJsonLimits(text, location);
   try {
     return JSON.parse(text);
   } catch (strictError) {

@@ -6,6 +6,8 @@ import { formatDocument } from '../../text/json-document.js';
 import {
   alignUp,
   badHeader,
+  checkAxes,
+  checkName,
   checkNotTruncated,
   inFileOrder,
   isSizeList,
@@ -48,6 +50,7 @@ export function manifestText(model: string, { tensors, config }: Manifest): stri
 }
 
 function parseTensor(source: Source, name: string, entry: unknown): StoredTensor {
+  checkName(source, name);
   const { offset, size, shape, dtype } = isJsonObject(entry) ? entry : ({} as JsonObject);
   const isTyped = typeof dtype === 'string' && DTYPES.includes(dtype) && isSizeList(shape);
   if (
@@ -56,6 +59,7 @@ function parseTensor(source: Source, name: string, entry: unknown): StoredTensor
     isSizeList([offset, size]) &&
     size === byteLength(dtype, valueCount(shape))
   ) {
+    checkAxes(source, name, shape.length);
     return { name, dtype, shape, offset, bytes: size };
   }
   throw badHeader(

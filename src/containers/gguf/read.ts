@@ -1,8 +1,19 @@
 import { byteLength, encodingOf, rowLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
+import { limitExceeded } from '../../text/limits.js';
 import { formatShape } from '../../text/phrases.js';
-import { alignUp, badHeader, checkNotTruncated, inFileOrder, type StoredTensor } from '../stored-tensor.js';
+import {
+  alignUp,
+  badHeader,
+  checkAxes,
+  checkName,
+  checkNotTruncated,
+  inFileOrder,
+  MAX_TENSORS,
+  type StoredTensor,
+  tooManyTensors,
+} from '../stored-tensor.js';
 import { HeaderCursor } from './cursor.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC } from './format.js';
 import { FIXED_WIDTH, type GgufMetadata, metadataNumber, VALUE_TYPES, type ValueType } from './values.js';
@@ -13,7 +24,12 @@ export interface GgufHeader {
   readonly metadata: GgufMetadata;
 }
 
+const MAX_KEYS = 100_000;
+/** The largest vocabularies have about 1,300,000 with their merges. */
+const MAX_VALUES = 16_000_000;
 const MAX_ARRAY_DEPTH = 16;
+/** Each tensor that is written is padded to it. */
+const MAX_ALIGNMENT = 2 ** 24;
 /** More than ggml's four, because some diffusion runtimes raise that limit. */
 const MAX_DIMENSIONS_READ = 8;
 const SMALLEST_ENTRY_BYTES = 13;
@@ -36,6 +52,8 @@ function checkVersion(source: Source, version: number): void {
 }
 
 async function readMetadata(source: Source, cursor: HeaderCursor, count: number): Promise<GgufMetadata> {
+  let values = 0;
+
   async function readType(key: string): Promise<ValueType> {
     const id = await cursor.uint32();
     const type = VALUE_TYPES[id];
@@ -45,13 +63,15 @@ async function readMetadata(source: Source, cursor: HeaderCursor, count: number)
 
   async function skipValues(key: string, type: ValueType, length: number, depth: number): Promise<void> {
     cursor.expect(length);
+    values += length;
+    if (values > MAX_VALUES) throw limitExceeded(source.location, MAX_VALUES, `metadata values, at key ${key}`);
     if (type === 'string') return cursor.skipStrings(length);
     if (type !== 'array') {
       await cursor.take(length * FIXED_WIDTH[type].width);
       return;
     }
     if (depth === MAX_ARRAY_DEPTH)
-      throw badHeader(source, `metadata key ${key} nests more than ${MAX_ARRAY_DEPTH} arrays`);
+      throw limitExceeded(source.location, MAX_ARRAY_DEPTH, `levels of nesting, at key ${key}`);
     for (let index = 0; index < length; index++) {
       await skipValues(key, await readType(key), await cursor.uint64(), depth + 1);
     }
@@ -60,6 +80,7 @@ async function readMetadata(source: Source, cursor: HeaderCursor, count: number)
   const metadata: GgufMetadata = new Map();
   for (let index = 0; index < count; index++) {
     const key = await cursor.string();
+    checkName(source, key);
     if (metadata.has(key)) throw badHeader(source, `metadata key ${key} appears twice`);
     const type = await readType(key);
     const start = cursor.position;
@@ -72,8 +93,9 @@ async function readMetadata(source: Source, cursor: HeaderCursor, count: number)
 /** The offset that it gives counts from the start of the data. */
 async function readTensorInfo(source: Source, cursor: HeaderCursor): Promise<StoredTensor> {
   const name = await cursor.string();
+  checkName(source, name);
   const dimensions = await cursor.uint32();
-  if (dimensions > MAX_DIMENSIONS_READ) throw badHeader(source, `tensor ${name} has ${dimensions} dimensions`);
+  checkAxes(source, name, dimensions, MAX_DIMENSIONS_READ);
   const shape: number[] = [];
   for (let axis = 0; axis < dimensions; axis++) shape.unshift(await cursor.uint64());
   const typeId = await cursor.uint32();
@@ -114,12 +136,15 @@ export async function readGguf(source: Source): Promise<GgufHeader> {
   const tensorCount = await cursor.uint64();
   const entryCount = await cursor.uint64();
   cursor.expect(entryCount * SMALLEST_ENTRY_BYTES + tensorCount * SMALLEST_TENSOR_INFO_BYTES);
+  if (tensorCount > MAX_TENSORS) throw tooManyTensors(source.location);
+  if (entryCount > MAX_KEYS) throw limitExceeded(source.location, MAX_KEYS, 'metadata keys');
 
   const metadata = await readMetadata(source, cursor, entryCount);
   const alignment = metadataNumber(metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT;
   if (!(alignment >= 1 && Number.isInteger(Math.log2(alignment)))) {
     throw badHeader(source, `${ALIGNMENT_KEY} is ${alignment}, not a power of two`);
   }
+  if (alignment > MAX_ALIGNMENT) throw limitExceeded(source.location, MAX_ALIGNMENT, 'bytes of alignment');
   const infos: StoredTensor[] = [];
   for (let index = 0; index < tensorCount; index++) infos.push(await readTensorInfo(source, cursor));
   checkPlacement(source, infos.sort(inFileOrder), alignment);

@@ -2,15 +2,20 @@ import { byteLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
+import { checkJsonLimits } from '../../text/json-limits.js';
 import { formatShape } from '../../text/phrases.js';
 import {
   badHeader,
+  checkAxes,
+  checkName,
   checkNotTruncated,
   headerTooLarge,
   inFileOrder,
   isSizeList,
   MAX_HEADER_BYTES,
+  MAX_TENSORS,
   type StoredTensor,
+  tooManyTensors,
   truncated,
 } from '../stored-tensor.js';
 import { LENGTH_BYTES, METADATA_KEY, SAFETENSORS_DTYPES, type SafetensorsMetadata } from './format.js';
@@ -29,20 +34,26 @@ export function looksLikeSafetensors(start: Uint8Array): boolean {
 
 function parseHeader(source: Source, bytes: Uint8Array): JsonObject {
   try {
-    const header: unknown = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    // One entry may be the metadata.
+    if (checkJsonLimits(text, source.location) > MAX_TENSORS + 1) throw tooManyTensors(source.location);
+    const header: unknown = JSON.parse(text);
     if (isJsonObject(header)) return header;
-  } catch {
-    // Reported below, with any other header that is no object.
+  } catch (error) {
+    // Any other is reported below, with a header that is no object.
+    if (error instanceof WeightsmithError) throw error;
   }
   throw badHeader(source, 'its header is not a JSON object in UTF-8');
 }
 
 function parseTensor(source: Source, name: string, entry: unknown, dataStart: number): StoredTensor {
+  checkName(source, name);
   const { dtype, shape, data_offsets: offsets } = isJsonObject(entry) ? entry : ({} as JsonObject);
   const [begin, end] = isSizeList(offsets) && offsets.length === 2 ? offsets : [];
   if (typeof dtype !== 'string' || !isSizeList(shape) || begin === undefined || end === undefined) {
     throw badHeader(source, `tensor ${name} needs a dtype, a shape and two data_offsets, in whole numbers`);
   }
+  checkAxes(source, name, shape.length);
   if (!SAFETENSORS_DTYPES.includes(dtype)) {
     const known = `The format has ${SAFETENSORS_DTYPES.join(', ')}.`;
     throw new WeightsmithError(
@@ -90,6 +101,7 @@ function checkTensorsFillFile(source: Source, tensors: readonly StoredTensor[], 
 }
 
 export async function readSafetensors(source: Source): Promise<SafetensorsHeader> {
+  if (source.size < LENGTH_BYTES) throw truncated(source, LENGTH_BYTES, 'its header');
   const length = Number(Buffer.from(await readRange(source, 0, LENGTH_BYTES)).readBigUInt64LE());
   if (length > MAX_HEADER_BYTES) throw headerTooLarge(source);
   // Data starts right after the header, aligned or not.

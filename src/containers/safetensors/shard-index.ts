@@ -3,7 +3,7 @@ import { staysInFolder } from '../../io/relative-name.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { compareBytewise } from '../../text/order.js';
-import type { StoredTensor } from '../stored-tensor.js';
+import { MAX_TENSORS, type StoredTensor, tooManyTensors } from '../stored-tensor.js';
 
 export const INDEX_NAME = 'model.safetensors.index.json';
 export const SINGLE_FILE_NAME = 'model.safetensors';
@@ -13,7 +13,9 @@ export type ShardIndex = ReadonlyMap<string, string>;
 
 export async function readShardIndex(source: Source): Promise<ShardIndex> {
   const { weight_map: weightMap } = parseJsonObject(await readWhole(source), source.location);
-  if (!isJsonObject(weightMap) || Object.keys(weightMap).length === 0) {
+  const entries = isJsonObject(weightMap) ? Object.entries(weightMap) : [];
+  if (entries.length > MAX_TENSORS) throw tooManyTensors(source.location);
+  if (entries.length === 0) {
     const remedy = 'Name the model folder, its index or a weight file.';
     throw new WeightsmithError(
       'bad-index',
@@ -21,7 +23,7 @@ export async function readShardIndex(source: Source): Promise<ShardIndex> {
     );
   }
   const index = new Map<string, string>();
-  for (const [tensor, shard] of Object.entries(weightMap)) {
+  for (const [tensor, shard] of entries) {
     const name = typeof shard === 'string' ? shard.replace(/^(\.\/)+/, '') : '';
     if (!staysInFolder(name)) {
       const found = `places ${tensor} in ${JSON.stringify(shard)}, which is not a file within its folder`;

@@ -1,6 +1,6 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
-import { groupDigits } from '../../text/phrases.js';
+import { limitExceeded } from '../../text/limits.js';
 
 export const SAVE_AGAIN = 'Load it in PyTorch and save its state dictionary with torch.save.';
 
@@ -13,8 +13,7 @@ export function badPickle(source: Source, fault: string): WeightsmithError {
 
 /** `what` is a plural: "tensors". */
 export function pastLimit(source: Source, limit: number, what: string): WeightsmithError {
-  const found = `${source.location} is past the limit of ${groupDigits(limit)} ${what}`;
-  return new WeightsmithError('limit-exceeded', `${found}. If it is sound, save its weights alone, or in shards.`);
+  return limitExceeded(source.location, limit, what, 'If it is sound, save its weights alone, or in shards.');
 }
 
 export function unsupported(source: Source, found: string, remedy = SAVE_AGAIN): WeightsmithError {

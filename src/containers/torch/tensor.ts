@@ -1,14 +1,13 @@
 // The allow-list: the calls by which torch.save describes a tensor, and what each of them means.
+
 import { byteLength, encodingOf, valueCount } from '../../encodings/registry.js';
 import type { Source } from '../../io/source.js';
 import { formatShape } from '../../text/phrases.js';
-import { badHeader, isSizeList, type StoredTensor } from '../stored-tensor.js';
+import { badHeader, checkAxes, isSizeList, type StoredTensor } from '../stored-tensor.js';
 import { TORCH_TYPES } from './dtypes.js';
-import { badPickle, pastLimit } from './faults.js';
+import { badPickle } from './faults.js';
 import { type Extent, storageOf } from './storage.js';
 import { type Call, entriesOf, isKind, type Value } from './values.js';
-
-const MAX_AXES = 32;
 
 /** Each takes a storage, an offset, a shape and strides first. These are the places of its later arguments. */
 const REBUILDERS: ReadonlyMap<string, { dtypeAt?: number; flagsAt?: number }> = new Map([
@@ -65,7 +64,7 @@ function rebuild(source: Source, name: string, { name: rebuilder, args }: Call):
   const places = REBUILDERS.get(rebuilder);
   if (!places) return { unread: UNREAD_KINDS.get(rebuilder) ?? rebuilder };
   const [reference, offset, shape, strides] = args;
-  if (Array.isArray(shape) && shape.length > MAX_AXES) throw pastLimit(source, MAX_AXES, `axes, in tensor ${name}`);
+  if (Array.isArray(shape)) checkAxes(source, name, shape.length);
   const storage = isKind(reference, 'reference') ? storageOf(source, reference) : undefined;
   const hasOffset = typeof offset === 'number' && isSizeList([offset]);
   if (!storage || !hasOffset || !isSizeList(shape) || !isSizeList(strides) || strides.length !== shape.length) {
