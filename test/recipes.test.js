@@ -140,7 +140,7 @@ describe('a faulty rule names its line and the way out', () => {
 
   test("a comment in llama.cpp's reading", () => refuses(withTypeFile('# mine'), 'bad-recipe', /--recipe/));
   test('a type without an encoder', () => refuses(withRecipe('attn_v=q8_k'), 'unsupported', /line 1/));
-  test('too many rules', () => refuses(withRecipe('a=f16\n'.repeat(20_001)), 'limit-exceeded', /20000/));
+  test('too many rules', () => refuses(withRecipe('a=f16\n'.repeat(20_001)), 'limit-exceeded', /20,000 patterns/));
   test('a file that is not there', () => refuses(plan({ recipe: scratchPath('none.txt') }), 'not-found', /none\.txt/));
 });
 

@@ -1,10 +1,12 @@
 // llama-imatrix's older format. Numbers are 32-bit, and a text is its length and then its bytes.
 //
 //   entry count | for each: name, calls, value count, f32 values | optionally: chunk count, dataset
+import { MAX_TENSORS, tooManyTensors } from '../../containers/stored-tensor.js';
 import { readRange, type Source } from '../../io/source.js';
 import { badMatrix, type ImportanceEntry, type ImportanceMatrix } from './matrix.js';
 
 const MAX_TEXT_BYTES = 4096;
+const SMALLEST_ENTRY_BYTES = 16;
 
 export async function readDatMatrix(source: Source): Promise<ImportanceMatrix> {
   let position = 0;
@@ -26,7 +28,10 @@ export async function readDatMatrix(source: Source): Promise<ImportanceMatrix> {
   }
 
   const entries = new Map<string, ImportanceEntry>();
-  for (let left = await integer(); left > 0; left--) {
+  const count = await integer();
+  // A count that the file cannot hold means another kind of file, which the first entries will show.
+  if (count > MAX_TENSORS && count * SMALLEST_ENTRY_BYTES <= source.size) throw tooManyTensors(source.location);
+  for (let left = count; left > 0; left--) {
     const name = await text();
     const calls = await integer();
     const values = await integer();

@@ -2,12 +2,16 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';
 import { listSome } from '../../text/phrases.js';
 import { describeRule, type Rule, type RuleList } from './parse.js';
+import { comparedName } from './pattern.js';
 
 export interface Assignment {
   /** The rule that wins each tensor that any matches. */
   readonly ruleOf: ReadonlyMap<string, Rule>;
   readonly warnings: readonly Warning[];
 }
+
+/** Finding the nearest name takes a pass over them all. */
+const MOST_SUGGESTIONS = 10;
 
 function idleMessage(rule: Rule, names: readonly string[]): string {
   const plain = rule.pattern.replace(/[\\^$]/g, '');
@@ -36,24 +40,46 @@ function overreachWarnings(rule: Rule, taken: readonly string[]): Warning[] {
   ];
 }
 
+/** Gives the first rule that matches a name. A recipe may have a rule for each tensor, so exact names are looked up. */
+function ruleFinder({ reading, rules }: RuleList): (name: string) => Rule | undefined {
+  const patterns: Rule[] = [];
+  const exact = new Map<string, { rule: Rule; patternsBefore: number }>();
+  for (const rule of rules) {
+    if (rule.exactName === undefined) patterns.push(rule);
+    else if (!exact.has(rule.exactName)) exact.set(rule.exactName, { rule, patternsBefore: patterns.length });
+  }
+  return (name) => {
+    const own = exact.get(comparedName(name, reading));
+    const earlier = own ? patterns.slice(0, own.patternsBefore) : patterns;
+    return earlier.find(({ matches }) => matches(name)) ?? own?.rule;
+  };
+}
+
 /** Finds each tensor's rule, and accounts for every rule that wins none. */
-export function assignRules({ reading, rules }: RuleList, names: readonly string[]): Assignment {
+export function assignRules(list: RuleList, names: readonly string[]): Assignment {
+  const { reading, rules } = list;
+  const findRule = ruleFinder(list);
   const ruleOf = new Map<string, Rule>();
   const takenBy = new Map(rules.map((rule): [Rule, string[]] => [rule, []]));
   for (const name of names) {
-    const rule = rules.find(({ matches }) => matches(name));
+    const rule = findRule(name);
     if (!rule) continue;
     ruleOf.set(name, rule);
     takenBy.get(rule)?.push(name);
   }
 
+  const ruled = [...ruleOf.keys()];
+  const byExactName = new Map(ruled.map((name) => [comparedName(name, reading), name]));
   const warnings: Warning[] = [];
+  let idleRules = 0;
   for (const [rule, taken] of takenBy) {
     if (reading === 'search') warnings.push(...overreachWarnings(rule, taken));
     if (taken.length > 0) continue;
-    const [name, winner] = [...ruleOf].find(([each]) => rule.matches(each)) ?? [];
+    const name = rule.exactName === undefined ? ruled.find(rule.matches) : byExactName.get(rule.exactName);
+    const winner = name === undefined ? undefined : ruleOf.get(name);
     if (name !== undefined && winner) warnings.push(shadowedWarning(rule, name, winner));
-    else if (reading === 'search') warnings.push({ code: 'idle-rule', message: idleMessage(rule, names) });
+    else if (reading === 'search')
+      warnings.push({ code: 'idle-rule', message: idleMessage(rule, idleRules++ < MOST_SUGGESTIONS ? names : []) });
     else
       throw new WeightsmithError(
         'bad-recipe',

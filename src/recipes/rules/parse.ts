@@ -1,11 +1,13 @@
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
+import { MAX_TENSORS } from '../../containers/stored-tensor.js';
 import { GRID_TYPES_HELP, parseGrid } from '../../encodings/affine.js';
 import { parseBook } from '../../encodings/bnb/types.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
+import { limitExceeded } from '../../text/limits.js';
 import { nearest } from '../../text/nearest.js';
 import { findPreset } from '../presets.js';
-import { compilePattern, type Matcher, type Reading } from './pattern.js';
+import { compilePattern, exactName, type Matcher, type Reading } from './pattern.js';
 
 export interface Rule {
   /** As in "recipe.txt line 3". */
@@ -13,6 +15,8 @@ export interface Rule {
   readonly pattern: string;
   readonly type: string;
   readonly matches: Matcher;
+  /** Set where it matches one name only, so that it can be looked up. */
+  readonly exactName?: string;
 }
 
 /** Rules in order: the first that matches a tensor wins. */
@@ -21,9 +25,10 @@ export interface RuleList {
   readonly rules: readonly Rule[];
 }
 
-/** Several times the tensors of the largest GGUF. Each tensor may be tried against each rule. */
-const MAX_RULES = 20_000;
+/** Each tensor may be tried against each of these. Rules with an exact name do not count. */
+const MAX_PATTERNS = 20_000;
 const MAX_RULE_LENGTH = 4096;
+const FEWER_RULES = 'Let each pattern cover more tensors.';
 
 /** A type of ggml, MLX or bitsandbytes, in capitals. `where` names what asked for it. */
 export function parseTensorType(text: string, where: string): string {
@@ -58,7 +63,13 @@ export async function parseRule(text: string, reading: Reading, where: string): 
   }
   const pattern = text.slice(0, split).trim();
   const type = parseTensorType(text.slice(split + 1).trim(), where);
-  return { where, pattern, type, matches: await compilePattern(pattern, reading, where) };
+  return {
+    where,
+    pattern,
+    type,
+    exactName: exactName(pattern),
+    matches: await compilePattern(pattern, reading, where),
+  };
 }
 
 function rulesOnLine(line: string, reading: Reading): string[] {
@@ -73,11 +84,13 @@ function rulesOnLine(line: string, reading: Reading): string[] {
 /** Parses a file of `pattern=type`. `name` is how messages call it. */
 export async function parseRules(text: string, reading: Reading, name: string): Promise<Rule[]> {
   const rules: Rule[] = [];
+  let patterns = 0;
   for (const [index, line] of text.split(/\r\n|\r|\n/).entries()) {
-    for (const rule of rulesOnLine(line, reading)) {
-      if (rules.length === MAX_RULES)
-        throw new WeightsmithError('limit-exceeded', `${name} has more than the limit of ${MAX_RULES} rules.`);
-      rules.push(await parseRule(rule, reading, `${name} line ${index + 1}`));
+    for (const written of rulesOnLine(line, reading)) {
+      const rule = await parseRule(written, reading, `${name} line ${index + 1}`);
+      if (rule.exactName === undefined) patterns++;
+      if (patterns > MAX_PATTERNS) throw limitExceeded(name, MAX_PATTERNS, 'patterns', FEWER_RULES);
+      if (rules.push(rule) > MAX_TENSORS) throw limitExceeded(name, MAX_TENSORS, 'rules', FEWER_RULES);
     }
   }
   if (rules.length === 0 && reading === 'segments') {

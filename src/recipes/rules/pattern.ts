@@ -20,6 +20,17 @@ function literalMatcher(pattern: string, reading: Reading): Matcher | undefined 
   return (name) => prepare(name).includes(text);
 }
 
+/** The form in which a name is compared with a plain pattern. */
+export function comparedName(name: string, reading: Reading): string {
+  return reading === 'segments' ? name.toLowerCase() : name;
+}
+
+/** For a plain pattern with both anchors, the `comparedName` that it matches. */
+export function exactName(pattern: string): string | undefined {
+  const [, atStart, escaped, atEnd] = LITERAL.exec(pattern) ?? [];
+  return atStart && atEnd ? escaped?.replaceAll('\\', '').toLowerCase() : undefined;
+}
+
 /** A dot written at either end is the boundary itself. */
 function withoutOuterDots(pattern: string): string {
   return pattern.replace(/^\\\.(?![*+?{])/, '').replace(/\\\.$/, '');
