@@ -1,6 +1,6 @@
 // The parts of SentencePiece's ModelProto that matter to llama.cpp.
 import { PbfReader } from 'pbf';
-import { TOKEN_TYPE } from './vocabulary.js';
+import { MAX_TOKENS, TOKEN_TYPE } from './vocabulary.js';
 
 export interface Piece {
   text: string;
@@ -70,6 +70,7 @@ export function parseSentencePieceModel(bytes: Uint8Array): SentencePieceModel |
   try {
     reader.readFields((field) => {
       if (field === MODEL_FIELD.piece) {
+        if (model.pieces.length === MAX_TOKENS) throw new RangeError('Too many pieces for a model.');
         model.pieces.push(reader.readMessage(readPieceField, { text: '', score: 0, type: TOKEN_TYPE.normal }));
       } else if (field === MODEL_FIELD.trainer) reader.readMessage(readTrainerField, model);
       else if (field === MODEL_FIELD.normalizer) readNormalizer(model, reader);

@@ -29,3 +29,6 @@ export interface Vocabulary {
   /** For when neither the settings nor config.json name these. */
   readonly fallbackIds?: { readonly bos?: number | undefined; readonly eos?: number | undefined };
 }
+
+/** Seven times the largest vocabulary in use. */
+export const MAX_TOKENS = 2_000_000;
