@@ -6,6 +6,7 @@ import { groupBy } from '../group-by.js';
 import type { Destination } from '../io/output/destination.js';
 import { explainSystemError } from '../io/system-error.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
+import { checkPlanLimits } from '../plan/limits.js';
 import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
 import type { Plan } from '../plan/plan.js';
 import type { ManifestDraft } from './cast/manifest.js';
@@ -67,6 +68,7 @@ function weightsOf({ files }: Plan): SizedTensor[] {
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */
 export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult> {
   const { dryRun = false, part } = job.options;
+  checkPlanLimits(whole, job.destination.location);
   if (part) checkPart(part);
   const plan = part ? planOfPart(whole, part) : whole;
   const summary = summarize(weightsOf(whole), whole.files);
