@@ -1,7 +1,9 @@
 // What a run has finished, so that another can carry on. docs/long-jobs.md gives the format.
+
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
+import { isJsonObject } from '../text/json.js';
 import { type Findings, NO_FINDINGS } from './findings.js';
 
 const FORMAT = 'weightsmith-journal';
@@ -45,13 +47,36 @@ function lineText(line: Line): string {
   return `\n${digestOf(json)} ${json}`;
 }
 
+const isText = (value: unknown): value is string => typeof value === 'string';
+const listsIn = (value: unknown): unknown[][] => (Array.isArray(value) ? value.filter(Array.isArray) : []);
+
+function isUnitEntry(entry: unknown[]): entry is UnitEntry {
+  const [unit, checksum, ...findings] = entry;
+  const hasNumbers = findings.length === FINDINGS_KEYS.length && [unit, ...findings].every(Number.isFinite);
+  return hasNumbers && isText(checksum) && /^[\da-f]+$/.test(checksum);
+}
+
+/** An entry of another form is left out, and so its work is done again. */
+function parseLine(json: string): Line {
+  try {
+    const line: unknown = JSON.parse(json);
+    if (!isJsonObject(line)) return {};
+    const hashes = listsIn(line.sourceHashes).filter(
+      (pair): pair is [string, string] => isText(pair[0]) && isText(pair[1]),
+    );
+    return { ...line, units: listsIn(line.units).filter(isUnitEntry), sourceHashes: hashes };
+  } catch {
+    return {};
+  }
+}
+
 /** Those that are whole. */
 function readLines(file: string): Line[] {
   if (!fs.existsSync(file)) return [];
   const texts = fs.readFileSync(file, 'utf8').split('\n');
   return texts.flatMap((text) => {
     const json = text.slice(text.indexOf(' ') + 1);
-    return text.startsWith(`${digestOf(json)} `) ? [JSON.parse(json) as Line] : [];
+    return text.startsWith(`${digestOf(json)} `) ? [parseLine(json)] : [];
   });
 }
 
