@@ -54,9 +54,7 @@ export function previousReceipt({ editsSource, folder, receiptName }: Destinatio
   return editsSource && statIfPresent(file) ? parseJsonObject(fs.readFileSync(file), file) : undefined;
 }
 
-function isSameFile(a: fs.BigIntStats, b: fs.BigIntStats | undefined): boolean {
-  return a.dev === b?.dev && a.ino === b.ino;
-}
+const identityOf = ({ dev, ino }: fs.BigIntStats): string => `${dev}:${ino}`;
 
 function* selfAndParents(start: string): Generator<string> {
   let current = start;
@@ -64,17 +62,29 @@ function* selfAndParents(start: string): Generator<string> {
   yield current;
 }
 
-/** By identity, so that links and letter case cannot hide it. A source that is a link counts at both its ends. */
-function checkHoldsNoSource(destination: Destination, existing: fs.BigIntStats, sources: readonly Source[]): void {
-  for (const { location, descriptor } of sources) {
-    if (descriptor === undefined) continue;
+/** Found once for a list of sources, since a split GGUF may have thousands of them and as many destinations. */
+const knownHolders = new WeakMap<readonly Source[], Map<string, string>>();
+
+/** From each file or folder that is or holds a source, to that source. A source that is a link counts at both its ends. */
+function holdersOf(sources: readonly Source[]): Map<string, string> {
+  const holders = new Map<string, string>();
+  for (const { location } of sources.filter(({ descriptor }) => descriptor !== undefined).reverse()) {
     const ends = [fs.realpathSync(location), fs.realpathSync(path.dirname(location))];
-    const places = ends.flatMap((end) => [...selfAndParents(end)]);
-    if (places.some((place) => isSameFile(existing, statIfPresent(place)))) {
-      const found = `The destination ${destination.location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${location}.`;
-      throw new WeightsmithError('destination-is-source', `${found} Choose another destination.`);
+    for (const place of ends.flatMap((end) => [...selfAndParents(end)])) {
+      const stats = statIfPresent(place);
+      if (stats) holders.set(identityOf(stats), location);
     }
   }
+  return holders;
+}
+
+/** By identity, so that links and letter case cannot hide it. */
+function checkHoldsNoSource(destination: Destination, existing: fs.BigIntStats, sources: readonly Source[]): void {
+  if (!knownHolders.has(sources)) knownHolders.set(sources, holdersOf(sources));
+  const held = knownHolders.get(sources)?.get(identityOf(existing));
+  if (held === undefined) return;
+  const found = `The destination ${destination.location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${held}.`;
+  throw new WeightsmithError('destination-is-source', `${found} Choose another destination.`);
 }
 
 /** Refuses a destination whose replacement would lose something that the user did not offer. */
