@@ -1,4 +1,5 @@
 // The limits of docs/limits.md. Those of pickles are tested in torch-faults.test.js.
+
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
@@ -7,6 +8,7 @@ import { collectWeights } from '../dist/checkpoint/choose-files.js';
 import { matchRules } from '../dist/checkpoint/matching.js';
 import { readHeaders } from '../dist/checkpoint/shards.js';
 import { convert, inspect } from '../dist/index.js';
+import { checkDestination, destinationAt } from '../dist/io/output/destination.js';
 import { checkPlanLimits } from '../dist/plan/limits.js';
 import { assignRules } from '../dist/recipes/rules/assign.js';
 import { parseRules } from '../dist/recipes/rules/parse.js';
@@ -123,7 +125,7 @@ describe('models', () => {
 
   test('tensors that a config calls for', () => {
     const rules = Array(4096).fill({ hf: 'e.*', gguf: 'e', experts: { count: 4096, hf: [], gguf: [] } });
-    const checkpoint = { folder: { location: 'model' }, files: [{}], weights: new Map() };
+    const checkpoint = { folder: { location: 'model' }, files: [], weights: new Map() };
     return past(async () => matchRules(checkpoint, {}, rules, (name) => name === 'e.0'), /config of model.*1,000,000/);
   });
 
@@ -144,6 +146,17 @@ describe('models', () => {
     await past(check(half, half, one), /output for out.*1,000,000 tensors/);
     await past(check(Array(65_536).fill(one)), /65,535 shards.*Raise --max-shard-size/);
     await past(check({ ...one, header: { length: 100 * MILLION + 1 } }), /100,000,000 bytes of header/);
+  });
+
+  test('sources are looked at once, however many destinations exist', (context) => {
+    const sources = [{ location: fileWith('source'), descriptor: 0 }];
+    const destinations = ['a', 'b', 'c'].map((name) => destinationAt(fileWith(name), 'file'));
+    const { mock } = context.mock.method(fs, 'realpathSync');
+    const callsAfter = destinations.map((destination) => {
+      checkDestination(destination, sources, true);
+      return mock.callCount();
+    });
+    assert.deepEqual(callsAfter, [2, 2, 2]);
   });
 
   test('more shards than may be open', { skip: process.platform === 'win32' && 'Windows has no ulimit' }, () => {

@@ -50,7 +50,7 @@ export function hfModel(
   const warnings = [...tying.warnings, ...mtp.warnings];
   const rows = tying.embedding.shape[0];
   if (declared.has('vocab_size') && declared.get('vocab_size') !== rows) {
-    const found = `${CONFIG_NAME} has vocab_size ${declared.get('vocab_size')}, but ${tying.embedding.name} has ${rows} rows`;
+    const found = `${CONFIG_NAME} has vocab_size ${JSON.stringify(declared.get('vocab_size'))}, but ${tying.embedding.name} has ${rows} rows`;
     warnings.push({ code: 'vocabulary-size', message: `${found}. The rows count.` });
   }
   const config = completeSettings(architecture, mtp.config.with({ vocab_size: rows }));

@@ -92,7 +92,8 @@ export function mutatedJson(sample, settings = []) {
     edit([anyPath, ...arbitraries], (original, places, ...choices) => {
       const root = structuredClone(original);
       change(...parentAndKey(root, places), ...structuredClone(choices), root);
-      return root;
+      // As a file would hold it: a list has no named keys.
+      return JSON.parse(JSON.stringify(root));
     });
   const replaced = (values) => atPath([oneOf(values)], setOwn);
   const deleted = atPath([], (parent, key) => (Array.isArray(parent) ? parent.splice(key, 1) : delete parent[key]));

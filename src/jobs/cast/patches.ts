@@ -30,7 +30,9 @@ function patchedRuntime(text: string, location: string, { to }: Casting): string
 /** Each tensor stays in its shard, so of an index only the total can change. */
 function patchedIndex(text: string, weightMap: unknown, folder: string, weightFiles: readonly PlannedFile[]): string {
   const shards = new Set(
-    isJsonObject(weightMap) ? Object.values(weightMap).map((shard) => folder + String(shard)) : [],
+    isJsonObject(weightMap)
+      ? Object.values(weightMap).flatMap((shard) => (typeof shard === 'string' ? [folder + shard] : []))
+      : [],
   );
   const listed = weightFiles.filter(({ name }) => shards.has(name));
   const total = listed.flatMap((file) => file.tensors).reduce((sum, { bytes }) => sum + bytes, 0);

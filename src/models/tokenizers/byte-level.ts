@@ -57,7 +57,7 @@ export function byteLevelFromVocab(
 ): Vocabulary {
   const { className } = settings;
   const known = CLASSES.find(({ name, modelTypes }) =>
-    className === undefined ? modelTypes.includes(String(request.config.model_type)) : name === className,
+    className === undefined ? modelTypes.some((type) => type === request.config.model_type) : name === className,
   );
   const override = request.preTokenizer;
   const preTokenizer = override === undefined ? known?.preTokenizer : acceptOverride(override, warn);
