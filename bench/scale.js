@@ -41,6 +41,10 @@ function commands() {
     ['Plan: f16', dryRun('convert', 'out', '--type', 'f16')],
     ['Plan: a recipe', dryRun('convert', 'out', '--recipe', hfRecipe)],
     ['Plan: bnb-nf4', dryRun('convert', 'out', '--type', 'bnb-nf4')],
+    [
+      'Plan: bnb-nf4, split experts',
+      dryRun('convert', 'out', '--type', 'bnb-nf4', '--split-experts', '--max-shard-size', '50MB'),
+    ],
     ['Plan: GGUF with a recipe', dryRun('convert', 'out.gguf', '--type', 'q4_0', '--recipe', ggufRecipe)],
     ['Plan: mlx-4bit', dryRun('convert', 'out', '--type', 'mlx-4bit')],
     [

@@ -1,4 +1,4 @@
-// The limits of docs/limits.md. Those of pickles are tested in torch-faults.test.js.
+// The limits of docs/limits.md. Those of PyTorch files and adapters are in torch-faults.test.js and lora-faults.test.js.
 
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
@@ -75,6 +75,10 @@ describe('headers', () => {
   test('tensors in a file', async () => {
     await past(inspect(withHeader(`{${'"a":0,'.repeat(MILLION + 1)}"a":0}`)), /1,000,000 tensors/);
     await past(inspect(ggufCounting(MILLION + 1, 0)), /1,000,000 tensors/);
+    await past(
+      inspect(fileWith(JSON.stringify({ weight_map: { ...Array(MILLION + 1).fill(0) } }))),
+      /1,000,000 tensors/,
+    );
   });
 
   test('axes', async () => {
@@ -177,6 +181,10 @@ describe('recipes and importance matrices', () => {
   const source = ggufWith({ tensors: [floatTensor('w.weight', [1, 32], Array(32).fill(1))] });
 
   test("a rule's length", () => past(planGguf(source, { recipe: recipeFile(`${'w'.repeat(4093)}=f16`) }), /4096/));
+  test("a recipe's lines and rules", async () => {
+    await past(parseRules('\n'.repeat(2 * MILLION), 'search', 'recipe'), /2,000,000 lines/);
+    await past(parseRules('a '.repeat(MILLION + 1), 'search', 'recipe'), /1,000,000 rules/);
+  });
   test("a matrix's entries", () =>
     past(planGguf(source, { type: 'q4_0', imatrix: grown(fileWith(u32(MILLION + 1)), 50 * MILLION) }), /1,000,000/));
 

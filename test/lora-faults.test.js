@@ -92,6 +92,8 @@ test('a missing or damaged config is explained', async () => {
   await refusesOn(base, peftAdapter(pair, { rank_pattern: [] }), 'bad-config', /rank_pattern/);
   await refusesOn(base, peftAdapter(pair, { rank_pattern: { '(?!k)q_proj': 4 } }), 'bad-adapter', /lookaround/);
   await refusesOn(base, peftAdapter(pair, { r: 10_000 }), 'limit-exceeded', /rank 10000/);
+  const patterns = Object.fromEntries(Array.from({ length: 1001 }, (_, index) => [`a${index}+`, 2]));
+  await refusesOn(base, peftAdapter(pair, { rank_pattern: patterns }), 'limit-exceeded', /1001 regular expressions/);
   await refusesOn(base, mlxAdapter(mlxPair, { lora_parameters: { rank: 4 } }), 'bad-config', /no scale/);
   const cut = peftAdapter(pair);
   fs.truncateSync(path.join(cut, 'adapter_model.safetensors'), 1000);

@@ -1,3 +1,4 @@
+import fs from 'node:fs';
 import { test } from 'node:test';
 import { inspect } from '../dist/index.js';
 import { refuses } from './support/command.js';
@@ -55,6 +56,10 @@ test('each stated limit is kept', async () => {
   await past(inspectPickle('N0'.repeat(1_250_001)), /2,500,000 pickle instructions/);
   await past(inspectPickle('N', '\x85'.repeat(101)), /100 levels/);
   await past(inspectPickle('N', '2\x86'.repeat(60)), /2,500,000 entries/);
+  await past(inspectPickle('(', 'N'.repeat(100_001), 't'), /100,000 entries that are not tensors/);
+  const zip = fs.readFileSync(zipOf(pickle(one)));
+  zip.writeUInt32LE(100_001, zip.indexOf('PK\x06\x06') + 32);
+  await past(inspect(fileOf(zip)), /100,000 zip entries/);
   await past(inspectPickle(one, '2\x86'.repeat(16)), /50,000 tensors/);
   await past(inspectPickle(dictionary({ ['n'.repeat(1001)]: one })), /1,000 characters/);
   await past(inspectTensor({ shape: Array(33).fill(1) }), /32 axes, in tensor w/);

@@ -13,9 +13,9 @@ export type ShardIndex = ReadonlyMap<string, string>;
 
 export async function readShardIndex(source: Source): Promise<ShardIndex> {
   const { weight_map: weightMap } = parseJsonObject(await readWhole(source), source.location);
-  const entries = isJsonObject(weightMap) ? Object.entries(weightMap) : [];
-  if (entries.length > MAX_TENSORS) throw tooManyTensors(source.location);
-  if (entries.length === 0) {
+  const count = isJsonObject(weightMap) ? Object.keys(weightMap).length : 0;
+  if (count > MAX_TENSORS) throw tooManyTensors(source.location);
+  if (!isJsonObject(weightMap) || count === 0) {
     const remedy = 'Name the model folder, its index or a weight file.';
     throw new WeightsmithError(
       'bad-index',
@@ -23,7 +23,7 @@ export async function readShardIndex(source: Source): Promise<ShardIndex> {
     );
   }
   const index = new Map<string, string>();
-  for (const [tensor, shard] of entries) {
+  for (const [tensor, shard] of Object.entries(weightMap)) {
     const name = typeof shard === 'string' ? shard.replace(/^(\.\/)+/, '') : '';
     if (!staysInFolder(name)) {
       const found = `places ${tensor} in ${JSON.stringify(shard)}, which is not a file within its folder`;

@@ -27,6 +27,7 @@ export interface RuleList {
 
 /** Each tensor may be tried against each of these. Rules with an exact name do not count. */
 const MAX_PATTERNS = 20_000;
+const MAX_LINES = 2 * MAX_TENSORS;
 const MAX_RULE_LENGTH = 4096;
 const FEWER_RULES = 'Let each pattern cover more tensors.';
 
@@ -83,14 +84,18 @@ function rulesOnLine(line: string, reading: Reading): string[] {
 
 /** Parses a file of `pattern=type`. `name` is how messages call it. */
 export async function parseRules(text: string, reading: Reading, name: string): Promise<Rule[]> {
+  const lines = text.split(/\r\n|\r|\n/, MAX_LINES + 1);
+  if (lines.length > MAX_LINES) throw limitExceeded(name, MAX_LINES, 'lines', FEWER_RULES);
   const rules: Rule[] = [];
   let patterns = 0;
-  for (const [index, line] of text.split(/\r\n|\r|\n/).entries()) {
-    for (const written of rulesOnLine(line, reading)) {
+  for (const [index, line] of lines.entries()) {
+    const onLine = rulesOnLine(line, reading);
+    if (rules.length + onLine.length > MAX_TENSORS) throw limitExceeded(name, MAX_TENSORS, 'rules', FEWER_RULES);
+    for (const written of onLine) {
       const rule = await parseRule(written, reading, `${name} line ${index + 1}`);
       if (rule.exactName === undefined) patterns++;
       if (patterns > MAX_PATTERNS) throw limitExceeded(name, MAX_PATTERNS, 'patterns', FEWER_RULES);
-      if (rules.push(rule) > MAX_TENSORS) throw limitExceeded(name, MAX_TENSORS, 'rules', FEWER_RULES);
+      rules.push(rule);
     }
   }
   if (rules.length === 0 && reading === 'segments') {
