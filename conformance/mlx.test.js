@@ -7,6 +7,7 @@ import { convert } from '../dist/index.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
+  dbrx,
   gemma3,
   gpt2,
   llama,
@@ -18,13 +19,13 @@ import {
   qwen3Moe,
   qwen35,
   qwen35Moe,
+  SMOL,
   TEXT,
   withVision,
 } from './models.js';
 import { relativeError, script, transformersLogits } from './reference.js';
 import { HUB_CACHE, python } from './tools.js';
 
-const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
 const INDEX = 'model.safetensors.index.json';
 const SHARD_SIZE = 300_000;
 const IDS = [72, 280, 105, 33];
@@ -75,6 +76,7 @@ const MODELS = [
     hub: { config: { vocab_size: 300 }, textConfig: GEMMA_ROPE },
   },
   { name: 'Phi-3', config: phi3(ROPE), hub: { config: THETA } },
+  { name: 'DBRX', config: dbrx() },
   {
     name: 'Phi-4-mini',
     config: phi3({ original_max_position_embeddings: 32, tie_word_embeddings: true, rope_parameters: LONG_ROPE }),

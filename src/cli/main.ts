@@ -4,6 +4,7 @@ import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { packageVersion } from '../version.js';
+import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
 import { convertCommand } from './convert.js';
 import { inspectCommand } from './inspect.js';
@@ -28,6 +29,7 @@ function buildProgram(): Command {
     castCommand,
     packCommand,
     joinCommand,
+    auditCommand,
     metaCommand,
   ])
     program.addCommand(command.copyInheritedSettings(program));

@@ -2,10 +2,13 @@ import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import { gridType, parseGrid } from '../../encodings/affine.js';
 import { parseBook } from '../../encodings/bnb/types.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
+import { consentWarnings } from '../consent.js';
+import { decodedEarly } from '../decoded-early.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { mergeAdapter } from '../lora/index.js';
 import { type WriteResult, writePlan } from '../write.js';
+import { withMap } from './mapping.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
 import { planToGguf } from './to-gguf.js';
 import { planMlx } from './to-mlx.js';
@@ -32,6 +35,7 @@ export async function convert(source: string, destination: string, options: Conv
   const settings = settingsOf(options);
   const target = resolveTarget(destination, settings);
   const files = {
+    map: fileNameOf(target.map),
     recipe: fileNameOf(target.recipe),
     tensorTypeFile: fileNameOf(target.tensorTypeFile),
     imatrix: fileNameOf(target.imatrix),
@@ -39,18 +43,23 @@ export async function convert(source: string, destination: string, options: Conv
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
     const merged = target.lora === undefined ? undefined : await mergeAdapter(base, target.lora, inputs);
-    const checkpoint = merged?.checkpoint ?? base;
+    const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
     const planners = {
       gguf: () => planToGguf(checkpoint, target, { rules, matrix }, options),
-      hf: () => planSafetensors(checkpoint, target, rules),
-      mlx: () => planMlx(checkpoint, target, rules),
+      hf: () => planSafetensors(checkpoint, target, rules, options.signal),
+      mlx: () => planMlx(checkpoint, target, rules, options.signal),
     };
     const request = { command: 'convert', options: { ...settings, ...files, lora: merged?.origin, to, type } };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    const plan = await planners[to]();
-    return writePlan({ ...job, importanceFile: matrix?.source }, merged?.complete(plan, target) ?? plan);
+    const planned = await planWith(planners[to]);
+    const plan = merged?.complete(planned, target) ?? planned;
+    const requantizing = checkpoint === base ? [] : consentWarnings(decodedEarly(plan, base), target);
+    return writePlan(
+      { ...job, importanceFile: matrix?.source },
+      { ...plan, warnings: [...plan.warnings, ...requantizing] },
+    );
   });
 }
