@@ -69,7 +69,7 @@ async function checkLabel(format: Format, symmetric: Parts, bits: number): Promi
 /** GPTQModel subtracts its ones from whole words, so a zero of 0 borrows from its neighbour. */
 function zeroLayoutOf(format: Format, settings: Config): ZeroLayout {
   if (format === 'gptq_v2') return 'packed';
-  const isGptqModel = /gptqmodel/i.test(String(settings.section('meta').get('quantizer')));
+  const isGptqModel = /gptqmodel/i.test(JSON.stringify(settings.section('meta').get('quantizer') ?? ''));
   return isGptqModel && WORD_BITS % bitsOf(settings) === 0 ? 'less-one-borrowing' : 'less-one';
 }
 
