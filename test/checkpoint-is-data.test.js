@@ -122,6 +122,7 @@ describe('names stay text in a terminal', { concurrency: 2 }, () => {
   const SPELLED = /a\\u001b\[2J\\u009b\\u202e/;
   const floats = safetensorsWith([floatTensor(NAME, [1], [NaN])]);
   const bf16 = path.dirname(safetensorsWith([floatTensor(NAME, [1], [1], 'BF16')]));
+  const unrelated = safetensorsWith([floatTensor('other', [3], [1, 2, 3], 'BF16')]);
   const gguf = ggufWith({
     entries: [stringEntry('general.architecture', NAME), stringEntry('general.name', NAME), stringEntry(NAME, NAME)],
     tensors: [floatTensor(`${NAME}.weight`, [2, 32], Array(64).fill(1))],
@@ -140,6 +141,7 @@ describe('names stay text in a terminal', { concurrency: 2 }, () => {
     ['an error, as JSON too', ['pack', strange, out('out'), '--json'], 'stdout'],
     ['a table', ['meta', gguf, 'get'], 'stdout'],
     ['one value', ['meta', gguf, 'get', 'general.name'], 'stdout'],
+    ['a fault', ['audit', floats, '--against', unrelated], 'stdout'],
     ['an error', ['join', out(NAME)], 'stderr'],
   ];
 

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { inspect } from '../../dist/index.js';
 import { toyLlama } from '../support/models.js';
+import { assertHoldsCase, publishedFolder } from '../support/quantized-sources.js';
 import { byteLevel, convert } from '../vectors/tokenizers/cases.js';
 
 /** It throws where it is made into text. */
@@ -19,4 +20,9 @@ test('an object in place of model_type does not choose a tokenizer class', async
   const merges = model.merges.map((merge) => [merge].flat().join(' ')).join('\n');
   const old = { 'vocab.json': model.vocab, 'merges.txt': merges, 'config.json': { model_type: UNPRINTABLE } };
   await assert.rejects(convert(old), { code: 'unknown-pre-tokenizer' });
+});
+
+test("an object in place of GPTQ's quantizer is not GPTQModel", async () => {
+  const folder = await publishedFolder('gptq 4', { meta: { quantizer: UNPRINTABLE } });
+  await assertHoldsCase(folder, 'gptq 4');
 });

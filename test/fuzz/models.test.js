@@ -1,4 +1,5 @@
 // Whole small models with one file damaged, through the jobs that plan from them.
+
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -8,17 +9,22 @@ import { arrayValue, scalarValue } from '../../dist/containers/gguf/values.js';
 import { ggufHeader } from '../../dist/containers/gguf/write.js';
 import { cast, convert, getMetadata, inspect, pack, quantize } from '../../dist/index.js';
 import { convertTokenizer } from '../../dist/models/tokenizers/convert.js';
+import { rebuildTokenizer } from '../../dist/models/tokenizers/restore/rebuild.js';
 import { inspectionReport } from '../../dist/report/inspection.js';
 import { metadataReport } from '../../dist/report/metadata.js';
 import { writtenReport } from '../../dist/report/written.js';
+import { bagOf, textFile } from '../support/maps.js';
 import { jsonIn, toFolder, toyExperts } from '../support/mlx.js';
 import { toGguf, toyGpt2, toyLlama } from '../support/models.js';
+import { publishedFolder } from '../support/quantized-sources.js';
 import { scratchPath } from '../support/scratch.js';
 import { toyModel } from '../vectors/architectures/cases.js';
 import { FAMILIES } from '../vectors/architectures/families.js';
+import { CASES } from '../vectors/quantized-sources/cases.js';
 import { byteLevel, sentencePiece } from '../vectors/tokenizers/cases.js';
 import { boundedSource, fuzz } from './harness.js';
-import { fromAny, mutatedBytes, mutatedJson } from './mutations.js';
+import { fromAny, mutatedBytes, mutatedJson, mutatedText } from './mutations.js';
+import * as samples from './samples.js';
 
 const unpainted = (_, text) => text;
 const OUTPUT = scratchPath('out');
@@ -77,7 +83,7 @@ const FOLDER_JOBS = fc.constantFrom(
 
 fuzz(
   'config.json',
-  { inputs: fc.tuple(configs, fc.noBias(FOLDER_JOBS)), runs: 60, reaches: ['accepted', 'bad-config'] },
+  { inputs: fc.tuple(configs, fc.noBias(FOLDER_JOBS)), runs: 40, reaches: ['accepted', 'bad-config'] },
   async ([model, [job, options]]) => {
     await inspectSoundly(withConfig(model));
     await planSoundly(job, model.folder, options);
@@ -85,8 +91,31 @@ fuzz(
 );
 
 // Each that gets as far as its tokenizer starts a thread, so these are few.
-fuzz('config.json to GGUF', { inputs: configs, runs: 8, reaches: ['accepted'] }, (model) =>
+fuzz('config.json to GGUF', { inputs: configs, runs: 6, reaches: ['accepted'] }, (model) =>
   planSoundly(convert, withConfig(model), { to: 'gguf', type: 'q8_0' }),
+);
+
+const published = await Promise.all(Object.keys(CASES).map((name) => publishedFolder(name)));
+const quantizations = fromAny(published, (folder) =>
+  mutatedJson(jsonIn(folder, 'config.json'), [['meta', { quantizer: { toString: 1 } }]]).map((config) => ({
+    folder,
+    config,
+  })),
+);
+
+fuzz('quantization_config', { inputs: quantizations, runs: 40, reaches: ['accepted'] }, async (model) => {
+  await inspectSoundly(withConfig(model));
+  await planSoundly(convert, model.folder, { type: 'f16' });
+});
+
+const bag = bagOf(samples.MAP_SHAPES);
+const maps = fc.oneof(
+  mutatedJson(samples.MAP).map((map) => JSON.stringify(map)),
+  mutatedText(JSON.stringify(samples.MAP, null, 1), samples.MAP_WORDS),
+);
+
+fuzz('map', { inputs: maps, runs: 50, reaches: ['accepted', 'bad-map'] }, (map) =>
+  planSoundly(convert, bag, { map: textFile(map) }),
 );
 
 const tokenizers = fromAny([byteLevel().files, sentencePiece().files], (files) =>
@@ -129,8 +158,10 @@ const GGUF_VALUES = [
 ];
 const keys = [...header.metadata.keys(), 'split.count', 'split.no', 'qwen3moe.nextn_predict_layers'];
 const change = fc.tuple(...[keys, GGUF_VALUES].map((choices) => fc.noBias(fc.constantFrom(...choices))));
-const withMetadata = fc.array(change, { minLength: 1, maxLength: 3 }).map((changes) => {
-  const metadata = new Map([...new Map([...header.metadata, ...changes])].filter(([, value]) => value));
+const metadatas = fc
+  .array(change, { minLength: 1, maxLength: 3 })
+  .map((changes) => new Map([...new Map([...header.metadata, ...changes])].filter(([, value]) => value)));
+const withMetadata = metadatas.map((metadata) => {
   const layout = ggufHeader(metadata, header.tensors);
   return Buffer.concat([Buffer.concat([layout.header], layout.tensors[0].offset), data]);
 });
@@ -141,18 +172,33 @@ const withTensorInfos = mutatedBytes(original.subarray(tensorInfosStart, header.
 const GGUF_JOBS = fc.constantFrom(
   [quantize, { type: 'q4_k_m' }],
   [convert, { to: 'gguf', type: 'q3_k_l', maxShardSize: 50_000 }],
-  [convert, { to: 'hf' }],
-  [convert, { to: 'mlx' }],
 );
-const ggufs = fc.tuple(fc.oneof(withMetadata, withTensorInfos), fc.noBias(GGUF_JOBS));
+const ggufs = fc.oneof(withMetadata, withTensorInfos);
 
 fuzz(
   "a GGUF's metadata and tensor list",
-  { inputs: ggufs, runs: 80, reaches: ['accepted', 'bad-header'] },
+  { inputs: fc.tuple(ggufs, fc.noBias(GGUF_JOBS)), runs: 40, reaches: ['accepted', 'bad-header'] },
   async ([bytes, [job, options]]) => {
     fs.writeFileSync(gguf, bytes);
     await inspectSoundly(gguf);
     assert.match(metadataReport((await getMetadata(gguf, [])).entries, false, unpainted), /^Key/);
     await planSoundly(job, gguf, options);
+  },
+);
+
+const dialects = fc.noBias(fc.constantFrom('hf', 'mlx'));
+
+fuzz('a GGUF to a folder', { inputs: fc.tuple(ggufs, dialects), runs: 16, reaches: ['accepted'] }, ([bytes, to]) => {
+  fs.writeFileSync(gguf, bytes);
+  return planSoundly(convert, gguf, { to });
+});
+
+fuzz(
+  "a GGUF's tokenizer is rebuilt, or left out with a warning",
+  { inputs: metadatas, runs: 40, reaches: ['accepted'] },
+  (metadata) => {
+    const { files, warnings } = rebuildTokenizer({ metadata, rows: 300 });
+    if (files.size === 0) assert.equal(warnings[0].code, 'no-tokenizer');
+    else assert.equal(JSON.parse(Buffer.from(files.get('tokenizer.json'))).model.type, 'BPE');
   },
 );

@@ -51,3 +51,17 @@ export const RECIPE_WORDS = [
   '\\p{',
 ];
 export const RECIPE_NAMES = ['output.weight', 'blk.0.ffn_up.weight', 'blk.1.attn_v.weight', 'blk.1.attn_output.weight'];
+
+export const MAP_SHAPES = { 'e.0.w': [2, 4], 'e.1.w': [2, 4], both: [4, 4], old: [1] };
+export const MAP = {
+  version: 1,
+  steps: [
+    { drop: 'old' },
+    { split: '(both)', to: ['$1.q', '$1.k'] },
+    { concatenate: ['(.*)\\.q', '(.*)\\.k'], to: '$1.qk', axis: 1 },
+    { stack: 'e\\.\\d+\\.(w)', to: 'experts.$1' },
+    { rename: 'experts\\.(.*)', to: 'all.$1' },
+    { prefix: 'model.' },
+  ],
+};
+export const MAP_WORDS = [...'{}[]()"\':,#*\t\n', '&a ', '*a ', '!!binary ', '<<: ', '? ', '---\n', '$9', '{1000}'];
