@@ -142,6 +142,7 @@ describe('names stay text in a terminal', { concurrency: 2 }, () => {
     ['a table', ['meta', gguf, 'get'], 'stdout'],
     ['one value', ['meta', gguf, 'get', 'general.name'], 'stdout'],
     ['a fault', ['audit', floats, '--against', unrelated], 'stdout'],
+    ['a difference', ['diff', floats, unrelated, '--threads', '1'], 'stdout'],
     ['an error', ['join', out(NAME)], 'stderr'],
   ];
 
