@@ -2,6 +2,8 @@
 import { limitExceeded } from './limits.js';
 
 const MAX_DEPTH = 100;
+/** Each edit of a file in place puts its last receipt one level deeper. */
+export const MAX_RECEIPT_DEPTH = 1000;
 /** A header with a million tensors has about nine million, and the largest tokenizers two million. */
 const MAX_VALUES = 16_000_000;
 /** V8 all but stops on an object with 2^23 keys. */
@@ -22,7 +24,7 @@ export function endOfString(text: string, start: number): number {
 }
 
 /** Refuses a text that is too much to parse, valid or not. Gives the number of entries at its top level. */
-export function checkJsonLimits(text: string, location: string): number {
+export function checkJsonLimits(text: string, location: string, maxDepth = MAX_DEPTH): number {
   const outerEntries: number[] = [];
   let entries = 0;
   let values = 0;
@@ -34,7 +36,7 @@ export function checkJsonLimits(text: string, location: string): number {
       if (++entries > MAX_ENTRIES) throw limitExceeded(location, MAX_ENTRIES, 'entries in one JSON list or object');
       values++;
     } else if (character === OPEN_OBJECT || character === OPEN_LIST) {
-      if (outerEntries.push(entries) > MAX_DEPTH) throw limitExceeded(location, MAX_DEPTH, 'levels of nesting');
+      if (outerEntries.push(entries) > maxDepth) throw limitExceeded(location, maxDepth, 'levels of nesting');
       entries = 1;
       values++;
     } else if (character === CLOSE_OBJECT || character === CLOSE_LIST) {

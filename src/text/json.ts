@@ -31,7 +31,6 @@ function parsePythonJson(text: string): unknown {
 }
 
 function parse(text: string, location: string): unknown {
-  checkJsonLimits(text, location);
   try {
     return JSON.parse(text);
   } catch (strictError) {
@@ -50,9 +49,11 @@ function parse(text: string, location: string): unknown {
 }
 
 /** Parses a JSON file whose top level must be an object. */
-export function parseJsonObject(bytes: Uint8Array, location: string): JsonObject {
+export function parseJsonObject(bytes: Uint8Array, location: string, maxDepth?: number): JsonObject {
   if (isLfsPointer(bytes)) throw lfsPointerError([location]);
-  const value = parse(decodeText(bytes), location);
+  const text = decodeText(bytes);
+  checkJsonLimits(text, location, maxDepth);
+  const value = parse(text, location);
   if (!isJsonObject(value)) {
     throw new WeightsmithError('bad-json', `${location} does not hold a JSON object. Check that it is the right file.`);
   }

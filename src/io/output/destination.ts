@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
 import { parseJsonObject } from '../../text/json.js';
+import { MAX_RECEIPT_DEPTH } from '../../text/json-limits.js';
 import { formatBytes } from '../../text/phrases.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
@@ -62,7 +63,9 @@ export function destinationsOf(destination: Destination, names: readonly string[
 /** The receipt beside a file that is about to be edited, as it tells where the file came from. */
 export function previousReceipt({ editsSource, folder, receiptName }: Destination): unknown {
   const file = path.join(folder, receiptName);
-  return editsSource && statIfPresent(file) ? parseJsonObject(fs.readFileSync(file), file) : undefined;
+  return editsSource && statIfPresent(file)
+    ? parseJsonObject(fs.readFileSync(file), file, MAX_RECEIPT_DEPTH)
+    : undefined;
 }
 
 const identityOf = ({ dev, ino }: fs.BigIntStats): string => `${dev}:${ino}`;

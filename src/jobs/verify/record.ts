@@ -1,4 +1,5 @@
 // Reads a receipt or a cast's manifest, as the list of files that it vouches for.
+
 import { z } from 'zod';
 import { allParts } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
@@ -6,6 +7,7 @@ import { staysInFolder } from '../../io/relative-name.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import { type JsonObject, parseJsonObject } from '../../text/json.js';
+import { MAX_RECEIPT_DEPTH } from '../../text/json-limits.js';
 import { RUNTIME_NAME } from '../cast/patches.js';
 import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
 
@@ -99,7 +101,7 @@ function filesOf(receipts: readonly StoredReceipt[], receiptName: string): Recor
 
 export async function readReceipt(source: Source): Promise<OutputRecord> {
   const receipts: StoredReceipt[] = [];
-  let json: JsonObject | undefined = parseJsonObject(await readWhole(source), source.location);
+  let json: JsonObject | undefined = parseJsonObject(await readWhole(source), source.location, MAX_RECEIPT_DEPTH);
   for (; json; json = receipts.at(-1)?.previous) receipts.push(parseReceipt(json, source));
   receipts.reverse();
   return { name: source.name, files: filesOf(receipts, source.name), receipts, sourceFiles: [] };
