@@ -117,6 +117,7 @@ test("the token goes to the Hub's host only, and into nothing that is written", 
   assert.ok(![JSON.stringify(result), ...written].join().includes(hub.token));
 });
 
+// slurm.test.js does the same for the shell scripts of --slurm.
 describe('names stay text in a terminal', { concurrency: 2 }, () => {
   const NAME = 'a\u001b[2J\u009b\u202e\rb';
   const SPELLED = /a\\u001b\[2J\\u009b\\u202e/;
@@ -143,6 +144,7 @@ describe('names stay text in a terminal', { concurrency: 2 }, () => {
     ['one value', ['meta', gguf, 'get', 'general.name'], 'stdout'],
     ['a fault', ['audit', floats, '--against', unrelated], 'stdout'],
     ['a difference', ['diff', floats, unrelated, '--threads', '1'], 'stdout'],
+    ['a finding', ['verify', floats, '--threads', '1'], 'stdout'],
     ['an error', ['join', out(NAME)], 'stderr'],
   ];
 

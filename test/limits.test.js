@@ -8,7 +8,7 @@ import { collectWeights } from '../dist/checkpoint/choose-files.js';
 import { matchRules } from '../dist/checkpoint/matching.js';
 import { readHeaders } from '../dist/checkpoint/shards.js';
 import { convert, inspect } from '../dist/index.js';
-import { checkDestination, destinationAt } from '../dist/io/output/destination.js';
+import { checkDestination, destinationAt, previousReceipt } from '../dist/io/output/destination.js';
 import { checkPlanLimits } from '../dist/plan/limits.js';
 import { assignRules } from '../dist/recipes/rules/assign.js';
 import { parseRules } from '../dist/recipes/rules/parse.js';
@@ -49,6 +49,16 @@ describe('JSON', () => {
     await parse(`{"a":"\\"${'['.repeat(200)}"}`);
     await past(parse(nested(101)), /100 levels/);
     await past(inspect(withHeader(nested(MILLION))), /100 levels/);
+  });
+
+  test('a receipt may hold those of hundreds of edits', async () => {
+    const file = fileWith('model');
+    const receiptAfter = async (edits) => {
+      fs.writeFileSync(`${file}.receipt.json`, nested(edits));
+      return previousReceipt({ ...destinationAt(file, 'file'), editsSource: true });
+    };
+    assert.ok(await receiptAfter(1000));
+    await past(receiptAfter(1001), /1,000 levels/);
   });
 
   test('a string may have millions of escapes', () => {

@@ -11,6 +11,8 @@ import { readShardIndex } from '../../dist/containers/safetensors/shard-index.js
 import { readTorch } from '../../dist/containers/torch/read.js';
 import { NO_FINDINGS } from '../../dist/engine/findings.js';
 import { Journal } from '../../dist/engine/journal.js';
+import { staysInFolder } from '../../dist/io/relative-name.js';
+import { readReceipt } from '../../dist/jobs/verify/record.js';
 import { parseSentencePieceModel } from '../../dist/models/tokenizers/sentencepiece-model.js';
 import { readImportanceMatrix } from '../../dist/recipes/importance/read.js';
 import { assignRules } from '../../dist/recipes/rules/assign.js';
@@ -93,6 +95,13 @@ fuzz('shard index', jsonFiles(samples.SHARD_INDEX, 'bad-index'), async (bytes) =
 
 fuzz('flash-moe manifest', jsonFiles(samples.MANIFEST, 'bad-header'), async (bytes) => {
   assertWithin(samples.BLOB, (await readManifest(boundedSource(bytes), boundedSource(samples.BLOB))).tensors);
+});
+
+const RECEIPT = JSON.parse(fs.readFileSync(new URL('../vectors/receipt-v1.json', import.meta.url), 'utf8'));
+
+fuzz('receipt', { ...jsonFiles(RECEIPT), runs: 100 }, async (bytes) => {
+  const { files } = await readReceipt(boundedSource(bytes));
+  assert.ok(files.every(({ name }) => staysInFolder(name)));
 });
 
 const pieceModels = mutatedBytes(sentencePiece().files['tokenizer.model']);
