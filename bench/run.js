@@ -1,5 +1,6 @@
 // Times whole processes side by side on two threads. Run it on an otherwise idle machine.
 // `npm run bench -- convert` runs one section. `memory` needs 15 GB of free disk.
+
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import os from 'node:os';
@@ -17,6 +18,7 @@ import { diff } from './diff.js';
 import { kernelRates } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
 import { remote } from './remote.js';
+import { scale } from './scale.js';
 
 /** Four layers of Qwen3.5-35B-A3B's experts. */
 const EXPERTS = { hidden_size: 2048, num_hidden_layers: 4, num_experts: 256, moe_intermediate_size: 512 };
@@ -153,7 +155,7 @@ async function kernels() {
   printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
 }
 
-const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, remote, memory, kernels };
+const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, remote, memory, scale, kernels };
 const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
 if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);
