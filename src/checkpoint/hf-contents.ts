@@ -1,5 +1,7 @@
 // Makes a checkpoint of the hf or mlx dialect from its files: config, dialect, and quantized weights.
+
 import { type Warning, WeightsmithError } from '../errors.js';
+import { mapInBatches } from '../io/batches.js';
 import { type Folder, readWhole } from '../io/source.js';
 import { architectureOfConfig } from '../models/architectures/index.js';
 import { CONFIG_NAME, Config } from '../models/config.js';
@@ -11,7 +13,6 @@ import { collectWeights } from './choose-files.js';
 import { PACK_PREFIX, readPack } from './pack.js';
 import { groupQuantizedWeights } from './quantized/index.js';
 import { readSafetensorsFiles, type SafetensorsFile } from './safetensors-files.js';
-import { mapFiles } from './shards.js';
 
 type ConfigFile = Pick<HfCheckpoint, 'config' | 'configText'>;
 
@@ -43,7 +44,7 @@ function dialectOf(config: ConfigFile['config'], files: readonly SafetensorsFile
 
 async function readMtpFile(folder: Folder, files: readonly SafetensorsFile[]): Promise<SafetensorsFile[]> {
   if (files.some(({ tensors }) => tensors.some(({ name }) => /(^|\.)mtp\./.test(name)))) return [];
-  const sources = await mapFiles(MTP_FILE_NAMES, (name) => folder.open(name));
+  const sources = await mapInBatches(MTP_FILE_NAMES, (name) => folder.open(name));
   const source = sources.find((each) => each && !files.some((file) => file.source === each));
   return source ? readSafetensorsFiles([source]) : [];
 }

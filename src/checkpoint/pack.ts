@@ -1,4 +1,5 @@
 // Reads a flash-moe pack as the MLX model that it holds.
+
 import {
   ENGINE_QUANTIZATION,
   EXPERT_BITS,
@@ -12,13 +13,14 @@ import { badHeader, truncated } from '../containers/stored-tensor.js';
 import { affineName } from '../encodings/affine.js';
 import { partsOf } from '../encodings/parts.js';
 import type { Warning } from '../errors.js';
+import { mapInBatches } from '../io/batches.js';
 import type { Folder, Source } from '../io/source.js';
 import { boundedCount, layerNumbers } from '../models/architecture.js';
 import { Config } from '../models/config.js';
 import { formatDocument, pythonFloat } from '../text/json-document.js';
 import type { GridLookup } from './affine-weights.js';
 import type { WeightFile } from './checkpoint.js';
-import { mapFiles, openShards } from './shards.js';
+import { openShards } from './shards.js';
 
 /** What mlx-lm puts before each name, and the pack leaves out. */
 export const PACK_PREFIX = 'language_model.';
@@ -62,7 +64,7 @@ function configTextOf(config: Config): string {
 
 /** As the engine does, this takes the 4-bit experts where there are both. */
 async function expertBitsIn(folder: Folder): Promise<number | undefined> {
-  const firstLayers = await mapFiles(EXPERT_BITS, (bits) => folder.open(layerFileName(bits, 0)));
+  const firstLayers = await mapInBatches(EXPERT_BITS, (bits) => folder.open(layerFileName(bits, 0)));
   return EXPERT_BITS.find((_, index) => firstLayers[index]);
 }
 

@@ -17,15 +17,13 @@ export interface Shards {
   readonly warnings: readonly Warning[];
 }
 
-export const mapFiles = mapInBatches;
-
 /** Reads each file's header, and stops as soon as they hold too many tensors together. */
 export function readHeaders<Header extends Pick<WeightFile, 'tensors'>>(
   sources: readonly Source[],
   read: (source: Source) => Promise<Header>,
 ): Promise<(Header & { source: Source })[]> {
   let tensors = 0;
-  return mapFiles(sources, async (source) => {
+  return mapInBatches(sources, async (source) => {
     const header = await read(source);
     tensors += header.tensors.length;
     if (tensors > MAX_TENSORS) throw tooManyTensors(`The model of ${sources[0]?.location}`);
@@ -36,7 +34,7 @@ export function readHeaders<Header extends Pick<WeightFile, 'tensors'>>(
 /** Opens the files of one set, naming all that are missing. */
 export async function openShards(folder: Folder, names: readonly string[]): Promise<Source[]> {
   if (names.length > MAX_FILES) throw limitExceeded(folder.location, MAX_FILES, 'shards');
-  const sources = await mapFiles(names, (name) => folder.open(name));
+  const sources = await mapInBatches(names, (name) => folder.open(name));
   const missing = names.filter((_, index) => !sources[index]);
   if (missing.length > 0) {
     const found = `${folder.location} lacks ${missing.length} of its ${counted(names.length, 'shard')}: ${listSome(missing, 8)}.`;
@@ -48,7 +46,7 @@ export async function openShards(folder: Folder, names: readonly string[]): Prom
 
 /** The format of one set of files, naming all that are LFS pointers. */
 export async function kindOfShards(sources: readonly Source[]): Promise<FileKind> {
-  const sniffed = await mapFiles(sources, async (source) => ({ source, kind: await sniff(source) }));
+  const sniffed = await mapInBatches(sources, async (source) => ({ source, kind: await sniff(source) }));
   const pointers = sniffed.filter(({ kind }) => kind === 'lfs-pointer');
   if (pointers.length > 0) throw lfsPointerError(pointers.map(({ source }) => source.location));
   const [first] = sniffed;

@@ -1,8 +1,8 @@
+import { mapInBatches } from '../io/batches.js';
 import type { Source } from '../io/source.js';
 import { CONFIG_NAME } from '../models/config.js';
 import type { Checkpoint } from './checkpoint.js';
 import { isHidden, isWeightFileName } from './choose-files.js';
-import { mapFiles } from './shards.js';
 
 const USUAL_SIDE_FILES = [
   CONFIG_NAME,
@@ -37,6 +37,6 @@ export async function openSideFiles({ folder, namedFile, files }: Checkpoint): P
   const names = candidates.filter(
     (name) => !weightFiles.has(name) && !isWeightFileName(name) && !isHidden(name) && !describesWeights(name),
   );
-  const sources = await mapFiles(names, (name) => folder.open(name));
+  const sources = await mapInBatches(names, (name) => folder.open(name));
   return sources.filter((source) => source !== undefined);
 }

@@ -1,4 +1,5 @@
 // bitsandbytes' 4-bit weights. Each has a state tensor, whose JSON gives its shape and block sizes.
+
 import { z } from 'zod';
 import type { BookName } from '../../encodings/bnb/books.js';
 import { bnbName, stateSuffix } from '../../encodings/bnb/types.js';
@@ -6,12 +7,12 @@ import type { Bnb4 } from '../../encodings/packings/bnb4.js';
 import { valueCount } from '../../encodings/registry.js';
 import { floatTypeNamed } from '../../encodings/torch-dtypes.js';
 import { WeightsmithError } from '../../errors.js';
+import { mapInBatches } from '../../io/batches.js';
 import { readRange } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
 import type { Config } from '../../models/config.js';
 import { formatShape } from '../../text/phrases.js';
 import type { Weight } from '../checkpoint.js';
-import { mapFiles } from '../shards.js';
 import { packedWeight, valuesOfWeight } from '../weight-values.js';
 import { asConv1d } from './conv1d.js';
 import type { Grouping } from './method.js';
@@ -100,7 +101,7 @@ function weightOf(stored: ReadonlyMap<string, Weight>, stateTensor: Weight, stat
 
 export async function groupBnb4(stored: ReadonlyMap<string, Weight>, config: Config): Promise<Grouping> {
   const states = [...stored.values()].filter(({ name }) => STATE_NAME.test(name));
-  const weights = await mapFiles(states, async (tensor) => weightOf(stored, tensor, await readState(tensor)));
+  const weights = await mapInBatches(states, async (tensor) => weightOf(stored, tensor, await readState(tensor)));
   const architecture = architectureOfConfig(config);
   return { weights: weights.map((weight) => (architecture?.conv1d?.test(weight.name) ? asConv1d(weight) : weight)) };
 }

@@ -1,9 +1,10 @@
 // bitsandbytes' int8. SCB has each row's largest magnitude.
+
 import type { Scaled } from '../../encodings/packings/scaled-layout.js';
+import { mapInBatches } from '../../io/batches.js';
 import { readRange } from '../../io/source.js';
 import type { Config } from '../../models/config.js';
 import type { Weight } from '../checkpoint.js';
-import { mapFiles } from '../shards.js';
 import { valuesOfWeight } from '../weight-values.js';
 import { asConv1d, conv1dTest } from './conv1d.js';
 import type { Grouping } from './method.js';
@@ -42,7 +43,7 @@ async function weightOf(parts: Parts, floatType: string): Promise<Weight> {
 
 export async function groupBnb8(stored: ReadonlyMap<string, Weight>, config: Config): Promise<Grouping> {
   const all = [...stored.values()].filter(({ name, dtype }) => dtype === 'I8' && /(^|\.)weight$/.test(name));
-  const weights = await mapFiles(all, async (codes) =>
+  const weights = await mapInBatches(all, async (codes) =>
     weightOf(new Parts(stored, codes.name, codes), modelFloatType(config)),
   );
   const isConv1d = conv1dTest(config);

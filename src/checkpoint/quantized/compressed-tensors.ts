@@ -1,11 +1,12 @@
 // compressed-tensors, which llm-compressor writes. Codes are in `weight`, or several to a value in `weight_packed`.
+
 import { AFFINE_FLOAT_TYPES } from '../../encodings/affine.js';
 import { INT_BITS } from '../../encodings/packed-types.js';
 import { WORD_BITS, wordsFor, type ZeroLayout } from '../../encodings/packings/scaled-layout.js';
+import { mapInBatches } from '../../io/batches.js';
 import { readRange } from '../../io/source.js';
 import type { Config } from '../../models/config.js';
 import type { Weight } from '../checkpoint.js';
-import { mapFiles } from '../shards.js';
 import { valuesOfWeight } from '../weight-values.js';
 import { schemesByModule } from './compressed-schemes.js';
 import { blockOf, describeTiles, fp8Weight, isFp8Weight, type Tile, tileCounts } from './fp8.js';
@@ -109,7 +110,7 @@ export const compressedTensors: QuantizationMethod = async (stored, quantization
   const unpacked = [...stored.values()]
     .filter((tensor) => /(^|\.)weight$/.test(tensor.name) && (tensor.dtype === 'I8' || isFp8Weight(tensor)))
     .map((codes) => new Parts(stored, codes.name, codes));
-  const weights = await mapFiles([...partsByCodes(stored, 'weight_packed'), ...unpacked], async (parts) => {
+  const weights = await mapInBatches([...partsByCodes(stored, 'weight_packed'), ...unpacked], async (parts) => {
     const scheme = schemeOf(parts.module);
     if (!scheme) throw notDecoded(`no group in its compressed-tensors config names ${parts.module}`);
     const type = scheme.text('type', 'int').toLowerCase();

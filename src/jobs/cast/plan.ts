@@ -2,11 +2,11 @@ import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
 import type { SafetensorsFile } from '../../checkpoint/safetensors-files.js';
-import { mapFiles } from '../../checkpoint/shards.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { affineName } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
 import type { Warning } from '../../errors.js';
+import { mapInBatches } from '../../io/batches.js';
 import type { OverflowPolicy, Part, Plan, PlannedFile } from '../../plan/plan.js';
 import { viewOf } from '../../plan/view.js';
 import { listSome } from '../../text/phrases.js';
@@ -87,7 +87,7 @@ export async function planCast(
   const weightFiles = sources.weightFiles.map((file) => castFile(file, casting, parts));
   const patching = { ...casting, weightFiles, unindexed: unindexedShards(checkpoint, weightFiles) };
   return {
-    files: [...weightFiles, ...(await mapFiles(sources.sideFiles, (file) => planCastSideFile(file, patching)))],
+    files: [...weightFiles, ...(await mapInBatches(sources.sideFiles, (file) => planCastSideFile(file, patching)))],
     dropped: [],
     warnings: [...uncastWarnings(sources, casting), ...(await pointerWarnings(sources.sideFiles))],
     keepsNonFinite: true,

@@ -1,7 +1,8 @@
 // A tokenizer that was saved with an adapter is the one that it was trained with.
+
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { mapFiles } from '../../checkpoint/shards.js';
 import type { Warning } from '../../errors.js';
+import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
 import { listSome } from '../../text/phrases.js';
 import { ADAPTER_CONFIG_NAME } from './adapter.js';
@@ -19,7 +20,7 @@ const TOKENIZER_FILES = [
 /** None, unless one of them has a vocabulary. */
 export async function openTokenizer(folder: Folder): Promise<Source[]> {
   const names = TOKENIZER_FILES.filter((name) => folder.names?.includes(name) ?? true);
-  const sources = (await mapFiles(names, (name) => folder.open(name))).filter((source) => source !== undefined);
+  const sources = (await mapInBatches(names, (name) => folder.open(name))).filter((source) => source !== undefined);
   return sources.some(({ name }) => VOCABULARIES.includes(name)) ? sources : [];
 }
 

@@ -1,14 +1,16 @@
 // The weight files and their index. Where the model does not open, each file is judged by itself.
+
 import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { allParts, chooseFiles } from '../../checkpoint/choose-files.js';
 import { openCheckpoint } from '../../checkpoint/open.js';
-import { checkIndex, mapFiles, openShards } from '../../checkpoint/shards.js';
+import { checkIndex, openShards } from '../../checkpoint/shards.js';
 import { notWeights, sniff } from '../../checkpoint/sniff.js';
 import { BLOB_NAME, MANIFEST_NAME } from '../../containers/flat/manifest.js';
 import { readGguf } from '../../containers/gguf/read.js';
 import { readSafetensors } from '../../containers/safetensors/read.js';
 import { readShardIndex, type ShardIndex } from '../../containers/safetensors/shard-index.js';
 import { WeightsmithError } from '../../errors.js';
+import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Location, Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import { lfsPointerError } from '../../text/lfs.js';
@@ -88,7 +90,7 @@ async function surveyDamage(location: Location, first: Finding): Promise<Survey>
     if (error instanceof WeightsmithError && error.exitCode === 2) return { names: [] };
     throw error;
   });
-  const judged = await mapFiles(expected.names, (name) => judge(location.folder, name, expected));
+  const judged = await mapInBatches(expected.names, (name) => judge(location.folder, name, expected));
   const files = judged.filter((each) => 'source' in each);
   const faults = judged.filter((each) => 'code' in each);
   const findings = faults.length > 0 ? [...faults, ...indexFindings(expected, files)] : [first];

@@ -1,9 +1,10 @@
 // Compares files with what a receipt or a manifest records of them.
+
 import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
-import { mapFiles } from '../../checkpoint/shards.js';
 import { extentOf } from '../../engine/extent.js';
 import type { Digests } from '../../engine/file-digest.js';
 import type { Extent } from '../../engine/task.js';
+import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
 import { groupDigits } from '../../text/phrases.js';
 import { missingFile } from './files.js';
@@ -42,7 +43,7 @@ export async function compareFiles(
   files: readonly RecordedFile[],
   recordName: string,
 ): Promise<Comparison> {
-  const sources = await mapFiles(files, ({ name }) => folder.open(name));
+  const sources = await mapInBatches(files, ({ name }) => folder.open(name));
   const hashed = new Map<Source, readonly Extent[]>();
   for (const [index, { bytes, sha256, tensors }] of files.entries()) {
     const source = sources[index];

@@ -1,9 +1,10 @@
 // A flash-moe pack's files have no headers, so each is judged by the manifest.
+
 import type { WeightFile } from '../../checkpoint/checkpoint.js';
 import { expertFile } from '../../checkpoint/pack.js';
-import { mapFiles } from '../../checkpoint/shards.js';
 import { EXPERT_BITS, layerFileName } from '../../containers/flat/experts.js';
 import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/manifest.js';
+import { mapInBatches } from '../../io/batches.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { layerNumbers } from '../../models/architecture.js';
 import { Config } from '../../models/config.js';
@@ -22,7 +23,7 @@ export async function packReaders(folder: Folder): Promise<Readers> {
   readers.set(BLOB_NAME, async (source) => ({ source, tensors: (await readManifest(manifest, source)).tensors }));
   const layers = layerNumbers(config, 'num_hidden_layers');
   for (const bits of EXPERT_BITS) {
-    const present = await mapFiles(layers, (layer) => folder.open(layerFileName(bits, layer)));
+    const present = await mapInBatches(layers, (layer) => folder.open(layerFileName(bits, layer)));
     if (!present.some(Boolean)) continue;
     for (const layer of layers)
       readers.set(layerFileName(bits, layer), (source) => expertFile(source, layer, bits, config));

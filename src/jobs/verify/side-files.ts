@@ -1,9 +1,10 @@
 // The config and the tokenizer: files beside the weights, or a GGUF's metadata.
+
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
-import { mapFiles } from '../../checkpoint/shards.js';
 import { TOKENIZER_NAME, VOCABULARY_NAME } from '../../containers/flat/manifest.js';
 import { arrayHead, metadataString } from '../../containers/gguf/values.js';
+import { mapInBatches } from '../../io/batches.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import type { TokenizerFile } from '../../models/tokenizers/files.js';
@@ -36,7 +37,7 @@ const OWN_THREAD_BYTES = 2 ** 20;
 
 async function present(folder: Folder, names: readonly string[]): Promise<Source[]> {
   const listed = names.filter((name) => folder.names?.includes(name) ?? true);
-  return (await mapFiles(listed, (name) => folder.open(name))).filter((source) => source !== undefined);
+  return (await mapInBatches(listed, (name) => folder.open(name))).filter((source) => source !== undefined);
 }
 
 const namesOf = (sources: readonly Source[]): string[] => sources.map(({ name }) => name);
