@@ -17,5 +17,7 @@ if (files.length === 0) {
   process.exit(1);
 }
 const flags = ['--test', '--test-reporter=spec', `--test-concurrency=${os.availableParallelism()}`];
-const { status } = spawnSync(process.execPath, [...flags, ...files], { stdio: 'inherit' });
+// Test files share the cores, and the idle threads of llama.cpp and torch would otherwise spin on them.
+const env = { OMP_WAIT_POLICY: 'PASSIVE', KMP_BLOCKTIME: '0', ...process.env };
+const { status } = spawnSync(process.execPath, [...flags, ...files], { stdio: 'inherit', env });
 process.exit(status ?? 1);

@@ -60,7 +60,7 @@ function moduleKey(name: string, order: readonly string[]): string {
   const [, layer, rest] = /\.(\d+)(\..*)$/.exec(name) ?? [];
   const last = name.endsWith('.bias') ? 1 : 0;
   if (layer === undefined) {
-    const outer = [/embed|\.wte\./, /\.wpe\./, /(norm|ln_f)\./].findIndex((pattern) => pattern.test(name));
+    const outer = [/embed|\.wte\./, /\.wpe\./, /(norm|norm_f|ln_f)\./].findIndex((pattern) => pattern.test(name));
     return `${outer === 0 || outer === 1 ? 0 : 2} ${outer < 0 ? 3 : outer} ${last} ${name}`;
   }
   const place = order.findIndex((module) => `${rest}.`.includes(`.${module}.`));
