@@ -98,7 +98,8 @@ describe('--size counts whole files to the byte', () => {
     test(`${to}: an upgrade is taken if it fits, and not if it is a byte too large`, async () => {
       const [source, types] = to === 'gguf' ? [gguf, ['q4_0', 'q8_0']] : [llama, ['mlx-4bit-g32', 'mlx-8bit-g32']];
       const at = (size) => fit(source, { ...ONE, ...options, types, size });
-      const bytesUnder = async (recipe) => (await planOf(source, name, { ...options, recipe: recipeFile(recipe) })).bytes;
+      const bytesUnder = async (recipe) =>
+        (await planOf(source, name, { ...options, recipe: recipeFile(recipe) })).bytes;
       const { recipe } = await at(1e9);
       const rules = recipe.replaceAll(types[1], types[0]).trim().split('\n');
       const upgraded = rules.map((rule, index) => rules.with(index, rule.replace(...types)).join('\n'));
