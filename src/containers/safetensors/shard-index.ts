@@ -3,7 +3,7 @@ import { staysInFolder } from '../../io/relative-name.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { compareBytewise } from '../../text/order.js';
-import type { StoredTensor } from '../stored-tensor.js';
+import { MAX_TENSORS, type StoredTensor, tooManyTensors } from '../stored-tensor.js';
 
 export const INDEX_NAME = 'model.safetensors.index.json';
 export const SINGLE_FILE_NAME = 'model.safetensors';
@@ -13,7 +13,9 @@ export type ShardIndex = ReadonlyMap<string, string>;
 
 export async function readShardIndex(source: Source): Promise<ShardIndex> {
   const { weight_map: weightMap } = parseJsonObject(await readWhole(source), source.location);
-  if (!isJsonObject(weightMap) || Object.keys(weightMap).length === 0) {
+  const count = isJsonObject(weightMap) ? Object.keys(weightMap).length : 0;
+  if (count > MAX_TENSORS) throw tooManyTensors(source.location);
+  if (!isJsonObject(weightMap) || count === 0) {
     const remedy = 'Name the model folder, its index or a weight file.';
     throw new WeightsmithError(
       'bad-index',
