@@ -1,13 +1,15 @@
 // Prints the table of src/jobs/fit/prior.ts: what `fit --measure` finds on one real model.
 import assert from 'node:assert/strict';
 import { SMOL } from '../conformance/models.js';
+import { PER_LOGIT_VARIANCE } from '../dist/jobs/fit/prior.js';
 import { groupOf, outlineOf } from '../dist/jobs/fit/prior-groups.js';
 import { Subject } from './fit-subject.js';
 
 const rounded = (value) => Number(value.toPrecision(2));
 
 const subject = new Subject(SMOL);
-const { tensors, warnings } = subject.fit(subject.sizeOf('Q4_K_M'), { measure: true });
+const size = subject.sizeOf('Q4_K_M');
+const { tensors, warnings } = subject.fit(size, { measure: true });
 assert.ok(!warnings.some(({ code }) => code === 'measure-partial'), 'Every group needs a trial of its own.');
 
 const measured = tensors.filter(({ sensitivity }) => sensitivity !== undefined);
@@ -17,6 +19,9 @@ for (const { name, sensitivity } of measured) {
   const { role, third } = groupOf(name, outline);
   if (role === 'token_embd') {
     console.log(`const TIED_EMBEDDING = ${rounded(sensitivity)};`);
+    const estimate = subject.fit(size, { measure: false }).tensors.find((tensor) => tensor.name === name);
+    const logitVariance = estimate.sensitivity / PER_LOGIT_VARIANCE;
+    console.log(`export const PER_LOGIT_VARIANCE = ${rounded(sensitivity / logitVariance)};`);
   } else {
     table[role] ??= [];
     table[role][third] = rounded(sensitivity * outline.layers);

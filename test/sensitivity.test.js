@@ -9,7 +9,7 @@ import { passagesOf } from '../dist/jobs/fit/measure-text.js';
 import { priorOf } from '../dist/jobs/fit/prior.js';
 import { groupOf, outlineOf } from '../dist/jobs/fit/prior-groups.js';
 import { refuses, warningCodes, weightsmith } from './support/command.js';
-import { toyLlama } from './support/models.js';
+import { floatTensor, toyLlama } from './support/models.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
 
 describe('the prior', () => {
@@ -44,6 +44,23 @@ describe('the prior', () => {
     const untied = outlineOf([embedding, head]);
     assert.equal(priorOf(embedding, outlineOf([embedding])), priorOf(head, untied));
     assert.ok(priorOf(embedding, untied) < priorOf(head, untied));
+  });
+
+  test("a head's sensitivity follows the gains of the last norm", async () => {
+    process.env.XDG_CACHE_HOME = scratchFolder();
+    async function headWith(gainAt) {
+      const norm = floatTensor(
+        'model.norm.weight',
+        [256],
+        Array.from({ length: 256 }, (_, channel) => gainAt(channel)),
+      );
+      const edit = (tensors) => tensors.map((tensor) => (tensor.name === norm.name ? norm : tensor));
+      const source = toyLlama({ config: { num_hidden_layers: 1 }, edit });
+      const { tensors } = await fit(source, { bpw: 9, types: ['q8_0'], threads: 1 });
+      return tensors.find(({ name }) => name === 'output.weight').sensitivity;
+    }
+    const ratio = (await headWith((channel) => (channel === 0 ? 16 : 1))) / (await headWith(() => 1));
+    assert.ok(Math.abs(ratio / ((16 ** 4 + 255) / (16 ** 2 + 255)) - 1) < 1e-3, String(ratio));
   });
 });
 
@@ -85,7 +102,9 @@ describe('--measure', { skip: process.platform === 'win32' && 'the stand-in is a
   const llamaCpp = scratchPath('llama cpp; $HOME');
   const standIn = fs.readFileSync(new URL('support/stand-in-perplexity.cjs', import.meta.url), 'utf8');
   fs.mkdirSync(path.join(llamaCpp, 'bin'), { recursive: true });
-  fs.writeFileSync(path.join(llamaCpp, 'bin', 'llama-perplexity'), `#!${process.execPath}\n${standIn}`, { mode: 0o755 });
+  fs.writeFileSync(path.join(llamaCpp, 'bin', 'llama-perplexity'), `#!${process.execPath}\n${standIn}`, {
+    mode: 0o755,
+  });
   const OPTIONS = { bpw: 5.2, types: ['q4_0', 'q8_0'], threads: 1, measure, llamaCpp };
 
   beforeEach(() => {

@@ -4,6 +4,7 @@ import type { JobOptions, WarningLog } from '../job.js';
 import type { FitCache } from './cache.js';
 import type { FitDialect } from './result.js';
 import type { SensitivityOptions } from './sensitivity.js';
+import type { Space } from './space.js';
 
 /** A type that a tensor could have. */
 export interface Candidate {
@@ -41,9 +42,11 @@ export interface SensitivityContext {
   /** Under `convert --fit`, with its adapter and map applied. */
   readonly checkpoint: Checkpoint;
   readonly to: FitDialect;
+  readonly space: Space;
   /** The importance matrix's path or URL. */
   readonly imatrix: string | undefined;
-  readonly options: JobOptions & SensitivityOptions & { readonly allowRequantize?: boolean; readonly preTokenizer?: string };
+  readonly options: JobOptions &
+    SensitivityOptions & { readonly allowRequantize?: boolean; readonly preTokenizer?: string };
   readonly warnings: WarningLog;
   /** For this source and matrix. */
   readonly cache: FitCache;

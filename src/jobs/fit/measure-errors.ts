@@ -26,7 +26,9 @@ export function probeErrors(
       });
     const files = { sources: weightSources(checkpoint), importanceFile: matrix?.source };
     const sums = await runTrials(trials, files, options);
-    const errors = sums.map(({ errorSquares: [squares = 0], valueSquares }) => (valueSquares > 0 ? squares / valueSquares : 0));
+    const errors = sums.map(({ errorSquares: [squares = 0], valueSquares }) =>
+      valueSquares > 0 ? squares / valueSquares : 0,
+    );
     return new Map(trials.map(({ name }, index) => [name, errors[index] as number]));
   });
 }

@@ -49,7 +49,11 @@ function run({ program, model, logits, threads, signal }: PerplexityCall, more: 
   const words = ['-m', model, '-c', CHUNK_TOKENS, '-b', BATCH_TOKENS, '--kl-divergence-base', logits, ...more];
   if (threads !== undefined) words.push('-t', threads);
   return new Promise((resolve, reject) => {
-    const child = spawn(program, words.map(String), { stdio: ['ignore', 'pipe', 'pipe'], signal, killSignal: 'SIGKILL' });
+    const child = spawn(program, words.map(String), {
+      stdio: ['ignore', 'pipe', 'pipe'],
+      signal,
+      killSignal: 'SIGKILL',
+    });
     const printed = { stdout: '', stderr: '' };
     let startError: Error | undefined;
     for (const stream of ['stdout', 'stderr'] as const) {

@@ -1,6 +1,6 @@
 // Decides which tensors the next trial quantizes.
 import { groupBy } from '../../group-by.js';
-import { type Scope, groupOf, type Outline } from './prior-groups.js';
+import { groupOf, type Outline, type Scope } from './prior-groups.js';
 
 export interface Probed {
   readonly name: string;
@@ -38,7 +38,8 @@ export function probesOf(tensors: readonly Probed[], outline: Outline): RoleProb
  */
 export function nextProbe(roles: readonly RoleProbes[], done: readonly Scope[], affordable: number): Probe | undefined {
   if (affordable < 1) return undefined;
-  const isDone = (probe: Probe): boolean => done.some(({ role, third }) => role === probe.role && third === probe.third);
+  const isDone = (probe: Probe): boolean =>
+    done.some(({ role, third }) => role === probe.role && third === probe.third);
   const untouched = roles.filter(({ whole }) => !done.some(({ role }) => role === whole.role));
   for (const entry of roles) {
     const missing = entry.parts.filter((part) => !isDone(part));

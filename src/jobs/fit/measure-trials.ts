@@ -78,7 +78,12 @@ export class Trials {
   async divergenceOf(names: readonly string[]): Promise<number> {
     const recipe = this.#write('recipe.txt', names.map(exactRule).join(''));
     const model = path.join(this.#folder, 'trial.gguf');
-    await convert(this.#background, model, { ...this.#converting(), recipe, imatrix: this.#context.imatrix, force: true });
+    await convert(this.#background, model, {
+      ...this.#converting(),
+      recipe,
+      imatrix: this.#context.imatrix,
+      force: true,
+    });
     const divergence = await meanDivergence(this.#call(model));
     fs.rmSync(model);
     return divergence;

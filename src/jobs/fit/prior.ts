@@ -4,7 +4,8 @@ import { type FitRole, groupOf, type Outline } from './prior-groups.js';
 type ByThird = readonly [first: number, middle: number, last: number];
 
 // Printed by bench/derive-prior.js, from SmolLM2-135M-Instruct. A layer's tensor has this value over the number of layers.
-const TIED_EMBEDDING = 5;
+const TIED_EMBEDDING = 6.8;
+export const PER_LOGIT_VARIANCE = 0.19;
 const MEASURED = {
   attn_q: [1, 1, 1],
   attn_k: [1, 1, 1],
@@ -44,9 +45,15 @@ function partsOf(role: Exclude<FitRole, OuterRole>, { roles }: Outline): readonl
   return isMeasured(role) ? [role] : STANDS_FOR[role];
 }
 
-export function priorOf(name: string, outline: Outline): number {
+export function servesAsHead(name: string, outline: Outline): boolean {
+  const { role } = groupOf(name, outline);
+  return role === 'output' || (role === 'token_embd' && !outline.roles.has('output'));
+}
+
+/** @param logitVariance As prior-head.ts estimates it. Without it, a head counts as that of the measured model. */
+export function priorOf(name: string, outline: Outline, logitVariance?: number): number {
   const { role, third } = groupOf(name, outline);
-  if (role === 'output' || (role === 'token_embd' && !outline.roles.has('output'))) return TIED_EMBEDDING;
-  if (role === 'token_embd' || role === 'position_embd') return LOOKUP_SHARE * TIED_EMBEDDING;
+  if (servesAsHead(name, outline)) return logitVariance ? PER_LOGIT_VARIANCE * logitVariance : TIED_EMBEDDING;
+  if (role === 'output' || role === 'token_embd' || role === 'position_embd') return LOOKUP_SHARE * TIED_EMBEDDING;
   return partsOf(role, outline).reduce((sum, part) => sum + MEASURED[part][third], 0) / outline.layers;
 }

@@ -4,8 +4,9 @@ import { counted, describeTensors } from '../../text/phrases.js';
 import type { SensitivityContext } from './context.js';
 import { findPerplexity } from './measure-perplexity.js';
 import type { Measurements } from './measure-record.js';
-import { priorOf } from './prior.js';
-import { type Scope, groupOf, outlineOf } from './prior-groups.js';
+import { priorOf, servesAsHead } from './prior.js';
+import { groupOf, outlineOf, type Scope } from './prior-groups.js';
+import { logitVarianceOf } from './prior-head.js';
 
 export interface SensitivityOptions {
   /** A text file on which llama-perplexity measures this model's sensitivities, in place of the prior. */
@@ -19,6 +20,11 @@ export interface SensitivityOptions {
 const DEFAULT_SECONDS = 900;
 /** The last digit that llama-perplexity prints. A group that seems to do no damage is still worth spare bits. */
 const LEAST_DIVERGENCE = 1e-6;
+/**
+ * A few huge activations can make one tensor's weighted error forty times its neighbours', with little more damage.
+ * Counted in full, it would make all the others in its group seem harmless.
+ */
+const MAX_OVER_MEDIAN = 2;
 
 interface Correction extends Scope {
   readonly factor: number;
@@ -35,28 +41,39 @@ export function checkSensitivityOptions({ measure, llamaCpp, timeLimit }: Sensit
   if (measure !== undefined) findPerplexity(llamaCpp);
 }
 
-function correctionsFrom({ names, trials }: Measurements): Correction[] {
+function median(values: readonly number[]): number | undefined {
+  return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+}
+
+function correctionsFrom({ names, trials }: Measurements, logitVariance: number | undefined): Correction[] {
   const outline = outlineOf(names);
   return trials.flatMap(({ role, third, divergence, errors }) => {
-    const predicted = Object.entries(errors).reduce((sum, [name, error]) => sum + priorOf(name, outline) * error, 0);
+    const cap = MAX_OVER_MEDIAN * (median(Object.values(errors)) ?? 0);
+    const costs = Object.entries(errors).map(
+      ([name, error]) => priorOf(name, outline, logitVariance) * Math.min(error, cap),
+    );
+    const predicted = costs.reduce((sum, cost) => sum + cost, 0);
     return predicted > 0 ? [{ role, third, factor: Math.max(divergence, LEAST_DIVERGENCE) / predicted }] : [];
   });
 }
 
 /** The median, since one group that is far out says little of the others. */
 function typicalFactor(corrections: readonly Correction[]): number | undefined {
-  const factors = corrections.map(({ factor }) => factor).sort((a, b) => a - b);
-  return factors[Math.floor(factors.length / 2)];
+  return median(corrections.map(({ factor }) => factor));
 }
 
 function shortfallWarnings(seconds: number, trials: number, coarse: number, guessed: { name: string }[]): Warning[] {
   const gaps = [
     ...(coarse > 0 ? [`${counted(coarse, 'tensor')} went by role alone, not by depth`] : []),
-    ...(guessed.length > 0 ? [`the prior${trials > 0 ? ', rescaled,' : ''} stands in for ${describeTensors(guessed)}`] : []),
+    ...(guessed.length > 0
+      ? [`the prior${trials > 0 ? ', rescaled,' : ''} stands in for ${describeTensors(guessed)}`]
+      : []),
   ];
   if (gaps.length === 0) return [];
   const found = `After ${counted(trials, 'trial')} within the limit of ${seconds} s, ${gaps.join(', and ')}.`;
-  return [{ code: 'measure-partial', message: `${found} A higher --time-limit carries on with any trials that are left.` }];
+  return [
+    { code: 'measure-partial', message: `${found} A higher --time-limit carries on with any trials that are left.` },
+  ];
 }
 
 /** By name, what each tensor's error is multiplied by to give its cost. */
@@ -64,16 +81,18 @@ export async function sensitivitiesFor(context: SensitivityContext): Promise<Rea
   const { tensors, options, warnings } = context;
   const { measure: textFile, timeLimit = DEFAULT_SECONDS } = options;
   const outline = outlineOf(tensors.map(({ name, ggufName }) => ggufName ?? name));
+  const head = tensors.find(({ name, ggufName }) => servesAsHead(ggufName ?? name, outline));
+  const logitVariance = head && (await logitVarianceOf(head, context));
   const priors = tensors.map(({ name, ggufName = name }) => ({
     ...groupOf(ggufName, outline),
     name,
-    prior: priorOf(ggufName, outline),
+    prior: priorOf(ggufName, outline, logitVariance),
   }));
   if (textFile === undefined) return new Map(priors.map(({ name, prior }) => [name, prior]));
 
   const { measure } = await import('./measure.js');
   const measurements = await measure(context, textFile, timeLimit);
-  const corrections = correctionsFrom(measurements);
+  const corrections = correctionsFrom(measurements, logitVariance);
   const typical = typicalFactor(corrections) ?? 1;
   const sensitivities = new Map<string, number>();
   const guessed: { name: string }[] = [];

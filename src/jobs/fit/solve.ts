@@ -20,7 +20,7 @@ import { sensitivitiesFor } from './sensitivity.js';
 import { settle } from './settle.js';
 import type { Space } from './space.js';
 
-export interface FitRequest extends Omit<SensitivityContext, 'cache' | 'tensors' | 'imatrix'> {
+export interface FitRequest extends Omit<SensitivityContext, 'space' | 'cache' | 'tensors' | 'imatrix'> {
   readonly target: Target;
   readonly budget: Budget;
   /** In capitals. */
@@ -109,7 +109,7 @@ export async function solve(request: FitRequest): Promise<Solution> {
   for (const tensor of tensors)
     checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
   if (matrix && to === 'mlx') warnings.add(matrixGaps(tensors, matrix));
-  const context = { source, checkpoint, to, imatrix: target.imatrix, options, warnings, cache, tensors };
+  const context = { source, checkpoint, to, space, imatrix: target.imatrix, options, warnings, cache, tensors };
   const sensitivities = await sensitivitiesFor(context);
 
   const items = free.map(({ name, candidates }) =>

@@ -1,0 +1,37 @@
+// A head's error goes straight into the logits, in proportion to the size of its weights and of its input.
+// That differs fifty-fold between models, so it is estimated for each.
+import { sourceNames, type View } from '../../plan/view.js';
+import { isJsonObject } from '../../text/json.js';
+import { valuesOf } from '../read-values.js';
+import { keyOf } from './cache.js';
+import type { MeasuredTensor, SensitivityContext } from './context.js';
+
+/**
+ * The mean square of the last norm's output. Its input has a mean square of 1, and is taken to be spread over the
+ * channels as the squared gains are: Σ gain⁴ / Σ gain². That is cautious where a few gains stand out.
+ */
+async function meanSquareAfter(norm: View, { checkpoint, cache, options }: SensitivityContext): Promise<number> {
+  const recordName = `last-norm-${keyOf(norm)}`;
+  const known = cache.read(recordName);
+  if (isJsonObject(known) && typeof known.meanSquare === 'number') return known.meanSquare;
+
+  const weights = sourceNames(norm).flatMap((name) => checkpoint.weights.get(name) ?? []);
+  const [stored] = (await valuesOf(weights, options.signal)).values();
+  const offset = norm.map === 'add-one' ? 1 : 0;
+  const squares = Array.from(stored?.values ?? [], (value) => (value + offset) * (value + offset));
+  const sumOf = (values: readonly number[]): number => values.reduce((sum, value) => sum + value, 0);
+  const meanSquare = sumOf(squares.map((square) => square * square)) / sumOf(squares);
+  cache.write(recordName, { meanSquare });
+  return meanSquare;
+}
+
+/** The variance that a relative error of 1 in the head would add to a logit. Undefined where it cannot be told. */
+export async function logitVarianceOf(head: MeasuredTensor, context: SensitivityContext): Promise<number | undefined> {
+  const { space } = context;
+  const rowSquares = head.valueSquares / (head.shape[0] ?? 1);
+  const norm = space.tensors.map((tensor) => space.inGguf(tensor)).find((each) => each?.name === 'output_norm.weight');
+  // Importances are the mean squares of the input, so a weighted sum has them already.
+  const inputSquares = head.isWeighted ? 1 : norm && (await meanSquareAfter(norm.view, context));
+  const variance = rowSquares * (inputSquares ?? 0);
+  return variance > 0 && Number.isFinite(variance) ? variance : undefined;
+}
