@@ -7,8 +7,9 @@ import { HUB_CACHE, LLAMA_PREFIX, llama, python, run } from '../conformance/tool
 import { COMMAND } from '../test/support/command.js';
 import { scratchFolder } from '../test/support/scratch.js';
 import { THREADS } from './compare.js';
-import { code, prose } from './fit-texts.js';
+import { code, licences, prose } from './fit-texts.js';
 
+export const JUDGES = { code, licences };
 const CHUNKS = ['-c', 256, '-b', 512, '--chunks', 16];
 const WORK = process.env.WEIGHTSMITH_BENCH_KEEP || scratchFolder();
 
@@ -38,19 +39,21 @@ export class Subject {
     return this.#convert(path.join(scratchFolder(), 'model.gguf'), '--type', preset, '--dry-run').files[0].bytes;
   }
 
-  /** Converts with these flags. Gives the file's size, and its mean KL divergence on code with the standard error. */
+  /** Converts with these flags. Gives the file's size, and its mean KL divergence on each of `JUDGES`. */
   judge(...flags) {
     const folder = scratchFolder();
     const file = path.join(folder, 'model.gguf');
-    const { receipt } = this.#convert(file, ...flags);
-    const printed = this.#made(`${receipt.files[0].sha256}.txt`, (report) => {
-      const words = ['-m', file, '--kl-divergence', '--kl-divergence-base', this.#logits()];
-      fs.writeFileSync(report, this.#llama('llama-perplexity', ...words));
+    const [{ bytes, sha256 }] = this.#convert(file, ...flags).receipt.files;
+    const divergences = Object.keys(JUDGES).map((kind) => {
+      const printed = this.#made(`${kind}-${sha256}.txt`, (report) => {
+        const words = ['-m', file, '--kl-divergence', '--kl-divergence-base', this.#logits(kind)];
+        fs.writeFileSync(report, this.#llama('llama-perplexity', ...words));
+      });
+      const [, mean, error] = /Mean\s+KLD:\s*(\S+) ±\s*(\S+)/.exec(fs.readFileSync(printed, 'utf8'));
+      return { mean: Number(mean), error: Number(error) };
     });
-    const bytes = fs.statSync(file).size;
     fs.rmSync(folder, { recursive: true });
-    const [, mean, error] = /Mean\s+KLD:\s*(\S+) ±\s*(\S+)/.exec(fs.readFileSync(printed, 'utf8'));
-    return { bytes, divergence: Number(mean), error: Number(error) };
+    return { bytes, divergences };
   }
 
   #convert(file, ...flags) {
@@ -90,9 +93,9 @@ export class Subject {
     );
   }
 
-  #logits() {
-    const text = this.#made('code.txt', (file) => fs.writeFileSync(file, code()));
-    return this.#made('logits.bin', (file) =>
+  #logits(kind) {
+    const text = this.#made(`${kind}.txt`, (file) => fs.writeFileSync(file, JUDGES[kind]()));
+    return this.#made(`${kind}-logits.bin`, (file) =>
       this.#llama('llama-perplexity', '-m', this.#original(), '-f', text, '--kl-divergence-base', file),
     );
   }

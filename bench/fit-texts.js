@@ -1,7 +1,7 @@
-// Two kinds of text from llama.cpp's source tree: its prose calibrates, and its C++ judges.
+// Three kinds of text from the reference tools. llama.cpp's manuals calibrate; its C++, and Python's licences, judge.
 import fs from 'node:fs';
 import path from 'node:path';
-import { LLAMA_SOURCE } from '../conformance/tools.js';
+import { LLAMA_SOURCE, PYTHON_PREFIX } from '../conformance/tools.js';
 
 const PASSAGES = 16;
 
@@ -35,4 +35,15 @@ export function code() {
     lines.filter((line) => line !== '' && !line.startsWith('//')),
     850,
   );
+}
+
+export function licences() {
+  const root = path.join(PYTHON_PREFIX, 'lib');
+  const names = fs.readdirSync(root, { recursive: true }).filter((name) => /\/LICENSE(\.txt)?$/.test(name));
+  const paragraphs = names
+    .sort()
+    .flatMap((name) => fs.readFileSync(path.join(root, name), 'utf8').split(/\n\s*\n/))
+    .map((paragraph) => paragraph.trim().replace(/\s+/g, ' '))
+    .filter((paragraph) => paragraph.length > 200 && /[a-z]\.$/.test(paragraph));
+  return spread([...new Set(paragraphs)], 1400);
 }

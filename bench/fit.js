@@ -3,31 +3,40 @@ import assert from 'node:assert/strict';
 import { GPT2, SMOL } from '../conformance/models.js';
 import { groupDigits } from '../dist/text/phrases.js';
 import { printTable } from './compare.js';
-import { Subject } from './fit-subject.js';
+import { JUDGES, Subject } from './fit-subject.js';
 
+/** No part of the prior was chosen with this model in view. */
+const HELD_OUT = 'distilbert/distilgpt2@2290a62682d06624634c1f46a6ad5be0f47f38aa';
 const PRESETS = ['Q3_K_M', 'Q4_K_M'];
 
-function rowsFor(subject, preset) {
-  const theirs = subject.judge('--type', preset);
-  const fitted = (measure) => subject.judge('--recipe', subject.fit(theirs.bytes, { measure }).output);
-  const routes = [
-    [preset, theirs],
-    ['fit', fitted(false)],
-    ['fit --measure', fitted(true)],
+function cell({ mean, error }, baseline) {
+  const figure = `${mean.toFixed(4)} ± ${error.toFixed(4)}`;
+  if (!baseline) return figure;
+  const percent = Math.round(100 * (mean / baseline.mean - 1));
+  return `${figure} (${percent < 0 ? '−' : '+'}${Math.abs(percent)}%)`;
+}
+
+function rowsFor(subject, preset, measurings) {
+  const rowOf = (name, { bytes, divergences }, baselines = []) => [
+    subject.name,
+    name,
+    groupDigits(bytes),
+    ...divergences.map((divergence, kind) => cell(divergence, baselines[kind])),
   ];
-  return routes.map(([name, { bytes, divergence, error }]) => {
-    assert.ok(bytes <= theirs.bytes, `${name} is larger than ${preset}`);
-    const percent = Math.round(100 * (divergence / theirs.divergence - 1));
-    const change = name === preset ? '' : `${percent > 0 ? '+' : ''}${percent}%`;
-    return [subject.name, name, groupDigits(bytes), `${divergence.toFixed(4)} ± ${error.toFixed(4)}`, change];
+  const theirs = subject.judge('--type', preset);
+  const fitted = measurings.map((measure) => {
+    const ours = subject.judge('--recipe', subject.fit(theirs.bytes, { measure }).output);
+    assert.ok(ours.bytes <= theirs.bytes, `The fitted model is larger than ${preset}.`);
+    return rowOf(measure ? '`fit --measure`' : '`fit`', ours, theirs.divergences);
   });
+  return [rowOf(preset, theirs), ...fitted];
 }
 
 export function fit() {
-  const rows = [SMOL, GPT2].flatMap((model) => {
+  const rows = [SMOL, GPT2, HELD_OUT].flatMap((model) => {
     const subject = new Subject(model);
-    return PRESETS.flatMap((preset) => rowsFor(subject, preset));
+    return PRESETS.flatMap((preset) => rowsFor(subject, preset, model === HELD_OUT ? [false] : [false, true]));
   });
-  const columns = ['Model', 'Types from', 'Bytes', 'Mean KL divergence', 'Change'];
-  printTable('fit, calibrated on prose and judged on C++', columns, rows);
+  const columns = ['Model', 'Types from', 'Bytes', ...Object.keys(JUDGES).map((kind) => `On ${kind}`)];
+  printTable('Mean KL divergence, calibrated on manuals', columns, rows);
 }

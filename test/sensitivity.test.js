@@ -60,7 +60,7 @@ describe('the prior', () => {
       return tensors.find(({ name }) => name === 'output.weight').sensitivity;
     }
     const ratio = (await headWith((channel) => (channel === 0 ? 16 : 1))) / (await headWith(() => 1));
-    assert.ok(Math.abs(ratio / ((16 ** 4 + 255) / (16 ** 2 + 255)) - 1) < 1e-3, String(ratio));
+    assert.ok(Math.abs(ratio / Math.sqrt((16 ** 4 + 255) / 256) - 1) < 1e-3, String(ratio));
   });
 });
 
@@ -142,7 +142,7 @@ describe('--measure', { skip: process.platform === 'win32' && 'the stand-in is a
     const quantized = result.tensors.filter(({ sensitivity }) => sensitivity !== undefined);
     assert.deepEqual(probed.toSorted(), quantized.map(({ name }) => name).sort(), 'each has one finished trial');
     assert.equal(tensorOf(result, 'attn_q').type, 'q8_0');
-    for (const { name, cost } of quantized.filter(({ type }) => type === 'q4_0')) {
+    for (const { name, cost } of quantized.filter(({ name, type }) => type === 'q4_0' && name !== 'output.weight')) {
       assert.ok(Math.abs(cost / 0.001 - 1) < 0.05, `${name} costs ${cost}, and its trial gave 0.001`);
     }
     assertCleanedUp();

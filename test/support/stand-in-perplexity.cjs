@@ -1,5 +1,5 @@
 // Stands in for llama-perplexity, and records each call as a line of PERPLEXITY_CALLS.
-// A trial's divergence is the sum of PERPLEXITY_DAMAGE, or else 0.001, over the tensors that its receipt has in Q4_0.
+// A trial's divergence is the sum of PERPLEXITY_DAMAGE, or else 0.001, over the tensors that its receipt has below Q8_0.
 const fs = require('node:fs');
 
 const { PERPLEXITY_CALLS, PERPLEXITY_DAMAGE = '{}', PERPLEXITY_FAULT, PERPLEXITY_HANGS_AT } = process.env;
@@ -7,7 +7,7 @@ const words = process.argv.slice(2);
 const after = (flag) => words[words.indexOf(flag) + 1];
 const model = after('-m');
 const receipt = JSON.parse(fs.readFileSync(`${model}.receipt.json`, 'utf8'));
-const probed = receipt.files[0].tensors.filter(({ dtype }) => dtype === 'Q4_0').map(({ name }) => name);
+const probed = receipt.files[0].tensors.filter(({ dtype }) => !['Q8_0', 'F32'].includes(dtype)).map(({ name }) => name);
 const text = words.includes('-f') ? fs.readFileSync(after('-f'), 'utf8') : undefined;
 fs.appendFileSync(PERPLEXITY_CALLS, `${JSON.stringify({ pid: process.pid, model, probed, text })}\n`);
 const call = fs.readFileSync(PERPLEXITY_CALLS, 'utf8').trim().split('\n').length;

@@ -1,34 +1,52 @@
+// What a trial does to each tensor: the type that it gets, and the error that this gives it.
 import { weightSources } from '../../checkpoint/checkpoint.js';
+import type { TensorInfo } from '../../containers/stored-tensor.js';
+import { LARGEST_BLOCK, rowLength } from '../../encodings/registry.js';
 import { runTrials } from '../../engine/trials.js';
 import { isQuantizable } from '../../recipes/eligibility.js';
 import { unchangedDraft } from '../draft.js';
 import { importanceOf } from '../gguf/importance.js';
 import { type JobOptions, withCheckpoint } from '../job.js';
+import { servesAsHead } from './prior.js';
+import { type Outline, outlineOf } from './prior-groups.js';
 
 export const BACKGROUND_TYPE = 'Q8_0';
-/** It fits every row that Q8_0 fits, and is in the range of bits where damage adds up. */
-export const PROBE_TYPE = 'Q4_0';
 
-/** By name, the error that a trial gives each tensor that it can change, on the scale of the candidates' errors. */
-export function probeErrors(
+export interface Change {
+  readonly dtype: string;
+  /** On the scale of the candidates' errors. */
+  readonly error: number;
+}
+
+/**
+ * Q4_0 fits every row that Q8_0 fits, and is in the range of bits where damage adds up.
+ * A head is tried near the bits that it will get, since at 4 its damage can grow much faster than its error.
+ */
+function trialTypeOf({ name, shape }: TensorInfo, outline: Outline): string {
+  if (!servesAsHead(name, outline)) return 'Q4_0';
+  return rowLength(shape) % LARGEST_BLOCK === 0 ? 'Q6_K' : 'Q5_0';
+}
+
+/** By name, for each tensor that a trial can change. */
+export function changesIn(
   background: string,
   imatrix: string | undefined,
   options: JobOptions,
-): Promise<Map<string, number>> {
+): Promise<Map<string, Change>> {
   return withCheckpoint(background, options, async (checkpoint, _warnings, inputs) => {
     const matrix = imatrix === undefined ? undefined : await inputs.importanceMatrix(imatrix);
-    const trials = unchangedDraft(checkpoint)
-      .tensors.filter((tensor) => tensor.dtype === BACKGROUND_TYPE && isQuantizable(tensor))
+    const { tensors } = unchangedDraft(checkpoint);
+    const outline = outlineOf(tensors.map(({ name }) => name));
+    const trials = tensors
+      .filter((tensor) => tensor.dtype === BACKGROUND_TYPE && isQuantizable(tensor))
       .map((tensor) => {
         const entry = matrix?.entries.get(tensor.name);
         const importance = matrix && entry && importanceOf(tensor, entry, matrix);
-        return { name: tensor.name, view: tensor.view, importance, dtypes: [PROBE_TYPE] };
+        return { name: tensor.name, view: tensor.view, importance, dtypes: [trialTypeOf(tensor, outline)] as const };
       });
     const files = { sources: weightSources(checkpoint), importanceFile: matrix?.source };
     const sums = await runTrials(trials, files, options);
-    const errors = sums.map(({ errorSquares: [squares = 0], valueSquares }) =>
-      valueSquares > 0 ? squares / valueSquares : 0,
-    );
-    return new Map(trials.map(({ name }, index) => [name, errors[index] as number]));
+    const errors = sums.map(({ errorSquares: [squares = 0], valueSquares }) => squares / valueSquares || 0);
+    return new Map(trials.map(({ name, dtypes: [dtype] }, index) => [name, { dtype, error: errors[index] as number }]));
   });
 }

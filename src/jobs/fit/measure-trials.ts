@@ -1,4 +1,4 @@
-// A trial is the model in Q8_0, with one group of tensors in Q4_0. Its divergence from the Q8_0 model is that group's damage.
+// A trial is the model in Q8_0, with one group of tensors in fewer bits. Its divergence from the Q8_0 model is that group's damage.
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
@@ -8,7 +8,7 @@ import { formatBytes } from '../../text/phrases.js';
 import { convert } from '../convert/index.js';
 import type { ConvertOptions } from '../convert/options.js';
 import type { SensitivityContext } from './context.js';
-import { BACKGROUND_TYPE, PROBE_TYPE, probeErrors } from './measure-errors.js';
+import { BACKGROUND_TYPE, type Change, changesIn } from './measure-errors.js';
 import { CHUNK_TOKENS, MAX_CHUNKS, meanDivergence, type PerplexityCall, saveLogits } from './measure-perplexity.js';
 import type { Probed } from './measure-schedule.js';
 
@@ -24,8 +24,7 @@ export interface Background {
   readonly bytes: number;
   /** Those that a trial can change. */
   readonly tensors: readonly Probed[];
-  /** Their errors in a trial. */
-  readonly errors: ReadonlyMap<string, number>;
+  readonly changes: ReadonlyMap<string, Change>;
   /** How long llama-perplexity took, which is most of a trial. */
   readonly trialSeconds: number;
 }
@@ -36,7 +35,7 @@ function logitBytes(tensors: readonly TensorDescription[]): number {
   return MAX_CHUNKS * (CHUNK_TOKENS / 2) * vocabulary * 2;
 }
 
-const exactRule = (name: string): string => `^${name.replace(/\W/g, '\\$&')}$=${PROBE_TYPE}\n`;
+const exactRule = ([name, { dtype }]: readonly [string, Change]): string => `^${name.replace(/\W/g, '\\$&')}$=${dtype}\n`;
 
 /** Owns a temporary folder until `close`. */
 export class Trials {
@@ -67,16 +66,16 @@ export class Trials {
     warnings.add([{ code: 'measure-files', message }]);
 
     await convert(source, this.#background, settings);
-    const errors = await probeErrors(this.#background, imatrix, this.#converting());
-    const tensors = all.filter(({ name }) => errors.has(name));
+    const changes = await changesIn(this.#background, imatrix, this.#converting());
+    const tensors = all.filter(({ name }) => changes.has(name));
     const textFile = this.#write('text.txt', this.#setup.text);
     const startedAt = performance.now();
     await saveLogits(this.#call(this.#background), textFile, this.#setup.textName);
-    return { bytes: planned.bytes, tensors, errors, trialSeconds: (performance.now() - startedAt) / 1000 };
+    return { bytes: planned.bytes, tensors, changes, trialSeconds: (performance.now() - startedAt) / 1000 };
   }
 
-  async divergenceOf(names: readonly string[]): Promise<number> {
-    const recipe = this.#write('recipe.txt', names.map(exactRule).join(''));
+  async divergenceOf(changes: readonly (readonly [string, Change])[]): Promise<number> {
+    const recipe = this.#write('recipe.txt', changes.map(exactRule).join(''));
     const model = path.join(this.#folder, 'trial.gguf');
     await convert(this.#background, model, {
       ...this.#converting(),

@@ -40,7 +40,7 @@ async function* runTrials(
   deadline: number,
   { options }: SensitivityContext,
 ): AsyncGenerator<Measurements> {
-  const { bytes, tensors, errors, trialSeconds } = await runner.prepare();
+  const { bytes, tensors, changes, trialSeconds } = await runner.prepare();
   const names = tensors.map(({ name }) => name);
   const roles = probesOf(tensors, outlineOf(names));
   const groups = roles.reduce((sum, { parts }) => sum + parts.length, 0);
@@ -53,9 +53,10 @@ async function* runTrials(
     if (!probe) return;
     const left = Math.max(1, Math.min(affordable, groups - trials.length));
     options.onProgress?.({ doneBytes: done * bytes, totalBytes: (done + left) * bytes });
-    const divergence = await runner.divergenceOf(probe.names);
-    const probed = Object.fromEntries(probe.names.map((name) => [name, errors.get(name) ?? 0]));
-    trials = [...trials, { role: probe.role, third: probe.third, divergence, errors: probed }];
+    const probed = [...changes].filter(([name]) => probe.names.includes(name));
+    const divergence = await runner.divergenceOf(probed);
+    const errors = Object.fromEntries(probed.map(([name, { error }]) => [name, error]));
+    trials = [...trials, { role: probe.role, third: probe.third, divergence, errors }];
     yield { ...known, names, trials };
   }
 }

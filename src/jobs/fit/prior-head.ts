@@ -1,5 +1,5 @@
 // A head's error goes straight into the logits, in proportion to the size of its weights and of its input.
-// That differs fifty-fold between models, so it is estimated for each.
+// That differs twenty-fold between models, so it is estimated for each.
 import { sourceNames, type View } from '../../plan/view.js';
 import { isJsonObject } from '../../text/json.js';
 import { valuesOf } from '../read-values.js';
@@ -7,8 +7,8 @@ import { keyOf } from './cache.js';
 import type { MeasuredTensor, SensitivityContext } from './context.js';
 
 /**
- * The mean square of the last norm's output. Its input has a mean square of 1, and is taken to be spread over the
- * channels as the squared gains are: Σ gain⁴ / Σ gain². That is cautious where a few gains stand out.
+ * Stands for the mean square of the last norm's output: the root of the mean of gain⁴. That is gain² where all gains
+ * are alike, and more where a few stand out, as their channels tend to have large inputs too.
  */
 async function meanSquareAfter(norm: View, { checkpoint, cache, options }: SensitivityContext): Promise<number> {
   const recordName = `last-norm-${keyOf(norm)}`;
@@ -19,8 +19,7 @@ async function meanSquareAfter(norm: View, { checkpoint, cache, options }: Sensi
   const [stored] = (await valuesOf(weights, options.signal)).values();
   const offset = norm.map === 'add-one' ? 1 : 0;
   const squares = Array.from(stored?.values ?? [], (value) => (value + offset) * (value + offset));
-  const sumOf = (values: readonly number[]): number => values.reduce((sum, value) => sum + value, 0);
-  const meanSquare = sumOf(squares.map((square) => square * square)) / sumOf(squares);
+  const meanSquare = Math.sqrt(squares.reduce((sum, square) => sum + square * square, 0) / squares.length);
   cache.write(recordName, { meanSquare });
   return meanSquare;
 }

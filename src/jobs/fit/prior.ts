@@ -4,16 +4,16 @@ import { type FitRole, groupOf, type Outline } from './prior-groups.js';
 type ByThird = readonly [first: number, middle: number, last: number];
 
 // Printed by bench/derive-prior.js, from SmolLM2-135M-Instruct. A layer's tensor has this value over the number of layers.
-const TIED_EMBEDDING = 6.8;
-export const PER_LOGIT_VARIANCE = 0.19;
+const TIED_EMBEDDING = 8.2;
+export const PER_LOGIT_VARIANCE = 0.22;
 const MEASURED = {
-  attn_q: [1, 1, 1],
-  attn_k: [1, 1, 1],
-  attn_v: [3, 3, 3],
-  attn_output: [2, 2, 2],
-  ffn_gate: [2, 2, 2],
-  ffn_up: [2, 2, 2],
-  ffn_down: [3, 3, 3],
+  attn_k: [1, 1.2, 1.9],
+  attn_output: [1.5, 1.2, 0.92],
+  attn_q: [0.65, 1, 0.8],
+  attn_v: [2.2, 2.1, 2.2],
+  ffn_down: [3.7, 3.8, 8.5],
+  ffn_gate: [2.4, 1.7, 2.9],
+  ffn_up: [2.4, 2.3, 8.1],
 } as const satisfies Partial<Record<FitRole, ByThird>>;
 
 type MeasuredRole = keyof typeof MEASURED;
