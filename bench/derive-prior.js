@@ -9,7 +9,7 @@ const rounded = (value) => Number(value.toPrecision(2));
 
 const subject = new Subject(SMOL);
 const size = subject.sizeOf('Q4_K_M');
-const { tensors, warnings } = subject.fit(size, { measure: true });
+const { tensors, warnings } = subject.fit(size, 'manuals');
 assert.ok(!warnings.some(({ code }) => code === 'measure-partial'), 'Every group needs a trial of its own.');
 
 const measured = tensors.filter(({ sensitivity }) => sensitivity !== undefined);
@@ -19,7 +19,7 @@ for (const { name, sensitivity } of measured) {
   const { role, third } = groupOf(name, outline);
   if (role === 'token_embd') {
     console.log(`const TIED_EMBEDDING = ${rounded(sensitivity)};`);
-    const estimate = subject.fit(size, { measure: false }).tensors.find((tensor) => tensor.name === name);
+    const estimate = subject.fit(size).tensors.find((tensor) => tensor.name === name);
     const logitVariance = estimate.sensitivity / PER_LOGIT_VARIANCE;
     console.log(`export const PER_LOGIT_VARIANCE = ${rounded(sensitivity / logitVariance)};`);
   } else {

@@ -7,9 +7,10 @@ import { HUB_CACHE, LLAMA_PREFIX, llama, python, run } from '../conformance/tool
 import { COMMAND } from '../test/support/command.js';
 import { scratchFolder } from '../test/support/scratch.js';
 import { THREADS } from './compare.js';
-import { code, licences, prose } from './fit-texts.js';
+import { code, licences, manuals, scripts } from './fit-texts.js';
 
 export const JUDGES = { code, licences };
+const TEXTS = { ...JUDGES, manuals, scripts };
 const CHUNKS = ['-c', 256, '-b', 512, '--chunks', 16];
 const WORK = process.env.WEIGHTSMITH_BENCH_KEEP || scratchFolder();
 
@@ -27,9 +28,9 @@ export class Subject {
     fs.mkdirSync(this.#folder, { recursive: true });
   }
 
-  /** `fit`'s result, with the same importance matrix as the presets have. */
-  fit(size, { measure }) {
-    const measuring = measure ? ['--measure', this.#prose(), '--llama-cpp', LLAMA_PREFIX, '--time-limit', 3600] : [];
+  /** `fit`'s result, with the presets' importance matrix. `measure` names a text, or is undefined for the prior. */
+  fit(size, measure) {
+    const measuring = measure ? ['--measure', this.#text(measure), '--llama-cpp', LLAMA_PREFIX, '--time-limit', 3600] : [];
     const output = path.join(scratchFolder(), 'recipe.txt');
     const words = ['--to', 'gguf', '--size', size, '--imatrix', this.#imatrix(), '--output', output, ...measuring];
     return { ...this.#weightsmith('fit', this.#source, ...words), output };
@@ -79,8 +80,8 @@ export class Subject {
     return file;
   }
 
-  #prose() {
-    return this.#made('prose.txt', (file) => fs.writeFileSync(file, prose()));
+  #text(kind) {
+    return this.#made(`${kind}.txt`, (file) => fs.writeFileSync(file, TEXTS[kind]()));
   }
 
   #original() {
@@ -89,14 +90,13 @@ export class Subject {
 
   #imatrix() {
     return this.#made('imatrix.gguf', (file) =>
-      this.#llama('llama-imatrix', '-m', this.#original(), '-f', this.#prose(), '-o', file, '--no-ppl'),
+      this.#llama('llama-imatrix', '-m', this.#original(), '-f', this.#text('manuals'), '-o', file, '--no-ppl'),
     );
   }
 
   #logits(kind) {
-    const text = this.#made(`${kind}.txt`, (file) => fs.writeFileSync(file, JUDGES[kind]()));
     return this.#made(`${kind}-logits.bin`, (file) =>
-      this.#llama('llama-perplexity', '-m', this.#original(), '-f', text, '--kl-divergence-base', file),
+      this.#llama('llama-perplexity', '-m', this.#original(), '-f', this.#text(kind), '--kl-divergence-base', file),
     );
   }
 }

@@ -1,4 +1,4 @@
-// Three kinds of text from the reference tools. llama.cpp's manuals calibrate; its C++, and Python's licences, judge.
+// Texts from the reference tools. llama.cpp's manuals and its Python calibrate; its C++, and Python's licences, judge.
 import fs from 'node:fs';
 import path from 'node:path';
 import { LLAMA_SOURCE, PYTHON_PREFIX } from '../conformance/tools.js';
@@ -23,19 +23,22 @@ function spread(lines, passageLength) {
 
 const isSentence = (line) => line.length > 80 && /^[A-Z].*\.$/.test(line) && !/[`|<{_=]|\]\(|http/.test(line);
 
-export function prose() {
+export function manuals() {
   const lines = ['docs', 'tools', 'examples'].flatMap((folder) => linesIn(folder, '.md'));
   return spread([...new Set(lines.filter(isSentence))], 1200);
 }
 
 /** Without indentation, for which gpt2 would spend most of its tokens. */
-export function code() {
-  const lines = linesIn('common', '.cpp').map((line) => line.trim().replace(/\s+/g, ' '));
+function sourceIn(folder, ending) {
+  const lines = linesIn(folder, ending).map((line) => line.trim().replace(/\s+/g, ' '));
   return spread(
     lines.filter((line) => line !== '' && !line.startsWith('//')),
     850,
   );
 }
+
+export const code = () => sourceIn('common', '.cpp');
+export const scripts = () => sourceIn('scripts', '.py');
 
 export function licences() {
   const root = path.join(PYTHON_PREFIX, 'lib');

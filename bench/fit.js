@@ -7,6 +7,12 @@ import { JUDGES, Subject } from './fit-subject.js';
 
 /** No part of the prior was chosen with this model in view. */
 const HELD_OUT = 'distilbert/distilgpt2@2290a62682d06624634c1f46a6ad5be0f47f38aa';
+/** Each with the texts that it is measured on. */
+const MODELS = [
+  [SMOL, ['manuals']],
+  [GPT2, ['manuals', 'scripts']],
+  [HELD_OUT, []],
+];
 const PRESETS = ['Q3_K_M', 'Q4_K_M'];
 
 function cell({ mean, error }, baseline) {
@@ -16,7 +22,7 @@ function cell({ mean, error }, baseline) {
   return `${figure} (${percent < 0 ? '−' : '+'}${Math.abs(percent)}%)`;
 }
 
-function rowsFor(subject, preset, measurings) {
+function rowsFor(subject, preset, texts) {
   const rowOf = (name, { bytes, divergences }, baselines = []) => [
     subject.name,
     name,
@@ -24,19 +30,19 @@ function rowsFor(subject, preset, measurings) {
     ...divergences.map((divergence, kind) => cell(divergence, baselines[kind])),
   ];
   const theirs = subject.judge('--type', preset);
-  const fitted = measurings.map((measure) => {
-    const ours = subject.judge('--recipe', subject.fit(theirs.bytes, { measure }).output);
+  const fitted = [undefined, ...texts].map((measure) => {
+    const ours = subject.judge('--recipe', subject.fit(theirs.bytes, measure).output);
     assert.ok(ours.bytes <= theirs.bytes, `The fitted model is larger than ${preset}.`);
-    return rowOf(measure ? '`fit --measure`' : '`fit`', ours, theirs.divergences);
+    return rowOf(measure ? `\`--measure\` on ${measure}` : 'The prior', ours, theirs.divergences);
   });
   return [rowOf(preset, theirs), ...fitted];
 }
 
 export function fit() {
-  const rows = [SMOL, GPT2, HELD_OUT].flatMap((model) => {
+  const rows = MODELS.flatMap(([model, texts]) => {
     const subject = new Subject(model);
-    return PRESETS.flatMap((preset) => rowsFor(subject, preset, model === HELD_OUT ? [false] : [false, true]));
+    return PRESETS.flatMap((preset) => rowsFor(subject, preset, texts));
   });
   const columns = ['Model', 'Types from', 'Bytes', ...Object.keys(JUDGES).map((kind) => `On ${kind}`)];
-  printTable('Mean KL divergence, calibrated on manuals', columns, rows);
+  printTable('Mean KL divergence, with an importance matrix from manuals', columns, rows);
 }
