@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import path from 'node:path';
 import { BUILD_STAMP, ROOT, sourceFingerprint } from './build-state.js';
+import { linkPage } from './link-page.js';
 
 async function compile(program, ...args) {
   const script = path.join(ROOT, 'node_modules', program);
@@ -26,5 +27,6 @@ const succeeded = await Promise.all([
   compile('assemblyscript/bin/asc.js', '--config', 'kernels/asconfig.json'),
 ]);
 if (succeeded.includes(false)) process.exit(1);
+linkPage();
 fs.chmodSync(path.join(ROOT, 'dist/cli/main.js'), 0o755);
 fs.writeFileSync(BUILD_STAMP, fingerprint);

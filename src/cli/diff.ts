@@ -1,7 +1,8 @@
 import { Command } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import { printResult, runJob } from './console.js';
-import { jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { htmlFlag, jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { openPage } from './page.js';
 
 const EXAMPLES = `
 Exits with 0 if every weight is identical or close, and with 1 on a difference.
@@ -9,7 +10,7 @@ Exits with 0 if every weight is identical or close, and with 1 on a difference.
 Examples:
   weightsmith diff my-model my-model-q4_k_m.gguf
   weightsmith diff hf://openai-community/gpt2 gpt2-mlx --json
-  weightsmith diff base tuned --tolerance 0.01`;
+  weightsmith diff base tuned --tolerance 0.01 --html changes.html`;
 
 function parseTolerance(text: string): number {
   if (/^(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text)) return Number(text);
@@ -28,15 +29,19 @@ export const diffCommand = new Command('diff')
     'the relative error up to which a weight is close (default: what its encodings explain)',
     parseTolerance,
   )
+  .addOption(htmlFlag)
   .addOption(threadsFlag)
   .addOption(memoryFlag)
   .addOption(jsonFlag)
   .addOption(quietFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (a, b, flags) => {
-    const { diff } = await import('../jobs/diff/index.js');
+    const page = await openPage(flags, [a, b]);
+    const { diffWithWeights } = await import('../jobs/diff/index.js');
     const { diffReport } = await import('../report/diff.js');
-    const comparison = await runJob(flags, (hooks) => diff(a, b, { ...flags, ...hooks }));
+    const compared = await runJob(flags, (hooks) => diffWithWeights(a, b, { ...flags, ...hooks }));
+    const { comparison } = compared;
+    page?.write((await import('../report/page/diff.js')).diffPage(compared));
     if (flags.json || !flags.quiet || comparison.differs)
       printResult(flags, comparison, (paint) => diffReport(comparison, paint));
     if (comparison.differs) process.exitCode = 1;

@@ -15,6 +15,7 @@ export function wholeNumber(flag: string): (text: string) => number {
 
 export const jsonFlag = new Option('--json', 'print the result, or the error, as JSON');
 export const quietFlag = new Option('-q, --quiet', 'print no progress, warnings or closing line');
+export const htmlFlag = new Option('--html <file>', 'also write the result as one self-contained web page');
 const dryRunFlag = new Option('--dry-run', 'show the plan with exact sizes, and write nothing');
 const forceFlag = new Option('--force', 'replace an existing destination');
 export const threadsFlag = new Option('--threads <n>', 'worker threads (default: one for each core)').argParser(

@@ -1,29 +1,64 @@
 import { Command } from '@commander-js/extra-typings';
+import { WeightsmithError } from '../errors.js';
+import type { Inspection, InspectOptions } from '../jobs/inspect/index.js';
 import { inspectionReport } from '../report/inspection.js';
 import { plainLines } from '../report/terminal.js';
-import { printResult, runJob } from './console.js';
-import { jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { type OutputFlags, printResult, runJob } from './console.js';
+import { htmlFlag, jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { openPage, type Page } from './page.js';
 
 const EXAMPLES = `
 Examples:
   weightsmith inspect hf://openai-community/gpt2
   weightsmith inspect model.gguf --stats
-  weightsmith inspect model.gguf --recipe > recipe.txt`;
+  weightsmith inspect model.gguf --recipe > recipe.txt
+  weightsmith inspect model.gguf --html model.html`;
+
+/** A URL may have a query. */
+const RECEIPT_NAME = /\.receipt\.json($|\?)/;
+
+type InspectFlags = OutputFlags & InspectOptions & { readonly tensors?: boolean };
+
+async function showReceipt(source: string, flags: InspectFlags, page: Page | undefined): Promise<void> {
+  if (!page || flags.tensors || flags.stats || flags.recipe) {
+    const remedy = 'Pass --html FILE without --tensors, --stats or --recipe, or name the model.';
+    throw new WeightsmithError('usage', `A receipt can only be shown as a page. ${remedy}`);
+  }
+  const { inspectReceipt, latestReceipt } = await import('../jobs/inspect/recorded.js');
+  const { receiptPage } = await import('../report/page/inspection.js');
+  const recorded = await runJob(flags, (hooks) => inspectReceipt(source, hooks));
+  page.write(receiptPage(recorded));
+  if (flags.json) printResult(flags, latestReceipt(recorded.record), () => '');
+}
+
+async function inspectModel(source: string, flags: InspectFlags, page: Page | undefined): Promise<Inspection> {
+  if (!page) {
+    const { inspect } = await import('../jobs/inspect/index.js');
+    return runJob(flags, (hooks) => inspect(source, { ...flags, ...hooks }));
+  }
+  const { inspectWithReceipt } = await import('../jobs/inspect/recorded.js');
+  const { inspectionPage } = await import('../report/page/inspection.js');
+  const recorded = await runJob(flags, (hooks) => inspectWithReceipt(source, { ...flags, ...hooks }));
+  page.write(inspectionPage(recorded.inspection, recorded));
+  return recorded.inspection;
+}
 
 export const inspectCommand = new Command('inspect')
   .description('describe a model from its headers: architecture, sizes, tensors and problems')
-  .argument('<SRC>', SOURCE_HELP)
+  .argument('<SRC>', `${SOURCE_HELP}; with --html, also a receipt`)
   .option('--tensors', 'list every tensor instead of folding repeated layers')
   .option('--stats', "read every value too: each tensor's range, mean, zeros, NaN and infinities")
   .option('--recipe', 'print only the recipe that gives each tensor its type again')
+  .addOption(htmlFlag)
   .addOption(threadsFlag)
   .addOption(memoryFlag)
   .addOption(jsonFlag)
   .addOption(quietFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
-    const { inspect } = await import('../jobs/inspect/index.js');
-    const inspection = await runJob(flags, (hooks) => inspect(source, { ...flags, ...hooks }));
+    const page = await openPage(flags, [source]);
+    if (RECEIPT_NAME.test(source)) return showReceipt(source, flags, page);
+    const inspection = await inspectModel(source, flags, page);
     printResult(flags, inspection, (paint) =>
       inspection.recipe === undefined
         ? inspectionReport(inspection, flags.tensors ?? flags.stats ?? false, paint)

@@ -2,15 +2,14 @@ import { groupBy } from '../group-by.js';
 import { isFault, type WeightComparison } from '../jobs/diff/findings.js';
 import type { Comparison } from '../jobs/diff/index.js';
 import type { SettingDifference } from '../jobs/diff/settings.js';
-import { counted, groupDigits } from '../text/phrases.js';
+import { counted, formatPercent, groupDigits } from '../text/phrases.js';
 import { foldLayers } from './fold.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 
 const LONGEST_VALUE = 60;
 const COUNTED = ['identical', 'close', 'different', 'only in A', 'only in B', 'left out by design'];
 
-const percent = (share: number): string => `${Number((100 * share).toPrecision(2))}%`;
-const statusText = ({ status }: WeightComparison): string =>
+export const statusText = ({ status }: WeightComparison): string =>
   status.replace(/^only-in-(.)$/, (_, side) => `only in ${side.toUpperCase()}`);
 
 /** Weights that differ only in their layer or expert numbers, and have the same finding. */
@@ -32,7 +31,7 @@ function faultTable(faults: readonly WeightComparison[], paint: Paint): string[]
   const rows = folded(faults).map(({ name, members }) => {
     const worst = worstOf(members) as WeightComparison;
     const errors = [worst.relativeError, worst.allowedError].map((error) =>
-      typeof error === 'number' ? percent(error) : '',
+      typeof error === 'number' ? formatPercent(error) : '',
     );
     const cause = [worst.cause, worst.explanation].filter(Boolean).join(': ');
     return [name, statusText(worst), ...errors, cause];
@@ -73,25 +72,29 @@ function leftOutLines(weights: readonly WeightComparison[]): string[] {
   });
 }
 
-function settingState(differences: Comparison['config']): string {
+export function settingState(differences: Comparison['config']): string {
   if (!differences) return 'not compared';
   const count = differences.filter(({ matters }) => matters).length;
   return count === 0 ? 'the same' : counted(count, 'difference');
 }
 
-function summary({ weights, config, tokenizer, differs }: Comparison, paint: Paint): string[] {
+export function statusCounts(weights: readonly WeightComparison[]): string {
   const groups = groupBy(weights, (weight) =>
     weight.leftOut === undefined ? statusText(weight) : 'left out by design',
   );
   const counts = COUNTED.filter((status) => groups.has(status)).map(
     (status) => `${groupDigits(groups.get(status)?.length ?? 0)} ${status}`,
   );
-  const worst = worstOf(groups.get('close') ?? []);
+  return counts.join(', ') || 'none';
+}
+
+function summary({ weights, config, tokenizer, differs }: Comparison, paint: Paint): string[] {
+  const worst = worstOf(weights.filter(({ status }) => status === 'close'));
   const largest = worst
-    ? [plainText(`Largest error of a close weight: ${percent(worst.relativeError ?? 0)}, in ${worst.name}.`)]
+    ? [plainText(`Largest error of a close weight: ${formatPercent(worst.relativeError ?? 0)}, in ${worst.name}.`)]
     : [];
   return [
-    `Weights: ${counts.join(', ') || 'none'}. Config: ${settingState(config)}. Tokenizer: ${settingState(tokenizer)}.`,
+    `Weights: ${statusCounts(weights)}. Config: ${settingState(config)}. Tokenizer: ${settingState(tokenizer)}.`,
     ...largest,
     differs ? paint('red', 'The models differ.') : paint('bold', 'The models match.'),
   ];

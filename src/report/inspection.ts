@@ -12,20 +12,26 @@ function formatName({ container, dialect }: Inspection): string {
   return { gguf: 'GGUF', pytorch: 'PyTorch', 'flash-moe': 'flash-moe pack' }[container];
 }
 
-function overview(inspection: Inspection, tensorCount: number, paint: Paint): string[] {
-  const { source, dialect, architecture, metadata, files, parameters, warnings } = inspection;
+export type Fact = readonly [label: string, value: string];
+
+export function inspectionFacts(inspection: Inspection): Fact[] {
+  const { dialect, architecture, metadata, files, parameters, warnings } = inspection;
   const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
-  const facts = [
-    ...(typeof name === 'string' ? [['Name', name]] : []),
+  const tensorCount = files.reduce((sum, { tensors }) => sum + tensors.length, 0);
+  return [
+    ...(typeof name === 'string' ? [['Name', name] as const] : []),
     ['Architecture', architecture ?? 'not declared'],
     ['Format', `${formatName(inspection)}, ${counted(tensorCount, 'tensor')} in ${counted(files.length, 'file')}`],
     ['Parameters', `${formatParameters(parameters)} (${groupDigits(parameters)})`],
     ['Size', sizePhrase(inspection)],
     ['Problems', warnings.length === 0 ? 'none found' : [...new Set(warnings.map(({ code }) => code))].join(', ')],
   ];
+}
+
+function overview(inspection: Inspection, paint: Paint): string[] {
   return [
-    paint('bold', plainText(source)),
-    ...facts.map(([label = '', value = '']) => `  ${label.padEnd(14)}${plainText(value)}`),
+    paint('bold', plainText(inspection.source)),
+    ...inspectionFacts(inspection).map(([label, value]) => `  ${label.padEnd(14)}${plainText(value)}`),
   ];
 }
 
@@ -57,7 +63,7 @@ function everyTensor(tensors: readonly InspectedTensor[], paint: Paint): string[
 
 export function inspectionReport(inspection: Inspection, listsEveryTensor: boolean, paint: Paint): string {
   const tensors = inspection.files.flatMap((file) => file.tensors);
-  const head = overview(inspection, tensors.length, paint);
+  const head = overview(inspection, paint);
   if (tensors.length === 0) return sections(head);
   return sections(
     head,

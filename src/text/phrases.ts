@@ -44,6 +44,11 @@ export function formatParameters(count: number): string {
   return scaled(count, 1000, ['', 'K', 'M', 'B', 'T']);
 }
 
+/** "7.2%". */
+export function formatPercent(share: number): string {
+  return `${Number((100 * share).toPrecision(2))}%`;
+}
+
 /** "[4, 8]". */
 export function formatShape(shape: readonly number[]): string {
   return `[${shape.join(', ')}]`;

@@ -6,6 +6,7 @@ import { groupBy } from '../../group-by.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import { type JobOptions, WarningLog, withCheckpoint } from '../job.js';
+import type { SizedTensor } from '../summary.js';
 import { align } from './align.js';
 import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
 import { type Judged, judge } from './judge.js';
@@ -99,14 +100,14 @@ async function compare(
   };
 }
 
-/**
- * Compares two checkpoints in any formats: every weight, the settings and the tokenizer.
- * A difference is a result, and not an error.
- *
- * @param a A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`. Errors are relative to it.
- * @param b The same.
- */
-export async function diff(a: string, b: string, options: DiffOptions = {}): Promise<Comparison> {
+/** A comparison with each side's shapes and sizes, for the page. */
+export interface ComparedWeights {
+  readonly comparison: Comparison;
+  readonly inA: ReadonlyMap<string, SizedTensor>;
+  readonly inB: ReadonlyMap<string, SizedTensor>;
+}
+
+export async function diffWithWeights(a: string, b: string, options: DiffOptions): Promise<ComparedWeights> {
   const { tolerance } = options;
   if (tolerance !== undefined && !(Number.isFinite(tolerance) && tolerance >= 0))
     throw new WeightsmithError(
@@ -116,6 +117,18 @@ export async function diff(a: string, b: string, options: DiffOptions = {}): Pro
   const warnings = new WarningLog(options.onWarning);
   const opening = { ...options, onWarning: (warning: Warning) => warnings.add([warning]) };
   return withCheckpoint(a, opening, (first) =>
-    withCheckpoint(b, opening, (second) => compare(first, second, options, warnings)),
+    withCheckpoint(b, opening, async (second) => ({
+comparison: await compare(first, second, options, warnings), inA: first.weights, inB: second.weights })),
   );
+}
+
+/**
+ * Compares two checkpoints in any formats: every weight, the settings and the tokenizer.
+ * A difference is a result, and not an error.
+ *
+ * @param a A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`. Errors are relative to it.
+ * @param b The same.
+ */
+export async function diff(a: string, b: string, options: DiffOptions = {}): Promise<Comparison> {
+  return (await diffWithWeights(a, b, options)).comparison;
 }

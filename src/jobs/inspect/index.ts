@@ -10,7 +10,7 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { declaredType } from '../../models/architectures/index.js';
 import { Config } from '../../models/config.js';
 import { recipeText } from '../../recipes/rules/recover.js';
-import { type JobOptions, withCheckpoint } from '../job.js';
+import { type JobOptions, type WarningLog, withCheckpoint } from '../job.js';
 import { type Summary, summarize } from '../summary.js';
 import { findProblems } from './problems.js';
 import type { TensorStats } from './stats.js';
@@ -66,39 +66,41 @@ function identity(checkpoint: Checkpoint): Pick<Inspection, 'architecture' | 'me
   return { architecture: architecture ?? null, metadata: Object.fromEntries(checkpoint.metadata) };
 }
 
+export async function describeCheckpoint(checkpoint: Checkpoint, options: InspectOptions, warnings: WarningLog): Promise<Inspection> {
+  warnings.add(findProblems(checkpoint));
+  // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
+  const stats = options.stats
+    ? await (await import('./stats.js')).readStats(checkpoint, options, warnings)
+    : undefined;
+  const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
+  const weightOf = new Map([...checkpoint.weights.values()].map(({ name, parts }) => [parts?.[0]?.name, name]));
+  const withStats = (tensor: StoredTensor): InspectedTensor => {
+    const own = stats?.get(weightOf.get(tensor.name) ?? prefix + tensor.name);
+    return own ? { ...tensor, stats: own } : tensor;
+  };
+  const files = checkpoint.files.map(({ source: { name, size }, tensors }) => ({
+    name,
+    bytes: size,
+    tensors: tensors.map(withStats),
+  }));
+  const { dialect } = checkpoint;
+  return {
+    source: originOf(checkpoint),
+    dialect,
+    container: checkpoint.dialect === 'gguf' ? 'gguf' : checkpoint.container,
+    ...identity(checkpoint),
+    ...summarize([...checkpoint.weights.values()], files),
+    files,
+    recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
+    warnings: warnings.all,
+  };
+}
+
 /**
  * Describes a checkpoint from its headers.
  *
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
 export function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
-  return withCheckpoint(source, options, async (checkpoint, warnings) => {
-    warnings.add(findProblems(checkpoint));
-    // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
-    const stats = options.stats
-      ? await (await import('./stats.js')).readStats(checkpoint, options, warnings)
-      : undefined;
-    const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
-    const weightOf = new Map([...checkpoint.weights.values()].map(({ name, parts }) => [parts?.[0]?.name, name]));
-    const withStats = (tensor: StoredTensor): InspectedTensor => {
-      const own = stats?.get(weightOf.get(tensor.name) ?? prefix + tensor.name);
-      return own ? { ...tensor, stats: own } : tensor;
-    };
-    const files = checkpoint.files.map(({ source: { name, size }, tensors }) => ({
-      name,
-      bytes: size,
-      tensors: tensors.map(withStats),
-    }));
-    const { dialect } = checkpoint;
-    return {
-      source: originOf(checkpoint),
-      dialect,
-      container: checkpoint.dialect === 'gguf' ? 'gguf' : checkpoint.container,
-      ...identity(checkpoint),
-      ...summarize([...checkpoint.weights.values()], files),
-      files,
-      recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
-      warnings: warnings.all,
-    };
-  });
+  return withCheckpoint(source, options, (checkpoint, warnings) => describeCheckpoint(checkpoint, options, warnings));
 }

@@ -6,7 +6,7 @@ import { decodeText } from '../../text/decode.js';
 import { FOLDER_RECEIPT, type OutputRecord, RECEIPT_SUFFIX, readCastManifest, readReceipt } from './record.js';
 
 const MTPLX_MANIFEST = 'MTPLX_FP16_CONVERSION_MANIFEST.json';
-const MANIFESTS = [MTPLX_MANIFEST, 'conversion_manifest.json'];
+export const MANIFESTS = [MTPLX_MANIFEST, 'conversion_manifest.json'];
 
 export interface Target extends Location {
   /** Set where the user named a receipt or a manifest, instead of its model. */

@@ -1,0 +1,112 @@
+// Error against size, with the error on a scale of ratios.
+import { formatBytes } from '../../../text/phrases.js';
+import type { Curve, CurveMark, CurvePoint } from '../data.js';
+import { byteTicks, ratioTicks } from './ticks.js';
+import { html, section, svg } from './elements.js';
+
+/** In pixels. */
+const HEIGHT = 300;
+const MARGIN = { left: 58, right: 20, top: 16, bottom: 26 };
+const LABEL = { height: 13, perCharacter: 7.5, gap: 7 };
+
+interface Spot {
+  readonly x: number;
+  readonly y: number;
+}
+
+interface Frame {
+  readonly spotOf: (point: CurvePoint) => Spot;
+  readonly axes: readonly SVGElement[];
+}
+
+const shortNumber = (value: number): string =>
+  value !== 0 && (value < 1e-3 || value >= 1e5) ? value.toExponential(1).replace('.0', '') : String(Number(value.toPrecision(3)));
+
+/** An error of zero lies on the lower edge. */
+function frameOf(points: readonly CurvePoint[], width: number): Frame {
+  const sizes = points.map(({ bytes }) => bytes);
+  const errors = points.map(({ error }) => error).filter((error) => error > 0);
+  const [smallest, largest] = [0.97 * Math.min(...sizes), 1.03 * Math.max(...sizes)];
+  const [lowest, highest] = errors.length === 0 ? [0.1, 1] : [Math.min(...errors) / 1.3, 1.3 * Math.max(...errors)];
+  const [right, bottom] = [width - MARGIN.right, HEIGHT - MARGIN.bottom];
+  const xOf = (bytes: number): number => MARGIN.left + ((right - MARGIN.left) * (bytes - smallest)) / (largest - smallest);
+  const yOf = (error: number): number =>
+    bottom - ((bottom - MARGIN.top) * Math.log(Math.max(error, lowest) / lowest)) / Math.log(highest / lowest);
+  const axes = [
+    ...byteTicks(smallest, largest, width / 110).flatMap((bytes) => [
+      svg('line', { class: 'rule', x1: xOf(bytes), x2: xOf(bytes), y1: MARGIN.top, y2: bottom }),
+      svg('text', { class: 'tick', x: xOf(bytes), y: HEIGHT - 8, 'text-anchor': 'middle' }, formatBytes(bytes)),
+    ]),
+    ...ratioTicks(lowest, highest).flatMap((error) => [
+      svg('line', { class: 'rule', x1: MARGIN.left, x2: right, y1: yOf(error), y2: yOf(error) }),
+      svg('text', { class: 'tick', x: MARGIN.left - 6, y: yOf(error) + 4, 'text-anchor': 'end' }, shortNumber(error)),
+    ]),
+  ];
+  return { spotOf: ({ bytes, error }) => ({ x: xOf(bytes), y: yOf(error) }), axes };
+}
+
+/** Presets lie above the curve, so that is where their names go. One that would cover another is left to the list. */
+function presetLabels(presets: readonly CurveMark[], { spotOf }: Frame, width: number): SVGElement[] {
+  const taken: (Spot & { length: number })[] = [];
+  return presets.flatMap((preset) => {
+    const spot = spotOf(preset);
+    const length = preset.name.length * LABEL.perCharacter;
+    const [x, y] = [Math.min(spot.x + LABEL.gap, width - length), spot.y - LABEL.gap + 2];
+    const covers = (other: (typeof taken)[number]): boolean =>
+      Math.abs(other.y - y) < LABEL.height && x < other.x + other.length && other.x < x + length;
+    if (taken.some(covers)) return [];
+    taken.push({ x, y, length });
+    return [svg('text', { x, y }, preset.name)];
+  });
+}
+
+function chart({ points, presets, chosen }: Curve, width: number): SVGElement {
+  const frame = frameOf([...points, ...presets, chosen], width);
+  const tip = ({ name, bytes, error }: CurveMark): SVGElement =>
+    svg('title', {}, `${name}: ${formatBytes(bytes)}, ${shortNumber(error)}`);
+  const line = points.map(frame.spotOf).map(({ x, y }) => `${x},${y}`);
+  const squares = presets.map((preset) => {
+    const { x, y } = frame.spotOf(preset);
+    return svg('rect', { class: 'preset', x: x - 4, y: y - 4, width: 8, height: 8 }, tip(preset));
+  });
+  const { x, y } = frame.spotOf(chosen);
+  return svg(
+    'svg',
+    { width, height: HEIGHT, role: 'img', 'aria-label': 'Error against size. The list below has the marked points.' },
+    ...frame.axes,
+    svg('polyline', { class: 'line', points: line.join(' ') }),
+    ...squares,
+    ...presetLabels(presets, frame, width),
+    svg('circle', { class: 'chosen', cx: x, cy: y, r: 6 }, tip(chosen)),
+  );
+}
+
+function marksList({ presets, chosen, errorTitle }: Curve): HTMLElement {
+  const rows = [chosen, ...presets]
+    .sort((a, b) => a.bytes - b.bytes)
+    .map(({ name, bytes, error }) => {
+      const numbers = [formatBytes(bytes), shortNumber(error)].map((text) => html('td', { class: 'number' }, text));
+      return html('tr', {}, html('th', { scope: 'row' }, name), ...numbers);
+    });
+  const titles = ['Size', errorTitle].map((title) => html('th', { scope: 'col', class: 'number' }, title));
+  const table = html('table', {}, html('thead', {}, html('tr', {}, html('td'), ...titles)), html('tbody', {}, ...rows));
+  return html('details', {}, html('summary', {}, 'The marked points, as numbers'), table);
+}
+
+export function curveSection(curve: Curve): HTMLElement {
+  const holder = html('div', { class: 'chart' });
+  holder.style.height = `${HEIGHT}px`;
+  // Drawn at its real width, so that its text keeps its size on a phone.
+  new ResizeObserver(() => holder.replaceChildren(chart(curve, holder.clientWidth))).observe(holder);
+  const key = (kind: string, label: string): HTMLElement => html('li', {}, html('span', { class: `key ${kind}` }), label);
+  const keys = [key('line', 'the best fit at each size'), key('chosen', curve.chosen.name)];
+  if (curve.presets.length > 0) keys.push(key('preset', 'presets'));
+  return section(
+    'curve',
+    `${curve.errorTitle} against size`,
+    html('p', { class: 'caption' }, curve.caption),
+    holder,
+    html('ul', { class: 'legend', 'aria-label': 'Legend' }, ...keys),
+    marksList(curve),
+  );
+}

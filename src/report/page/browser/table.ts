@@ -1,0 +1,104 @@
+// The table of tensors. Only the rows in view exist, between two spacers as tall as the others would be.
+import { sortNaturally } from '../../../text/order.js';
+import { counted, groupDigits } from '../../../text/phrases.js';
+import type { PlacedTensor } from '../data.js';
+import { TENSOR_COLUMNS, type TensorColumn } from './columns.js';
+import { html, section } from './elements.js';
+import { searcher } from './search.js';
+
+/** In pixels. */
+const ROW_HEIGHT = 28;
+const ROWS_IN_VIEW = 20;
+const SPARE_ROWS = 10;
+
+interface Order {
+  readonly column: TensorColumn;
+  readonly isDescending: boolean;
+}
+
+export interface TensorTable {
+  readonly element: HTMLElement;
+  readonly search: (words: string) => void;
+}
+
+function inOrder(tensors: readonly PlacedTensor[], { column: { text, number }, isDescending }: Order): PlacedTensor[] {
+  const sign = isDescending ? -1 : 1;
+  if (number) return [...tensors].sort((a, b) => sign * ((number(a) ?? -1) - (number(b) ?? -1)));
+  const sorted = sortNaturally(tensors, text);
+  return isDescending ? sorted.reverse() : sorted;
+}
+
+function spacer(rows: number): HTMLElement {
+  const row = html('tr', { class: 'spacer', 'aria-hidden': 'true' });
+  row.style.height = `${rows * ROW_HEIGHT}px`;
+  return row;
+}
+
+function tensorRow(tensor: PlacedTensor, index: number, columns: readonly TensorColumn[]): HTMLElement {
+  const cells = columns.map(({ kind, text }) => html('td', { class: kind, title: text(tensor) }, text(tensor)));
+  return html('tr', { class: tensor.isFault ? 'faulty' : '', 'aria-rowindex': index + 2 }, ...cells);
+}
+
+/** A header sorts by its column, and in the other direction when it is chosen again. */
+function headerRow(columns: readonly TensorColumn[], sort: (order: Order) => void): HTMLElement {
+  const headers = columns.map((column) => {
+    const button = html('button', { type: 'button' }, column.title);
+    const header = html('th', { scope: 'col', class: column.kind }, button);
+    button.addEventListener('click', () => {
+      const before = header.getAttribute('aria-sort');
+      const isDescending = before ? before === 'ascending' : column.number !== undefined;
+      for (const each of headers) each.removeAttribute('aria-sort');
+      header.setAttribute('aria-sort', isDescending ? 'descending' : 'ascending');
+      sort({ column, isDescending });
+    });
+    return header;
+  });
+  return html('tr', { 'aria-rowindex': 1 }, ...headers);
+}
+
+export function tensorTable(tensors: readonly PlacedTensor[]): TensorTable {
+  const columns = TENSOR_COLUMNS.filter(({ text }) => tensors.some((tensor) => text(tensor) !== ''));
+  let find = searcher(tensors);
+  let found = tensors;
+
+  const input = html('input', { type: 'search', 'aria-label': 'Search tensors', spellcheck: 'false' });
+  input.placeholder = 'Search names, types and notes';
+  const count = html('span', { role: 'status' });
+  const body = html('tbody');
+  const head = headerRow(columns, (order) => {
+    find = searcher(inOrder(tensors, order));
+    update();
+  });
+  const table = html('table', {}, html('thead', {}, head), body);
+  const scroller = html('div', { class: 'scroller', tabindex: 0, role: 'region', 'aria-label': 'Tensors' }, table);
+  scroller.style.setProperty('--row', `${ROW_HEIGHT}px`);
+  scroller.style.maxHeight = `${(ROWS_IN_VIEW + 1) * ROW_HEIGHT}px`;
+
+  function draw(): void {
+    const top = Math.floor(scroller.scrollTop / ROW_HEIGHT);
+    const [start, end] = [Math.max(0, top - SPARE_ROWS), Math.min(found.length, top + ROWS_IN_VIEW + SPARE_ROWS)];
+    const rows = found.slice(start, end).map((tensor, index) => tensorRow(tensor, start + index, columns));
+    body.replaceChildren(spacer(start), ...rows, spacer(found.length - end));
+  }
+
+  function update(): void {
+    found = find(input.value);
+    const all = counted(tensors.length, 'tensor');
+    count.textContent = found.length === tensors.length ? all : `${groupDigits(found.length)} of ${all}`;
+    table.setAttribute('aria-rowcount', String(found.length + 1));
+    scroller.scrollTop = 0;
+    draw();
+  }
+
+  function search(words: string): void {
+    input.value = words;
+    update();
+    input.scrollIntoView({ block: 'start' });
+    scroller.focus({ preventScroll: true });
+  }
+
+  input.addEventListener('input', update);
+  scroller.addEventListener('scroll', draw, { passive: true });
+  update();
+  return { element: section('tensors', 'Tensors', html('div', { class: 'search' }, input, count), scroller), search };
+}
