@@ -19,7 +19,7 @@ const PATIENCE_MS = 120_000;
 /** Why no cluster can be started here, if none can. */
 export async function lackOfSlurm() {
   const missing = PROGRAMS.filter((name) => spawnSync(name, ['--version'], { env: { PATH } }).error);
-  if (missing.length > 0) return `there is no ${missing.join(', ')}; .ci/install-slurm gets them with apt-get`;
+  if (missing.length > 0) return `there is no ${missing.join(', ')}; .ci/install-packages gets them with apt-get`;
   // Slurm listens on every address, or else on that of the machine's name.
   const { address } = await lookup(os.hostname(), 4).catch(() => ({ address: 'no address' }));
   return (

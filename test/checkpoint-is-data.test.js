@@ -10,6 +10,7 @@ import { ggufWith, stringEntry } from './support/gguf.js';
 import { hubForTest } from './support/hub-server.js';
 import { jsonIn } from './support/mlx.js';
 import { floatTensor, safetensorsWith, toGguf, toyLlama } from './support/models.js';
+import { pageOf } from './support/page.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
 import { dictionary, pickle, tensor, text, tuple, writeZip, zipOf } from './support/torch.js';
 
@@ -155,4 +156,17 @@ describe('names stay text in a terminal', { concurrency: 2 }, () => {
       assert.doesNotMatch((ended.stdout + ended.stderr).replaceAll('\n', ''), /[\p{Cc}\p{Bidi_Control}]/u);
     });
   }
+});
+
+// conformance/page.test.js opens such a page in a browser.
+test('names stay text in a page', async () => {
+  const name = '</script><!--<img src=x>';
+  const gguf = ggufWith({
+    entries: [stringEntry('general.architecture', name), stringEntry('general.name', `${name}\u202e`)],
+    tensors: [floatTensor(name, [1, 1], [1])],
+  });
+  const { html, data } = await pageOf(['inspect', gguf]);
+  assert.equal(data.tensors[0].name, name);
+  assert.equal(new Map(data.facts).get('Name'), `${name}\\u202e`);
+  assert.doesNotMatch(html, /<img|\p{Bidi_Control}/u);
 });
