@@ -86,13 +86,20 @@ describe('a page in Chromium', { skip: !program && NO_BROWSER, timeout: 120_000 
     await browser.press('Enter');
     const errors = (await texts('.tensors td:nth-child(6)')).map(Number.parseFloat);
     assert.ok(errors[0] > 0 && errors.at(-1) === 0);
-    assert.deepEqual(errors, errors.toSorted((a, b) => b - a));
+    assert.deepEqual(
+      errors,
+      errors.toSorted((a, b) => b - a),
+    );
   });
 
   test('draws few of 12,000 rows, and the right ones wherever it is scrolled', async () => {
     const tensors = Array.from({ length: 12_000 }, (_, index) => floatTensor(expertName(index), [1, 1], [1]));
     await open(await pageOf(['inspect', safetensorsWith(tensors)]));
-    for (const [share, index] of [[0, 0], [0.5, 6000], [1, 11_999]]) {
+    for (const [share, index] of [
+      [0, 0],
+      [0.5, 6000],
+      [1, 11_999],
+    ]) {
       await browser.evaluate((part) => {
         const scroller = document.querySelector('.tensors .scroller');
         scroller.scrollTop = part * (scroller.scrollHeight - scroller.clientHeight);
@@ -126,14 +133,22 @@ describe('a page in Chromium', { skip: !program && NO_BROWSER, timeout: 120_000 
         assert.equal(steps.length, 7);
         const strengths = steps.map(({ backgroundColor }) => contrast(backgroundColor, paper));
         for (let step = 1; step < 7; step++) assert.ok(strengths[step] > 1.1 * strengths[step - 1], `${map} ${step}`);
-        for (const { color, backgroundColor } of steps) assert.ok(contrast(color, backgroundColor) >= 4.5, backgroundColor);
+        for (const { color, backgroundColor } of steps)
+          assert.ok(contrast(color, backgroundColor) >= 4.5, backgroundColor);
       }
     });
   }
 
   test("shows a checkpoint's names as text, and marks a difference with a sign", async () => {
     const markup = '</script><script>window.ran=1</script>';
-    const names = [markup, '<!--<script>', `"'><img src=x onerror=ran=1>`, '__proto__', 'constructor.0.__proto__', '$&amp;'];
+    const names = [
+      markup,
+      '<!--<script>',
+      `"'><img src=x onerror=ran=1>`,
+      '__proto__',
+      'constructor.0.__proto__',
+      '$&amp;',
+    ];
     const fileOf = (value) =>
       ggufWith({
         entries: [stringEntry('general.architecture', markup)],
@@ -149,8 +164,14 @@ describe('a page in Chromium', { skip: !program && NO_BROWSER, timeout: 120_000 
 
   test('has a policy under which it can neither fetch nor parse markup', async () => {
     await open(quantized);
-    await assert.rejects(browser.evaluate(() => fetch('data:,')), /Failed to fetch/);
-    await assert.rejects(browser.evaluate(() => document.body.insertAdjacentHTML('beforeend', '<p>')), /TrustedHTML/);
+    await assert.rejects(
+      browser.evaluate(() => fetch('data:,')),
+      /Failed to fetch/,
+    );
+    await assert.rejects(
+      browser.evaluate(() => document.body.insertAdjacentHTML('beforeend', '<p>')),
+      /TrustedHTML/,
+    );
     await browser.settle();
     // That they are heard shows that the other tests would hear a problem.
     assert.match(browser.problems.splice(0).join(), /Content Security Policy/);

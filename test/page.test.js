@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { openPage } from '../dist/cli/page.js';
-import { convert, diff, setMetadata } from '../dist/index.js';
+import { convert, diff, editMetadata } from '../dist/index.js';
 import { inspectReceipt, inspectWithReceipt } from '../dist/jobs/inspect/recorded.js';
 import { pageData } from '../dist/report/page/contents.js';
 import { inspectionPage, receiptPage } from '../dist/report/page/inspection.js';
@@ -39,12 +39,15 @@ describe('a model and its receipt', () => {
     assert.deepEqual(errorsOf(data), receiptErrors);
     const [bits, errors] = data.heatMaps;
     assert.deepEqual(valuesOf(bits, 'attn_q'), [4.5, 4.5]);
-    assert.deepEqual(valuesOf(errors, 'ffn_up'), [0, 1].map((layer) => receiptErrors.get(`blk.${layer}.ffn_up.weight`)));
+    assert.deepEqual(
+      valuesOf(errors, 'ffn_up'),
+      [0, 1].map((layer) => receiptErrors.get(`blk.${layer}.ffn_up.weight`)),
+    );
   });
 
   test('keep those errors through an edit of the metadata', async () => {
     const file = copyOfQuantized();
-    await setMetadata(file, { 'general.name': 'x'.repeat(500) }, { threads: 1 });
+    await editMetadata(file, [{ key: 'general.name', value: 'x'.repeat(500) }], { threads: 1 });
     assert.deepEqual(errorsOf(await inspected(file)), receiptErrors);
   });
 
@@ -65,7 +68,8 @@ describe('a model and its receipt', () => {
   test("count MLX's three tensors as one weight, which the receipt alone cannot", async () => {
     const folder = scratchPath('mlx');
     await convert(model, folder, { type: 'mlx-4bit', threads: 1 });
-    const shown = async () => pageData(receiptPage(await inspectReceipt(path.join(folder, 'weightsmith.receipt.json'), {})));
+    const shown = async () =>
+      pageData(receiptPage(await inspectReceipt(path.join(folder, 'weightsmith.receipt.json'), {})));
     for (const { heatMaps } of [await inspected(folder), await shown()]) {
       assert.deepEqual(valuesOf(heatMaps[0], 'mlp.up_proj'), [4.5, 4.5]);
       assert.ok(valuesOf(heatMaps[1], 'mlp.up_proj').every((error) => error > 0.05));
@@ -106,9 +110,15 @@ describe('the heat maps', () => {
       matrix('head.weight'),
     ]);
     assert.deepEqual(bits.layers, [2, 10]);
-    assert.deepEqual(bits.rows.map(({ role }) => role), ['experts.*.up', 'visual.*.up', 'head']);
+    assert.deepEqual(
+      bits.rows.map(({ role }) => role),
+      ['experts.*.up', 'visual.*.up', 'head'],
+    );
     assert.deepEqual(valuesOf(bits, 'experts.*.up'), [4, 32]);
-    assert.deepEqual(errors.rows.map(({ role }) => role), ['experts.*.up', 'norm']);
+    assert.deepEqual(
+      errors.rows.map(({ role }) => role),
+      ['experts.*.up', 'norm'],
+    );
     assert.deepEqual(valuesOf(errors, 'experts.*.up'), [0.3, undefined]);
   });
 

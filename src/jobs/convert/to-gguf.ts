@@ -32,7 +32,9 @@ export async function ggufDraftOf(
   if (isGguf && target.preTokenizer !== undefined)
     metadata.set('tokenizer.ggml.pre', scalarValue('string', target.preTokenizer));
 
-  const decoded = target.preset ? [] : draft.tensors.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
+  const decoded = target.preset
+    ? []
+    : draft.tensors.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
   const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
   return {
     ...draft,

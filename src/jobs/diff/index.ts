@@ -118,7 +118,10 @@ export async function diffWithWeights(a: string, b: string, options: DiffOptions
   const opening = { ...options, onWarning: (warning: Warning) => warnings.add([warning]) };
   return withCheckpoint(a, opening, (first) =>
     withCheckpoint(b, opening, async (second) => ({
-comparison: await compare(first, second, options, warnings), inA: first.weights, inB: second.weights })),
+      comparison: await compare(first, second, options, warnings),
+      inA: first.weights,
+      inB: second.weights,
+    })),
   );
 }
 

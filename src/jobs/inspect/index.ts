@@ -66,12 +66,14 @@ function identity(checkpoint: Checkpoint): Pick<Inspection, 'architecture' | 'me
   return { architecture: architecture ?? null, metadata: Object.fromEntries(checkpoint.metadata) };
 }
 
-export async function describeCheckpoint(checkpoint: Checkpoint, options: InspectOptions, warnings: WarningLog): Promise<Inspection> {
+export async function describeCheckpoint(
+  checkpoint: Checkpoint,
+  options: InspectOptions,
+  warnings: WarningLog,
+): Promise<Inspection> {
   warnings.add(findProblems(checkpoint));
   // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
-  const stats = options.stats
-    ? await (await import('./stats.js')).readStats(checkpoint, options, warnings)
-    : undefined;
+  const stats = options.stats ? await (await import('./stats.js')).readStats(checkpoint, options, warnings) : undefined;
   const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
   const weightOf = new Map([...checkpoint.weights.values()].map(({ name, parts }) => [parts?.[0]?.name, name]));
   const withStats = (tensor: StoredTensor): InspectedTensor => {

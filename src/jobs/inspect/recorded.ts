@@ -100,7 +100,10 @@ async function recordBeside(checkpoint: Checkpoint, warnings: WarningLog): Promi
   return undefined;
 }
 
-export function inspectWithReceipt(source: string, options: InspectOptions): Promise<Recorded & { inspection: Inspection }> {
+export function inspectWithReceipt(
+  source: string,
+  options: InspectOptions,
+): Promise<Recorded & { inspection: Inspection }> {
   return withCheckpoint(source, options, async (checkpoint, warnings) => {
     const record = await recordBeside(checkpoint, warnings);
     const inspection = await describeCheckpoint(checkpoint, options, warnings);
@@ -109,7 +112,11 @@ export function inspectWithReceipt(source: string, options: InspectOptions): Pro
 }
 
 /** A receipt lists stored tensors. Only the model's config tells how to put a packed weight's parts together. */
-async function modelBeside(target: Target, record: OutputRecord, warnings: WarningLog): Promise<Checkpoint | undefined> {
+async function modelBeside(
+  target: Target,
+  record: OutputRecord,
+  warnings: WarningLog,
+): Promise<Checkpoint | undefined> {
   const first = record.files.find(({ tensors }) => tensors.length > 0);
   if (!first || !(await target.folder.open(first.name))) return undefined;
   const consequence = 'The page shows the receipt alone.';
@@ -124,7 +131,8 @@ export async function inspectReceipt(path: string, { signal, onWarning }: JobOpt
   const target = targetOf(await openLocation(path, { signal, warn: (warning) => warnings.add([warning]) }));
   try {
     const source = target.recordName === undefined ? undefined : await findRecordFile(target);
-    if (!source) throw new WeightsmithError('not-found', `${target.folder.location} has no such receipt. Check the name.`);
+    if (!source)
+      throw new WeightsmithError('not-found', `${target.folder.location} has no such receipt. Check the name.`);
     const record = await readReceipt(source);
     const model = await modelBeside(target, record, warnings);
     const weights = model ? withErrors(model, record) : [...recordedTensors(record).values()];

@@ -48,7 +48,10 @@ export function checkPageFile(location: string, others: readonly string[]): void
     throw new WeightsmithError('usage', `${location} is named like a file of a model. ${REMEDY}`);
   }
   if (!statIfPresent(path.dirname(file))?.isDirectory()) {
-    throw new WeightsmithError('not-found', `There is no folder ${path.dirname(location)} for the page. Create it first.`);
+    throw new WeightsmithError(
+      'not-found',
+      `There is no folder ${path.dirname(location)} for the page. Create it first.`,
+    );
   }
 }
 

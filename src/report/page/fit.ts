@@ -30,7 +30,8 @@ export function fitPage(result: FitResult): PageContents {
     ],
     curve: {
       errorTitle: 'Cost',
-      caption: "The cost is the sum of each tensor's squared error times its sensitivity. It is an estimate, and lower is better.",
+      caption:
+        "The cost is the sum of each tensor's squared error times its sensitivity. It is an estimate, and lower is better.",
       points: curve.map(curvePoint),
       presets: presets.map((preset) => ({ ...curvePoint(preset), name: preset.name })),
       chosen: { ...curvePoint(result), name: 'this fit' },

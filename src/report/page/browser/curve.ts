@@ -1,8 +1,8 @@
 // Error against size, with the error on a scale of ratios.
 import { formatBytes } from '../../../text/phrases.js';
 import type { Curve, CurveMark, CurvePoint } from '../data.js';
-import { byteTicks, ratioTicks } from './ticks.js';
 import { html, section, svg } from './elements.js';
+import { byteTicks, ratioTicks } from './ticks.js';
 
 /** In pixels. */
 const HEIGHT = 300;
@@ -20,7 +20,9 @@ interface Frame {
 }
 
 const shortNumber = (value: number): string =>
-  value !== 0 && (value < 1e-3 || value >= 1e5) ? value.toExponential(1).replace('.0', '') : String(Number(value.toPrecision(3)));
+  value !== 0 && (value < 1e-3 || value >= 1e5)
+    ? value.toExponential(1).replace('.0', '')
+    : String(Number(value.toPrecision(3)));
 
 /** An error of zero lies on the lower edge. */
 function frameOf(points: readonly CurvePoint[], width: number): Frame {
@@ -29,7 +31,8 @@ function frameOf(points: readonly CurvePoint[], width: number): Frame {
   const [smallest, largest] = [0.97 * Math.min(...sizes), 1.03 * Math.max(...sizes)];
   const [lowest, highest] = errors.length === 0 ? [0.1, 1] : [Math.min(...errors) / 1.3, 1.3 * Math.max(...errors)];
   const [right, bottom] = [width - MARGIN.right, HEIGHT - MARGIN.bottom];
-  const xOf = (bytes: number): number => MARGIN.left + ((right - MARGIN.left) * (bytes - smallest)) / (largest - smallest);
+  const xOf = (bytes: number): number =>
+    MARGIN.left + ((right - MARGIN.left) * (bytes - smallest)) / (largest - smallest);
   const yOf = (error: number): number =>
     bottom - ((bottom - MARGIN.top) * Math.log(Math.max(error, lowest) / lowest)) / Math.log(highest / lowest);
   const axes = [
@@ -98,7 +101,8 @@ export function curveSection(curve: Curve): HTMLElement {
   holder.style.height = `${HEIGHT}px`;
   // Drawn at its real width, so that its text keeps its size on a phone.
   new ResizeObserver(() => holder.replaceChildren(chart(curve, holder.clientWidth))).observe(holder);
-  const key = (kind: string, label: string): HTMLElement => html('li', {}, html('span', { class: `key ${kind}` }), label);
+  const key = (kind: string, label: string): HTMLElement =>
+    html('li', {}, html('span', { class: `key ${kind}` }), label);
   const keys = [key('line', 'the best fit at each size'), key('chosen', curve.chosen.name)];
   if (curve.presets.length > 0) keys.push(key('preset', 'presets'));
   return section(

@@ -52,9 +52,14 @@ export function heatMapSection(map: HeatMap, search: (words: string) => void): H
     const sentence = cellSentence(cell, layer === undefined ? role : `${role}, layer ${layer}`, unit);
     const number = cell.value === undefined ? '' : cellNumber(inUnit(cell.value, unit));
     const kind = `step-${stepOf(cell.value ?? 0, scale)}${cell.isFault ? ' fault' : ''}`;
-    const element = html('td', { class: kind, tabindex: -1, 'aria-label': sentence }, cell.isFault ? `!${number}` : number);
+    const element = html(
+      'td',
+      { class: kind, tabindex: -1, 'aria-label': sentence },
+      cell.isFault ? `!${number}` : number,
+    );
     if (!isLayered) element.colSpan = Math.max(1, layers.length);
-    for (const event of ['focus', 'pointerenter']) element.addEventListener(event, () => readout.replaceChildren(sentence));
+    for (const event of ['focus', 'pointerenter'])
+      element.addEventListener(event, () => readout.replaceChildren(sentence));
     element.addEventListener('click', () => search(`role:${role} layer:${layer ?? 'none'}`));
     return element;
   }

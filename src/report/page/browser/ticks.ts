@@ -15,7 +15,10 @@ export function byteTicks(smallest: number, largest: number, count: number): num
 /** At 1, 2 and 5 times the powers of ten, or at fewer where those would crowd. */
 export function ratioTicks(lowest: number, highest: number): number[] {
   const first = Math.floor(Math.log10(lowest));
-  const powers = Array.from({ length: Math.ceil(Math.log10(highest)) - first + 1 }, (_, index) => 10 ** (first + index));
+  const powers = Array.from(
+    { length: Math.ceil(Math.log10(highest)) - first + 1 },
+    (_, index) => 10 ** (first + index),
+  );
   const isInside = (value: number): boolean => value >= lowest && value <= highest;
   const fine = powers.flatMap((power) => ROUND_FACTORS.map((factor) => factor * power)).filter(isInside);
   if (fine.length <= MOST_RATIO_TICKS) return fine;
