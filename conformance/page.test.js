@@ -139,6 +139,25 @@ describe('a page in Chromium', { skip: !program && NO_BROWSER, timeout: 120_000 
     });
   }
 
+  test("draws a fit's curve, falling from left to right, with the presets on or above it", async () => {
+    const page = await pageOf(['fit', model, '--bpw', '5', '--types', 'q4_0,q4_k,q6_k,q8_0', ...ONE_THREAD]);
+    await open(page, { width: 360 });
+    const { line, presets, pageWidth } = await browser.evaluate(() => ({
+      line: [...document.querySelector('polyline').points].map(({ x, y }) => ({ x, y })),
+      presets: [...document.querySelectorAll('rect.preset')].map((mark) => {
+        const { x, y, width, height } = mark.getBBox();
+        return { x: x + width / 2, y: y + height / 2 };
+      }),
+      pageWidth: document.documentElement.scrollWidth,
+    }));
+    assert.equal(pageWidth, 360);
+    assert.ok(line.length > 2 && line.at(-1).x <= 360);
+    assert.ok(line.slice(1).every(({ x, y }, before) => x >= line[before].x && y >= line[before].y));
+    assert.ok(presets.length > 0);
+    assert.equal(presets.length, page.data.curve.presets.length);
+    for (const { x, y } of presets) assert.ok(y <= (line.find((point) => point.x >= x) ?? line.at(-1)).y + 0.5);
+  });
+
   test("shows a checkpoint's names as text, and marks a difference with a sign", async () => {
     const markup = '</script><script>window.ran=1</script>';
     const names = [

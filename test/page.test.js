@@ -95,6 +95,20 @@ test("a comparison gives its errors and B's bits, under A's names", async () => 
   assert.deepEqual(valuesOf(data.heatMaps[0], 'self_attn.q_proj'), [4.5, 4.5]);
 });
 
+test('a fit gives its curve and its errors, and a dry run no page', async () => {
+  const words = ['fit', model, '--bpw', '5', '--types', 'q4_0,q8_0', '--json', '--threads', '1'];
+  const { data, stdout } = await pageOf(words);
+  const { bytes, cost, curve, presets, tensors } = JSON.parse(stdout);
+  assert.deepEqual(data.curve.chosen, { bytes, error: cost, name: 'this fit' });
+  assert.deepEqual([data.curve.points.length, data.curve.presets.length], [curve.length, presets.length]);
+  const { name, error } = tensors.find(({ type }) => type === 'q4_0');
+  assert.equal(errorsOf(data).get(name), Math.sqrt(error));
+
+  const html = scratchPath('page.html');
+  assert.equal(await openPage({ html, dryRun: true }, []), undefined);
+  await refuses(openPage({ html }, [model, html]), 'destination-is-source');
+});
+
 describe('the heat maps', () => {
   const matrix = (name, more) => ({ name, type: 'F32', shape: [2, 2], parameters: 4, bytes: 16, ...more });
   const mapsOf = (tensors) => pageData({ tensors, errorCaption: '' }).heatMaps;
@@ -136,7 +150,7 @@ describe("the page's file", () => {
     (await openPage({ html, quiet: true }, others)).write({ title, tensors: [] });
 
   test('replaces a page, also one with other line ends, and leaves nothing else', async () => {
-    const file = scratchPath('page.html');
+    const file = path.join(scratchPath('new folder'), 'page.html');
     await write(file, 'the first');
     fs.writeFileSync(file, `\ufeff${fs.readFileSync(file, 'utf8').replaceAll('\n', '\r\n')}`);
     await write(file, 'the second');
@@ -155,7 +169,6 @@ describe("the page's file", () => {
       await refuses(write(taken, ''), 'destination-exists');
     for (const name of ['other.safetensors', 'adapter_config.json', 'https://example.invalid/page.html'])
       await refuses(write(name.includes(':') ? name : path.join(model, name), ''), 'usage');
-    await refuses(write(path.join(model, 'absent', 'page.html'), ''), 'not-found', /no folder/);
   });
 
   test('is not the source, which stays whole', async () => {

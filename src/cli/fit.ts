@@ -3,7 +3,8 @@ import { WeightsmithError } from '../errors.js';
 import type { FitDialect } from '../jobs/fit/result.js';
 import { parseSize } from '../text/size.js';
 import { printResult, runJob } from './console.js';
-import { SOURCE_HELP, withWritingFlags } from './flags.js';
+import { htmlFlag, SOURCE_HELP, withWritingFlags } from './flags.js';
+import { openPage } from './page.js';
 
 const EXAMPLES = `
 Examples:
@@ -25,6 +26,7 @@ export const fitCommand = withWritingFlags(
     .option('--size <size>', 'the budget for whole files, such as 16GB', (text) => parseSize(text, '--size'))
     .option('--bpw <n>', 'the budget for tensor data, in bits per weight', parseBits)
     .option('--output <recipe>', 'where to write the recipe (default: only show the result)')
+    .addOption(htmlFlag)
     .option('--to <dialect>', 'gguf or mlx (default: told by --types, --recipe and SRC, or else gguf)')
     .option('--types <list>', 'the tensor types to choose among, such as q4_k,q6_k,q8_0', parseList)
     .option('--imatrix <file>', 'an importance matrix from llama-imatrix')
@@ -34,11 +36,13 @@ export const fitCommand = withWritingFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
+    const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe]);
     const { fit } = await import('../jobs/fit/index.js');
     const { fitReport } = await import('../report/fit.js');
     // The job checks `to`, as it must for library callers too.
     const to = flags.to as FitDialect | undefined;
     const result = await runJob(flags, (hooks) => fit(source, { ...flags, to, ...hooks }));
+    page?.write((await import('../report/page/fit.js')).fitPage(result));
     const written = flags.dryRun ? undefined : flags.output;
     if (flags.json || !flags.quiet || written === undefined)
       printResult(flags, result, (paint) => fitReport(result, { ...flags, written }, paint));

@@ -11,7 +11,7 @@ export interface Page {
  * `others` are the paths that the job reads or writes.
  */
 export async function openPage(
-  { html, quiet }: OutputFlags & { readonly html?: string },
+  { html, quiet, dryRun }: OutputFlags & { readonly html?: string; readonly dryRun?: boolean },
   others: readonly (string | undefined)[],
 ): Promise<Page | undefined> {
   if (html === undefined) return undefined;
@@ -19,6 +19,7 @@ export async function openPage(
   const { pageHtml } = await import('../report/page/html.js');
   const paths = others.filter((other) => other !== undefined);
   checkPageFile(html, paths);
+  if (dryRun) return undefined;
   return {
     write(contents) {
       writePageFile(html, pageHtml(contents), paths);

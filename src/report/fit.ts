@@ -27,7 +27,7 @@ function comparison(result: FitResult, paint: Paint): string[] {
 }
 
 function closingLines(result: FitResult, { written, imatrix, allowRequantize, preTokenizer }: FitNotes): string[] {
-  if (written === undefined) return [`The best model has ${sizePhrase(result)}. Nothing was written.`];
+  if (written === undefined) return [`The best model has ${sizePhrase(result)}. No recipe was written.`];
   const flags = [
     `--to ${result.to} --recipe ${written}`,
     ...(result.to === 'gguf' && imatrix !== undefined ? [`--imatrix ${imatrix}`] : []),

@@ -1,12 +1,11 @@
 // Where a page may be written, and writing it whole or not at all.
-import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
 import { destinationAt } from '../../io/output/destination.js';
-import { flushFolder } from '../../io/output/flush.js';
+import { writeWhole } from '../../io/output/records.js';
 import { explainSystemError } from '../../io/system-error.js';
 import { PAGE_MARK } from './html.js';
 
@@ -47,25 +46,16 @@ export function checkPageFile(location: string, others: readonly string[]): void
   if (isWeightFileName(path.basename(file)) || /\.json$/i.test(file)) {
     throw new WeightsmithError('usage', `${location} is named like a file of a model. ${REMEDY}`);
   }
-  if (!statIfPresent(path.dirname(file))?.isDirectory()) {
-    throw new WeightsmithError(
-      'not-found',
-      `There is no folder ${path.dirname(location)} for the page. Create it first.`,
-    );
-  }
 }
 
 export function writePageFile(location: string, html: string, others: readonly string[]): void {
   checkPageFile(location, others);
   // A link to an earlier page stays a link.
   const file = statIfPresent(location) ? fs.realpathSync(location) : path.resolve(location);
-  const temporary = path.join(path.dirname(file), `.weightsmith-${randomUUID()}-page`);
   try {
-    fs.writeFileSync(temporary, html, { flag: 'wx', flush: true });
-    fs.renameSync(temporary, file);
+    fs.mkdirSync(path.dirname(file), { recursive: true });
+    writeWhole(file, html);
   } catch (error) {
-    if (statIfPresent(temporary)) fs.rmSync(temporary);
     throw explainSystemError(error, 'write', location);
   }
-  flushFolder(path.dirname(file));
 }
