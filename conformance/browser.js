@@ -12,6 +12,8 @@ const FLAGS = [
   '--remote-debugging-pipe',
   '--disable-gpu',
   '--disable-smooth-scrolling',
+  '--disable-lcd-text',
+  '--hide-scrollbars',
   '--no-first-run',
   '--disable-background-networking',
   '--disable-component-update',
@@ -76,7 +78,7 @@ export async function startBrowser(program) {
   async function evaluate(action, ...args) {
     const expression = `(${action})(...${JSON.stringify(args)})`;
     const answer = await send('Runtime.evaluate', { expression, returnByValue: true, awaitPromise: true });
-    if (answer.exceptionDetails) throw new Error(answer.result.description);
+    if (answer.exceptionDetails) throw new Error(JSON.stringify(answer.exceptionDetails));
     return answer.result.value;
   }
   const settle = () => evaluate(() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done))));

@@ -4,6 +4,10 @@ import { sizePhrase } from '../sizes.js';
 import { type PageContents, pageTensor, sizesOf } from './contents.js';
 import type { CurvePoint, PageTensor } from './data.js';
 
+/** The long tail towards 16 bits would crowd the presets together. It is drawn only for a budget that nears it. */
+const FEWEST_BITS_SHOWN = 9.1;
+const SHOWN_BEYOND_FIT = 1.5;
+
 const curvePoint = ({ bytes, cost }: FitPoint): CurvePoint => ({ bytes, error: cost });
 const rounded = (value: number): number => Number(value.toPrecision(3));
 
@@ -17,6 +21,8 @@ function fittedTensor(tensor: FittedTensor, totalCost: number): PageTensor {
 
 export function fitPage(result: FitResult): PageContents {
   const { source, to, budget, parameters, cost, curve, presets, tensors, warnings } = result;
+  const mostBits = Math.max(FEWEST_BITS_SHOWN, SHOWN_BEYOND_FIT * result.bitsPerWeight);
+  const isShown = ({ bitsPerWeight }: FitPoint): boolean => bitsPerWeight <= mostBits;
   return {
     command: 'fit',
     title: source,
@@ -31,9 +37,9 @@ export function fitPage(result: FitResult): PageContents {
     curve: {
       errorTitle: 'Cost',
       caption:
-        "The cost is the sum of each tensor's squared error times its sensitivity. It is an estimate, and lower is better.",
-      points: curve.map(curvePoint),
-      presets: presets.map((preset) => ({ ...curvePoint(preset), name: preset.name })),
+        "The cost is the sum of each tensor's squared error times its sensitivity. It is an estimate, and lower is better. Zero is drawn on the lower edge.",
+      points: curve.filter(isShown).map(curvePoint),
+      presets: presets.filter(isShown).map((preset) => ({ ...curvePoint(preset), name: preset.name })),
       chosen: { ...curvePoint(result), name: 'this fit' },
     },
     sizes: sizesOf(result),

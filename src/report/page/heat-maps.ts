@@ -61,7 +61,7 @@ export function bitsMap(tensors: readonly PlacedTensor[], title: string): HeatMa
   const sized = tensors.filter(({ bytes, parameters }) => bytes !== undefined && parameters > 0);
   const matrices = sized.filter(({ shape }) => shape.length > 1);
   const shown = (matrices.length > 0 ? matrices : sized).map((tensor) => ({ ...tensor, isFault: false }));
-  const caption = `Of ${matrices.length > 0 ? 'matrices' : 'tensors'}, by layer and role, with their scales.`;
+  const caption = `By layer and role, counting scales too.${matrices.length > 0 ? ' Vectors are left out.' : ''}`;
   return heatMap({ unit: 'bits', title, caption }, [...groupBy(shown, rowKey).values()], meanBits);
 }
 

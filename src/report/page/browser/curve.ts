@@ -5,9 +5,9 @@ import { html, section, svg } from './elements.js';
 import { byteTicks, ratioTicks } from './ticks.js';
 
 /** In pixels. */
-const HEIGHT = 300;
-const MARGIN = { left: 58, right: 20, top: 16, bottom: 26 };
-const LABEL = { height: 13, perCharacter: 7.5, gap: 7 };
+const HEIGHT = 340;
+const MARGIN = { left: 58, right: 36, top: 36, bottom: 26 };
+const LABEL = { height: 11, gap: 8 };
 
 interface Spot {
   readonly x: number;
@@ -36,7 +36,7 @@ function frameOf(points: readonly CurvePoint[], width: number): Frame {
   const yOf = (error: number): number =>
     bottom - ((bottom - MARGIN.top) * Math.log(Math.max(error, lowest) / lowest)) / Math.log(highest / lowest);
   const axes = [
-    ...byteTicks(smallest, largest, width / 110).flatMap((bytes) => [
+    ...byteTicks(smallest, largest, width / 90).flatMap((bytes) => [
       svg('line', { class: 'rule', x1: xOf(bytes), x2: xOf(bytes), y1: MARGIN.top, y2: bottom }),
       svg('text', { class: 'tick', x: xOf(bytes), y: HEIGHT - 8, 'text-anchor': 'middle' }, formatBytes(bytes)),
     ]),
@@ -48,18 +48,15 @@ function frameOf(points: readonly CurvePoint[], width: number): Frame {
   return { spotOf: ({ bytes, error }) => ({ x: xOf(bytes), y: yOf(error) }), axes };
 }
 
-/** Presets lie above the curve, so that is where their names go. One that would cover another is left to the list. */
-function presetLabels(presets: readonly CurveMark[], { spotOf }: Frame, width: number): SVGElement[] {
-  const taken: (Spot & { length: number })[] = [];
+/** Names rise at 45 degrees, across the falling line of presets. One that would cover another is left to the list. */
+function presetLabels(presets: readonly CurveMark[], { spotOf }: Frame): SVGElement[] {
+  const takenLanes: number[] = [];
   return presets.flatMap((preset) => {
-    const spot = spotOf(preset);
-    const length = preset.name.length * LABEL.perCharacter;
-    const [x, y] = [Math.min(spot.x + LABEL.gap, width - length), spot.y - LABEL.gap + 2];
-    const covers = (other: (typeof taken)[number]): boolean =>
-      Math.abs(other.y - y) < LABEL.height && x < other.x + other.length && other.x < x + length;
-    if (taken.some(covers)) return [];
-    taken.push({ x, y, length });
-    return [svg('text', { x, y }, preset.name)];
+    const { x, y } = spotOf(preset);
+    const lane = (x + y) / Math.SQRT2;
+    if (takenLanes.some((taken) => Math.abs(taken - lane) < LABEL.height)) return [];
+    takenLanes.push(lane);
+    return [svg('text', { x: LABEL.gap, y: 3, transform: `translate(${x} ${y}) rotate(-45)` }, preset.name)];
   });
 }
 
@@ -79,7 +76,7 @@ function chart({ points, presets, chosen }: Curve, width: number): SVGElement {
     ...frame.axes,
     svg('polyline', { class: 'line', points: line.join(' ') }),
     ...squares,
-    ...presetLabels(presets, frame, width),
+    ...presetLabels(presets, frame),
     svg('circle', { class: 'chosen', cx: x, cy: y, r: 6 }, tip(chosen)),
   );
 }

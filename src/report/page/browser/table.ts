@@ -10,6 +10,8 @@ import { searcher } from './search.js';
 const ROW_HEIGHT = 28;
 const ROWS_IN_VIEW = 20;
 const SPARE_ROWS = 10;
+/** In characters. A longer text is cut, and whole in its tooltip. */
+const WIDEST_COLUMN = 160;
 
 interface Order {
   readonly column: TensorColumn;
@@ -37,6 +39,17 @@ function spacer(rows: number): HTMLElement {
 function tensorRow(tensor: PlacedTensor, index: number, columns: readonly TensorColumn[]): HTMLElement {
   const cells = columns.map(({ kind, text }) => html('td', { class: kind, title: text(tensor) }, text(tensor)));
   return html('tr', { class: tensor.isFault ? 'faulty' : '', 'aria-rowindex': index + 2 }, ...cells);
+}
+
+/** From all rows, so that widths do not change with the rows in view. */
+function columnWidths(columns: readonly TensorColumn[], tensors: readonly PlacedTensor[]): HTMLElement {
+  const widths = columns.map(({ title, text }) => {
+    const longest = tensors.reduce((most, tensor) => Math.max(most, text(tensor).length), title.length + 2);
+    const column = html('col');
+    column.style.width = `calc(${Math.min(longest, WIDEST_COLUMN)}ch + 24px)`;
+    return column;
+  });
+  return html('colgroup', {}, ...widths);
 }
 
 /** A header sorts by its column, and in the other direction when it is chosen again. */
@@ -69,7 +82,7 @@ export function tensorTable(tensors: readonly PlacedTensor[]): TensorTable {
     find = searcher(inOrder(tensors, order));
     update();
   });
-  const table = html('table', {}, html('thead', {}, head), body);
+  const table = html('table', {}, columnWidths(columns, tensors), html('thead', {}, head), body);
   const scroller = html('div', { class: 'scroller', tabindex: 0, role: 'region', 'aria-label': 'Tensors' }, table);
   scroller.style.setProperty('--row', `${ROW_HEIGHT}px`);
   scroller.style.maxHeight = `${(ROWS_IN_VIEW + 1) * ROW_HEIGHT}px`;
