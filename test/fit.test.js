@@ -2,12 +2,12 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { convert, fit, inspect, join, readValues, verify } from '../dist/index.js';
+import { convert, fit, join, readValues, verify } from '../dist/index.js';
 import { assertNothingWritten, refuses, warningCodes, weightsmith } from './support/command.js';
 import { startHub } from './support/hub-server.js';
 import { datMatrix, ggufMatrix, importanceEntries } from './support/imatrix.js';
 import { outputHashes, stopAt } from './support/long-jobs.js';
-import { recipeFile, toyExperts } from './support/mlx.js';
+import { recipeFile, toFolder, toyExperts } from './support/mlx.js';
 import { fileHash, startingWith, toGguf, toyGpt2, toyLlama } from './support/models.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
 import { assertSound } from './support/verify.js';
@@ -199,6 +199,12 @@ test('a quantized source needs consent, and keeps its own type at no cost', asyn
   assert.ok(kept.length > 0 && kept.every(({ error }) => error === 0));
 });
 
+test('a source that GGUF has no grid for is not said to be decoded', async () => {
+  const { folder } = await toFolder(llama, { ...ONE, type: 'mlx-6bit-g32' });
+  const result = await fit(folder, { ...ONE, bpw: 8, types: ['q4_0', 'q8_0'], allowRequantize: true });
+  assert.deepEqual([result.to, warningCodes(result)], ['gguf', ['requantize']]);
+});
+
 test('a budget that is too small names the smallest, which works', async () => {
   for (const [to, source] of Object.entries({ gguf, mlx: llama })) {
     const output = scratchPath('recipe.txt');
@@ -257,22 +263,23 @@ test('convert --fit gives the file of the two steps, resumes, and replays with a
   assertSound(await verify(destination, { ...ONE, source: gguf, inputs: [imatrix] }), 'source');
 });
 
-test('convert --fit works in parts, and counts every shard', async () => {
+test('convert --fit works in parts, counts every shard, and replays for MLX', async () => {
   const options = { ...ONE, imatrix, to: 'mlx', fit: 280_000, maxShardSize: 100_000 };
   const [whole, destination] = ['out', 'out'].map(scratchPath);
   await convert(llama, whole, options);
   for (const index of [2, 1]) await convert(llama, destination, { ...options, part: { index, count: 2 } });
   await join(destination);
   assert.deepEqual(outputHashes(destination), outputHashes(whole));
-  assert.ok(bytesAt(whole) <= options.fit && (await inspect(whole)).files.length > 2);
+  assert.ok(bytesAt(whole) <= options.fit && fs.existsSync(path.join(whole, 'model-00003-of-00003.safetensors')));
+  assertSound(await verify(destination, { ...ONE, source: llama, inputs: [imatrix] }), 'source');
 });
 
 test('the command writes the recipe, and says how to use it', async () => {
   const output = scratchPath('recipe.txt');
   const words = ['fit', gguf, '--bpw', '6', '--types', 'q4_0, Q8_0', '--output', output, '--threads', '1'];
-  const dry = await weightsmith([...words, '--dry-run', '--json']);
+  const dry = await fit(gguf, { ...ONE, bpw: 6, types: ['q4_0', 'q8_0'], output, dryRun: true });
   assertNothingWritten(output);
   const { status, stdout } = await weightsmith(words);
-  assert.deepEqual([status, fs.readFileSync(output, 'utf8')], [0, JSON.parse(dry.stdout).recipe]);
+  assert.deepEqual([status, fs.readFileSync(output, 'utf8')], [0, dry.recipe]);
   assert.match(stdout, /> this fit .*\nq8_0 [\s\S]*convert SRC DST --to gguf --recipe /);
 });

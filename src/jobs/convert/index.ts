@@ -68,7 +68,7 @@ export async function convert(source: string, destination: string, options: Conv
     const plan = merged?.complete(planned, target) ?? planned;
     const requantizing = checkpoint === base ? [] : consentWarnings(decodedEarly(plan, base), target);
     return writePlan(
-      { ...job, importanceFile: matrix?.source },
+      { ...job, importanceFile: to === 'gguf' ? matrix?.source : undefined },
       { ...plan, warnings: [...plan.warnings, ...requantizing] },
     );
   });

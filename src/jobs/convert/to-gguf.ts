@@ -1,6 +1,7 @@
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { scalarValue } from '../../containers/gguf/values.js';
+import type { Warning } from '../../errors.js';
 import type { Plan } from '../../plan/plan.js';
 import { treatmentOf } from '../../plan/treatment.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
@@ -31,16 +32,16 @@ export async function ggufDraftOf(
   if (target.name !== undefined) metadata.set('general.name', scalarValue('string', target.name));
   if (isGguf && target.preTokenizer !== undefined)
     metadata.set('tokenizer.ggml.pre', scalarValue('string', target.preTokenizer));
+  return { ...draft, metadata };
+}
 
-  const decoded = target.preset
-    ? []
-    : draft.tensors.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
+/** Of the quantized tensors for which no type was asked. */
+function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): Warning[] {
+  const decoded = tensors
+    .filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded')
+    .filter(({ name }) => !rules?.rules.some(({ matches }) => matches(name)));
   const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
-  return {
-    ...draft,
-    metadata,
-    warnings: [...draft.warnings, ...(decoded.length > 0 ? [{ code: 'dequantized', message }] : [])],
-  };
+  return decoded.length > 0 ? [{ code: 'dequantized', message }] : [];
 }
 
 export function planGgufDraft(
@@ -50,17 +51,21 @@ export function planGgufDraft(
   { isPlainCopy = false, dryRun = false } = {},
 ): Plan {
   const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
-  return planGguf(draft, {
-    name: path.basename(target.destination.path),
-    recipe: isPlainCopy ? undefined : { preset, rules },
-    // Without its folder, so that the bytes do not depend on where the matrix lies.
-    importance: matrix && { matrix, label: matrix.source.name },
-    split: maxShardSize === undefined ? undefined : { maxBytes: maxShardSize },
-    strict,
-    allowRequantize,
-    allowNonFinite,
-    dryRun,
-  });
+  const warnings = [...draft.warnings, ...(preset ? [] : decodingWarnings(draft, rules))];
+  return planGguf(
+    { ...draft, warnings },
+    {
+      name: path.basename(target.destination.path),
+      recipe: isPlainCopy ? undefined : { preset, rules },
+      // Without its folder, so that the bytes do not depend on where the matrix lies.
+      importance: matrix && { matrix, label: matrix.source.name },
+      split: maxShardSize === undefined ? undefined : { maxBytes: maxShardSize },
+      strict,
+      allowRequantize,
+      allowNonFinite,
+      dryRun,
+    },
+  );
 }
 
 export async function planToGguf(

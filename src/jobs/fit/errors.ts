@@ -61,9 +61,11 @@ function nonFinite({ view }: TypedTensor, checkpoint: Checkpoint): WeightsmithEr
   return new WeightsmithError('non-finite', `${found} \`weightsmith inspect --stats\` counts them.`);
 }
 
-/** For MLX output. A GGUF's plan has its own. llama-imatrix measures only the layers. */
+/** For MLX output. A GGUF's plan has its own. llama-imatrix measures only the layers' matrices. */
 export function matrixGaps(tensors: readonly MeasuredTensor[], { source }: ImportanceMatrix): Warning[] {
-  const uncovered = tensors.filter(({ isWeighted, ggufName }) => !isWeighted && (ggufName?.startsWith('blk.') ?? true));
+  const uncovered = tensors
+    .filter(({ ggufName, shape }) => (ggufName?.startsWith('blk.') ?? true) && shape.at(-2) !== 1)
+    .filter(({ isWeighted }) => !isWeighted);
   const message = `${source.name} has nothing for ${describeTensors(uncovered)}, whose columns will all count the same.`;
   return uncovered.length > 0 ? [{ code: 'imatrix-gap', message }] : [];
 }
