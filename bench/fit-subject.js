@@ -30,7 +30,9 @@ export class Subject {
 
   /** `fit`'s result, with the presets' importance matrix. `measure` names a text, or is undefined for the prior. */
   fit(size, measure) {
-    const measuring = measure ? ['--measure', this.#text(measure), '--llama-cpp', LLAMA_PREFIX, '--time-limit', 3600] : [];
+    const measuring = measure
+      ? ['--measure', this.#text(measure), '--llama-cpp', LLAMA_PREFIX, '--time-limit', 3600]
+      : [];
     const output = path.join(scratchFolder(), 'recipe.txt');
     const words = ['--to', 'gguf', '--size', size, '--imatrix', this.#imatrix(), '--output', output, ...measuring];
     return { ...this.#weightsmith('fit', this.#source, ...words), output };

@@ -35,7 +35,8 @@ function logitBytes(tensors: readonly TensorDescription[]): number {
   return MAX_CHUNKS * (CHUNK_TOKENS / 2) * vocabulary * 2;
 }
 
-const exactRule = ([name, { dtype }]: readonly [string, Change]): string => `^${name.replace(/\W/g, '\\$&')}$=${dtype}\n`;
+const exactRule = ([name, { dtype }]: readonly [string, Change]): string =>
+  `^${name.replace(/\W/g, '\\$&')}$=${dtype}\n`;
 
 /** Owns a temporary folder until `close`. */
 export class Trials {

@@ -5,7 +5,7 @@ type ByThird = readonly [first: number, middle: number, last: number];
 
 // Printed by bench/derive-prior.js, from SmolLM2-135M-Instruct. A layer's tensor has this value over the number of layers.
 const TIED_EMBEDDING = 8.2;
-export const PER_LOGIT_VARIANCE = 0.22;
+export const PER_LOGIT_VARIANCE = 0.21;
 const MEASURED = {
   attn_k: [1, 1.2, 1.9],
   attn_output: [1.5, 1.2, 0.92],
