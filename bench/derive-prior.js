@@ -1,26 +1,31 @@
-// Prints the table of src/jobs/fit/prior.ts: what `fit --measure` finds on one real model.
+// Prints the table of src/jobs/fit/prior.ts: what the trials of `fit --measure` find on one real model.
 import assert from 'node:assert/strict';
 import { SMOL } from '../conformance/models.js';
-import { PER_LOGIT_VARIANCE } from '../dist/jobs/fit/prior.js';
+import { PER_LOGIT_VARIANCE, priorOf } from '../dist/jobs/fit/prior.js';
 import { groupOf, outlineOf } from '../dist/jobs/fit/prior-groups.js';
+import { correctionsFrom } from '../dist/jobs/fit/sensitivity.js';
 import { Subject } from './fit-subject.js';
 
 const rounded = (value) => Number(value.toPrecision(2));
 
 const subject = new Subject(SMOL);
 const size = subject.sizeOf('Q4_K_M');
-const { tensors, warnings } = subject.fit(size, 'manuals');
+const { warnings } = subject.fit(size, 'manuals');
 assert.ok(!warnings.some(({ code }) => code === 'measure-partial'), 'Every group needs a trial of its own.');
 
-const measured = tensors.filter(({ sensitivity }) => sensitivity !== undefined);
-const outline = outlineOf(measured.map(({ name }) => name));
+const measurements = subject.measurements();
+const outline = outlineOf(measurements.names);
+const corrections = correctionsFrom(measurements);
 const table = {};
-for (const { name, sensitivity } of measured) {
+for (const name of measurements.names) {
   const { role, third } = groupOf(name, outline);
+  // A correction is relative to the present prior, which so cancels out.
+  const { factor } = corrections.find((each) => each.role === role && each.third === third);
+  const sensitivity = factor * priorOf(name, outline);
   if (role === 'token_embd') {
-    console.log(`const TIED_EMBEDDING = ${rounded(sensitivity)};`);
     const estimate = subject.fit(size).tensors.find((tensor) => tensor.name === name);
     const logitVariance = estimate.sensitivity / PER_LOGIT_VARIANCE;
+    console.log(`const TIED_EMBEDDING = ${rounded(sensitivity)};`);
     console.log(`export const PER_LOGIT_VARIANCE = ${rounded(sensitivity / logitVariance)};`);
   } else {
     table[role] ??= [];

@@ -1,5 +1,6 @@
 // A real model with its importance matrix, and the means to fit it and to judge a GGUF of it.
 // With WEIGHTSMITH_BENCH_KEEP set to a folder, what llama.cpp computed is kept there for the next run.
+import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { script } from '../conformance/reference.js';
@@ -38,6 +39,13 @@ export class Subject {
     return { ...this.#weightsmith('fit', this.#source, ...words), output };
   }
 
+  /** The cache's record of the trials, after `fit` has measured on one text. */
+  measurements() {
+    const records = fs.readdirSync(this.#folder, { recursive: true }).filter((name) => /trials-\w+\.json$/.test(name));
+    assert.equal(records.length, 1);
+    return JSON.parse(fs.readFileSync(path.join(this.#folder, records[0]), 'utf8'));
+  }
+
   sizeOf(preset) {
     return this.#convert(path.join(scratchFolder(), 'model.gguf'), '--type', preset, '--dry-run').files[0].bytes;
   }
@@ -64,7 +72,7 @@ export class Subject {
   }
 
   #weightsmith(...words) {
-    const env = { ...process.env, XDG_CACHE_HOME: WORK };
+    const env = { ...process.env, XDG_CACHE_HOME: this.#folder };
     return JSON.parse(run(process.execPath, [COMMAND, ...words, '--threads', this.#threads, '--json'], { env }));
   }
 

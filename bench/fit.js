@@ -5,13 +5,13 @@ import { groupDigits } from '../dist/text/phrases.js';
 import { printTable } from './compare.js';
 import { JUDGES, Subject } from './fit-subject.js';
 
-/** No part of the prior was chosen with this model in view. */
+/** No part of the method was chosen with this model in view. */
 const HELD_OUT = 'distilbert/distilgpt2@2290a62682d06624634c1f46a6ad5be0f47f38aa';
 /** Each with the texts that it is measured on. */
 const MODELS = [
   [SMOL, ['manuals']],
   [GPT2, ['manuals', 'scripts']],
-  [HELD_OUT, []],
+  [HELD_OUT, ['manuals']],
 ];
 const PRESETS = ['Q3_K_M', 'Q4_K_M'];
 

@@ -142,12 +142,16 @@ describe('--measure', { skip: process.platform === 'win32' && 'the stand-in is a
     const quantized = result.tensors.filter(({ sensitivity }) => sensitivity !== undefined);
     assert.deepEqual(probed.toSorted(), quantized.map(({ name }) => name).sort(), 'each has one finished trial');
     assert.equal(tensorOf(result, 'attn_q').type, 'q8_0');
-    for (const { name, cost } of quantized.filter(({ name, type }) => type === 'q4_0' && name !== 'output.weight')) {
-      assert.ok(Math.abs(cost / 0.001 - 1) < 0.05, `${name} costs ${cost}, and its trial gave 0.001`);
-    }
     assertCleanedUp();
 
     const before = calls().length;
+    // In the type of its trial a tensor costs what the trial gave, moved towards the prior by at most three times.
+    const asTried = await fit(source, { ...OPTIONS, types: ['q4_0'] });
+    assert.ok(Math.abs(tensorOf(asTried, 'attn_q').cost / (0.5 / 3) - 1) < 0.05);
+    assert.ok(
+      asTried.tensors.some(({ cost }) => Math.abs(cost / 0.001 - 1) < 0.05),
+      'the median group is not moved',
+    );
     const mlx = await fit(source, { ...OPTIONS, bpw: 5.5, types: ['mlx-4bit', 'mlx-8bit'] });
     assert.equal(tensorOf(mlx, 'q_proj').sensitivity, tensorOf(result, 'attn_q').sensitivity);
     assert.equal(calls().length, before);

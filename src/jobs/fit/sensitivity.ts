@@ -25,8 +25,10 @@ const LEAST_DIVERGENCE = 1e-6;
  * Counted in full, it would make all the others in its group seem harmless.
  */
 const MAX_OVER_MEDIAN = 2;
+/** One text can make a group seem about this much more or less sensitive, against the others, than another text does. */
+const TEXT_SPREAD = 3;
 
-interface Correction extends Scope {
+export interface Correction extends Scope {
   readonly factor: number;
 }
 
@@ -45,7 +47,7 @@ function median(values: readonly number[]): number | undefined {
   return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 }
 
-function correctionsFrom({ names, trials }: Measurements, logitVariance: number | undefined): Correction[] {
+export function correctionsFrom({ names, trials }: Measurements, logitVariance?: number): Correction[] {
   const outline = outlineOf(names);
   return trials.flatMap(({ role, third, divergence, errors }) => {
     const cap = MAX_OVER_MEDIAN * (median(Object.values(errors)) ?? 0);
@@ -60,6 +62,12 @@ function correctionsFrom({ names, trials }: Measurements, logitVariance: number 
 /** The median, since one group that is far out says little of the others. */
 function typicalFactor(corrections: readonly Correction[]): number | undefined {
   return median(corrections.map(({ factor }) => factor));
+}
+
+/** A trial speaks for one text, so it is moved halfway to the rescaled prior, but no further than a text can mislead. */
+function tempered(factor: number, typical: number): number {
+  const halfway = Math.sqrt(typical / factor);
+  return factor * Math.min(TEXT_SPREAD, Math.max(1 / TEXT_SPREAD, halfway));
 }
 
 function shortfallWarnings(seconds: number, trials: number, coarse: number, guessed: { name: string }[]): Warning[] {
@@ -103,7 +111,7 @@ export async function sensitivitiesFor(context: SensitivityContext): Promise<Rea
     const found = own ?? ofRole.find((correction) => correction.third === undefined);
     if (!found) guessed.push({ name });
     else if (!own) coarse++;
-    sensitivities.set(name, prior * (found?.factor ?? typicalFactor(ofRole) ?? typical));
+    sensitivities.set(name, prior * tempered(found?.factor ?? typicalFactor(ofRole) ?? typical, typical));
   }
   warnings.add(shortfallWarnings(timeLimit, measurements.trials.length, coarse, guessed));
   return sensitivities;
