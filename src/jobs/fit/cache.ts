@@ -21,6 +21,7 @@ export function keyOf(facts: unknown): string {
 export class FitCache {
   readonly #folder: string;
   readonly #warnings: WarningLog;
+  #hasWarned = false;
 
   private constructor(folder: string, warnings: WarningLog) {
     this.#folder = folder;
@@ -37,7 +38,7 @@ export class FitCache {
     return readRecord(path.join(this.#folder, `${name}.json`));
   }
 
-  /** A failure is only a warning. */
+  /** A failure is only a warning, given once. */
   write(name: string, record: object): void {
     try {
       fs.mkdirSync(this.#folder, { recursive: true });
@@ -45,6 +46,8 @@ export class FitCache {
     } catch (error) {
       const cause = systemErrorCode(error);
       if (cause === undefined) throw error;
+      if (this.#hasWarned) return;
+      this.#hasWarned = true;
       const message = `Cannot write to ${this.#folder} (${cause}), so the next run will measure again. Set XDG_CACHE_HOME to another folder.`;
       this.#warnings.add([{ code: 'cache-unwritable', message }]);
     }
