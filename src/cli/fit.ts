@@ -39,7 +39,7 @@ export const fitCommand = withWritingFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
-    const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe]);
+    const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe, flags.measure]);
     const { fit } = await import('../jobs/fit/index.js');
     const { fitReport } = await import('../report/fit.js');
     // The job checks `to`, as it must for library callers too.
