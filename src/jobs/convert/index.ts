@@ -8,13 +8,9 @@ import { decodedEarly } from '../decoded-early.js';
 import type { FitDialect } from '../fit/result.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
-import { mergeAdapter } from '../lora/index.js';
 import { type WriteResult, writePlan } from '../write.js';
 import { withMap } from './mapping.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
-import { planToGguf } from './to-gguf.js';
-import { planMlx } from './to-mlx.js';
-import { planSafetensors } from './to-safetensors.js';
 
 async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
   const file = recipe ?? tensorTypeFile;
@@ -44,15 +40,18 @@ export async function convert(source: string, destination: string, options: Conv
   };
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
-    const merged = target.lora === undefined ? undefined : await mergeAdapter(base, target.lora, inputs);
+    // Start-up is a quarter of a quick job, so only the planners in use are loaded.
+    const { lora } = target;
+    const merged =
+      lora === undefined ? undefined : await (await import('../lora/index.js')).mergeAdapter(base, lora, inputs);
     const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
     const planners = {
-      gguf: () => planToGguf(checkpoint, target, { rules, matrix }, options),
-      hf: () => planSafetensors(checkpoint, target, rules, options.signal),
-      mlx: () => planMlx(checkpoint, target, rules, options.signal),
+      gguf: async () => (await import('./to-gguf.js')).planToGguf(checkpoint, target, { rules, matrix }, options),
+      hf: async () => (await import('./to-safetensors.js')).planSafetensors(checkpoint, target, rules, options.signal),
+      mlx: async () => (await import('./to-mlx.js')).planMlx(checkpoint, target, rules, options.signal),
     };
     const planFitted = async (): Promise<Plan> => {
       const { solve } = await import('../fit/solve.js');
