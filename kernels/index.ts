@@ -19,9 +19,16 @@ export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';
 export { decode_iq4_nl, encode_iq4_nl } from './ggml/iq4-nl';
 export { decode_iq4_xs, encode_iq4_xs } from './ggml/iq4-xs';
-export { decode_iq1_m, decode_iq1_s } from './ggml/lattice/iq1';
-export { decode_iq2_s, decode_iq2_xs, decode_iq2_xxs } from './ggml/lattice/iq2';
-export { decode_iq3_s, decode_iq3_xxs } from './ggml/lattice/iq3';
+export { decode_iq1_m, decode_iq1_s, encode_iq1_m, encode_iq1_s } from './ggml/lattice/iq1';
+export {
+  decode_iq2_s,
+  decode_iq2_xs,
+  decode_iq2_xxs,
+  encode_iq2_s,
+  encode_iq2_xs,
+  encode_iq2_xxs,
+} from './ggml/lattice/iq2';
+export { decode_iq3_s, decode_iq3_xxs, encode_iq3_s, encode_iq3_xxs } from './ggml/lattice/iq3';
 export { decode_mxfp4, encode_mxfp4 } from './ggml/mxfp4';
 export { decode_nvfp4 } from './ggml/nvfp4';
 export { decode_q1_0 } from './ggml/q1-0';

@@ -47,6 +47,26 @@ export function readSharedWord(subBlock: usize, unit: f32, word: u32): void {
   }
 }
 
+/** Adds to such fields, which start as zeros. */
+export function putField(bytes: usize, index: usize, width: usize, field: u32): void {
+  const bit = index * width;
+  store<u8>(bytes + bit / 8, u32(load<u8>(bytes + bit / 8)) | (field << u32(bit % 8)));
+}
+
+/** The inverse of `setEvenSigns`. */
+export function evenSignsOf(octet: usize): u32 {
+  return u32(load<u8>(octet, SIGNS)) & 0x7f;
+}
+
+/** The inverse of `readSharedWord`. */
+export function sharedWordOf(subBlock: usize, multiple: u32): u32 {
+  let word = multiple << 28;
+  for (let along: usize = 0; along < OCTETS_PER_SUB_BLOCK; along++) {
+    word |= evenSignsOf(subBlock * OCTETS_PER_SUB_BLOCK + along) << (7 * u32(along));
+  }
+  return word;
+}
+
 /** Writes a super-block's values. `signs` is SIGNS, or 32 such bytes in the block itself. */
 export function expandSigned(values: usize, signs: usize): void {
   for (let index: usize = 0; index < SUPER_BLOCK_VALUES; index += CODES_PER_VECTOR) {

@@ -9,12 +9,37 @@
 //
 //          nibble:   | down: 1 | high bits of the index: 3 |
 //          word i:   | nibble i of the f16 of unit × 8 | 4 × multiple of half a sub-block: 3 |
-import { loadF16 } from '../../floats/f16';
+import { loadF16, storeComputedF16 } from '../../floats/f16';
+import { FLOAT_BYTES, VECTOR_BYTES } from '../../vectors';
+import { weighSuperBlock } from '../search/importance';
+import { weighBySquare } from '../search/weights';
 import { expandSymmetric } from '../sub-scales';
-import { CODES, decodeSuperBlocks } from '../super-block';
-import { fieldAt, OCTETS, OCTETS_PER_SUB_BLOCK, SUB_BLOCKS, setHalfScale, setSubBlockScale } from './blocks';
+import {
+  CODES,
+  decodeSuperBlocks,
+  encodeSuperBlocks,
+  gatherValues,
+  groupSpan,
+  LEVELS,
+  VALUES,
+  WEIGHTS,
+} from '../super-block';
+import {
+  fieldAt,
+  HALVES,
+  OCTETS,
+  OCTETS_PER_SUB_BLOCK,
+  putField,
+  SUB_BLOCKS,
+  setHalfScale,
+  setSubBlockScale,
+} from './blocks';
+import { indexAt } from './cells';
 import { IQ1_GRID, IQ1_SIZE } from './grids/iq1';
+import { findMultiples, largestScale, multipleAt } from './multiples';
+import { chooseGrid, OCTET_DIRECTORY_BYTES } from './neighbours';
 import { expandOnce } from './points';
+import { isShiftedDown, searchShiftedLevels } from './shifted-levels';
 
 const S_BLOCK_BYTES: usize = 50;
 const S_INDICES_AT: usize = 2;
@@ -27,9 +52,19 @@ const M_MULTIPLES_PER_WORD: usize = 4;
 const THREE_BITS: u32 = 0b111;
 
 const COORDINATES: usize = 8;
-const LEVELS = memory.data<i8>([-8, 0, 8]);
+const GRID_LEVELS = memory.data<i8>([-8, 0, 8]);
 const POINTS = memory.data(i32(IQ1_SIZE * COORDINATES), 16);
 const JOINED_F16 = memory.data(2, 2);
+const DIRECTORY = memory.data(OCTET_DIRECTORY_BYTES, 16);
+
+const S_LENGTH: usize = 32;
+const M_LENGTH: usize = 16;
+const S_NEGLIGIBLE: f32 = 1e-12;
+const M_NEGLIGIBLE: f32 = 1e-7;
+const HIGHEST_MULTIPLE = 7;
+// llama.cpp's own corrections to the unit.
+const S_UNIT_FACTOR: f32 = 1.125;
+const M_UNIT_FACTOR: f32 = 1.1125;
 
 function setShiftedPoint(octet: usize, lowBits: usize, highBits: usize, down: u32): void {
   const point = v128.load64_zero(((highBits << 8) | lowBits) * COORDINATES, POINTS);
@@ -80,12 +115,83 @@ function decodeMBlock(values: usize, block: usize): void {
   expandSymmetric(values, 0);
 }
 
+function encodeSBlock(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, S_LENGTH);
+  weighSuperBlock(values, importance, S_LENGTH, 2);
+  searchShiftedLevels(S_LENGTH, S_NEGLIGIBLE);
+  const hasScales = largestScale(SUB_BLOCKS) !== 0;
+  storeComputedF16(block, findMultiples(SUB_BLOCKS, HIGHEST_MULTIPLE) * S_UNIT_FACTOR);
+  for (let subBlock: usize = 0; subBlock < SUB_BLOCKS; subBlock++) {
+    let word = hasScales ? (isShiftedDown(subBlock, 0) << 15) | (multipleAt(subBlock) << 12) : 0;
+    for (let along: usize = 0; along < OCTETS_PER_SUB_BLOCK; along++) {
+      const octet = subBlock * OCTETS_PER_SUB_BLOCK + along;
+      store<u8>(block + S_INDICES_AT + octet, indexAt(octet));
+      word |= (indexAt(octet) >> 8) << (3 * u32(along));
+    }
+    store<u16>(block + S_WORDS_AT + 2 * subBlock, word);
+  }
+}
+
+/** The least-squares unit for the levels and multiples found. Its sums run through the whole block, so in one lane. */
+function refittedUnit(unit: f32): f32 {
+  let correlation: f32 = 0;
+  let energy: f32 = 0;
+  for (let half: usize = 0; half < HALVES; half++) {
+    const odd = f32(i32(2 * multipleAt(half) + 1));
+    const start = (half / 4) * groupSpan(M_LENGTH) + (half % 4) * FLOAT_BYTES;
+    for (let at = start; at < start + groupSpan(M_LENGTH); at += VECTOR_BYTES) {
+      const level = load<f32>(at, LEVELS) * odd;
+      const weighted = load<f32>(at, WEIGHTS) * level;
+      correlation += weighted * load<f32>(at, VALUES);
+      energy += weighted * level;
+    }
+  }
+  return energy > 0 ? correlation / energy : unit;
+}
+
+function writeMScales(words: usize): void {
+  storeComputedF16(JOINED_F16, refittedUnit(findMultiples(HALVES, HIGHEST_MULTIPLE)) * M_UNIT_FACTOR);
+  for (let index: usize = 0; index < M_WORDS; index++) {
+    let word = fieldAt(JOINED_F16, index, 4) << 12;
+    for (let along: usize = 0; along < M_MULTIPLES_PER_WORD; along++) {
+      word |= multipleAt(index * M_MULTIPLES_PER_WORD + along) << (3 * u32(along));
+    }
+    store<u16>(words + 2 * index, word);
+  }
+}
+
+function encodeMBlock(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, M_LENGTH);
+  if (importance) weighSuperBlock(values, importance, M_LENGTH, 2);
+  else weighBySquare();
+  searchShiftedLevels(M_LENGTH, M_NEGLIGIBLE);
+  const hasScales = largestScale(HALVES) !== 0;
+  memory.fill(block, 0, M_BLOCK_BYTES);
+  for (let octet: usize = 0; octet < OCTETS; octet++) {
+    const down = hasScales ? isShiftedDown(octet / 2, octet % 2) : 0;
+    store<u8>(block + octet, indexAt(octet));
+    putField(block + M_NIBBLES_AT, octet, 4, (down << 3) | (indexAt(octet) >> 8));
+  }
+  if (hasScales) writeMScales(block + M_WORDS_AT);
+}
+
+/** It needs importances. */
+export function encode_iq1_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  chooseGrid(IQ1_GRID, IQ1_SIZE, COORDINATES, 3, DIRECTORY);
+  encodeSuperBlocks(source, destination, rows, columns, importance, S_BLOCK_BYTES, encodeSBlock);
+}
+
+export function encode_iq1_m(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  chooseGrid(IQ1_GRID, IQ1_SIZE, COORDINATES, 3, DIRECTORY);
+  encodeSuperBlocks(source, destination, rows, columns, importance, M_BLOCK_BYTES, encodeMBlock);
+}
+
 export function decode_iq1_s(source: usize, destination: usize, count: usize): void {
-  expandOnce(POINTS, IQ1_GRID, IQ1_SIZE, COORDINATES, LEVELS);
+  expandOnce(POINTS, IQ1_GRID, IQ1_SIZE, COORDINATES, GRID_LEVELS);
   decodeSuperBlocks(source, destination, count, S_BLOCK_BYTES, decodeSBlock);
 }
 
 export function decode_iq1_m(source: usize, destination: usize, count: usize): void {
-  expandOnce(POINTS, IQ1_GRID, IQ1_SIZE, COORDINATES, LEVELS);
+  expandOnce(POINTS, IQ1_GRID, IQ1_SIZE, COORDINATES, GRID_LEVELS);
   decodeSuperBlocks(source, destination, count, M_BLOCK_BYTES, decodeMBlock);
 }

@@ -5,23 +5,33 @@
 //   IQ2_S    82 bytes  | unit × 8: f16 | low 8 bits of indices: 32 | signs: 32 | high 2 bits: 8 | multiples: 8 |
 //
 //   multiples: 4 bits for each half of a sub-block
-import { loadF16 } from '../../floats/f16';
-import { CODES, decodeSuperBlocks } from '../super-block';
+import { loadF16, storeComputedF16 } from '../../floats/f16';
+import { sumOfSquares, weighSuperBlock } from '../search/importance';
+import { NEGLIGIBLE } from '../search/symmetric';
+import { weighBySquareAbove } from '../search/weights';
+import { CODES, decodeSuperBlocks, encodeSuperBlocks, gatherValues, SUPER_BLOCK_VALUES } from '../super-block';
 import {
+  evenSignsOf,
   expandSigned,
   fieldAt,
   HALVES,
   OCTETS,
   OCTETS_PER_SUB_BLOCK,
+  putField,
   readSharedWord,
   SIGNS,
   SUB_BLOCKS,
   setEvenSigns,
   setHalfScale,
+  sharedWordOf,
 } from './blocks';
+import { indexAt } from './cells';
 import { IQ2_S_GRID, IQ2_S_SIZE } from './grids/iq2-s';
 import { IQ2_XS_GRID, IQ2_XS_SIZE } from './grids/iq2-xs';
 import { IQ2_XXS_GRID, IQ2_XXS_SIZE } from './grids/iq2-xxs';
+import { findMultiples, largestScale, multipleAt, packMultiples } from './multiples';
+import { chooseGrid, OCTET_DIRECTORY_BYTES } from './neighbours';
+import { oddSearch, Refit, searchOddLevels } from './odd-levels';
 import { expandOnce } from './points';
 
 const XXS_BLOCK_BYTES: usize = 66;
@@ -40,6 +50,13 @@ const LEVELS = memory.data<i8>([8, 25, 43]);
 const XXS_POINTS = memory.data(i32(IQ2_XXS_SIZE * COORDINATES), 16);
 const XS_POINTS = memory.data(i32(IQ2_XS_SIZE * COORDINATES), 16);
 const S_POINTS = memory.data(i32(IQ2_S_SIZE * COORDINATES), 16);
+const XXS_DIRECTORY = memory.data(OCTET_DIRECTORY_BYTES, 16);
+const XS_DIRECTORY = memory.data(OCTET_DIRECTORY_BYTES, 16);
+const S_DIRECTORY = memory.data(OCTET_DIRECTORY_BYTES, 16);
+
+const HIGHEST_MULTIPLE = 15;
+/** llama.cpp's own correction to the unit. */
+const S_UNIT_FACTOR: f32 = 0.9875;
 
 function unitOf(block: usize): f32 {
   return loadF16(block) / 8;
@@ -82,6 +99,100 @@ function decodeSBlock(values: usize, block: usize): void {
   }
   readHalfScales(block + S_MULTIPLES_AT, unitOf(block));
   expandSigned(values, block + S_SIGNS_AT);
+}
+
+function encodeXxsBlock(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, 32);
+  weighSuperBlock(values, importance, 32, 1);
+  searchOddLevels();
+  memory.fill(block, 0, XXS_BLOCK_BYTES);
+  if (largestScale(SUB_BLOCKS) === 0) return;
+
+  storeComputedF16(block, findMultiples(SUB_BLOCKS, HIGHEST_MULTIPLE));
+  for (let subBlock: usize = 0; subBlock < SUB_BLOCKS; subBlock++) {
+    const indices = block + INDICES_AT + subBlock * XXS_SUB_BLOCK_BYTES;
+    for (let along: usize = 0; along < OCTETS_PER_SUB_BLOCK; along++) {
+      store<u8>(indices + along, indexAt(subBlock * OCTETS_PER_SUB_BLOCK + along));
+    }
+    store<u32>(indices + OCTETS_PER_SUB_BLOCK, sharedWordOf(subBlock, multipleAt(subBlock)));
+  }
+}
+
+function encodeXsBlock(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, 16);
+  weighSuperBlock(values, importance, 16, 1);
+  searchOddLevels();
+  memory.fill(block, 0, XS_BLOCK_BYTES);
+  if (largestScale(HALVES) === 0) return;
+
+  storeComputedF16(block, findMultiples(HALVES, HIGHEST_MULTIPLE));
+  packMultiples(block + XS_MULTIPLES_AT, HALVES);
+  for (let octet: usize = 0; octet < OCTETS; octet++) {
+    store<u16>(block + INDICES_AT + 2 * octet, indexAt(octet) | (evenSignsOf(octet) << XS_INDEX_BITS));
+  }
+}
+
+function encodeSBlock(values: usize, block: usize, importance: usize): void {
+  gatherValues(values, 16);
+  if (importance) weighSuperBlock(values, importance, 16, 2);
+  else weighBySquareAbove(0.25 * ((2 * sumOfSquares(values, SUPER_BLOCK_VALUES)) / f32(SUPER_BLOCK_VALUES)));
+  searchOddLevels();
+  memory.fill(block, 0, S_BLOCK_BYTES);
+
+  storeComputedF16(block, findMultiples(HALVES, HIGHEST_MULTIPLE) * S_UNIT_FACTOR);
+  packMultiples(block + S_MULTIPLES_AT, HALVES);
+  memory.copy(block + S_SIGNS_AT, SIGNS, OCTETS);
+  for (let octet: usize = 0; octet < OCTETS; octet++) {
+    store<u8>(block + INDICES_AT + octet, indexAt(octet));
+    putField(block + S_HIGH_BITS_AT, octet, 2, indexAt(octet) >> 8);
+  }
+}
+
+/** It needs importances. */
+export function encode_iq2_xxs(
+  source: usize,
+  destination: usize,
+  rows: usize,
+  columns: usize,
+  importance: usize,
+): void {
+  chooseGrid(IQ2_XXS_GRID, IQ2_XXS_SIZE, COORDINATES, 2, XXS_DIRECTORY);
+  const search = oddSearch();
+  search.length = 32;
+  search.steps = 6;
+  search.step = 0.1;
+  search.hasEvenSigns = true;
+  search.fitsPeak = true;
+  search.refit = Refit.Every;
+  search.negligible = NEGLIGIBLE;
+  encodeSuperBlocks(source, destination, rows, columns, importance, XXS_BLOCK_BYTES, encodeXxsBlock);
+}
+
+/** It needs importances. */
+export function encode_iq2_xs(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  chooseGrid(IQ2_XS_GRID, IQ2_XS_SIZE, COORDINATES, 2, XS_DIRECTORY);
+  const search = oddSearch();
+  search.length = 16;
+  search.steps = 9;
+  search.step = 0.1;
+  search.hasEvenSigns = true;
+  search.fitsPeak = false;
+  search.refit = Refit.Strays;
+  search.negligible = NEGLIGIBLE;
+  encodeSuperBlocks(source, destination, rows, columns, importance, XS_BLOCK_BYTES, encodeXsBlock);
+}
+
+export function encode_iq2_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+  chooseGrid(IQ2_S_GRID, IQ2_S_SIZE, COORDINATES, 1, S_DIRECTORY);
+  const search = oddSearch();
+  search.length = 16;
+  search.steps = 9;
+  search.step = 0.1;
+  search.hasEvenSigns = false;
+  search.fitsPeak = false;
+  search.refit = Refit.Strays;
+  search.negligible = 1e-8;
+  encodeSuperBlocks(source, destination, rows, columns, importance, S_BLOCK_BYTES, encodeSBlock);
 }
 
 export function decode_iq2_xxs(source: usize, destination: usize, count: usize): void {

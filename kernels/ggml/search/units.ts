@@ -1,99 +1,12 @@
-// Searches for scale ≈ unit × multiple and depth ≈ unit × multiple, side by side, with multiples from 0 to `highest`.
-//
-// It picks the best of nine grids, then moves one multiple at a time, as descent.ts does with levels. The two differ
-// in what they allow: rounding can leave a scale negative, and llama.cpp then keeps its multiple as a wrapped byte.
+// Searches for scale ≈ unit × multiple and depth ≈ unit × multiple, side by side.
 import { storeComputedF16 } from '../../floats/f16';
-import { VECTOR_BYTES, where, zeros } from '../../vectors';
-import { roundIntoLowBits, wrappedNearest } from '../rounding';
-import { LEVELS, SCALE_GROUP, VALUES, WEIGHTS } from '../super-block';
+import { SCALE_GROUP } from '../super-block';
 import { gatherScales } from './scale-group';
-import { correlationTerm, energyTerm, finishGroup, improvesFit, MOST_SWEEPS } from './symmetric';
-
-const STRETCH_STEP: f32 = 0.1;
-const STRETCH_STEPS = 4;
-
-function cappedMultiple(exact: v128, highest: v128): v128 {
-  return f32x4.pmin(wrappedNearest(exact), highest);
-}
-
-/** The nearest whole numbers, modulo 256. */
-function asByte(multiple: v128): v128 {
-  return f32x4.convert_i32x4_s(v128.and(roundIntoLowBits(multiple), i32x4.splat(0xff)));
-}
-
-function gridError(end: usize, factor: v128, highest: v128, wraps: bool): v128 {
-  const unit = f32x4.div(f32x4.splat(1), factor);
-  let error = zeros();
-  for (let at = SCALE_GROUP; at < end; at += VECTOR_BYTES) {
-    const value = v128.load(at, VALUES);
-    const exact = f32x4.mul(factor, value);
-    const multiple = wraps ? asByte(exact) : cappedMultiple(exact, highest);
-    error = f32x4.add(error, energyTerm(v128.load(at, WEIGHTS), f32x4.sub(value, f32x4.mul(unit, multiple))));
-  }
-  return error;
-}
-
-/** The grids put the largest value from 0.4 short of the highest multiple to 0.4 past it. */
-function bestFactor(end: usize, largest: v128, highest: v128): v128 {
-  let best = f32x4.div(highest, largest);
-  let bestError = gridError(end, best, highest, true);
-  for (let steps = -STRETCH_STEPS; steps <= STRETCH_STEPS; steps++) {
-    if (steps === 0) continue;
-    const factor = f32x4.div(f32x4.add(f32x4.splat(STRETCH_STEP * f32(steps)), highest), largest);
-    const error = gridError(end, factor, highest, false);
-    best = where(f32x4.lt(error, bestError), factor, best);
-    bestError = f32x4.pmin(bestError, error);
-  }
-  return best;
-}
-
-/** Starts from the grid of `factor`, leaves the multiples in LEVELS, and gives the units. */
-function refineMultiples(end: usize, factor: v128, highest: v128): v128 {
-  let correlation = zeros();
-  let energy = zeros();
-  for (let at = SCALE_GROUP; at < end; at += VECTOR_BYTES) {
-    const value = v128.load(at, VALUES);
-    const multiple = cappedMultiple(f32x4.mul(factor, value), highest);
-    correlation = f32x4.add(correlation, correlationTerm(v128.load(at, WEIGHTS), value, multiple));
-    energy = f32x4.add(energy, energyTerm(v128.load(at, WEIGHTS), multiple));
-    v128.store(at, asByte(multiple), LEVELS);
-  }
-
-  for (let sweep = 0, moved = true; moved && sweep < MOST_SWEEPS; sweep++) {
-    moved = false;
-    for (let at = SCALE_GROUP; at < end; at += VECTOR_BYTES) {
-      const value = v128.load(at, VALUES);
-      const weight = v128.load(at, WEIGHTS);
-      const multiple = v128.load(at, LEVELS);
-      // The sums without this value suggest a multiple for it.
-      const restCorrelation = f32x4.sub(correlation, correlationTerm(weight, value, multiple));
-      const restEnergy = f32x4.sub(energy, energyTerm(weight, multiple));
-      const restFits = v128.and(f32x4.gt(restCorrelation, zeros()), f32x4.gt(restEnergy, zeros()));
-      const proposal = cappedMultiple(f32x4.div(f32x4.mul(value, restEnergy), restCorrelation), highest);
-      const newCorrelation = f32x4.add(restCorrelation, correlationTerm(weight, value, proposal));
-      const newEnergy = f32x4.add(restEnergy, energyTerm(weight, proposal));
-      const improves = improvesFit(newCorrelation, newEnergy, correlation, energy);
-      const moves = v128.and(v128.and(restFits, f32x4.ne(proposal, multiple)), improves);
-      if (!v128.any_true(moves)) continue;
-
-      moved = true;
-      energy = where(moves, newEnergy, energy);
-      correlation = where(moves, newCorrelation, correlation);
-      v128.store(at, where(moves, asByte(proposal), multiple), LEVELS);
-    }
-  }
-  return v128.and(f32x4.div(correlation, energy), f32x4.gt(energy, zeros()));
-}
+import { searchUnsigned } from './unsigned';
 
 /** Follows an affine search. Stores the two units as consecutive f16, and leaves the rest to `foundMultiples`. */
 export function searchUnits(length: usize, highestMultiple: f32, destination: usize): void {
-  const end = gatherScales(length, true);
-  const highest = f32x4.splat(highestMultiple);
-  let largest = zeros();
-  for (let at = SCALE_GROUP; at < end; at += VECTOR_BYTES) largest = f32x4.pmax(largest, v128.load(at, VALUES));
-
-  const refined = refineMultiples(end, bestFactor(end, largest, highest), highest);
-  const units = finishGroup(SCALE_GROUP, end, largest, refined, zeros());
+  const units = searchUnsigned(SCALE_GROUP, gatherScales(length, true), highestMultiple);
   storeComputedF16(destination, f32x4.extract_lane(units, 0));
   storeComputedF16(destination + 2, f32x4.extract_lane(units, 1));
 }

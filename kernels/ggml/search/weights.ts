@@ -15,6 +15,13 @@ export function weighBySquare(): void {
   }
 }
 
+export function weighBySquareAbove(floor: f32): void {
+  weighBySquare();
+  for (let at: usize = 0; at < SUPER_BLOCK_SPAN; at += VECTOR_BYTES) {
+    v128.store(at, f32x4.add(f32x4.splat(floor), v128.load(at, WEIGHTS)), WEIGHTS);
+  }
+}
+
 /** Of the VALUES in each lane. */
 export function sumsOfSquares(start: usize, end: usize): v128 {
   let sums = zeros();
