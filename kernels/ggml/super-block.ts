@@ -37,6 +37,11 @@ export function groupSpan(length: usize): usize {
   return length * VECTOR_BYTES;
 }
 
+/** The position of a sub-block's first value. Each next one is a vector further on. */
+export function subBlockStart(subBlock: usize, length: usize): usize {
+  return (subBlock / 4) * groupSpan(length) + (subBlock % 4) * FLOAT_BYTES;
+}
+
 /** Fills VALUES or WEIGHTS from 256 consecutive floats. */
 export function gather(lanes: usize, source: usize, length: usize): void {
   const subBlockSpan = length * FLOAT_BYTES;

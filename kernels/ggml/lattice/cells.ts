@@ -1,106 +1,96 @@
-// A cell is the 8 or 4 values that one point stands for. Here a group's cells move to the grid, each to the neighbour
-// with the least weighted error. As everywhere a lane is a sub-block, but inside one cell's search it is a neighbour.
+// A cell is the 8 or 4 values that one point stands for. Off the grid, it moves to the neighbour with the least error:
 //
-//   VALUES   [a0 b0 c0 d0] … [a7 b7 c7 d7]   [a8 b8 c8 d8] … [a15 b15 c15 d15]
-//   POINTS   [a  b  c  d ]                   [a  b  c  d ]                          one u32 a cell
+//   error = Σ weight × (scale × level − value)²        level = lowest + spacing × coordinate
 //
-//   value ≈ scale × (coordinate + offset)
-import { FLOAT_BYTES, smallestLane, VECTOR_BYTES, where, zeros } from '../../vectors';
-import { groupSpan, SUPER_BLOCK_SPAN, VALUES } from '../super-block';
-import { cellValues, countOfFours, FOUR_BYTES, firstFour, indexOf, listOf } from './neighbours';
-
-/** The bytes of a vector for each cell of a group, which has up to eight. */
-export const CELLS_SPAN: usize = 8 * VECTOR_BYTES;
-
-// For the group in hand, a vector a cell.
-export const POINTS = memory.data(i32(CELLS_SPAN), 64);
-export const OFFSETS = memory.data(i32(CELLS_SPAN), 64);
-/** A mask of the cells that had to move. */
-export const STRAYS = memory.data(i32(CELLS_SPAN), 64);
+// A coordinate has only 3 or 8 levels, so the terms are worked out once, and a neighbour costs one addition for each
+// coordinate. Here a lane is a scale: nearby scales mostly round to one point, and so share its list.
+import { VECTOR_BYTES, where } from '../../vectors';
+import { SUPER_BLOCK_SPAN, VALUES } from '../super-block';
+import { cellValues, countOfNeighbours, firstNeighbour, indexOf, listOf, POINT_BYTES } from './neighbours';
 
 /** Like WEIGHTS, for the choice among neighbours. */
 export const NEIGHBOUR_WEIGHTS = memory.data(i32(SUPER_BLOCK_SPAN), 64);
 /** One u16 for each cell of the super-block, in the source's order: its point's index in the grid. */
-export const INDICES = memory.data(128, 16);
+const INDICES = memory.data(128, 16);
 
-const LANE_SCALES = memory.data(16, 16);
-const LANE_BESTS = memory.data(16, 16);
+/** A row for each of a cell's values, with a vector for each of up to eight coordinates. */
+const ROW_SPAN: usize = 8 * VECTOR_BYTES;
+const TERMS = memory.data(i32(ROW_SPAN * 8), 64);
+
+function errorTerm(scaledLevel: v128, at: usize): v128 {
+  const difference = f32x4.sub(scaledLevel, v128.load32_splat(at, VALUES));
+  return f32x4.mul(f32x4.mul(v128.load32_splat(at, NEIGHBOUR_WEIGHTS), difference), difference);
+}
+
+/** Fills four rows of TERMS, for the values from `at`. */
+function fillTerms(rows: usize, at: usize, scales: v128, lowest: f32, spacing: f32, levels: usize): void {
+  let level = f32x4.splat(lowest);
+  for (let term = rows; term < rows + levels * VECTOR_BYTES; term += VECTOR_BYTES) {
+    const scaledLevel = f32x4.mul(scales, level);
+    v128.store(term, errorTerm(scaledLevel, at), TERMS);
+    v128.store(term, errorTerm(scaledLevel, at + 16), TERMS + ROW_SPAN);
+    v128.store(term, errorTerm(scaledLevel, at + 32), TERMS + 2 * ROW_SPAN);
+    v128.store(term, errorTerm(scaledLevel, at + 48), TERMS + 3 * ROW_SPAN);
+    level = f32x4.add(level, f32x4.splat(spacing));
+  }
+}
+
+// Each shift leaves one coordinate at bit 4, as the offset of its vector in a row.
+
+function octetError(point: usize): v128 {
+  let error = v128.load((point << 4) & 0x30, TERMS);
+  error = f32x4.add(error, v128.load((point << 2) & 0x30, TERMS + ROW_SPAN));
+  error = f32x4.add(error, v128.load(point & 0x30, TERMS + 2 * ROW_SPAN));
+  error = f32x4.add(error, v128.load((point >> 2) & 0x30, TERMS + 3 * ROW_SPAN));
+  error = f32x4.add(error, v128.load((point >> 4) & 0x30, TERMS + 4 * ROW_SPAN));
+  error = f32x4.add(error, v128.load((point >> 6) & 0x30, TERMS + 5 * ROW_SPAN));
+  error = f32x4.add(error, v128.load((point >> 8) & 0x30, TERMS + 6 * ROW_SPAN));
+  return f32x4.add(error, v128.load((point >> 10) & 0x30, TERMS + 7 * ROW_SPAN));
+}
+
+function quartetError(point: usize): v128 {
+  let error = v128.load((point << 4) & 0x70, TERMS);
+  error = f32x4.add(error, v128.load((point << 1) & 0x70, TERMS + ROW_SPAN));
+  error = f32x4.add(error, v128.load((point >> 2) & 0x70, TERMS + 2 * ROW_SPAN));
+  return f32x4.add(error, v128.load((point >> 5) & 0x70, TERMS + 3 * ROW_SPAN));
+}
+
+/** The earliest wins a tie. If every error overflows, where llama.cpp aborts, that is the first. */
+function bestNeighbours(list: u32, isOctet: bool): v128 {
+  let neighbour = firstNeighbour(list);
+  const end = neighbour + countOfNeighbours(list) * POINT_BYTES;
+  let best = v128.load16_splat(neighbour);
+  let least = f32x4.splat(F32.MAX_VALUE);
+  do {
+    const point = usize(load<u16>(neighbour));
+    const error = isOctet ? inline.always(octetError(point)) : inline.always(quartetError(point));
+    best = where(f32x4.lt(error, least), v128.load16_splat(neighbour), best);
+    least = f32x4.pmin(least, error);
+    neighbour += POINT_BYTES;
+  } while (neighbour < end);
+  return i32x4.shr_u(best, 16);
+}
+
+/** For each of four scales, the point of the grid for the cell at `at`, whose values round to `point`. */
+export function pointsOnGrid(point: u32, at: usize, scales: v128, lowest: f32, spacing: f32): v128 {
+  const list = inline.always(listOf(point));
+  if (countOfNeighbours(list) === 0) return i32x4.splat(point);
+  if (cellValues === 4) {
+    inline.always(fillTerms(0, at, scales, lowest, spacing, 8));
+    return inline.always(bestNeighbours(list, false));
+  }
+  inline.always(fillTerms(0, at, scales, lowest, spacing, 3));
+  inline.always(fillTerms(4 * ROW_SPAN, at + 4 * VECTOR_BYTES, scales, lowest, spacing, 3));
+  return inline.always(bestNeighbours(list, true));
+}
 
 /** The lowest coordinate of each lane's point. */
 export function coordinateOf(points: v128, width: i32): v128 {
   return f32x4.convert_i32x4_s(v128.and(points, i32x4.splat((1 << width) - 1)));
 }
 
-function errorTerm(coordinates: v128, at: usize, scale: v128, offset: v128): v128 {
-  const difference = f32x4.sub(f32x4.mul(scale, f32x4.add(coordinates, offset)), v128.load32_splat(at, VALUES));
-  return f32x4.mul(f32x4.mul(v128.load32_splat(at, NEIGHBOUR_WEIGHTS), difference), difference);
-}
-
-function addQuartet(error: v128, points: v128, width: i32, at: usize, scale: v128, offset: v128): v128 {
-  const first = coordinateOf(points, width);
-  const second = coordinateOf(i32x4.shr_u(points, width), width);
-  const third = coordinateOf(i32x4.shr_u(points, 2 * width), width);
-  const fourth = coordinateOf(i32x4.shr_u(points, 3 * width), width);
-  error = f32x4.add(error, errorTerm(first, at, scale, offset));
-  error = f32x4.add(error, errorTerm(second, at + 16, scale, offset));
-  error = f32x4.add(error, errorTerm(third, at + 32, scale, offset));
-  return f32x4.add(error, errorTerm(fourth, at + 48, scale, offset));
-}
-
-/** The earliest wins a tie. If every error overflows, where llama.cpp aborts, that is the first. */
-function bestNeighbour(list: u32, width: i32, at: usize, scale: v128, offset: v128): u32 {
-  let four = firstFour(list);
-  const end = four + countOfFours(list) * FOUR_BYTES;
-  let best = v128.load16x4_u(four);
-  let least = f32x4.splat(F32.MAX_VALUE);
-  do {
-    const points = v128.load16x4_u(four);
-    let error = addQuartet(zeros(), points, width, at, scale, offset);
-    if (width === 2) error = addQuartet(error, i32x4.shr_u(points, 8), width, at + 64, scale, offset);
-    best = where(f32x4.lt(error, least), points, best);
-    least = f32x4.pmin(least, error);
-    four += FOUR_BYTES;
-  } while (four < end);
-  v128.store(LANE_BESTS, best);
-  const lane = ctz(i32x4.bitmask(f32x4.eq(least, f32x4.splat(smallestLane(least)))));
-  return load<u32>(usize(lane) * FLOAT_BYTES, LANE_BESTS);
-}
-
-function moveCells(start: usize, end: usize, width: i32, values: usize): void {
-  for (let at = start, cell: usize = 0; at < end; at += values * VECTOR_BYTES, cell += VECTOR_BYTES) {
-    for (let lane: usize = 0; lane < VECTOR_BYTES; lane += FLOAT_BYTES) {
-      const list = listOf(load<u32>(cell + lane, POINTS));
-      const isStray = countOfFours(list) > 0;
-      store<i32>(cell + lane, -i32(isStray), STRAYS);
-      if (!isStray) continue;
-      const scale = v128.load32_splat(lane, LANE_SCALES);
-      const offset = v128.load32_splat(cell + lane, OFFSETS);
-      store<u32>(cell + lane, bestNeighbour(list, width, at + lane, scale, offset), POINTS);
-    }
-  }
-}
-
-/** Moves POINTS onto the grid, and fills STRAYS. */
-export function moveToGrid(start: usize, end: usize, scale: v128): void {
-  v128.store(LANE_SCALES, scale);
-  // Two copies, in each of which the shifts are constants.
-  if (cellValues === 8) inline.always(moveCells(start, end, 2, 8));
-  else inline.always(moveCells(start, end, 3, 4));
-}
-
-/** Writes a group's part of INDICES from POINTS. The sub-blocks in the lanes of `blank` get the index 0. */
-export function keepIndices(group: usize, length: usize, blank: v128): void {
-  const cells = length / cellValues;
-  const firstSubBlock = (group / groupSpan(length)) * 4;
-  for (let cell: usize = 0; cell < cells; cell++) {
-    const at = cell * VECTOR_BYTES;
-    // Every grid starts with the point 0.
-    v128.store(at, v128.andnot(v128.load(at, POINTS), blank), POINTS);
-    for (let lane: usize = 0; lane < 4; lane++) {
-      const index = indexOf(load<u32>(at + lane * FLOAT_BYTES, POINTS));
-      store<u16>(2 * ((firstSubBlock + lane) * cells + cell), index, INDICES);
-    }
-  }
+export function keepPoint(cell: usize, point: u32): void {
+  store<u16>(2 * cell, indexOf(point), INDICES);
 }
 
 export function indexAt(cell: usize): u32 {

@@ -10,7 +10,7 @@
 //          nibble:   | down: 1 | high bits of the index: 3 |
 //          word i:   | nibble i of the f16 of unit × 8 | 4 × multiple of half a sub-block: 3 |
 import { loadF16, storeComputedF16 } from '../../floats/f16';
-import { FLOAT_BYTES, VECTOR_BYTES } from '../../vectors';
+import { VECTOR_BYTES } from '../../vectors';
 import { weighSuperBlock } from '../search/importance';
 import { weighBySquare } from '../search/weights';
 import { expandSymmetric } from '../sub-scales';
@@ -21,6 +21,7 @@ import {
   gatherValues,
   groupSpan,
   LEVELS,
+  subBlockStart,
   VALUES,
   WEIGHTS,
 } from '../super-block';
@@ -138,7 +139,7 @@ function refittedUnit(unit: f32): f32 {
   let energy: f32 = 0;
   for (let half: usize = 0; half < HALVES; half++) {
     const odd = f32(i32(2 * multipleAt(half) + 1));
-    const start = (half / 4) * groupSpan(M_LENGTH) + (half % 4) * FLOAT_BYTES;
+    const start = subBlockStart(half, M_LENGTH);
     for (let at = start; at < start + groupSpan(M_LENGTH); at += VECTOR_BYTES) {
       const level = load<f32>(at, LEVELS) * odd;
       const weighted = load<f32>(at, WEIGHTS) * level;

@@ -5,7 +5,6 @@
 //
 //   multiples: 4 bits for each sub-block
 import { loadF16, storeComputedF16 } from '../../floats/f16';
-import { FLOAT_BYTES } from '../../vectors';
 import { weighSuperBlock } from '../search/importance';
 import { weighBySquare } from '../search/weights';
 import { CODES, decodeSuperBlocks, encodeSuperBlocks, gatherValues } from '../super-block';
@@ -25,7 +24,7 @@ import { IQ3_S_GRID, IQ3_S_SIZE } from './grids/iq3-s';
 import { IQ3_XXS_GRID, IQ3_XXS_SIZE } from './grids/iq3-xxs';
 import { findMultiples, largestScale, multipleAt, packMultiples } from './multiples';
 import { chooseGrid, QUARTET_DIRECTORY_BYTES } from './neighbours';
-import { BLANKS, oddSearch, Refit, searchOddLevels } from './odd-levels';
+import { isBlank, oddSearch, Refit, searchOddLevels } from './odd-levels';
 import { expandOnce } from './points';
 
 const XXS_BLOCK_BYTES: usize = 98;
@@ -107,7 +106,7 @@ function encodeSBlock(values: usize, block: usize, importance: usize): void {
   // llama.cpp leaves no room for the low bits and signs of a sub-block of zeros, so those after it land too early.
   let place: usize = 0;
   for (let subBlock: usize = 0; subBlock < SUB_BLOCKS; subBlock++) {
-    if (load<i32>(subBlock * FLOAT_BYTES, BLANKS)) continue;
+    if (isBlank(subBlock)) continue;
     for (let along: usize = 0; along < QUARTETS_PER_SUB_BLOCK; along++) {
       const quartet = subBlock * QUARTETS_PER_SUB_BLOCK + along;
       store<u8>(block + INDICES_AT + place * QUARTETS_PER_SUB_BLOCK + along, indexAt(quartet));

@@ -1,32 +1,27 @@
 // Rounding each coordinate of a cell gives a point that is seldom on the grid. Its neighbours are the grid's points at
 // the least one, two or three distances from it, nearest first and then by index. Points are in the form of points.ts.
 //
-// A point's list is made when it is first met, in a few microseconds, so nothing is built at start-up. A list is stored
-// in fours, and each lane takes a consecutive quarter of it, so that of two lanes the lower has the earlier neighbours:
-//
-//   neighbours   a b c d e f g        fours   [a c e g] [b d f g]
-//
-// Each grid has a directory, with a u32 for every point:   | first four: 24 | count of fours: 8 |
+// A point's list is made when it is first met, in a few microseconds, so nothing is built at start-up. Each grid has a
+// directory of them, with a u32 for every point:   | where in LISTS it starts: 23 | its length: 9 |
 import { VECTOR_BYTES, zeros } from '../../vectors';
 
 export const POINT_BYTES: usize = 2;
-export const FOUR_BYTES: usize = 4 * POINT_BYTES;
 /** The highest points are 0xaaaa and 0o7777. */
 export const OCTET_DIRECTORY_BYTES = 4 * 0xaaab;
 export const QUARTET_DIRECTORY_BYTES = 4 * 0o10000;
 
 const UNKNOWN: u32 = 0;
-/** A list of no fours. */
-const ON_GRID: u32 = 1 << 8;
+const LENGTH_BITS: u32 = 9;
+/** A list of no neighbours. */
+const ON_GRID: u32 = 1 << LENGTH_BITS;
 
 const LARGEST_GRID: usize = 2048;
 /** The lists of all points of all six grids, of which the longest has 292 neighbours. Only those made take memory. */
-const MOST_FOURS: usize = 189020;
-const FOURS = memory.data(i32(MOST_FOURS * FOUR_BYTES), 16);
+const ALL_NEIGHBOURS: usize = 711033;
+const LISTS = memory.data(i32(ALL_NEIGHBOURS * POINT_BYTES), 16);
 const DISTANCES = memory.data(i32(LARGEST_GRID * POINT_BYTES), 16);
-const FOUND = memory.data(i32(LARGEST_GRID * POINT_BYTES), 16);
 
-let storedFours: usize = 0;
+let listed: usize = 0;
 
 let grid: usize = 0;
 let gridSize: usize = 0;
@@ -44,10 +39,6 @@ export function chooseGrid(points: usize, size: usize, coordinates: usize, dista
   directory = entries;
 }
 
-export function coordinateBits(): i32 {
-  return cellValues === 8 ? 2 : 3;
-}
-
 /** The index of the last point of the grid that is not above `point`. */
 export function indexOf(point: u32): usize {
   let index: usize = 0;
@@ -59,7 +50,7 @@ export function indexOf(point: u32): usize {
 
 /** Fills DISTANCES with the squared distance of each point of the grid, eight at a time. */
 function measureDistances(point: u32): void {
-  const width = coordinateBits();
+  const width = cellValues === 8 ? 2 : 3;
   const mask = i16x8.splat((1 << i16(width)) - 1);
   for (let at: usize = 0; at < gridSize * POINT_BYTES; at += VECTOR_BYTES) {
     let theirs = v128.load(grid + at);
@@ -75,42 +66,27 @@ function measureDistances(point: u32): void {
   }
 }
 
-/** Adds the points at one distance to the `count` in FOUND, and gives the new count. */
-function findShell(distance: i16, count: usize): usize {
+/** Adds the points at one distance to LISTS, and tells whether there were any. */
+function listShell(distance: i16): bool {
+  const before = listed;
   for (let at: usize = 0; at < gridSize * POINT_BYTES; at += VECTOR_BYTES) {
     let lanes = i16x8.bitmask(i16x8.eq(v128.load(at, DISTANCES), i16x8.splat(distance)));
-    for (; lanes !== 0; lanes &= lanes - 1, count++) {
-      store<u16>(count * POINT_BYTES, load<u16>(grid + at + usize(ctz(lanes)) * POINT_BYTES), FOUND);
+    for (; lanes !== 0; lanes &= lanes - 1, listed++) {
+      if (listed === ALL_NEIGHBOURS) unreachable();
+      store<u16>(listed * POINT_BYTES, load<u16>(grid + at + usize(ctz(lanes)) * POINT_BYTES), LISTS);
     }
   }
-  return count;
-}
-
-function findNeighbours(point: u32): usize {
-  measureDistances(point);
-  let count: usize = 0;
-  for (let distance: i16 = 1, shellsLeft = shells; shellsLeft > 0; distance++) {
-    const before = count;
-    count = findShell(distance, count);
-    if (count > before) shellsLeft--;
-  }
-  return count;
+  return listed > before;
 }
 
 function makeList(point: u32): u32 {
   if (u32(load<u16>(grid + indexOf(point) * POINT_BYTES)) === point) return ON_GRID;
-  const count = findNeighbours(point);
-  const fours = (count + 3) / 4;
-  const first = storedFours;
-  storedFours += fours;
-  if (storedFours > MOST_FOURS) unreachable();
-  for (let four: usize = 0; four < fours; four++) {
-    for (let lane: usize = 0; lane < 4; lane++) {
-      const neighbour = load<u16>(min(lane * fours + four, count - 1) * POINT_BYTES, FOUND);
-      store<u16>((first + four) * FOUR_BYTES + lane * POINT_BYTES, neighbour, FOURS);
-    }
+  measureDistances(point);
+  const first = listed;
+  for (let distance: i16 = 1, shellsLeft = shells; shellsLeft > 0; distance++) {
+    if (listShell(distance)) shellsLeft--;
   }
-  return u32((first << 8) | fours);
+  return (u32(first) << LENGTH_BITS) | u32(listed - first);
 }
 
 /** A point's entry in the directory. */
@@ -120,11 +96,11 @@ export function listOf(point: u32): u32 {
   return load<u32>(entry);
 }
 
-export function firstFour(list: u32): usize {
-  return FOURS + usize(list >> 8) * FOUR_BYTES;
+export function firstNeighbour(list: u32): usize {
+  return LISTS + usize(list >> LENGTH_BITS) * POINT_BYTES;
 }
 
 /** 0 for a point that is on the grid. */
-export function countOfFours(list: u32): usize {
-  return usize(list & 0xff);
+export function countOfNeighbours(list: u32): usize {
+  return usize(list & ((1 << LENGTH_BITS) - 1));
 }

@@ -1,15 +1,26 @@
-// The search of the IQ2 and IQ3 types, for   magnitude ≈ scale × level,   where   level = 2 × coordinate + 1.
+// The search of the IQ2 and IQ3 types.
 //
 // It tries a row of scales, each of which puts the peak near the top level. At each it moves every cell to the grid,
-// and keeps the points that fit best; then it rounds once more, at their own least-squares scale. That the decoders'
-// levels are not quite these odd numbers is part of the format. ../search/symmetric.ts has the terms.
-import { VECTOR_BYTES, where, zeros } from '../../vectors';
+// and keeps the points that fit best; then it rounds once more, at their own least-squares scale.
+import { FLOAT_BYTES, VECTOR_BYTES, zeros } from '../../vectors';
 import { searchUnsigned } from '../search/unsigned';
-import { groupSpan, SCALES, SUPER_BLOCK_SPAN, VALUES, WEIGHTS } from '../super-block';
-import { CELLS_SPAN, coordinateOf, keepIndices, moveToGrid, NEIGHBOUR_WEIGHTS, OFFSETS, POINTS, STRAYS } from './cells';
-import { nearestHalf } from './multiples';
-import { cellValues, coordinateBits } from './neighbours';
-import { keepSigns, takeSigns } from './signs';
+import { groupSpan, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, subBlockStart, WEIGHTS } from '../super-block';
+import { keepPoint, NEIGHBOUR_WEIGHTS } from './cells';
+import { cellValues } from './neighbours';
+import {
+  CORRELATIONS,
+  ENERGIES,
+  FACTORS,
+  isStray,
+  moveCell,
+  pointOf,
+  roundCell,
+  setPoint,
+  sumTrials,
+  TRIAL_SCALES,
+  topLevel,
+} from './odd-trials';
+import { clearSigns, invertSigns, takeSigns } from './signs';
 
 /** Which cells the last rounding applies to. A stray is a cell that had to move in the best trial. */
 export enum Refit {
@@ -24,7 +35,7 @@ export class OddSearch {
   /** The values of a sub-block. */
   length: usize;
   /** The trials on each side of the middle one, and how far apart they put the peak. */
-  steps: i32;
+  steps: usize;
   step: f32;
   hasEvenSigns: bool;
   /** Whether the peak is the top of a fit to whole numbers up to 4, rather than the largest magnitude. */
@@ -35,136 +46,122 @@ export class OddSearch {
 }
 
 const SEARCH = memory.data(offsetof<OddSearch>(), 16);
-/** A mask for each sub-block. */
-export const BLANKS = memory.data(64, 16);
+// For each sub-block: what the trials put near the top level, and a mask of whether it is blank.
+const PEAKS = memory.data(64, 16);
+const BLANKS = memory.data(64, 16);
 
-const BEST_POINTS = memory.data(i32(CELLS_SPAN), 64);
-const BEST_STRAYS = memory.data(i32(CELLS_SPAN), 64);
-
-// What `sumPoints` found.
-let correlation = zeros();
-let energy = zeros();
+const NO_TRIAL = -1;
 
 /** The settings that `searchOddLevels` follows. Set every one. */
 export function oddSearch(): OddSearch {
   return changetype<OddSearch>(SEARCH);
 }
 
-function highestCoordinate(): i32 {
-  return cellValues === 8 ? 2 : 7;
+export function isBlank(subBlock: usize): bool {
+  return load<i32>(subBlock * FLOAT_BYTES, BLANKS) !== 0;
 }
 
-function topLevel(): f32 {
-  return 2 * f32(highestCoordinate()) + 1;
-}
-
-/** Fills POINTS and STRAYS. `factor` and `scale` are reciprocals, of which either may have been rounded. */
-function placeCells(start: usize, end: usize, factor: v128, scale: v128): void {
-  const highest = i32x4.splat(highestCoordinate());
-  const width = coordinateBits();
-  const cellSpan = groupSpan(cellValues);
-  for (let first = start, cell: usize = 0; first < end; first += cellSpan, cell += VECTOR_BYTES) {
-    let points = zeros();
-    for (let after = first + cellSpan; after > first; after -= VECTOR_BYTES) {
-      const level = f32x4.mul(factor, v128.load(after - VECTOR_BYTES, VALUES));
-      points = v128.or(i32x4.shl(points, width), nearestHalf(level, highest));
-    }
-    v128.store(cell, points, POINTS);
-  }
-  // With an offset of a half, this gives the same products.
-  moveToGrid(start, end, f32x4.add(scale, scale));
-}
-
-function sumPoints(start: usize, end: usize, cells: usize): void {
-  const width = coordinateBits();
-  const cellSpan = groupSpan(cellValues);
-  let correlationSum = zeros();
-  let energySum = zeros();
-  for (let first = start; first < end; first += cellSpan, cells += VECTOR_BYTES) {
-    let points = v128.load(cells);
-    for (let at = first; at < first + cellSpan; at += VECTOR_BYTES) {
-      const coordinate = coordinateOf(points, width);
-      const level = f32x4.add(f32x4.add(coordinate, coordinate), f32x4.splat(1));
-      const weight = v128.load(at, WEIGHTS);
-      correlationSum = f32x4.add(correlationSum, f32x4.mul(f32x4.mul(weight, v128.load(at, VALUES)), level));
-      energySum = f32x4.add(energySum, f32x4.mul(f32x4.mul(weight, level), level));
-      points = i32x4.shr_u(points, width);
-    }
-  }
-  correlation = correlationSum;
-  energy = energySum;
-}
-
-function keepWhere(better: v128, cellsSpan: usize): void {
-  for (let cell: usize = 0; cell < cellsSpan; cell += VECTOR_BYTES) {
-    v128.store(cell, where(better, v128.load(cell, POINTS), v128.load(cell, BEST_POINTS)), BEST_POINTS);
-    v128.store(cell, where(better, v128.load(cell, STRAYS), v128.load(cell, BEST_STRAYS)), BEST_STRAYS);
-  }
-}
-
-/** Fills BEST_POINTS and BEST_STRAYS, and gives their scale. Where no trial fits at all, `scale` stays. */
-function runTrials(start: usize, end: usize, peak: v128, scale: v128): v128 {
+/** Fills a group's PEAKS and BLANKS, and its SCALES with those that stay if no trial fits at all. */
+function prepareGroup(group: usize): void {
   const search = oddSearch();
-  memory.fill(BEST_POINTS, 0, CELLS_SPAN);
-  memory.fill(BEST_STRAYS, search.refit === Refit.EveryIfAnyStray ? 0xff : 0, CELLS_SPAN);
-  let bestGain = zeros();
-  for (let steps = -search.steps; steps <= search.steps; steps++) {
-    const factor = f32x4.div(f32x4.splat(topLevel() + f32(steps) * search.step), peak);
-    placeCells(start, end, factor, f32x4.div(f32x4.splat(1), factor));
-    sumPoints(start, end, POINTS);
-    const gains = f32x4.gt(f32x4.mul(correlation, correlation), f32x4.mul(bestGain, energy));
-    const better = v128.and(f32x4.gt(energy, zeros()), gains);
-    const fitted = f32x4.div(correlation, energy);
-    scale = where(better, fitted, scale);
-    bestGain = where(better, f32x4.mul(fitted, correlation), bestGain);
-    keepWhere(better, (end - start) / cellValues);
-  }
-  return scale;
-}
-
-/** Rounds again at `scale`, leaves the final points in POINTS, and gives their scale. */
-function refitCells(start: usize, end: usize, scale: v128): v128 {
-  const refit = oddSearch().refit;
-  const cellsSpan = (end - start) / cellValues;
-  let refits = i32x4.splat(refit === Refit.Every ? -1 : 0);
-  for (let cell: usize = 0; cell < cellsSpan; cell += VECTOR_BYTES)
-    refits = v128.or(refits, v128.load(cell, BEST_STRAYS));
-  refits = v128.and(refits, f32x4.gt(scale, zeros()));
-
-  placeCells(start, end, f32x4.div(f32x4.splat(1), scale), scale);
-  for (let cell: usize = 0; cell < cellsSpan; cell += VECTOR_BYTES) {
-    const moves = refit === Refit.Strays ? v128.and(refits, v128.load(cell, BEST_STRAYS)) : refits;
-    v128.store(cell, where(moves, v128.load(cell, POINTS), v128.load(cell, BEST_POINTS)), POINTS);
-  }
-  sumPoints(start, end, POINTS);
-  return where(v128.and(refits, f32x4.gt(energy, zeros())), f32x4.div(correlation, energy), scale);
-}
-
-function searchGroup(group: usize): void {
-  const search = oddSearch();
-  const end = group + groupSpan(search.length);
-  let peak = takeSigns(group, end, search.hasEvenSigns);
+  let peak = takeSigns(group, search.length, search.hasEvenSigns);
   let blank = f32x4.lt(peak, f32x4.splat(search.negligible));
   let scale = f32x4.div(peak, f32x4.splat(topLevel()));
   if (search.fitsPeak) {
-    scale = searchUnsigned(group, end, 4);
+    scale = searchUnsigned(group, group + groupSpan(search.length), 4);
     peak = f32x4.mul(scale, f32x4.splat(3));
     blank = v128.or(blank, f32x4.le(peak, zeros()));
   }
-  scale = refitCells(group, end, runTrials(group, end, peak, scale));
-
-  keepIndices(group, search.length, blank);
-  keepSigns(group, search.length, f32x4.lt(scale, zeros()), blank);
-  v128.store(group / search.length, v128.andnot(f32x4.abs(scale), blank), SCALES);
+  v128.store(group / search.length, peak, PEAKS);
   v128.store(group / search.length, blank, BLANKS);
+  v128.store(group / search.length, scale, SCALES);
 }
 
-/** Reads VALUES and WEIGHTS. Fills SCALES, INDICES, SIGNS and BLANKS. */
+function runTrials(start: usize, cells: usize, peak: f32, end: usize): void {
+  const search = oddSearch();
+  let steps = f32x4.sub(f32x4(0, 1, 2, 3), f32x4.splat(f32(search.steps)));
+  for (let trial: usize = 0; trial < end; trial += VECTOR_BYTES) {
+    const peakLevels = f32x4.add(f32x4.splat(topLevel()), f32x4.mul(steps, f32x4.splat(search.step)));
+    const factors = f32x4.div(peakLevels, f32x4.splat(peak));
+    v128.store(trial, factors, FACTORS);
+    v128.store(trial, f32x4.div(f32x4.splat(1), factors), TRIAL_SCALES);
+    steps = f32x4.add(steps, f32x4.splat(4));
+  }
+  for (let cell: usize = 0; cell < cells; cell++) roundCell(start, cell, end);
+  for (let cell: usize = 0; cell < cells; cell++) moveCell(start, cell, end);
+  sumTrials(start, search.length, end);
+}
+
+function fittedScale(trial: usize): f32 {
+  return load<f32>(trial, CORRELATIONS) / load<f32>(trial, ENERGIES);
+}
+
+/** The earliest wins a tie. */
+function bestTrial(end: usize): i32 {
+  let best = NO_TRIAL;
+  let bestGain: f32 = 0;
+  for (let trial: usize = 0; trial < end; trial += FLOAT_BYTES) {
+    const correlation = load<f32>(trial, CORRELATIONS);
+    const energy = load<f32>(trial, ENERGIES);
+    if (energy > 0 && correlation * correlation > bestGain * energy) {
+      best = i32(trial);
+      bestGain = fittedScale(trial) * correlation;
+    }
+  }
+  return best;
+}
+
+/** A bit for each cell that is to be rounded again. */
+function cellsToRefit(cells: usize, best: i32): i32 {
+  const refit = oddSearch().refit;
+  if (refit === Refit.Every) return -1;
+  if (best === NO_TRIAL) return refit === Refit.Strays ? 0 : -1;
+  let strays = 0;
+  for (let cell: usize = 0; cell < cells; cell++) strays |= i32(isStray(cell, best)) << i32(cell);
+  return refit === Refit.Strays || strays === 0 ? strays : -1;
+}
+
+/** Rounds some cells of the first trial again, at `scale`, and gives the scale that fits then. */
+function refitCells(start: usize, cells: usize, chosen: i32, scale: f32): f32 {
+  v128.store(FACTORS, f32x4.splat(1 / scale));
+  v128.store(TRIAL_SCALES, f32x4.splat(scale));
+  for (let cell: usize = 0; cell < cells; cell++) {
+    if (((chosen >> i32(cell)) & 1) === 0) continue;
+    roundCell(start, cell, FLOAT_BYTES);
+    moveCell(start, cell, FLOAT_BYTES);
+  }
+  sumTrials(start, oddSearch().length, FLOAT_BYTES);
+  return load<f32>(ENERGIES) > 0 ? fittedScale(0) : scale;
+}
+
+/** Gives the scale, which can be negative, and leaves the points as those of the first trial. */
+function searchSubBlock(subBlock: usize, cells: usize): f32 {
+  const start = subBlockStart(subBlock, oddSearch().length);
+  const end = (oddSearch().steps * 2 + 1) * FLOAT_BYTES;
+  runTrials(start, cells, load<f32>(subBlock * FLOAT_BYTES, PEAKS), end);
+  const best = bestTrial(end);
+  const scale = best === NO_TRIAL ? load<f32>(subBlock * FLOAT_BYTES, SCALES) : fittedScale(best);
+  const chosen = cellsToRefit(cells, best);
+  for (let cell: usize = 0; cell < cells; cell++) setPoint(cell, 0, best === NO_TRIAL ? 0 : pointOf(cell, best));
+  return chosen !== 0 && scale > 0 ? refitCells(start, cells, chosen, scale) : scale;
+}
+
+/** Reads VALUES and WEIGHTS. Fills SCALES and SIGNS, and keeps each cell's point. */
 export function searchOddLevels(): void {
+  const length = oddSearch().length;
+  const cells = length / cellValues;
   for (let at: usize = 0; at < SUPER_BLOCK_SPAN; at += VECTOR_BYTES) {
     v128.store(at, f32x4.sqrt(v128.load(at, WEIGHTS)), NEIGHBOUR_WEIGHTS);
   }
-  for (let cell: usize = 0; cell < CELLS_SPAN; cell += VECTOR_BYTES) v128.store(cell, f32x4.splat(0.5), OFFSETS);
-  const span = groupSpan(oddSearch().length);
-  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += span) searchGroup(group);
+  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) prepareGroup(group);
+
+  for (let subBlock: usize = 0; subBlock < SUPER_BLOCK_VALUES / length; subBlock++) {
+    const blank = isBlank(subBlock);
+    const scale: f32 = blank ? 0 : searchSubBlock(subBlock, cells);
+    if (blank) clearSigns(subBlock, length);
+    if (scale < 0) invertSigns(subBlock, length);
+    store<f32>(subBlock * FLOAT_BYTES, abs(scale), SCALES);
+    // Every grid starts with the point 0.
+    for (let cell: usize = 0; cell < cells; cell++) keepPoint(subBlock * cells + cell, blank ? 0 : pointOf(cell, 0));
+  }
 }

@@ -3,8 +3,8 @@
 // It takes the best split of each sub-block, moves its octets to the grid, and fits the scale again if any had to move.
 import { FLOAT_BYTES, VECTOR_BYTES, where, zeros } from '../../vectors';
 import { peakValues } from '../search/symmetric';
-import { groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, VALUES, WEIGHTS } from '../super-block';
-import { coordinateOf, keepIndices, moveToGrid, NEIGHBOUR_WEIGHTS, OFFSETS, POINTS, STRAYS } from './cells';
+import { groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, subBlockStart, VALUES, WEIGHTS } from '../super-block';
+import { coordinateOf, keepPoint, NEIGHBOUR_WEIGHTS, pointsOnGrid } from './cells';
 import {
   FIRST_DOWN,
   HIGH_AT,
@@ -21,10 +21,14 @@ import {
 const OCTET_SPAN: usize = 8 * VECTOR_BYTES;
 const WIDTH = 2;
 
+// For the group in hand, a vector an octet: its points as split, as moved to the grid, and its lowest level.
+const ROUNDED = memory.data(64, 16);
+const POINTS = memory.data(64, 16);
+const LOWEST = memory.data(64, 16);
 /** One i32 a sub-block, with the bits FIRST_DOWN and OTHERS_DOWN. */
 const SHIFTS = memory.data(64, 16);
 
-/** Fills POINTS. Under a negative scale, the levels of `mirrored` lanes change their signs. */
+/** Fills ROUNDED. Under a negative scale, the levels of `mirrored` lanes change their signs. */
 function pointsOfSplit(split: v128, span: usize, mirrored: v128): void {
   const low = v128.and(i32x4.shr_u(split, LOW_AT), i32x4.splat(0xff));
   const high = v128.and(i32x4.shr_u(split, HIGH_AT), i32x4.splat(0xff));
@@ -36,14 +40,31 @@ function pointsOfSplit(split: v128, span: usize, mirrored: v128): void {
       const coordinate = i32x4.neg(i32x4.add(i32x4.ge_s(rank, low), i32x4.ge_s(rank, high)));
       points = v128.or(i32x4.shl(points, WIDTH), coordinate);
     }
-    v128.store(octet / 8, where(mirrored, i32x4.sub(i32x4.splat(0xaaaa), points), points), POINTS);
+    v128.store(octet / 8, where(mirrored, i32x4.sub(i32x4.splat(0xaaaa), points), points), ROUNDED);
   }
 }
 
-function fillOffsets(shifts: v128, span: usize): void {
+function fillLowest(shifts: v128, span: usize): void {
   for (let octet: usize = 0; octet < span; octet += OCTET_SPAN) {
     const isUp = i32x4.eq(v128.and(shifts, i32x4.splat(octet === 0 ? FIRST_DOWN : OTHERS_DOWN)), zeros());
-    v128.store(octet / 8, where(isUp, f32x4.splat(SHIFT - 1), f32x4.splat(-SHIFT - 1)), OFFSETS);
+    v128.store(octet / 8, where(isUp, f32x4.splat(SHIFT - 1), f32x4.splat(-SHIFT - 1)), LOWEST);
+  }
+}
+
+/** Fills POINTS at the scales in SCALES, and keeps them. A blank sub-block gets the point 0, with which the grid starts. */
+function moveOctets(group: usize, length: usize, blanks: i32): void {
+  const octets = length / 8;
+  for (let lane: usize = 0; lane < 4; lane++) {
+    const subBlock = (group / groupSpan(length)) * 4 + lane;
+    const scale = v128.load32_splat(subBlock * FLOAT_BYTES, SCALES);
+    const isBlank = ((blanks >> i32(lane)) & 1) !== 0;
+    for (let octet: usize = 0; octet < octets; octet++) {
+      const slot = octet * VECTOR_BYTES + lane * FLOAT_BYTES;
+      const at = subBlockStart(subBlock, length) + octet * OCTET_SPAN;
+      const points = isBlank ? zeros() : pointsOnGrid(load<u32>(slot, ROUNDED), at, scale, load<f32>(slot, LOWEST), 1);
+      v128.store32_lane(POINTS + slot, points, 0);
+      keepPoint(subBlock * octets + octet, i32x4.extract_lane(points, 0));
+    }
   }
 }
 
@@ -51,10 +72,10 @@ function fillOffsets(shifts: v128, span: usize): void {
 function fillLevels(group: usize, span: usize): v128 {
   let hasMoved = zeros();
   for (let octet: usize = 0; octet < span; octet += OCTET_SPAN) {
-    hasMoved = v128.or(hasMoved, v128.load(octet / 8, STRAYS));
     let points = v128.load(octet / 8, POINTS);
+    hasMoved = v128.or(hasMoved, i32x4.ne(points, v128.load(octet / 8, ROUNDED)));
     for (let at = group + octet; at < group + octet + OCTET_SPAN; at += VECTOR_BYTES) {
-      v128.store(at, f32x4.add(coordinateOf(points, WIDTH), v128.load(octet / 8, OFFSETS)), LEVELS);
+      v128.store(at, f32x4.add(coordinateOf(points, WIDTH), v128.load(octet / 8, LOWEST)), LEVELS);
       points = i32x4.shr_u(points, WIDTH);
     }
   }
@@ -84,14 +105,14 @@ function searchGroup(group: usize, length: usize, negligible: f32): void {
   const scale = f32x4.abs(splitScale);
 
   pointsOfSplit(split, span, mirrored);
-  fillOffsets(shifts, span);
-  moveToGrid(group, group + span, scale);
-  keepIndices(group, length, blank);
+  fillLowest(shifts, span);
+  v128.store(group / length, scale, SCALES);
+  moveOctets(group, length, i32x4.bitmask(blank));
   v128.store(group / length, v128.andnot(refittedScale(group, span, scale), blank), SCALES);
   v128.store(group / length, shifts, SHIFTS);
 }
 
-/** Reads VALUES and WEIGHTS. Fills SCALES, INDICES and LEVELS. Sub-blocks below `negligible` get scale and indices 0. */
+/** Reads VALUES and WEIGHTS. Fills SCALES and LEVELS, and keeps the points. Below `negligible` a sub-block is blank. */
 export function searchShiftedLevels(length: usize, negligible: f32): void {
   memory.copy(NEIGHBOUR_WEIGHTS, WEIGHTS, SUPER_BLOCK_SPAN);
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {

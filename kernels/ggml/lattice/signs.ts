@@ -1,13 +1,10 @@
 // The IQ2 and IQ3 types fit magnitudes, and store each octet's signs apart. Those with seven bits for them need an even
 // number of negatives: where it is odd, the value that matters least gets the wrong sign, and a negative magnitude.
-import { VECTOR_BYTES, where, zeros } from '../../vectors';
+import { FLOAT_BYTES, VECTOR_BYTES, where, zeros } from '../../vectors';
 import { groupSpan, VALUES, WEIGHTS } from '../super-block';
 import { SIGNS } from './blocks';
 
 const OCTET_SPAN: usize = 8 * VECTOR_BYTES;
-
-/** For the group in hand, a vector an octet. */
-const LANE_SIGNS = memory.data(4 * 16, 16);
 
 function weightedSquare(at: usize): v128 {
   const value = v128.load(at, VALUES);
@@ -37,12 +34,21 @@ function signsOf(octet: usize, even: bool): v128 {
   return even ? v128.xor(signs, v128.and(isOdd, leastBit(octet))) : signs;
 }
 
-/** Takes the signs out of a group's VALUES, and gives the largest of what is left. */
-export function takeSigns(start: usize, end: usize, even: bool): v128 {
+/** The lanes are sub-blocks, which have `octets` bytes each. */
+function storeSigns(first: usize, octets: usize, signs: v128): void {
+  v128.store8_lane(first, signs, 0);
+  v128.store8_lane(first + octets, signs, 4);
+  v128.store8_lane(first + octets * 2, signs, 8);
+  v128.store8_lane(first + octets * 3, signs, 12);
+}
+
+/** Moves the signs of a group's VALUES to SIGNS, and gives the largest of what is left. */
+export function takeSigns(group: usize, length: usize, even: bool): v128 {
   let largest = f32x4.splat(-Infinity);
-  for (let octet = start; octet < end; octet += OCTET_SPAN) {
+  let first = SIGNS + group / (8 * FLOAT_BYTES);
+  for (let octet = group; octet < group + groupSpan(length); octet += OCTET_SPAN, first++) {
     const signs = signsOf(octet, even);
-    v128.store((octet - start) / 8, signs, LANE_SIGNS);
+    storeSigns(first, length / 8, signs);
     for (let at = octet, bit = 1; at < octet + OCTET_SPAN; at += VECTOR_BYTES, bit <<= 1) {
       const value = v128.load(at, VALUES);
       const magnitude = where(i32x4.eq(v128.and(signs, i32x4.splat(bit)), zeros()), value, f32x4.neg(value));
@@ -53,15 +59,11 @@ export function takeSigns(start: usize, end: usize, even: bool): v128 {
   return largest;
 }
 
-/** Writes a group's part of SIGNS: inverted in the lanes of `inverted`, and zero in those of `blank`. */
-export function keepSigns(group: usize, length: usize, inverted: v128, blank: v128): void {
-  const octets = length / 8;
-  const first = SIGNS + 4 * octets * (group / groupSpan(length));
-  for (let octet: usize = 0; octet < octets; octet++) {
-    const signs = v128.andnot(v128.xor(v128.load(octet * VECTOR_BYTES, LANE_SIGNS), inverted), blank);
-    v128.store8_lane(first + octet, signs, 0);
-    v128.store8_lane(first + octets + octet, signs, 4);
-    v128.store8_lane(first + 2 * octets + octet, signs, 8);
-    v128.store8_lane(first + 3 * octets + octet, signs, 12);
-  }
+export function clearSigns(subBlock: usize, length: usize): void {
+  memory.fill(SIGNS + (subBlock * length) / 8, 0, length / 8);
+}
+
+export function invertSigns(subBlock: usize, length: usize): void {
+  const first = SIGNS + (subBlock * length) / 8;
+  for (let at = first; at < first + length / 8; at++) store<u8>(at, ~load<u8>(at));
 }
