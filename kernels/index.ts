@@ -4,6 +4,7 @@
 //   decode_TYPE(source, destination, count)                       TYPE to f32; count is in values
 //
 // `importance` is the address of one f32 for each column, or 0 for none. Types with no search do not take it.
+// An encoder that can write a block wrongly, as its reference does, gives how many it wrote so.
 // The affine encodings share one such pair, affine_encode and affine_decode, which follows affine_select.
 // Those of bitsandbytes share book_encode and book_decode, which follow book_select.
 //

@@ -1,7 +1,13 @@
 // What kernels/index.ts exports.
 import type { PublishedExports } from './packings/published-kernels.js';
 
-type Encoder = (source: number, destination: number, rows: number, columns: number, importance: number) => void;
+type Encoder = (
+  source: number,
+  destination: number,
+  rows: number,
+  columns: number,
+  importance: number,
+) => number | undefined;
 type Decoder = (source: number, destination: number, count: number) => void;
 
 type GgmlRepacker = (source: number, destination: number, count: number, bits: number, hasMinimum: boolean) => void;

@@ -65,13 +65,14 @@ export class Kernels extends KernelMemory {
    * `importance` is the address of one f32 for each column, or 0 for none. Floats, Q8_0, MXFP4 and the affine
    * encodings ignore it.
    * With it, Q4_0, Q4_1, Q5_0 and Q5_1 sum over each row, so only whole rows give llama.cpp's bytes.
+   * Gives how many blocks are scrambled, as llama.cpp's IQ3_S are after a run of zeros.
    */
-  encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): void {
+  encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): number {
     const family = this.#selectFamily(encoding);
     const encoder =
       this.exports[family ? (`${family}_encode` as const) : (`encode_${encoding.toLowerCase()}` as const)];
     if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
-    encoder(source, destination, rows, columns, importance);
+    return encoder(source, destination, rows, columns, importance) ?? 0;
   }
 
   /** Turns `count` values, a whole number of blocks, into f32. */

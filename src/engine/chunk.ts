@@ -87,7 +87,7 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
     if (nonFiniteCount(range) > 0) return findingsOf(range);
     if (range.largest >= BEYOND_EVERY_SCALE) return findingsOf(range, onlyOverflows(1));
   }
-  kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
+  const scrambled = kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
   if (overflow) {
@@ -98,5 +98,5 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
   const mayOverflow = range.largest >= SURELY_IN_RANGE || chunk.importance !== 0;
   kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
-  return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled));
+  return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled), scrambled);
 }

@@ -15,6 +15,8 @@ export interface Findings extends ValueRange {
   /** Sums of squares over the sampled values, and over their errors. */
   readonly sampledSquares: number;
   readonly errorSquares: number;
+  /** Blocks that the encoder wrote wrongly, to keep its reference's bytes. */
+  readonly scrambled: number;
 }
 
 export type Sample = Pick<Findings, 'sampledSquares' | 'errorSquares'>;
@@ -29,6 +31,7 @@ export const NO_FINDINGS: Findings = {
   flushed: 0,
   sampledSquares: 0,
   errorSquares: 0,
+  scrambled: 0,
 };
 
 /** Written out, since this runs for every chunk and spreading several objects is slow. */
@@ -36,6 +39,7 @@ export function findingsOf(
   range: ValueRange,
   counts: CastCounts = NO_FINDINGS,
   sample: Sample = NO_FINDINGS,
+  scrambled = 0,
 ): Findings {
   return {
     largest: range.largest,
@@ -47,6 +51,7 @@ export function findingsOf(
     flushed: counts.flushed,
     sampledSquares: sample.sampledSquares,
     errorSquares: sample.errorSquares,
+    scrambled,
   };
 }
 
@@ -61,6 +66,7 @@ export function addFindings(a: Findings, b: Findings): Findings {
     flushed: a.flushed + b.flushed,
     sampledSquares: a.sampledSquares + b.sampledSquares,
     errorSquares: a.errorSquares + b.errorSquares,
+    scrambled: a.scrambled + b.scrambled,
   };
 }
 

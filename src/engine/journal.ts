@@ -19,7 +19,10 @@ const FINDINGS_KEYS = [
   'flushed',
   'sampledSquares',
   'errorSquares',
+  'scrambled',
 ] as const satisfies readonly (keyof Findings)[];
+/** An entry may leave out the findings after these, which are then 0. */
+const REQUIRED_FINDINGS = 9;
 
 /** Digests of all that decides a run's bytes. */
 export type Identity = Readonly<Record<'release' | 'source' | 'options' | 'plan', string>>;
@@ -52,7 +55,8 @@ const listsIn = (value: unknown): unknown[][] => (Array.isArray(value) ? value.f
 
 function isUnitEntry(entry: unknown[]): entry is UnitEntry {
   const [unit, checksum, ...findings] = entry;
-  const hasNumbers = findings.length === FINDINGS_KEYS.length && [unit, ...findings].every(Number.isFinite);
+  const isWhole = findings.length >= REQUIRED_FINDINGS && findings.length <= FINDINGS_KEYS.length;
+  const hasNumbers = isWhole && [unit, ...findings].every(Number.isFinite);
   return hasNumbers && isText(checksum) && /^[\da-f]+$/.test(checksum);
 }
 
@@ -135,7 +139,10 @@ export class Journal {
 
   #takeUp({ units = [], sourceHashes = [] }: Line): void {
     for (const [unit, checksum, ...numbers] of units) {
-      const findings = { ...NO_FINDINGS, ...Object.fromEntries(FINDINGS_KEYS.map((key, at) => [key, numbers[at]])) };
+      const findings = {
+        ...NO_FINDINGS,
+        ...Object.fromEntries(FINDINGS_KEYS.map((key, at) => [key, numbers[at] ?? 0])),
+      };
       this.units.set(unit, { checksum: BigInt(`0x${checksum}`), findings });
     }
     for (const [file, sha256] of sourceHashes) this.sourceHashes.set(file, sha256);

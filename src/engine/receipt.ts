@@ -1,3 +1,4 @@
+import type { TensorInfo } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
@@ -80,12 +81,21 @@ function castCounts({ exact, rounded, flushed, overflowed }: Findings): CastCoun
   return { exact, rounded, flushedToZero: flushed, overflowed };
 }
 
+function scrambledWarning({ name, dtype }: TensorInfo, blocks: number): Warning {
+  const fault = `${dtype} as llama.cpp writes it misplaces the values that follow 32 zeros in a block`;
+  return {
+    code: 'scrambled-blocks',
+    message: `Tensor ${name} will decode wrongly in ${counted(blocks, 'block')}: ${fault}. Give it another type with a rule.`,
+  };
+}
+
 /** What only the values could tell. */
 export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
   const warnings: Warning[] = [];
   for (const [tensor, found] of findings) {
     const name = sourceNames(tensor.view).join(', ');
     if (nonFiniteCount(found) > 0) warnings.push(nonFiniteWarning(name, found));
+    if (found.scrambled > 0) warnings.push(scrambledWarning(tensor, found.scrambled));
     if (found.overflowed === 0) continue;
     const fate = overflow === 'clamp' ? 'clamped' : 'now infinite';
     warnings.push({

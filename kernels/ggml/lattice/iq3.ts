@@ -51,6 +51,8 @@ const HIGHEST_MULTIPLE = 15;
 const XXS_UNIT_FACTOR: f32 = 1.0125;
 const S_UNIT_FACTOR: f32 = 1.033;
 
+let scrambledBlocks: usize = 0;
+
 function setPoint(quartet: usize, points: usize, index: usize): void {
   store<u32>(quartet * COORDINATES, load<u32>(points + index * COORDINATES), CODES);
 }
@@ -105,6 +107,7 @@ function encodeSBlock(values: usize, block: usize, importance: usize): void {
 
   // llama.cpp leaves no room for the low bits and signs of a sub-block of zeros, so those after it land too early.
   let place: usize = 0;
+  let isScrambled = false;
   for (let subBlock: usize = 0; subBlock < SUB_BLOCKS; subBlock++) {
     if (isBlank(subBlock)) continue;
     for (let along: usize = 0; along < QUARTETS_PER_SUB_BLOCK; along++) {
@@ -113,8 +116,10 @@ function encodeSBlock(values: usize, block: usize, importance: usize): void {
       putField(block + S_NINTH_BITS_AT, quartet, 1, indexAt(quartet) >> 8);
     }
     store<u32>(block + S_SIGNS_AT + place * OCTETS_PER_SUB_BLOCK, load<u32>(subBlock * OCTETS_PER_SUB_BLOCK, SIGNS));
+    if (place !== subBlock) isScrambled = true;
     place++;
   }
+  if (isScrambled) scrambledBlocks++;
 }
 
 export function encode_iq3_xxs(
@@ -136,7 +141,9 @@ export function encode_iq3_xxs(
   encodeSuperBlocks(source, destination, rows, columns, importance, XXS_BLOCK_BYTES, encodeXxsBlock);
 }
 
-export function encode_iq3_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
+/** Gives how many blocks will decode wrongly. */
+export function encode_iq3_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): usize {
+  scrambledBlocks = 0;
   chooseGrid(IQ3_S_GRID, IQ3_S_SIZE, COORDINATES, 3, S_DIRECTORY);
   const search = oddSearch();
   search.length = LENGTH;
@@ -147,6 +154,7 @@ export function encode_iq3_s(source: usize, destination: usize, rows: usize, col
   search.refit = Refit.EveryIfAnyStray;
   search.negligible = F32.MIN_VALUE;
   encodeSuperBlocks(source, destination, rows, columns, importance, S_BLOCK_BYTES, encodeSBlock);
+  return scrambledBlocks;
 }
 
 export function decode_iq3_xxs(source: usize, destination: usize, count: usize): void {
