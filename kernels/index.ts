@@ -24,7 +24,7 @@ export { decode_iq2_s, decode_iq2_xs, decode_iq2_xxs } from './ggml/lattice/iq2'
 export { decode_iq3_s, decode_iq3_xxs } from './ggml/lattice/iq3';
 export { decode_mxfp4, encode_mxfp4 } from './ggml/mxfp4';
 export { decode_nvfp4 } from './ggml/nvfp4';
-export { decode_q1_0 } from './ggml/q1-0';
+export { decode_q1_0, encode_q1_0 } from './ggml/q1-0';
 export { decode_q2_k, encode_q2_k } from './ggml/q2-k';
 export { decode_q3_k, encode_q3_k } from './ggml/q3-k';
 export { decode_q4_k, decode_q5_k, encode_q4_k, encode_q5_k } from './ggml/q4-q5-k';
@@ -41,7 +41,7 @@ export {
   encode_q5_0,
   encode_q5_1,
 } from './ggml/small-blocks';
-export { decode_tq1_0, decode_tq2_0 } from './ggml/ternary';
+export { decode_tq1_0, decode_tq2_0, encode_tq1_0, encode_tq2_0 } from './ggml/ternary';
 export { decode_grid } from './grid';
 export { add_values, multiply_low_rank, scale_values } from './low-rank';
 export { make_unsigned, pick_nibbles, spread_codes } from './published/codes';

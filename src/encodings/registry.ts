@@ -12,6 +12,8 @@ export interface Encoding {
   /** Which kernels exist for it. */
   readonly decodes: boolean;
   readonly encodes: boolean;
+  /** Whether its encoder must be given importances. */
+  readonly needsImportance: boolean;
   /** Set where a weight is stored as several tensors. In memory a block holds its share of each, in this order. */
   readonly parts?: readonly EncodingPart[];
   readonly affine?: Affine;
@@ -28,7 +30,8 @@ export interface EncodingPart {
   readonly blockBytes: number;
 }
 
-type KernelSupport = 'both' | 'decode' | 'none';
+/** `weighted` is `both`, with an encoder that needs importances. */
+type KernelSupport = 'both' | 'weighted' | 'decode' | 'none';
 type Row = readonly [
   name: string,
   kind: Encoding['kind'],
@@ -55,18 +58,18 @@ const ROWS: readonly Row[] = [
   ['Q6_K', 'quantized', 256, 210, 'both'],
   ['Q8_1', 'quantized', 32, 36, 'decode'],
   ['Q8_K', 'quantized', 256, 292, 'decode'],
-  ['Q1_0', 'quantized', 128, 18, 'decode'],
-  ['IQ1_S', 'quantized', 256, 50, 'decode'],
-  ['IQ1_M', 'quantized', 256, 56, 'decode'],
-  ['IQ2_XXS', 'quantized', 256, 66, 'decode'],
-  ['IQ2_XS', 'quantized', 256, 74, 'decode'],
-  ['IQ2_S', 'quantized', 256, 82, 'decode'],
-  ['IQ3_XXS', 'quantized', 256, 98, 'decode'],
-  ['IQ3_S', 'quantized', 256, 110, 'decode'],
+  ['Q1_0', 'quantized', 128, 18, 'both'],
+  ['IQ1_S', 'quantized', 256, 50, 'weighted'],
+  ['IQ1_M', 'quantized', 256, 56, 'both'],
+  ['IQ2_XXS', 'quantized', 256, 66, 'weighted'],
+  ['IQ2_XS', 'quantized', 256, 74, 'weighted'],
+  ['IQ2_S', 'quantized', 256, 82, 'both'],
+  ['IQ3_XXS', 'quantized', 256, 98, 'both'],
+  ['IQ3_S', 'quantized', 256, 110, 'both'],
   ['IQ4_NL', 'quantized', 32, 18, 'both'],
   ['IQ4_XS', 'quantized', 256, 136, 'both'],
-  ['TQ1_0', 'quantized', 256, 54, 'decode'],
-  ['TQ2_0', 'quantized', 256, 66, 'decode'],
+  ['TQ1_0', 'quantized', 256, 54, 'both'],
+  ['TQ2_0', 'quantized', 256, 66, 'both'],
   ['MXFP4', 'quantized', 32, 17, 'both'],
   ['NVFP4', 'quantized', 64, 36, 'decode'],
 
@@ -93,7 +96,9 @@ const ROWS: readonly Row[] = [
 ];
 
 function plainEncoding([name, kind, blockValues, blockBytes, kernels]: Row): Encoding {
-  return { name, kind, blockValues, blockBytes, decodes: kernels !== 'none', encodes: kernels === 'both' };
+  const needsImportance = kernels === 'weighted';
+  const encodes = kernels === 'both' || needsImportance;
+  return { name, kind, blockValues, blockBytes, decodes: kernels !== 'none', encodes, needsImportance };
 }
 
 function affineEncoding(affine: Affine): Encoding {

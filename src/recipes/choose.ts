@@ -6,9 +6,10 @@ import { describeTensors } from '../text/phrases.js';
 import { isQuantizable, runsInAnyType } from './eligibility.js';
 import { typeThatFits } from './fallback.js';
 import { isEmbedding, isHead, Mix } from './mix.js';
-import type { ModelTraits, Preset } from './presets.js';
+import type { Preset } from './presets.js';
 import { assignRules } from './rules/assign.js';
 import { describeRule, type Rule, type RuleList } from './rules/parse.js';
+import type { ModelTraits } from './upgrades.js';
 
 /** All that decides the types of a GGUF's tensors. The fields after `rules` are llama-quantize's flags. */
 export interface Recipe {

@@ -2,16 +2,21 @@ import { type GgufMetadata, metadataNumber, metadataString } from '../containers
 import type { TensorInfo } from '../containers/stored-tensor.js';
 import { encodingOf, rowLength } from '../encodings/registry.js';
 import { compareBytewise } from '../text/order.js';
-import type { ModelTraits, Place, Preset } from './presets.js';
+import type { Preset } from './presets.js';
+import { isFalcon, type ModelTraits, type Place } from './upgrades.js';
 
-type Category = 'head' | 'embedding' | 'value' | 'key' | 'attention-output' | 'down' | 'other';
+type Category =
+  'head' | 'embedding' | 'query' | 'key' | 'value' | 'attention-output' | 'gate' | 'up' | 'down' | 'other';
 
 function categoryOf(name: string): Category {
   if (name === 'output.weight') return 'head';
   if (name === 'token_embd.weight' || name === 'per_layer_token_embd.weight') return 'embedding';
   if (/attn_(qkv|kv_b|v)\.weight/.test(name)) return 'value';
   if (name.includes('attn_k.weight')) return 'key';
+  if (name.includes('attn_q.weight')) return 'query';
   if (name.includes('attn_output.weight')) return 'attention-output';
+  if (name.includes('ffn_up')) return 'up';
+  if (name.includes('ffn_gate')) return 'gate';
   return name.includes('ffn_down') ? 'down' : 'other';
 }
 
@@ -55,8 +60,7 @@ export class Mix {
   readonly #model: ModelTraits;
   readonly #valueCount: number;
   readonly #hasOwnHead: boolean;
-  #valuesSeen = 0;
-  #downsSeen = 0;
+  readonly #seen = new Map<Category, number>();
 
   constructor(preset: Preset, model: ModelTraits, tensors: readonly TensorInfo[]) {
     const categories = tensors.map((tensor) => categoryOf(tensor.name));
@@ -77,43 +81,51 @@ export class Mix {
     return isHead(tensor) || (isEmbedding(tensor) && !this.#hasOwnHead);
   }
 
-  #upgrade(tensor: TensorInfo): string | undefined {
-    switch (categoryOf(tensor.name)) {
-      case 'value':
-        return this.#value({ index: this.#valuesSeen++, count: this.#valueCount });
+  #upgrade({ name }: TensorInfo): string | undefined {
+    const [preset, model] = [this.#preset, this.#model];
+    const category = categoryOf(name);
+    const place = this.#nextPlace(category, name);
+    const hasEightExperts = model.experts === 8 && !preset.standsAlone;
+    switch (category) {
+      case 'embedding':
+        return preset.embedding;
+      case 'query':
+        return preset.attentionQuery?.(place, model);
       case 'key':
-        return this.#model.experts === 8 ? 'Q8_0' : undefined;
+        return hasEightExperts ? 'Q8_0' : preset.attentionKey?.(place, model);
+      case 'value':
+        return hasEightExperts ? 'Q8_0' : this.#value(place);
       case 'attention-output':
-        return this.#attentionOutput(tensor);
+        if (hasEightExperts && !isFalcon(model)) return preset.favoursEightExperts ? 'Q5_K' : undefined;
+        return preset.attentionOutput?.(place, model);
+      case 'gate':
+      case 'up':
+        return preset.feedForwardGateAndUp?.(place, model);
       case 'down':
-        return this.#down(tensor);
+        return preset.feedForwardDown?.(place, model);
       default:
         return undefined;
     }
   }
 
+  #nextPlace(category: Category, name: string): Place {
+    const seen = this.#seen.get(category) ?? 0;
+    this.#seen.set(category, seen + 1);
+    if (category === 'value') return { index: seen, count: this.#valueCount };
+    // With experts a layer may have several, so counting them loses the place. Some presets count all the same.
+    const goesByName = this.#model.experts > 1 && !this.#preset.standsAlone;
+    return { index: goesByName ? layerOf(name) : seen, count: this.#model.layers };
+  }
+
   #head({ shape }: TensorInfo): string {
-    const { base } = this.#preset;
+    const { base, head = 'Q6_K' } = this.#preset;
     const fitsBase = rowLength(shape) % encodingOf(base).blockValues === 0;
-    return base === 'Q8_0' || !fitsBase || this.#model.architecture === 'falcon' ? 'Q8_0' : 'Q6_K';
+    return base === 'Q8_0' || !fitsBase || isFalcon(this.#model) ? 'Q8_0' : head;
   }
 
   #value(place: Place): string {
-    if (this.#model.experts === 8) return 'Q8_0';
-    const type = this.#preset.attentionValue?.(place, this.#model) ?? this.#preset.base;
-    return countsAs70B(this.#model) && (type === 'Q3_K' || type === 'Q4_K') ? 'Q5_K' : type;
-  }
-
-  #attentionOutput({ name }: TensorInfo): string | undefined {
-    const { experts, architecture, layers } = this.#model;
-    if (experts === 8 && architecture !== 'falcon') return this.#preset.favoursEightExperts ? 'Q5_K' : undefined;
-    return this.#preset.attentionOutput?.({ index: layerOf(name), count: layers }, this.#model);
-  }
-
-  #down({ name }: TensorInfo): string | undefined {
-    const seen = this.#downsSeen++;
-    // With experts a layer may have several, so counting them would lose the place.
-    const index = this.#model.experts > 1 ? layerOf(name) : seen;
-    return this.#preset.feedForwardDown?.({ index, count: this.#model.layers }, this.#model);
+    const { attentionValue, base, standsAlone } = this.#preset;
+    const type = attentionValue?.(place, this.#model) ?? base;
+    return !standsAlone && countsAs70B(this.#model) && (type === 'Q3_K' || type === 'Q4_K') ? 'Q5_K' : type;
   }
 }

@@ -1,70 +1,47 @@
-/** What llama.cpp's presets ask about a model. */
-export interface ModelTraits {
-  readonly architecture: string;
-  readonly layers: number;
-  /** Query heads for each key and value head. */
-  readonly queriesPerKey: number;
-  readonly experts: number;
-  readonly hasImportance: boolean;
-}
+import {
+  always,
+  early,
+  earlyWithImportance,
+  exceptFalcon,
+  inFirst,
+  inTheMiddle,
+  isFalcon,
+  isGrouped,
+  isSensitive,
+  type ModelTraits,
+  type Place,
+  q5kButFalconQ4k,
+  type Upgrade,
+  whereGrouped,
+  whereSensitive,
+  withEightExperts,
+} from './upgrades.js';
 
-/** Where a tensor stands among those of its kind. */
-export interface Place {
-  readonly index: number;
-  readonly count: number;
-}
-
-/** Gives the type that replaces the preset's base type, if any does. */
-type Upgrade = (place: Place, model: ModelTraits) => string | undefined;
-
-/** One of llama-quantize's type names: a base type, and where it spends more bits. */
+/** One of llama-quantize's type names: a base type, and where it spends more bits or fewer. */
 export interface Preset {
   readonly name: string;
   /** GGUF's `general.file_type`. */
   readonly fileType: number;
   readonly base: string;
+  /** By default Q6_K. */
+  readonly head?: string;
+  /** Of an embedding that does not serve as the head. By default the base type. */
+  readonly embedding?: string;
+  readonly attentionQuery?: Upgrade;
+  readonly attentionKey?: Upgrade;
   readonly attentionValue?: Upgrade;
   readonly attentionOutput?: Upgrade;
+  readonly feedForwardGateAndUp?: Upgrade;
   readonly feedForwardDown?: Upgrade;
   /** Whether the attention output of a model with exactly eight experts becomes Q5_K. */
   readonly favoursEightExperts?: true;
-  /** Whether its base type is refused without an importance matrix. */
+  /** Whether its own upgrades are all: the rules that the others share, for experts and 70B models, do not apply. */
+  readonly standsAlone?: true;
+  /** Whether its base type is refused without an importance matrix, though other presets make do without. */
   readonly needsImportance?: true;
   /** Whether only experts get its base type, and all else Q8_0. */
   readonly onlyExperts?: true;
 }
-
-const isFalcon = (model: ModelTraits): boolean => model.architecture === 'falcon';
-const inFirst = (parts: number, { index, count }: Place): boolean => index < Math.floor(count / parts);
-
-/** The first and last eighth of the layers, and every third one between. */
-function isSensitive(place: Place): boolean {
-  const inLastEighth = place.index >= Math.floor((7 * place.count) / 8);
-  return inFirst(8, place) || inLastEighth || (place.index - Math.floor(place.count / 8)) % 3 === 2;
-}
-
-const always =
-  (type: string): Upgrade =>
-  () =>
-    type;
-const whereSensitive =
-  (type: string): Upgrade =>
-  (place) =>
-    isSensitive(place) ? type : undefined;
-const exceptFalcon =
-  (type: string): Upgrade =>
-  (_, model) =>
-    isFalcon(model) ? undefined : type;
-const q5kButFalconQ4k: Upgrade = (_, model) => (isFalcon(model) ? 'Q4_K' : 'Q5_K');
-
-const whereGrouped =
-  (type: string): Upgrade =>
-  (_, model) =>
-    model.queriesPerKey >= 4 ? type : undefined;
-const earlyWithImportance =
-  (type: string): Upgrade =>
-  (place, model) =>
-    inFirst(8, place) && model.hasImportance ? type : undefined;
 
 const IQ4_MIX = {
   attentionValue: whereGrouped('Q5_K'),
@@ -83,6 +60,33 @@ function q4kmDown(place: Place, model: ModelTraits): string | undefined {
   return isFalcon(model) ? 'Q5_K' : 'Q6_K';
 }
 
+function iq3xxsValue(_: Place, model: ModelTraits): string | undefined {
+  if (isGrouped(model)) return 'Q4_K';
+  return model.hasImportance ? undefined : 'IQ3_S';
+}
+
+function iq3xxsDown(place: Place, model: ModelTraits): string | undefined {
+  if (model.hasImportance) return undefined;
+  return inFirst(8, place) ? 'Q4_K' : 'Q3_K';
+}
+
+function iq3mDown(place: Place, model: ModelTraits): string | undefined {
+  return inFirst(8, place) || (model.experts === 8 && isSensitive(place)) ? 'Q4_K' : undefined;
+}
+
+/** The IQ1 and IQ2 presets differ in the type that they step up to, and in that of the attention output. */
+function lowBitMix(stepUp: string, attentionOutput?: string): Partial<Preset> {
+  return {
+    head: 'Q5_K',
+    embedding: stepUp,
+    attentionKey: withEightExperts('Q4_K'),
+    attentionValue: (_, model) => (isGrouped(model) || model.experts >= 4 ? 'Q4_K' : stepUp),
+    attentionOutput: withEightExperts('Q5_K', attentionOutput),
+    feedForwardDown: early(stepUp),
+    standsAlone: true,
+  };
+}
+
 export const PRESETS: readonly Preset[] = [
   { name: 'F32', fileType: 0, base: 'F32' },
   { name: 'F16', fileType: 1, base: 'F16' },
@@ -96,7 +100,7 @@ export const PRESETS: readonly Preset[] = [
     name: 'Q2_K',
     fileType: 10,
     base: 'Q2_K',
-    attentionValue: (_, model) => (model.queriesPerKey >= 4 ? 'Q4_K' : 'Q3_K'),
+    attentionValue: (_, model) => (isGrouped(model) ? 'Q4_K' : 'Q3_K'),
     attentionOutput: exceptFalcon('Q3_K'),
     feedForwardDown: always('Q3_K'),
     favoursEightExperts: true,
@@ -106,7 +110,7 @@ export const PRESETS: readonly Preset[] = [
     fileType: 21,
     base: 'Q2_K',
     attentionValue: whereGrouped('Q4_K'),
-    feedForwardDown: (place) => (inFirst(8, place) ? 'Q4_K' : undefined),
+    feedForwardDown: early('Q4_K'),
     needsImportance: true,
   },
   { name: 'Q3_K_S', fileType: 11, base: 'Q3_K', favoursEightExperts: true },
@@ -152,13 +156,55 @@ export const PRESETS: readonly Preset[] = [
     feedForwardDown: whereSensitive('Q6_K'),
   },
   { name: 'Q6_K', fileType: 18, base: 'Q6_K' },
+  { name: 'IQ1_S', fileType: 24, base: 'IQ1_S', ...lowBitMix('Q2_K', 'IQ2_XXS') },
+  { name: 'IQ1_M', fileType: 31, base: 'IQ1_M', ...lowBitMix('Q2_K', 'IQ2_XXS') },
+  { name: 'IQ2_XXS', fileType: 19, base: 'IQ2_XXS', ...lowBitMix('Q2_K') },
+  { name: 'IQ2_XS', fileType: 20, base: 'IQ2_XS', ...lowBitMix('Q2_K') },
+  { name: 'IQ2_S', fileType: 28, base: 'IQ2_XS', ...lowBitMix('IQ3_S', 'IQ3_S') },
+  { name: 'IQ2_M', fileType: 29, base: 'IQ2_S', ...lowBitMix('IQ3_S', 'IQ3_S') },
+  {
+    name: 'IQ3_XXS',
+    fileType: 23,
+    base: 'IQ3_XXS',
+    head: 'Q5_K',
+    embedding: 'IQ3_S',
+    attentionQuery: always('IQ2_S'),
+    attentionKey: always('IQ2_S'),
+    attentionValue: iq3xxsValue,
+    attentionOutput: exceptFalcon('IQ3_S'),
+    feedForwardDown: iq3xxsDown,
+    favoursEightExperts: true,
+  },
+  {
+    name: 'IQ3_XS',
+    fileType: 22,
+    base: 'IQ3_S',
+    attentionQuery: always('IQ3_XXS'),
+    attentionKey: always('IQ3_XXS'),
+    attentionValue: whereGrouped('Q4_K'),
+    feedForwardGateAndUp: inTheMiddle('IQ3_XXS'),
+    favoursEightExperts: true,
+  },
+  { name: 'IQ3_S', fileType: 26, base: 'IQ3_S', attentionValue: whereGrouped('Q4_K'), favoursEightExperts: true },
+  {
+    name: 'IQ3_M',
+    fileType: 27,
+    base: 'IQ3_S',
+    attentionValue: always('Q4_K'),
+    attentionOutput: exceptFalcon('Q4_K'),
+    feedForwardDown: iq3mDown,
+    favoursEightExperts: true,
+  },
   { name: 'IQ4_NL', fileType: 25, base: 'IQ4_NL', ...IQ4_MIX },
   { name: 'IQ4_XS', fileType: 30, base: 'IQ4_XS', ...IQ4_MIX },
   { name: 'MXFP4_MOE', fileType: 38, base: 'MXFP4', onlyExperts: true },
+  { name: 'TQ1_0', fileType: 36, base: 'TQ1_0', embedding: 'Q4_K' },
+  { name: 'TQ2_0', fileType: 37, base: 'TQ2_0', embedding: 'Q4_K' },
+  { name: 'Q1_0', fileType: 40, base: 'Q1_0' },
 ];
 
 /** `Q4_K` stands for `Q4_K_M`, as in llama-quantize. */
 export function findPreset(name: string): Preset | undefined {
-  const wanted = name.toUpperCase();
-  return PRESETS.find((preset) => preset.name === wanted) ?? PRESETS.find((preset) => preset.name === `${wanted}_M`);
+  const wanted = name.toUpperCase().replace(/^Q[345]_K$/, '$&_M');
+  return PRESETS.find((preset) => preset.name === wanted);
 }

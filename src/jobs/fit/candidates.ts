@@ -2,6 +2,8 @@ import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { AFFINE_FLOAT_TYPES, GRID_TYPES_HELP, parseGrid } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
+import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import { describeNeed, isUsuallyMeasured } from '../../recipes/importance/need.js';
 import { typeName } from '../../recipes/rules/recover.js';
 import { describeTensors } from '../../text/phrases.js';
 import { type TypedTensor, tensorBytes } from '../draft.js';
@@ -53,4 +55,28 @@ export function contendersIn(
   });
   const message = `The rows of ${describeTensors(misfits)} fit none of --types, so they get the types that those fall back to.`;
   return { contenders, warnings: misfits.length > 0 ? [{ code: 'type-fallback', message }] : [] };
+}
+
+/**
+ * Takes from each tensor the types that need importances which it lacks, as an embedding does. It is an error if that
+ * leaves a tensor no type, or if there is no matrix at all, since a type that was asked for would then go unused.
+ */
+export function withoutUnweighted(
+  contenders: readonly Contender[],
+  space: Space,
+  matrix: ImportanceMatrix | undefined,
+  isPinned: (name: string) => boolean,
+): Contender[] {
+  const refused: TypedTensor[] = [];
+  const narrowed = contenders.map(({ tensor, candidates }) => {
+    const barred = candidates.filter(({ dtype }) => space.lacksImportance(tensor, dtype));
+    const isRefused = barred.length === candidates.length || (!matrix && isUsuallyMeasured(tensor));
+    if (barred[0] && isRefused && !isPinned(tensor.name)) refused.push({ ...tensor, dtype: barred[0].dtype });
+    return { tensor, candidates: candidates.filter((candidate) => !barred.includes(candidate)) };
+  });
+  if (refused.length === 0) return narrowed;
+  const remedy = matrix
+    ? 'Add a type that needs none to --types, such as q2_k, or pin them with --recipe.'
+    : 'Make one with llama-imatrix and pass it with --imatrix, or keep --types to those that need none, such as iq3_s and q2_k.';
+  throw new WeightsmithError('imatrix-required', `${describeNeed(refused, matrix)} ${remedy}`);
 }

@@ -2,15 +2,18 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT } from '../../containers/gguf/format.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
 import { encodingOf, LARGEST_BLOCK, rowLength } from '../../encodings/registry.js';
+import { treatmentOf } from '../../plan/treatment.js';
 import { TypeChooser } from '../../recipes/choose.js';
 import { isQuantizable } from '../../recipes/eligibility.js';
 import { typeThatFits } from '../../recipes/fallback.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import { needsImportance } from '../../recipes/importance/need.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
 import { PRESETS, type Preset } from '../../recipes/presets.js';
 import type { Target } from '../convert/options.js';
 import { ggufDraftOf, planGgufDraft } from '../convert/to-gguf.js';
 import type { TypedTensor } from '../draft.js';
+import { importanceOf } from '../gguf/importance.js';
 import type { Space } from './space.js';
 
 const WIDE_TYPES = ['Q2_K', 'Q3_K', 'IQ4_XS', 'Q4_K', 'Q5_K', 'Q6_K', 'Q8_0'];
@@ -37,8 +40,14 @@ export async function ggufSpace(
     return new Map(tensors.map((tensor) => [tensor.name, (chooser.next(tensor) ?? tensor).dtype]));
   }
 
+  function lacksImportance(tensor: TypedTensor, dtype: string): boolean {
+    if (!needsImportance({ ...tensor, dtype }) || treatmentOf(tensor.view, dtype) === 'copied') return false;
+    const entry = matrix?.entries.get(tensor.name);
+    return !(matrix && entry && importanceOf(tensor, entry, matrix));
+  }
+
   const usable = PRESETS.filter(
-    ({ needsImportance, onlyExperts }) => (matrix || !needsImportance) && (model.experts > 0 || !onlyExperts),
+    (preset) => (matrix || !preset.needsImportance) && (model.experts > 0 || !preset.onlyExperts),
   );
   return {
     tensors,
@@ -47,6 +56,7 @@ export async function ggufSpace(
     defaultTypes,
     dtypeUnder: ({ shape }, type) => (typeThatFits(type, rowLength(shape)) === type ? type : undefined),
     fallback: ({ shape }, type) => typeThatFits(type, rowLength(shape)),
+    lacksImportance,
     inGguf: (tensor) => tensor,
     presets: () => new Map(usable.map((preset) => [preset.name.toLowerCase(), typesUnder(preset)])),
     plan: async (rules) => planGgufDraft(draft, target, { rules, matrix }),

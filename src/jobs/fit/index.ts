@@ -38,7 +38,7 @@ function dialectOf({ to, types = [] }: FitOptions, { dialect }: Checkpoint, pins
   const named = [...types, ...(pins?.rules.map(({ type }) => type) ?? [])];
   if (to === undefined) {
     if (named.some(parseGrid)) return 'mlx';
-    return dialect === 'mlx' && !named.some((type) => /^i?q|^mxfp/i.test(type)) ? 'mlx' : 'gguf';
+    return dialect === 'mlx' && !named.some((type) => /^[it]?q|^mxfp/i.test(type)) ? 'mlx' : 'gguf';
   }
   const asked = to.toLowerCase();
   if (asked === 'gguf' || asked === 'mlx') return asked;

@@ -61,6 +61,7 @@ export function mlxSpace(checkpoint: Checkpoint, target: Target, signal: AbortSi
     defaultTypes: (tensor) => [...GRID_TYPES, floatTypeOf(tensor)],
     dtypeUnder,
     fallback: floatTypeOf,
+    lacksImportance: () => false,
     inGguf: ({ name }) => inGguf?.get(name),
     presets: () => new Map(UNIFORM_TYPES.map((type) => [type, typesUnder(parseGrid(type))])),
     plan: (rules) => planMlx(checkpoint, target, rules, signal),

@@ -10,7 +10,7 @@ import type { Rule, RuleList } from '../../recipes/rules/parse.js';
 import type { Target } from '../convert/options.js';
 import { budgetTooSmall, budgetUnused, roomIn, type Sized, sized } from './budget.js';
 import { FitCache } from './cache.js';
-import { type Contender, candidatesOf, contendersIn } from './candidates.js';
+import { type Contender, candidatesOf, contendersIn, withoutUnweighted } from './candidates.js';
 import type { Candidate, MeasuredTensor, SensitivityContext } from './context.js';
 import { matrixGaps, measureErrors } from './errors.js';
 import { ggufSpace } from './gguf-space.js';
@@ -73,12 +73,14 @@ export async function solve(request: FitRequest): Promise<Solution> {
     to === 'gguf' ? await ggufSpace(checkpoint, target, matrix, signal) : mlxSpace(checkpoint, target, signal);
   const names = space.tensors.map(({ name }) => name);
   const pinned = new Set(pins && assignRules(pins, names).ruleOf.keys());
-  const offered = contendersIn(space, types, (name) => pinned.has(name));
+  const isPinned = (name: string): boolean => pinned.has(name);
+  const offered = contendersIn(space, types, isPinned);
   if (offered.contenders.length === 0) {
     const found = `${locationOf(checkpoint)} has no tensor that ${to.toUpperCase()} quantizes, so there is nothing to fit.`;
     throw new WeightsmithError('usage', `${found} Only weight matrices are quantized.`);
   }
   warnings.add(offered.warnings);
+  const writable = withoutUnweighted(offered.contenders, space, matrix, isPinned);
 
   const modelOf = async (picks: readonly Choice[]): Promise<Sized> => {
     throwIfAborted(signal);
@@ -93,7 +95,7 @@ export async function solve(request: FitRequest): Promise<Solution> {
   };
 
   // All that the headers can tell is refused before a weight is read.
-  const leanest = offered.contenders
+  const leanest = writable
     .filter(({ tensor }) => !pinned.has(tensor.name))
     .map(({ tensor, candidates }) => pickOf(tensor.name, candidates[0] as Candidate, 0));
   const smallest = await modelOf(leanest);
@@ -103,7 +105,7 @@ export async function solve(request: FitRequest): Promise<Solution> {
     [...weightSources(checkpoint).values(), ...(matrix ? [matrix.source] : [])],
     warnings,
   );
-  const contenders = withPlannedTypes(offered.contenders, smallest.dtypes);
+  const contenders = withPlannedTypes(writable, smallest.dtypes);
   const { tensors, cached } = await measureErrors(contenders, { checkpoint, space, matrix, cache, options });
   const free = tensors.filter(({ name }) => !pinned.has(name));
   for (const tensor of tensors)

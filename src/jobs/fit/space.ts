@@ -15,6 +15,8 @@ export interface Space {
   dtypeUnder(tensor: TypedTensor, type: string): string | undefined;
   /** The dtype that `convert` gives in place of a type that does not fit. */
   fallback(tensor: TypedTensor, type: string): string;
+  /** Whether `convert` would refuse the dtype for want of importances. */
+  lacksImportance(tensor: TypedTensor, dtype: string): boolean;
   /** The same weight as a GGUF has it, which is how an importance matrix knows it. */
   inGguf(tensor: TypedTensor): NamedView | undefined;
   /** By the name of each preset, the dtype that it gives each tensor. */

@@ -2,23 +2,23 @@ import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js'
 import { encodingOf, rowLength, valueCount } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import type { Importance } from '../../plan/plan.js';
+import { treatmentOf } from '../../plan/treatment.js';
 import type { ImportanceEntry, ImportanceMatrix } from '../../recipes/importance/matrix.js';
-import { isEmbedding, isHead } from '../../recipes/mix.js';
+import { describeNeed, isUsuallyMeasured, needsImportance } from '../../recipes/importance/need.js';
+import { isEmbedding } from '../../recipes/mix.js';
 import type { Preset } from '../../recipes/presets.js';
 import { counted, describeTensors } from '../../text/phrases.js';
 import type { TypedTensor } from '../draft.js';
 
 /** Their encoders have no choice to make. */
-const UNWEIGHTED_TYPES = ['Q8_0', 'MXFP4'];
+const UNWEIGHTED_TYPES = ['Q8_0', 'MXFP4', 'TQ1_0', 'TQ2_0', 'Q1_0'];
 /** llama-quantize cuts its notes to this length. */
 const MAX_NOTE_BYTES = 127;
 
 function usesImportance({ dtype, view }: TypedTensor): boolean {
-  return dtype !== view.dtype && encodingOf(dtype).kind === 'quantized' && !UNWEIGHTED_TYPES.includes(dtype);
+  if (encodingOf(dtype).kind !== 'quantized' || UNWEIGHTED_TYPES.includes(dtype)) return false;
+  return treatmentOf(view, dtype) !== 'copied';
 }
-
-/** llama-imatrix does not measure these two unless asked, so their absence is no gap. */
-const isUsuallyMeasured = (tensor: TypedTensor): boolean => !isEmbedding(tensor) && !isHead(tensor);
 
 export function importanceOf(
   tensor: TypedTensor,
@@ -70,17 +70,23 @@ function gapWarnings(
   return warnings;
 }
 
+function remedies(needy: readonly TypedTensor[], matrix: ImportanceMatrix | undefined): string[] {
+  const inLayers = matrix
+    ? 'Pass a matrix that covers them, or give them a type that needs none, such as iq3_s or q3_k, with --recipe or --tensor-type.'
+    : 'Make one with llama-imatrix and pass it with --imatrix, or choose a type that needs none, such as iq3_s or q2_k.';
+  const outside =
+    'llama-imatrix never measures the embedding, and the head only with --process-output: give them a type such as q2_k with --recipe, --token-embedding-type or --output-tensor-type.';
+  return [...(needy.some(isUsuallyMeasured) ? [inLayers] : []), ...(needy.every(isUsuallyMeasured) ? [] : [outside])];
+}
+
 /** Without a matrix a dry run still shows the sizes, as llama-quantize's does. */
 function requiredWarnings(
-  preset: Preset | undefined,
-  uncovered: readonly TypedTensor[],
+  needy: readonly TypedTensor[],
   matrix: ImportanceMatrix | undefined,
   isDryRun: boolean,
 ): Warning[] {
-  const needy = uncovered.filter(({ dtype }) => preset?.needsImportance && dtype === preset.base);
   if (needy.length === 0) return [];
-  const lack = matrix ? `${matrix.source.name} has nothing for ${describeTensors(needy)}` : 'none was given';
-  const message = `${preset?.name} gives nonsense without an importance matrix, and ${lack}. Pass a whole one with --imatrix, or choose another type.`;
+  const message = [describeNeed(needy, matrix), ...remedies(needy, matrix)].join(' ');
   if (matrix || !isDryRun) throw new WeightsmithError('imatrix-required', message);
   return [{ code: 'imatrix-required', message }];
 }
@@ -98,10 +104,10 @@ export function applyImportance(
     const entry = usesImportance(tensor) ? matrix?.entries.get(tensor.measuredAs ?? tensor.name) : undefined;
     return matrix && entry ? { ...tensor, importance: importanceOf(tensor, entry, matrix) } : tensor;
   });
-  const uncovered = tensors.filter(
-    (tensor) => usesImportance(tensor) && isUsuallyMeasured(tensor) && !tensor.importance,
-  );
-  const required = requiredWarnings(preset, uncovered, matrix, isDryRun);
+  const unweighted = tensors.filter((tensor) => usesImportance(tensor) && !tensor.importance);
+  const needy = unweighted.filter((tensor) => needsImportance(tensor, preset));
+  const required = requiredWarnings(needy, matrix, isDryRun);
+  const uncovered = unweighted.filter(isUsuallyMeasured);
   return { tensors, warnings: [...required, ...(matrix ? gapWarnings(matrix, tensors, uncovered) : [])] };
 }
 

@@ -1,10 +1,25 @@
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
 import { type Recipe, TypeChooser } from '../../recipes/choose.js';
-import type { ModelTraits } from '../../recipes/presets.js';
 import { describeRule } from '../../recipes/rules/parse.js';
+import type { ModelTraits } from '../../recipes/upgrades.js';
+import { describeTensors } from '../../text/phrases.js';
 import { type Chosen, type Consent, consentWarnings } from '../consent.js';
 import type { TypedTensor } from '../draft.js';
+
+/** They hold only a sign, or a sign and zero, under one scale, and their encoders make no search. */
+const TRAINED_TYPES = ['TQ1_0', 'TQ2_0', 'Q1_0'];
+
+function trainingWarnings(tensors: readonly TypedTensor[]): Warning[] {
+  const coarsened = tensors.filter(
+    ({ dtype, view }) => TRAINED_TYPES.includes(dtype) && !TRAINED_TYPES.includes(view.dtype),
+  );
+  return [...groupBy(coarsened, ({ dtype }) => dtype)].map(([dtype, members]) => ({
+    code: 'needs-training',
+    message: `${describeTensors(members)} will be ${dtype}, which is for models trained with ${dtype === 'Q1_0' ? 'one-bit' : 'ternary'} weights. Any other model will give nonsense. The receipt has each tensor's error, which is near 0 if the type suits it.`,
+  }));
+}
 
 /** Gives each tensor its type, deciding in the order given. */
 export function applyRecipe(
@@ -23,6 +38,6 @@ export function applyRecipe(
   const tensors = drafted.map((tensor): Chosen => ({ ...tensor, ...chooser.next(tensor) }));
   return {
     tensors,
-    warnings: [...chooser.warnings(), ...consentWarnings(tensors, consent)],
+    warnings: [...chooser.warnings(), ...consentWarnings(tensors, consent), ...trainingWarnings(tensors)],
   };
 }
