@@ -1,14 +1,15 @@
-// Files that llama-quantize made of the types that are only decoded, through the command.
+// Files of the lattice, ternary and one-bit types and of NVFP4, decoded through the command.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { refuses, weightsmith } from '../test/support/command.js';
+import { fileWith } from '../test/support/gguf.js';
 import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { fileHash, fingerprints, floatsOf, readTensors, toGguf, toyLlama } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { referenceQuantize, script } from './reference.js';
 import { python } from './tools.js';
 
-/** llama-quantize takes seconds to prepare each grid, so one file holds all the types that gguf-py reads. */
+/** Those that gguf-py reads. */
 const TENSOR_TYPES = {
   'blk.0.attn_q.weight': 'IQ1_S',
   'blk.0.attn_k.weight': 'IQ1_M',
@@ -24,8 +25,12 @@ const TENSOR_TYPES = {
 
 const floats = await toGguf(toyLlama());
 const imatrix = ggufMatrix(importanceEntries(floats.files[0].tensors));
-const typeFlags = Object.entries(TENSOR_TYPES).flatMap(([name, type]) => ['--tensor-type', `${name}=${type}`]);
-const mixed = referenceQuantize(floats.file, 'Q4_K_M', '--imatrix', imatrix, ...typeFlags);
+const rules = Object.entries(TENSOR_TYPES).map(([name, type]) => `${name}=${type}`);
+const typeFlags = rules.flatMap((rule) => ['--tensor-type', rule]);
+// llama-quantize takes seconds to prepare each lattice, so it is given those tensors to copy.
+const latticeRules = fileWith(rules.filter((rule) => rule.includes('=IQ')).join('\n'), 'recipe.txt');
+const partly = await toGguf(floats.file, { recipe: latticeRules, imatrix });
+const mixed = referenceQuantize(partly.file, 'Q4_K_M', '--imatrix', imatrix, ...typeFlags);
 const oneBit = referenceQuantize(floats.file, 'Q1_0');
 
 async function succeeds(...words) {

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { convert, diff, inspect } from '../dist/index.js';
+import { convert, diff, inspect, quantize } from '../dist/index.js';
 import { writeModel } from '../examples/sample/model.js';
 import { changing, faultsOf, moving, planting, rotary, swapping, withNoise } from '../test/support/diff.js';
 import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
@@ -55,9 +55,10 @@ describe("llama-quantize's types, on the layer of GPT-2 with the largest outlier
     ['q2_k', 'Q2_K', measured],
     ['q6_k', 'Q6_K', lopsided],
   ]) {
-    test(type, () => {
-      const flags = ['--token-embedding-type', 'q8_0', ...(imatrix ? ['--imatrix', imatrix] : [])];
-      return assertNoAlarm(layer, referenceQuantize(layer, type, ...flags), dtype);
+    test(type, async () => {
+      const quantized = scratchPath('quantized.gguf');
+      await quantize(layer, quantized, { type, imatrix, tokenEmbeddingType: 'q8_0' });
+      await assertNoAlarm(layer, quantized, dtype);
     });
   }
 });

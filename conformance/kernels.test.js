@@ -1,4 +1,5 @@
 // Compares every encoder and decoder with libggml, live.
+import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import {
@@ -20,12 +21,17 @@ import {
   sampleImportance,
   sampleValues,
 } from '../test/vectors/kernels/inputs.js';
+import { encodeLattice, latticeInputs } from '../test/vectors/kernels/lattice.js';
+import { latticeReference } from './lattice-reference.js';
 import { PYTHON, run } from './tools.js';
 
 const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url));
 const VALUES_EACH = 512 * 256;
 const RANDOM_BLOCKS = 8192;
 const WEIGHTED_ROWS_EACH = 8;
+const LATTICE_ROWS_EACH = 5;
+/** The distributions with weights above 2⁶⁰, whose squared errors can overflow. */
+const OVERFLOWING = /^(large|huge|near overflow|any magnitude|peaks just below)/;
 const NAMES = Object.keys(DISTRIBUTIONS);
 
 const values = sampleEveryDistribution(VALUES_EACH);
@@ -52,7 +58,6 @@ for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
   });
 }
 
-// libggml takes seconds to prepare each IQ encoder, so live packing is left to decoders.test.js.
 for (const [type, { blockValues, blockBytes }] of Object.entries(DECODER_EXPECTED)) {
   test(`${type} decodes ${RANDOM_BLOCKS} blocks of random bytes as libggml does`, () => {
     const blocks = sampleBytes(RANDOM_BLOCKS * blockBytes);
@@ -72,6 +77,21 @@ for (const [type, { blockValues }] of Object.entries(EXPECTED)) {
     }
   });
 }
+
+test('the lattice types encode as libggml does', async (context) => {
+  const inputs = latticeInputs(LATTICE_ROWS_EACH);
+  for (const [type, byKind] of Object.entries(latticeReference(inputs))) {
+    for (const [kind, byDistribution] of Object.entries(byKind)) {
+      await context.test(`${type}, under the importance "${kind}"`, () => {
+        for (const [name, theirs] of Object.entries(byDistribution)) {
+          const ours = encodeLattice(type, inputs.values[name], inputs.importances[kind]);
+          if (theirs) assertSameBlocks(ours, theirs, DECODER_EXPECTED[type].blockBytes, [name]);
+          else assert.match(name, OVERFLOWING, 'libggml aborted, and left no bytes to compare');
+        }
+      });
+    }
+  }
+});
 
 // A sub-block with next to no important columns can get a negative scale. About one block in a hundred does here.
 for (const type of ['Q2_K', 'Q4_K', 'Q5_K']) {

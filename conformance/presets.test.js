@@ -1,11 +1,14 @@
 // One pass from a folder must give the tensors of convert_hf_to_gguf.py followed by llama-quantize.
 import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
 import { describe, test } from 'node:test';
+import { PRESETS } from '../dist/recipes/presets.js';
 import { fileHash, toGguf } from '../test/support/models.js';
 import { QUANTIZED_TYPES } from '../test/vectors/models/cases.js';
+import { LATTICE_PRESETS } from '../test/vectors/quantize/cases.js';
 import { gpt2, llama } from './models.js';
-import { assertSameGguf, randomModels, referenceConvert, referenceQuantize } from './reference.js';
-import { llama as llamaTool } from './tools.js';
+import { assertSameGguf, assertSamePlan, randomModels, referenceConvert, referenceQuantize } from './reference.js';
+import { llamaProgram, llama as llamaTool } from './tools.js';
 
 const OUTTYPES = { bfloat16: 'bf16', float16: 'f16', float32: 'f32' };
 const EVERY_TYPE = ['f32', 'f16', 'bf16', ...QUANTIZED_TYPES];
@@ -38,7 +41,7 @@ const converted = referenceConvert(
   CASES.map(([, { dtype }], index) => ({ folder: folders[index], outtype: OUTTYPES[dtype], pre: 'gpt-2' })),
 );
 
-for (const [index, [name, , types]] of CASES.entries()) {
+for (const [index, [name, { config }, types]] of CASES.entries()) {
   describe(name, () => {
     for (const type of types) {
       test(type, async () => {
@@ -51,8 +54,21 @@ for (const [index, [name, , types]] of CASES.entries()) {
         );
       });
     }
+    for (const type of [...LATTICE_PRESETS, 'TQ1_0', 'TQ2_0', 'Q1_0']) {
+      // llama-quantize has no fallback for Q1_0, and stops.
+      if (type === 'Q1_0' && [config.hidden_size, config.intermediate_size].some((size) => size % 128 > 0)) continue;
+      test(`${type} is planned alike`, () => assertSamePlan(converted[index], type));
+    }
   });
 }
+
+test('the presets are those that llama-quantize offers', () => {
+  const { stdout } = spawnSync(llamaProgram('llama-quantize'), ['--help'], { encoding: 'utf8' });
+  const offered = [...stdout.matchAll(/^ *(\d+) +or +(\w+) +: (?!alias)/gm)].map(
+    ([, number, name]) => `${name} ${number}`,
+  );
+  assert.deepEqual(PRESETS.map(({ name, fileType }) => `${name} ${fileType}`).sort(), offered.sort());
+});
 
 test('requantizing and dequantizing give the whole file of llama-quantize', async () => {
   const source = referenceQuantize(converted[0], 'q5_k_m');

@@ -9,8 +9,9 @@ import { weightsmith } from '../test/support/command.js';
 import { fileWith } from '../test/support/gguf.js';
 import { fileHash, fingerprints, toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { LATTICE_PRESETS } from '../test/vectors/quantize/cases.js';
 import { gpt2, llama, mixtral, qwen35Moe, TEXT } from './models.js';
-import { randomModels, referenceConvert, referenceQuantize } from './reference.js';
+import { assertSamePlan, randomModels, referenceConvert, referenceQuantize } from './reference.js';
 import { llama as llamaTool } from './tools.js';
 
 const MODELS = [
@@ -23,8 +24,10 @@ const MODELS = [
   ['a Qwen3.5 of 6 experts', qwen35Moe({ num_experts: 6 })],
 ];
 
+const TINY = llama({ num_hidden_layers: 1, intermediate_size: 256 });
+
 const folders = randomModels(
-  [...MODELS.map(([, config]) => config), gpt2()].map((config) => ({ config, dtype: 'bfloat16' })),
+  [...MODELS.map(([, config]) => config), gpt2(), TINY].map((config) => ({ config, dtype: 'bfloat16' })),
 );
 const ggufs = referenceConvert(folders.map((folder) => ({ folder, outtype: 'bf16', pre: 'gpt-2' })));
 const calibration = fileWith(`${TEXT}\n`.repeat(6), 'calibration.txt');
@@ -59,17 +62,36 @@ async function assertSameFile(gguf, type, imatrix) {
   for (const file of [ours, theirs]) fs.rmSync(file);
 }
 
-for (const [index, [name]] of MODELS.entries()) {
+for (const [index, [name, config]] of MODELS.entries()) {
   describe(name, () => {
     const imatrix = measureImportance(ggufs[index]);
     for (const { name: type, needsImportance } of PRESETS) {
+      if (LATTICE_PRESETS.includes(type)) {
+        test(`${type} is planned alike, with a matrix and without`, async () => {
+          for (const matrix of [imatrix, undefined]) await assertSamePlan(ggufs[index], type, matrix);
+        });
+        continue;
+      }
+      // llama-quantize has no fallback for Q1_0, and stops.
+      if (type === 'Q1_0' && config.intermediate_size % 128 > 0) continue;
       if (!needsImportance) test(type, () => assertSameFile(ggufs[index], type));
       test(`${type} with a matrix`, () => assertSameFile(ggufs[index], type, imatrix));
     }
   });
 }
 
-const [dense, , experts, hybrid] = ggufs;
+const [dense, , experts, hybrid, , tiny] = ggufs;
+
+// llama-quantize takes up to ten seconds to build the tables of these types, so each is written once.
+describe('a Llama of one layer', () => {
+  const imatrix = measureImportance(tiny);
+  for (const type of LATTICE_PRESETS) test(`${type} with a matrix`, () => assertSameFile(tiny, type, imatrix));
+
+  test('llama.cpp runs it in IQ1_M, from the folder', async () => {
+    const { file } = await toGguf(folders.at(-1), { type: 'iq1_m', imatrix });
+    llamaTool('llama-completion', '-m', file, '-p', 'Hi', '-n', 2, '-no-cnv', '--check-tensors');
+  });
+});
 
 test('a .dat matrix, with experts', () => assertSameFile(experts, 'Q4_K_M', measureImportance(experts, 'dat')));
 

@@ -1,11 +1,13 @@
 // The reference route to a GGUF, and the reference readings of one.
 import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { writeTokenizer } from '../examples/sample/model.js';
+import { toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
-import { LLAMA_SOURCE, llama, python } from './tools.js';
+import { LLAMA_SOURCE, llama, llamaProgram, python } from './tools.js';
 
 export const script = (name) => fileURLToPath(new URL(`python/${name}`, import.meta.url));
 
@@ -20,6 +22,34 @@ export function referenceQuantize(gguf, type, ...flags) {
   const output = scratchPath(`${type}.gguf`);
   llama('llama-quantize', ...flags, gguf, output, type, 2);
   return output;
+}
+
+/** What `llama-quantize --dry-run` tells: each tensor's type, and whether a real run needs a matrix. */
+function referencePlan(gguf, type, ...flags) {
+  const words = ['--dry-run', ...flags, gguf, type];
+  const { status, stderr } = spawnSync(llamaProgram('llama-quantize'), words, { encoding: 'utf8' });
+  assert.equal(status, 0, stderr);
+  const lines = stderr.matchAll(/^\[ *\d+\/ *\d+\] (\S+) .*type = +(\w+), .*MiB(?: \((\w+)\))?$/gm);
+  return {
+    types: [...lines].map(([, name, before, after = before]) => [name, after.toUpperCase()]),
+    needsMatrix: stderr.includes('will require an imatrix'),
+  };
+}
+
+/** Asserts that a dry run of ours tells the same as llama-quantize's. */
+export async function assertSamePlan(gguf, type, imatrix) {
+  const { files, warnings } = await toGguf(gguf, { type, imatrix, dryRun: true });
+  const theirs = referencePlan(gguf, type, ...(imatrix ? ['--imatrix', imatrix] : []));
+  assert.deepEqual(
+    files[0].tensors.map(({ name, dtype }) => [name, dtype]),
+    theirs.types,
+  );
+  // llama-quantize says so even when it has one.
+  if (!imatrix)
+    assert.equal(
+      warnings.some(({ code }) => code === 'imatrix-required'),
+      theirs.needsMatrix,
+    );
 }
 
 export const describeGgufs = (files) => JSON.parse(python(script('describe_gguf.py'), ...files));

@@ -1,4 +1,4 @@
-// The ggml types that are read but not written.
+// The decoders of the lattice types, and of the ggml types that are read but not written.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { GGML_TYPE_IDS } from '../dist/containers/gguf/format.js';

@@ -66,7 +66,8 @@ test('pruning an early layer moves the later one down, with its own weights and 
 });
 
 test('a wrong command line is refused by name', async () => {
-  await refuses(run({ type: 'IQ1_S' }), 'unsupported', /IQ1_S cannot be written/);
+  await refuses(run({ type: 'IQ2' }), 'usage', /Unknown type "IQ2"/);
+  await refuses(run({ type: 'q8_0', outputTensorType: 'nvfp4' }), 'unsupported', /NVFP4.*cannot be written/);
   await refuses(run({ type: '99' }), 'usage', /Unknown type "99"/);
   await refuses(run({ type: 'q8_0', overrideKv: ['a=int:x'] }), 'usage', /whole number/);
   await refuses(run({ type: 'q8_0', overrideKv: ['a=7'] }), 'usage', /KEY=TYPE:VALUE/);

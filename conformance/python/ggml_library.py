@@ -1,5 +1,6 @@
 """llama.cpp's encoders and decoders, called in the libggml-base that GGML_BASE_LIBRARY names."""
 
+import base64
 import ctypes
 import os
 
@@ -21,9 +22,12 @@ ENCODED_TYPE_IDS = {
     "IQ4_NL": 20,
     "IQ4_XS": 23,
     "BF16": 30,
+    "TQ1_0": 34,
+    "TQ2_0": 35,
     "MXFP4": 39,
+    "Q1_0": 41,
 }
-# The types that weightsmith reads but does not write.
+# The types whose decoders are checked apart: those that are only read, and the lattice types of ggml_lattice.py.
 DECODED_TYPE_IDS = {
     "Q8_1": 9,
     "Q8_K": 15,
@@ -34,10 +38,7 @@ DECODED_TYPE_IDS = {
     "IQ3_S": 21,
     "IQ2_S": 22,
     "IQ1_M": 29,
-    "TQ1_0": 34,
-    "TQ2_0": 35,
     "NVFP4": 40,
-    "Q1_0": 41,
 }
 TYPE_IDS = ENCODED_TYPE_IDS | DECODED_TYPE_IDS
 # These are for activations, so ggml_quantize_chunk does not know them.
@@ -47,6 +48,7 @@ FLOAT_DECODERS = {"F16": "ggml_fp16_to_fp32_row", "BF16": "ggml_bf16_to_fp32_row
 _library = ctypes.CDLL(os.environ["GGML_BASE_LIBRARY"])
 _library.ggml_blck_size.restype = ctypes.c_int64
 _library.ggml_type_size.restype = ctypes.c_size_t
+_library.ggml_quantize_requires_imatrix.restype = ctypes.c_bool
 
 
 def _address(array):
@@ -57,6 +59,15 @@ def block_geometry(type_name):
     """The values and the bytes of one block."""
     type_id = TYPE_IDS[type_name]
     return _library.ggml_blck_size(type_id), _library.ggml_type_size(type_id)
+
+
+def needs_importance(type_name):
+    return bool(_library.ggml_quantize_requires_imatrix(TYPE_IDS[type_name]))
+
+
+def prepare(type_name):
+    """Builds a lattice type's tables, which takes seconds."""
+    _library.ggml_quantize_init(TYPE_IDS[type_name])
 
 
 def encode(type_name, values, importance=None):
@@ -70,6 +81,11 @@ def encode(type_name, values, importance=None):
     extent = (ctypes.c_int64(number) for number in (0, values.size // columns, columns))
     _library.ggml_quantize_chunk(TYPE_IDS[type_name], _address(values), _address(encoded), *extent, weights)
     return encoded
+
+
+def as_floats(texts):
+    """Each value of a dict, from base64 to float32."""
+    return {name: np.frombuffer(base64.b64decode(text), np.float32) for name, text in texts.items()}
 
 
 def split_importance(data, columns):

@@ -49,10 +49,6 @@ def weighted_digest(type_name, samples, importance):
     return digest(ggml_library.encode(type_name, values, importance[:columns]))
 
 
-def as_floats(texts):
-    return {name: np.frombuffer(base64.b64decode(text), np.float32) for name, text in texts.items()}
-
-
 def describe(type_name, samples, importances, noise, count):
     block_values, block_bytes = ggml_library.block_geometry(type_name)
     encoded = {name: ggml_library.encode(type_name, values) for name, values in samples.items()}
@@ -68,7 +64,7 @@ def describe(type_name, samples, importances, noise, count):
 
 
 def describe_decoder(type_name, rows, importance, noise, noise_blocks):
-    """The packed blocks themselves are kept, since no encoder of ours can make them again."""
+    """The packed blocks themselves are kept, so that no encoder of ours has to make them again."""
     block_values, block_bytes = ggml_library.block_geometry(type_name)
     packed = ggml_library.encode(type_name, rows, importance)
     return {
@@ -87,7 +83,7 @@ def write_vectors(file_name, type_names, describe_type):
 
 def main():
     inputs = json.loads(subprocess.check_output(["node", "--input-type=module", "-e", PRINT_INPUTS], cwd=VECTORS))
-    samples, importances = as_floats(inputs["values"]), as_floats(inputs["importances"])
+    samples, importances = ggml_library.as_floats(inputs["values"]), ggml_library.as_floats(inputs["importances"])
     noise = np.frombuffer(base64.b64decode(inputs["noise"]), np.uint8)
     write_vectors(
         "expected.json",

@@ -53,12 +53,30 @@ export function moeGguf() {
 }
 
 const WEIGHTED = ['Q4_0', 'Q5_1', 'Q2_K_S', 'Q3_K_M', 'Q4_K_M', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
+export const LATTICE_PRESETS = [
+  'IQ1_S',
+  'IQ1_M',
+  'IQ2_XXS',
+  'IQ2_XS',
+  'IQ2_S',
+  'IQ2_M',
+  'IQ3_XXS',
+  'IQ3_XS',
+  'IQ3_S',
+  'IQ3_M',
+];
 const LINES = [
   'COPY',
   'IQ4_NL',
   '30',
   'MXFP4_MOE',
-  ...WEIGHTED.map((type) => `--imatrix imatrix.gguf ${type}`),
+  'IQ3_M',
+  'TQ1_0',
+  '37',
+  'Q1_0',
+  '--token-embedding-type iq1_m --output-tensor-type iq2_s --tensor-type attn_q=iq3_s Q4_K_M',
+  '--imatrix imatrix.gguf --pure IQ3_XXS',
+  ...[...WEIGHTED, ...LATTICE_PRESETS].map((type) => `--imatrix imatrix.gguf ${type}`),
   '--imatrix imatrix.dat Q5_K',
   '--imatrix imatrix.gguf --include-weights attn --include-weights blk.1 Q4_K_S',
   '--imatrix imatrix.gguf --exclude-weights ffn_down Q4_K_S',
