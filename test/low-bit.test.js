@@ -28,7 +28,7 @@ const typesOf = ({ files }) => Object.fromEntries(files[0].tensors.map(({ name, 
 
 describe('a type that needs importances is refused without them, before anything is written', () => {
   const CASES = [
-    ['by a preset', { type: 'iq2_xs' }, /10 tensors \(blk\.0\.attn_k.* as IQ2_XS, and none was given.*--imatrix/],
+    ['by a preset', { type: 'iq2_xs' }, /12 tensors \(blk\.0\.attn_k.* as IQ2_XS, and none was given.*--imatrix/],
     ["by a preset's second type", { type: 'iq3_xs' }, /blk\.0\.attn_k.* as IQ3_XXS/],
     ['by a rule', { type: 'q8_0', tensorTypes: ['1.attn_q=iq1_m'] }, /1 tensor \(blk\.1\.attn_q\.weight\) as IQ1_M/],
     [
@@ -66,7 +66,7 @@ describe('a type that needs importances is refused without them, before anything
     const { file: floats } = await toGguf(toyLlama({ config: { num_hidden_layers: 1 } }), ONE);
     const matrix = ggufMatrix(importanceEntries((await inspect(floats)).files[0].tensors));
     const { file } = await toGguf(floats, { ...ONE, recipe, imatrix: matrix });
-    const map = fileWith('steps:\n  - transpose: attn_q\n', 'map.yaml');
+    const map = fileWith('version: 1\nsteps:\n  - transpose: attn_q\n', 'map.yaml');
     await refuses(toGguf(file, { map, allowRequantize: true }), 'imatrix-required', /attn_q/);
   });
 });
