@@ -2,10 +2,10 @@
 import fs from 'node:fs';
 import { fileHash } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
-import { commandLines } from '../test/vectors/quantize/cases.js';
+import { commandLines, LOW_BIT_LINES } from '../test/vectors/quantize/cases.js';
 import { llamaProgram, run } from './tools.js';
 
-const hashes = commandLines().map(({ name, cwd, flags, type }) => {
+const hashes = [...commandLines(), ...commandLines(LOW_BIT_LINES)].map(({ name, cwd, flags, type }) => {
   const output = scratchPath('out.gguf');
   run(llamaProgram('llama-quantize'), [...flags, 'in.gguf', output, type, 2], { cwd });
   return [name, fileHash(output)];

@@ -66,7 +66,7 @@ describe('a type that needs importances is refused without them, before anything
     const { file: floats } = await toGguf(toyLlama({ config: { num_hidden_layers: 1 } }), ONE);
     const matrix = ggufMatrix(importanceEntries((await inspect(floats)).files[0].tensors));
     const { file } = await toGguf(floats, { ...ONE, recipe, imatrix: matrix });
-    const map = fileWith('version: 1\nsteps:\n  - transpose: attn_q\n', 'map.yaml');
+    const map = fileWith('version: 1\nsteps:\n  - transpose: blk.0.attn_q.weight\n', 'map.yaml');
     await refuses(toGguf(file, { map, allowRequantize: true }), 'imatrix-required', /attn_q/);
   });
 });

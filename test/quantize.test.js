@@ -8,7 +8,7 @@ import { fileWith } from './support/gguf.js';
 import { datBytes, datMatrix, ggufMatrix, importanceEntries } from './support/imatrix.js';
 import { fileHash, fingerprints, toGguf, toyLlama } from './support/models.js';
 import { scratchPath } from './support/scratch.js';
-import { commandLines, moeGguf } from './vectors/quantize/cases.js';
+import { commandLines, LOW_BIT_LINES, moeGguf } from './vectors/quantize/cases.js';
 
 const EXPECTED = JSON.parse(fs.readFileSync(new URL('vectors/quantize/expected.json', import.meta.url)));
 
@@ -18,6 +18,19 @@ describe("llama-quantize's command line gives its whole file", () => {
       const output = scratchPath('out.gguf');
       const { status, stderr } = await weightsmith(['quantize', ...flags, 'in.gguf', output, type, '2'], { cwd });
       assert.equal(status, 0, stderr);
+      assert.equal(fileHash(output), EXPECTED[name]);
+    });
+  }
+});
+
+describe("each low-bit preset gives llama-quantize's whole file", () => {
+  for (const { name, cwd, flags, type } of commandLines(LOW_BIT_LINES)) {
+    test(name, async (context) => {
+      const before = process.cwd();
+      context.after(() => process.chdir(before));
+      process.chdir(cwd);
+      const output = scratchPath('out.gguf');
+      await quantize('in.gguf', output, { type, imatrix: flags[1], threads: 1 });
       assert.equal(fileHash(output), EXPECTED[name]);
     });
   }

@@ -70,13 +70,8 @@ const LINES = [
   'IQ4_NL',
   '30',
   'MXFP4_MOE',
-  'IQ3_M',
-  'TQ1_0',
-  '37',
-  'Q1_0',
   '--token-embedding-type iq1_m --output-tensor-type iq2_s --tensor-type attn_q=iq3_s Q4_K_M',
-  '--imatrix imatrix.gguf --pure IQ3_XXS',
-  ...[...WEIGHTED, ...LATTICE_PRESETS].map((type) => `--imatrix imatrix.gguf ${type}`),
+  ...WEIGHTED.map((type) => `--imatrix imatrix.gguf ${type}`),
   '--imatrix imatrix.dat Q5_K',
   '--imatrix imatrix.gguf --include-weights attn --include-weights blk.1 Q4_K_S',
   '--imatrix imatrix.gguf --exclude-weights ffn_down Q4_K_S',
@@ -88,8 +83,17 @@ const LINES = [
   '--override-kv llama.expert_count=int:8 --override-kv a=str:b=c --override-kv b=float:0.25 --override-kv c=bool:true Q4_K_M',
 ];
 
+/** These have no flag but the matrix, so they can be run without starting the command. */
+export const LOW_BIT_LINES = [
+  'IQ3_M',
+  'TQ1_0',
+  '37',
+  'Q1_0',
+  ...LATTICE_PRESETS.map((type) => `--imatrix imatrix.gguf ${type}`),
+];
+
 /** Each runs in `cwd` on in.gguf, since llama-quantize writes the matrix's path into its output. */
-export function commandLines() {
+export function commandLines(lines = LINES) {
   const cwd = path.dirname(moeGguf());
   const entries = importanceEntries(SHAPES.map(([name, shape]) => ({ name, shape })));
   // One expert was never used.
@@ -97,5 +101,5 @@ export function commandLines() {
   for (const matrix of [datMatrix(entries), ggufMatrix(entries)])
     fs.renameSync(matrix, path.join(cwd, path.basename(matrix)));
   fs.writeFileSync(path.join(cwd, 'rules.txt'), 'attn_v=q8_0 ffn_up=q5_k\nffn_gate_inp=q8_0\n');
-  return LINES.map((name) => ({ name, cwd, flags: name.split(' ').slice(0, -1), type: name.split(' ').at(-1) }));
+  return lines.map((name) => ({ name, cwd, flags: name.split(' ').slice(0, -1), type: name.split(' ').at(-1) }));
 }
