@@ -118,6 +118,19 @@ test('ternary weights lose nothing as TQ1_0, and become TQ2_0 without that warni
   assert.deepEqual(warningCodes({ warnings }), ['requantize']);
 });
 
+test('IQ3_S warns of the blocks that it scrambles: those with values after a sub-block of zeros', async () => {
+  const edit = changing(/up_proj/, (values) => {
+    for (const start of [0, 256 + 32, 512 + 192]) values.fill(0, start, start + 32);
+    // A block that ends in zeros, and one that has nothing else, come to no harm.
+    return values.fill(0, 768 + 192, 1280);
+  });
+  const folder = toyLlama({ config: { num_hidden_layers: 1 }, edit });
+  const scrambled = await toGguf(folder, { ...ONE, recipe: recipeFile('ffn_up|ffn_gate=iq3_s') });
+  assert.deepEqual(warningCodes(scrambled), ['scrambled-blocks']);
+  assert.match(scrambled.warnings[0].message, /blk\.0\.ffn_up\.weight will decode wrongly in 3 blocks/);
+  assert.deepEqual(warningCodes(await toGguf(folder, { ...ONE, recipe: recipeFile('ffn_up=q3_k') })), []);
+});
+
 test('rows that do not fit Q1_0 become F16, where llama-quantize stops', async () => {
   const narrow = toyLlama({ config: { num_hidden_layers: 1, intermediate_size: 96 } });
   const result = await toGguf(narrow, { type: 'q1_0', dryRun: true });
