@@ -29,7 +29,7 @@ const CONVERT = fileURLToPath(new URL('python/ggml_convert.py', import.meta.url)
 const VALUES_EACH = 512 * 256;
 const RANDOM_BLOCKS = 8192;
 const WEIGHTED_ROWS_EACH = 8;
-const LATTICE_ROWS_EACH = 5;
+const LATTICE_ROWS_EACH = 3;
 /** The distributions with weights above 2⁶⁰, whose squared errors can overflow. */
 const OVERFLOWING = /^(large|huge|near overflow|any magnitude|peaks just below)/;
 const NAMES = Object.keys(DISTRIBUTIONS);

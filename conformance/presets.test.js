@@ -2,10 +2,13 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { describe, test } from 'node:test';
+import { GGML_TYPE_IDS } from '../dist/containers/gguf/format.js';
 import { PRESETS } from '../dist/recipes/presets.js';
+import { randomTensors } from '../examples/sample/model.js';
+import { f32Entry, ggufWith, stringEntry, u32Entry } from '../test/support/gguf.js';
 import { fileHash, toGguf } from '../test/support/models.js';
 import { QUANTIZED_TYPES } from '../test/vectors/models/cases.js';
-import { LATTICE_PRESETS } from '../test/vectors/quantize/cases.js';
+import { LOW_BIT_PRESETS } from '../test/vectors/quantize/cases.js';
 import { gpt2, llama } from './models.js';
 import { assertSameGguf, assertSamePlan, randomModels, referenceConvert, referenceQuantize } from './reference.js';
 import { llamaProgram, llama as llamaTool } from './tools.js';
@@ -54,11 +57,56 @@ for (const [index, [name, { config }, types]] of CASES.entries()) {
         );
       });
     }
-    for (const type of [...LATTICE_PRESETS, 'TQ1_0', 'TQ2_0', 'Q1_0']) {
+    for (const type of LOW_BIT_PRESETS) {
       // llama-quantize has no fallback for Q1_0, and stops.
       if (type === 'Q1_0' && [config.hidden_size, config.intermediate_size].some((size) => size % 128 > 0)) continue;
       test(`${type} is planned alike`, () => assertSamePlan(converted[index], type));
     }
+  });
+}
+
+/** Sixteen layers with a shared expert, so that counting a layer's tensors and reading its number differ. */
+function deepMoe(architecture, experts, keyHeads) {
+  const sizes = {
+    block_count: 16,
+    context_length: 64,
+    embedding_length: 256,
+    expert_count: experts,
+    expert_used_count: 2,
+    'attention.head_count': 4,
+    'attention.head_count_kv': keyHeads,
+    vocab_size: 2,
+  };
+  const entries = [
+    stringEntry('general.architecture', architecture),
+    ...Object.entries(sizes).map(([key, size]) => u32Entry(`${architecture}.${key}`, size)),
+    ...['epsilon', 'rms_epsilon'].map((key) => f32Entry(`${architecture}.attention.layer_norm_${key}`, 1e-5)),
+  ];
+  const modules = [
+    'attn_q',
+    'attn_k',
+    'attn_v',
+    'attn_output',
+    ...['gate', 'up', 'down'].flatMap((part) => [`ffn_${part}_exps`, `ffn_${part}_shexp`]),
+  ];
+  const layers = Array.from({ length: 16 }, (_, layer) => modules.map((module) => `blk.${layer}.${module}`));
+  const shapes = ['token_embd', 'output', ...layers.flat()].map((name) => [`${name}.weight`, [2, 256]]);
+  return ggufWith({
+    entries,
+    tensors: randomTensors(shapes).map((tensor) => ({ ...tensor, type: GGML_TYPE_IDS.get('BF16') })),
+  });
+}
+
+for (const [architecture, experts, keyHeads] of [
+  ['llama', 2, 4],
+  ['llama', 4, 4],
+  ['llama', 8, 1],
+  ['falcon', 2, 4],
+  ['falcon', 8, 4],
+]) {
+  test(`a deep ${architecture} of ${experts} experts and ${keyHeads} key heads is planned alike`, async () => {
+    const gguf = deepMoe(architecture, experts, keyHeads);
+    for (const type of [...LOW_BIT_PRESETS, 'Q4_K_M']) await assertSamePlan(gguf, type);
   });
 }
 

@@ -9,7 +9,7 @@ import { weightsmith } from '../test/support/command.js';
 import { fileWith } from '../test/support/gguf.js';
 import { fileHash, fingerprints, toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
-import { LATTICE_PRESETS } from '../test/vectors/quantize/cases.js';
+import { LOW_BIT_PRESETS } from '../test/vectors/quantize/cases.js';
 import { gpt2, llama, mixtral, qwen35Moe, TEXT } from './models.js';
 import { assertSamePlan, randomModels, referenceConvert, referenceQuantize } from './reference.js';
 import { llama as llamaTool } from './tools.js';
@@ -66,14 +66,14 @@ for (const [index, [name, config]] of MODELS.entries()) {
   describe(name, () => {
     const imatrix = measureImportance(ggufs[index]);
     for (const { name: type, needsImportance } of PRESETS) {
-      if (LATTICE_PRESETS.includes(type)) {
+      // llama-quantize has no fallback for Q1_0, and stops.
+      if (type === 'Q1_0' && config.intermediate_size % 128 > 0) continue;
+      if (LOW_BIT_PRESETS.includes(type)) {
         test(`${type} is planned alike, with a matrix and without`, async () => {
           for (const matrix of [imatrix, undefined]) await assertSamePlan(ggufs[index], type, matrix);
         });
         continue;
       }
-      // llama-quantize has no fallback for Q1_0, and stops.
-      if (type === 'Q1_0' && config.intermediate_size % 128 > 0) continue;
       if (!needsImportance) test(type, () => assertSameFile(ggufs[index], type));
       test(`${type} with a matrix`, () => assertSameFile(ggufs[index], type, imatrix));
     }
@@ -82,10 +82,10 @@ for (const [index, [name, config]] of MODELS.entries()) {
 
 const [dense, , experts, hybrid, , tiny] = ggufs;
 
-// llama-quantize takes up to ten seconds to build the tables of these types, so each is written once.
+// llama-quantize takes up to ten seconds to build a lattice type's tables, so each of these is written once.
 describe('a Llama of one layer', () => {
   const imatrix = measureImportance(tiny);
-  for (const type of LATTICE_PRESETS) test(`${type} with a matrix`, () => assertSameFile(tiny, type, imatrix));
+  for (const type of LOW_BIT_PRESETS) test(`${type} with a matrix`, () => assertSameFile(tiny, type, imatrix));
 
   test('llama.cpp runs it in IQ1_M, from the folder', async () => {
     const { file } = await toGguf(folders.at(-1), { type: 'iq1_m', imatrix });

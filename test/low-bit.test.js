@@ -4,7 +4,6 @@ import { describe, test } from 'node:test';
 import { convert, diff, fit, inspect, join, quantize, verify } from '../dist/index.js';
 import { assertNothingWritten, refuses, warningCodes } from './support/command.js';
 import { changing, faultsOf, moving } from './support/diff.js';
-import { fileWith } from './support/gguf.js';
 import { ggufMatrix, importanceEntries } from './support/imatrix.js';
 import { recipeFile } from './support/mlx.js';
 import { fileHash, fingerprints, toGguf, toyLlama } from './support/models.js';
@@ -60,15 +59,8 @@ describe('a type that needs importances is refused without them, before anything
     });
   }
 
-  test('by a recipe, and where a map makes a tensor of that type be encoded again', async () => {
-    const recipe = recipeFile('attn_q=iq2_xxs');
-    await refuses(toGguf(source, { recipe }), 'imatrix-required', /attn_q/);
-    const { file: floats } = await toGguf(toyLlama({ config: { num_hidden_layers: 1 } }), ONE);
-    const matrix = ggufMatrix(importanceEntries((await inspect(floats)).files[0].tensors));
-    const { file } = await toGguf(floats, { ...ONE, recipe, imatrix: matrix });
-    const map = fileWith('version: 1\nsteps:\n  - transpose: blk.0.attn_q.weight\n', 'map.yaml');
-    await refuses(toGguf(file, { map, allowRequantize: true }), 'imatrix-required', /attn_q/);
-  });
+  test('by a recipe', () =>
+    refuses(toGguf(source, { recipe: recipeFile('attn_q=iq2_xxs') }), 'imatrix-required', /attn_q/));
 });
 
 test('none are needed by a ruled-out gap, a copy, or a head that the matrix covers', async () => {

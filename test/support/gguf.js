@@ -7,6 +7,8 @@ export const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffe
 export const string = (text) => Buffer.concat([u64(Buffer.byteLength(text)), Buffer.from(text)]);
 
 export const stringEntry = (key, text) => Buffer.concat([string(key), u32(8), string(text)]);
+export const f32Entry = (key, value) =>
+  Buffer.concat([string(key), u32(6), Buffer.from(Float32Array.of(value).buffer)]);
 export const u32Entry = (key, value) => Buffer.concat([string(key), u32(4), u32(value)]);
 
 /** Each tensor is `{ name, shape, data }`, with ggml's `type` number if it is not F32, and perhaps a false `offset`. */

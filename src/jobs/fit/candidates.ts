@@ -76,7 +76,7 @@ export function withoutUnweighted(
   });
   if (refused.length === 0) return narrowed;
   const remedy = matrix
-    ? 'Add a type that needs none to --types, such as q2_k, or pin them with --recipe.'
+    ? 'Add a type that needs none to --types, such as q2_k, or pin one with --recipe.'
     : 'Make one with llama-imatrix and pass it with --imatrix, or keep --types to those that need none, such as iq3_s and q2_k.';
   throw new WeightsmithError('imatrix-required', `${describeNeed(refused, matrix)} ${remedy}`);
 }

@@ -72,10 +72,10 @@ function gapWarnings(
 
 function remedies(needy: readonly TypedTensor[], matrix: ImportanceMatrix | undefined): string[] {
   const inLayers = matrix
-    ? 'Pass a matrix that covers them, or give them a type that needs none, such as iq3_s or q3_k, with --recipe or --tensor-type.'
+    ? 'Pass a whole matrix, or fill the gap with a type that needs none, such as iq3_s or q3_k, by --recipe or --tensor-type.'
     : 'Make one with llama-imatrix and pass it with --imatrix, or choose a type that needs none, such as iq3_s or q2_k.';
   const outside =
-    'llama-imatrix never measures the embedding, and the head only with --process-output: give them a type such as q2_k with --recipe, --token-embedding-type or --output-tensor-type.';
+    'llama-imatrix never measures the embedding, and the head only with --process-output: choose a type such as q2_k there, by --recipe, --token-embedding-type or --output-tensor-type.';
   return [...(needy.some(isUsuallyMeasured) ? [inLayers] : []), ...(needy.every(isUsuallyMeasured) ? [] : [outside])];
 }
 

@@ -23,6 +23,8 @@ export function needsImportance(tensor: TensorInfo, preset?: Preset): boolean {
 /** `needy` have the types that they cannot be given. */
 export function describeNeed(needy: readonly TensorInfo[], matrix: ImportanceMatrix | undefined): string {
   const types = [...new Set(needy.map(({ dtype }) => dtype))].join(' or ');
-  const lack = matrix ? `${matrix.source.name} has nothing for them` : 'none was given';
+  const lack = matrix
+    ? `${matrix.source.name} has nothing for ${needy.length === 1 ? 'it' : 'them'}`
+    : 'none was given';
   return `An importance matrix is needed to write ${describeTensors(needy)} as ${types}, and ${lack}.`;
 }

@@ -3,7 +3,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { randomTensors } from '../../../examples/sample/model.js';
-import { ggufWith, string, stringEntry, u32, u32Entry } from '../../support/gguf.js';
+import { f32Entry, ggufWith, stringEntry, u32Entry } from '../../support/gguf.js';
 import { datMatrix, ggufMatrix, importanceEntries } from '../../support/imatrix.js';
 
 const BF16 = 30;
@@ -39,21 +39,16 @@ export function moeGguf() {
     'attention.head_count_kv': 1,
     vocab_size: 6,
   };
-  const epsilon = Buffer.concat([
-    string('llama.attention.layer_norm_rms_epsilon'),
-    u32(6),
-    Buffer.from(Float32Array.of(1e-5).buffer),
-  ]);
   const entries = [
     stringEntry('general.architecture', 'llama'),
     ...Object.entries(sizes).map(([key, size]) => u32Entry(`llama.${key}`, size)),
-    epsilon,
+    f32Entry('llama.attention.layer_norm_rms_epsilon', 1e-5),
   ];
   return ggufWith({ entries, tensors: randomTensors(SHAPES).map((tensor) => ({ ...tensor, type: BF16 })) });
 }
 
 const WEIGHTED = ['Q4_0', 'Q5_1', 'Q2_K_S', 'Q3_K_M', 'Q4_K_M', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
-export const LATTICE_PRESETS = [
+const LATTICE_PRESETS = [
   'IQ1_S',
   'IQ1_M',
   'IQ2_XXS',
@@ -65,6 +60,7 @@ export const LATTICE_PRESETS = [
   'IQ3_S',
   'IQ3_M',
 ];
+export const LOW_BIT_PRESETS = [...LATTICE_PRESETS, 'TQ1_0', 'TQ2_0', 'Q1_0'];
 const LINES = [
   'COPY',
   'IQ4_NL',
