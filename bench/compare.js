@@ -21,31 +21,60 @@ export const weightsmith = (...words) => [process.execPath, COMMAND, ...words];
 
 export const syncAll = (folder) => ['sh', '-c', 'sync "$0"/*', folder];
 
-export function printTable(title, columns, rows) {
-  const lines = [columns, columns.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`);
-  console.log(`\n### ${title}\n\n${lines.join('\n')}`);
+export const printRow = (cells) => console.log(`| ${cells.join(' | ')} |`);
+
+export function printHeading(title, columns) {
+  console.log(`\n### ${title}\n`);
+  printRow(columns);
+  printRow(columns.map(() => '---'));
 }
 
-/** A route is `{ name, steps, outputs }`. Routes take turns, so that a slow spell of the machine falls on all. */
-export function compare(title, routes) {
-  const samples = routes.map(() => []);
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const [index, { steps, outputs }] of routes.entries()) {
-      for (const output of outputs) fs.rmSync(output, { force: true, recursive: true });
-      run('sync', []);
-      const measured = steps.map((step) => measure(...step));
-      samples[index].push({
-        seconds: measured.reduce((sum, step) => sum + step.seconds, 0),
-        peakMiB: Math.max(...measured.map((step) => step.peakMiB)),
-      });
+export function printTable(title, columns, rows) {
+  printHeading(title, columns);
+  for (const row of rows) printRow(row);
+}
+
+function timeOnce({ steps, outputs = [] }) {
+  for (const output of outputs) fs.rmSync(output, { force: true, recursive: true });
+  run('sync', []);
+  const measured = steps.map((step) => measure(...step));
+  const total = (key) => measured.reduce((sum, step) => sum + step[key], 0);
+  return {
+    seconds: total('seconds'),
+    cpuSeconds: total('cpuSeconds'),
+    mainSeconds: total('mainSeconds'),
+    peakMiB: Math.max(...measured.map((step) => step.peakMiB)),
+  };
+}
+
+function mediansOf(samples) {
+  const medians = Object.keys(samples[0]).map((key) => [key, median(samples.map((sample) => sample[key]))]);
+  return { ...Object.fromEntries(medians), rounds: samples.length };
+}
+
+/**
+ * Gives the medians of each route, which is `{ steps, outputs, repeatsUpToSeconds }`.
+ * Routes take turns, so that a slow spell of the machine falls on all.
+ */
+export function timeInTurns(routes, rounds = ROUNDS) {
+  const samples = routes.map((route) => [timeOnce(route)]);
+  for (let round = 1; round < rounds; round++) {
+    for (const [index, route] of routes.entries()) {
+      const { repeatsUpToSeconds = Infinity } = route;
+      if (samples[index][0].seconds <= repeatsUpToSeconds) samples[index].push(timeOnce(route));
     }
   }
-  const seconds = samples.map((each) => median(each.map((sample) => sample.seconds)));
-  const rows = routes.map(({ name }, index) => [
-    name,
-    seconds[index].toFixed(1),
-    Math.round(median(samples[index].map((sample) => sample.peakMiB))),
-    (seconds[0] / seconds[index]).toFixed(2),
+  return samples.map(mediansOf);
+}
+
+/** Prints a table of routes that have a `name`. Speed-ups are over the first. */
+export function compare(title, routes) {
+  const medians = timeInTurns(routes);
+  const rows = medians.map(({ seconds, peakMiB }, index) => [
+    routes[index].name,
+    seconds.toFixed(1),
+    Math.round(peakMiB),
+    (medians[0].seconds / seconds).toFixed(2),
   ]);
   printTable(title, ['Route', 'Seconds', 'Peak MiB', 'Speed-up'], rows);
 }

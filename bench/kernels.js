@@ -3,9 +3,11 @@ import { fileURLToPath } from 'node:url';
 import { PYTHON, run } from '../conformance/tools.js';
 import { Kernels } from '../dist/encodings/kernels.js';
 import { sampleImportance, sampleValues } from '../test/vectors/kernels/inputs.js';
+import { printHeading, printRow } from './compare.js';
 
-const UNWEIGHTED_TYPES = ['F16', 'BF16', 'Q8_0', 'MXFP4'];
+const UNWEIGHTED_TYPES = ['F16', 'BF16', 'Q8_0', 'MXFP4', 'TQ1_0', 'TQ2_0', 'Q1_0'];
 const WEIGHTED_TYPES = ['Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q2_K', 'Q3_K', 'Q4_K', 'Q5_K', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
+const LATTICE_TYPES = ['IQ3_S', 'IQ3_XXS', 'IQ2_S', 'IQ2_XS', 'IQ2_XXS', 'IQ1_S', 'IQ1_M'];
 const AFFINE_TYPES = [
   'MLX4_G64_BF16',
   'MLX4_G64_F16',
@@ -18,10 +20,12 @@ const AFFINE_TYPES = [
 const RATE_SCRIPT = fileURLToPath(new URL('../conformance/python/ggml_rate.py', import.meta.url));
 const ROWS = 64;
 const COLUMNS = 4096;
-const SECONDS_EACH = 0.3;
+const SECONDS_EACH = 1;
 
 /** In million weights a second, for a pass over ROWS × COLUMNS of them. */
 function fastestRate(pass) {
+  // The first pass builds tables.
+  pass();
   const deadline = performance.now() + 1000 * SECONDS_EACH;
   let fastest = Infinity;
   for (let start = performance.now(); start < deadline; start = performance.now()) {
@@ -49,41 +53,35 @@ function llamaCppRate(type, values, importance) {
   return Number(run(PYTHON, [RATE_SCRIPT, type, SECONDS_EACH, importance.length], { input }));
 }
 
-/** Rows of { type, ours, llamaCpp }, in million weights a second on one core. */
-export async function kernelRates() {
+const rateCell = (rate) => rate.toFixed(rate < 20 ? 1 : 0);
+
+export function kernels() {
   const values = sampleValues('bf16 precision', ROWS * COLUMNS);
-  const rates = (type, importance) => ({
-    type: importance.length > 0 ? `${type} with importance` : type,
-    ours: ourRate(type, values, importance),
-    llamaCpp: llamaCppRate(type, values, importance),
-  });
-  return [
-    ...[...UNWEIGHTED_TYPES, ...WEIGHTED_TYPES].map((type) => rates(type, new Float32Array(0))),
-    ...WEIGHTED_TYPES.map((type) => rates(type, sampleImportance('realistic', COLUMNS))),
-  ];
+  const printRates = (type, importance) => {
+    const ours = ourRate(type, values, importance);
+    const theirs = llamaCppRate(type, values, importance);
+    const name = importance.length > 0 ? `${type} with importance` : type;
+    printRow([name, rateCell(ours), rateCell(theirs), (ours / theirs).toFixed(1)]);
+  };
+  printHeading('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up']);
+  for (const type of [...UNWEIGHTED_TYPES, ...WEIGHTED_TYPES]) printRates(type, new Float32Array(0));
+  for (const type of [...WEIGHTED_TYPES, ...LATTICE_TYPES]) printRates(type, sampleImportance('realistic', COLUMNS));
 }
 
-/** Rows of { type, encode, decode }, in million weights a second on one core. */
-export function affineRates() {
+function affineKernels() {
   const values = sampleValues('bf16 precision', ROWS * COLUMNS);
-  const kernels = new Kernels();
-  const at = kernels.reserve({ source: values.byteLength, blocks: values.byteLength, decoded: values.byteLength });
-  kernels.floats(at.source, values.length).set(values);
-  return AFFINE_TYPES.map((type) => ({
-    type,
-    encode: fastestRate(() => kernels.encode(type, at.source, at.blocks, ROWS, COLUMNS)),
-    decode: fastestRate(() => kernels.decode(type, at.blocks, at.decoded, values.length)),
-  }));
+  const ours = new Kernels();
+  const at = ours.reserve({ source: values.byteLength, blocks: values.byteLength, decoded: values.byteLength });
+  ours.floats(at.source, values.length).set(values);
+  printHeading('Affine kernels, million weights a second on one core', ['Type', 'Encode', 'Decode']);
+  for (const type of AFFINE_TYPES) {
+    const encode = fastestRate(() => ours.encode(type, at.source, at.blocks, ROWS, COLUMNS));
+    const decode = fastestRate(() => ours.decode(type, at.blocks, at.decoded, values.length));
+    printRow([type, rateCell(encode), rateCell(decode)]);
+  }
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  const printRow = (type, ...cells) => console.log(type.padEnd(22) + cells.map((cell) => cell.padStart(10)).join(''));
-  console.log('Million weights encoded a second, on one core');
-  printRow('type', 'ours', 'llama.cpp', 'ratio');
-  for (const { type, ours, llamaCpp } of await kernelRates()) {
-    printRow(type, ours.toFixed(1), llamaCpp.toFixed(1), (ours / llamaCpp).toFixed(1));
-  }
-  console.log();
-  printRow('type', 'encode', 'decode');
-  for (const { type, encode, decode } of affineRates()) printRow(type, encode.toFixed(1), decode.toFixed(1));
+  kernels();
+  affineKernels();
 }

@@ -1,4 +1,4 @@
-"""Runs a command, and prints its wall seconds and the peak resident memory of its largest process."""
+"""Runs a command. Prints its wall and CPU seconds, those of its main thread, and the peak memory of its largest process."""
 import json
 import os
 import subprocess
@@ -7,6 +7,13 @@ import time
 
 start = time.perf_counter()
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+# Until it is reaped, a process that has ended keeps its first thread's entry.
+os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+seconds = time.perf_counter() - start
+with open(f"/proc/{child.pid}/task/{child.pid}/schedstat") as statistics:
+    main_seconds = int(statistics.read().split()[0]) / 1e9
 _, status, usage = os.wait4(child.pid, 0)
-print(json.dumps({"seconds": time.perf_counter() - start, "peakMiB": usage.ru_maxrss / 1024}))
+cpu_seconds = usage.ru_utime + usage.ru_stime
+figures = {"seconds": seconds, "cpuSeconds": cpu_seconds, "mainSeconds": main_seconds, "peakMiB": usage.ru_maxrss / 1024}
+print(json.dumps(figures))
 sys.exit(os.waitstatus_to_exitcode(status))

@@ -1,5 +1,5 @@
 // Times whole processes side by side on two threads. Run it on an otherwise idle machine.
-// `npm run bench -- convert` runs one section. `memory` needs 15 GB of free disk.
+// `npm run bench -- convert` runs one section, and `-- types Q6_K IQ2_XS` some presets. `memory` needs 15 GB of free disk.
 
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
@@ -8,7 +8,6 @@ import { assertSameGguf } from '../conformance/reference.js';
 import { CONVERTER, llamaProgram, MLX_PYTHON, PYTHON, run } from '../conformance/tools.js';
 import { formatBytes, formatParameters } from '../dist/text/phrases.js';
 import { COMMAND } from '../test/support/command.js';
-import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { bnb } from './bnb.js';
@@ -16,10 +15,12 @@ import { BASE, compare, measure, printTable, syncAll, THREADS, weightsmith } fro
 import { dequantize } from './dequantize.js';
 import { diff } from './diff.js';
 import { fit } from './fit.js';
-import { kernelRates } from './kernels.js';
+import { inspect } from './inspect.js';
+import { kernels } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
 import { remote } from './remote.js';
 import { scale } from './scale.js';
+import { PRESETS, threads, types } from './types.js';
 
 /** Four layers of Qwen3.5-35B-A3B's experts. */
 const EXPERTS = { hidden_size: 2048, num_hidden_layers: 4, num_experts: 256, moe_intermediate_size: 512 };
@@ -44,32 +45,6 @@ function convert() {
   ]);
   assertSameGguf(ours, theirs);
   console.log('\nEvery tensor is identical.');
-}
-
-function quantize() {
-  const { folder, parameters } = randomLlama(BASE);
-  const [wide, theirs, ours] = ['bf16.gguf', 'theirs.gguf', 'ours.gguf'].map(scratchPath);
-  const { files } = JSON.parse(run(process.execPath, [COMMAND, 'convert', folder, wide, '--json']));
-  const imatrix = ggufMatrix(importanceEntries(files[0].tensors));
-  for (const [title, flags] of [
-    ['', []],
-    [', with an importance matrix', ['--imatrix', imatrix]],
-  ]) {
-    const words = (output) => [...flags, wide, output, 'Q4_K_M', THREADS];
-    compare(`GGUF to Q4_K_M, ${formatParameters(parameters)} parameters${title}`, [
-      {
-        name: 'llama-quantize, sync',
-        steps: [
-          [llamaProgram('llama-quantize'), ...words(theirs)],
-          ['sync', theirs],
-        ],
-        outputs: [theirs],
-      },
-      { name: 'weightsmith quantize', steps: [weightsmith('quantize', ...words(ours))], outputs: [ours] },
-    ]);
-    run('cmp', [ours, theirs]);
-    console.log('\nThe files are identical.');
-  }
 }
 
 async function mlx() {
@@ -146,18 +121,28 @@ function memory() {
   printTable('Memory, folder to Q4_K_M', ['Model', 'Parameters', 'Seconds', 'Peak MiB'], rows);
 }
 
-async function kernels() {
-  const rows = (await kernelRates()).map(({ type, ours, llamaCpp }) => [
-    type,
-    Math.round(ours),
-    Math.round(llamaCpp),
-    (ours / llamaCpp).toFixed(1),
-  ]);
-  printTable('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up'], rows);
+const SECTIONS = {
+  convert,
+  types,
+  threads,
+  inspect,
+  dequantize,
+  diff,
+  mlx,
+  bnb,
+  repack,
+  remote,
+  memory,
+  scale,
+  kernels,
+  fit,
+};
+const words = process.argv.slice(2);
+const presets = words.filter((word) => PRESETS.includes(word));
+const asked = words.length > 0 ? words.filter((word) => !PRESETS.includes(word)) : Object.keys(SECTIONS);
+if (!asked.every((name) => name in SECTIONS) || (presets.length > 0 && !asked.includes('types'))) {
+  const sections = Object.keys(SECTIONS).join(', ');
+  throw new Error(`The sections are: ${sections}. After \`types\` may come some of: ${PRESETS.join(', ')}.`);
 }
-
-const SECTIONS = { convert, quantize, dequantize, diff, mlx, bnb, repack, remote, memory, scale, kernels, fit };
-const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
-if (!asked.every((name) => name in SECTIONS)) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}.`);
 console.log(`${os.cpus()[0].model}, ${os.availableParallelism()} cores, Node ${process.version}`);
-for (const name of asked) await SECTIONS[name]();
+for (const name of asked) await SECTIONS[name](presets);

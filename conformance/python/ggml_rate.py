@@ -12,6 +12,8 @@ import ggml_library
 
 type_name, seconds, columns = sys.argv[1:]
 values, importance = ggml_library.split_importance(sys.stdin.buffer.read(), int(columns))
+# The first call builds the lattice tables.
+ggml_library.encode(type_name, values, importance)
 deadline = time.perf_counter() + float(seconds)
 fastest = float("inf")
 while (start := time.perf_counter()) < deadline:
