@@ -1,5 +1,5 @@
 // A symmetric search that tries grids of slightly different pitch.
-import { VECTOR_BYTES, zeros } from '../../vectors';
+import { FLOAT_BYTES, VECTOR_BYTES, zeros } from '../../vectors';
 import { groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, VALUES, WEIGHTS } from '../super-block';
 import { correlationTerm, energyTerm, finishGroup, nearestLevel, peakValues } from './symmetric';
 import { bestTrial, Trial } from './trials';
@@ -7,6 +7,8 @@ import { bestTrial, Trial } from './trials';
 const STRETCH_STEP: f32 = 0.1;
 const STRETCH_STEPS = 9;
 const STRETCH_TRIALS = 2 * STRETCH_STEPS + 1;
+/** The first trials stretch by less than half a level, so that nothing rounds past the lowest. */
+const SHORT_TRIALS = STRETCH_STEPS + 5;
 
 /** No stretch comes first, then the others from the shortest up. */
 function stretchOfTrial(trial: i32): f32 {
@@ -15,21 +17,40 @@ function stretchOfTrial(trial: i32): f32 {
   return STRETCH_STEP * f32(steps > 0 ? steps : steps - 1);
 }
 
-/** `mayBeNaN` is a constant once inlined, so that finite values do not pay for the test. */
-function levelOf(exact: v128, lowest: v128, highest: v128, mayBeNaN: bool): v128 {
-  return nearestLevel(mayBeNaN ? v128.and(exact, f32x4.eq(exact, exact)) : exact, lowest, highest);
+const STRETCHES = memory.data(STRETCH_TRIALS * i32(FLOAT_BYTES), 16);
+for (let trial = 0; trial < STRETCH_TRIALS; trial++) {
+  store<f32>(usize(trial) * FLOAT_BYTES, stretchOfTrial(trial), STRETCHES);
 }
 
-/** Two trials share their loads and a product, and each fills the other's waits. */
-function sumPair(
-  first: Trial,
-  second: Trial,
-  start: usize,
-  end: usize,
-  lowest: v128,
-  highest: v128,
-  mayBeNaN: bool,
-): void {
+/** NaN gets the level 0. */
+function anyLevel(exact: v128, lowest: v128, highest: v128): v128 {
+  return nearestLevel(v128.and(exact, f32x4.eq(exact, exact)), lowest, highest);
+}
+
+function sumOne(trial: Trial, start: usize, end: usize, lowest: v128, highest: v128): void {
+  const factor = trial.factor;
+  let correlation = zeros();
+  let energy = zeros();
+  for (let at = start; at < end; at += VECTOR_BYTES) {
+    const value = v128.load(at, VALUES);
+    const weight = v128.load(at, WEIGHTS);
+    const level = anyLevel(f32x4.mul(factor, value), lowest, highest);
+    correlation = f32x4.add(correlation, correlationTerm(weight, value, level));
+    energy = f32x4.add(energy, energyTerm(weight, level));
+  }
+  trial.correlation = correlation;
+  trial.energy = energy;
+}
+
+/** `isShort` is a constant once inlined, so that short trials do not pay for a clamp that they cannot reach. */
+function finiteLevel(exact: v128, lowest: v128, highest: v128, isShort: bool): v128 {
+  return isShort ? i32x4.min_s(f32x4.nearest(exact), highest) : nearestLevel(exact, lowest, highest);
+}
+
+/** For finite values. Two trials share their loads and a product, and each fills the other's waits. */
+function sumPair(index: i32, start: usize, end: usize, lowest: v128, highest: v128, isShort: bool): void {
+  const first = Trial.at(index);
+  const second = Trial.at(index + 1);
   const firstFactor = first.factor;
   const secondFactor = second.factor;
   let firstCorrelation = zeros();
@@ -39,8 +60,8 @@ function sumPair(
   for (let at = start; at < end; at += VECTOR_BYTES) {
     const value = v128.load(at, VALUES);
     const weight = v128.load(at, WEIGHTS);
-    const firstLevel = levelOf(f32x4.mul(firstFactor, value), lowest, highest, mayBeNaN);
-    const secondLevel = levelOf(f32x4.mul(secondFactor, value), lowest, highest, mayBeNaN);
+    const firstLevel = inline.always(finiteLevel(f32x4.mul(firstFactor, value), lowest, highest, isShort));
+    const secondLevel = inline.always(finiteLevel(f32x4.mul(secondFactor, value), lowest, highest, isShort));
     firstCorrelation = f32x4.add(firstCorrelation, correlationTerm(weight, value, firstLevel));
     secondCorrelation = f32x4.add(secondCorrelation, correlationTerm(weight, value, secondLevel));
     firstEnergy = f32x4.add(firstEnergy, energyTerm(weight, firstLevel));
@@ -58,17 +79,20 @@ export function stretchGroup(start: usize, end: usize, reach: f32, mayBeNaN: boo
   const highest = f32x4.splat(reach - 1);
   const peak = peakValues(start, end);
   for (let index = 0; index < STRETCH_TRIALS; index++) {
-    Trial.at(index).factor = f32x4.div(f32x4.splat(-(reach + stretchOfTrial(index))), peak);
+    const stretch = v128.load32_splat(usize(index) * FLOAT_BYTES, STRETCHES);
+    Trial.at(index).factor = f32x4.div(f32x4.sub(lowest, stretch), peak);
   }
-  // The count is odd, so the last pair has a spare trial, which is never read.
-  for (let index = 0; index < STRETCH_TRIALS; index += 2) {
-    inline.always(sumPair(Trial.at(index), Trial.at(index + 1), start, end, lowest, highest, mayBeNaN));
+  let index = 0;
+  if (!mayBeNaN) {
+    for (; index < SHORT_TRIALS; index += 2) inline.always(sumPair(index, start, end, lowest, highest, true));
+    for (; index + 1 < STRETCH_TRIALS; index += 2) inline.always(sumPair(index, start, end, lowest, highest, false));
   }
+  for (; index < STRETCH_TRIALS; index++) sumOne(Trial.at(index), start, end, lowest, highest);
 
   const best = bestTrial(STRETCH_TRIALS, f32x4.ne(Trial.at(0).energy, zeros()));
   const factor = best.factor;
   for (let at = start; at < end; at += VECTOR_BYTES) {
-    v128.store(at, levelOf(f32x4.mul(factor, v128.load(at, VALUES)), lowest, highest, mayBeNaN), LEVELS);
+    v128.store(at, anyLevel(f32x4.mul(factor, v128.load(at, VALUES)), lowest, highest), LEVELS);
   }
   return finishGroup(start, end, peak, best.scale, lowest);
 }

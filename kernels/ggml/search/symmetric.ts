@@ -16,8 +16,7 @@ export const NEGLIGIBLE: f32 = 1e-15;
 /** How often a descent may visit each value. */
 export const MOST_SWEEPS = 5;
 
-/** In each lane, the first value that lies farthest from zero, with its sign. */
-export function peakValues(start: usize, end: usize): v128 {
+function firstPeaks(start: usize, end: usize): v128 {
   let peak = zeros();
   let magnitude = zeros();
   for (let at = start; at < end; at += VECTOR_BYTES) {
@@ -26,6 +25,21 @@ export function peakValues(start: usize, end: usize): v128 {
     magnitude = f32x4.pmax(magnitude, f32x4.abs(value));
   }
   return peak;
+}
+
+/** In each lane, the first value that lies farthest from zero, with its sign. */
+export function peakValues(start: usize, end: usize): v128 {
+  let minimum = zeros();
+  let maximum = zeros();
+  for (let at = start; at < end; at += VECTOR_BYTES) {
+    const value = v128.load(at, VALUES);
+    minimum = f32x4.pmin(minimum, value);
+    maximum = f32x4.pmax(maximum, value);
+  }
+  const depth = f32x4.neg(minimum);
+  // Only a tie needs the order of the values.
+  if (v128.any_true(f32x4.eq(depth, maximum))) return firstPeaks(start, end);
+  return where(f32x4.gt(depth, maximum), minimum, maximum);
 }
 
 /** A factor puts the peak near the lowest level, so these products are far too small to wrap. */
