@@ -1,5 +1,6 @@
 import type { CastCounts, Kernels } from '../encodings/kernels.js';
-import { encodingOf } from '../encodings/registry.js';
+import { byteLength, encodingOf } from '../encodings/registry.js';
+import { surelyFinite } from '../encodings/scale-units.js';
 import type { OverflowPolicy } from '../plan/plan.js';
 import type { ValueMap } from '../plan/view.js';
 import { type Findings, findingsOf, nonFiniteCount, type Sample } from './findings.js';
@@ -94,8 +95,9 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
     const counts = countCast(kernels, dtype, overflow, chunk);
     return findingsOf(range, counts, sampleError(kernels, chunk, sampled));
   }
+  const encoded = kernels.bytes(chunk.output, byteLength(dtype, count));
   // Huge importances can overflow a scale search too.
-  const mayOverflow = range.largest >= SURELY_IN_RANGE || chunk.importance !== 0;
+  const mayOverflow = (range.largest >= SURELY_IN_RANGE || chunk.importance !== 0) && !surelyFinite(dtype, encoded);
   kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
   return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled));
