@@ -5,6 +5,9 @@ import subprocess
 import sys
 import time
 
+# With this set, every Node process first spends some 80 ms on reading certificates.
+os.environ.pop("NODE_EXTRA_CA_CERTS", None)
+
 start = time.perf_counter()
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
 # Until it is reaped, a process that has ended keeps its first thread's entry.

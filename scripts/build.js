@@ -28,5 +28,8 @@ const succeeded = await Promise.all([
 ]);
 if (succeeded.includes(false)) process.exit(1);
 linkPage();
+// Imported only now, so that a missing install is explained above.
+const { bundle } = await import('./bundle.js');
+await bundle();
 fs.chmodSync(path.join(ROOT, 'dist/cli/main.js'), 0o755);
 fs.writeFileSync(BUILD_STAMP, fingerprint);
