@@ -2,6 +2,7 @@ import { MANIFEST_NAME } from '../containers/flat/manifest.js';
 import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors/shard-index.js';
 import { MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
+import { extended } from '../extended.js';
 import { mapInBatches } from '../io/batches.js';
 import type { Folder } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
@@ -53,7 +54,7 @@ export function collectWeights(folder: Folder, files: readonly WeightFile[]): Ma
     for (const tensor of tensors) {
       const twin = weights.get(tensor.name);
       if (twin) throw ambiguous(folder, `${twin.source.name} and ${source.name} both have ${tensor.name}`);
-      weights.set(tensor.name, { ...tensor, source });
+      weights.set(tensor.name, extended(tensor, { source }));
     }
   }
   return weights;

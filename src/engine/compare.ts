@@ -1,6 +1,7 @@
 // Streams pairs of weights through the workers, a few MB of each at a time.
 import { encodingOf } from '../encodings/registry.js';
 import { runAt, runsWithin } from '../encodings/values.js';
+import { sourceBytes } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import { joinedSources, type Side, valuesOn } from './compare-files.js';
 import {
@@ -18,7 +19,6 @@ import {
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { type ResourceLimits, type Resources, resourcesFor } from './resources.js';
 import { type LoadedRun, type Sources, Spills } from './spills.js';
-import { sourceBytes } from './unit-work.js';
 
 /** Two weights with equally many values. */
 export interface Pair {

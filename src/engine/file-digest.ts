@@ -30,7 +30,7 @@ export class FileDigest {
     const checked = tensors.map((extent) => ({ extent, checksum: create64() }));
     this.#checksums = checked.map(({ checksum }) => checksum);
     this.#pieces = checked.flatMap(({ extent, checksum }) =>
-      [...piecesOf(extent, 0, extent.bytes)].map((piece) => ({ ...piece, checksum })),
+      [...piecesOf(extent, 0, extent.bytes)].map(({ position, length }) => ({ position, length, checksum })),
     );
     this.#pieces.sort((a, b) => b.position - a.position);
   }

@@ -30,7 +30,7 @@ export async function hashLocalFiles(
     }
   }
 
-  const hashers = Array.from({ length: Math.min(threads, files.length) }, () => new Hasher());
+  const hashers = Array.from({ length: Math.min(threads, files.length) }, () => new Hasher(1));
   try {
     onProgress?.({ doneBytes, totalBytes });
     await untilAborted(Promise.all(hashers.map(hashInTurn)), signal);

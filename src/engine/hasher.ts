@@ -13,39 +13,63 @@ export interface FileHash {
   finish(): Promise<Digests>;
 }
 
-/** A thread that follows the finished start of files while later units run. */
+class HashThread {
+  readonly pool = new Pool<HashTask, Digests | undefined>(new URL('./hash-worker.js', import.meta.url), 1);
+  /** Of the tasks that it has been given and not yet done. */
+  waitingBytes = 0;
+
+  /** A step that fails leaves its bytes to the next, so `finish` alone need report a failure. */
+  run(task: HashTask, bytes: number): Promise<Digests | undefined> {
+    this.waitingBytes += bytes;
+    const result = this.pool.run(task).finally(() => {
+      this.waitingBytes -= bytes;
+    });
+    result.catch(() => {});
+    return result;
+  }
+}
+
+/** Threads that follow the finished start of files while later units run. A file stays with one thread. */
 export class Hasher {
-  readonly #pool = new Pool<HashTask, Digests | undefined>(new URL('./hash-worker.js', import.meta.url), 1);
+  readonly #threads = [new HashThread()];
+  readonly #mostThreads: number;
+
+  constructor(mostThreads: number) {
+    this.#mostThreads = mostThreads;
+  }
 
   follow(file: OpenFile, bytes: number, tensors: readonly Extent[] = []): FileHash {
+    let thread: HashThread | undefined;
     let hashedEnd = 0;
     let finished: Promise<Digests> | undefined;
+    const hashUpTo = (end: number, isLast: boolean): Promise<Digests | undefined> => {
+      const task = { file, tensors: thread ? undefined : tensors, end, isLast };
+      const stepBytes = end - hashedEnd;
+      hashedEnd = end;
+      thread ??= this.#leastBusyThread();
+      return thread.run(task, stepBytes);
+    };
     const finish = (): Promise<Digests> => {
-      finished ??= this.#run({
-        file,
-        tensors: hashedEnd === 0 ? tensors : undefined,
-        end: bytes,
-        isLast: true,
-      }) as Promise<Digests>;
+      finished ??= hashUpTo(bytes, true) as Promise<Digests>;
       return finished;
     };
     const advance = (end: number): void => {
       if (end === bytes) void finish();
-      if (finished || end - hashedEnd < HASH_STEP_BYTES) return;
-      void this.#run({ file, tensors: hashedEnd === 0 ? tensors : undefined, end, isLast: false });
-      hashedEnd = end;
+      if (!finished && end - hashedEnd >= HASH_STEP_BYTES) void hashUpTo(end, false);
     };
     return { advance, finish };
   }
 
-  close(): Promise<void> {
-    return this.#pool.close();
+  async close(): Promise<void> {
+    await Promise.all(this.#threads.map(({ pool }) => pool.close()));
   }
 
-  /** A step that fails leaves its bytes to the next, so `finish` alone need report a failure. */
-  #run(task: HashTask): Promise<Digests | undefined> {
-    const result = this.#pool.run(task);
-    result.catch(() => {});
-    return result;
+  /** Starts another only if all have fallen behind. */
+  #leastBusyThread(): HashThread {
+    const least = this.#threads.reduce((a, b) => (b.waitingBytes < a.waitingBytes ? b : a));
+    if (least.waitingBytes <= HASH_STEP_BYTES || this.#threads.length >= this.#mostThreads) return least;
+    const added = new HashThread();
+    this.#threads.push(added);
+    return added;
   }
 }

@@ -1,6 +1,8 @@
 // A plan's work in its fixed order: item by item, and unit by unit.
+
 import type { TensorInfo } from '../containers/stored-tensor.js';
 import { type Finishing, finishingOf } from '../encodings/finishing.js';
+import { extended } from '../extended.js';
 import { groupBy } from '../group-by.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { type Unit, unitsOf } from '../plan/units.js';
@@ -64,6 +66,6 @@ export function* withUnits(items: readonly Item[]): Generator<[Item, NumberedUni
   for (const item of items) {
     const [{ tensor }] = item;
     const units = [...unitsOf(tensor.view, importanceSpan(tensor))];
-    yield [item, units.map((unit, index) => ({ ...unit, number: number++, isLast: index === units.length - 1 }))];
+    yield [item, units.map((unit, index) => extended(unit, { number: number++, isLast: index === units.length - 1 }))];
   }
 }

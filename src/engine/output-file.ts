@@ -1,3 +1,4 @@
+import { extended } from '../extended.js';
 import { type OpenFile, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/output/flush.js';
 import type { PlannedTensor } from '../plan/plan.js';
@@ -33,11 +34,10 @@ export class OutputFile {
     this.#fillings = new Map(
       tensors.map((tensor) => [
         tensor,
-        {
-          ...extentOf(tensor),
+        extended(extentOf(tensor), {
           written: tensor.view.constant ? tensor.bytes : 0,
           fillsInOrder: !tensor.view.transposed,
-        },
+        }),
       ]),
     );
     this.#unfinished = [...this.#fillings.values()].reverse();

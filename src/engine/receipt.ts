@@ -1,4 +1,5 @@
 import type { Warning } from '../errors.js';
+import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
 import type { Plan } from '../plan/plan.js';
@@ -105,15 +106,16 @@ export function buildReceipt(
 ): Receipt {
   const files = plan.files.map(({ name, bytes, tensors }, fileIndex): ReceiptFile => {
     const { sha256, checksums } = result.digests[fileIndex] as Digests;
-    const described = tensors.map((tensor, index) => ({
-      ...describeTensor(tensor),
-      xxh64: checksums[index] as string,
-      relativeError: Number(relativeError(result.findings.get(tensor) ?? NO_FINDINGS).toPrecision(4)),
-      values:
-        plan.overflow && tensor.dtype !== tensor.view.dtype
-          ? castCounts(result.findings.get(tensor) ?? NO_FINDINGS)
-          : undefined,
-    }));
+    const described = tensors.map((tensor, index) =>
+      extended(describeTensor(tensor), {
+        xxh64: checksums[index] as string,
+        relativeError: Number(relativeError(result.findings.get(tensor) ?? NO_FINDINGS).toPrecision(4)),
+        values:
+          plan.overflow && tensor.dtype !== tensor.view.dtype
+            ? castCounts(result.findings.get(tensor) ?? NO_FINDINGS)
+            : undefined,
+      }),
+    );
     return { name, bytes, sha256, tensors: described };
   });
   return {

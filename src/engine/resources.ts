@@ -1,10 +1,9 @@
 import os from 'node:os';
 import { byteLength } from '../encodings/registry.js';
 import { WeightsmithError } from '../errors.js';
-import { unitsOf } from '../plan/units.js';
+import { sourceBytes, UNIT_BYTES, unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import { formatBytes } from '../text/phrases.js';
-import { sourceBytes } from './unit-work.js';
 
 export interface ResourceLimits {
   /** Worker threads. By default, one for each core. */
@@ -23,12 +22,15 @@ export interface Resources {
 
 const MIB = 2 ** 20;
 const MAX_THREADS = 256;
-/** Allowances, a little above what was measured: the main and hashing threads, and a worker before its buffers. */
+/** Allowances, a little above what was measured: the main thread and one that hashes. */
 const PROCESS_BYTES = 128 * MIB;
-const WORKER_BYTES = 24 * MIB;
+/** A worker before its buffers, with its share of further hashing threads. */
+const WORKER_BYTES = 28 * MIB;
 /** The HTTP client, and the received pieces that await the garbage collector. */
 const NETWORK_BYTES = 96 * MIB;
 const DOWNLOAD_BYTES = 64 * MIB;
+/** A unit stays in the ring while it is encoded, and the next must be on its way. */
+const DOWNLOAD_BYTES_PER_THREAD = 2 * UNIT_BYTES;
 /** A packing may hold its operands as f32 besides. */
 const UNPACKING_BUFFERS = 3;
 
@@ -56,9 +58,9 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
       largestBuffers = Math.max(largestBuffers, 2 * bytes + floatBuffers * byteLength('F32', run.values));
     }
   }
-  const downloadBytes = isRemote ? Math.max(DOWNLOAD_BYTES, 2 * largestRead) : 0;
-  const fixed = PROCESS_BYTES + (isRemote ? NETWORK_BYTES + downloadBytes : 0);
-  const perThread = WORKER_BYTES + largestBuffers;
+  const leastDownloadBytes = Math.max(DOWNLOAD_BYTES, 2 * largestRead);
+  const fixed = PROCESS_BYTES + (isRemote ? NETWORK_BYTES + leastDownloadBytes : 0);
+  const perThread = WORKER_BYTES + largestBuffers + (isRemote ? DOWNLOAD_BYTES_PER_THREAD : 0);
   const affordable = Math.floor(((limits.memory ?? Infinity) - fixed) / perThread);
   if (affordable < 1) {
     const least = `${Math.ceil((fixed + perThread) / MIB)}MiB`;
@@ -68,5 +70,6 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
     );
   }
   const threads = Math.min(limits.threads ?? os.availableParallelism(), affordable, Math.max(units, 1));
+  const downloadBytes = isRemote ? Math.max(leastDownloadBytes, threads * DOWNLOAD_BYTES_PER_THREAD) : 0;
   return { threads, totalBytes, downloadBytes };
 }

@@ -1,5 +1,6 @@
 // Finds which of a journal's units are still on the disk as they were written.
 import { partLengths, rowLength } from '../encodings/registry.js';
+import { sourceBytes } from '../plan/units.js';
 import type { Written } from './check-worker.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { encodingOfItem, type Item, type NumberedUnit, withUnits } from './items.js';
@@ -8,7 +9,6 @@ import type { Resources } from './resources.js';
 import { outputOf } from './sink.js';
 import { Spills } from './spills.js';
 import { wholeBlocks } from './transfer.js';
-import { sourceBytes } from './unit-work.js';
 
 export interface Kept {
   readonly units: ReadonlyMap<number, FinishedUnit>;

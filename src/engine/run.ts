@@ -44,23 +44,28 @@ export interface RunResult {
   readonly findings: ReadonlyMap<PlannedTensor, Findings>;
 }
 
+/** Hashing is about a quarter of the work of the quickest encoders. */
+const WORKERS_PER_HASH_THREAD = 4;
+
 type UnitWork = Work<Task, FinishedUnit>;
 
 class Run {
   readonly findings = new Map<PlannedTensor, Findings>();
   readonly files: OutputFile[] = [];
-  readonly hasher = new Hasher();
+  readonly hasher: Hasher;
   readonly sourceHashes: SourceHashes;
   readonly #buffers = new SharedBuffers();
   readonly #plan: Plan;
   readonly #inputs: Inputs;
   readonly #journal: Journal;
 
-  constructor(plan: Plan, inputs: Inputs, journal: Journal) {
+  constructor(plan: Plan, inputs: Inputs, journal: Journal, { threads }: Resources) {
+    const hashThreads = Math.ceil(threads / WORKERS_PER_HASH_THREAD);
     this.#plan = plan;
     this.#inputs = inputs;
     this.#journal = journal;
-    this.sourceHashes = new SourceHashes(journal);
+    this.hasher = new Hasher(hashThreads);
+    this.sourceHashes = new SourceHashes(journal, hashThreads);
   }
 
   /** Opens every file, and writes what the plan itself holds. */
@@ -131,7 +136,7 @@ export async function runPlan(
   resources: Resources,
   options: FeedOptions,
 ): Promise<RunResult> {
-  const run = new Run(plan, inputs, journal);
+  const run = new Run(plan, inputs, journal, resources);
   try {
     const items = run.openFiles(staging);
     await mapInBatches(inputs.hashedSources ?? [], (source) => run.sourceHashes.add(source));

@@ -19,9 +19,11 @@ export class SourceHashes {
   readonly #passing = new Map<string, Hash>();
   readonly #finished: Map<string, string>;
   readonly #journal: Journal;
+  readonly #hashThreads: number;
   #hasher: Hasher | undefined;
 
-  constructor(journal: Journal) {
+  constructor(journal: Journal, hashThreads: number) {
+    this.#hashThreads = hashThreads;
     this.#journal = journal;
     this.#finished = new Map(journal.sourceHashes);
   }
@@ -34,7 +36,7 @@ export class SourceHashes {
       this.saw({ source, offset: 0, bytes: dataStart }, await readRange(source, 0, dataStart));
       return;
     }
-    this.#hasher ??= new Hasher();
+    this.#hasher ??= new Hasher(this.#hashThreads);
     this.#local.set(name, this.#hasher.follow({ descriptor, location }, size));
   }
 

@@ -1,7 +1,6 @@
-import { byteLength } from '../encodings/registry.js';
-import { type Run, spansOf } from '../encodings/values.js';
+import { spansOf } from '../encodings/values.js';
 import type { Source } from '../io/source.js';
-import type { Unit } from '../plan/units.js';
+import { sourceBytes, type Unit } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import type { Work, Workload } from './feed.js';
 import { type Sources, Spills } from './spills.js';
@@ -11,14 +10,6 @@ export interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
   readonly destination?: Destination;
   readonly trial?: Trial;
   readonly readImportance?: () => Promise<Float32Array>;
-}
-
-/** How much of the source a run stands for. A packed one has its share of what was published. */
-export function sourceBytes(run: Run, dtype: string): number {
-  const stored = run.packed?.packing.stored;
-  if (!stored) return byteLength(dtype, run.values);
-  const all = spansOf(run, dtype).reduce((sum, { bytes }) => sum + bytes, 0);
-  return Math.round((all * run.values) / stored.values);
 }
 
 export function unitWork<Result>(

@@ -1,10 +1,12 @@
 // From weights to the tensors in which a safetensors file stores them.
+
 import type { TensorInfo } from '../containers/stored-tensor.js';
 import { finishingOf } from '../encodings/finishing.js';
 import type { StoredPart } from '../encodings/packings/packing.js';
 import { partsOf } from '../encodings/parts.js';
 import { encodingOf, rowLength, valueCount } from '../encodings/registry.js';
 import { type Place, placesOf } from '../encodings/values.js';
+import { extended } from '../extended.js';
 import { asOneRun } from '../plan/rearrange.js';
 import { publishedParts } from '../plan/treatment.js';
 import type { View } from '../plan/view.js';
@@ -12,7 +14,7 @@ import { type TypedTensor, typed } from './draft.js';
 
 function asParts(weight: TypedTensor, parts: readonly TypedTensor[], encoded: boolean): TypedTensor[] {
   const { name, dtype, shape } = weight;
-  return parts.map((tensor, index) => ({ ...tensor, part: { weight: { name, dtype, shape }, index, encoded } }));
+  return parts.map((tensor, index) => extended(tensor, { part: { weight: { name, dtype, shape }, index, encoded } }));
 }
 
 /** A part's name follows its weight's. One from further out, such as a KV cache's scale, follows the module they share. */
@@ -31,7 +33,7 @@ function copiedParts(weight: TypedTensor, parts: readonly StoredPart[]): TypedTe
 }
 
 function encodedParts(weight: TypedTensor, view: View): TypedTensor[] {
-  const parts = partsOf(weight).map((stored) => ({ ...stored, view, reason: weight.reason }));
+  const parts = partsOf(weight).map((stored) => extended(stored, { view, reason: weight.reason }));
   return asParts(weight, parts, true);
 }
 
@@ -45,7 +47,10 @@ function keptCodes(weight: TypedTensor): TypedTensor[] {
       ...(placesOf(run)[index] as Place),
       values: run.values * (valueCount(stored.shape) / valueCount(shape)),
     }));
-    return { ...stored, view: { dtype: (sourceParts[index] as TensorInfo).dtype, shape: stored.shape, runs }, reason };
+    return extended(stored, {
+      view: { dtype: (sourceParts[index] as TensorInfo).dtype, shape: stored.shape, runs },
+      reason,
+    });
   });
   return asParts(weight, parts, false);
 }

@@ -1,5 +1,5 @@
 import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../encodings/registry.js';
-import { type Run, subrun } from '../encodings/values.js';
+import { type Run, spansOf, subrun } from '../encodings/values.js';
 import type { View } from './view.js';
 
 /** A few MB of one tensor, read in one piece. Its bounds depend on the plan alone, never on threads or memory. */
@@ -13,7 +13,7 @@ export interface Unit {
 }
 
 export const UNIT_VALUES = 2 ** 21;
-const UNIT_BYTES = 4 * 2 ** 20;
+export const UNIT_BYTES = 4 * 2 ** 20;
 /** A transposed matrix is held whole up to this size, as all of GPT-2's are, and beyond it in bands of rows. */
 const BAND_BYTES = 40 * 2 ** 20;
 
@@ -57,4 +57,12 @@ export function* unitsOf(view: View, boundary = Infinity): Generator<Unit> {
     }
     runStart += run.values;
   }
+}
+
+/** How much of the source a run stands for. A packed one has its share of what was published. */
+export function sourceBytes(run: Run, dtype: string): number {
+  const stored = run.packed?.packing.stored;
+  if (!stored) return byteLength(dtype, run.values);
+  const all = spansOf(run, dtype).reduce((sum, { bytes }) => sum + bytes, 0);
+  return Math.round((all * run.values) / stored.values);
 }

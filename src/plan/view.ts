@@ -1,6 +1,7 @@
 import type { Weight } from '../checkpoint/checkpoint.js';
 import { valuesOfWeight } from '../checkpoint/weight-values.js';
 import type { Run, Values } from '../encodings/values.js';
+import { extended } from '../extended.js';
 import type { ValueMap } from '../models/steps.js';
 
 export type { ValueMap };
@@ -33,7 +34,7 @@ export interface NamedView {
 }
 
 export function viewOf(weight: Weight): View {
-  return { ...valuesOfWeight(weight), shape: weight.shape };
+  return extended(valuesOfWeight(weight), { shape: weight.shape });
 }
 
 export function constantView(values: readonly number[]): View {

@@ -1,5 +1,6 @@
 import { byteLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
+import { extended } from '../../extended.js';
 import type { Layout, TensorInfo } from '../stored-tensor.js';
 import { alignUp } from '../stored-tensor.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
@@ -39,7 +40,7 @@ export function ggufHeader<Tensor extends TensorInfo>(
     const bytes = byteLength(tensor.dtype, valueCount(tensor.shape));
     dataBytes += alignUp(bytes, alignment);
     pieces.push(tensorInfo(tensor, offset));
-    return { ...tensor, offset, bytes };
+    return extended(tensor, { offset, bytes });
   });
 
   const header = Buffer.concat(pieces);

@@ -1,4 +1,5 @@
 import { byteLength, valueCount } from '../../encodings/registry.js';
+import { extended } from '../../extended.js';
 import { compareBytewise } from '../../text/order.js';
 import type { Layout, TensorInfo } from '../stored-tensor.js';
 import { LENGTH_BYTES, METADATA_KEY, SAFETENSORS_DTYPES, type SafetensorsMetadata } from './format.js';
@@ -30,7 +31,7 @@ export function safetensorsHeader<Tensor extends TensorInfo>(
     const bytes = byteLength(dtype, valueCount(shape));
     dataBytes += bytes;
     entries.push([name, JSON.stringify({ dtype, shape, data_offsets: [offset, dataBytes] })]);
-    return { ...tensor, offset, bytes };
+    return extended(tensor, { offset, bytes });
   });
 
   const text = jsonObject(entries);
