@@ -1,6 +1,6 @@
 // The second level of the K types: sub-block scales and depths are stored as small multiples of one f16 unit.
 import { loadF16, storeF16 } from '../floats/f16';
-import { FLOAT_BYTES, largestLane, VECTOR_BYTES, where, zeros } from '../vectors';
+import { FLOAT_BYTES, largestLane, smallestLane, VECTOR_BYTES, where, zeros } from '../vectors';
 import { CODES_PER_VECTOR, lowBytes, storeScaled, storeShifted } from './codes';
 import { wrappedInteger, wrappedNearest } from './rounding';
 import { CODES, DEPTHS, groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, VALUES } from './super-block';
@@ -33,8 +33,19 @@ export function unsignedMultiples(floats: usize, count: usize, highest: f32, uni
   return roundedMultiples(floats, largest > 0 ? highest / largest : 0);
 }
 
-/** The first of `count` SCALES that lies farthest from zero, with its sign. */
+/** The first of `count` SCALES that lies farthest from zero, with its sign. `count` is a multiple of 4. */
 export function peakScale(count: usize): f32 {
+  let minima = zeros();
+  let maxima = zeros();
+  for (let at: usize = 0; at < count * FLOAT_BYTES; at += VECTOR_BYTES) {
+    minima = f32x4.pmin(minima, v128.load(at, SCALES));
+    maxima = f32x4.pmax(maxima, v128.load(at, SCALES));
+  }
+  const minimum = smallestLane(minima);
+  const maximum = largestLane(maxima);
+  if (-minimum !== maximum) return -minimum > maximum ? minimum : maximum;
+
+  // Only a tie needs the order of the scales.
   let peak: f32 = 0;
   for (let at: usize = 0; at < count * FLOAT_BYTES; at += FLOAT_BYTES) {
     const scale = load<f32>(at, SCALES);
@@ -54,10 +65,11 @@ export function refitLevels(length: usize, lowest: f32, highest: f32, hasDepths:
     const scale = v128.load(group / length, SCALES);
     const depth = hasDepths ? v128.load(group / length, DEPTHS) : zeros();
     const vanished = f32x4.eq(scale, zeros());
+    const someVanished = v128.any_true(vanished);
     for (let at = group; at < group + groupSpan(length); at += VECTOR_BYTES) {
       const exact = f32x4.div(f32x4.add(v128.load(at, VALUES), depth), scale);
       const level = f32x4.pmin(f32x4.pmax(wrappedNearest(exact), f32x4.splat(lowest)), f32x4.splat(highest));
-      v128.store(at, where(vanished, v128.load(at, LEVELS), level), LEVELS);
+      v128.store(at, someVanished ? where(vanished, v128.load(at, LEVELS), level) : level, LEVELS);
     }
   }
 }
