@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { setFlagsFromString } from 'node:v8';
 import { Command, CommanderError } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
@@ -70,6 +71,8 @@ async function main(): Promise<number> {
   }
 }
 
+// Left alone, V8 lets the heap grow to four times what a large plan needs before it collects.
+setFlagsFromString('--heap-growing-percent=30');
 // A reader such as `head` may close the pipe early, which is no failure.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on('error', (error) => {

@@ -12,26 +12,37 @@ export interface Digests {
 interface Piece {
   readonly position: number;
   readonly length: number;
-  readonly checksum: XXHash<bigint>;
+  /** The index of its tensor. */
+  readonly tensor: number;
+  readonly isLast: boolean;
 }
 
 const { create64 } = await xxhash();
+
+const hexOf = (checksum: XXHash<bigint>): string => checksum.digest().toString(16).padStart(16, '0');
 
 /** Takes a file's bytes in order, and hashes the whole and each tensor in it. */
 export class FileDigest {
   /** How many bytes it has had. */
   position = 0;
   readonly #hash = createHash('sha256');
-  readonly #checksums: readonly XXHash<bigint>[];
+  readonly #checksums: string[];
+  /** Only of the tensors that are under way, since each takes a kilobyte. */
+  readonly #open = new Map<number, XXHash<bigint>>();
   /** Those not yet finished, the next one last. */
   readonly #pieces: Piece[];
 
   constructor(tensors: readonly Extent[]) {
-    const checked = tensors.map((extent) => ({ extent, checksum: create64() }));
-    this.#checksums = checked.map(({ checksum }) => checksum);
-    this.#pieces = checked.flatMap(({ extent, checksum }) =>
-      [...piecesOf(extent, 0, extent.bytes)].map(({ position, length }) => ({ position, length, checksum })),
-    );
+    this.#checksums = new Array(tensors.length).fill(hexOf(create64()));
+    this.#pieces = tensors.flatMap((extent, tensor) => {
+      const pieces = [...piecesOf(extent, 0, extent.bytes)];
+      return pieces.map(({ position, length }, index) => ({
+        position,
+        length,
+        tensor,
+        isLast: index === pieces.length - 1,
+      }));
+    });
     this.#pieces.sort((a, b) => b.position - a.position);
   }
 
@@ -42,14 +53,17 @@ export class FileDigest {
     this.position += bytes.length;
     for (let piece = pieces.at(-1); piece && piece.position < this.position; piece = pieces.at(-1)) {
       const end = piece.position + piece.length;
-      piece.checksum.update(bytes.subarray(Math.max(piece.position - start, 0), end - start));
+      const checksum = this.#open.get(piece.tensor) ?? create64();
+      this.#open.set(piece.tensor, checksum.update(bytes.subarray(Math.max(piece.position - start, 0), end - start)));
       if (end > this.position) return;
       pieces.pop();
+      if (!piece.isLast) continue;
+      this.#checksums[piece.tensor] = hexOf(checksum);
+      this.#open.delete(piece.tensor);
     }
   }
 
   digests(): Digests {
-    const checksums = this.#checksums.map((checksum) => checksum.digest().toString(16).padStart(16, '0'));
-    return { sha256: this.#hash.digest('hex'), checksums };
+    return { sha256: this.#hash.digest('hex'), checksums: this.#checksums };
   }
 }
