@@ -9,10 +9,9 @@ import {
   dbrx,
   gemma3,
   longRope,
-  mixtral,
+  PLAIN_MODELS,
   phi3,
   qwen2,
-  qwen3,
   qwen3Moe,
   qwen35,
   qwen35Moe,
@@ -24,10 +23,9 @@ const TYPES = ['bf16', 'q4_k_m'];
 const FUSED = { save_original_format: false };
 
 const CASES = [
-  ['Mixtral', mixtral()],
+  ...PLAIN_MODELS.map(({ name, config }) => [name, config]),
   ['Qwen2', qwen2()],
   ['DBRX', dbrx()],
-  ['Qwen3', qwen3()],
   ['Qwen3-MoE', qwen3Moe()],
   ['Gemma 3', gemma3({ final_logit_softcapping: 30.5 })],
   ['Gemma 3 with vision', withVision(gemma3())],
@@ -48,7 +46,11 @@ const CASES = [
 
 const folders = randomModels(CASES.map(([, config, save]) => ({ config, save, dtype: 'bfloat16' })));
 const jobs = folders.map((folder) => ({ folder, outtype: 'bf16', pre: 'gpt-2' }));
-const [withFusedGates, ...converted] = referenceConvert([{ ...jobs.at(-1), flags: ['--fuse-gate-up-exps'] }, ...jobs]);
+const fusedCase = CASES.findIndex(([, , save]) => save === FUSED);
+const [withFusedGates, ...converted] = referenceConvert([
+  { ...jobs[fusedCase], flags: ['--fuse-gate-up-exps'] },
+  ...jobs,
+]);
 
 const pairs = [];
 for (const [index, [name]] of CASES.entries()) {
@@ -84,6 +86,6 @@ test("the converter's GGUF gives the same weights back whether it fused gate and
   assert.ok('blk.0.ffn_gate_up_exps.weight' in (await readTensors(withFusedGates)));
   const [fused, apart] = [scratchPath('fused.safetensors'), scratchPath('apart.safetensors')];
   await convert(withFusedGates, fused);
-  await convert(converted.at(-1), apart);
+  await convert(converted[fusedCase], apart);
   assert.equal(fileHash(fused), fileHash(apart));
 });

@@ -8,32 +8,31 @@ import { scratchPath } from '../test/support/scratch.js';
 import { toyModel, withTokens } from '../test/vectors/architectures/cases.js';
 import {
   dbrx,
+  EXACT,
+  GELU,
   gemma3,
   gpt2,
   llama,
   longRope,
   mixtral,
+  PLAIN_MODELS,
   phi3,
   qwen2,
-  qwen3,
   qwen3Moe,
   qwen35,
   qwen35Moe,
   TEXT,
   withVision,
+  YARN,
 } from './models.js';
 import { assertSameLogits, randomModels, relativeError, transformersLogits } from './reference.js';
 import { llamaProgram, run } from './tools.js';
 
-const EXACT = 1e-4;
-/** llama.cpp takes GELU from a table of F16 values. */
-const GELU = 5e-3;
-
 const rope = (parameters) => llama({ rope_parameters: { rope_theta: 10_000, ...parameters } });
-const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
 const FUSED = { save: { save_original_format: false } };
 
 const CASES = [
+  ...PLAIN_MODELS.map(({ name, config }) => [name, config]),
   ['Llama', llama()],
   ['Llama, tied, with one key head', llama({ tie_word_embeddings: true, num_key_value_heads: 1 })],
   ['Llama with biases and wide heads', llama({ attention_bias: true, mlp_bias: true, head_dim: 96 })],
@@ -52,11 +51,9 @@ const CASES = [
   ['Mistral', llama({ model_type: 'mistral', sliding_window: null })],
   ['GPT-2', gpt2(), { tolerance: GELU }],
   ['GPT-2, untied, with a narrow MLP', gpt2({ tie_word_embeddings: false, n_inner: 320 }), { tolerance: GELU }],
-  ['Mixtral', mixtral()],
   ['Mixtral with fused experts', mixtral(), FUSED],
   ['Qwen2', qwen2()],
   ['Qwen2, tied, with YaRN', qwen2({ tie_word_embeddings: true, rope_parameters: YARN })],
-  ['Qwen3', qwen3()],
   ['Qwen3-MoE', qwen3Moe()],
   ['Qwen3-MoE with fused experts', qwen3Moe(), FUSED],
   ['Gemma 3', gemma3(), { tolerance: GELU }],

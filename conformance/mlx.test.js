@@ -13,14 +13,17 @@ import {
   llama,
   longRope,
   mixtral,
+  PLAIN_MODELS,
   phi3,
   qwen2,
   qwen3,
   qwen3Moe,
   qwen35,
   qwen35Moe,
+  ROPE,
   SMOL,
   TEXT,
+  THETA,
   withVision,
 } from './models.js';
 import { relativeError, script, transformersLogits } from './reference.js';
@@ -31,8 +34,6 @@ const SHARD_SIZE = 300_000;
 const IDS = [72, 280, 105, 33];
 const FUSED = { save_original_format: false };
 
-const THETA = { rope_theta: 500 };
-const ROPE = { rope_parameters: { rope_type: 'default', ...THETA } };
 const LLAMA3_SCALING = {
   rope_type: 'llama3',
   factor: 8,
@@ -64,11 +65,10 @@ const MODELS = [
   { name: 'Llama with rows that fit no group', config: llama({ intermediate_size: 80 }) },
   { name: 'GPT-2', config: gpt2(), hub: { prefix: 'transformer.' } },
   { name: 'Qwen2', config: qwen2(ROPE), hub: { config: THETA } },
-  { name: 'Qwen3', config: qwen3(ROPE), hub: { config: THETA } },
   { name: 'Qwen3-MoE', config: qwen3Moe(ROPE), hub: { config: { ...THETA, num_experts: 4 } } },
   { name: 'Qwen3.5', config: qwen35(), hub: { config: { model_type: 'qwen3_5' } } },
   { name: 'Qwen3.5 with vision and an MTP layer', config: withVision(qwen35({ mtp_num_hidden_layers: 1 })) },
-  { name: 'Mixtral', config: mixtral(ROPE), hub: { config: THETA } },
+  ...PLAIN_MODELS.map((model) => ({ ...model, hub: { config: THETA } })),
   { name: 'Gemma 3', config: gemma3(), hub: { config: GEMMA_ROPE } },
   {
     name: 'Gemma 3 with vision',

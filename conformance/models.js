@@ -114,6 +114,26 @@ export const withVision = (text) => ({
   vision_config: text.model_type === 'gemma3_text' ? GEMMA_VISION : QWEN_VISION,
 });
 
+export const THETA = { rope_theta: 500 };
+/** Not the default, so that a lost base shows. */
+export const ROPE = { rope_parameters: { rope_type: 'default', ...THETA } };
+
+/**
+ * logits, architectures, mlx and round-trip.test.js all run these. A model that needs a tolerance or another spelling
+ * is listed in each of those files instead.
+ */
+export const PLAIN_MODELS = [
+  { name: 'Mixtral', config: mixtral(ROPE) },
+  { name: 'Qwen3', config: qwen3(ROPE) },
+];
+
+/** The largest relative error of logits. */
+export const EXACT = 1e-4;
+/** llama.cpp takes GELU from a table of F16 values. */
+export const GELU = 5e-3;
+
+export const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
+
 /** Published models, by their place on the Hub. */
 export const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
 export const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';

@@ -7,21 +7,23 @@ import { scratchPath } from '../test/support/scratch.js';
 import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
   dbrx,
+  EXACT,
+  GELU,
   GPT2,
   gemma3,
   gpt2,
   llama,
   longRope,
-  mixtral,
+  PLAIN_MODELS,
   phi3,
   qwen2,
-  qwen3,
   qwen3Moe,
   qwen35,
   qwen35Moe,
   SMOL,
   TEXT,
   withVision,
+  YARN,
 } from './models.js';
 import {
   assertSameLogits,
@@ -33,10 +35,6 @@ import {
 } from './reference.js';
 import { HUB_CACHE, python } from './tools.js';
 
-const EXACT = 1e-4;
-/** llama.cpp takes GELU from a table of F16 values. */
-const GELU = 5e-3;
-
 const LLAMA3 = {
   rope_type: 'llama3',
   rope_theta: 500,
@@ -45,15 +43,13 @@ const LLAMA3 = {
   high_freq_factor: 6,
   original_max_position_embeddings: 128,
 };
-const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original_max_position_embeddings: 256 };
 
 /** `rounded` matches the tensors that pass through a step that rounds. */
 const MODELS = [
   { name: 'Llama 3', config: llama({ rope_parameters: LLAMA3, attention_bias: true }) },
   { name: 'GPT-2', config: gpt2(), tolerance: GELU },
-  { name: 'Mixtral', config: mixtral() },
+  ...PLAIN_MODELS,
   { name: 'Qwen2', config: qwen2({ tie_word_embeddings: true, rope_parameters: YARN }) },
-  { name: 'Qwen3', config: qwen3() },
   { name: 'Qwen3-MoE', config: qwen3Moe() },
   { name: 'Gemma 3', config: withVision(gemma3()), tolerance: GELU, rounded: /norm\.weight$/ },
   {
@@ -114,7 +110,7 @@ for (const [index, model] of models.entries()) {
   model.fourBit = quantizedByMlxLm[index].folder;
   model.fourBitHf = await toFolder(model.fourBit, { to: 'hf' });
 }
-const hybridMoe = models.at(-1);
+const hybridMoe = models.find(({ name }) => name === 'Qwen3.5-MoE');
 const requantized = await toFolder(models[0].quantized.file, { type: 'mlx-8bit', allowRequantize: true });
 const repacked = [];
 for (const index of [0, MODELS.findIndex(({ name }) => name === 'Gemma 3')]) {

@@ -1,37 +1,27 @@
 // Each family's config and tensor shapes as its publisher stores them, in the older config layout where there is one.
-import { llamaConfig, llamaShapes } from '../../../examples/sample/model.js';
-
-const HIDDEN = 64;
-const WIDTH = 96;
-const SIZES = { hidden_size: HIDDEN, intermediate_size: WIDTH, num_hidden_layers: 1, vocab_size: 300 };
-
-const configOf = (type, name, settings) =>
-  llamaConfig({ model_type: type, architectures: [name], ...SIZES, ...settings });
-const under = (prefix, shapes) => shapes.map(([name, shape]) => [prefix + name, shape]);
-const numbered = (count, shapesOf) => Array.from({ length: count }, (_, number) => shapesOf(number)).flat();
+import { dbrx } from '../../../examples/sample/dbrx.js';
+import { llamaShapes } from '../../../examples/sample/model.js';
+import { qwen35, qwen35Moe } from '../../../examples/sample/qwen35.js';
+import {
+  configOf,
+  EXPERTS,
+  experts,
+  HIDDEN,
+  headNorms,
+  hiddenNorms,
+  matrices,
+  numbered,
+  qwenExperts,
+  SIZES,
+  under,
+  WIDTH,
+} from '../../../examples/sample/shapes.js';
 
 /** Llama's tensors, less those that match, with others in each layer. */
 function likeLlama(config, without, shapes) {
   const kept = llamaShapes(config).filter(([name]) => !without?.test(name));
   return [...kept, ...numbered(config.num_hidden_layers, (layer) => under(`model.layers.${layer}.`, shapes))];
 }
-
-const matrices = ([gate, up, down], width) => [
-  [`${gate}.weight`, [width, HIDDEN]],
-  [`${up}.weight`, [width, HIDDEN]],
-  [`${down}.weight`, [HIDDEN, width]],
-];
-const PROJECTIONS = ['gate_proj', 'up_proj', 'down_proj'];
-const experts = (count, shapes) => [
-  ['gate.weight', [count, HIDDEN]],
-  ...numbered(count, (expert) => under(`experts.${expert}.`, shapes)),
-];
-const headNorms = (size) => ['q', 'k'].map((letter) => [`self_attn.${letter}_norm.weight`, [size]]);
-const hiddenNorms = (...names) => names.map((name) => [`${name}.weight`, [HIDDEN]]);
-const qwenExperts = (config) =>
-  under('mlp.', experts(config.num_experts, matrices(PROJECTIONS, config.moe_intermediate_size)));
-
-const EXPERTS = { num_experts: 3, num_experts_per_tok: 2, moe_intermediate_size: 32 };
 
 function mixtral(settings) {
   const config = configOf('mixtral', 'MixtralForCausalLM', { num_local_experts: 3, ...settings });
@@ -85,108 +75,6 @@ function phi3(settings) {
     ['mlp.gate_up_proj.weight', [2 * WIDTH, HIDDEN]],
   ];
   return { config, shapes: likeLlama(config, /\.(q|k|v|gate|up)_proj/, layer) };
-}
-
-const HYBRID = {
-  num_hidden_layers: 2,
-  head_dim: 32,
-  layer_types: ['linear_attention', 'full_attention'],
-  full_attention_interval: 2,
-  linear_conv_kernel_dim: 4,
-  linear_num_key_heads: 2,
-  linear_num_value_heads: 8,
-  linear_key_head_dim: 32,
-  linear_value_head_dim: 32,
-  mtp_num_hidden_layers: 1,
-  rope_theta: undefined,
-  rope_parameters: { rope_type: 'default', rope_theta: 1e7, partial_rotary_factor: 0.25, mrope_section: [2, 1, 1] },
-};
-const LINEAR_ATTENTION = Object.entries({
-  A_log: [8],
-  dt_bias: [8],
-  'conv1d.weight': [384, 1, 4],
-  'in_proj_qkv.weight': [384, HIDDEN],
-  'in_proj_z.weight': [256, HIDDEN],
-  'in_proj_a.weight': [8, HIDDEN],
-  'in_proj_b.weight': [8, HIDDEN],
-  'norm.weight': [32],
-  'out_proj.weight': [HIDDEN, 256],
-});
-const GATED_ATTENTION = Object.entries({
-  'q_proj.weight': [256, HIDDEN],
-  'k_proj.weight': [64, HIDDEN],
-  'v_proj.weight': [64, HIDDEN],
-  'o_proj.weight': [HIDDEN, 128],
-});
-
-/** Multimodal, with one linear layer, one full layer and an MTP layer. */
-function hybrid(type, name, text, feedForward) {
-  const common = [...hiddenNorms('input_layernorm', 'post_attention_layernorm'), ...feedForward];
-  const fullLayer = [...under('self_attn.', GATED_ATTENTION), ...headNorms(32), ...common];
-  const language = [
-    ['embed_tokens.weight', [300, HIDDEN]],
-    ...under('layers.0.', [...under('linear_attn.', LINEAR_ATTENTION), ...common]),
-    ...under('layers.1.', fullLayer),
-    ...hiddenNorms('norm'),
-  ];
-  const mtp = [
-    ['fc.weight', [HIDDEN, 2 * HIDDEN]],
-    ...hiddenNorms('norm', 'pre_fc_norm_embedding', 'pre_fc_norm_hidden'),
-    ...under('layers.0.', fullLayer),
-  ];
-  return {
-    config: { model_type: type, architectures: [name], text_config: configOf(`${type}_text`, name, text) },
-    shapes: [
-      ...under('model.language_model.', language),
-      ['lm_head.weight', [300, HIDDEN]],
-      ...hiddenNorms('model.visual.merger.norm'),
-      ...under('mtp.', mtp),
-    ],
-  };
-}
-
-function qwen35(settings) {
-  const feedForward = under('mlp.', matrices(PROJECTIONS, WIDTH));
-  return hybrid('qwen3_5', 'Qwen3_5ForConditionalGeneration', { ...HYBRID, ...settings }, feedForward);
-}
-
-function qwen35Moe(settings) {
-  const text = {
-    ...HYBRID,
-    ...EXPERTS,
-    intermediate_size: undefined,
-    shared_expert_intermediate_size: WIDTH,
-    ...settings,
-  };
-  return hybrid('qwen3_5_moe', 'Qwen3_5MoeForConditionalGeneration', text, [
-    ...qwenExperts(text),
-    ...under('mlp.shared_expert.', matrices(PROJECTIONS, text.shared_expert_intermediate_size)),
-    ['mlp.shared_expert_gate.weight', [1, HIDDEN]],
-  ]);
-}
-
-function dbrx(settings) {
-  const config = {
-    architectures: ['DbrxForCausalLM'],
-    model_type: 'dbrx',
-    d_model: HIDDEN,
-    n_heads: 4,
-    n_layers: 1,
-    max_seq_len: 256,
-    vocab_size: 300,
-    attn_config: { kv_n_heads: 2, clip_qkv: 8, rope_theta: 500_000 },
-    ffn_config: { ffn_hidden_size: WIDTH, moe_num_experts: 3, moe_top_k: 2 },
-    ...settings,
-  };
-  const block = [
-    ...under('norm_attn_norm.', hiddenNorms('norm_1', 'norm_2')),
-    ['norm_attn_norm.attn.Wqkv.weight', [2 * HIDDEN, HIDDEN]],
-    ['norm_attn_norm.attn.out_proj.weight', [HIDDEN, HIDDEN]],
-    ['ffn.router.layer.weight', [3, HIDDEN]],
-    ...['w1', 'v1', 'w2'].map((name) => [`ffn.experts.mlp.${name}`, [3 * WIDTH, HIDDEN]]),
-  ];
-  const outer = ['transformer.wte', 'lm_head'].map((name) => [`${name}.weight`, [300, HIDDEN]]);
-  return { config, shapes: [...outer, ...hiddenNorms('transformer.norm_f'), ...under('transformer.blocks.0.', block)] };
 }
 
 /** Each takes settings to change, and gives `{ config, shapes }`. */
