@@ -24,4 +24,7 @@ const { dependencies, devDependencies } = readJson('package.json');
 if (!Object.entries({ ...dependencies, ...devDependencies }).every(isInstalled)) {
   run('npm ci --include=dev --ignore-scripts --no-audit --no-fund');
 }
-if (!isBuilt()) run('node scripts/build.js');
+if (!isBuilt()) {
+  console.error('Compiling src/ and kernels/ into dist/.');
+  run('node scripts/build.js');
+}

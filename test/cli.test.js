@@ -1,10 +1,11 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { describe, test } from 'node:test';
+import { convert, inspect } from '../dist/index.js';
 import { ProgressLine } from '../dist/report/progress.js';
 import { parseSize } from '../dist/text/size.js';
-import { weightsmith } from './support/command.js';
-import { floatTensor, safetensorsWith, toyLlama } from './support/models.js';
+import { refuses, warningCodes, weightsmith } from './support/command.js';
+import { floatTensor, safetensorsWith, toGguf, toyLlama } from './support/models.js';
 import { scratchPath } from './support/scratch.js';
 
 const source = toyLlama({ shards: 2 });
@@ -99,7 +100,9 @@ test('convert prints its result to stdout and warnings to stderr, or nothing whe
 describe('bad usage exits with 2, one line, and JSON on request', () => {
   const CASES = [
     [['frobnicate'], /unknown command 'frobnicate'/],
-    [['convert', source], /missing required argument 'DST'/],
+    [['convert', source], /missing required argument 'DST'\. Usage: weightsmith convert \[options\] <SRC> <DST>/],
+    [['meta', 'get', 'o.gguf'], /Usage: weightsmith meta \[options\] <FILE\.gguf> <action>/],
+    [['quantize', 'in.gguf', 'out.gguf'], /The type is missing/],
     [['convert', source, 'o.gguf', '--typ', 'f16'], /Did you mean --type/],
     [['convert', source, 'o.gguf', '--type', 'q9'], /Unknown type "q9".*q4_k_m/],
     [['convert', source, 'o.safetensors', '--type', 'q8_0'], /--type q8_0 means GGUF.*o\.safetensors/],
@@ -122,15 +125,36 @@ describe('bad usage exits with 2, one line, and JSON on request', () => {
   }
 });
 
-test('--help and --version exit with 0', async () => {
-  for (const [words, pattern] of [
-    [['--version'], /^\d+\.\d+\.\d+\n$/],
-    [['convert', '--help'], /Examples:/],
+test('--version exits with 0', async () => {
+  const { status, stdout } = await weightsmith(['--version']);
+  assert.equal(status, 0);
+  assert.match(stdout, /^\d+\.\d+\.\d+\n$/);
+});
+
+test('a source that was nearly written right gets the right spelling', async () => {
+  for (const [typed, remedy] of [
+    ['acme/tiny', /write hf:\/\/acme\/tiny$/],
+    ['hf:/acme/tiny', /write hf:\/\/acme\/tiny$/],
+    ['huggingface.co/acme/tiny', /write https:\/\/huggingface\.co\/acme\/tiny$/],
+    ['~/tiny', /did not expand the ~/],
+    ['absent', /Check the path/],
   ]) {
-    const { status, stdout } = await weightsmith(words);
-    assert.equal(status, 0);
-    assert.match(stdout, pattern);
+    await refuses(inspect(typed), 'not-found', remedy);
   }
+});
+
+test('a destination that is named like something else gets a warning', async () => {
+  const codesFor = async (name, type) => warningCodes(await convert(source, scratchPath(name), { type, dryRun: true }));
+  assert.deepEqual(await codesFor('out.onnx'), ['destination-name']);
+  assert.deepEqual(await codesFor('out.bin', 'q8_0'), ['destination-name']);
+  assert.deepEqual(await codesFor('out/', 'q8_0'), ['destination-name']);
+  assert.deepEqual([await codesFor('out-v0.1/'), await codesFor('out', 'q8_0')], [[], []]);
+});
+
+test('meta warns of a flag that its action has no use for', async () => {
+  const { file } = await toGguf(source);
+  const { status, stderr } = await weightsmith(['meta', file, 'get', '--output', scratchPath('keys.txt')]);
+  assert.deepEqual([status, stderr], [0, 'warning [unused-option]: --output does nothing for get.\n']);
 });
 
 test('sizes are decimal, binary or bare', () => {

@@ -9,7 +9,7 @@ const FAULT_EXIT = 1;
 const EXAMPLES = `
 Examples:
   weightsmith audit my-port --against hf://owner/original
-  weightsmith audit model.pth --map port.yaml --against my-model
+  weightsmith audit model.pth --map port.yaml --against hf://owner/reference-model
   weightsmith audit my-model --note reviewer=ada --json > audit.json`;
 
 function withNote(text: string, notes: Record<string, string> | undefined): Record<string, string> {

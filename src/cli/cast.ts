@@ -1,10 +1,10 @@
 import { Command, Option } from '@commander-js/extra-typings';
-import { partFlag, SOURCE_HELP, sbatchFlag, slurmFlag, withWritingFlags } from './flags.js';
+import { SOURCE_HELP, withClusterFlags } from './flags.js';
 import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
-Example:
-  weightsmith cast my-mlx-model my-mlx-model-fp16 --repo-id me/my-mlx-model-fp16`;
+Examples:
+  weightsmith cast my-model-mlx my-model-fp16 --repo-id me/my-model-fp16`;
 
 const overflowFlag = new Option('--overflow <policy>', 'for values beyond the new type (default: error)').choices([
   'error',
@@ -12,7 +12,7 @@ const overflowFlag = new Option('--overflow <policy>', 'for values beyond the ne
   'keep',
 ] as const);
 
-export const castCommand = withWritingFlags(
+export const castCommand = withClusterFlags(
   new Command('cast')
     .description('change one float type to another across a folder, keeping its files and packed weights')
     .argument('<SRC>', SOURCE_HELP)
@@ -22,9 +22,6 @@ export const castCommand = withWritingFlags(
     .addOption(overflowFlag)
     .option('--repo-id <id>', 'the repository that the result is meant for, for the manifest'),
 )
-  .addOption(partFlag)
-  .addOption(slurmFlag)
-  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags, command) => {
     const { cast } = await import('../jobs/cast/index.js');

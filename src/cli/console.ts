@@ -1,3 +1,4 @@
+import type { Warning } from '../errors.js';
 import type { JobOptions } from '../jobs/job.js';
 import type { WriteResult } from '../jobs/write.js';
 import { ProgressLine } from '../report/progress.js';
@@ -11,6 +12,10 @@ export interface OutputFlags {
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
+export function printWarning({ code, message }: Warning): void {
+  process.stderr.write(`${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}\n`);
+}
+
 /** Runs a job with its progress and warnings on stderr. Ctrl-C stops it cleanly, and a second one at once. */
 export async function runJob<Result>(flags: OutputFlags, job: (hooks: JobOptions) => Promise<Result>): Promise<Result> {
   const controller = new AbortController();
@@ -18,9 +23,9 @@ export async function runJob<Result>(flags: OutputFlags, job: (hooks: JobOptions
   const progress = new ProgressLine(process.stderr);
   const reporting: JobOptions = {
     onProgress: (state) => progress.update(state),
-    onWarning: ({ code, message }) => {
+    onWarning: (warning) => {
       progress.clear();
-      process.stderr.write(`${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}\n`);
+      printWarning(warning);
     },
   };
   for (const name of STOP_SIGNALS) process.once(name, stop);

@@ -4,7 +4,7 @@ import { GRID_TYPES_HELP } from '../encodings/affine.js';
 import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
 import { PRESETS } from '../recipes/presets.js';
 import { parseSize } from '../text/size.js';
-import { partFlag, SOURCE_HELP, sbatchFlag, slurmFlag, withWritingFlags } from './flags.js';
+import { SOURCE_HELP, withClusterFlags } from './flags.js';
 import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
@@ -16,7 +16,7 @@ Examples:
 
 const TYPES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');
 
-export const convertCommand = withWritingFlags(
+export const convertCommand = withClusterFlags(
   new Command('convert')
     .description('convert, cast, quantize or reshard a model in one pass')
     .argument('<SRC>', SOURCE_HELP)
@@ -44,9 +44,6 @@ export const convertCommand = withWritingFlags(
     .option('--pre-tokenizer <name>', "llama.cpp's name for the pre-tokenizer, where it cannot be told")
     .option('--name <text>', "the GGUF's general.name (default: architecture and size)"),
 )
-  .addOption(partFlag)
-  .addOption(slurmFlag)
-  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags, command) => {
     const { convert } = await import('../jobs/convert/index.js');

@@ -1,14 +1,14 @@
 import { Command } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import { printResult, runJob } from './console.js';
-import { htmlFlag, jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { htmlFlag, SOURCE_HELP, withReadingFlags } from './flags.js';
 import { openPage } from './page.js';
 
 const EXAMPLES = `
 Exits with 0 if every weight is identical or close, and with 1 on a difference.
 
 Examples:
-  weightsmith diff my-model my-model-q4_k_m.gguf
+  weightsmith diff my-model model.gguf
   weightsmith diff hf://openai-community/gpt2 gpt2-mlx --json
   weightsmith diff base tuned --tolerance 0.01 --html changes.html`;
 
@@ -20,20 +20,18 @@ function parseTolerance(text: string): number {
   );
 }
 
-export const diffCommand = new Command('diff')
-  .description('compare two models in any formats, and name the cause of each difference')
-  .argument('<A>', SOURCE_HELP)
-  .argument('<B>', 'the same')
-  .option(
-    '--tolerance <x>',
-    'the relative error up to which a weight is close (default: what its encodings explain)',
-    parseTolerance,
-  )
-  .addOption(htmlFlag)
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const diffCommand = withReadingFlags(
+  new Command('diff')
+    .description('compare two models in any formats, and name the cause of each difference')
+    .argument('<A>', SOURCE_HELP)
+    .argument('<B>', 'the same')
+    .option(
+      '--tolerance <x>',
+      'the relative error up to which a weight is close (default: what its encodings explain)',
+      parseTolerance,
+    )
+    .addOption(htmlFlag),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (a, b, flags) => {
     const page = await openPage(flags, [a, b]);

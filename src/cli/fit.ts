@@ -10,7 +10,7 @@ const EXAMPLES = `
 Examples:
   weightsmith fit my-model --size 16GB --imatrix imatrix.gguf --output recipe.txt
   weightsmith convert my-model my-model.gguf --recipe recipe.txt --imatrix imatrix.gguf
-  weightsmith fit my-model --bpw 4.5 --to mlx --output recipe.txt`;
+  weightsmith fit my-model --bpw 4.5 --to mlx --output mlx-recipe.txt`;
 
 function parseBits(text: string): number {
   if (/^(\d+\.?\d*|\.\d+)$/.test(text)) return Number(text);

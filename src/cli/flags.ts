@@ -18,13 +18,12 @@ export const quietFlag = new Option('-q, --quiet', 'print no progress, warnings 
 export const htmlFlag = new Option('--html <file>', 'also write the result as one self-contained web page');
 const dryRunFlag = new Option('--dry-run', 'show the plan with exact sizes, and write nothing');
 const forceFlag = new Option('--force', 'replace an existing destination');
-export const threadsFlag = new Option('--threads <n>', 'worker threads (default: one for each core)').argParser(
+const threadsFlag = new Option('--threads <n>', 'worker threads (default: one for each core)').argParser(
   wholeNumber('--threads'),
 );
-export const memoryFlag = new Option(
-  '--memory <size>',
-  'stay within this much memory, by using fewer threads',
-).argParser((text) => parseSize(text, '--memory'));
+const memoryFlag = new Option('--memory <size>', 'stay within this much memory, by using fewer threads').argParser(
+  (text) => parseSize(text, '--memory'),
+);
 
 function parsePart(text: string): JobPart {
   const [, index, count] = /^(\d+)\/(\d+)$/.exec(text) ?? [];
@@ -34,34 +33,36 @@ function parsePart(text: string): JobPart {
 
 export const collect = (value: string, earlier: string[] | undefined): string[] => [...(earlier ?? []), value];
 
-export const partFlag = new Option('--part <I/N>', "write only this part's files, for `join` to publish").argParser(
-  parsePart,
-);
+const partFlag = new Option('--part <I/N>', "write only this part's files, for `join` to publish").argParser(parsePart);
 
-export const slurmFlag = new Option('--slurm <N>', 'submit N parts to Slurm as a job array, and their join').argParser(
+const slurmFlag = new Option('--slurm <N>', 'submit N parts to Slurm as a job array, and their join').argParser(
   wholeNumber('--slurm'),
 );
-export const sbatchFlag = new Option(
+const sbatchFlag = new Option(
   '--sbatch <option>',
   'an option for sbatch, as in --sbatch=--time=2:00:00; may be repeated',
 ).argParser(collect);
 
 export type ClusterFlags = { part?: JobPart; slurm?: number; sbatch?: string[] };
 
-export type WritingFlags = {
-  dryRun?: true;
-  force?: true;
-  threads?: number;
-  memory?: number;
-  json?: true;
-  quiet?: true;
-};
+type ReadingFlags = { threads?: number; memory?: number; json?: true; quiet?: true };
 
-/** Adds the flags that every writing command takes. */
-export function withWritingFlags<Words extends unknown[], Flags extends OptionValues>(
-  command: Command<Words, Flags>,
-): Command<Words, Flags & WritingFlags> {
-  for (const flag of [dryRunFlag, forceFlag, threadsFlag, memoryFlag, jsonFlag, quietFlag])
-    command.addOption(flag as Option);
-  return command as Command<Words, Flags & WritingFlags>;
+export type WritingFlags = ReadingFlags & { dryRun?: true; force?: true };
+
+/** Gives a function that adds these flags to a command, and `Added` to the type of its options. */
+function adding<Added extends OptionValues>(...flags: readonly unknown[]) {
+  return <Words extends unknown[], Flags extends OptionValues>(
+    command: Command<Words, Flags>,
+  ): Command<Words, Flags & Added> => {
+    for (const flag of flags) command.addOption(flag as Option);
+    return command as Command<Words, Flags & Added>;
+  };
 }
+
+const READING = [threadsFlag, memoryFlag, jsonFlag, quietFlag];
+const WRITING = [dryRunFlag, forceFlag, ...READING];
+
+export const withReadingFlags = adding<ReadingFlags>(...READING);
+export const withWritingFlags = adding<WritingFlags>(...WRITING);
+/** For a writing command that can be shared among machines. */
+export const withClusterFlags = adding<WritingFlags & ClusterFlags>(...WRITING, partFlag, slurmFlag, sbatchFlag);

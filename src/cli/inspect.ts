@@ -4,7 +4,7 @@ import type { Inspection, InspectOptions } from '../jobs/inspect/index.js';
 import { inspectionReport } from '../report/inspection.js';
 import { plainLines } from '../report/terminal.js';
 import { type OutputFlags, printResult, runJob } from './console.js';
-import { htmlFlag, jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { htmlFlag, SOURCE_HELP, withReadingFlags } from './flags.js';
 import { openPage, type Page } from './page.js';
 
 const EXAMPLES = `
@@ -43,17 +43,15 @@ async function inspectModel(source: string, flags: InspectFlags, page: Page | un
   return recorded.inspection;
 }
 
-export const inspectCommand = new Command('inspect')
-  .description('describe a model from its headers: architecture, sizes, tensors and problems')
-  .argument('<SRC>', `${SOURCE_HELP}; with --html, also a receipt`)
-  .option('--tensors', 'list every tensor instead of folding repeated layers')
-  .option('--stats', "read every value too: each tensor's range, mean, zeros, NaN and infinities")
-  .option('--recipe', 'print only the recipe that gives each tensor its type again')
-  .addOption(htmlFlag)
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const inspectCommand = withReadingFlags(
+  new Command('inspect')
+    .description('describe a model from its headers: architecture, sizes, tensors and problems')
+    .argument('<SRC>', `${SOURCE_HELP}; with --html, also a receipt`)
+    .option('--tensors', 'list every tensor instead of folding repeated layers')
+    .option('--stats', "read every value too: each tensor's range, mean, zeros, NaN and infinities")
+    .option('--recipe', 'print only the recipe that gives each tensor its type again')
+    .addOption(htmlFlag),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
     const page = await openPage(flags, [source]);

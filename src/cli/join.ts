@@ -3,10 +3,10 @@ import { printWritten, runJob } from './console.js';
 import { withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
-Example:
-  weightsmith convert my-model my-model-mlx --type mlx-4bit --part 1/2
-  weightsmith convert my-model my-model-mlx --type mlx-4bit --part 2/2
-  weightsmith join my-model-mlx`;
+Examples:
+  weightsmith convert my-model out --type mlx-4bit --max-shard-size 2GB --part 1/2
+  weightsmith convert my-model out --type mlx-4bit --max-shard-size 2GB --part 2/2
+  weightsmith join out`;
 
 export const joinCommand = withWritingFlags(
   new Command('join')

@@ -19,12 +19,20 @@ import { verifyCommand } from './verify.js';
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
 const INTERNAL_ERROR_EXIT = 70;
 
+const EXAMPLES = `
+Examples:
+  weightsmith inspect hf://HuggingFaceTB/SmolLM2-135M-Instruct
+  weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
+  weightsmith convert --help`;
+
 function buildProgram(): Command {
   const program = new Command('weightsmith')
     .description('Inspect, convert and quantize model checkpoints in one streaming pass.')
     .version(packageVersion())
     .exitOverride()
-    .configureOutput({ outputError: () => {} });
+    .configureOutput({ outputError: () => {} })
+    .configureHelp({ subcommandTerm: (command) => command.name() })
+    .addHelpText('after', EXAMPLES);
   for (const command of [
     inspectCommand,
     convertCommand,
@@ -42,9 +50,13 @@ function buildProgram(): Command {
   return program;
 }
 
-function usageError({ code, message }: CommanderError): WeightsmithError {
+function usageError({ code, message }: CommanderError, program: Command): WeightsmithError {
   const cause = code === 'commander.help' ? 'name a command' : message.replace(/^error: /, '').replaceAll('\n', ' ');
-  return new WeightsmithError('usage', `${cause.replace(/\.$/, '')}. See --help.`);
+  const command = program.commands.find((each) => each.name() === program.args[0]);
+  const remedy = command
+    ? `Usage: weightsmith ${command.name()} ${command.usage()}. \`weightsmith ${command.name()} --help\` has examples.`
+    : '`weightsmith --help` lists the commands.';
+  return new WeightsmithError('usage', `${cause.replace(/\.$/, '')}. ${remedy}`);
 }
 
 function printFailure(code: string, message: string): void {
@@ -54,12 +66,13 @@ function printFailure(code: string, message: string): void {
 }
 
 async function main(): Promise<number> {
+  const program = buildProgram();
   try {
-    await buildProgram().parseAsync();
+    await program.parseAsync();
     return 0;
   } catch (caught) {
     if (caught instanceof CommanderError && caught.exitCode === 0) return 0;
-    const error = caught instanceof CommanderError ? usageError(caught) : caught;
+    const error = caught instanceof CommanderError ? usageError(caught, program) : caught;
     if (error instanceof WeightsmithError) {
       printFailure(error.code, error.message);
       return error.exitCode;

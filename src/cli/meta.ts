@@ -2,7 +2,7 @@ import { Argument, Command } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import type { MetadataChange } from '../jobs/meta/changes.js';
 import { metadataReport } from '../report/metadata.js';
-import { printResult, printWritten, runJob } from './console.js';
+import { type OutputFlags, printResult, printWarning, printWritten, runJob } from './console.js';
 import { withWritingFlags } from './flags.js';
 
 const EXAMPLES = `
@@ -11,7 +11,21 @@ Examples:
   weightsmith meta model.gguf get tokenizer.chat_template
   weightsmith meta model.gguf set general.name "My model" llama.context_length 4096
   weightsmith meta model.gguf set tokenizer.chat_template --from-file template.jinja
-  weightsmith meta model.gguf delete general.license`;
+  weightsmith meta model.gguf delete tokenizer.chat_template`;
+
+/** The flags that each action has no use for. */
+const IDLE_FLAGS = {
+  get: { fromFile: '--from-file', type: '--type', output: '--output' },
+  set: {},
+  delete: { fromFile: '--from-file', type: '--type' },
+} as const;
+
+function warnOfIdleFlags(action: keyof typeof IDLE_FLAGS, flags: OutputFlags): void {
+  for (const [key, flag] of Object.entries(IDLE_FLAGS[action])) {
+    if (key in flags && !flags.quiet)
+      printWarning({ code: 'unused-option', message: `${flag} does nothing for ${action}.` });
+  }
+}
 
 function settings(
   words: readonly string[],
@@ -37,7 +51,7 @@ export const metaCommand = withWritingFlags(
   new Command('meta')
     .description("get, set and delete a GGUF's metadata")
     .argument('<FILE.gguf>', 'a GGUF, or any part of a split one')
-    .addArgument(new Argument('<action>').choices(['get', 'set', 'delete'] as const))
+    .addArgument(new Argument('<action>', 'what to do').choices(['get', 'set', 'delete'] as const))
     .argument('[words...]', 'get [KEY...], set KEY VALUE..., or delete KEY...')
     .option('--from-file <file>', 'take the value to set from a text file')
     .option('--type <type>', "such as uint32, float32, bool, string or string[] (default: the key's own)")
@@ -45,6 +59,7 @@ export const metaCommand = withWritingFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, action, words, flags) => {
+    warnOfIdleFlags(action, flags);
     if (action === 'get') {
       const { getMetadata } = await import('../jobs/meta/read.js');
       const listing = await runJob(flags, (hooks) => getMetadata(source, words, hooks));

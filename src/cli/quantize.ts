@@ -3,7 +3,7 @@ import { WeightsmithError } from '../errors.js';
 import type { QuantizeOptions } from '../jobs/quantize.js';
 import { PRESETS } from '../recipes/presets.js';
 import { isLlamaType } from '../recipes/type-names.js';
-import { collect, partFlag, sbatchFlag, slurmFlag, withWritingFlags } from './flags.js';
+import { collect, withClusterFlags } from './flags.js';
 import { writeOrSubmit } from './slurm.js';
 
 const EXAMPLES = `
@@ -21,6 +21,9 @@ function parseLayers(text: string, earlier: number[] | undefined): number[] {
 
 /** The words after IN.gguf are `[OUT.gguf] TYPE [THREADS]`. A lone word can only be the type. */
 function parseWords(words: readonly string[]): { output?: string; type: string; threads?: number } {
+  if (words.length === 1 && /\.gguf$/i.test(words[0] ?? '')) {
+    throw new WeightsmithError('usage', `The type is missing. Give one after ${words[0]}, such as Q4_K_M.`);
+  }
   const startsWithType = words.length === 1 || isLlamaType(words[0] ?? '');
   const [type = '', threads = '0', ...extra] = startsWithType ? words : words.slice(1);
   if (!/^-?\d+$/.test(threads) || extra.length > 0) {
@@ -39,12 +42,12 @@ function parseWords(words: readonly string[]): { output?: string; type: string; 
 /** The two flags share one list, since the first rule that matches wins. */
 const tensorTypes: NonNullable<QuantizeOptions['tensorTypes']>[number][] = [];
 
-export const quantizeCommand = withWritingFlags(
+export const quantizeCommand = withClusterFlags(
   new Command('quantize')
     .description("quantize a GGUF, with llama-quantize's command line")
     .usage('[options] IN.gguf [OUT.gguf] TYPE [THREADS]')
-    .argument('<IN.gguf>')
-    .argument('<TYPE...>')
+    .argument('<IN.gguf>', 'a GGUF or any part of a split one, local or remote')
+    .argument('<TYPE...>', 'one of the types below. Without OUT.gguf, ggml-model-TYPE.gguf is written beside the input')
     .option('--allow-requantize', 'quantize tensors that are quantized already')
     .option('--leave-output-tensor', 'keep the type of output.weight')
     .option('--pure', "give every matrix the base type, without the preset's mix")
@@ -75,9 +78,6 @@ export const quantizeCommand = withWritingFlags(
       collect,
     ),
 )
-  .addOption(partFlag)
-  .addOption(slurmFlag)
-  .addOption(sbatchFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, words, { json, quiet, tensorType, tensorTypeFile, slurm, sbatch, ...flags }, command) => {
     const { defaultOutput, quantize } = await import('../jobs/quantize.js');

@@ -1,7 +1,7 @@
 import { Command } from '@commander-js/extra-typings';
 import { verificationReport } from '../report/verification.js';
 import { printResult, runJob } from './console.js';
-import { jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { collect, SOURCE_HELP, withReadingFlags } from './flags.js';
 
 const EXAMPLES = `
 Exits with 0 if no fault is found, and with 1 on a finding.
@@ -9,21 +9,19 @@ Exits with 0 if no fault is found, and with 1 on a finding.
 Examples:
   weightsmith verify my-download
   weightsmith verify hf://openai-community/gpt2
-  weightsmith verify model.gguf --source my-model --input recipes/mine.txt`;
+  weightsmith verify mixed.gguf --source my-model --input recipes/mine.txt`;
 
-export const verifyCommand = new Command('verify')
-  .description("check a model's structure and values, and its hashes if it has a receipt")
-  .argument('<PATH>', `a receipt, ${SOURCE_HELP}`)
-  .option('--source <SRC>', 'replay the receipt, to confirm that the model comes from this source')
-  .option(
-    '--input <file>',
-    'a recipe, map, adapter or importance matrix that the receipt names; may be repeated',
-    (file, earlier: string[] = []) => [...earlier, file],
-  )
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const verifyCommand = withReadingFlags(
+  new Command('verify')
+    .description("check a model's structure and values, and its hashes if it has a receipt")
+    .argument('<PATH>', `a receipt, ${SOURCE_HELP}`)
+    .option('--source <SRC>', 'replay the receipt, to confirm that the model comes from this source')
+    .option(
+      '--input <file>',
+      'a recipe, map, adapter or importance matrix that the receipt names; may be repeated',
+      collect,
+    ),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (path, flags) => {
     const { verify } = await import('../jobs/verify/index.js');

@@ -20,6 +20,13 @@ export function statIfPresent(file: string): fs.BigIntStats | undefined {
 }
 
 /** Opens a regular file read-only, or gives undefined if there is none. The caller closes its descriptor. */
+function remedyForAbsent(target: string): string {
+  if (/^(www\.)?(huggingface|hf)\.co\/[\w./-]+$/.test(target)) return `If it is an address, write https://${target}`;
+  if (target.startsWith('~/')) return 'The shell did not expand the ~, so give the whole path.';
+  const repository = /^(?:hf:\/?)?([\w-][\w.-]*\/[\w.-]+)$/.exec(target)?.[1];
+  return repository ? `If it is a Hugging Face repository, write hf://${repository}` : 'Check the path.';
+}
+
 export function openLocalFile(file: string, name: string): LocalSource | undefined {
   const stats = statIfPresent(file);
   if (!stats?.isFile()) return undefined;
@@ -96,7 +103,5 @@ export function openLocal(target: string): Location {
   if (stats) {
     throw new WeightsmithError('usage', `${target} is a pipe or a device. Name a regular file or a folder.`);
   }
-  const looksLikeRepository = /^[\w-][\w.-]*\/[\w.-]+$/.test(target);
-  const remedy = looksLikeRepository ? `If it is a Hugging Face repository, write hf://${target}` : 'Check the path.';
-  throw new WeightsmithError('not-found', `${target} does not exist. ${remedy}`);
+  throw new WeightsmithError('not-found', `${target} does not exist. ${remedyForAbsent(target)}`);
 }

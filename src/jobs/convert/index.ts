@@ -9,6 +9,7 @@ import type { FitDialect } from '../fit/result.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
+import { nameWarnings } from './destination-name.js';
 import { withMap } from './mapping.js';
 import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
 
@@ -40,6 +41,7 @@ export async function convert(source: string, destination: string, options: Conv
   };
   const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
+    warnings.add(nameWarnings(target.destination));
     // Start-up is a quarter of a quick job, so only the planners in use are loaded.
     const { lora } = target;
     const merged =
