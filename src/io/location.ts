@@ -14,6 +14,9 @@ const REMOTE_SCHEMES = ['hf', 'https', 'http'];
 
 /** Opens a user's SRC. The caller closes its folder. */
 export async function openLocation(target: string, options: OpenOptions): Promise<Location> {
+  if (typeof target !== 'string') {
+    throw new WeightsmithError('usage', `The source must be a path or an address in a string, not ${typeof target}.`);
+  }
   const scheme = SCHEME.exec(target)?.[1]?.toLowerCase();
   if (scheme === undefined) return openLocal(target);
   if (!REMOTE_SCHEMES.includes(scheme)) {

@@ -2,7 +2,7 @@ import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import { openCheckpoint } from '../checkpoint/open.js';
 import type { Progress } from '../engine/feed.js';
 import { checkLimits, type ResourceLimits } from '../engine/resources.js';
-import { throwIfAborted, type Warning } from '../errors.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import { type OpenOptions, openLocation } from '../io/location.js';
 import { ExtraInputs } from './inputs.js';
 
@@ -44,6 +44,12 @@ export async function withCheckpoint<Result>(
   job: CheckpointJob<Result>,
   { readsEveryFile = false } = {},
 ): Promise<Result> {
+  if (typeof options !== 'object') {
+    throw new WeightsmithError(
+      'usage',
+      `The options must be an object, such as { type: 'q4_k_m' }, not ${typeof options}.`,
+    );
+  }
   checkLimits(options);
   throwIfAborted(options.signal);
   const warnings = new WarningLog(options.onWarning);

@@ -103,6 +103,9 @@ function recordedOptions(options: QuantizeOptions): Record<string, unknown> {
 
 /** Does what llama-quantize does, to a GGUF of any architecture. */
 export async function quantize(source: string, output: string, options: QuantizeOptions): Promise<WriteResult> {
+  if (typeof options?.type !== 'string') {
+    throw new WeightsmithError('usage', "quantize needs a type in its options, such as { type: 'q4_k_m' }.");
+  }
   const isCopy = llamaTypeName(options.type) === 'COPY';
   if (options.includeWeights?.length && options.excludeWeights?.length) {
     throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');

@@ -7,7 +7,8 @@ import { formatBytes } from '../../text/phrases.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
 
-const FOLDER_RECEIPT = 'weightsmith.receipt.json';
+export const FOLDER_RECEIPT = 'weightsmith.receipt.json';
+export const RECEIPT_SUFFIX = '.receipt.json';
 
 /** Where a job writes: one file with its receipt beside it, or a folder with its receipt inside. */
 export interface Destination {
@@ -35,6 +36,9 @@ function folderAt(location: string): string {
 }
 
 export function destinationAt(location: string, kind: Destination['kind']): Destination {
+  if (typeof location !== 'string') {
+    throw new WeightsmithError('usage', `The destination must be a path in a string, not ${typeof location}.`);
+  }
   if (location === '' || /^[a-z][a-z0-9+.-]+:\/\//i.test(location)) {
     throw new WeightsmithError('usage', `The destination must be a path on this machine, not "${location}".`);
   }
@@ -45,7 +49,7 @@ export function destinationAt(location: string, kind: Destination['kind']): Dest
       location,
       path: file,
       folder: path.dirname(file),
-      receiptName: `${path.basename(file)}.receipt.json`,
+      receiptName: path.basename(file) + RECEIPT_SUFFIX,
     };
   }
   const folder = folderAt(location);
