@@ -11,6 +11,7 @@ import { groupOf, outlineOf } from '../dist/jobs/fit/prior-groups.js';
 import { refuses, warningCodes, weightsmith } from './support/command.js';
 import { floatTensor, toyLlama } from './support/models.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
+import { installPerplexity } from './support/stand-ins.js';
 
 describe('the prior', () => {
   const NAMES = [
@@ -100,11 +101,7 @@ describe('--measure', { skip: process.platform === 'win32' && 'the stand-in is a
   const measure = scratchPath('text.txt');
   fs.writeFileSync(measure, 'Some words.\n');
   const llamaCpp = scratchPath('llama cpp; $HOME');
-  const standIn = fs.readFileSync(new URL('support/stand-in-perplexity.cjs', import.meta.url), 'utf8');
-  fs.mkdirSync(path.join(llamaCpp, 'bin'), { recursive: true });
-  fs.writeFileSync(path.join(llamaCpp, 'bin', 'llama-perplexity'), `#!${process.execPath}\n${standIn}`, {
-    mode: 0o755,
-  });
+  installPerplexity(path.join(llamaCpp, 'bin'));
   const OPTIONS = { bpw: 5.2, types: ['q4_0', 'q8_0'], threads: 1, measure, llamaCpp };
 
   beforeEach(() => {

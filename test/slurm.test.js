@@ -4,7 +4,6 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
 import { scriptsFor, shellWord } from '../dist/cli/slurm-scripts.js';
 import { submitToSlurm } from '../dist/cli/slurm-submit.js';
@@ -15,8 +14,8 @@ import { outputHashes } from './support/long-jobs.js';
 import { toyExperts } from './support/mlx.js';
 import { toGguf, toyLlama } from './support/models.js';
 import { scratchFolder, scratchPath } from './support/scratch.js';
+import { installSbatch } from './support/stand-ins.js';
 
-const STAND_IN = fileURLToPath(new URL('support/stand-in-sbatch.cjs', import.meta.url));
 const ODD = `it's "a" $(touch made) \`touch made\` 100%j; *\r\n#SBATCH é`;
 const SHARDED = ['--type', 'f16', '--max-shard-size', '600000'];
 const llama = toyLlama({ shards: 2 });
@@ -27,10 +26,7 @@ const { PATH } = process.env;
 /** The `variables` that put the stand-in on PATH, and a way to read the calls that it took. */
 function standIn(settings) {
   const folder = scratchFolder();
-  const wrapper = `#!/usr/bin/env bash\nexec ${[process.execPath, STAND_IN].map(shellWord).join(' ')} "$@"\n`;
-  fs.writeFileSync(path.join(folder, 'sbatch'), wrapper, { mode: 0o755 });
-  const SBATCH_CALLS = path.join(folder, 'calls.json');
-  fs.writeFileSync(SBATCH_CALLS, '[]');
+  const SBATCH_CALLS = installSbatch(folder);
   return {
     variables: { PATH: `${folder}:${PATH}`, SBATCH_CALLS, ...settings },
     readCalls: () => JSON.parse(fs.readFileSync(SBATCH_CALLS, 'utf8')),

@@ -8,9 +8,8 @@ const FAULT_EXIT = 1;
 
 const EXAMPLES = `
 Examples:
-  weightsmith audit my-port --against hf://owner/original
-  weightsmith audit model.pth --map port.yaml --against hf://owner/reference-model
-  weightsmith audit my-model --note reviewer=ada --json > audit.json`;
+  weightsmith audit my-port --against my-model --note reviewer=ada --json > audit.json
+  weightsmith audit model.pth --map port.yaml --against hf://owner/reference-model`;
 
 function withNote(text: string, notes: Record<string, string> | undefined): Record<string, string> {
   const [, key, value = ''] = /^\s*([^=]*[^=\s])\s*=(.*)$/s.exec(text) ?? [];

@@ -11,7 +11,7 @@ const EXAMPLES = `
 Examples:
   weightsmith inspect hf://openai-community/gpt2
   weightsmith inspect model.gguf --stats
-  weightsmith inspect model.gguf --recipe > recipe.txt
+  weightsmith inspect their-model.gguf --recipe > theirs.txt
   weightsmith inspect model.gguf --html model.html`;
 
 /** A URL may have a query. */

@@ -21,7 +21,7 @@ const INTERNAL_ERROR_EXIT = 70;
 
 const EXAMPLES = `
 Examples:
-  weightsmith inspect hf://HuggingFaceTB/SmolLM2-135M-Instruct
+  weightsmith inspect hf://openai-community/gpt2
   weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
   weightsmith convert --help`;
 

@@ -10,8 +10,8 @@ const EXAMPLES = `
 Types, by name or number: ${PRESETS.map(({ name, fileType }) => `${name} (${fileType})`).join(', ')}, COPY.
 
 Examples:
-  weightsmith quantize model-f16.gguf model-q4_k_m.gguf Q4_K_M
-  weightsmith quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model-f16.gguf IQ4_XS`;
+  weightsmith quantize model-f16.gguf model.gguf IQ4_XS
+  weightsmith quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model-f16.gguf Q4_K_M`;
 
 function parseLayers(text: string, earlier: number[] | undefined): number[] {
   const layers = text.split(',').map((layer) => layer.trim());

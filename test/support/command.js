@@ -8,14 +8,14 @@ import { fileURLToPath } from 'node:url';
 
 export const COMMAND = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 
-/** Starts the command. `ended` gives its exit status and output. */
-function start(words, options = {}) {
-  const child = spawn(process.execPath, [COMMAND, ...words], { stdio: ['ignore', 'pipe', 'pipe'], ...options });
-  const ended = Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
-  return { child, ended: ended.then(([[status], stdout, stderr]) => ({ status, stdout, stderr })) };
+/** Gives a program's exit status and output. */
+export async function run(program, words, options = {}) {
+  const child = spawn(program, words, { stdio: ['ignore', 'pipe', 'pipe'], ...options });
+  const [[status], stdout, stderr] = await Promise.all([once(child, 'close'), text(child.stdout), text(child.stderr)]);
+  return { status, stdout, stderr };
 }
 
-export const weightsmith = (words, options) => start(words, options).ended;
+export const weightsmith = (words, options) => run(process.execPath, [COMMAND, ...words], options);
 
 /** Runs the command on a disk that misbehaves in one of the ways of failing-disk.cjs. */
 export function withFailingDisk(mode, ...words) {

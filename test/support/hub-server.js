@@ -89,6 +89,7 @@ function treeEntry(folder, name) {
 }
 
 class MockHub {
+  /** If undefined, the folder holds a repository at each `owner/name`. */
   repository = 'acme/tiny';
   commit = '0123456789abcdef0123456789abcdef01234567';
   revisions = ['main'];
@@ -179,26 +180,28 @@ class MockHub {
     const [repository, action, revision, name] = route.slice(1).map(decodeURIComponent);
     const { authorization } = entry.headers;
     const isAllowed = this.access === 'public' || authorization === `Bearer ${this.token}`;
-    if (repository !== this.repository || (this.access === 'private' && !isAllowed)) {
+    const root = this.repository === undefined ? repository : '';
+    const exists = root ? statOf(path.join(this.folder, root)) : repository === this.repository;
+    if (!exists || (this.access === 'private' && !isAllowed)) {
       return authorization ? refuse(response, 404, 'RepoNotFound') : refuse(response, 401);
     }
     if (![this.commit, ...this.revisions].includes(revision)) return refuse(response, 404, 'RevisionNotFound');
-    if (action === 'revision') return response.end(JSON.stringify({ id: this.repository, sha: this.commit }));
-    if (action === 'tree') return this.#sendTree(exchange, name);
+    if (action === 'revision') return response.end(JSON.stringify({ id: repository, sha: this.commit }));
+    if (action === 'tree') return this.#sendTree(exchange, path.join(this.folder, root), name);
     if (!isAllowed) return refuse(response, authorization ? 403 : 401, 'GatedRepo');
-    const file = path.join(this.folder, name);
+    const file = path.join(this.folder, root, name);
     if (!LFS_FILE.test(name) || !statOf(file)) return sendFile(exchange, file);
-    return redirect(response, `${this.cdnUrl}/signed/${route[4]}?signature=${this.#signature}`);
+    return redirect(response, `${this.cdnUrl}/signed/${path.posix.join(root, route[4])}?signature=${this.#signature}`);
   }
 
-  #sendTree({ url, response }, subfolder) {
-    const folder = path.join(this.folder, subfolder);
+  #sendTree({ url, response }, top, subfolder) {
+    const folder = path.join(top, subfolder);
     if (!statOf(folder)?.isDirectory()) return refuse(response, 404, 'EntryNotFound');
     const names = fs.readdirSync(folder).map((name) => path.posix.join(subfolder, name));
     const start = Number(url.searchParams.get('cursor'));
     const end = start + this.pageSize;
     if (end < names.length) response.setHeader('link', `<${this.url}${url.pathname}?cursor=${end}>; rel="next"`);
-    return response.end(JSON.stringify(names.slice(start, end).map((name) => treeEntry(this.folder, name))));
+    return response.end(JSON.stringify(names.slice(start, end).map((name) => treeEntry(top, name))));
   }
 }
 

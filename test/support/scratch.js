@@ -10,3 +10,10 @@ export const scratchFolder = () => fs.mkdtempSync(path.join(root, 'case-'));
 
 /** A path that does not exist yet, alone in a new folder. */
 export const scratchPath = (name) => path.join(scratchFolder(), name);
+
+/** A new file with this content, alone in a new folder. */
+export function scratchFile(name, content) {
+  const file = scratchPath(name);
+  fs.writeFileSync(file, content);
+  return file;
+}

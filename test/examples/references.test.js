@@ -1,0 +1,63 @@
+// What the Markdown pages refer to in their prose must exist.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import path from 'node:path';
+import { test } from 'node:test';
+import { convert } from '../../dist/index.js';
+import { headingsIn, PAGES, ROOT, readPage, withoutCode } from '../support/markdown.js';
+import { toyLlama } from '../support/models.js';
+import { scratchPath } from '../support/scratch.js';
+
+const { scripts } = JSON.parse(readPage('package.json'));
+const exists = (name) => fs.existsSync(path.join(ROOT, name));
+const anchorOf = (heading) =>
+  heading
+    .toLowerCase()
+    .replace(/[^\w -]/g, '')
+    .replaceAll(' ', '-');
+
+/** Each match in the pages' prose that fails the check, with its page. */
+const faultsOf = (pattern, isSound) =>
+  PAGES.flatMap((page) =>
+    [...withoutCode(readPage(page)).matchAll(pattern)]
+      .filter(([, ...groups]) => !isSound(page, ...groups))
+      .map(([text]) => `${page}: ${text}`),
+  );
+
+test('links lead to a file and a heading', () => {
+  const leadsSomewhere = (page, file, anchor) => {
+    const target = file ? path.posix.join(path.posix.dirname(page), file) : page;
+    return exists(target) && (!anchor || headingsIn(readPage(target)).map(anchorOf).includes(anchor));
+  };
+  assert.deepEqual(faultsOf(/\]\((?!https:)([^)#]*)(?:#([^)]*))?\)/g, leadsSomewhere), []);
+});
+
+test('source files that are named exist', () => {
+  const PATH = /`(?:node )?((?:src|kernels|test|conformance|bench|scripts|examples|\.ci)\/[a-z\d/.-]*)`/g;
+  assert.deepEqual(
+    faultsOf(PATH, (_, name) => exists(name)),
+    [],
+  );
+});
+
+test('npm scripts exist, and so do the tests that they are asked for', () => {
+  const isRunnable = (_, script, words = '') => {
+    if (!['test', 'conformance'].includes(script)) return script in scripts;
+    const files = fs
+      .readdirSync(path.join(ROOT, script), { recursive: true })
+      .filter((name) => name.endsWith('.test.js'));
+    return words.split(/\s+/).every((word) => files.some((name) => name.includes(word)));
+  };
+  assert.deepEqual(faultsOf(/npm (?:run |(?=test))(\w+)(?: -- ([^`]+))?`/g, isRunnable), []);
+});
+
+test('docs/models.md lists every model type that has a table', async () => {
+  const unknown = toyLlama({ written: { model_type: 'unheard_of' } });
+  const { message } = await convert(unknown, scratchPath('out.gguf')).catch((error) => error);
+  const types = /written for: (.*?)\. /.exec(message)[1].split(', ');
+  const page = readPage('docs/models.md');
+  assert.deepEqual(
+    types.filter((type) => !page.includes(`\`${type}\``)),
+    [],
+  );
+});
