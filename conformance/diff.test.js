@@ -10,11 +10,10 @@ import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { jsonIn } from '../test/support/mlx.js';
 import { readTensors, toGguf } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
+import { GPT2, SMOL } from './models.js';
 import { referenceQuantize, script } from './reference.js';
 import { HUB_CACHE, LLAMA_SOURCE, llama, python } from './tools.js';
 
-const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
-const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';
 const [smol, gpt2] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2));
 
 async function converted(folder, type) {

@@ -1,9 +1,14 @@
 // The reference route to an MLX model, and mlx-lm's reading of one.
 import fs from 'node:fs';
 import path from 'node:path';
+import { toFolder } from '../test/support/mlx.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { randomModels, script } from './reference.js';
 import { mlxPython } from './tools.js';
+
+export async function convertedFolder(source, options) {
+  return (await toFolder(source, { threads: 1, ...options })).folder;
+}
 
 export const readJson = (...parts) => JSON.parse(fs.readFileSync(path.join(...parts), 'utf8'));
 

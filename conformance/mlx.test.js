@@ -3,9 +3,8 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { convert } from '../dist/index.js';
 import { scratchPath } from '../test/support/scratch.js';
-import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
+import { bf16Models, convertedFolder, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
   dbrx,
   gemma3,
@@ -155,27 +154,21 @@ const cases = [
   },
 ];
 
-async function converted(source, options) {
-  const folder = scratchPath('ours');
-  await convert(source, folder, { threads: 1, ...options });
-  return folder;
-}
-
 const references = mlxConvert(cases.map(({ source, hub, job }) => ({ source, ...hub, ...job })));
 for (const [index, each] of cases.entries()) {
   each.theirs = references[index];
-  each.ours = await converted(each.source, each.options);
+  each.ours = await convertedFolder(each.source, each.options);
 }
 
 const floatModels = [...models, ...terse];
 const expectedLogits = transformersLogits(floatModels.map(({ source }) => ({ folder: source, text: TEXT })));
 for (const [index, model] of floatModels.entries()) {
   model.expected = expectedLogits[index];
-  model.floats = await converted(model.source, { to: 'mlx', type: 'f32' });
+  model.floats = await convertedFolder(model.source, { to: 'mlx', type: 'f32' });
 }
 
 const [smolSource] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL));
-const smol = await converted(smolSource, { type: 'mlx-4bit' });
+const smol = await convertedFolder(smolSource, { type: 'mlx-4bit' });
 
 const withMtp = usual.find(({ name }) => name.includes('MTP'));
 const mtpSourceOf = (folder) => (folder === withMtp.ours ? withMtp.source : undefined);
@@ -195,7 +188,7 @@ function logitsOf(folder) {
 
 /** The sorted tensor names of each shard. */
 async function shardsOf(source, maxShardSize) {
-  const folder = await converted(source, { type: 'mlx-4bit', maxShardSize });
+  const folder = await convertedFolder(source, { type: 'mlx-4bit', maxShardSize });
   const entries = Object.entries(readJson(folder, INDEX).weight_map);
   const files = [...new Set(entries.map(([, file]) => file))].sort();
   return files.map((file) => entries.filter((entry) => entry[1] === file).map(([name]) => name));

@@ -2,7 +2,7 @@
 
 const TOKENS = { vocab_size: 300, bos_token_id: 299, eos_token_id: 299, pad_token_id: null };
 
-export const SMALL = {
+const SMALL = {
   ...TOKENS,
   hidden_size: 256,
   intermediate_size: 512,

@@ -1,10 +1,10 @@
 // Every direction among the dialects, for every architecture, judged by the runtime of the dialect that it ends in.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { convert, pack } from '../dist/index.js';
+import { pack } from '../dist/index.js';
 import { floatsOf, readTensors, toGguf } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
-import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
+import { bf16Models, convertedFolder, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
   dbrx,
   EXACT,
@@ -68,12 +68,6 @@ const MODELS = [
   },
 ];
 
-async function toFolder(source, options) {
-  const folder = scratchPath('ours');
-  await convert(source, folder, { threads: 1, ...options });
-  return folder;
-}
-
 const sources = bf16Models(MODELS);
 const [smol, realGpt2] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2));
 const gpt2WithoutMasks = scratchPath('gpt2');
@@ -87,7 +81,7 @@ const [smolGguf, gpt2Gguf, ...ggufs] = referenceConvert([
 /** A quantized GGUF, with llama-quantize's own decoding of it: on quantized weights llama.cpp rounds activations too. */
 async function quantizedRoute(gguf, type) {
   const file = referenceQuantize(gguf, type);
-  return { file, decoded: referenceQuantize(file, 'f32', '--allow-requantize'), hf: await toFolder(file) };
+  return { file, decoded: referenceQuantize(file, 'f32', '--allow-requantize'), hf: await convertedFolder(file) };
 }
 
 const models = [];
@@ -97,31 +91,35 @@ for (const [index, model] of MODELS.entries()) {
     tolerance: EXACT,
     ...model,
     source: sources[index],
-    hf: await toFolder(ggufs[index]),
-    mlx: await toFolder(ggufs[index], { to: 'mlx' }),
+    hf: await convertedFolder(ggufs[index]),
+    mlx: await convertedFolder(ggufs[index], { to: 'mlx' }),
     quantized,
-    halfMlx: await toFolder(quantized.file, { to: 'mlx' }),
+    halfMlx: await convertedFolder(quantized.file, { to: 'mlx' }),
     // With the keys and names that mlx-lm needs, for it to quantize.
-    forMlxLm: await toFolder(sources[index], { to: 'mlx', type: 'f32' }),
+    forMlxLm: await convertedFolder(sources[index], { to: 'mlx', type: 'f32' }),
   });
 }
 const quantizedByMlxLm = mlxConvert(models.map(({ forMlxLm }) => ({ source: forMlxLm })));
 for (const [index, model] of models.entries()) {
   model.fourBit = quantizedByMlxLm[index].folder;
-  model.fourBitHf = await toFolder(model.fourBit, { to: 'hf' });
+  model.fourBitHf = await convertedFolder(model.fourBit, { to: 'hf' });
 }
 const hybridMoe = models.find(({ name }) => name === 'Qwen3.5-MoE');
-const requantized = await toFolder(models[0].quantized.file, { type: 'mlx-8bit', allowRequantize: true });
+const requantized = await convertedFolder(models[0].quantized.file, { type: 'mlx-8bit', allowRequantize: true });
 const repacked = [];
 for (const index of [0, MODELS.findIndex(({ name }) => name === 'Gemma 3')]) {
   const file = referenceQuantize(ggufs[index], 'q4_0');
-  repacked.push({ name: MODELS[index].name, hf: await toFolder(file), mlx: await toFolder(file, { to: 'mlx' }) });
+  repacked.push({
+    name: MODELS[index].name,
+    hf: await convertedFolder(file),
+    mlx: await convertedFolder(file, { to: 'mlx' }),
+  });
 }
 const packed = scratchPath('pack');
 await pack(hybridMoe.source, packed, { type: 'mlx-4bit' });
 const unpacked = {
-  hf: await toFolder(packed, { to: 'hf', type: 'f32' }),
-  mlx: await toFolder(packed, { to: 'mlx', type: 'f32' }),
+  hf: await convertedFolder(packed, { to: 'hf', type: 'f32' }),
+  mlx: await convertedFolder(packed, { to: 'mlx', type: 'f32' }),
 };
 
 const published = [];
@@ -164,7 +162,7 @@ function assertClose(context, actual, expected, tolerance) {
 
 /** The language model's tensors in F32, under the names that it has alone. */
 async function languageTensors(folder) {
-  const entries = Object.entries(await readTensors(await toFolder(folder, { type: 'f32' })));
+  const entries = Object.entries(await readTensors(await convertedFolder(folder, { type: 'f32' })));
   const language = entries.filter(([name]) => !/visual|vision_tower|multi_modal_projector/.test(name));
   return new Map(language.map(([name, tensor]) => [name.replace('language_model.', ''), tensor]));
 }
@@ -174,7 +172,7 @@ for (const model of models) {
   describe(name, () => {
     test('comes back from our BF16 GGUF exactly, but for steps that round', async () => {
       const [before, after] = await Promise.all(
-        [source, await toFolder((await toGguf(source)).file)].map(languageTensors),
+        [source, await convertedFolder((await toGguf(source)).file)].map(languageTensors),
       );
       assert.deepEqual([...after.keys()].sort(), [...before.keys()].sort());
       for (const [tensor, expected] of before) {

@@ -3,7 +3,6 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
-import { fileURLToPath } from 'node:url';
 import { readGguf } from '../dist/containers/gguf/read.js';
 import { arrayValue, metadataString, scalarValue } from '../dist/containers/gguf/values.js';
 import { ggufHeader } from '../dist/containers/gguf/write.js';
@@ -11,6 +10,7 @@ import { openLocal } from '../dist/io/local.js';
 import { readGgufTokenizer } from '../dist/models/tokenizers/index.js';
 import { KNOWN_NAMES } from '../dist/models/tokenizers/pre-tokenizer-table.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { script } from './reference.js';
 import { HUB_CACHE, LLAMA_SOURCE, llamaProgram, python, run } from './tools.js';
 
 const PROSE = [
@@ -58,7 +58,6 @@ const CASES = [
   { kind: 'gemma3-style', pre: 'default', differs: [], warnings: ['token-dropped'] },
 ];
 
-const script = (name) => fileURLToPath(new URL(`python/${name}`, import.meta.url));
 const root = scratchFolder();
 const readJson = (...parts) => JSON.parse(fs.readFileSync(path.join(root, ...parts), 'utf8'));
 

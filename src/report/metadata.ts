@@ -1,14 +1,9 @@
 import type { MetadataEntry } from '../jobs/meta/read.js';
+import { shortestFloat32 } from '../text/float32.js';
 import { groupDigits } from '../text/phrases.js';
 import { type Paint, plainLines, table } from './terminal.js';
 
 const WIDEST_VALUE = 70;
-
-/** The fewest digits that give the same f32 again: 1e-5, not 0.000009999999747378752. */
-function shortestFloat32(value: number): number {
-  const candidates = Array.from({ length: 9 }, (_, index) => Number(value.toPrecision(index + 1)));
-  return candidates.find((candidate) => Math.fround(candidate) === value) ?? value;
-}
 
 function valueText({ type, value }: MetadataEntry): string {
   if (typeof value === 'number') return String(type === 'float32' ? shortestFloat32(value) : value);

@@ -1,6 +1,4 @@
-// Builds GGUF files byte by byte from the specification, damaged ones too.
-import fs from 'node:fs';
-import { scratchPath } from './scratch.js';
+import { scratchFile } from './scratch.js';
 
 export const u32 = (value) => Buffer.from(Uint32Array.of(value).buffer);
 export const u64 = (value) => Buffer.from(BigUint64Array.of(BigInt(value)).buffer);
@@ -21,10 +19,6 @@ export function ggufBytes({ version = 3, entries = [], tensors = [], alignment =
   return Buffer.concat([padded(Buffer.concat(header)), ...tensors.map(({ data }) => padded(data))]);
 }
 
-export function fileWith(bytes, name = 'in.gguf') {
-  const file = scratchPath(name);
-  fs.writeFileSync(file, bytes);
-  return file;
-}
+export const fileWith = (bytes, name = 'in.gguf') => scratchFile(name, bytes);
 
 export const ggufWith = (contents) => fileWith(ggufBytes(contents));

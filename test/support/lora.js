@@ -1,13 +1,16 @@
 // Small adapters, and their merges by plain arithmetic.
 import path from 'node:path';
+import { valueCount } from '../../examples/sample/model.js';
 import { floatBytes } from '../../examples/sample/random.js';
 import { writeJson, writeSafetensors } from '../../examples/sample/safetensors.js';
 import { scratchFolder } from './scratch.js';
 
 /** Multiples of 1/64, whose products and sums are exact in f32. */
 export function steps(name, shape, seed = name.length + name.charCodeAt(name.length - 8)) {
-  const count = shape.reduce((product, size) => product * size, 1);
-  const values = Float32Array.from({ length: count }, (_, index) => (((index * index + seed * index) % 251) % 17) - 8);
+  const values = Float32Array.from(
+    { length: valueCount(shape) },
+    (_, index) => (((index * index + seed * index) % 251) % 17) - 8,
+  );
   const scaled = values.map((value) => value / 64);
   return { name, dtype: 'F32', shape, values: scaled, data: floatBytes(scaled, 'F32') };
 }

@@ -1,13 +1,9 @@
-import fs from 'node:fs';
 import { convert } from '../../dist/index.js';
+import { valueCount } from '../../examples/sample/model.js';
 import { floatsOf, floatTensor, readTensors, safetensorsWith } from './models.js';
-import { scratchPath } from './scratch.js';
+import { scratchFile, scratchPath } from './scratch.js';
 
-export function textFile(content, name = 'map.yaml') {
-  const file = scratchPath(name);
-  fs.writeFileSync(file, content);
-  return file;
-}
+export const textFile = (content, name = 'map.yaml') => scratchFile(name, content);
 
 /** A map whose first step is on line 3. JSON is YAML too. */
 export const mapFile = (...steps) =>
@@ -15,14 +11,12 @@ export const mapFile = (...steps) =>
 
 export const listed = (tensor) => [tensor.shape, [...floatsOf(tensor)]];
 
-export const countOf = (shape) => shape.reduce((product, size) => product * size, 1);
-
 /** F32 values that count up from `first`. */
 export const counting = (name, shape, first = 0) =>
   floatTensor(
     name,
     shape,
-    Float32Array.from({ length: countOf(shape) }, (_, index) => first + index),
+    Float32Array.from({ length: valueCount(shape) }, (_, index) => first + index),
   );
 
 /** A file of such tensors, from `{ name: shape }`. */

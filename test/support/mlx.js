@@ -5,7 +5,7 @@ import { convert } from '../../dist/index.js';
 import { writeModel } from '../../examples/sample/model.js';
 import { toyModel } from '../vectors/architectures/cases.js';
 import { readTensors } from './models.js';
-import { scratchPath } from './scratch.js';
+import { scratchFile, scratchPath } from './scratch.js';
 
 export const jsonIn = (folder, name) => JSON.parse(fs.readFileSync(path.join(folder, name), 'utf8'));
 
@@ -15,11 +15,7 @@ export async function toFolder(source, options, job = convert) {
   return { folder, ...(await job(source, folder, options)) };
 }
 
-export function recipeFile(...lines) {
-  const file = scratchPath('recipe.txt');
-  fs.writeFileSync(file, lines.join('\n'));
-  return file;
-}
+export const recipeFile = (...lines) => scratchFile('recipe.txt', lines.join('\n'));
 
 /** A BF16 Qwen3.5 mixture of three experts, whose rows all fit groups of 64. */
 export const toyExperts = ({ settings, edit } = {}) =>

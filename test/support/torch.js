@@ -4,16 +4,12 @@ import path from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { convert, inspect } from '../../dist/index.js';
 import { fingerprints, readTensors } from './models.js';
-import { scratchPath } from './scratch.js';
+import { scratchFile, scratchPath } from './scratch.js';
 
 export const VECTORS = JSON.parse(fs.readFileSync(new URL('../vectors/torch/files.json', import.meta.url), 'utf8'));
 export const vectorBytes = (name) => gunzipSync(Buffer.from(VECTORS[name].gzip, 'base64'));
 
-export function fileOf(bytes, name = 'model.pt') {
-  const file = scratchPath(name);
-  fs.writeFileSync(file, bytes);
-  return file;
-}
+export const fileOf = (bytes, name = 'model.pt') => scratchFile(name, bytes);
 
 export const vectorFile = (name) => fileOf(vectorBytes(name), name);
 

@@ -4,10 +4,10 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import type { Warning } from '../../errors.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
+import { VOCABULARIES } from '../../models/tokenizers/files.js';
 import { listSome } from '../../text/phrases.js';
 import { ADAPTER_CONFIG_NAME } from './adapter.js';
 
-const VOCABULARIES = ['tokenizer.json', 'tokenizer.model', 'spiece.model', 'vocab.json', 'vocab.txt'];
 const TOKENIZER_FILES = [
   ...VOCABULARIES,
   'merges.txt',

@@ -1,9 +1,10 @@
 // Finds the receipt or manifest of what PATH names, and the model of a receipt that it names.
 import { allParts, isHidden } from '../../checkpoint/choose-files.js';
+import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../../io/output/destination.js';
 import type { Folder, Location, Source } from '../../io/source.js';
 import { readWhole } from '../../io/source.js';
 import { decodeText } from '../../text/decode.js';
-import { FOLDER_RECEIPT, type OutputRecord, RECEIPT_SUFFIX, readCastManifest, readReceipt } from './record.js';
+import { type OutputRecord, readCastManifest, readReceipt } from './record.js';
 
 const MTPLX_MANIFEST = 'MTPLX_FP16_CONVERSION_MANIFEST.json';
 export const MANIFESTS = [MTPLX_MANIFEST, 'conversion_manifest.json'];

@@ -3,6 +3,7 @@
 import { z } from 'zod';
 import { allParts } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
+import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../../io/output/destination.js';
 import { staysInFolder } from '../../io/relative-name.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../models/config.js';
@@ -10,9 +11,6 @@ import { type JsonObject, parseJsonObject } from '../../text/json.js';
 import { MAX_RECEIPT_DEPTH } from '../../text/json-limits.js';
 import { RUNTIME_NAME } from '../cast/patches.js';
 import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
-
-export const FOLDER_RECEIPT = 'weightsmith.receipt.json';
-export const RECEIPT_SUFFIX = '.receipt.json';
 
 export type RecordedTensor = StoredReceipt['files'][number]['tensors'][number];
 

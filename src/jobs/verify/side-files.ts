@@ -8,6 +8,7 @@ import { mapInBatches } from '../../io/batches.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import type { TokenizerFile } from '../../models/tokenizers/files.js';
+import { VOCABULARIES } from '../../models/tokenizers/files.js';
 import { parseJsonObject } from '../../text/json.js';
 import { counted, listSome } from '../../text/phrases.js';
 import { runInOwnThread } from '../../threads/once.js';
@@ -23,7 +24,6 @@ const CONFIGS = [
   'processor_config.json',
   'adapter_config.json',
 ];
-const VOCABULARIES = ['tokenizer.json', 'tokenizer.model', 'spiece.model', 'vocab.json', 'vocab.txt'];
 const TOKENIZER_EXTRAS = [
   'merges.txt',
   'tokenizer_config.json',

@@ -15,6 +15,9 @@ export type TokenizerFiles = ReadonlyMap<string, TokenizerFile>;
 
 export const TEMPLATE_FOLDER = 'additional_chat_templates';
 
+/** The files that can hold a vocabulary, of any kind of tokenizer. */
+export const VOCABULARIES = ['tokenizer.json', 'tokenizer.model', 'spiece.model', 'vocab.json', 'vocab.txt'];
+
 const ALWAYS_READ = [
   'tokenizer.json',
   'tokenizer.model',
