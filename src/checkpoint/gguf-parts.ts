@@ -6,7 +6,7 @@ import { allParts } from './choose-files.js';
 import { kindOfShards, openShards, readHeaders } from './shards.js';
 import { notWeights } from './sniff.js';
 
-export interface GgufPart extends GgufHeader {
+interface GgufPart extends GgufHeader {
   readonly source: Source;
 }
 

@@ -25,7 +25,7 @@ import { openShards } from './shards.js';
 /** What mlx-lm puts before each name, and the pack leaves out. */
 export const PACK_PREFIX = 'language_model.';
 
-export interface Pack {
+interface Pack {
   readonly files: readonly WeightFile[];
   /** For a pack without a config.json of its own. */
   readonly configText: string;

@@ -16,7 +16,7 @@ export function findTableWeight(
   return weight;
 }
 
-export interface Tying {
+interface Tying {
   readonly embedding: Weight | undefined;
   /** The config asks for a head that is not stored. */
   readonly headMissing: boolean;

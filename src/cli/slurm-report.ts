@@ -3,7 +3,7 @@ import { plainText, sections } from '../report/terminal.js';
 import { counted } from '../text/phrases.js';
 import { shellWord } from './slurm-scripts.js';
 
-export interface SlurmJob {
+interface SlurmJob {
   /** Absent in a dry run. */
   readonly id?: string;
   readonly options: readonly string[];

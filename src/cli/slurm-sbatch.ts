@@ -5,7 +5,7 @@ import { type Warning, WeightsmithError } from '../errors.js';
 /** Those that would undo the array, or keep its id from us. */
 const RESERVED = /^(--(array|wrap|wait|test-only|quiet|help|usage|version)(=|$)|-[aWQhV])/;
 
-export interface Submission {
+interface Submission {
   /** What is submitted, for messages. */
   readonly title: string;
   readonly options: readonly string[];

@@ -12,7 +12,7 @@ export interface ScriptedJob {
   readonly memory?: number;
 }
 
-export interface Scripts {
+interface Scripts {
   readonly parts: string;
   readonly join: string;
   /** Words that may hold a secret. They reach the tasks through the environment. */

@@ -12,7 +12,7 @@ import { retryAdvice, type Submitted, sparePartsWarnings } from './slurm-report.
 import { checkSbatchOption, sbatch } from './slurm-sbatch.js';
 import { type ScriptedJob, scriptsFor, shellWord } from './slurm-scripts.js';
 
-export interface SlurmRequest extends ScriptedJob {
+interface SlurmRequest extends ScriptedJob {
   readonly sbatchOptions: readonly string[];
   /** Set to submit one part alone. */
   readonly part?: JobPart;
@@ -21,7 +21,7 @@ export interface SlurmRequest extends ScriptedJob {
 }
 
 /** The plan of the whole job, as a dry run gives it, and what was submitted. */
-export type SlurmResult = WriteResult & { readonly slurm: Submitted };
+type SlurmResult = WriteResult & { readonly slurm: Submitted };
 
 function checkRequest({ count, part, sbatchOptions }: SlurmRequest): void {
   if (count < 1) throw new WeightsmithError('usage', '--slurm takes the number of parts, which is at least 1.');

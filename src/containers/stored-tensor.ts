@@ -36,7 +36,7 @@ export const MAX_HEADER_BYTES = 100_000_000;
 export const MAX_TENSORS = 1_000_000;
 /** In a model. It is what GGUF's count of parts can hold. */
 export const MAX_FILES = 65_535;
-export const MAX_AXES = 32;
+const MAX_AXES = 32;
 const MAX_NAME_CHARACTERS = 4096;
 
 export function tooManyTensors(location: string): WeightsmithError {

@@ -2,7 +2,7 @@ import { AFFINE_FLOAT_TYPES, type Affine, affineName, EVERY_AFFINE } from './aff
 import { PACKED_METHODS, packedType } from './packed-types.js';
 
 /** How numbers are stored: in blocks of `blockValues` values that take `blockBytes` bytes. */
-export interface Encoding {
+interface Encoding {
   /** In capitals, as both containers spell it. */
   readonly name: string;
   /** `opaque` data (integers, FP8 without its scales) is only ever copied. */
@@ -21,7 +21,7 @@ export interface Encoding {
   readonly loadedAs?: string;
 }
 
-export interface EncodingPart {
+interface EncodingPart {
   /** Ends its name, in place of `weight`. */
   readonly suffix: string;
   readonly dtype: string;

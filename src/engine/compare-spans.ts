@@ -13,7 +13,7 @@ export const LOCAL_SLACK = 2.5;
 const OUTLIER_SHARE = 1 / 2;
 
 /** Addresses of `count` f32. */
-export interface Floats {
+interface Floats {
   readonly a: number;
   readonly b: number;
   readonly count: number;

@@ -12,7 +12,7 @@ import { Spills } from './spills.js';
 import { type ScannedTensor, STRETCH_BYTES, type Stretch, stretchesOf } from './stretches.js';
 import type { Extent, Input } from './task.js';
 
-export interface Reading {
+interface Reading {
   readonly source: Source;
   readonly scanned: readonly ScannedTensor[];
   /** Set to hash the file: the tensors that get a checksum of their own. */

@@ -25,7 +25,7 @@ export interface CastCounts {
   readonly overflowed: number;
 }
 
-export interface ReceiptTensor extends TensorDescription {
+interface ReceiptTensor extends TensorDescription {
   /** XXH64 of its bytes, as `llama-gguf-hash` prints it. */
   readonly xxh64: string;
   /** Root mean square error over that of the values, on a sample. Zero for a copy. */
@@ -34,7 +34,7 @@ export interface ReceiptTensor extends TensorDescription {
   readonly values?: CastCounts;
 }
 
-export interface ReceiptFile {
+interface ReceiptFile {
   readonly name: string;
   readonly bytes: number;
   readonly sha256: string;

@@ -5,7 +5,7 @@ import { asFloats, type Chunk, onlyOverflows, sampleError } from './chunk.js';
 import { type Findings, findingsOf, nonFiniteCount } from './findings.js';
 
 /** Some rows as they are stored, and room for them as f32 at `floats`. */
-export interface StoredChunk extends Chunk {
+interface StoredChunk extends Chunk {
   readonly dtype: string;
   readonly stored: number;
 }

@@ -29,7 +29,7 @@ export interface Inputs {
   readonly hashedSources?: readonly HashedSource[];
 }
 
-export interface Outputs {
+interface Outputs {
   readonly staging: Staging;
   readonly journal: Journal;
   /** Hears what is kept of an earlier run's work. */

@@ -7,7 +7,7 @@ import type { Work, Workload } from './feed.js';
 import { type Sources, Spills } from './spills.js';
 import type { Destination, Task, Trial } from './task.js';
 
-export interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
+interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
   readonly destination?: Destination;
   readonly trial?: Trial;
   readonly readImportance?: () => Promise<Float32Array>;

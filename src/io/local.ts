@@ -5,7 +5,7 @@ import { readExactly } from './descriptor.js';
 import type { Folder, Location, Source } from './source.js';
 import { explainSystemError, systemErrorCode } from './system-error.js';
 
-export interface LocalSource extends Source {
+interface LocalSource extends Source {
   readonly descriptor: number;
 }
 

@@ -24,7 +24,7 @@ import { isResumable, restartWarning, resumedWarning, withResumeAdvice } from '.
 import type { Summary } from './summary.js';
 import type { WriteJob } from './write.js';
 
-export interface Planned {
+interface Planned {
   readonly whole: Plan;
   /** What this run writes of it. */
   readonly plan: Plan;

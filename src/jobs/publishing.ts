@@ -11,7 +11,7 @@ import type { Outcome, WholeJob } from './parts/record.js';
 /** Lets a later run report a job that died while it was being published. */
 export type PublishedNote = Pick<WholeJob, 'identity' | 'summary'>;
 
-export interface Closing {
+interface Closing {
   readonly workspace: Workspace;
   readonly staging: Staging;
   readonly destination: Destination;

@@ -19,7 +19,7 @@ export interface ModeGrid extends Grid {
 }
 
 /** A quantized module, and whether the config must list it even where it has the default grid. */
-export interface QuantizedModule {
+interface QuantizedModule {
   readonly name: string;
   readonly grid: ModeGrid;
   readonly isListed: boolean;

@@ -9,7 +9,7 @@ const ROLE_PATTERNS = [
   ['feed-forward', /mlp|ffn|feed_forward|moe|intermediate|output\.dense|DenseReluDense|\.fc\d\./],
 ] as const;
 
-export type Role = (typeof ROLE_PATTERNS)[number][0] | 'other';
+type Role = (typeof ROLE_PATTERNS)[number][0] | 'other';
 
 /** What a tensor is for, as far as its name tells. For reports only: no conversion depends on it. */
 export function roleOf(name: string): Role {

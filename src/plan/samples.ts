@@ -4,7 +4,7 @@ import { type Unit, unitsOf } from './units.js';
 import type { View } from './view.js';
 
 /** Some whole rows of a view. */
-export interface Sample extends Unit {
+interface Sample extends Unit {
   /** Of a transposed unit, which is read whole: how many of its columns to take, as they are the output's rows. */
   readonly takenColumns?: number;
 }

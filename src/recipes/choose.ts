@@ -20,7 +20,7 @@ export interface Recipe {
   readonly tokenEmbeddingType?: string;
 }
 
-export interface Choice {
+interface Choice {
   readonly dtype: string;
   readonly reason: string;
   /** Set where the type is a fallback: why the one asked for could not be had. */

@@ -11,7 +11,7 @@ export interface Option {
 export type Items<Each extends Option> = readonly (readonly Each[])[];
 
 /** A change of one item's option, with the bytes that it adds and the cost that it saves. */
-export interface Upgrade<Each extends Option> {
+interface Upgrade<Each extends Option> {
   readonly item: number;
   readonly to: Each;
   readonly bytes: number;

@@ -3,7 +3,7 @@ import { formatBytes } from '../text/phrases.js';
 import { rightAligned, sharesTable, sizePhrase } from './sizes.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 
-export interface FitNotes {
+interface FitNotes {
   /** The recipe's file, if one was written. */
   readonly written: string | undefined;
   readonly imatrix?: string;

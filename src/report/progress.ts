@@ -14,7 +14,7 @@ function formatDuration(seconds: number): string {
   return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-export function progressText({ doneBytes, totalBytes, keptBytes = 0 }: Progress, seconds: number): string {
+function progressText({ doneBytes, totalBytes, keptBytes = 0 }: Progress, seconds: number): string {
   const percent = Math.floor((100 * doneBytes) / totalBytes);
   if (doneBytes === keptBytes) return `${percent}%  checking what an earlier run wrote`;
   const rate = (doneBytes - keptBytes) / seconds;

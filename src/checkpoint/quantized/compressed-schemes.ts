@@ -13,7 +13,7 @@ const FORMATS = [
 ];
 
 /** Gives the `weights` section that applies to a module. */
-export type SchemeLookup = (module: string) => Config | undefined;
+type SchemeLookup = (module: string) => Config | undefined;
 
 function refuseOtherCompression(quantization: Config): void {
   const sparsity = quantization.section('sparsity_config').text('format', 'dense');

@@ -29,7 +29,7 @@ export const METHODS: ReadonlyMap<string, () => Promise<QuantizationMethod>> = n
 /** Under any other method, a tensor with the name of an activation scale is the model's own. */
 const SCALES_ACTIVATIONS = ['compressed-tensors', 'fbgemm_fp8', 'fp8', 'modelopt'];
 
-export type Grouped = Pick<HfCheckpoint, 'weights' | 'quantization'> & { readonly warnings: readonly Warning[] };
+type Grouped = Pick<HfCheckpoint, 'weights' | 'quantization'> & { readonly warnings: readonly Warning[] };
 
 type Stored = ReadonlyMap<string, Weight>;
 

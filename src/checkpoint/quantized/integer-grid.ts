@@ -6,7 +6,7 @@ import type { Weight } from '../checkpoint.js';
 import { valuesOfWeight } from '../weight-values.js';
 import { type Parts, stackOf } from './parts.js';
 
-export interface IntegerWeight extends Pick<Scaled, 'operands' | 'bits' | 'tile' | 'codeLayout' | 'zeroLayout'> {
+interface IntegerWeight extends Pick<Scaled, 'operands' | 'bits' | 'tile' | 'codeLayout' | 'zeroLayout'> {
   readonly method: 'GPTQ' | 'AWQ' | 'INT';
   readonly shape: readonly number[];
   readonly isSymmetric: boolean;

@@ -2,7 +2,7 @@ import { WeightsmithError } from '../../errors.js';
 import type { Config } from '../../models/config.js';
 import { notDecoded } from './parts.js';
 
-export type ModuleTest = (module: string) => boolean;
+type ModuleTest = (module: string) => boolean;
 
 /** Matches from the start of a name, as Python's `re.match` does, but in linear time. */
 export async function compileModulePattern(pattern: string, { location }: Config): Promise<ModuleTest> {

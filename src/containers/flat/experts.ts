@@ -23,7 +23,7 @@ export function expertModule(layer: number, projection: string): string {
 }
 
 /** As in `gate_proj.scales`. */
-export function componentName({ name }: TensorInfo): string {
+function componentName({ name }: TensorInfo): string {
   return name.split('.').slice(-2).join('.');
 }
 

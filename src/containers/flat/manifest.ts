@@ -25,7 +25,7 @@ export const BLOB_NAME = 'model_weights.bin';
 const ALIGNMENT = 64;
 const DTYPES = ['U32', 'BF16', 'F16', 'F32'];
 
-export interface Manifest {
+interface Manifest {
   readonly tensors: readonly StoredTensor[];
   readonly config: JsonObject;
 }

@@ -1,7 +1,7 @@
 // A split GGUF is NAME-00001-of-0000N.gguf and so on. The first part holds the model's metadata, and each holds these keys.
 import { type GgufMetadata, metadataNumber, scalarValue } from './values.js';
 
-export interface SplitPlace {
+interface SplitPlace {
   /** From zero. */
   readonly part: number;
   readonly parts: number;

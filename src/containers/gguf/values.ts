@@ -126,7 +126,7 @@ function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
-export interface ArrayHead {
+interface ArrayHead {
   readonly elementType: ValueType;
   readonly length: number;
 }

@@ -20,7 +20,7 @@ import {
 } from '../stored-tensor.js';
 import { LENGTH_BYTES, METADATA_KEY, SAFETENSORS_DTYPES, type SafetensorsMetadata } from './format.js';
 
-export interface SafetensorsHeader {
+interface SafetensorsHeader {
   /** In file order. */
   readonly tensors: readonly StoredTensor[];
   readonly metadata: SafetensorsMetadata;

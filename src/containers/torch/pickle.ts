@@ -9,7 +9,7 @@ import { isKind, PLAIN_DATA, type Reference, type Value } from './values.js';
 const MAX_INSTRUCTIONS = 2_500_000;
 const DICTIONARY_CLASSES = new Set(['collections.OrderedDict', 'collections.defaultdict']);
 
-export interface Pickle {
+interface Pickle {
   readonly root: Value;
   /** All of them, those within unknown objects too. */
   readonly references: readonly Reference[];

@@ -14,7 +14,7 @@ const WRAPPER_KEYS = ['state_dict', 'model_state_dict', 'model_state', 'model', 
 /** A zero stride makes one stored value into any number of them. */
 const MAX_EXPANDED_BYTES = 2 ** 32;
 
-export interface TorchHeader {
+interface TorchHeader {
   /** In the state dictionary's order. */
   readonly tensors: readonly StoredTensor[];
   /** The names of the entries that were left out. */

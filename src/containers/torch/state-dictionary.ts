@@ -25,7 +25,7 @@ export interface Skipped {
   readonly isTensor?: boolean;
 }
 
-export interface StateDictionary {
+interface StateDictionary {
   /** In the order in which they were saved. */
   readonly views: readonly NamedView[];
   readonly skipped: readonly Skipped[];

@@ -44,7 +44,7 @@ export interface StorageView {
 }
 
 /** A tensor that cannot be read. */
-export interface UnreadTensor {
+interface UnreadTensor {
   readonly unread: string;
 }
 

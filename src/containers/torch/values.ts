@@ -1,7 +1,7 @@
 // What a pickle is read into. These are inert records: nothing that a pickle names is looked up, built or called.
 
 /** A class or function, such as `torch.FloatStorage`. */
-export interface Name {
+interface Name {
   readonly kind: 'name';
   readonly name: string;
 }
@@ -13,7 +13,7 @@ export interface Call {
   readonly args: readonly Value[];
 }
 
-export interface Dictionary {
+interface Dictionary {
   readonly kind: 'dictionary';
   /** Keys and values in turn. */
   readonly items: Value[];

@@ -3,7 +3,7 @@ import { dynamicMap } from './books.js';
 
 export const NESTED_BLOCK = 256;
 
-export interface Nested {
+interface Nested {
   readonly offset: number;
   readonly codes: Uint8Array;
   readonly scales: Float32Array;

@@ -12,7 +12,7 @@ export interface Arithmetic {
   readonly roundsProduct: boolean;
 }
 
-export interface Product extends Arithmetic {
+interface Product extends Arithmetic {
   readonly rank: number;
   readonly columns: number;
 }

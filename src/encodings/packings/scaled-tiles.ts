@@ -6,7 +6,7 @@ import { levelsOf } from './levels.js';
 import type { Loader } from './packing.js';
 import { awqNibble, type Band, type Scaled, WORD_BITS, wordsFor } from './scaled-layout.js';
 
-export interface Lines {
+interface Lines {
   readonly matrix: number;
   /** Within the matrix. */
   readonly first: number;

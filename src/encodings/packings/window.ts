@@ -3,7 +3,7 @@ import type { Values } from '../values.js';
 import type { Loader } from './packing.js';
 
 /** `rows` pieces of `width` values, `stride` values apart, from `first` on. */
-export interface Window {
+interface Window {
   readonly first: number;
   readonly rows: number;
   readonly width: number;

@@ -4,7 +4,7 @@ import type { Folder, Source } from '../source.js';
 import type { HttpClient } from './client.js';
 import type { OwnedSource } from './source.js';
 
-export interface FolderDescription extends Pick<Folder, 'location' | 'origin' | 'names' | 'nestedNames'> {
+interface FolderDescription extends Pick<Folder, 'location' | 'origin' | 'names' | 'nestedNames'> {
   /** Called once for a name, and only for one that stays in the folder. */
   readonly openFile: (name: string) => Promise<OwnedSource | undefined>;
 }

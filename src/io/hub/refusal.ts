@@ -3,7 +3,7 @@ import type { Reply } from '../http/reply.js';
 import type { HubReference } from './reference.js';
 import type { Login } from './settings.js';
 
-export interface RefusalContext extends HubReference {
+interface RefusalContext extends HubReference {
   /** The Hub's URL, with no password and no final slash. */
   readonly endpoint: string;
   readonly login: Login | undefined;

@@ -17,7 +17,7 @@ interface Destination {
 }
 
 /** A source tensor, and what the map made of it. One that is split or joined has a row for each pair of names. */
-export interface AuditRow extends Destination {
+interface AuditRow extends Destination {
   readonly source: string;
 }
 

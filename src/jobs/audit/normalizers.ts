@@ -28,7 +28,7 @@ const RANGE_SEMANTICS = {
   zero_delta: 'marks a dimension that does not vary, which a loader must not divide by; zero_ranges lists them',
 };
 
-export interface Normalizer {
+interface Normalizer {
   readonly dataset_count: number;
   readonly datasets: readonly string[];
   readonly file: string;

@@ -30,7 +30,7 @@ export interface Audit extends Findings {
   readonly [note: string]: unknown;
 }
 
-export interface AuditRequest {
+interface AuditRequest {
   readonly target?: AuditTarget;
   /** The names of the files that go with the weights. */
   readonly sideFiles: readonly string[];

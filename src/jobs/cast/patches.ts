@@ -39,7 +39,7 @@ function patchedIndex(text: string, weightMap: unknown, folder: string, weightFi
   return text.replace(/("total_size"\s*:\s*)\d+/, (_, key: string) => key + total);
 }
 
-export interface Patching extends Casting {
+interface Patching extends Casting {
   readonly weightFiles: readonly PlannedFile[];
   /** The model's shards, if its index lists others. */
   readonly unindexed?: readonly PlannedFile[];

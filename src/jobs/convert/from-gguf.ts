@@ -17,7 +17,7 @@ import type { JsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import type { TypedTensor } from '../draft.js';
 
-export interface HfSide {
+interface HfSide {
   readonly config: Config;
   readonly configText: string;
   /** The tokenizer's files and generation_config.json. */

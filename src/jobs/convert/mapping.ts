@@ -7,7 +7,7 @@ import { droppedWarnings } from '../draft.js';
 import type { ExtraInputs } from '../inputs.js';
 import type { Target } from './options.js';
 
-export interface MappedSource {
+interface MappedSource {
   readonly checkpoint: Checkpoint;
   /** Runs a planner of `checkpoint`, and adds what the map dropped, its warnings and its audit. */
   planWith(planner: () => Promise<Plan>): Promise<Plan>;

@@ -13,7 +13,7 @@ import type { WriteOptions } from '../write.js';
 import { hfToGguf } from './hf-to-gguf.js';
 import type { Target } from './options.js';
 
-export interface Guidance {
+interface Guidance {
   readonly rules: RuleList | undefined;
   readonly matrix: ImportanceMatrix | undefined;
 }

@@ -2,7 +2,7 @@
 import { isJsonObject } from '../../text/json.js';
 import type { Scope } from './prior-groups.js';
 
-export interface Trial extends Scope {
+interface Trial extends Scope {
   readonly divergence: number;
   /** Of the tensors that it quantized, by their names in the GGUF. */
   readonly errors: Readonly<Record<string, number>>;

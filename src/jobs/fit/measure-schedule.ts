@@ -7,11 +7,11 @@ export interface Probed {
   readonly bytes: number;
 }
 
-export interface Probe extends Scope {
+interface Probe extends Scope {
   readonly names: readonly string[];
 }
 
-export interface RoleProbes {
+interface RoleProbes {
   readonly whole: Probe;
   /** The same tensors, by depth. */
   readonly parts: readonly Probe[];

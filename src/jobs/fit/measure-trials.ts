@@ -12,7 +12,7 @@ import { BACKGROUND_TYPE, type Change, changesIn } from './measure-errors.js';
 import { CHUNK_TOKENS, MAX_CHUNKS, meanDivergence, type PerplexityCall, saveLogits } from './measure-perplexity.js';
 import type { Probed } from './measure-schedule.js';
 
-export interface TrialSetup {
+interface TrialSetup {
   readonly program: string;
   readonly text: string;
   readonly textName: string;
@@ -20,7 +20,7 @@ export interface TrialSetup {
   readonly signal: AbortSignal;
 }
 
-export interface Background {
+interface Background {
   readonly bytes: number;
   /** Those that a trial can change. */
   readonly tensors: readonly Probed[];

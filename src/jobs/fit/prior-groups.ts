@@ -25,9 +25,9 @@ const ROLE_PATTERNS = [
 ] as const;
 
 export type FitRole = (typeof ROLE_PATTERNS)[number][0] | 'vision' | 'other';
-export type Third = 0 | 1 | 2;
+type Third = 0 | 1 | 2;
 
-export interface Group {
+interface Group {
   readonly role: FitRole;
   /** A tensor outside the layers counts as in the middle. */
   readonly third: Third;

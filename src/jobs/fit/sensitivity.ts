@@ -28,7 +28,7 @@ const MAX_OVER_MEDIAN = 2;
 /** One text can make a group seem about this much more or less sensitive, against the others, than another text does. */
 const TEXT_SPREAD = 3;
 
-export interface Correction extends Scope {
+interface Correction extends Scope {
   readonly factor: number;
 }
 

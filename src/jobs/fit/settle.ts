@@ -1,7 +1,7 @@
 // The solver counts tensors alone. Headers and MLX's config vary a little with the types, so each answer is planned.
 import { bytesOf, chooseWithin, type Items, isUpgrade, type Option, upgradesOf } from '../../recipes/knapsack.js';
 
-export interface Settling<Each extends Option, Model> {
+interface Settling<Each extends Option, Model> {
   readonly items: Items<Each>;
   /** A first guess at the bytes that the budget leaves for the items. */
   readonly capacity: number;
@@ -10,7 +10,7 @@ export interface Settling<Each extends Option, Model> {
   roomIn(model: Model): number;
 }
 
-export interface Settled<Each extends Option, Model> {
+interface Settled<Each extends Option, Model> {
   readonly chosen: readonly Each[];
   readonly model: Model;
 }

@@ -20,7 +20,7 @@ import { sensitivitiesFor } from './sensitivity.js';
 import { settle } from './settle.js';
 import type { Space } from './space.js';
 
-export interface FitRequest extends Omit<SensitivityContext, 'space' | 'cache' | 'tensors' | 'imatrix'> {
+interface FitRequest extends Omit<SensitivityContext, 'space' | 'cache' | 'tensors' | 'imatrix'> {
   readonly target: Target;
   readonly budget: Budget;
   /** In capitals. */

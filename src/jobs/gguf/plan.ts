@@ -18,7 +18,7 @@ export interface GgufDraft extends Draft {
   readonly metadata: GgufMetadata;
 }
 
-export interface GgufRequest extends Consent {
+interface GgufRequest extends Consent {
   /** The output file's name. */
   readonly name: string;
   /** Without one, tensors keep their order and shapes, and the metadata its file type. */

@@ -3,7 +3,7 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { layerOf } from '../../recipes/mix.js';
 import type { TypedTensor } from '../draft.js';
 
-export interface Pruned {
+interface Pruned {
   readonly tensors: readonly TypedTensor[];
   readonly dropped: readonly Dropped[];
   /** How many layers are left. */

@@ -8,7 +8,7 @@ import { withDtype, withTiedEmbeddings } from '../../models/config-edits.js';
 import { asTextModel, setQuantization } from '../../models/mlx-config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 
-export interface HfConfigRequest {
+interface HfConfigRequest {
   readonly floatType?: string;
   /** Whether the source's `quantization_config` is still true. */
   readonly keepsQuantization: boolean;

@@ -15,7 +15,7 @@ import { settleSharing } from './tying.js';
 import { withUpdates } from './updates.js';
 import { vocabularyOf, withSetting } from './vocabulary.js';
 
-export interface Merged {
+interface Merged {
   readonly checkpoint: Checkpoint;
   /** How a receipt names the adapter. */
   readonly origin: string;

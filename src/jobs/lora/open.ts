@@ -11,7 +11,7 @@ import { mlxAdapter, refuseOtherMlxKinds } from './mlx.js';
 import { peftAdapter } from './peft.js';
 import { refuseOtherKinds } from './peft-kinds.js';
 
-export interface OpenAdapter extends Adapter {
+interface OpenAdapter extends Adapter {
   /** How a receipt names it. */
   readonly origin: string;
   readonly files: readonly WeightFile[];

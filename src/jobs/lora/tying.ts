@@ -10,7 +10,7 @@ import { withWeights } from './patches.js';
 import { architectureOf, Slots } from './slots.js';
 import { type Vocabulary, vocabularyOf, withSetting } from './vocabulary.js';
 
-export interface Settled {
+interface Settled {
   readonly base: Checkpoint;
   /** With at most one saved tensor for each weight. */
   readonly adapter: Adapter;

@@ -10,7 +10,7 @@ import { describeTensors } from '../../text/phrases.js';
 import { type Chosen, type Consent, consentWarnings } from '../consent.js';
 import { floatTypeOf, type TypedTensor, typed } from '../draft.js';
 
-export interface MlxRecipe {
+interface MlxRecipe {
   /** At most one of the two is set. */
   readonly grid?: Grid;
   readonly floatType?: string;

@@ -25,7 +25,7 @@ import { engineConfig } from './config.js';
 import { expertFiles, expertIndexFile, stacksByLayer } from './experts.js';
 import { conversionWarnings, isExpertStack, withEngineTypes } from './types.js';
 
-export interface PackRequest {
+interface PackRequest {
   readonly experts: boolean;
   readonly expertBits: number;
   readonly quantizesOnRequest: boolean;

@@ -11,7 +11,7 @@ import { missingFile } from './files.js';
 import type { Finding } from './outcome.js';
 import type { OutputRecord, RecordedFile } from './record.js';
 
-export interface Comparison {
+interface Comparison {
   /** The files to hash, each with its tensors. One of another size is not read. */
   readonly hashed: ReadonlyMap<Source, readonly Extent[]>;
   findings(digests: ReadonlyMap<Source, Digests>): Finding[];

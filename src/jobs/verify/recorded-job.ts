@@ -13,7 +13,7 @@ import type { PlanTaking, WriteOptions } from '../write.js';
 import type { StoredReceipt } from './receipt-schema.js';
 import type { InputFinder } from './replay-inputs.js';
 
-export type RecordedJob = (source: string, destination: string, options: JobOptions & PlanTaking) => Promise<unknown>;
+type RecordedJob = (source: string, destination: string, options: JobOptions & PlanTaking) => Promise<unknown>;
 
 /** Makes the compiler ask for each option that a job gains. */
 type SchemasOf<Options> = Record<Exclude<keyof Options, keyof WriteOptions>, z.ZodType>;

@@ -15,7 +15,7 @@ import type { Finding, Outcome } from './outcome.js';
 import type { OutputRecord, RecordedFile } from './record.js';
 import { replayTensors } from './replay-tensors.js';
 
-export interface Replaying {
+interface Replaying {
   readonly record: OutputRecord;
   /** The output's. */
   readonly folder: Folder;

@@ -22,7 +22,7 @@ import { comparePlan } from './replay-compare.js';
 import { withEdits } from './replay-header.js';
 import { InputFinder } from './replay-inputs.js';
 
-export interface ReplayRequest {
+interface ReplayRequest {
   /** PATH and SRC, as the user gave them. */
   readonly target: string;
   readonly source: string;

@@ -13,7 +13,7 @@ import { counted, listSome } from '../../text/phrases.js';
 import type { WarningLog } from '../job.js';
 import { type Finding, findingOf, type Outcome, skipped } from './outcome.js';
 
-export interface TableOutcome extends Outcome {
+interface TableOutcome extends Outcome {
   readonly model?: Model;
 }
 

@@ -18,7 +18,7 @@ import { type Finding, type Outcome, skipped } from './outcome.js';
 const MAY_BE_INFINITE = /(^|[._])(mask|masked_bias|(input|output)_(min|max)|(min|max)_val)$|\.(attn|attention)\.bias$/;
 const BYTE_SCALES = /[._]scales$|\.weight_scale(_inv)?$/;
 
-export interface Scan {
+interface Scan {
   readonly scanned: ReadonlyMap<Source, readonly (ScannedTensor & { readonly name: string })[]>;
   /** PyTorch views that leave out some of their storage, and have to be gathered. */
   readonly gathered: readonly Weight[];

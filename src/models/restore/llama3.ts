@@ -4,7 +4,7 @@ import { Kernels } from '../../encodings/kernels.js';
 import { Config } from '../config.js';
 import { llama3Divisors } from '../rope.js';
 
-export type Llama3Scaling = Readonly<
+type Llama3Scaling = Readonly<
   Record<'factor' | 'low_freq_factor' | 'high_freq_factor' | 'original_max_position_embeddings', number>
 >;
 

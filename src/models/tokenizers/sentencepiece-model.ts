@@ -2,7 +2,7 @@
 import { PbfReader } from 'pbf';
 import { MAX_TOKENS, TOKEN_TYPE } from './vocabulary.js';
 
-export interface Piece {
+interface Piece {
   text: string;
   score: number;
   type: number;

@@ -36,7 +36,7 @@ export const KNOWN_STOPS = new Set([
   '</s>',
 ]);
 
-export interface SpecialTokenSources {
+interface SpecialTokenSources {
   readonly vocabulary: Vocabulary;
   readonly addedIds: ReadonlyMap<string, number>;
   /** Undefined without a tokenizer.json. */

@@ -14,7 +14,7 @@ import { type MappedTensor, type Matched, renamed } from './tensor.js';
 /** How many tensors a map may add by splitting. */
 const MAX_ADDED_TENSORS = 500_000;
 
-export interface DroppedTensor {
+interface DroppedTensor {
   readonly tensor: MappedTensor;
   readonly reason: string;
 }

@@ -19,7 +19,7 @@ export type MapStep<Kind extends StepKind = StepKind> = {
   [Each in Kind]: Compiled & { readonly kind: Each; readonly written: WrittenStep<Each> };
 }[Kind];
 
-export interface TensorMap {
+interface TensorMap {
   /** Its file's name. */
   readonly name: string;
   readonly steps: readonly MapStep[];

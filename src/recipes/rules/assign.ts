@@ -4,7 +4,7 @@ import { listSome } from '../../text/phrases.js';
 import { describeRule, type Rule, type RuleList } from './parse.js';
 import { comparedName } from './pattern.js';
 
-export interface Assignment {
+interface Assignment {
   /** The rule that wins each tensor that any matches. */
   readonly ruleOf: ReadonlyMap<string, Rule>;
   readonly warnings: readonly Warning[];

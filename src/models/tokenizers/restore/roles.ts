@@ -8,7 +8,7 @@ import { TOKEN_TYPE } from '../vocabulary.js';
 import type { Pipeline } from './tokenizer-json.js';
 import { isAdded, PREFIX, readFlag, type Token, type Tokens } from './tokens.js';
 
-export interface AddedEntry {
+interface AddedEntry {
   readonly id: number;
   readonly content: string;
   readonly single_word: false;

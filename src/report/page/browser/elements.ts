@@ -1,5 +1,5 @@
 // The only ways in which the script makes elements. Strings become text nodes, and never markup.
-export type Child = Node | string;
+type Child = Node | string;
 type Attributes = Readonly<Record<string, string | number>>;
 
 function filled<Made extends Element>(made: Made, attributes: Attributes, children: readonly Child[]): Made {

@@ -18,7 +18,7 @@ interface Order {
   readonly isDescending: boolean;
 }
 
-export interface TensorTable {
+interface TensorTable {
   readonly element: HTMLElement;
   readonly search: (words: string) => void;
 }
