@@ -27,6 +27,7 @@ const ENVIRONMENT = isolatedEnvironment({
   HF_ENDPOINT: hub.url,
   // Node would parse them at every start, and the mock Hub is plain HTTP.
   NODE_EXTRA_CA_CERTS: undefined,
+  NODE_OPTIONS: `--require ${JSON.stringify(path.join(ROOT, 'test/examples/one-core.cjs'))}`,
   SBATCH_CALLS: installSbatch(programs),
   // slurm.test.js runs the scripts that are submitted.
   SBATCH_ONLY_RECORDS: '1',
