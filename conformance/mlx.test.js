@@ -3,9 +3,8 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { convert } from '../dist/index.js';
 import { scratchPath } from '../test/support/scratch.js';
-import { bf16Models, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
+import { bf16Models, convertedFolder, mlxConvert, mlxRun, readJson } from './mlx-reference.js';
 import {
   dbrx,
   gemma3,
@@ -13,14 +12,17 @@ import {
   llama,
   longRope,
   mixtral,
+  PLAIN_MODELS,
   phi3,
   qwen2,
   qwen3,
   qwen3Moe,
   qwen35,
   qwen35Moe,
+  ROPE,
   SMOL,
   TEXT,
+  THETA,
   withVision,
 } from './models.js';
 import { relativeError, script, transformersLogits } from './reference.js';
@@ -31,8 +33,6 @@ const SHARD_SIZE = 300_000;
 const IDS = [72, 280, 105, 33];
 const FUSED = { save_original_format: false };
 
-const THETA = { rope_theta: 500 };
-const ROPE = { rope_parameters: { rope_type: 'default', ...THETA } };
 const LLAMA3_SCALING = {
   rope_type: 'llama3',
   factor: 8,
@@ -64,11 +64,10 @@ const MODELS = [
   { name: 'Llama with rows that fit no group', config: llama({ intermediate_size: 80 }) },
   { name: 'GPT-2', config: gpt2(), hub: { prefix: 'transformer.' } },
   { name: 'Qwen2', config: qwen2(ROPE), hub: { config: THETA } },
-  { name: 'Qwen3', config: qwen3(ROPE), hub: { config: THETA } },
   { name: 'Qwen3-MoE', config: qwen3Moe(ROPE), hub: { config: { ...THETA, num_experts: 4 } } },
   { name: 'Qwen3.5', config: qwen35(), hub: { config: { model_type: 'qwen3_5' } } },
   { name: 'Qwen3.5 with vision and an MTP layer', config: withVision(qwen35({ mtp_num_hidden_layers: 1 })) },
-  { name: 'Mixtral', config: mixtral(ROPE), hub: { config: THETA } },
+  ...PLAIN_MODELS.map((model) => ({ ...model, hub: { config: THETA } })),
   { name: 'Gemma 3', config: gemma3(), hub: { config: GEMMA_ROPE } },
   {
     name: 'Gemma 3 with vision',
@@ -155,27 +154,21 @@ const cases = [
   },
 ];
 
-async function converted(source, options) {
-  const folder = scratchPath('ours');
-  await convert(source, folder, { threads: 1, ...options });
-  return folder;
-}
-
 const references = mlxConvert(cases.map(({ source, hub, job }) => ({ source, ...hub, ...job })));
 for (const [index, each] of cases.entries()) {
   each.theirs = references[index];
-  each.ours = await converted(each.source, each.options);
+  each.ours = await convertedFolder(each.source, each.options);
 }
 
 const floatModels = [...models, ...terse];
 const expectedLogits = transformersLogits(floatModels.map(({ source }) => ({ folder: source, text: TEXT })));
 for (const [index, model] of floatModels.entries()) {
   model.expected = expectedLogits[index];
-  model.floats = await converted(model.source, { to: 'mlx', type: 'f32' });
+  model.floats = await convertedFolder(model.source, { to: 'mlx', type: 'f32' });
 }
 
 const [smolSource] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL));
-const smol = await converted(smolSource, { type: 'mlx-4bit' });
+const smol = await convertedFolder(smolSource, { type: 'mlx-4bit' });
 
 const withMtp = usual.find(({ name }) => name.includes('MTP'));
 const mtpSourceOf = (folder) => (folder === withMtp.ours ? withMtp.source : undefined);
@@ -195,7 +188,7 @@ function logitsOf(folder) {
 
 /** The sorted tensor names of each shard. */
 async function shardsOf(source, maxShardSize) {
-  const folder = await converted(source, { type: 'mlx-4bit', maxShardSize });
+  const folder = await convertedFolder(source, { type: 'mlx-4bit', maxShardSize });
   const entries = Object.entries(readJson(folder, INDEX).weight_map);
   const files = [...new Set(entries.map(([, file]) => file))].sort();
   return files.map((file) => entries.filter((entry) => entry[1] === file).map(([name]) => name));

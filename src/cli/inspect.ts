@@ -4,14 +4,14 @@ import type { Inspection, InspectOptions } from '../jobs/inspect/index.js';
 import { inspectionReport } from '../report/inspection.js';
 import { plainLines } from '../report/terminal.js';
 import { type OutputFlags, printResult, runJob } from './console.js';
-import { htmlFlag, jsonFlag, memoryFlag, quietFlag, SOURCE_HELP, threadsFlag } from './flags.js';
+import { htmlFlag, SOURCE_HELP, withReadingFlags } from './flags.js';
 import { openPage, type Page } from './page.js';
 
 const EXAMPLES = `
 Examples:
   weightsmith inspect hf://openai-community/gpt2
   weightsmith inspect model.gguf --stats
-  weightsmith inspect model.gguf --recipe > recipe.txt
+  weightsmith inspect their-model.gguf --recipe > theirs.txt
   weightsmith inspect model.gguf --html model.html`;
 
 /** A URL may have a query. */
@@ -43,17 +43,15 @@ async function inspectModel(source: string, flags: InspectFlags, page: Page | un
   return recorded.inspection;
 }
 
-export const inspectCommand = new Command('inspect')
-  .description('describe a model from its headers: architecture, sizes, tensors and problems')
-  .argument('<SRC>', `${SOURCE_HELP}; with --html, also a receipt`)
-  .option('--tensors', 'list every tensor instead of folding repeated layers')
-  .option('--stats', "read every value too: each tensor's range, mean, zeros, NaN and infinities")
-  .option('--recipe', 'print only the recipe that gives each tensor its type again')
-  .addOption(htmlFlag)
-  .addOption(threadsFlag)
-  .addOption(memoryFlag)
-  .addOption(jsonFlag)
-  .addOption(quietFlag)
+export const inspectCommand = withReadingFlags(
+  new Command('inspect')
+    .description('describe a model from its headers: architecture, sizes, tensors and problems')
+    .argument('<SRC>', `${SOURCE_HELP}; with --html, also a receipt`)
+    .option('--tensors', 'list every tensor instead of folding repeated layers')
+    .option('--stats', "read every value too: each tensor's range, mean, zeros, NaN and infinities")
+    .option('--recipe', 'print only the recipe that gives each tensor its type again')
+    .addOption(htmlFlag),
+)
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
     const page = await openPage(flags, [source]);
