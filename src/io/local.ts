@@ -19,7 +19,6 @@ export function statIfPresent(file: string): fs.BigIntStats | undefined {
   }
 }
 
-/** Opens a regular file read-only, or gives undefined if there is none. The caller closes its descriptor. */
 function remedyForAbsent(target: string): string {
   if (/^(www\.)?(huggingface|hf)\.co\/[\w./-]+$/.test(target)) return `If it is an address, write https://${target}`;
   if (target.startsWith('~/')) return 'The shell did not expand the ~, so give the whole path.';
@@ -27,6 +26,7 @@ function remedyForAbsent(target: string): string {
   return repository ? `If it is a Hugging Face repository, write hf://${repository}` : 'Check the path.';
 }
 
+/** Opens a regular file read-only, or gives undefined if there is none. The caller closes its descriptor. */
 export function openLocalFile(file: string, name: string): LocalSource | undefined {
   const stats = statIfPresent(file);
   if (!stats?.isFile()) return undefined;
