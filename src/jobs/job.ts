@@ -15,6 +15,15 @@ export interface JobOptions extends ResourceLimits {
   readonly onWarning?: (warning: Warning) => void;
 }
 
+/** A job calls this before it reads an option, since a JavaScript program may pass anything. */
+export function checkJobOptions(options: JobOptions): void {
+  if (typeof options !== 'object' || options === null) {
+    const given = options === null ? 'null' : typeof options;
+    throw new WeightsmithError('usage', `The options must be an object, such as { type: 'q4_k_m' }, not ${given}.`);
+  }
+  checkLimits(options);
+}
+
 export class WarningLog {
   readonly all: Warning[] = [];
   readonly #listener: JobOptions['onWarning'];
@@ -44,13 +53,7 @@ export async function withCheckpoint<Result>(
   job: CheckpointJob<Result>,
   { readsEveryFile = false } = {},
 ): Promise<Result> {
-  if (typeof options !== 'object') {
-    throw new WeightsmithError(
-      'usage',
-      `The options must be an object, such as { type: 'q4_k_m' }, not ${typeof options}.`,
-    );
-  }
-  checkLimits(options);
+  checkJobOptions(options);
   throwIfAborted(options.signal);
   const warnings = new WarningLog(options.onWarning);
   const opening: OpenOptions = { signal: options.signal, warn: (warning) => warnings.add([warning]) };

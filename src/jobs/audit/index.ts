@@ -1,6 +1,6 @@
 import { openSideFiles } from '../../checkpoint/side-files.js';
 import type { Warning } from '../../errors.js';
-import { type CheckpointJob, type JobOptions, withCheckpoint } from '../job.js';
+import { type CheckpointJob, checkJobOptions, type JobOptions, withCheckpoint } from '../job.js';
 import type { Audit } from './record.js';
 
 export interface AuditOptions extends Pick<JobOptions, 'signal' | 'onWarning'> {
@@ -18,6 +18,7 @@ export interface AuditOptions extends Pick<JobOptions, 'signal' | 'onWarning'> {
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
 export async function audit(source: string, options: AuditOptions = {}): Promise<Audit> {
+  checkJobOptions(options);
   // Loaded late, so that importing the library does not pay for the YAML and PyTorch readers.
   const [{ mappingOf }, { withoutNormalizers }, { auditRecord }, { readTarget }] = await Promise.all([
     import('./mapping.js'),

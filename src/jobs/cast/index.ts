@@ -4,7 +4,7 @@ import { WeightsmithError } from '../../errors.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { withoutHome } from '../../io/shown-path.js';
 import type { OverflowPolicy } from '../../plan/plan.js';
-import { type CheckpointJob, withCheckpoint } from '../job.js';
+import { type CheckpointJob, checkJobOptions, withCheckpoint } from '../job.js';
 import { checkGridsAgainstTable } from '../mlx/check.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../write.js';
 import { type Casting, parseCasting } from './casting.js';
@@ -35,6 +35,7 @@ function checkCastable(checkpoint: Checkpoint, { from }: Casting): asserts check
 
 /** Changes one float type to another across a folder. Packed integers, file names and shard membership stay. */
 export async function cast(source: string, destination: string, options: CastOptions = {}): Promise<WriteResult> {
+  checkJobOptions(options);
   const casting = parseCasting(options.from, options.to);
   const { overflow = 'error', repoId } = options;
   if (!['error', 'clamp', 'keep'].includes(overflow)) {

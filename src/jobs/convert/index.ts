@@ -7,7 +7,7 @@ import { consentWarnings } from '../consent.js';
 import { decodedEarly } from '../decoded-early.js';
 import type { FitDialect } from '../fit/result.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
-import { withCheckpoint } from '../job.js';
+import { checkJobOptions, withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
 import { nameWarnings } from './destination-name.js';
 import { withMap } from './mapping.js';
@@ -31,6 +31,7 @@ function impliedDialect({ dialect }: Checkpoint, rules: RuleList | undefined): D
  * @param destination A `.gguf` or `.safetensors` file, or a folder.
  */
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
+  checkJobOptions(options);
   const settings = settingsOf(options);
   const target = resolveTarget(destination, settings);
   const files = {

@@ -5,7 +5,7 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
-import { type JobOptions, WarningLog, withCheckpoint } from '../job.js';
+import { checkJobOptions, type JobOptions, WarningLog, withCheckpoint } from '../job.js';
 import type { SizedTensor } from '../summary.js';
 import { align } from './align.js';
 import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
@@ -108,6 +108,7 @@ export interface ComparedWeights {
 }
 
 export async function diffWithWeights(a: string, b: string, options: DiffOptions): Promise<ComparedWeights> {
+  checkJobOptions(options);
   const { tolerance } = options;
   if (tolerance !== undefined && !(Number.isFinite(tolerance) && tolerance >= 0))
     throw new WeightsmithError(

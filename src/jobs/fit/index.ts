@@ -9,7 +9,7 @@ import { explainSystemError } from '../../io/system-error.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { resolveTarget } from '../convert/options.js';
 import type { ExtraInputs } from '../inputs.js';
-import { withCheckpoint } from '../job.js';
+import { checkJobOptions, withCheckpoint } from '../job.js';
 import type { WriteOptions } from '../write.js';
 import { checkedBudget } from './budget.js';
 import { checkedTypes } from './candidates.js';
@@ -65,6 +65,7 @@ function writeRecipe({ folder, path, location }: Destination, text: string): voi
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
 export async function fit(source: string, options: FitOptions = {}): Promise<FitResult> {
+  checkJobOptions(options);
   const { imatrix, recipe, allowRequantize, preTokenizer } = options;
   const budget = checkedBudget(options);
   checkSensitivityOptions(options);

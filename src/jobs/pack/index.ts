@@ -5,7 +5,7 @@ import { WeightsmithError } from '../../errors.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { architectureOfConfig, declaredType } from '../../models/architectures/index.js';
 import { qwen35Moe } from '../../models/architectures/qwen35.js';
-import { withCheckpoint } from '../job.js';
+import { checkJobOptions, withCheckpoint } from '../job.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../write.js';
 import { planPack } from './plan.js';
 
@@ -42,6 +42,7 @@ function checkPackable(checkpoint: Checkpoint): asserts checkpoint is HfCheckpoi
 
 /** Writes all that flash-moe's engine loads, for a Qwen3.5 mixture of experts. */
 export async function pack(source: string, destination: string, options: PackOptions = {}): Promise<WriteResult> {
+  checkJobOptions(options);
   checkOptions(options);
   const { type, experts = true, expertBits = ENGINE_QUANTIZATION.bits, signal } = options;
   const output = destinationAt(destination, 'folder');

@@ -1,7 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import type { CastCounts, Receipt } from '../../engine/receipt.js';
-import { checkLimits } from '../../engine/resources.js';
 import { throwIfAborted } from '../../errors.js';
 import { checkDestination, destinationAt, destinationsOf } from '../../io/output/destination.js';
 import { WHOLE } from '../../io/output/lock.js';
@@ -10,6 +9,7 @@ import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
 import { explainSystemError } from '../../io/system-error.js';
 import { differenceBetween } from '../identity.js';
+import { checkJobOptions } from '../job.js';
 import { closeAndPublish, type PublishedNote } from '../publishing.js';
 import type { Summary } from '../summary.js';
 import type { WriteOptions, WriteResult } from '../write.js';
@@ -103,7 +103,7 @@ async function joinIn(workspace: Workspace, location: string, options: JoinOptio
 
 /** Checks that a job's parts belong to one plan and are whole, and publishes them with one receipt. */
 export async function join(destination: string, options: JoinOptions = {}): Promise<WriteResult> {
-  checkLimits(options);
+  checkJobOptions(options);
   const workspace = new Workspace(destinationAt(destination, 'folder'));
   if (!workspace.exists) throw noParts(destination);
   try {

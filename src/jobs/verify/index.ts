@@ -1,9 +1,8 @@
 import { originOf } from '../../checkpoint/checkpoint.js';
-import { checkLimits } from '../../engine/resources.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { openLocation } from '../../io/location.js';
-import { type JobOptions, WarningLog } from '../job.js';
+import { checkJobOptions, type JobOptions, WarningLog } from '../job.js';
 import { type CheckName, checkContents, checkStructure, type Outcomes, recordOf } from './checks.js';
 import { surveyFiles } from './files.js';
 import { findRecordFile, targetOf } from './find-record.js';
@@ -49,9 +48,9 @@ function verificationOf(model: string, outcomes: Outcomes<CheckName>, warnings: 
  * @param path A file, a folder, an index file or a receipt; local, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
 export async function verify(path: string, options: VerifyOptions = {}): Promise<Verification> {
+  checkJobOptions(options);
   const { source, inputs = [], signal, onProgress, threads, memory } = options;
   const running: JobOptions = { signal, onProgress, threads, memory };
-  checkLimits(options);
   if (source === undefined && inputs.length > 0) throw new WeightsmithError('usage', '--input needs --source.');
   throwIfAborted(signal);
   const warnings = new WarningLog(options.onWarning);
