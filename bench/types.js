@@ -12,6 +12,8 @@ import { randomExperts, randomLlama, randomLlamaOfFewTokens } from './models.js'
 
 const MODELS = {
   base: () => randomLlama(BASE),
+  // From a BF16 source, the preset BF16 is only a copy.
+  halves: () => ({ ...randomLlama(BASE), type: 'F16' }),
   small: () =>
     randomLlamaOfFewTokens({
       hidden_size: 768,
@@ -32,6 +34,7 @@ const CASES = [
   ...weighted('base', ['Q2_K_S']),
   ...plain('base', ['Q3_K_S', 'Q3_K_M', 'Q3_K_L', 'Q4_K_S', 'Q5_K_S', 'IQ4_XS', 'IQ4_NL']),
   ...plain('base', ['Q8_0', 'Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'TQ1_0', 'TQ2_0', 'Q1_0', 'F32', 'F16', 'BF16', 'COPY']),
+  ...plain('halves', ['BF16']),
   ...plain('experts', ['MXFP4_MOE']),
   ...plain('small', ['IQ3_M', 'IQ3_S']),
   ...weighted('small', ['IQ3_XS', 'IQ3_XXS', 'IQ2_M', 'IQ2_S', 'IQ2_XS', 'IQ2_XXS', 'IQ1_M', 'IQ1_S']),
@@ -42,19 +45,19 @@ export const PRESETS = [...new Set(CASES.map(({ preset }) => preset))];
 /** Repeating the few runs that take longer would add five minutes. */
 const REPEATS_UP_TO_SECONDS = 30;
 
-/** A model as a BF16 GGUF, with an importance matrix for it. */
+/** A model as a GGUF of floats, with an importance matrix for it. */
 async function makeSource(model) {
-  const { folder, parameters } = MODELS[model]();
-  const gguf = scratchPath('bf16.gguf');
-  const { files } = await convert(folder, gguf, { type: 'bf16' });
+  const { folder, parameters, type = 'BF16' } = MODELS[model]();
+  const gguf = scratchPath('source.gguf');
+  const { files } = await convert(folder, gguf, { type });
   fs.rmSync(folder, { recursive: true });
-  return { gguf, parameters, imatrix: ggufMatrix(importanceEntries(files[0].tensors)) };
+  return { gguf, parameters, type, imatrix: ggufMatrix(importanceEntries(files[0].tensors)) };
 }
 
 const secondsCell = ({ seconds, rounds }) => `${seconds.toFixed(2)}${rounds === 1 ? ' (once)' : ''}`;
 
 /** Prints the row, and says whether the two files are identical. */
-function comparePreset({ preset, isWeighted }, { gguf, parameters, imatrix }) {
+function comparePreset({ preset, isWeighted }, { gguf, parameters, type, imatrix }) {
   const [theirFile, ourFile] = ['theirs.gguf', 'ours.gguf'].map(scratchPath);
   const words = (output) => [...(isWeighted ? ['--imatrix', imatrix] : []), gguf, output, preset, THREADS];
   const theirSteps = [
@@ -69,7 +72,7 @@ function comparePreset({ preset, isWeighted }, { gguf, parameters, imatrix }) {
   for (const file of [theirFile, ourFile]) fs.rmSync(file);
   printRow([
     isWeighted ? `${preset} with importance` : preset,
-    formatParameters(parameters),
+    `${formatParameters(parameters)}, ${type}`,
     secondsCell(theirs),
     secondsCell(ours),
     (theirs.seconds / ours.seconds).toFixed(2),
@@ -83,7 +86,7 @@ function comparePreset({ preset, isWeighted }, { gguf, parameters, imatrix }) {
 export async function types(presets) {
   const cases = CASES.filter(({ preset }) => presets.length === 0 || presets.includes(preset));
   const columns = ['llama-quantize, sync', 'weightsmith quantize', 'Speed-up', 'Identical', 'Main thread'];
-  printHeading('GGUF to every preset, in seconds', ['Preset', 'Parameters', ...columns]);
+  printHeading('GGUF to every preset, in seconds', ['Preset', 'Source', ...columns]);
   const differing = [];
   for (const model of new Set(cases.map((each) => each.model))) {
     const source = await makeSource(model);
