@@ -21,6 +21,8 @@ export const weightsmith = (...words) => [process.execPath, COMMAND, ...words];
 
 export const syncAll = (folder) => ['sh', '-c', 'sync "$0"/*', folder];
 
+export const mainShare = ({ mainSeconds, cpuSeconds }) => `${((100 * mainSeconds) / cpuSeconds).toFixed(0)}%`;
+
 export const printRow = (cells) => console.log(`| ${cells.join(' | ')} |`);
 
 export function printHeading(title, columns) {

@@ -11,7 +11,7 @@ import { COMMAND } from '../test/support/command.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { bnb } from './bnb.js';
-import { BASE, compare, measure, printTable, syncAll, THREADS, weightsmith } from './compare.js';
+import { BASE, compare, mainShare, measure, printTable, syncAll, THREADS, weightsmith } from './compare.js';
 import { dequantize } from './dequantize.js';
 import { diff } from './diff.js';
 import { fit } from './fit.js';
@@ -112,13 +112,17 @@ function memory() {
   const rows = MODELS.map(([name, sizes, tokenizer]) => {
     const { folder, parameters } = randomLlama(sizes, tokenizer);
     const output = scratchPath('out.gguf');
-    const { seconds, peakMiB } = measure(
-      ...weightsmith('convert', folder, output, '--type', 'q4_k_m', '--threads', THREADS),
-    );
+    const measured = measure(...weightsmith('convert', folder, output, '--type', 'q4_k_m', '--threads', THREADS));
     for (const made of [folder, output]) fs.rmSync(made, { recursive: true });
-    return [name, formatParameters(parameters), seconds.toFixed(1), Math.round(peakMiB)];
+    return [
+      name,
+      formatParameters(parameters),
+      measured.seconds.toFixed(1),
+      Math.round(measured.peakMiB),
+      mainShare(measured),
+    ];
   });
-  printTable('Memory, folder to Q4_K_M', ['Model', 'Parameters', 'Seconds', 'Peak MiB'], rows);
+  printTable('Memory, folder to Q4_K_M', ['Model', 'Parameters', 'Seconds', 'Peak MiB', 'Main thread'], rows);
 }
 
 const SECTIONS = {

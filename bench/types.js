@@ -7,7 +7,7 @@ import { convert } from '../dist/index.js';
 import { formatParameters } from '../dist/text/phrases.js';
 import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { scratchPath } from '../test/support/scratch.js';
-import { BASE, compare, printHeading, printRow, THREADS, timeInTurns, weightsmith } from './compare.js';
+import { BASE, compare, mainShare, printHeading, printRow, THREADS, timeInTurns, weightsmith } from './compare.js';
 import { randomExperts, randomLlama, randomLlamaOfFewTokens } from './models.js';
 
 const MODELS = {
@@ -77,7 +77,7 @@ function comparePreset({ preset, isWeighted }, { gguf, parameters, type, imatrix
     secondsCell(ours),
     (theirs.seconds / ours.seconds).toFixed(2),
     isIdentical ? 'yes' : 'no',
-    `${Math.round((100 * ours.mainSeconds) / ours.cpuSeconds)}%`,
+    mainShare(ours),
   ]);
   return isIdentical;
 }
