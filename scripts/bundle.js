@@ -6,6 +6,9 @@ import { build } from 'esbuild';
 import { ROOT } from './build-state.js';
 
 const DIST = path.join(ROOT, 'dist');
+const { dependencies } = JSON.parse(fs.readFileSync(path.join(ROOT, 'package.json'), 'utf8'));
+/** Every command decodes text, and that library's many modules take 18 ms to load one by one. */
+const EXTERNAL = Object.keys(dependencies).filter((name) => name !== '@exodus/bytes');
 
 /** Modules find workers and other files by their own address, which must not change as they move to `folder`. */
 function keepingAddresses(folder) {
@@ -28,7 +31,7 @@ function bundleInPlace(name, { splitting }) {
     allowOverwrite: true,
     bundle: true,
     splitting,
-    packages: 'external',
+    external: EXTERNAL,
     platform: 'node',
     format: 'esm',
     plugins: [keepingAddresses(folder)],
