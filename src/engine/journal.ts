@@ -3,6 +3,7 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
+import { removeTree } from '../io/remove.js';
 import { isJsonObject } from '../text/json.js';
 import { type Findings, NO_FINDINGS } from './findings.js';
 
@@ -110,7 +111,7 @@ export class Journal {
     const difference = differenceOf(header, identity);
     if (difference) {
       this.discarded = fs.existsSync(area) ? difference : undefined;
-      fs.rmSync(area, { recursive: true, force: true });
+      removeTree(area);
       fs.mkdirSync(area);
       fs.writeFileSync(this.#file, lineText({ format: FORMAT, formatVersion: FORMAT_VERSION, identity }));
     } else {

@@ -7,6 +7,7 @@ import { explainSystemError, systemErrorCode } from './system-error.js';
 
 interface LocalSource extends Source {
   readonly descriptor: number;
+  release(): void;
 }
 
 /** Follows links; gives undefined where nothing is. */
@@ -26,14 +27,14 @@ function remedyForAbsent(target: string): string {
   return repository ? `If it is a Hugging Face repository, write hf://${repository}` : 'Check the path.';
 }
 
-/** Opens a regular file read-only, or gives undefined if there is none. The caller closes its descriptor. */
+/** Opens a regular file read-only, or gives undefined if there is none. The caller releases it. */
 export function openLocalFile(file: string, name: string): LocalSource | undefined {
   const stats = statIfPresent(file);
   if (!stats?.isFile()) return undefined;
   try {
     const open = { descriptor: fs.openSync(file, 'r'), location: file };
     const read = async (offset: number, target: Uint8Array): Promise<void> => readExactly(open, offset, target);
-    return { ...open, name, size: Number(stats.size), read };
+    return { ...open, name, size: Number(stats.size), read, release: () => fs.closeSync(open.descriptor) };
   } catch (error) {
     throw explainSystemError(error, 'read', file);
   }
@@ -91,7 +92,7 @@ class LocalFolder implements Folder {
   }
 
   async close(): Promise<void> {
-    for (const source of this.#opened.values()) fs.closeSync(source.descriptor);
+    for (const source of this.#opened.values()) source.release();
     this.#opened.clear();
   }
 }

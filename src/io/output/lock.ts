@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
+import { removeTree } from '../remove.js';
 import { systemErrorCode } from '../system-error.js';
 import { isRunning, type ProcessName, thisProcess } from './processes.js';
 
@@ -104,7 +105,7 @@ export class Lock {
 
   release(): void {
     clearInterval(this.#heartbeat);
-    fs.rmSync(this.#file, { force: true });
+    removeTree(this.#file);
   }
 
   async #outlast(rival: Holder, isLocal: boolean, signal: AbortSignal | undefined): Promise<void> {
@@ -113,7 +114,7 @@ export class Lock {
       const found = `Another run is at work on ${this.#subject}: ${who}${rival.scope === WHOLE ? '' : `, with part ${rival.scope}`}.`;
       throw new WeightsmithError('destination-busy', `${found} Wait for it, or stop it.`);
     }
-    fs.rmSync(rival.file, { force: true });
+    removeTree(rival.file);
   }
 
   #beat(): void {

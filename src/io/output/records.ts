@@ -2,6 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
+import { removeTree } from '../remove.js';
 import { flushFolder } from './flush.js';
 
 /** The file is on the disk, and whole, before it has its name. By default, several processes may write it at once. */
@@ -16,7 +17,7 @@ export function writeWhole(file: string, text: string, temporary = `${file}.${ra
     }
     fs.renameSync(temporary, file);
   } catch (error) {
-    fs.rmSync(temporary, { force: true });
+    removeTree(temporary);
     throw error;
   }
   flushFolder(path.dirname(file));

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { statIfPresent } from '../local.js';
+import { removeIfEmpty, removeTree } from '../remove.js';
 import type { Destination } from './destination.js';
 import { Lock } from './lock.js';
 import { workspacePath } from './siblings.js';
@@ -42,7 +43,7 @@ export class Workspace {
   }
 
   removeArea(name: string): void {
-    fs.rmSync(this.area(name), { recursive: true, force: true });
+    removeTree(this.area(name));
   }
 
   /** Gives the lock back, and removes the folder if nothing is left in it. */
@@ -50,10 +51,6 @@ export class Workspace {
     if (!this.#lock) return;
     this.#lock.release();
     this.#lock = undefined;
-    try {
-      fs.rmdirSync(this.path);
-    } catch {
-      // It holds unfinished work, or another run's lock.
-    }
+    removeIfEmpty(this.path);
   }
 }
