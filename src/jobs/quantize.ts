@@ -11,6 +11,7 @@ import { findPreset } from '../recipes/presets.js';
 import { parseRule, parseTensorType, type Rule } from '../recipes/rules/parse.js';
 import { llamaTypeName, presetNamed } from '../recipes/type-names.js';
 import { unchangedDraft } from './draft.js';
+import { refuseRotated } from './gguf/foreign-keys.js';
 import { parseOverrides } from './gguf/overrides.js';
 import { planGguf } from './gguf/plan.js';
 import { type ExtraInputs, fileNameOf } from './inputs.js';
@@ -114,6 +115,7 @@ export async function quantize(source: string, output: string, options: Quantize
   const destination = destinationAt(output, 'file');
   return withCheckpoint(source, options, async (opened, warnings, inputs) => {
     const checkpoint = requireGguf(opened, '`weightsmith convert --type` quantizes it in one pass.');
+    if (options.pruneLayers?.length) refuseRotated(checkpoint, 'pruning would part them from those keys');
     if (isCopy && (options.tensorTypes?.length || options.outputTensorType || options.tokenEmbeddingType)) {
       warnings.add([
         { code: 'unused-option', message: 'COPY changes no tensor, so the types given for some are not applied.' },

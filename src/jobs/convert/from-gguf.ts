@@ -16,6 +16,7 @@ import { shortestFloat32 } from '../../text/float32.js';
 import type { JsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import type { TypedTensor } from '../draft.js';
+import { foreignKeyWarnings } from '../gguf/foreign-keys.js';
 
 interface HfSide {
   readonly config: Config;
@@ -87,6 +88,6 @@ export async function hfSideOfGguf(
     config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
     configText,
     files,
-    warnings: [...restored.warnings, ...tokenizer.warnings],
+    warnings: [...restored.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings],
   };
 }

@@ -6,6 +6,7 @@ import type { RuleList } from '../../recipes/rules/parse.js';
 import { consentWarnings } from '../consent.js';
 import { decodedEarly } from '../decoded-early.js';
 import type { FitDialect } from '../fit/result.js';
+import { refuseRotated } from '../gguf/foreign-keys.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { checkJobOptions, withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
@@ -45,12 +46,15 @@ export async function convert(source: string, destination: string, options: Conv
     warnings.add(nameWarnings(target.destination));
     // Start-up is a quarter of a quick job, so only the planners in use are loaded.
     const { lora } = target;
+    if (lora !== undefined) refuseRotated(base, 'an adapter is trained for plain ones');
+    if (target.map !== undefined) refuseRotated(base, 'a map would part them from those keys');
     const merged =
       lora === undefined ? undefined : await (await import('../lora/index.js')).mergeAdapter(base, lora, inputs);
     const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
     const to = target.to ?? impliedDialect(checkpoint, rules);
+    if (to !== 'gguf') refuseRotated(base, 'only llama.cpp applies that rotation');
     const planners = {
       gguf: async () => (await import('./to-gguf.js')).planToGguf(checkpoint, target, { rules, matrix }, options),
       hf: async () => (await import('./to-safetensors.js')).planSafetensors(checkpoint, target, rules, options.signal),

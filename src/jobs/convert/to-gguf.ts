@@ -9,6 +9,7 @@ import type { RuleList } from '../../recipes/rules/parse.js';
 import { describeTensors } from '../../text/phrases.js';
 import { unchangedDraft } from '../draft.js';
 import { type GgufDraft, planGguf } from '../gguf/plan.js';
+import { widened } from '../gguf/runnable.js';
 import type { WriteOptions } from '../write.js';
 import { hfToGguf } from './hf-to-gguf.js';
 import type { Target } from './options.js';
@@ -26,7 +27,7 @@ export async function ggufDraftOf(
 ): Promise<GgufDraft> {
   const isGguf = checkpoint.dialect === 'gguf';
   const draft = isGguf
-    ? { ...unchangedDraft(checkpoint), metadata: checkpoint.metadata }
+    ? { ...widened(unchangedDraft(checkpoint)), metadata: checkpoint.metadata }
     : await hfToGguf(checkpoint, target, signal);
   const metadata = new Map(draft.metadata);
   if (target.name !== undefined) metadata.set('general.name', scalarValue('string', target.name));

@@ -8,6 +8,7 @@ import { writeWhole } from '../../io/output/records.js';
 import { explainSystemError } from '../../io/system-error.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { resolveTarget } from '../convert/options.js';
+import { refuseRotated } from '../gguf/foreign-keys.js';
 import type { ExtraInputs } from '../inputs.js';
 import { checkJobOptions, withCheckpoint } from '../job.js';
 import type { WriteOptions } from '../write.js';
@@ -77,6 +78,7 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
     const pins: RuleList | undefined =
       recipe === undefined ? undefined : { reading: 'segments', rules: await inputs.rules(recipe, 'segments') };
     const to = dialectOf(options, checkpoint, pins);
+    if (to !== 'gguf') refuseRotated(checkpoint, 'only llama.cpp applies that rotation');
     const types = options.types && checkedTypes(options.types, to);
     const matrix = imatrix === undefined ? undefined : await inputs.importanceMatrix(imatrix);
     if (output) await guard(output, checkpoint, inputs, options.force);

@@ -12,6 +12,7 @@ import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from 
 import { ggufFiles, type Split } from './files.js';
 import { applyImportance, importanceMetadata } from './importance.js';
 import { pruneLayers } from './prune.js';
+import { abortWarnings } from './runnable.js';
 import { applyRecipe } from './types.js';
 
 export interface GgufDraft extends Draft {
@@ -91,8 +92,9 @@ export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
     pruned && new Map([[`${model.architecture}.block_count`, scalarValue('uint32', pruned.layers)]]),
   );
   const dropped = [...draft.dropped, ...(pruned?.dropped ?? [])];
+  const files = ggufFiles(request.name, metadata, tensors, request.split);
   return {
-    files: ggufFiles(request.name, metadata, tensors, request.split),
+    files,
     dropped,
     warnings: [
       ...draft.warnings,
@@ -100,6 +102,7 @@ export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
       ...(pruned?.warnings ?? []),
       ...chosen.warnings,
       ...warnings,
+      ...abortWarnings(files[0]?.name ?? request.name, metadata, tensors),
     ],
     keepsNonFinite: request.allowNonFinite ?? false,
   };

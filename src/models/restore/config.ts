@@ -35,7 +35,11 @@ function builtInSettings({ assumes }: Architecture, settings: Config): JsonObjec
 }
 
 function metadataWarnings(architecture: Architecture, stored: StoredSettings): Warning[] {
-  const listKeys = (keys: readonly string[]): string => listSome(keys.map((key) => `${architecture.gguf}.${key}`));
+  const listKeys = (keys: readonly string[]): string =>
+    listSome(
+      keys.map((key) => `${architecture.gguf}.${key}`),
+      20,
+    );
   const missing = architecture.settings
     .filter(({ gguf, optional }) => !stored.has(gguf) && !optional && !IMPLIED_KEYS.test(gguf))
     .map(({ gguf }) => gguf);
