@@ -107,14 +107,93 @@ test('--output leaves the source, and any part of a split model edits the first'
   assert.deepEqual(await fingerprints(path.dirname(output)), await fingerprints(first));
 });
 
-test('an edit through a link keeps the link and the mode', {
-  skip: process.platform === 'win32' && 'links need a privilege',
-}, async () => {
+test('an edit keeps the mode', { skip: process.platform === 'win32' && 'Windows has no such modes' }, async () => {
   const file = await newModel();
   fs.chmodSync(file, 0o600);
-  const link = scratchPath('link.gguf');
-  fs.symlinkSync(file, link);
-  await editMetadata(link, [{ set: 'general.name', value: 'New' }]);
-  assert.deepEqual([fs.lstatSync(link).isSymbolicLink(), fs.statSync(file).mode & 0o777], [true, 0o600]);
-  assert.equal((await entryOf(file, 'general.name')).value, 'New');
+  await editMetadata(file, [{ set: 'general.name', value: 'New' }]);
+  assert.equal(fs.statSync(file).mode & 0o777, 0o600);
+});
+
+describe('a file that others may share is not edited in place', {
+  skip: process.platform === 'win32' && 'links need a privilege',
+}, () => {
+  const linked = (link) => (stored) => {
+    const name = scratchPath('model.gguf');
+    link(stored, name);
+    return name;
+  };
+  const readOnly = (stored) => {
+    fs.chmodSync(stored, 0o444);
+    return stored;
+  };
+  const change = [{ set: 'general.name', value: 'New' }];
+  for (const [storedName, reach, cause] of [
+    ['stored.gguf', linked(fs.symlinkSync), /is a link to .*stored\.gguf/],
+    ['stored.gguf', linked(fs.linkSync), /one of 2 hard links/],
+    ['stored.gguf', readOnly, /is read-only/],
+    [`sha256-${'ab'.repeat(32)}`, (stored) => stored, /named by its content/],
+  ]) {
+    test(cause.source, async () => {
+      const bytes = ggufBytes({ entries: [stringEntry('general.name', 'Old')] });
+      const stored = fileWith(bytes, storedName);
+      const name = reach(stored);
+      await refuses(editMetadata(name, change, { force: true }), 'usage', cause, /--output/);
+      const output = scratchPath('copy.gguf');
+      await editMetadata(name, change, { output });
+      assert.equal((await entryOf(output, 'general.name')).value, 'New');
+      if (name !== stored) await editMetadata(output, change, { output: name, force: true });
+      assert.deepEqual(fs.readFileSync(stored), bytes);
+    });
+  }
+});
+
+test('a new key that GGUF defines gets its defined type', async () => {
+  const file = ggufWith({ entries: [stringEntry('general.architecture', 'llama')] });
+  const CASES = [
+    ['general.tags', '["a","b"]', 'string[]', ['a', 'b']],
+    ['general.sampling.temp', '1', 'float32', 1],
+    ['general.sampling.top_k', '40', 'int32', 40],
+    ['general.version', '2', 'string', '2'],
+    ['general.base_model.0.version', '3.1', 'string', '3.1'],
+    ['tokenizer.chat_template.tool_use', '1', 'string', '1'],
+    ['llama.rope.scaling.factor', '4', 'float32', 4],
+    ['llama.attention.head_count', '8', 'uint32', 8],
+    ['llama.attention.head_count_kv', '[8, 4]', 'int32[]', [8, 4]],
+  ];
+  const result = await editMetadata(
+    file,
+    CASES.map(([set, value]) => ({ set, value })),
+  );
+  assert.deepEqual(result.warnings, []);
+  for (const [key, , type, value] of CASES) assert.deepEqual(await entryOf(file, key), { key, type, value });
+
+  await refuses(editMetadata(file, [{ set: 'general.languages', value: 'en' }]), 'usage', /JSON list/);
+  const { warnings } = await editMetadata(file, [
+    { set: 'qwen2.rope.freq_base', value: '10000' },
+    { set: 'llama.rope.freq_base', value: '10000', type: 'uint32' },
+    { set: 'llama.context_length', value: '8', type: 'uint64' },
+  ]);
+  assert.deepEqual(warningCodes({ warnings }), ['new-key', 'key-type']);
+  assert.match(warnings[0].message, /float32.*begin with "llama\."/);
+});
+
+test('malformed changes are a usage error', async () => {
+  const file = ggufWith({});
+  const before = fileHash(file);
+  const malformed = [
+    { key: 'a', value: 'b' },
+    { set: 'a' },
+    { set: 'a', value: 1 },
+    { set: 'a', value: 'b', fromFile: 'c' },
+    { set: 'a', value: 'b', delete: 'a' },
+    { set: 'a', value: 'b', type: 4 },
+    { delete: ['a'] },
+    ['a', 'b'],
+    null,
+  ];
+  for (const changes of [undefined, 'a=b', { set: 'a', value: 'b' }, ...malformed.map((change) => [change])]) {
+    await refuses(editMetadata(file, changes), 'usage', /\{ set: KEY, value: TEXT \}/);
+  }
+  await refuses(getMetadata(file, [1]), 'usage', /must be a list/);
+  assert.equal(fileHash(file), before);
 });

@@ -54,7 +54,10 @@ export const metaCommand = withWritingFlags(
     .addArgument(new Argument('<action>', 'what to do').choices(['get', 'set', 'delete'] as const))
     .argument('[words...]', 'get [KEY...], set KEY VALUE..., or delete KEY...')
     .option('--from-file <file>', 'take the value to set from a text file')
-    .option('--type <type>', "such as uint32, float32, bool, string or string[] (default: the key's own)")
+    .option(
+      '--type <type>',
+      "such as uint32, float32, bool, string or string[] (default: the key's own, or as GGUF defines it)",
+    )
     .option('--output <file>', 'write the edited model here, instead of replacing it'),
 )
   .addHelpText('after', EXAMPLES)

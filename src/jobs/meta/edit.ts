@@ -11,7 +11,7 @@ import { unchangedDraft } from '../draft.js';
 import { fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../write.js';
-import { applyChanges, type MetadataChange } from './changes.js';
+import { applyChanges, checkedChanges, type MetadataChange } from './changes.js';
 import { ONLY_GGUF_HAS_METADATA } from './read.js';
 
 export interface EditMetadataOptions extends Omit<WriteOptions, 'part'> {
@@ -19,24 +19,35 @@ export interface EditMetadataOptions extends Omit<WriteOptions, 'part'> {
   readonly output?: string;
 }
 
-/** Where a link leads is edited, unless that is a blob of the Hub's cache, which is named by its content. */
+/** As in the stores of huggingface_hub, Ollama and Git LFS, where an edit would make the name false. */
+const NAMED_BY_CONTENT = /^(sha256[-:])?[\da-f]{40,64}$/;
+
+/** Why others may rely on this file as it is. */
+function signOfSharing(file: string): string | undefined {
+  const stats = fs.lstatSync(file);
+  if (stats.isSymbolicLink()) return `is a link to ${fs.realpathSync(file)}, which other models may share`;
+  if (stats.nlink > 1) return `is one of ${stats.nlink} hard links to a file that other models may share`;
+  if (NAMED_BY_CONTENT.test(path.basename(file))) return "is named by its content, as in the Hub's cache";
+  // By its mode, since root may write anything, and a rename asks only the folder.
+  return (stats.mode & 0o222) === 0 ? 'is read-only' : undefined;
+}
+
 function inPlace({ folder }: GgufCheckpoint, { location }: Source): Destination {
-  const file = folder.path === undefined ? undefined : fs.realpathSync(location);
-  if (file === undefined || /models--[^\\/]+[\\/]blobs$/.test(path.dirname(file))) {
-    throw new WeightsmithError(
-      'usage',
-      `${location} is remote or in the Hub's cache, so it cannot be edited in place. Pass --output FILE.`,
-    );
+  const obstacle = folder.path === undefined ? 'is remote' : signOfSharing(location);
+  if (obstacle !== undefined) {
+    const message = `${location} ${obstacle}, so it is not edited in place. Pass --output FILE for an edited copy.`;
+    throw new WeightsmithError('usage', message);
   }
-  return { ...destinationAt(file, 'file'), location, editsSource: true };
+  return { ...destinationAt(fs.realpathSync(location), 'file'), location, editsSource: true };
 }
 
 /** Sets and deletes a GGUF's metadata. The file is rewritten beside itself and then renamed, so it is never half-written. */
-export function editMetadata(
+export async function editMetadata(
   source: string,
-  changes: readonly MetadataChange[],
+  requested: readonly MetadataChange[],
   options: EditMetadataOptions = {},
 ): Promise<WriteResult> {
+  const changes = checkedChanges(requested);
   return withCheckpoint(source, options, async (opened, warnings, inputs) => {
     const checkpoint = requireGguf(opened, ONLY_GGUF_HAS_METADATA);
     // Of a split model, only the first part holds its metadata.

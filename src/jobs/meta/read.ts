@@ -36,7 +36,9 @@ export function getMetadata(
   options: JobOptions = {},
 ): Promise<MetadataListing> {
   return withCheckpoint(source, options, async (checkpoint, warnings) => {
-    if (!Array.isArray(keys)) throw new WeightsmithError('usage', "The keys must be a list, such as ['general.name'].");
+    if (!Array.isArray(keys) || keys.some((key) => typeof key !== 'string')) {
+      throw new WeightsmithError('usage', "The keys must be a list, such as ['general.name'].");
+    }
     const { metadata } = requireGguf(checkpoint, ONLY_GGUF_HAS_METADATA);
     const entries = (keys.length > 0 ? keys : [...metadata.keys()]).map((key) => {
       const value = requireKey(metadata, key);
