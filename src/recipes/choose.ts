@@ -1,13 +1,13 @@
 import type { TensorInfo } from '../containers/stored-tensor.js';
 import { encodingOf, rowLength } from '../encodings/registry.js';
-import { type Warning, WeightsmithError } from '../errors.js';
+import type { Warning } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { describeTensors } from '../text/phrases.js';
 import { isQuantizable, runsInAnyType } from './eligibility.js';
 import { typeThatFits } from './fallback.js';
 import { isEmbedding, isHead, Mix } from './mix.js';
 import type { Preset } from './presets.js';
-import { assignRules } from './rules/assign.js';
+import { assignFittingRules, assignRules } from './rules/assign.js';
 import { describeRule, type Rule, type RuleList } from './rules/parse.js';
 import type { ModelTraits } from './upgrades.js';
 
@@ -40,12 +40,12 @@ export class TypeChooser {
   constructor(recipe: Recipe, model: ModelTraits, tensors: readonly TensorInfo[]) {
     const { preset, pure, rules } = recipe;
     const isMixed = preset && !pure && encodingOf(preset.base).kind === 'quantized';
+    const names = tensors.map(({ name }) => name);
+    // Under llama.cpp's reading, what a rule cannot change is told by `rule-ignored`.
     const assignment =
-      rules &&
-      assignRules(
-        rules,
-        tensors.map(({ name }) => name),
-      );
+      rules?.reading === 'segments'
+        ? assignFittingRules(rules, tensors, runtimeObstacle)
+        : rules && assignRules(rules, names);
     this.#recipe = recipe;
     this.#mix = isMixed ? new Mix(preset, model, tensors) : undefined;
     this.#ruleOf = assignment?.ruleOf ?? new Map();
@@ -83,10 +83,7 @@ export class TypeChooser {
       if (rule && rule.type !== dtype) this.#overruled.push({ name: tensor.name, cause });
     };
 
-    if (!isQuantizable(tensor) && rule && rules?.reading === 'segments') {
-      checkRunnable(tensor, rule);
-      return ruled;
-    }
+    if (!isQuantizable(tensor) && rule && rules?.reading === 'segments') return ruled;
     const isLeft = leaveOutputTensor && isHead(tensor);
     if (isLeft || !isQuantizable(tensor)) {
       overrule(tensor.dtype, isLeft ? '--leave-output-tensor comes first' : 'llama.cpp never quantizes them');
@@ -114,11 +111,8 @@ function byFlag(flag: string, dtype: string | undefined): Choice | undefined {
   return dtype === undefined ? undefined : { dtype, reason: flag };
 }
 
-function checkRunnable(tensor: TensorInfo, rule: Rule): void {
-  if (rule.type === tensor.dtype || rule.type === 'F32' || runsInAnyType(tensor)) return;
-  const found = `${describeRule(rule)} makes ${tensor.name} ${rule.type}, which llama.cpp cannot run: it needs that tensor as F32.`;
-  throw new WeightsmithError(
-    'bad-recipe',
-    `${found} Narrow the pattern, or put a rule with f32 for that tensor before it.`,
-  );
+function runtimeObstacle(tensor: TensorInfo, type: string): string | undefined {
+  if (isQuantizable(tensor) || type === tensor.dtype || type === 'F32' || runsInAnyType(tensor)) return undefined;
+  const found = `makes ${tensor.name} ${type}, which llama.cpp cannot run: it needs that tensor as F32.`;
+  return `${found} The rule matches no other kind of tensor, so remove it or give it f32.`;
 }

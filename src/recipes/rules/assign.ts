@@ -1,3 +1,5 @@
+import type { TensorInfo } from '../../containers/stored-tensor.js';
+import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';
 import { listSome } from '../../text/phrases.js';
@@ -87,4 +89,40 @@ export function assignRules(list: RuleList, names: readonly string[]): Assignmen
       );
   }
   return { ruleOf, warnings };
+}
+
+/** Why a tensor cannot take a type, in words that follow a rule's name. Undefined if it can. */
+type Obstacle<Tensor> = (tensor: Tensor, type: string) => string | undefined;
+
+/** The obstacle in every format: integers hold indices or masks, and are never cast. */
+function integerObstacle({ name, dtype }: TensorInfo, type: string): string | undefined {
+  if (type === dtype || encodingOf(dtype).kind !== 'opaque') return undefined;
+  return `matches only tensors that cannot be cast, such as ${name}, which is ${dtype}. Remove the rule.`;
+}
+
+/** As `assignRules`, but a rule passes over the tensors that cannot take its type, unless it matches no other. */
+export function assignFittingRules<Tensor extends TensorInfo>(
+  list: RuleList,
+  tensors: readonly Tensor[],
+  formatObstacle: Obstacle<Tensor>,
+): Assignment {
+  const obstacleTo: Obstacle<Tensor> = (tensor, type) => integerObstacle(tensor, type) ?? formatObstacle(tensor, type);
+  const names = tensors.map(({ name }) => name);
+  const { ruleOf: winners, warnings } = assignRules(list, names);
+  const ruleOf = new Map<string, Rule>();
+  const thwarted = new Map<Rule, string>();
+  for (const tensor of tensors) {
+    const rule = winners.get(tensor.name);
+    if (!rule) continue;
+    const obstacle = obstacleTo(tensor, rule.type);
+    if (obstacle === undefined) ruleOf.set(tensor.name, rule);
+    else if (!thwarted.has(rule)) thwarted.set(rule, obstacle);
+  }
+  for (const rule of ruleOf.values()) thwarted.delete(rule);
+  const shadowed = [...thwarted].map(([rule, obstacle]) => {
+    const taken = tensors.find((tensor) => rule.matches(tensor.name) && obstacleTo(tensor, rule.type) === undefined);
+    if (taken) return shadowedWarning(rule, taken.name, winners.get(taken.name) as Rule);
+    throw new WeightsmithError('bad-recipe', `${describeRule(rule)} ${obstacle}`);
+  });
+  return { ruleOf, warnings: [...warnings, ...shadowed] };
 }

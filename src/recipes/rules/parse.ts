@@ -7,6 +7,7 @@ import { WeightsmithError } from '../../errors.js';
 import { limitExceeded } from '../../text/limits.js';
 import { nearest } from '../../text/nearest.js';
 import { findPreset } from '../presets.js';
+import { forkOfType } from '../type-names.js';
 import { compilePattern, exactName, type Matcher, type Reading } from './pattern.js';
 
 export interface Rule {
@@ -37,6 +38,12 @@ export function parseTensorType(text: string, where: string): string {
   if (GGML_TYPE_IDS.has(type) || parseGrid(type) || parseBook(type)) return type;
   if (type.startsWith('MLX'))
     throw new WeightsmithError('bad-recipe', `${where}: "${text}" is not a tensor type. MLX's are ${GRID_TYPES_HELP}.`);
+  const fork = forkOfType(text);
+  if (fork) {
+    const remedy =
+      "Quantize with that fork's llama-quantize, or choose one of llama.cpp's types, such as iq4_xs or q5_k.";
+    throw new WeightsmithError('bad-recipe', `${where}: ${fork} ${remedy}`);
+  }
   const preset = findPreset(type);
   const found = preset ? `${text} is a preset, which mixes types` : `"${text}" is not a tensor type`;
   const suggestion =
