@@ -66,7 +66,7 @@ def read_experts(folder, layout):
 
 def read_through_index(pack):
     index = json.loads((pack / "expert_index.json").read_text())
-    model = pack / Path(index["model_path"]).expanduser()
+    model = pack / index["model_path"]
     tensors = {}
     for layer, components in index["expert_reads"].items():
         for component, entry in components.items():

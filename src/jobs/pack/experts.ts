@@ -34,30 +34,28 @@ export function expertFiles(layers: readonly (readonly TypedTensor[])[], bits: n
   ];
 }
 
-/** The source's own parts of each layer, if they lie in a local folder just as the engine's scripts expect them. */
-function partsInSource(
-  { folder, weights }: HfCheckpoint,
-  layers: readonly (readonly TypedTensor[])[],
-): Weight[][] | undefined {
+/** The source's own parts of each layer, if they lie just as the engine's scripts expect them. */
+function partsInSource({ weights }: HfCheckpoint, layers: readonly (readonly TypedTensor[])[]): Weight[][] | undefined {
   const partsOf = ({ name, dtype }: TypedTensor): readonly Weight[] => {
     const stored = weights.get(PACK_PREFIX + name);
     return (stored?.dtype === dtype && stored.parts) || [];
   };
-  const isAsStored = folder.path !== undefined && layers.flat().every((stack) => partsOf(stack).length > 0);
+  const isAsStored = layers.flat().every((stack) => partsOf(stack).length > 0);
   return isAsStored ? layers.map((stacks) => stacks.flatMap(partsOf)) : undefined;
 }
 
 /** As flash-moe's does, it points into the source's shards. Where those do not hold the experts as packed, it points into the pack. */
 export function expertIndexFile(
   checkpoint: HfCheckpoint,
-  modelPath: string,
   layers: readonly (readonly TypedTensor[])[],
   packed: readonly PlannedFile[],
 ): PlannedFile[] {
   const inSource = partsInSource(checkpoint, layers)?.map((parts) =>
     parts.map((part) => ({ ...part, file: part.source.name })),
   );
-  if (inSource) return [literalFile(INDEX_NAME, expertIndexText(modelPath, inSource))];
+  // flash-moe's script opens this path as it stands, from any folder, and expands no `~`.
+  const modelPath = checkpoint.folder.path;
+  if (inSource && modelPath !== undefined) return [literalFile(INDEX_NAME, expertIndexText(modelPath, inSource))];
   const inPack = packed
     .filter(({ tensors }) => tensors.length > 0)
     .map(({ name, tensors }) => tensors.map((tensor) => ({ ...tensor, file: name })));

@@ -63,7 +63,7 @@ export async function planPack(
   { experts, expertBits, quantizesOnRequest, signal }: PackRequest,
 ): Promise<Plan> {
   const { folder } = checkpoint;
-  const modelPath = folder.path === undefined ? originOf(checkpoint) : withoutHome(folder.location);
+  const shownSource = folder.path === undefined ? originOf(checkpoint) : withoutHome(folder.location);
   const draft = mlxDraft(checkpoint);
   const { config } = draft.model;
   const named = engineTensors(draft);
@@ -88,9 +88,9 @@ export async function planPack(
   return {
     files: [
       blob,
-      literalFile(MANIFEST_NAME, manifestText(modelPath, { tensors: blob.tensors, config: engineConfig(config) })),
+      literalFile(MANIFEST_NAME, manifestText(shownSource, { tensors: blob.tensors, config: engineConfig(config) })),
       ...packed,
-      ...expertIndexFile(checkpoint, modelPath, layers, packed),
+      ...expertIndexFile(checkpoint, layers, packed),
       literalFile(TOKENIZER_NAME, tokenizer),
       literalFile(VOCABULARY_NAME, vocabulary),
       ...side.files,
