@@ -4,13 +4,12 @@ import type { WriteResult } from '../jobs/write.js';
 import { ProgressLine } from '../report/progress.js';
 import { jsonText, type Paint, paintFor, plainText } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
+import { onStopSignal } from './process.js';
 
 export interface OutputFlags {
   readonly json?: boolean;
   readonly quiet?: boolean;
 }
-
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export function printWarning({ code, message }: Warning): void {
   process.stderr.write(`${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}\n`);
@@ -19,7 +18,6 @@ export function printWarning({ code, message }: Warning): void {
 /** Runs a job with its progress and warnings on stderr. Ctrl-C stops it cleanly, and a second one at once. */
 export async function runJob<Result>(flags: OutputFlags, job: (hooks: JobOptions) => Promise<Result>): Promise<Result> {
   const controller = new AbortController();
-  const stop = (): void => controller.abort();
   const progress = new ProgressLine(process.stderr);
   const reporting: JobOptions = {
     onProgress: (state) => progress.update(state),
@@ -28,12 +26,12 @@ export async function runJob<Result>(flags: OutputFlags, job: (hooks: JobOptions
       printWarning(warning);
     },
   };
-  for (const name of STOP_SIGNALS) process.once(name, stop);
+  const stopListening = onStopSignal(() => controller.abort());
   try {
     return await job({ signal: controller.signal, ...(flags.quiet ? {} : reporting) });
   } finally {
     progress.clear();
-    for (const name of STOP_SIGNALS) process.off(name, stop);
+    stopListening();
   }
 }
 

@@ -42,7 +42,10 @@ export const convertCommand = withClusterFlags(
     .option('--allow-requantize', 'quantize tensors that are quantized already')
     .option('--allow-non-finite', 'let NaN and infinite values into float tensors')
     .option('--pre-tokenizer <name>', "llama.cpp's name for the pre-tokenizer, where it cannot be told")
-    .option('--name <text>', "the GGUF's general.name (default: architecture and size)"),
+    .option(
+      '--name <text>',
+      "the GGUF's general.name (default: from the model card, config.json or the source's folder)",
+    ),
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags, command) => {

@@ -38,12 +38,15 @@ const partFlag = new Option('--part <I/N>', "write only this part's files, for `
 const slurmFlag = new Option('--slurm <N>', 'submit N parts to Slurm as a job array, and their join').argParser(
   wholeNumber('--slurm'),
 );
+const parallelFlag = new Option('--slurm-parallel <K>', 'let at most K of those parts run at once').argParser(
+  wholeNumber('--slurm-parallel'),
+);
 const sbatchFlag = new Option(
   '--sbatch <option>',
   'an option for sbatch, as in --sbatch=--time=2:00:00; may be repeated',
 ).argParser(collect);
 
-export type ClusterFlags = { part?: JobPart; slurm?: number; sbatch?: string[] };
+export type ClusterFlags = { part?: JobPart; slurm?: number; slurmParallel?: number; sbatch?: string[] };
 
 type ReadingFlags = { threads?: number; memory?: number; json?: true; quiet?: true };
 
@@ -65,4 +68,10 @@ const WRITING = [dryRunFlag, forceFlag, ...READING];
 export const withReadingFlags = adding<ReadingFlags>(...READING);
 export const withWritingFlags = adding<WritingFlags>(...WRITING);
 /** For a writing command that can be shared among machines. */
-export const withClusterFlags = adding<WritingFlags & ClusterFlags>(...WRITING, partFlag, slurmFlag, sbatchFlag);
+export const withClusterFlags = adding<WritingFlags & ClusterFlags>(
+  ...WRITING,
+  partFlag,
+  slurmFlag,
+  parallelFlag,
+  sbatchFlag,
+);

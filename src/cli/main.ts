@@ -4,6 +4,7 @@ import { Command, CommanderError } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import { systemErrorCode } from '../io/system-error.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
+import { addressSpaceError } from '../threads/address-space.js';
 import { packageVersion } from '../version.js';
 import { auditCommand } from './audit.js';
 import { castCommand } from './cast.js';
@@ -14,6 +15,7 @@ import { inspectCommand } from './inspect.js';
 import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
 import { packCommand } from './pack.js';
+import { needsRelaunch, prepareProcess, relaunch } from './process.js';
 import { quantizeCommand } from './quantize.js';
 import { verifyCommand } from './verify.js';
 
@@ -73,7 +75,8 @@ async function main(): Promise<number> {
     return 0;
   } catch (caught) {
     if (caught instanceof CommanderError && caught.exitCode === 0) return 0;
-    const error = caught instanceof CommanderError ? usageError(caught, program) : caught;
+    const error =
+      caught instanceof CommanderError ? usageError(caught, program) : (addressSpaceError(caught) ?? caught);
     if (error instanceof WeightsmithError) {
       printFailure(error.code, error.message);
       return error.exitCode;
@@ -92,5 +95,6 @@ for (const stream of [process.stdout, process.stderr]) {
     if (systemErrorCode(error) !== 'EPIPE') process.exitCode = 3;
   });
 }
-const exitCode = await main();
+prepareProcess();
+const exitCode = await (needsRelaunch() ? relaunch() : main());
 process.exitCode ||= exitCode;

@@ -2,7 +2,7 @@ import { Command } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import type { QuantizeOptions } from '../jobs/quantize.js';
 import { PRESETS } from '../recipes/presets.js';
-import { isLlamaType } from '../recipes/type-names.js';
+import { forkOfType, isLlamaType } from '../recipes/type-names.js';
 import { collect, withClusterFlags } from './flags.js';
 import { writeOrSubmit } from './slurm.js';
 
@@ -24,7 +24,7 @@ function parseWords(words: readonly string[]): { output?: string; type: string; 
   if (words.length === 1 && /\.gguf$/i.test(words[0] ?? '')) {
     throw new WeightsmithError('usage', `The type is missing. Give one after ${words[0]}, such as Q4_K_M.`);
   }
-  const startsWithType = words.length === 1 || isLlamaType(words[0] ?? '');
+  const startsWithType = words.length === 1 || isLlamaType(words[0] ?? '') || forkOfType(words[0] ?? '') !== undefined;
   const [type = '', threads = '0', ...extra] = startsWithType ? words : words.slice(1);
   if (!/^-?\d+$/.test(threads) || extra.length > 0) {
     throw new WeightsmithError(
@@ -79,12 +79,19 @@ export const quantizeCommand = withClusterFlags(
     ),
 )
   .addHelpText('after', EXAMPLES)
-  .action(async (source, words, { json, quiet, tensorType, tensorTypeFile, slurm, sbatch, ...flags }, command) => {
-    const { defaultOutput, quantize } = await import('../jobs/quantize.js');
-    const { type, threads = flags.threads, output = defaultOutput(source, type) } = parseWords(words);
-    // THREADS is --threads by another name.
-    if (threads !== undefined) command.setOptionValue('threads', threads);
-    // llama-quantize's dry run does not look at the output.
-    const options = { ...flags, type, threads, tensorTypes, force: flags.force ?? flags.dryRun };
-    await writeOrSubmit(command, output, (hooks) => quantize(source, output, { ...options, ...hooks }));
-  });
+  .action(
+    async (
+      source,
+      words,
+      { json, quiet, tensorType, tensorTypeFile, slurm, slurmParallel, sbatch, ...flags },
+      command,
+    ) => {
+      const { defaultOutput, quantize } = await import('../jobs/quantize.js');
+      const { type, threads = flags.threads, output = defaultOutput(source, type) } = parseWords(words);
+      // THREADS is --threads by another name.
+      if (threads !== undefined) command.setOptionValue('threads', threads);
+      // llama-quantize's dry run does not look at the output.
+      const options = { ...flags, type, threads, tensorTypes, force: flags.force ?? flags.dryRun };
+      await writeOrSubmit(command, output, (hooks) => quantize(source, output, { ...options, ...hooks }));
+    },
+  );

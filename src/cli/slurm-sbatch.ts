@@ -19,7 +19,10 @@ export function checkSbatchOption(option: string): void {
   }
   if (RESERVED.test(option)) {
     const found = `--sbatch=${option} does not go with --slurm, which makes the array itself and needs its id at once.`;
-    throw new WeightsmithError('usage', `${found} Leave it out, or submit the scripts that --dry-run prints.`);
+    const remedy = /^(--array|-a)/.test(option)
+      ? 'To limit how many parts run at once, pass --slurm-parallel K.'
+      : 'Leave it out, or submit the scripts that --dry-run prints.';
+    throw new WeightsmithError('usage', `${found} ${remedy}`);
   }
 }
 

@@ -14,6 +14,8 @@ import { type ScriptedJob, scriptsFor, shellWord } from './slurm-scripts.js';
 
 interface SlurmRequest extends ScriptedJob {
   readonly sbatchOptions: readonly string[];
+  /** How many parts may run at once. */
+  readonly slurmParallel?: number;
   /** Set to submit one part alone. */
   readonly part?: JobPart;
   readonly dryRun?: boolean;
@@ -23,8 +25,9 @@ interface SlurmRequest extends ScriptedJob {
 /** The plan of the whole job, as a dry run gives it, and what was submitted. */
 type SlurmResult = WriteResult & { readonly slurm: Submitted };
 
-function checkRequest({ count, part, sbatchOptions }: SlurmRequest): void {
+function checkRequest({ count, part, slurmParallel, sbatchOptions }: SlurmRequest): void {
   if (count < 1) throw new WeightsmithError('usage', '--slurm takes the number of parts, which is at least 1.');
+  if (slurmParallel === 0) throw new WeightsmithError('usage', '--slurm-parallel must be at least 1.');
   if (part && part.count !== count) {
     const found = `--part ${part.index}/${part.count} is not one of the parts of --slurm ${count}.`;
     throw new WeightsmithError('usage', `${found} Give both the same N.`);
@@ -60,7 +63,7 @@ function makeLogsFolder(folder: string): void {
 }
 
 async function submit(request: SlurmRequest, warn: (warning: Warning) => void): Promise<Submitted> {
-  const { count, part, sbatchOptions, dryRun } = request;
+  const { count, part, slurmParallel, sbatchOptions, dryRun } = request;
   const { variables, ...scripts } = scriptsFor(request);
   const folder = logsPath(destinationAt(request.destination, 'folder').path);
   const logs = sbatchOptions.some((option) => /^(--output(=|$)|-o)/.test(option)) ? undefined : folder;
@@ -73,8 +76,9 @@ async function submit(request: SlurmRequest, warn: (warning: Warning) => void): 
     ...sbatchOptions,
     ...needed,
   ];
+  const throttle = slurmParallel === undefined ? '' : `%${Math.min(slurmParallel, count)}`;
   const array = {
-    options: optionsWith('part-%a.log', `--array=${part?.index ?? `1-${count}`}`),
+    options: optionsWith('part-%a.log', `--array=${part?.index ?? `1-${count}${throttle}`}`),
     script: scripts.parts,
   };
   // `singleton` waits for earlier jobs of the same name: after a retry, for the parts that the first array still runs.

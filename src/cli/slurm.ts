@@ -11,7 +11,17 @@ interface ParsedCommand {
 }
 
 /** These are for the command that submits, or are written into the scripts by it. */
-const NOT_FOR_PARTS = ['--slurm', '--sbatch', '--part', '--force', '--dry-run', '--json', '--threads', '--memory'];
+const NOT_FOR_PARTS = [
+  '--slurm',
+  '--slurm-parallel',
+  '--sbatch',
+  '--part',
+  '--force',
+  '--dry-run',
+  '--json',
+  '--threads',
+  '--memory',
+];
 
 /** The command line as it was typed, so that every flag reaches the parts with no code of its own. */
 function wordsForParts({ options }: ParsedCommand): string[] {
@@ -35,6 +45,7 @@ export async function writeOrSubmit(
   const { slurm: count, sbatch: sbatchOptions = [] } = flags;
   if (count === undefined) {
     if (sbatchOptions.length > 0) throw new WeightsmithError('usage', '--sbatch needs --slurm N.');
+    if (flags.slurmParallel !== undefined) throw new WeightsmithError('usage', '--slurm-parallel needs --slurm N.');
     return printWritten(flags, await runJob(flags, run), destination);
   }
   const [{ submitToSlurm }, { submittedReport }] = await Promise.all([

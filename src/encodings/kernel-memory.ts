@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { addressSpaceError } from '../threads/address-space.js';
 import type { KernelExports } from './kernel-exports.js';
 
 const PAGE_BYTES = 65_536;
@@ -13,7 +14,11 @@ export class KernelMemory {
 
   constructor() {
     compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
-    this.exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
+    try {
+      this.exports = new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
+    } catch (error) {
+      throw addressSpaceError(error) ?? error;
+    }
     this.#end = this.exports.free_memory_start();
   }
 

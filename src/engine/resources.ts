@@ -4,6 +4,7 @@ import { WeightsmithError } from '../errors.js';
 import { sourceBytes, UNIT_BYTES, unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import { formatBytes } from '../text/phrases.js';
+import { workersThatFit } from '../threads/address-space.js';
 
 export interface ResourceLimits {
   /** Worker threads. By default, one for each core. */
@@ -69,7 +70,12 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
       `--memory ${formatBytes(limits.memory ?? 0)} is too little for this job. Allow at least ${least}.`,
     );
   }
-  const threads = Math.min(limits.threads ?? os.availableParallelism(), affordable, Math.max(units, 1));
+  const threads = Math.min(
+    limits.threads ?? os.availableParallelism(),
+    affordable,
+    workersThatFit(),
+    Math.max(units, 1),
+  );
   const downloadBytes = isRemote ? Math.max(leastDownloadBytes, threads * DOWNLOAD_BYTES_PER_THREAD) : 0;
   return { threads, totalBytes, downloadBytes };
 }

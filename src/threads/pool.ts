@@ -1,5 +1,6 @@
 import { Worker } from 'node:worker_threads';
 import { interrupted, WeightsmithError } from '../errors.js';
+import { addressSpaceError, THREAD_LIMITS } from './address-space.js';
 import type { Reply } from './serve.js';
 
 /** One running and one waiting, so that a thread does not idle while its reply is handled. */
@@ -53,7 +54,7 @@ export class Pool<Task, Result> {
       // Flags such as --input-type stop a worker that inherits them.
       execArgv: [],
       // Left alone, each thread's nursery grows to 48 MB over a long job.
-      resourceLimits: { maxYoungGenerationSizeMb: 1 },
+      resourceLimits: { maxYoungGenerationSizeMb: 1, ...THREAD_LIMITS },
     });
     const thread: Thread<Task, Result> = { worker, given: [] };
     worker.on('message', (reply: Reply<Result>) => this.#settle(thread, reply));
@@ -91,7 +92,7 @@ export class Pool<Task, Result> {
     if (this.#stopped) return;
     const detail = cause instanceof Error ? cause.message : String(cause);
     const message = `A worker thread stopped unexpectedly (${detail}). If memory ran out, free some or use fewer --threads.`;
-    this.#failure = new WeightsmithError('io-failed', message, { cause });
+    this.#failure = addressSpaceError(cause) ?? new WeightsmithError('io-failed', message, { cause });
     this.#stopped = this.#stop();
   }
 

@@ -1,4 +1,5 @@
 import { type ErrorCode, WeightsmithError } from '../errors.js';
+import { addressSpaceError } from './address-space.js';
 
 /** What a worker answers. Errors travel as data, because a thrown one loses its class and code between threads. */
 export type Reply<Result> =
@@ -11,7 +12,8 @@ type Handler<Task, Result> = (task: Task) => Result | Promise<Result>;
 async function answer<Task, Result>(handler: Handler<Task, Result>, task: Task): Promise<Reply<Result>> {
   try {
     return { kind: 'done', result: await handler(task) };
-  } catch (error) {
+  } catch (caught) {
+    const error = addressSpaceError(caught) ?? caught;
     if (error instanceof WeightsmithError) return { kind: 'refused', code: error.code, message: error.message };
     return { kind: 'threw', error };
   }
