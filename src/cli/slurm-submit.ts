@@ -4,6 +4,7 @@ import path from 'node:path';
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import { destinationAt } from '../io/output/destination.js';
 import { logsPath } from '../io/output/siblings.js';
+import { removeTree } from '../io/remove.js';
 import { explainSystemError } from '../io/system-error.js';
 import { type JobOptions, WarningLog } from '../jobs/job.js';
 import type { WriteOptions, WriteResult } from '../jobs/write.js';
@@ -93,7 +94,7 @@ async function submit(request: SlurmRequest, warn: (warning: Warning) => void): 
   const isNew = logs !== undefined && !fs.existsSync(logs);
   if (isNew) makeLogsFolder(logs);
   const arrayId = await sbatch({ title: 'the parts', ...array, variables }, warn).catch((error: unknown) => {
-    if (isNew) fs.rmSync(logs, { recursive: true, force: true });
+    if (isNew) removeTree(logs);
     throw error;
   });
   const join = joinAfter(arrayId);

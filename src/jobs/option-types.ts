@@ -58,7 +58,7 @@ const KINDS: readonly Kind[] = [
 ];
 
 /** What was passed, for a message. A string may hold a password, so it is not repeated. */
-export function kindOfValue(value: unknown): string {
+function kindOfValue(value: unknown): string {
   if (value === null || value === undefined) return String(value);
   if (Array.isArray(value)) return 'this list';
   return typeof value === 'object' ? 'this object' : `a ${typeof value}`;

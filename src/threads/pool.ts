@@ -15,8 +15,25 @@ interface Pending<Task, Result> {
 
 interface Thread<Task, Result> {
   readonly worker: Worker;
+  /** Resolves once it has imported its modules, or has died. */
+  readonly loaded: Promise<unknown>;
   /** In the order of its replies. */
   readonly given: Pending<Task, Result>[];
+}
+
+function threadFailure(cause: unknown): WeightsmithError {
+  const detail = cause instanceof Error ? cause.message : String(cause);
+  const message = /\bE[MN]FILE\b/.test(detail)
+    ? 'A worker thread cannot start: too many files are open. Raise `ulimit -n`, or use fewer --threads.'
+    : `A worker thread stopped unexpectedly (${detail}). If memory ran out, free some or use fewer --threads.`;
+  return new WeightsmithError('io-failed', message, { cause });
+}
+
+/** A thread that is ended while it imports leaves the files of its modules open. */
+async function stopThread({ worker, loaded }: Pick<Thread<unknown, unknown>, 'worker' | 'loaded'>): Promise<void> {
+  worker.ref();
+  await loaded;
+  await worker.terminate();
 }
 
 /**
@@ -24,13 +41,17 @@ interface Thread<Task, Result> {
  * With one thread, tasks run in the order given and share that module's state.
  */
 export class Pool<Task, Result> {
-  readonly #threads: readonly Thread<Task, Result>[];
+  readonly #threads: Thread<Task, Result>[] = [];
   readonly #waiting: Pending<Task, Result>[] = [];
   #stopped: Promise<void> | undefined;
   #failure: WeightsmithError | undefined;
 
   constructor(workerModule: URL, threads: number) {
-    this.#threads = Array.from({ length: threads }, () => this.#startThread(workerModule));
+    try {
+      while (this.#threads.length < threads) this.#threads.push(this.#startThread(workerModule));
+    } catch (error) {
+      this.#fail(error);
+    }
   }
 
   /** Buffers in `transfer` move to the thread instead of being copied. */
@@ -56,8 +77,11 @@ export class Pool<Task, Result> {
       // Left alone, each thread's nursery grows to 48 MB over a long job.
       resourceLimits: { maxYoungGenerationSizeMb: 1, ...THREAD_LIMITS },
     });
-    const thread: Thread<Task, Result> = { worker, given: [] };
-    worker.on('message', (reply: Reply<Result>) => this.#settle(thread, reply));
+    const loaded = new Promise((resolve) => worker.once('message', resolve).once('exit', resolve));
+    const thread: Thread<Task, Result> = { worker, loaded, given: [] };
+    worker.on('message', (reply: Reply<Result> | 'loaded') => {
+      if (reply !== 'loaded') this.#settle(thread, reply);
+    });
     worker.on('messageerror', (error) => this.#fail(error));
     worker.on('error', (error) => this.#fail(error));
     worker.on('exit', (code) => this.#fail(new Error(`it exited with code ${code}`)));
@@ -90,9 +114,7 @@ export class Pool<Task, Result> {
   /** A replacement thread would lack the dead one's state, so one death ends the pool. */
   #fail(cause: unknown): void {
     if (this.#stopped) return;
-    const detail = cause instanceof Error ? cause.message : String(cause);
-    const message = `A worker thread stopped unexpectedly (${detail}). If memory ran out, free some or use fewer --threads.`;
-    this.#failure = addressSpaceError(cause) ?? new WeightsmithError('io-failed', message, { cause });
+    this.#failure = addressSpaceError(cause) ?? threadFailure(cause);
     this.#stopped = this.#stop();
   }
 
@@ -100,6 +122,6 @@ export class Pool<Task, Result> {
     const unfinished = [...this.#threads.flatMap(({ given }) => given.splice(0)), ...this.#waiting.splice(0)];
     const error = this.#failure ?? interrupted();
     for (const { reject } of unfinished) reject(error);
-    await Promise.all(this.#threads.map(({ worker }) => worker.terminate()));
+    await Promise.all(this.#threads.map(stopThread));
   }
 }

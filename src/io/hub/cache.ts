@@ -21,7 +21,7 @@ export function openCachedFile(file: string, name: string, signal: AbortSignal):
     throwIfAborted(signal);
     await source.read(offset, target);
   };
-  return { ...source, read, release: () => fs.closeSync(source.descriptor) };
+  return { ...source, read };
 }
 
 interface WantedFile {
