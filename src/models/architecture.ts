@@ -35,6 +35,8 @@ export interface TensorRule {
   readonly steps?: readonly Step[];
   readonly experts?: Experts;
   readonly optional?: boolean;
+  /** A flag in config.json, without which transformers has no such tensor. */
+  readonly onlyWith?: string;
 }
 
 /** A number that config.json and GGUF metadata both hold. */
@@ -104,6 +106,14 @@ export interface Architecture {
   readonly settings: readonly Setting[];
   /** By config key, which may name a section first, before a dot. */
   readonly assumes: Readonly<Record<string, Assumption>>;
+  /** Those of `assumes` under whose other values the model has other tensors than the table's. */
+  readonly layoutKeys?: readonly string[];
+  /** The config keys that its functions read, besides those that the fields above name. */
+  readonly reads?: readonly string[];
+  /** Matches the classes in `auto_map` that its makers published, and that transformers has since taken in. */
+  readonly adoptedCode?: RegExp;
+  /** Set where activations pass the largest F16. */
+  readonly outgrowsF16?: boolean;
   /** Stored tensors, of either dialect, that the other has no place for. */
   readonly drops: readonly DropRule[];
   readonly mlx: MlxTable;
