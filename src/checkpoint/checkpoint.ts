@@ -43,6 +43,10 @@ export interface HfCheckpoint extends Opened {
   readonly configText?: string;
   /** Set where the config names a `quant_method`. With a `refusal`, its tensors are not grouped into weights. */
   readonly quantization?: { readonly method: string; readonly refusal?: string };
+  /** Set where a trainer's wrappers, which `pattern` matches, are taken out of the weights' names. Files keep theirs. */
+  readonly wrapping?: { readonly pattern: RegExp; readonly storedNames: ReadonlyMap<string, string> };
+  /** Set once a head that the config ties has been compared with the embedding. */
+  readonly headIsCopy?: boolean;
 }
 
 export interface GgufCheckpoint extends Opened {

@@ -9,6 +9,7 @@ import { listSome } from '../text/phrases.js';
 import type { Weight, WeightFile } from './checkpoint.js';
 import { sniff } from './sniff.js';
 import { mayHoldTorchWeights, parallelParts, TORCH_FILE_NAME, TORCH_INDEX_NAME } from './torch-names.js';
+import { ADAPTER_FILE } from './training-state.js';
 
 const WEIGHT_FILE =
   /\.(safetensors|gguf|bin|pth?|ckpt|h5|msgpack|onnx|onnx_data|ot|tflite|npz)(\.index(\.\w+)?\.json)?$/i;
@@ -104,6 +105,12 @@ async function otherTorchFiles(folder: Folder, names: readonly string[]): Promis
   return oneSeries(folder, files) ?? onlyOne(folder, files);
 }
 
+/** An adapter's weights count only where no model lies beside them. */
+function withoutAdapter(names: readonly string[]): readonly string[] {
+  const others = names.filter((name) => !ADAPTER_FILE.test(name));
+  return others.some((name) => /^(pytorch_)?model\b.*\.(safetensors|bin)$/.test(name)) ? others : names;
+}
+
 /**
  * Chooses a folder's weights: an index, or else `model.safetensors`, other safetensors, `pytorch_model.bin` or its
  * index, a GGUF, a flash-moe pack, or other PyTorch files.
@@ -113,7 +120,7 @@ export async function chooseFiles(folder: Folder): Promise<readonly string[]> {
   for (const name of [INDEX_NAME, ...(folder.names ? [] : unlisted)]) {
     if (await folder.open(name)) return [name];
   }
-  const names = (folder.names ?? []).filter((name) => !isHidden(name));
+  const names = withoutAdapter((folder.names ?? []).filter((name) => !isHidden(name)));
   const endingIn = (suffix: string): string[] => names.filter((name) => name.toLowerCase().endsWith(suffix));
 
   const indexes = endingIn('.safetensors.index.json');
@@ -137,8 +144,11 @@ export async function chooseFiles(folder: Folder): Promise<readonly string[]> {
       `${found}. Safetensors, GGUF and PyTorch models are read: use a copy in one of them, or name the file.`,
     );
   }
+  const remedy = names.includes('zero_to_fp32.py')
+    ? 'It is a DeepSpeed checkpoint: run its zero_to_fp32.py, and use the result.'
+    : 'Name the folder that does, or the file.';
   throw new WeightsmithError(
     'not-found',
-    `${folder.location} has no safetensors, GGUF or PyTorch file at its top level. Name the folder that does, or the file.`,
+    `${folder.location} has no safetensors, GGUF or PyTorch file at its top level. ${remedy}`,
   );
 }

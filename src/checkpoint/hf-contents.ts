@@ -13,6 +13,7 @@ import { collectWeights } from './choose-files.js';
 import { PACK_PREFIX, readPack } from './pack.js';
 import { groupQuantizedWeights } from './quantized/index.js';
 import { readSafetensorsFiles, type SafetensorsFile } from './safetensors-files.js';
+import { unwrapped } from './wrappers.js';
 
 type ConfigFile = Pick<HfCheckpoint, 'config' | 'configText'>;
 
@@ -66,7 +67,7 @@ export async function hfContents(
     config instanceof Config && !isOneShard
       ? await groupQuantizedWeights(stored, config, folder)
       : { weights: stored, warnings: [] };
-  return {
+  return unwrapped({
     container,
     dialect,
     files,
@@ -75,7 +76,7 @@ export async function hfContents(
     config,
     configText,
     warnings: [...found.warnings, ...grouped.warnings],
-  };
+  });
 }
 
 export async function packContents(folder: Folder): Promise<Contents> {

@@ -1,6 +1,8 @@
 import { MAX_TENSORS } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import { type Architecture, expertName, type FusedExperts, type TensorRule } from '../models/architecture.js';
+import { Config } from '../models/config.js';
+import { customClasses } from '../models/config-keys.js';
 import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import { type Checkpoint, locationOf, type Weight } from './checkpoint.js';
@@ -40,28 +42,80 @@ function storedForm(rule: TensorRule, dialect: 'hf' | 'gguf', find: Finder): { n
   return { names: Array.from({ length: experts.count }, (_, expert) => expertName(pattern, expert)) };
 }
 
+/** A stored name that is an absent one with more before it, or within it. */
+function longerName({ weights }: Checkpoint, absent: string): string | undefined {
+  const wanted = absent.replace(/^(model|transformer)\./, '').split('.');
+  return [...weights.keys()].find((name) => {
+    const shared = name.split('.').filter((segment) => wanted.includes(segment));
+    return name !== absent && shared.join() === wanted.join() && !/(^|\.)(mtp|vis\w+)\./.test(name);
+  });
+}
+
 export function missingTensors(
   checkpoint: Checkpoint,
   architecture: Architecture,
   names: readonly string[],
 ): WeightsmithError {
   const found = `${locationOf(checkpoint)} lacks ${counted(names.length, 'tensor')} that this ${architecture.label} model needs`;
-  const remedy = 'Check that the download is complete, and that the config belongs to these weights.';
+  const longer = checkpoint.dialect === 'gguf' ? undefined : longerName(checkpoint, names[0] ?? '');
+  const remedy = longer
+    ? `It has ${longer}, so they seem to be stored under other names. Rename them with --map.`
+    : 'Check that the download is complete, and that the config belongs to these weights.';
   return new WeightsmithError('missing-tensor', `${found}: ${listSome(names)}. ${remedy}`);
 }
 
-function dropUnclaimed(checkpoint: Checkpoint, architecture: Architecture, unclaimed: Iterable<Weight>): Dropped[] {
+/** What a quantizer or an adapter keeps in a module, and without which the module's weight means something else. */
+const COMPANION = /scale|zero|g_idx|absmax|quant|biases|SCB|codebook|lora|adapter|modules_to_save|weight_(mask|[gv])$/;
+
+/** The tensors that cannot be passed over, with what to do about them. */
+function indispensable(
+  checkpoint: Checkpoint,
+  architecture: Architecture,
+  extras: readonly string[],
+  matches: readonly Match[],
+): { names: readonly string[]; remedy: string } {
+  // llama.cpp refuses a file with a tensor too many.
+  if (checkpoint.dialect === 'gguf') {
+    return { names: extras, remedy: 'Check that its metadata belongs to these weights.' };
+  }
+  const [custom] = checkpoint.config instanceof Config ? customClasses(architecture, checkpoint.config) : [];
+  if (custom) {
+    return { names: extras, remedy: `Its own code (${custom}) may need them. If not, drop them with --map.` };
+  }
+  const modules = new Set(matches.flatMap(({ weights }) => weights.map(({ name }) => name.replace(/\.weight$/, ''))));
+  const isCompanion = (name: string): boolean => {
+    const segments = name.split('.');
+    const inner = segments.findIndex((_, length) => modules.has(segments.slice(0, length).join('.')));
+    return inner > 0 && COMPANION.test(segments.slice(inner).join('.'));
+  };
+  const remedy =
+    'They change the weight beside them. Check that the config names its quantization, and that adapters are merged.';
+  return { names: extras.filter(isCompanion), remedy };
+}
+
+/** transformers loads a model in spite of tensors that it has no place for. */
+function dropUnclaimed(
+  checkpoint: Checkpoint,
+  architecture: Architecture,
+  unclaimed: Iterable<Weight>,
+  matches: readonly Match[],
+): Dropped[] {
   const dropped: Dropped[] = [];
-  const unexpected: string[] = [];
+  const extras: string[] = [];
   for (const { name } of unclaimed) {
     const drop = architecture.drops.find(({ pattern }) => pattern.test(name));
     if (drop) dropped.push({ name, reason: drop.reason });
-    else unexpected.push(name);
+    else extras.push(name);
   }
-  if (unexpected.length === 0) return dropped;
-  const found = `${locationOf(checkpoint)} has ${counted(unexpected.length, 'tensor')} that this ${architecture.label} model has no place for`;
-  const remedy = 'Check that the config belongs to these weights, and that adapters are merged.';
-  throw new WeightsmithError('unexpected-tensor', `${found}: ${listSome(unexpected)}. ${remedy}`);
+  if (extras.length === 0) return dropped;
+  const { names, remedy } = indispensable(checkpoint, architecture, extras, matches);
+  if (names.length > 0) {
+    const found = `${locationOf(checkpoint)} has ${counted(names.length, 'tensor')} that this ${architecture.label} model has no place for`;
+    throw new WeightsmithError('unexpected-tensor', `${found}: ${listSome(names)}. ${remedy}`);
+  }
+  const reasonFor = (name: string): string =>
+    `config.json gives this ${architecture.label} model no ${name.endsWith('.bias') ? 'such biases' : 'place for them'}, so transformers passes over them too`;
+  return [...dropped, ...extras.map((name) => ({ name, reason: reasonFor(name) }))];
 }
 
 /** Accounts for every rule and every stored tensor, or says which are amiss. */
@@ -97,5 +151,5 @@ export function matchRules(
     return { matches, dropped: [] };
   }
   if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
-  return { matches, dropped: dropUnclaimed(checkpoint, architecture, unclaimed) };
+  return { matches, dropped: dropUnclaimed(checkpoint, architecture, unclaimed, matches) };
 }

@@ -1,18 +1,20 @@
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
-import type { Warning } from '../errors.js';
-import type { Architecture } from '../models/architecture.js';
+import { type Warning, WeightsmithError } from '../errors.js';
+import type { Architecture, TensorRule } from '../models/architecture.js';
 import {
   architectureOfConfig,
   architectureOfGguf,
   declaredType,
   unknownArchitecture,
 } from '../models/architectures/index.js';
-import { CONFIG_NAME, type Config, textConfig } from '../models/config.js';
+import { CONFIG_NAME, Config, textConfig } from '../models/config.js';
 import { settleMtpLayers } from '../models/mtp.js';
-import { completeSettings, settingsFromMetadata } from '../models/settings.js';
-import { type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { checkLayout, completeSettings, settingsFromMetadata } from '../models/settings.js';
+import { describeTensors } from '../text/phrases.js';
+import { type Checkpoint, type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
 import { type AmissListener, type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
-import { findTableWeight, settleTying } from './tying.js';
+import { trainingFault } from './training-state.js';
+import { findTableWeight, settleTying, taskHead } from './tying.js';
 
 export type { Dropped };
 
@@ -37,12 +39,28 @@ function identify({ config, folder }: HfCheckpoint): { architecture: Architectur
   return { architecture, config: textConfig(config) };
 }
 
+/** The table's rules, less the tensors that transformers leaves out for this config. */
+function rulesOf(architecture: Architecture, config: Config): TensorRule[] {
+  return architecture.tensors(config).filter(({ onlyWith }) => !onlyWith || config.get(onlyWith));
+}
+
+/** Without its head, a model for another task would pass for a language model. */
+function refuseOtherTask(checkpoint: HfCheckpoint, architecture: Architecture, config: Config): void {
+  const head = taskHead(architecture, config, checkpoint.weights);
+  if (head.length === 0) return;
+  const found = `${locationOf(checkpoint)} is a reward model or a classifier, whose head is in ${describeTensors(head)}`;
+  const remedy = 'GGUF and MLX are written only for language models. It can still be cast or resharded as safetensors.';
+  throw new WeightsmithError('unexpected-tensor', `${found}. ${remedy}`);
+}
+
 /** `checkSettings` runs before the tensors are matched, since an odd setting explains odd tensors best. */
 export function hfModel(
   checkpoint: HfCheckpoint,
-  checkSettings?: (architecture: Architecture, config: Config) => void,
+  checkSettings?: (architecture: Architecture, config: Config) => readonly Warning[],
   onAmiss?: AmissListener,
 ): Model {
+  const fault = trainingFault(checkpoint);
+  if (fault) throw fault;
   const { architecture, config: declared } = identify(checkpoint);
   const tying = settleTying(architecture, declared, checkpoint.weights);
   if (!tying.embedding) throw missingTensors(checkpoint, architecture, [architecture.embedding]);
@@ -55,18 +73,30 @@ export function hfModel(
     warnings.push({ code: 'vocabulary-size', message: `${found}. The rows count.` });
   }
   const config = completeSettings(architecture, mtp.config.with({ vocab_size: rows }));
-  checkSettings?.(architecture, config);
+  warnings.push(...(checkSettings?.(architecture, config) ?? []));
+  if (!onAmiss) {
+    checkLayout(architecture, config);
+    refuseOtherTask(checkpoint, architecture, config);
+  }
   const find: Finder = (name) =>
     name === architecture.embedding ? tying.embedding : findTableWeight(architecture, checkpoint.weights, name);
-  const matched = matchRules(checkpoint, architecture, architecture.tensors(config), find, onAmiss);
+  const matched = matchRules(checkpoint, architecture, rulesOf(architecture, config), find, onAmiss);
   return { architecture, dialect: checkpoint.dialect, config, warnings, ...matched };
+}
+
+/** Undefined for an architecture that has no table. No tensor is looked at. */
+export function architectureOfCheckpoint(checkpoint: Checkpoint): Architecture | undefined {
+  if (checkpoint.dialect !== 'gguf') {
+    return checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config) : undefined;
+  }
+  const name = metadataString(checkpoint.metadata, 'general.architecture');
+  return architectureOfGguf(name, Boolean(metadataNumber(checkpoint.metadata, `${name}.expert_count`)));
 }
 
 /** Undefined for an architecture that has no table. */
 export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): Model | undefined {
   const { metadata, weights } = checkpoint;
-  const ggufName = metadataString(metadata, 'general.architecture');
-  const architecture = architectureOfGguf(ggufName, Boolean(metadataNumber(metadata, `${ggufName}.expert_count`)));
+  const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture) return undefined;
   const embedding = weights.get('token_embd.weight');
   if (!embedding) throw missingTensors(checkpoint, architecture, ['token_embd.weight']);

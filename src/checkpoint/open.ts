@@ -10,6 +10,7 @@ import { safetensorsOfShards } from './safetensors-files.js';
 import { kindOfShards, openIndexedShards, openShards } from './shards.js';
 import { notWeights } from './sniff.js';
 import { torchContents } from './torch-files.js';
+import { ADAPTER_FILE } from './training-state.js';
 
 async function ggufContents(folder: Folder, first: Source, sources: readonly Source[]): Promise<Contents> {
   const files = await readGgufParts(folder, first);
@@ -39,9 +40,12 @@ function choiceWarnings(folder: Folder, chosen: readonly string[], files: readon
   const used = new Set([...chosen, ...files.map((file) => file.source.name), TOKENIZER_NAME, VOCABULARY_NAME]);
   const ignored = (folder.names ?? []).filter((name) => isWeightFileName(name) && !isHidden(name) && !used.has(name));
   if (ignored.length > 0) {
+    const hint = ignored.some((name) => ADAPTER_FILE.test(name))
+      ? ' An adapter is merged only if --lora names it.'
+      : '';
     warnings.push({
       code: 'ignored-files',
-      message: `Read ${listSome(chosen)}, and passed over ${listSome(ignored, 20)}.`,
+      message: `Read ${listSome(chosen)}, and passed over ${listSome(ignored, 20)}.${hint}`,
     });
   }
   if (chosen.length > 1 && !chosen.some(allParts)) {

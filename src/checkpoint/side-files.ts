@@ -4,15 +4,21 @@ import { CONFIG_NAME } from '../models/config.js';
 import type { Checkpoint } from './checkpoint.js';
 import { isHidden, isWeightFileName } from './choose-files.js';
 
+/** sentence-transformers' list of the steps that follow the model. */
+export const MODULES_NAME = 'modules.json';
+
 const USUAL_SIDE_FILES = [
   CONFIG_NAME,
   'added_tokens.json',
   'chat_template.jinja',
   'chat_template.json',
+  'config_sentence_transformers.json',
   'generation_config.json',
   'merges.txt',
+  MODULES_NAME,
   'preprocessor_config.json',
   'processor_config.json',
+  'sentence_bert_config.json',
   'special_tokens_map.json',
   'spiece.model',
   'tokenizer.json',

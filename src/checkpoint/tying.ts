@@ -16,6 +16,23 @@ export function findTableWeight(
   return weight;
 }
 
+const GENERATES = /(ForCausalLM|LMHeadModel|ForConditionalGeneration)$/;
+const TASK_HEAD = /^(score|classifier|qa_outputs)\./;
+
+/** Whether the class that the config names predicts tokens. Undefined if it names none. */
+export function generates(config: Config): boolean | undefined {
+  const classes = config.get('architectures');
+  return Array.isArray(classes) && classes.length > 0 ? GENERATES.test(String(classes[0])) : undefined;
+}
+
+/** The weights of a head for another task, such as a reward model's, unless they lie beside a whole language model. */
+export function taskHead(architecture: Architecture, config: Config, weights: ReadonlyMap<string, Weight>): Weight[] {
+  const hasHead =
+    config.flag('tie_word_embeddings', architecture.tiedByDefault) ||
+    findTableWeight(architecture, weights, architecture.head);
+  return generates(config) && hasHead ? [] : [...weights.values()].filter(({ name }) => TASK_HEAD.test(name));
+}
+
 interface Tying {
   readonly embedding: Weight | undefined;
   /** The config asks for a head that is not stored. */
@@ -30,7 +47,8 @@ export function settleTying(architecture: Architecture, config: Config, weights:
   const head = findTableWeight(architecture, weights, architecture.head);
   // Of two tied names, a saver may keep either.
   if (!embedding) return { embedding: declaredTied ? head : undefined, headMissing: false, warnings: [] };
-  if (declaredTied === (head === undefined)) return { embedding, headMissing: false, warnings: [] };
+  const isSettled = declaredTied === (head === undefined) || taskHead(architecture, config, weights).length > 0;
+  if (isSettled) return { embedding, headMissing: false, warnings: [] };
 
   const message = head
     ? `${CONFIG_NAME} has tied embeddings (tie_word_embeddings), but ${head.name} is stored too. The stored head is kept.`

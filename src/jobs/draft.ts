@@ -1,5 +1,5 @@
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import type { Dropped } from '../checkpoint/model.js';
+import { architectureOfCheckpoint, type Dropped } from '../checkpoint/model.js';
 import type { TensorInfo } from '../containers/stored-tensor.js';
 import { AFFINE_FLOAT_TYPES } from '../encodings/affine.js';
 import { finishingOf } from '../encodings/finishing.js';
@@ -7,7 +7,7 @@ import { partsOf } from '../encodings/parts.js';
 import { byteLength, encodingOf, valueCount } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import type { Importance, Part } from '../plan/plan.js';
+import type { Importance, Part, PlannedFile } from '../plan/plan.js';
 import { repacks } from '../plan/repack.js';
 import { treatmentOf } from '../plan/treatment.js';
 import { type NamedView, sourceNames, viewOf } from '../plan/view.js';
@@ -46,6 +46,18 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
     code: 'dropped-tensors',
     message: `Left out ${describeTensors(tensors)}: ${reason}.`,
   }));
+}
+
+/** A runtime computes in the float type of the matrices, or of their scales. A few F16 ones among others do not count. */
+export function outgrownF16Warnings(source: Checkpoint, files: readonly PlannedFile[]): Warning[] {
+  const architecture = architectureOfCheckpoint(source);
+  if (!architecture?.outgrowsF16) return [];
+  const weights = files.flatMap(({ tensors }) => tensors).map((tensor) => tensor.part?.weight ?? tensor);
+  const matrices = weights.filter(({ shape }) => shape.length > 1);
+  const halves = matrices.filter(({ dtype }) => (encodingOf(dtype).floatType ?? dtype) === 'F16');
+  if (2 * halves.length <= matrices.length) return [];
+  const found = `The activations of ${architecture.label} pass the largest F16, so in that type they overflow, and it may give NaN or nonsense`;
+  return [{ code: 'f16-activations', message: `${found}. Use bf16 or f32.` }];
 }
 
 export function isRequantized({ dtype, view }: TypedTensor): boolean {

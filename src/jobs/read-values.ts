@@ -1,5 +1,6 @@
 import { locationOf, type Weight } from '../checkpoint/checkpoint.js';
 import { valuesOfWeight } from '../checkpoint/weight-values.js';
+import { weightsAsStored } from '../checkpoint/wrappers.js';
 import { Kernels } from '../encodings/kernels.js';
 import { encodingOf, valueCount } from '../encodings/registry.js';
 import { ValueLoader } from '../engine/load-values.js';
@@ -94,10 +95,11 @@ export function readValues(
     if (typeof tensors !== 'function' && !Array.isArray(tensors)) {
       throw new WeightsmithError('usage', 'readValues takes a list of tensor names, or a function that tests a name.');
     }
-    const all = [...checkpoint.weights.keys()];
+    const stored = weightsAsStored(checkpoint);
+    const all = [...stored.keys()];
     const names = typeof tensors === 'function' ? all.filter((name) => tensors(name)) : [...new Set<string>(tensors)];
     const weights = names.map((name) => {
-      const weight = checkpoint.weights.get(name);
+      const weight = stored.get(name) ?? checkpoint.weights.get(name);
       if (weight) return weight;
       const remedy = '`weightsmith inspect --tensors` lists the names.';
       throw new WeightsmithError('missing-tensor', `${locationOf(checkpoint)} has no tensor ${name}. ${remedy}`);

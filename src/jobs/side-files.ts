@@ -3,6 +3,8 @@ import { quantizationSign } from '../checkpoint/packed.js';
 import { isSettingsFile } from '../checkpoint/quantized/settings-files.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
 import { sniff } from '../checkpoint/sniff.js';
+import { openSubfolders } from '../checkpoint/subfolders.js';
+import { ADAPTER_CONFIG_NAME, isAdapter } from '../checkpoint/training-state.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
 import { CONFIG_NAME } from '../models/config.js';
@@ -26,6 +28,12 @@ export async function pointerWarnings(sources: readonly Source[]): Promise<Warni
   return warnings;
 }
 
+/** Beside that file, transformers looks for the adapter's weights, and fails without them. */
+export const STALE_ADAPTER: Warning = {
+  code: 'adapter-config',
+  message: `Left out ${ADAPTER_CONFIG_NAME}: the result is a whole model, and holds no adapter for transformers to load.`,
+};
+
 /** Copies the tokenizer and the like, and writes `configText` as config.json. */
 export async function planSideFiles(
   checkpoint: HfCheckpoint,
@@ -34,10 +42,13 @@ export async function planSideFiles(
 ): Promise<SideFiles> {
   if (checkpoint.config instanceof Error) throw checkpoint.config;
   const isOutdated = (name: string): boolean => !!checkpoint.quantization && !keepsQuantization && isSettingsFile(name);
-  const sources = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME && !isOutdated(name));
+  const beside = (await openSideFiles(checkpoint)).filter(({ name }) => name !== CONFIG_NAME && !isOutdated(name));
+  const stale = beside.find(({ name }) => name === ADAPTER_CONFIG_NAME && !isAdapter(checkpoint));
+  const below = await openSubfolders(checkpoint);
+  const sources = [...beside.filter((source) => source !== stale), ...below.sources];
   const config = configText === undefined ? [] : [literalFile(CONFIG_NAME, configText)];
   return {
     files: [...config, ...sources.map((source) => copiedFile(source, source.name))],
-    warnings: await pointerWarnings(sources),
+    warnings: [...(stale ? [STALE_ADAPTER] : []), ...below.warnings, ...(await pointerWarnings(sources))],
   };
 }

@@ -1,4 +1,5 @@
 // config.json as mlx-lm reads and writes it.
+
 import type { Grid } from '../encodings/affine.js';
 import type { Warning } from '../errors.js';
 import {
@@ -11,7 +12,10 @@ import {
 } from '../text/json-document.js';
 import { type Architecture, textModelOf } from './architecture.js';
 import { CONFIG_NAME, type Config } from './config.js';
+import { unknownSettingWarnings } from './config-keys.js';
+import { ignoredSlidingWindow } from './parts/attention-span.js';
 import { ropeParameters } from './rope.js';
+import { departuresFrom } from './settings.js';
 
 export interface ModeGrid extends Grid {
   /** By default `affine`. */
@@ -70,6 +74,11 @@ function spellOutRope(text: JsonDocument, settings: Config): void {
   const type = rope?.get('rope_type') ?? rope?.get('type');
   if (rope && type instanceof Literal && type.text !== '"default"')
     fillIn(text, 'rope_scaling', new Map([...rope, ['type', type]]));
+  // Without this key transformers takes the model's own context, and mlx-lm a fixed one.
+  const scaling = sectionOf(text, 'rope_scaling');
+  const scaled = ropeParameters(settings);
+  if (scaling && ['yarn', 'llama3'].includes(scaled.text('rope_type')))
+    fillIn(scaling, 'original_max_position_embeddings', scaled.size('original_max_position_embeddings'));
 }
 
 /** The reverse, for a model whose `rope_theta` and `rope_scaling` mlx-lm passes over. */
@@ -112,14 +121,29 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
   const document = parseDocument(configText, CONFIG_NAME);
   const text = sectionOf(document, 'text_config') ?? document;
   const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
+  const truncate = rope.get('truncate');
   const ignored = [
     ...(mlx.ignores ?? []).filter((key) => !isUnset(text, key)),
     ...(isUnset(rope, 'attention_factor') ? [] : ['attention_factor']),
+    ...(truncate instanceof Literal && truncate.text === 'false' ? ['truncate'] : []),
   ];
   return ignored.map((key) => ({
     code: 'setting-ignored',
     message: `${CONFIG_NAME} sets ${key}, which mlx-lm's ${label} does not apply, so its results will differ.`,
   }));
+}
+
+/** Warns of the settings that mlx-lm has built in otherwise, and of those that the table does not know. */
+export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
+  const { mlx, label, assumes } = architecture;
+  const departures = departuresFrom({ ...assumes, ...mlx.assumes }, settings)
+    .filter(({ key }) => !mlx.follows?.includes(key))
+    .map(({ found, assumed }) => ({
+      code: 'setting-ignored',
+      message: `${CONFIG_NAME} has ${found}, but mlx-lm always runs this ${label} model with ${assumed}, so its results will differ.`,
+    }));
+  const { warnings: window = [] } = ignoredSlidingWindow(mlx.lostWindow?.(settings), 'mlx-lm');
+  return [...departures, ...window, ...unknownSettingWarnings(architecture, settings, 'mlx-lm')];
 }
 
 export function setTied(document: JsonDocument, isTied: boolean): void {

@@ -1,6 +1,6 @@
 // How mlx-lm names, orders and lays out a model, where that differs from transformers.
 import { sortNaturally } from '../text/order.js';
-import type { TensorRule } from './architecture.js';
+import type { Assumption, TensorRule } from './architecture.js';
 import type { Config } from './config.js';
 import type { Step } from './steps.js';
 
@@ -21,12 +21,15 @@ export interface MlxTable {
   readonly prefersStoredHead?: boolean;
   /** Set where mlx-lm's model has no head of its own. */
   readonly isAlwaysTied?: boolean;
-  /** Set where activations pass the largest F16, so that decoded weights are better BF16. */
-  readonly outgrowsF16?: boolean;
   /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
   readonly rope?: 'parameters' | 'none';
   /** Config keys that mlx-lm's model does not apply. */
   readonly ignores?: readonly string[];
+  /** mlx-lm has the architecture's assumptions built in too, but for those that it `follows`, and these besides. */
+  readonly assumes?: Readonly<Record<string, Assumption>>;
+  readonly follows?: readonly string[];
+  /** The sliding window that transformers applies and mlx-lm does not, if there is one. */
+  readonly lostWindow?: (settings: Config) => number | undefined;
   /** Config keys that mlx-lm needs under its own names, from the model's settings. */
   readonly config?: (settings: Config) => Readonly<Record<string, unknown>>;
 }

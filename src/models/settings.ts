@@ -5,9 +5,10 @@ import {
   metadataNumber,
   scalarValue,
 } from '../containers/gguf/values.js';
-import { WeightsmithError } from '../errors.js';
+import { type Warning, WeightsmithError } from '../errors.js';
 import type { Architecture, MetadataEntry, Setting } from './architecture.js';
 import { Config } from './config.js';
+import { unknownSettingWarnings } from './config-keys.js';
 import { MTP_CONFIG_KEY, MTP_GGUF_KEY, mtpLayerCount } from './mtp.js';
 
 function settingValue(setting: Setting, config: Config): number {
@@ -28,18 +29,40 @@ export function completeSettings(architecture: Architecture, config: Config): Co
   return complete;
 }
 
-/** Refuses a model that llama.cpp would load and then compute differently. */
-export function checkAssumptions(architecture: Architecture, config: Config): void {
-  for (const [key, assumption] of Object.entries(architecture.assumes)) {
+interface Departure {
+  readonly key: string;
+  /** The setting and the value that was assumed, as JSON spells them. */
+  readonly found: string;
+  readonly assumed: string;
+}
+
+/** The settings that are not as assumed. */
+export function departuresFrom(assumes: Architecture['assumes'], config: Config): Departure[] {
+  return Object.entries(assumes).flatMap(([key, assumption]) => {
     const [outer = key, inner] = key.split('.');
     const value = JSON.stringify(inner === undefined ? config.get(outer) : config.section(outer).get(inner));
-    if (value === undefined) continue;
+    if (value === undefined) return [];
     const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
-    if (allowed.some((spelling) => JSON.stringify(spelling) === value)) continue;
-    const found = `${config.location} has ${key} = ${value}`;
-    const assumed = `llama.cpp always runs this ${architecture.label} model with ${JSON.stringify(allowed[0])}`;
-    throw new WeightsmithError('unsupported', `${found}, but ${assumed}, so its GGUF would give other results.`);
-  }
+    if (allowed.some((spelling) => JSON.stringify(spelling) === value)) return [];
+    return [{ key, found: `${key} = ${value}`, assumed: JSON.stringify(allowed[0]) }];
+  });
+}
+
+/** Refuses a model that llama.cpp would load and then compute differently, and warns where it cannot tell. */
+export function checkAssumptions(architecture: Architecture, config: Config): Warning[] {
+  const [departure] = departuresFrom(architecture.assumes, config);
+  if (!departure) return unknownSettingWarnings(architecture, config, 'llama.cpp');
+  const found = `${config.location} has ${departure.found}`;
+  const assumed = `llama.cpp always runs this ${architecture.label} model with ${departure.assumed}`;
+  throw new WeightsmithError('unsupported', `${found}, but ${assumed}, so its GGUF would give other results.`);
+}
+
+/** Refuses a model whose settings give it other tensors than the table has. */
+export function checkLayout({ assumes, layoutKeys = [], label }: Architecture, config: Config): void {
+  const departure = departuresFrom(assumes, config).find(({ key }) => layoutKeys.includes(key));
+  if (!departure) return;
+  const found = `${config.location} has ${departure.found}, and the tensors of ${label} are known only for ${departure.assumed}`;
+  throw new WeightsmithError('unsupported', `${found}. It can still be cast or resharded as safetensors.`);
 }
 
 function mtpMetadata(architecture: Architecture, config: Config): MetadataEntry[] {

@@ -1,4 +1,5 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { weightsAsStored } from '../../checkpoint/wrappers.js';
 import { applyMap, type Mapped } from '../../plan/map/apply.js';
 import { completed } from '../../plan/map/checkpoint.js';
 import { parseMap } from '../../recipes/map/parse.js';
@@ -15,8 +16,9 @@ export async function mappingOf(
   file: string | undefined,
   inputs: ExtraInputs,
 ): Promise<Mapping> {
-  if (file === undefined) return { name: 'identity', ...applyMap(checkpoint.weights.values(), []) };
+  const stored = weightsAsStored(checkpoint).values();
+  if (file === undefined) return { name: 'identity', ...applyMap(stored, []) };
   const { name, text } = await inputs.text(file);
   const { steps } = parseMap(text, name);
-  return { name, ...completed(checkpoint, applyMap(checkpoint.weights.values(), steps)) };
+  return { name, ...completed(checkpoint, applyMap(stored, steps)) };
 }

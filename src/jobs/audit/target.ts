@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { originOf } from '../../checkpoint/checkpoint.js';
 import { openCheckpoint } from '../../checkpoint/open.js';
 import { sniff } from '../../checkpoint/sniff.js';
+import { weightsAsStored } from '../../checkpoint/wrappers.js';
 import { WeightsmithError } from '../../errors.js';
 import { type OpenOptions, openLocation } from '../../io/location.js';
 import { readWhole, type Source } from '../../io/source.js';
@@ -52,7 +53,7 @@ export async function readTarget(target: string, options: OpenOptions): Promise<
     const checkpoint = await openCheckpoint(location);
     for (const { code, message } of withoutNormalizers(checkpoint))
       options.warn({ code, message: `In the target: ${message}` });
-    return { origin: originOf(checkpoint), tensors: checkpoint.weights };
+    return { origin: originOf(checkpoint), tensors: weightsAsStored(checkpoint) };
   } finally {
     await location.folder.close();
   }

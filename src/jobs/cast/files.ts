@@ -5,12 +5,17 @@ import { isHidden } from '../../checkpoint/choose-files.js';
 import { readSafetensorsFiles, type SafetensorsFile } from '../../checkpoint/safetensors-files.js';
 import { openShards } from '../../checkpoint/shards.js';
 import { describesWeights, openSideFiles } from '../../checkpoint/side-files.js';
+import { openSubfolders } from '../../checkpoint/subfolders.js';
+import { ADAPTER_CONFIG_NAME, ADAPTER_FILE, isAdapter } from '../../checkpoint/training-state.js';
+import type { Warning } from '../../errors.js';
 import type { Folder, Source } from '../../io/source.js';
 import { compareBytewise } from '../../text/order.js';
+import { STALE_ADAPTER } from '../side-files.js';
 
 export interface CastSources {
   readonly weightFiles: readonly SafetensorsFile[];
   readonly sideFiles: readonly Source[];
+  readonly warnings: readonly Warning[];
 }
 
 const byName = (a: Source, b: Source): number => compareBytewise(a.name, b.name);
@@ -31,10 +36,15 @@ export async function findCastSources(checkpoint: HfCheckpoint, destination: str
   const wanted = listed?.filter(
     (name) => !isHidden(name.split('/').at(-1) ?? '') && !describesWeights(name) && !liesIn(destination, folder, name),
   );
-  const all = wanted ? await openShards(folder, wanted) : [...own, ...(await openSideFiles(checkpoint))];
+  const found = wanted
+    ? await openShards(folder, wanted)
+    : [...own, ...(await openSideFiles(checkpoint)), ...(await openSubfolders(checkpoint)).sources];
+  const hasAdapter = isAdapter(checkpoint) || found.some(({ name }) => ADAPTER_FILE.test(name));
+  const all = found.filter(({ name }) => hasAdapter || name !== ADAPTER_CONFIG_NAME);
   const holdsWeights = (source: Source): boolean => own.includes(source) || /\.safetensors$/i.test(source.name);
   return {
     weightFiles: await readSafetensorsFiles(all.filter(holdsWeights).sort(byName)),
     sideFiles: all.filter((source) => !holdsWeights(source)).sort(byName),
+    warnings: all.length < found.length ? [STALE_ADAPTER] : [],
   };
 }

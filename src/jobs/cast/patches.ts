@@ -41,7 +41,7 @@ function patchedIndex(text: string, weightMap: unknown, folder: string, weightFi
 
 interface Patching extends Casting {
   readonly weightFiles: readonly PlannedFile[];
-  /** The model's shards, if its index lists others. */
+  /** The model's shards, if its index is not true of them. */
   readonly unindexed?: readonly PlannedFile[];
 }
 

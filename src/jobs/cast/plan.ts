@@ -2,6 +2,7 @@ import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
 import type { SafetensorsFile } from '../../checkpoint/safetensors-files.js';
+import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { affineName } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
@@ -10,7 +11,7 @@ import { mapInBatches } from '../../io/batches.js';
 import type { OverflowPolicy, Part, Plan, PlannedFile } from '../../plan/plan.js';
 import { viewOf } from '../../plan/view.js';
 import { listSome } from '../../text/phrases.js';
-import { kept, typed } from '../draft.js';
+import { kept, outgrownF16Warnings, typed } from '../draft.js';
 import { pointerWarnings } from '../side-files.js';
 import type { Casting } from './casting.js';
 import type { CastSources } from './files.js';
@@ -37,9 +38,13 @@ function castFile(
   { source, tensors, metadata }: SafetensorsFile,
   { from, to }: Casting,
   parts: ReadonlyMap<string, Part>,
+  wrappers: RegExp | undefined,
 ): PlannedFile {
   const cast = tensors.map((tensor) => {
-    const named = { name: tensor.name, view: viewOf({ ...tensor, source }) };
+    const named = {
+      name: wrappers ? tensor.name.replace(wrappers, '') : tensor.name,
+      view: viewOf({ ...tensor, source }),
+    };
     return {
       ...(tensor.dtype === from ? typed(named, to, `cast from ${from}`) : kept(named)),
       part: parts.get(`${source.name}/${tensor.name}`),
@@ -66,12 +71,12 @@ function uncastWarnings({ weightFiles, sideFiles }: CastSources, { from }: Casti
   return warnings;
 }
 
-/** The model's shards, if its index names others. */
+/** The model's shards, if its index names other shards or other tensors. */
 function unindexedShards(
-  { warnings, files }: HfCheckpoint,
+  { warnings, files, wrapping }: HfCheckpoint,
   weightFiles: readonly PlannedFile[],
 ): PlannedFile[] | undefined {
-  if (!warnings.some(({ code }) => code === 'stale-index')) return undefined;
+  if (!wrapping && !warnings.some(({ code }) => code === 'stale-index')) return undefined;
   const shards = files.map(({ source }) => source.name).filter((name) => !MTP_FILE_NAMES.some((mtp) => mtp === name));
   return weightFiles.filter(({ name }) => shards.includes(name));
 }
@@ -84,12 +89,22 @@ export async function planCast(
   overflow: OverflowPolicy,
 ): Promise<Plan> {
   const parts = partsOfWeights(checkpoint, casting);
-  const weightFiles = sources.weightFiles.map((file) => castFile(file, casting, parts));
+  const stateWarnings = checkTrainingState(checkpoint);
+  const own = new Set(checkpoint.files.map(({ source }) => source));
+  const weightFiles = sources.weightFiles.map((file) =>
+    castFile(file, casting, parts, own.has(file.source) ? checkpoint.wrapping?.pattern : undefined),
+  );
   const patching = { ...casting, weightFiles, unindexed: unindexedShards(checkpoint, weightFiles) };
   return {
     files: [...weightFiles, ...(await mapInBatches(sources.sideFiles, (file) => planCastSideFile(file, patching)))],
     dropped: [],
-    warnings: [...uncastWarnings(sources, casting), ...(await pointerWarnings(sources.sideFiles))],
+    warnings: [
+      ...stateWarnings,
+      ...sources.warnings,
+      ...uncastWarnings(sources, casting),
+      ...outgrownF16Warnings(checkpoint, weightFiles),
+      ...(await pointerWarnings(sources.sideFiles)),
+    ],
     keepsNonFinite: true,
     overflow,
   };

@@ -1,5 +1,6 @@
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { unwrappedAgain } from '../../checkpoint/wrappers.js';
 import { type ErrorCode, WeightsmithError } from '../../errors.js';
 import type { Destination } from '../../io/output/destination.js';
 import { literalFile, type Plan } from '../../plan/plan.js';
@@ -33,7 +34,7 @@ export async function withMap(source: Checkpoint, target: Target, inputs: ExtraI
   const { mappedCheckpoint } = await import('../../plan/map/checkpoint.js');
   const { auditRecord } = await import('../audit/record.js');
   const mapping = await mappingOf(source, target.map, inputs);
-  const checkpoint = mappedCheckpoint(source, mapping);
+  const checkpoint = unwrappedAgain(mappedCheckpoint(source, mapping));
 
   async function planWith(planner: () => Promise<Plan>): Promise<Plan> {
     const plan = await planner().catch((error: unknown) => {

@@ -2,6 +2,7 @@ import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
+import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { valueCount } from '../../encodings/registry.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
@@ -13,6 +14,7 @@ import { checkConvertible, type Draft, droppedWarnings, type TypedTensor, unchan
 import { checkGridsAgainstTable } from '../mlx/check.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { ggufMlxDraft } from '../mlx/gguf-draft.js';
+import { withHeadCompared } from '../mlx/head.js';
 import { copiedSideFiles, rebuiltSideFiles } from '../mlx/side-files.js';
 import { applyMlxRecipe } from '../mlx/types.js';
 import { storedTensors } from '../stored-tensors.js';
@@ -27,8 +29,9 @@ export function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | 
   if (checkpoint.dialect === 'gguf') return ggufMlxDraft(checkpoint);
   if (checkpoint.dialect === 'hf' || checkpoint.container === 'flash-moe') return mlxDraft(checkpoint);
   if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
+  const warnings = checkTrainingState(checkpoint);
   checkGridsAgainstTable(checkpoint);
-  return unchangedDraft(checkpoint);
+  return { ...unchangedDraft(checkpoint), warnings };
 }
 
 export function tableOf(checkpoint: Checkpoint, whole: MlxDraft | undefined): MlxTable | undefined {
@@ -63,7 +66,7 @@ export async function planMlx(
   const { destination, grid } = target;
   const floatType = target.preset?.base;
   const changesTypes = Boolean(grid ?? floatType ?? rules);
-  const draft = draftOf(checkpoint, changesTypes);
+  const draft = draftOf(await withHeadCompared(checkpoint, signal), changesTypes);
   const whole = 'model' in draft ? draft : undefined;
   const table = tableOf(checkpoint, whole);
   const { tensors, warnings } = applyMlxRecipe(

@@ -1,6 +1,8 @@
 // A checkpoint's tensors under the names and in the layout of transformers.
+
 import { type Checkpoint, type HfCheckpoint, locationOf, type Weight } from '../../checkpoint/checkpoint.js';
 import { hfModel, type Model } from '../../checkpoint/model.js';
+import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import type { Architecture } from '../../models/architecture.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
@@ -57,7 +59,9 @@ export function hfDraft(checkpoint: HfCheckpoint, splitExperts = false): HfDraft
   const architecture = checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config) : undefined;
   if (splitExperts && !architecture) throw noExpertsToSplit(checkpoint);
   if (checkpoint.dialect === 'hf') {
-    return splitExperts ? splitDraft(checkpoint) : { ...unchangedDraft(checkpoint), architecture };
+    return splitExperts
+      ? splitDraft(checkpoint)
+      : { ...unchangedDraft(checkpoint), architecture, warnings: checkTrainingState(checkpoint) };
   }
   if (architecture) return translatedDraft(checkpoint, hfModel(checkpoint), splitExperts);
   const message = "This architecture has no table, so its tensors keep mlx-lm's names and layout.";

@@ -75,7 +75,10 @@ export async function describeCheckpoint(
   // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
   const stats = options.stats ? await (await import('./stats.js')).readStats(checkpoint, options, warnings) : undefined;
   const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
-  const weightOf = new Map([...checkpoint.weights.values()].map(({ name, parts }) => [parts?.[0]?.name, name]));
+  const storedNames = checkpoint.dialect === 'gguf' ? undefined : checkpoint.wrapping?.storedNames;
+  const weightOf = new Map(
+    [...checkpoint.weights.values()].map(({ name, parts }) => [parts?.[0]?.name ?? storedNames?.get(name), name]),
+  );
   const withStats = (tensor: StoredTensor): InspectedTensor => {
     const own = stats?.get(weightOf.get(tensor.name) ?? prefix + tensor.name);
     return own ? { ...tensor, stats: own } : tensor;

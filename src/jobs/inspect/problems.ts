@@ -1,6 +1,7 @@
-import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel } from '../../checkpoint/model.js';
 import { quantizationSign } from '../../checkpoint/packed.js';
+import { ungatheredFault } from '../../checkpoint/training-state.js';
 import { MAX_NAME_BYTES } from '../../containers/gguf/format.js';
 import { arrayHead } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
@@ -17,6 +18,8 @@ function hfProblems(checkpoint: HfCheckpoint): readonly Warning[] {
   try {
     const { config } = checkpoint;
     if (config instanceof Error) throw config;
+    const ungathered = ungatheredFault(checkpoint.weights, locationOf(checkpoint));
+    if (ungathered) throw ungathered;
     if (!config || !architectureOfConfig(config)) return [];
     const model = hfModel(checkpoint);
     translate(model, 'mlx');

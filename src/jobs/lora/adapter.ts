@@ -1,12 +1,12 @@
 // What an adapter does to a model, whichever library saved it.
+
 import type { Weight } from '../../checkpoint/checkpoint.js';
+import { ADAPTER_CONFIG_NAME } from '../../checkpoint/training-state.js';
 import type { Arithmetic } from '../../encodings/packings/low-rank.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import type { View } from '../../plan/view.js';
 import { formatShape } from '../../text/phrases.js';
-
-export const ADAPTER_CONFIG_NAME = 'adapter_config.json';
 
 export interface Change {
   /** The weight that it changes, as the adapter's dialect names it. */

@@ -1,6 +1,8 @@
 // Merges an adapter into a checkpoint. No weight is read: the changed ones become packings.
+
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
+import { trainingFault } from '../../checkpoint/training-state.js';
 import { encodingOf } from '../../encodings/registry.js';
 import type { Warning } from '../../errors.js';
 import type { Plan } from '../../plan/plan.js';
@@ -41,6 +43,8 @@ function decodingWarnings(plan: Plan, base: Checkpoint): Warning[] {
 export async function mergeAdapter(base: Checkpoint, target: string, inputs: ExtraInputs): Promise<Merged> {
   if (base.dialect !== 'gguf') {
     if (base.config instanceof Error) throw base.config;
+    const fault = trainingFault(base);
+    if (fault) throw fault;
     refuseUndecodable(base, 'Merge the adapter into the float model.');
   }
   const location = await inputs.location(target);

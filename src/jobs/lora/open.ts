@@ -1,12 +1,13 @@
 // Finds an adapter's files and reads its config and headers.
 import { type Checkpoint, originOf, type WeightFile } from '../../checkpoint/checkpoint.js';
 import { openCheckpoint } from '../../checkpoint/open.js';
+import { ADAPTER_CONFIG_NAME, ungatheredFault } from '../../checkpoint/training-state.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';
 import { Config } from '../../models/config.js';
 import { decodeText } from '../../text/decode.js';
 import { parseJsonObject } from '../../text/json.js';
-import { ADAPTER_CONFIG_NAME, type Adapter } from './adapter.js';
+import type { Adapter } from './adapter.js';
 import { mlxAdapter, refuseOtherMlxKinds } from './mlx.js';
 import { peftAdapter } from './peft.js';
 import { refuseOtherKinds } from './peft-kinds.js';
@@ -71,6 +72,8 @@ export async function openAdapter({ folder, file }: Location, base: Checkpoint):
   if (weights.size === 0) {
     throw new WeightsmithError('bad-adapter', `${source.location} holds no tensors. Save the adapter again.`);
   }
+  const ungathered = ungatheredFault(weights, source.location);
+  if (ungathered) throw new WeightsmithError('bad-adapter', ungathered.message);
   const adapter = isPeft ? await peftAdapter(config, decodeText(bytes), weights) : mlxAdapter(config, weights);
   return { ...adapter, origin: originOf({ ...stored, folder, namedFile }), files, configFile, warnings };
 }

@@ -1,5 +1,7 @@
 // Reads what PEFT saves, with the arithmetic of its merge_and_unload.
+
 import type { Weight } from '../../checkpoint/checkpoint.js';
+import { withoutWrappers } from '../../checkpoint/wrappers.js';
 import type { Config } from '../../models/config.js';
 import { applySteps } from '../../plan/rearrange.js';
 import { viewOf } from '../../plan/view.js';
@@ -10,7 +12,6 @@ import { keyFinder } from './patterns.js';
 type Tensors = ReadonlyMap<string, Weight>;
 type Scaling = (module: string) => { readonly rank: number; readonly scale: number };
 
-const WRAPPER = /^(_orig_mod\.)?(base_model\.model\.)?/;
 /** A state dictionary that was saved as it is keeps the adapter's name, which is usually `default`. */
 const FACTOR = /^(?<module>.+)\.lora_(?<embedding>embedding_)?(?<side>[AB])(?<tail>(\.default)?(\.weight|\.bias)?)$/;
 const ORIGINAL = /\.(base_layer|original_module)(?=\.)/;
@@ -33,7 +34,7 @@ async function readScaling(config: Config, text: string): Promise<Scaling> {
 /** Undefined for a B, which comes with its A. */
 function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Scaling): Update | undefined {
   const { module: wrapped = '', embedding = '', side, tail = '' } = FACTOR.exec(tensor.name)?.groups ?? {};
-  const module = wrapped.replace(WRAPPER, '');
+  const module = withoutWrappers(wrapped);
   const keepsTie = config.flag('ensure_weight_tying', false);
   const otherName = `${wrapped}.lora_${embedding}${side === 'A' ? 'B' : 'A'}${tail.replace(/bias$/, 'weight')}`;
   const other = partnerOf(tensor, otherName, tensors);
@@ -57,7 +58,7 @@ function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Sca
 }
 
 function savedOf(tensor: Weight, config: Config): Saved {
-  const inner = tensor.name.replace(WRAPPER, '');
+  const inner = withoutWrappers(tensor.name);
   if (/(^|\.)(lora_|trainable_tokens_)/.test(inner)) {
     const kind = inner.includes('lora_magnitude_vector') ? 'DoRA' : 'that variant of LoRA';
     throw unmergedKind(tensor.source.location, kind, `the tensor ${tensor.name}`);

@@ -1,12 +1,11 @@
 // Finds where the base stores what an adapter names.
 import { type Checkpoint, locationOf, type Weight } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
-import { ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
+import { architectureOfCheckpoint, ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
 import { valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { type Architecture, expertName } from '../../models/architecture.js';
-import { architectureOfConfig } from '../../models/architectures/index.js';
 import { Config } from '../../models/config.js';
 import { mlxName } from '../../models/mlx.js';
 import { type Step, stepsBetween } from '../../models/steps.js';
@@ -27,6 +26,8 @@ export interface Slot {
 
 /** The classes that hold a model each put one of these before its names. */
 const WRAPPERS = ['model', 'language_model', 'transformer'];
+/** transformers 4 has this level within a vision tower, and transformers 5 does not. */
+const INNER_WRAPPER = 'vision_model';
 
 function expertSlots({ rule, weights, fused }: Match, count: number): Slot[] {
   const { shape } = rule;
@@ -54,8 +55,7 @@ function namedSlots(model: Model, match: Match, dialect: Adapter['dialect']): [s
 }
 
 export function architectureOf(base: Checkpoint): Architecture | undefined {
-  if (base.dialect === 'gguf') return ggufModel(base)?.architecture;
-  return base.config instanceof Config ? architectureOfConfig(base.config) : undefined;
+  return base.dialect === 'gguf' ? ggufModel(base)?.architecture : architectureOfCheckpoint(base);
 }
 
 /** Within a dialect, names are enough, so any architecture will do. Across dialects, only the table knows the layout. */
@@ -83,7 +83,7 @@ export class Slots {
 
   /** A name without its wrappers. */
   bare(name: string): string {
-    const parts = name.split('.');
+    const parts = name.split('.').filter((part, index) => index === 0 || part !== INNER_WRAPPER);
     return parts.slice(parts.findIndex((part) => !this.#wrappers.includes(part))).join('.');
   }
 

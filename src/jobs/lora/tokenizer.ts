@@ -1,12 +1,12 @@
 // A tokenizer that was saved with an adapter is the one that it was trained with.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { ADAPTER_CONFIG_NAME } from '../../checkpoint/training-state.js';
 import type { Warning } from '../../errors.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
 import { VOCABULARIES } from '../../models/tokenizers/files.js';
 import { listSome } from '../../text/phrases.js';
-import { ADAPTER_CONFIG_NAME } from './adapter.js';
 
 const TOKENIZER_FILES = [
   ...VOCABULARIES,

@@ -1,16 +1,19 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { type Dropped, hfModel, type Model } from '../../checkpoint/model.js';
+import { hfModel, type Model } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { encodingOf } from '../../encodings/registry.js';
 import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
-import { WeightsmithError } from '../../errors.js';
+import type { Warning } from '../../errors.js';
+import type { Architecture } from '../../models/architecture.js';
 import { Config, textConfig } from '../../models/config.js';
 import { MTP_TENSOR, mlxName, mlxSteps } from '../../models/mlx.js';
+import { mlxSettingWarnings } from '../../models/mlx-config.js';
 import { settleMtpLayers } from '../../models/mtp.js';
 import { applySteps } from '../../plan/rearrange.js';
 import { translate } from '../../plan/translate.js';
-import { viewOf } from '../../plan/view.js';
+import { constantView, viewOf } from '../../plan/view.js';
 import { type Draft, kept, type TypedTensor, typed } from '../draft.js';
+import { refuseHeadWithoutPlace, storedHead } from './head.js';
 
 /** A whole model under mlx-lm's names, with the multi-token prediction layers apart. */
 export interface MlxDraft extends Draft {
@@ -22,7 +25,9 @@ export interface MlxDraft extends Draft {
 /** MTP tensors go by name alone: their readers differ on what belongs there, and mlx-lm reads none. */
 function modelWithoutMtp(checkpoint: HfCheckpoint): Model {
   const weights = new Map([...checkpoint.weights].filter(([name]) => !MTP_TENSOR.test(name)));
-  const model = hfModel({ ...checkpoint, weights });
+  const checkSettings = (architecture: Architecture, settings: Config): Warning[] =>
+    checkpoint.dialect === 'hf' ? mlxSettingWarnings(architecture, settings) : [];
+  const model = hfModel({ ...checkpoint, weights }, checkSettings);
   return { ...model, warnings: model.warnings.filter(({ code }) => code !== 'mtp-layers') };
 }
 
@@ -55,34 +60,37 @@ function shiftedAsStored(tensor: TypedTensor): TypedTensor {
   return rounds ? { ...tensor, view: { ...view, mapsInStoredType: true } } : tensor;
 }
 
-/** A stored head that mlx-lm would pass over. */
-export function unusedHead(model: Model): { name: string; dropped: Dropped } | undefined {
-  const { architecture, config, matches } = model;
-  const head = matches.find(({ rule }) => rule.hf === architecture.head);
-  const isTied = config.flag('tie_word_embeddings', architecture.tiedByDefault);
-  if (!head?.weights[0] || architecture.mlx.prefersStoredHead || !(isTied || architecture.mlx.isAlwaysTied))
+/** Why a stored head is not needed, if it is not. Any other is kept, and the config is then written untied. */
+function whyHeadIsUnused({ dialect, headIsCopy }: HfCheckpoint, { architecture, config }: Model): string | undefined {
+  if (architecture.mlx.prefersStoredHead || !config.flag('tie_word_embeddings', architecture.tiedByDefault))
     return undefined;
-  const [{ name, source }] = head.weights;
-  if (!isTied) {
-    throw new WeightsmithError(
-      'unsupported',
-      `${source.location} has a head of its own, ${name}, and mlx-lm's ${architecture.label} has no place for one.`,
-    );
-  }
-  return {
-    name: mlxName(architecture.mlx, head.rule, config),
-    dropped: { name, reason: 'the config ties the head to the embedding, and mlx-lm follows it' },
-  };
+  if (dialect === 'mlx') return 'the config ties the head to the embedding, and mlx-lm follows it';
+  return headIsCopy ? 'the config ties the head to the embedding, of which it is a copy' : undefined;
+}
+
+/** Where the config asks for biases that are not stored, transformers takes zeros, and mlx-lm does not load. */
+function absentBiases({ architecture, config, matches }: Model): TypedTensor[] {
+  const stored = new Map(matches.map(({ rule, weights }) => [rule.hf, weights[0]]));
+  const asked = architecture.tensors(config).filter(({ onlyWith }) => onlyWith && config.get(onlyWith));
+  return asked
+    .filter(({ hf }) => !stored.has(hf))
+    .map((rule) => {
+      const { dtype = 'F32' } = stored.get(architecture.embedding) ?? {};
+      const view = constantView(new Array<number>(rule.shape[0] ?? 0).fill(0));
+      const name = mlxName(architecture.mlx, rule, config);
+      return typed({ name, view }, encodingOf(dtype).floatType ?? dtype, 'zeros, as in transformers');
+    });
 }
 
 /** The model as mlx-lm holds it after loading. An MLX source comes out as it is, so nothing is shifted twice. */
 export function mlxDraft(checkpoint: HfCheckpoint): MlxDraft {
   refuseUndecodable(checkpoint, 'Use the original model.');
   const model = modelWithoutMtp(checkpoint);
-  const head = unusedHead(model);
-  const tensors = translate(model, 'mlx')
-    .filter(({ name }) => name !== head?.name)
-    .map(kept);
+  const head = storedHead(model);
+  const reason = head && whyHeadIsUnused(checkpoint, model);
+  const used = reason ? { ...model, matches: model.matches.filter(({ weights }) => weights[0] !== head) } : model;
+  refuseHeadWithoutPlace(used);
+  const tensors = [...translate(used, 'mlx').map(kept), ...absentBiases(model)];
   const mtp = mtpTensors(checkpoint, model);
   const declared = checkpoint.config instanceof Config ? textConfig(checkpoint.config) : model.config;
   const settled = settleMtpLayers(model.architecture, declared, checkpoint.weights.keys());
@@ -92,11 +100,11 @@ export function mlxDraft(checkpoint: HfCheckpoint): MlxDraft {
     model,
     tensors: asLoaded(tensors),
     mtp: asLoaded(mtp),
-    hasHead: !head && model.matches.some(({ rule }) => rule.hf === model.architecture.head),
-    dropped: [...model.dropped, ...(head ? [head.dropped] : [])],
+    hasHead: storedHead(used) !== undefined,
+    dropped: [...model.dropped, ...(reason ? [{ name: head.name, reason }] : [])],
     // The warning that a stored head is kept would not be true here.
     warnings: [
-      ...model.warnings.filter(({ code }) => !(head && code === 'tied-embeddings')),
+      ...model.warnings.filter(({ code }) => !(reason && code === 'tied-embeddings')),
       ...(mtp.length > 0 ? settled.warnings : []),
     ],
   };

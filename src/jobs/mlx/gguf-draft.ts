@@ -8,7 +8,8 @@ import { translate } from '../../plan/translate.js';
 import type { NamedView } from '../../plan/view.js';
 import { mainFloatType } from '../convert/from-gguf.js';
 import { kept, type TypedTensor, typed } from '../draft.js';
-import { type MlxDraft, unusedHead } from './draft.js';
+import type { MlxDraft } from './draft.js';
+import { refuseHeadWithoutPlace } from './head.js';
 
 /** As from a folder, the experts of MTP layers stay apart. */
 function mlxViews(model: Model): NamedView[] {
@@ -21,7 +22,7 @@ function mlxViews(model: Model): NamedView[] {
 /** ggml's scales are F16, which keeps three more bits of a decoded value than BF16. */
 function floatTypeFor({ architecture }: Model, tensors: readonly TypedTensor[]): string {
   if (tensors.some(({ dtype }) => encodingOf(dtype).kind === 'quantized')) {
-    return architecture.mlx.outgrowsF16 ? 'BF16' : 'F16';
+    return architecture.outgrowsF16 ? 'BF16' : 'F16';
   }
   const main = mainFloatType(tensors);
   return main === 'F64' ? 'F32' : main;
@@ -36,8 +37,7 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
   }
   const hasHead = stored.matches.some(({ rule }) => rule.hf === stored.architecture.head);
   const model = { ...stored, config: stored.config.with({ tie_word_embeddings: !hasHead }) };
-  // No head is unused here, but mlx-lm may have no place for one.
-  unusedHead(model);
+  refuseHeadWithoutPlace(model);
   const asStored = mlxViews(model).map(kept);
   const floatType = floatTypeFor(model, asStored);
   const all = asStored.map((tensor) =>

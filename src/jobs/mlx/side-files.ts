@@ -1,14 +1,35 @@
 // config.json, the tokenizer and the like, for an MLX folder.
+
 import { gridsOfConfig, mlxQuantization } from '../../checkpoint/affine-weights.js';
 import type { GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/packed.js';
+import type { Warning } from '../../errors.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import { ignoredByMlx } from '../../models/mlx-config.js';
+import { VOCABULARIES } from '../../models/tokenizers/files.js';
 import { literalFile } from '../../plan/plan.js';
 import { hfSideOfGguf } from '../convert/from-gguf.js';
 import { planSideFiles, type SideFiles } from '../side-files.js';
 import { type MlxConfigRequest, mlxConfig } from './config.js';
 import type { MlxDraft } from './draft.js';
+
+/** A tokenizer with code of its own may keep its vocabulary under any name. */
+function tokenizerWarnings({ folder }: HfCheckpoint, { files }: SideFiles): Warning[] {
+  if (
+    files.some(
+      ({ name }) => VOCABULARIES.includes(name) || /^tekken\.json$|tiktoken|^tokenization_|\.model$/.test(name),
+    )
+  )
+    return [];
+  const remedy =
+    'Copy tokenizer.json and tokenizer_config.json into the result from the model that it was trained from.';
+  return [
+    {
+      code: 'no-tokenizer',
+      message: `${folder.location} has no tokenizer, and mlx-lm loads no model without one. ${remedy}`,
+    },
+  ];
+}
 
 export async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigRequest): Promise<SideFiles> {
   // What cannot be decoded here cannot be described either, so its config stays.
@@ -16,9 +37,10 @@ export async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConf
   const quantization = mlxQuantization(checkpoint.config);
   const grid = request.grid ?? (quantization && gridsOfConfig(quantization)(''));
   const text = mlxConfig(checkpoint, { ...request, grid });
-  const { files, warnings } = await planSideFiles(checkpoint, text);
+  const side = await planSideFiles(checkpoint, text);
   const ignored = text !== undefined && request.draft ? ignoredByMlx(text, request.draft.model.architecture) : [];
-  return { files, warnings: [...warnings, ...ignored] };
+  const untokenized = text === undefined ? [] : tokenizerWarnings(checkpoint, side);
+  return { files: side.files, warnings: [...side.warnings, ...ignored, ...untokenized] };
 }
 
 export async function rebuiltSideFiles(

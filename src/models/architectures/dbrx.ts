@@ -93,6 +93,7 @@ export const dbrx: Architecture = {
     rename: (name) => name.replace('.experts.mlp.', '.experts.'),
     order: ['router', 'experts', 'norm_1', 'norm_2', 'Wqkv', 'out_proj'],
     keepsExpertsApart: true,
+    prefersStoredHead: true,
     rope: 'none',
   },
   defaults: { d_model: 2048, n_heads: 16, n_layers: 24, max_seq_len: 2048 },
@@ -111,6 +112,8 @@ export const dbrx: Architecture = {
     { config: 'layer_norm_epsilon', gguf: 'attention.layer_norm_epsilon', type: 'float32', resolve: () => 1e-5 },
   ],
   assumes: { 'ffn_config.ffn_act_fn': [{ name: 'silu' }], 'ffn_config.moe_normalize_expert_weights': [1] },
+  reads: ['attn_config'],
+  adoptedCode: /(^|--)(modeling|configuration)_dbrx\.Dbrx\w+$/,
   tensors,
   restore,
 };

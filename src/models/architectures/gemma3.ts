@@ -87,13 +87,15 @@ export const gemma3: Architecture = {
   className: 'Gemma3ForCausalLM',
   gguf: 'gemma3',
   tiedByDefault: true,
+  outgrowsF16: true,
   mlx: {
     ...DENSE_MLX,
     rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
     prefersStoredHead: true,
-    outgrowsF16: true,
+    follows: ['query_pre_attn_scalar'],
     ignores: ['final_logit_softcapping'],
     config: (settings) => ({
+      sliding_window: settings.size('sliding_window'),
       sliding_window_pattern: fullAttentionPeriod(settings, 'sliding_window_pattern', USUAL_PERIOD),
       // For a multimodal model, mlx-lm overwrites the text model's size with this one or with its own default.
       vocab_size: settings.size('vocab_size'),
@@ -121,6 +123,8 @@ export const gemma3: Architecture = {
     use_bidirectional_attention: [false],
     query_pre_attn_scalar: (config) => [queryScalar(config)],
   },
+  layoutKeys: ['attention_bias'],
+  reads: ['layer_types', 'sliding_window_pattern', 'final_logit_softcapping'],
   unusedTokens: ['<image_soft_token>'],
   tensors,
   extras,

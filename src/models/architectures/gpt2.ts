@@ -67,6 +67,7 @@ export const gpt2: Architecture = {
     scale_attn_weights: [true],
     scale_attn_by_inverse_layer_idx: [false],
   },
+  reads: ['n_ctx'],
   drops: [{ pattern: /\.attn\.(masked_)?bias$/, reason: 'attention masks, which the runtime builds itself' }],
   tensors,
   // llama.cpp's converter reads the context from this older key.

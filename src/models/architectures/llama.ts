@@ -2,7 +2,8 @@ import type { JsonObject } from '../../text/json.js';
 import type { Architecture, GgufExtras, StoredModel, TensorRule } from '../architecture.js';
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
-import { ignoredSlidingWindow } from '../parts/attention-span.js';
+import { DENSE_MLX } from '../mlx.js';
+import { ignoredSlidingWindow, slidingWindow } from '../parts/attention-span.js';
 import {
   biasOf,
   evenHeadSize,
@@ -16,14 +17,19 @@ import { count, decoderSettings, headSizeSettings, SILU, TEXT_NAMING } from '../
 import { inexpressible, restoreRope } from '../restore/rope.js';
 import { LLAMA_SCALINGS, ropeExtras, ropeParameters } from '../rope.js';
 
+function biasesOf(matrices: readonly TensorRule[], onlyWith: string): TensorRule[] {
+  return matrices.map((matrix) => ({ ...optional(biasOf(matrix)), onlyWith }));
+}
+
 function tensors(config: Config): TensorRule[] {
-  const matrices = [...llamaAttention(config), ...feedForward(config)];
-  return plainDecoder(config, [...matrices, ...matrices.map(biasOf).map(optional)]);
+  const [attention, mlp] = [llamaAttention(config), feedForward(config)];
+  const biases = [...biasesOf(attention, 'attention_bias'), ...biasesOf(mlp, 'mlp_bias')];
+  return plainDecoder(config, [...attention, ...mlp, ...biases]);
 }
 
 function extras(config: Config): GgufExtras {
   const rope = ropeExtras(ropeParameters(config), headSize(config), LLAMA_SCALINGS);
-  return joinExtras(rope, ignoredSlidingWindow(config));
+  return joinExtras(rope, ignoredSlidingWindow(slidingWindow(config)));
 }
 
 /** transformers has one flag for all the biases of a module, where llama.cpp takes each that it finds. */
@@ -58,6 +64,9 @@ export const llama: Architecture = {
     count('vocab_size', 'vocab_size'),
   ],
   assumes: SILU,
+  reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
+  // mlx-lm slides only the layers that layer_types names.
+  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : slidingWindow(settings)) },
   tensors,
   extras,
   restore,

@@ -1,6 +1,7 @@
 import type { Architecture } from '../architecture.js';
 import { ATTENTION_ORDER, EXPERT_ORDER, NORM_ORDER } from '../mlx.js';
-import { headSize, llamaAttention, plainDecoder } from '../parts/decoder.js';
+import { slidingWindow } from '../parts/attention-span.js';
+import { evenHeadSize, headSize, llamaAttention, plainDecoder } from '../parts/decoder.js';
 import { type ExpertNaming, expertSettings, routedExperts } from '../parts/experts.js';
 import { count, decoderSettings, headSizeSettings } from '../parts/family.js';
 import { restoreRope } from '../restore/rope.js';
@@ -21,8 +22,11 @@ export const mixtral: Architecture = {
   mlx: {
     order: [...ATTENTION_ORDER, ...EXPERT_ORDER, ...NORM_ORDER],
     ignores: ['rope_scaling'],
+    assumes: { head_dim: (config) => [evenHeadSize(config)] },
+    lostWindow: slidingWindow,
     config: (settings) => ({ num_local_experts: settings.size('num_experts') }),
   },
+  reads: ['num_local_experts', 'sliding_window'],
   defaults: {
     max_position_embeddings: 131_072,
     num_key_value_heads: 8,

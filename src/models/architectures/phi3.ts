@@ -4,7 +4,8 @@ import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule }
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
 import { PHI_SCALINGS } from '../long-rope.js';
-import { ignoredSlidingWindow } from '../parts/attention-span.js';
+import { DENSE_MLX } from '../mlx.js';
+import { ignoredSlidingWindow, slidingWindow } from '../parts/attention-span.js';
 import { attentionOutput, evenHeadSize, headSize, plainDecoder, weight } from '../parts/decoder.js';
 import { count, decoderSettings, SILU, TEXT_NAMING } from '../parts/family.js';
 import { partialRotaryFactor, ropeScaling, theta } from '../restore/rope.js';
@@ -35,7 +36,11 @@ function extras(config: Config): GgufExtras {
     ['rope.dimension_count', 'uint32', dimensions],
     ['attention.sliding_window', 'uint32', config.get('sliding_window') ? config.size('sliding_window') : 0],
   ];
-  return joinExtras({ metadata }, ropeExtras(rope, dimensions, PHI_SCALINGS), ignoredSlidingWindow(config));
+  return joinExtras(
+    { metadata },
+    ropeExtras(rope, dimensions, PHI_SCALINGS),
+    ignoredSlidingWindow(slidingWindow(config)),
+  );
 }
 
 function restore(model: StoredModel): JsonObject {
@@ -58,6 +63,9 @@ export const phi3: Architecture = {
   defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
   settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],
   assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
+  reads: ['partial_rotary_factor', 'sliding_window'],
+  adoptedCode: /(^|--)(modeling|configuration)_phi3\.Phi3\w+$/,
+  mlx: { ...DENSE_MLX, lostWindow: slidingWindow },
   tensors,
   extras,
   restore,

@@ -1,7 +1,8 @@
 import type { Architecture, GgufExtras, TensorRule } from '../architecture.js';
 import type { Config } from '../config.js';
 import { joinExtras } from '../extras.js';
-import { ignoredSlidingWindow } from '../parts/attention-span.js';
+import { DENSE_MLX } from '../mlx.js';
+import { ignoredSlidingWindow, slidingWindow } from '../parts/attention-span.js';
 import {
   attentionInputs,
   attentionOutput,
@@ -20,9 +21,12 @@ function tensors(config: Config): TensorRule[] {
   return plainDecoder(config, [...inputs, ...inputs.map(biasOf), attentionOutput(config), ...feedForward(config)]);
 }
 
+function usedWindow(config: Config): number | undefined {
+  return config.flag('use_sliding_window', false) ? slidingWindow(config) : undefined;
+}
+
 function extras(config: Config): GgufExtras {
-  const window = config.flag('use_sliding_window', false) ? ignoredSlidingWindow(config) : {};
-  return joinExtras(ropeExtras(ropeParameters(config), headSize(config)), window);
+  return joinExtras(ropeExtras(ropeParameters(config), headSize(config)), ignoredSlidingWindow(usedWindow(config)));
 }
 
 export const qwen2: Architecture = {
@@ -34,6 +38,8 @@ export const qwen2: Architecture = {
   defaults: { max_position_embeddings: 32_768, sliding_window: 4096 },
   settings: [...decoderSettings(), ...headSizeSettings()],
   assumes: { ...SILU, is_causal: [true], head_dim: (config) => [evenHeadSize(config)] },
+  reads: ['use_sliding_window', 'max_window_layers', 'layer_types'],
+  mlx: { ...DENSE_MLX, lostWindow: usedWindow },
   tensors,
   extras,
   restore: (model) => ({ ...restoreRope(model), use_sliding_window: false }),

@@ -13,6 +13,7 @@ export const qwen3: Architecture = {
   gguf: 'qwen3',
   defaults: { ...qwen2.defaults, head_dim: 128 },
   assumes: { ...SILU, is_causal: [true], attention_bias: [false] },
+  layoutKeys: ['attention_bias'],
   tensors: (config) => plainDecoder(config, [...normedAttention(config), ...feedForward(config)]),
 };
 
@@ -23,10 +24,17 @@ export const qwen3Moe: Architecture = {
   className: 'Qwen3MoeForCausalLM',
   gguf: 'qwen3moe',
   mlx: {
+    ...qwen3.mlx,
+    follows: ['norm_topk_prob'],
     order: [...ATTENTION_ORDER, ...NORM_ORDER, ...EXPERT_ORDER],
     routers: /\.mlp\.gate\.weight$/,
     ignores: ['rope_scaling'],
-    config: (settings) => ({ head_dim: headSize(settings), decoder_sparse_step: 1, mlp_only_layers: [] }),
+    config: (settings) => ({
+      head_dim: headSize(settings),
+      norm_topk_prob: settings.flag('norm_topk_prob', false),
+      decoder_sparse_step: 1,
+      mlp_only_layers: [],
+    }),
   },
   defaults: {
     ...qwen2.defaults,
@@ -38,5 +46,7 @@ export const qwen3Moe: Architecture = {
   },
   settings: [...qwen3.settings, ...expertSettings(128), EXPERT_WIDTH],
   assumes: { ...qwen3.assumes, norm_topk_prob: [true], decoder_sparse_step: [1], mlp_only_layers: [[]] },
+  layoutKeys: ['attention_bias', 'decoder_sparse_step', 'mlp_only_layers'],
+  reads: [...(qwen3.reads ?? []), 'num_local_experts'],
   tensors: (config) => plainDecoder(config, [...normedAttention(config), ...routedExperts(config, QWEN_EXPERTS)]),
 };

@@ -33,12 +33,17 @@ export function fullAttentionPeriod(config: Config, key: string, fallback: numbe
   throw new WeightsmithError('unsupported', `${found}, but llama.cpp needs full attention at a regular interval.`);
 }
 
-/** For architectures that llama.cpp runs with full attention throughout. */
-export function ignoredSlidingWindow(config: Config): Partial<GgufExtras> {
+/** Undefined where the window is as long as any text, or there is none. */
+export function slidingWindow(config: Config): number | undefined {
   const context = config.size('max_position_embeddings');
   const window = config.number('sliding_window', context);
-  if (window === 0 || window >= context) return {};
+  return window === 0 || window >= context ? undefined : window;
+}
+
+/** For a model that `runtime` runs with full attention throughout. */
+export function ignoredSlidingWindow(window: number | undefined, runtime = 'llama.cpp'): Partial<GgufExtras> {
+  if (window === undefined) return {};
   return ignoredSetting(
-    `llama.cpp runs this model without its sliding window: it matches transformers only up to ${window} tokens.`,
+    `${runtime} runs this model without its sliding window (sliding_window): it matches transformers only up to ${window} tokens.`,
   );
 }

@@ -12,7 +12,7 @@ const SCALING_FACTORS: DropRule = {
   reason: 'RoPE scaling, which transformers takes from config.json',
 };
 const VISION: DropRule = {
-  pattern: /^(model\.)?(visual|vision_tower|multi_modal_projector)\./,
+  pattern: /^(model\.|language_model\.)*(visual|vision_tower|multi_modal_projector)\./,
   reason: 'the vision encoder, since only the language model is converted',
 };
 
