@@ -127,7 +127,11 @@ describe('a model that contradicts its config', () => {
       /model\.layers\.1\.mlp\.up_proj\.weight/,
     ],
     ['missing-tensor', { edit: without('model.embed_tokens.weight') }, /embed_tokens/],
-    ['unexpected-tensor', { written: { num_hidden_layers: 1 } }, /9 tensors.*model\.layers\.1\./],
+    [
+      'unexpected-tensor',
+      { edit: (tensors) => [...tensors, floatTensor('model.layers.1.mlp.up_proj.scale', [1], [2])] },
+      /1 tensor.*up_proj\.scale/,
+    ],
     ['bad-shape', { written: { num_key_value_heads: 4 } }, /k_proj\.weight has shape \[128, 256\].*\[256, 256\]/],
     ['bad-config', { written: { hidden_size: '256' } }, /config\.json has hidden_size = "256"/],
     ['bad-config', { written: { num_attention_heads: null } }, /has no num_attention_heads/],

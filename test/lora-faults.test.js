@@ -70,7 +70,7 @@ test('a tensor that has no place, or does not fit it, is named', async () => {
     [[pair[0]], /no .*lora_B\.weight beside it/],
     [[pair[1]], /no .*lora_A\.weight beside it/],
     [[{ ...pair[0], dtype: 'I32' }, pair[1]], /is I32/],
-    [[steps(pair[0].name, [0]), pair[1]], /shape \[0\].*saved whole/],
+    [[steps(pair[0].name, [0]), pair[1]], /no values in 1 tensor .*lora_A.*zero_to_fp32\.py/],
     [[...pair, ...peftPair(Q.replace('model.', ''), 64, 64)], /as another does/],
     [[steps(`${Q}.base_layer.weight`, [65, 64])], /shape \[65, 64\]/],
     [[{ ...steps('model.norm.weight', [64]), dtype: 'I32' }], /is I32/],

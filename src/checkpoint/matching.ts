@@ -82,6 +82,12 @@ function indispensable(
   if (custom) {
     return { names: extras, remedy: `Its own code (${custom}) may need them. If not, drop them with --map.` };
   }
+  // transformers stacks all of a layer's experts, and so cannot pass over one.
+  const stackOf = (name: string): string | undefined => /^.*\.experts\./.exec(name)?.[0];
+  const stacks = new Set(matches.flatMap(({ weights }) => stackOf(weights[0]?.name ?? '') ?? []));
+  const experts = extras.filter((name) => stacks.has(stackOf(name) ?? ''));
+  if (experts.length > 0) return { names: experts, remedy: 'Check that the config belongs to these weights.' };
+
   const modules = new Set(matches.flatMap(({ weights }) => weights.map(({ name }) => name.replace(/\.weight$/, ''))));
   const isCompanion = (name: string): boolean => {
     const segments = name.split('.');

@@ -47,7 +47,8 @@ export function settleTying(architecture: Architecture, config: Config, weights:
   const head = findTableWeight(architecture, weights, architecture.head);
   // Of two tied names, a saver may keep either.
   if (!embedding) return { embedding: declaredTied ? head : undefined, headMissing: false, warnings: [] };
-  const isSettled = declaredTied === (head === undefined) || taskHead(architecture, config, weights).length > 0;
+  const hasOtherTask = !generates(config) && taskHead(architecture, config, weights).length > 0;
+  const isSettled = hasOtherTask || declaredTied === (head === undefined);
   if (isSettled) return { embedding, headMissing: false, warnings: [] };
 
   const message = head

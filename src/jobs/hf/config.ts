@@ -1,6 +1,6 @@
 import { mlxQuantization } from '../../checkpoint/affine-weights.js';
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { generates, settleTying } from '../../checkpoint/tying.js';
+import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
 import type { Warning } from '../../errors.js';
 import { architectureOfConfig } from '../../models/architectures/index.js';
 import { CONFIG_NAME, Config, textConfig } from '../../models/config.js';
@@ -31,9 +31,11 @@ export function hfConfig(
   const { config, configText, weights } = checkpoint;
   if (!(config instanceof Config) || configText === undefined) return { warnings: [] };
   const architecture = architectureOfConfig(config);
-  // A class without a head, as an embedding model's, has none to tie.
-  const tying =
-    architecture && generates(config) !== false ? settleTying(architecture, textConfig(config), weights) : undefined;
+  const settings = textConfig(config);
+  // An embedding model or a reward model has no head to tie.
+  const isLanguageModel =
+    architecture && generates(config) !== false && taskHead(architecture, settings, weights).length === 0;
+  const tying = isLanguageModel ? settleTying(architecture, settings, weights) : undefined;
   const isOutdated = mlxQuantization(config) || (checkpoint.quantization && !keepsQuantization);
   const own = architecture && checkpoint.dialect === 'mlx' ? asTextModel(configText, architecture) : configText;
   const plain = quantization || isOutdated ? withQuantization(own, quantization) : own;

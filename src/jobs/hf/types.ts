@@ -6,7 +6,7 @@ import { encodingOf } from '../../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { applySteps } from '../../plan/rearrange.js';
 import { publishedParts } from '../../plan/treatment.js';
-import { assignRules } from '../../recipes/rules/assign.js';
+import { assignFittingRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { describeTensors } from '../../text/phrases.js';
 import { floatTypeOf, type TypedTensor, typed } from '../draft.js';
@@ -35,27 +35,21 @@ function quantized(tensor: TypedTensor, { bnb, floatType, architecture }: HfReci
 function chosen(tensor: TypedTensor, rule: Rule | undefined, recipe: HfRecipe): TypedTensor | undefined {
   const { floatType, quantizes } = recipe;
   if (rule && !parseBook(rule.type)) return typed(tensor, rule.type, describeRule(rule));
-  if (rule && isQuantizedByDefault(tensor, recipe)) return quantized(tensor, recipe, describeRule(rule));
+  if (rule) return quantized(tensor, recipe, describeRule(rule));
   if (quantizes && isQuantizedByDefault(tensor, recipe)) return quantized(tensor, recipe, 'a linear layer');
   if (floatType !== undefined && kindOf(tensor) !== 'opaque') return typed(tensor, floatType, `type ${floatType}`);
   return undefined;
 }
 
-function checkRules(ruleOf: ReadonlyMap<string, Rule>, tensors: readonly TypedTensor[], recipe: HfRecipe): void {
+function checkRules(ruleOf: ReadonlyMap<string, Rule>, recipe: HfRecipe): void {
   const fault = (rule: Rule, found: string): WeightsmithError =>
     new WeightsmithError('bad-recipe', `${describeRule(rule)}${found}`);
-  const effective = new Set(
-    tensors.filter((tensor) => isQuantizedByDefault(tensor, recipe)).map(({ name }) => ruleOf.get(name)),
-  );
-  for (const [name, rule] of ruleOf) {
+  for (const rule of ruleOf.values()) {
     const book = parseBook(rule.type);
     if (!book && (parseGrid(rule.type) || encodingOf(rule.type).kind === 'quantized')) {
       throw fault(rule, `: safetensors cannot hold ${rule.type}. Write GGUF or MLX, or use a float type.`);
     }
     if (book && book !== recipe.bnb?.book) throw fault(rule, ': a model has one bitsandbytes type. Use only one.');
-    if (book && !effective.has(rule)) {
-      throw fault(rule, ` matches no linear layer that bitsandbytes replaces, only tensors such as ${name}.`);
-    }
   }
 }
 
@@ -65,9 +59,14 @@ export function applyHfRecipe(
   recipe: HfRecipe,
   isNative: boolean,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
-  const names = drafted.map(({ name }) => name);
-  const { ruleOf, warnings } = recipe.rules ? assignRules(recipe.rules, names) : { ruleOf: new Map(), warnings: [] };
-  checkRules(ruleOf, drafted, recipe);
+  const obstacle = (tensor: TypedTensor, type: string): string | undefined =>
+    parseBook(type) && !isQuantizedByDefault(tensor, recipe)
+      ? `matches no linear layer that bitsandbytes replaces, only tensors such as ${tensor.name}.`
+      : undefined;
+  const { ruleOf, warnings } = recipe.rules
+    ? assignFittingRules(recipe.rules, drafted, obstacle)
+    : { ruleOf: new Map(), warnings: [] };
+  checkRules(ruleOf, recipe);
   const choices = drafted.map((tensor) => chosen(tensor, ruleOf.get(tensor.name), recipe));
 
   // The config describes all of a published model's quantized weights at once, so all of them stay or none does.

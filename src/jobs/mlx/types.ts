@@ -4,7 +4,7 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/mlx.js';
 import { coincidingType, repacks, scaleTypeOf } from '../../plan/repack.js';
 import { treatmentOf } from '../../plan/treatment.js';
-import { assignRules } from '../../recipes/rules/assign.js';
+import { assignFittingRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { describeTensors } from '../../text/phrases.js';
 import { type Chosen, type Consent, consentWarnings } from '../consent.js';
@@ -68,7 +68,7 @@ function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined):
   return onGrid(tensor, grid, describeRule(rule), floatType);
 }
 
-function checkRules(rules: RuleList, ruleOf: ReadonlyMap<string, Rule>, tensors: readonly TypedTensor[]): void {
+function checkRules(rules: RuleList): void {
   const foreign = rules.rules.find(({ type }) => !parseGrid(type) && !AFFINE_FLOAT_TYPES.includes(type));
   if (foreign) {
     throw new WeightsmithError(
@@ -76,14 +76,11 @@ function checkRules(rules: RuleList, ruleOf: ReadonlyMap<string, Rule>, tensors:
       `${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`,
     );
   }
-  const effective = new Set(tensors.filter(isQuantizable).map(({ name }) => ruleOf.get(name)));
-  for (const [name, rule] of ruleOf) {
-    if (effective.has(rule) || !parseGrid(rule.type)) continue;
-    throw new WeightsmithError(
-      'bad-recipe',
-      `${describeRule(rule)} matches only tensors that MLX cannot quantize, such as ${name}. Give them a float type.`,
-    );
-  }
+}
+
+function obstacle(tensor: TypedTensor, type: string): string | undefined {
+  if (!parseGrid(type) || isQuantizable(tensor)) return undefined;
+  return `matches only tensors that MLX cannot quantize, such as ${tensor.name}. Give them a float type.`;
 }
 
 function decodingWarnings(unruled: readonly TypedTensor[]): Warning[] {
@@ -100,17 +97,11 @@ export function applyMlxRecipe(
   consent: Consent,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
   const { rules } = recipe;
-  const assignment =
-    rules &&
-    assignRules(
-      rules,
-      drafted.map(({ name }) => name),
-    );
-  if (rules && assignment) checkRules(rules, assignment.ruleOf, drafted);
+  if (rules) checkRules(rules);
+  const assignment = rules && assignFittingRules(rules, drafted, obstacle);
   const tensors = drafted.map((tensor) => {
     const rule = assignment?.ruleOf.get(tensor.name);
-    const applies = rule && (isQuantizable(tensor) || !parseGrid(rule.type));
-    return applies ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);
+    return rule ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);
   });
   const unruled = recipe.floatType ? [] : tensors.filter(({ name }) => !assignment?.ruleOf.has(name));
   const warnings = [
