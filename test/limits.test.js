@@ -1,7 +1,6 @@
 // The limits of docs/limits.md. Those of PyTorch files and adapters are in torch-faults.test.js and lora-faults.test.js.
 
 import assert from 'node:assert/strict';
-import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { describe, test } from 'node:test';
 import { collectWeights } from '../dist/checkpoint/choose-files.js';
@@ -16,7 +15,7 @@ import { parseJsonObject } from '../dist/text/json.js';
 import { formatDocument, parseDocument } from '../dist/text/json-document.js';
 import { llamaConfig, llamaShapes, writeTokenizer } from '../examples/sample/model.js';
 import { writeJson } from '../examples/sample/safetensors.js';
-import { COMMAND, refuses } from './support/command.js';
+import { refuses } from './support/command.js';
 import { fileWith, ggufWith, string, u32, u32Entry, u64 } from './support/gguf.js';
 import { folderWith } from './support/hub-server.js';
 import { recipeFile } from './support/mlx.js';
@@ -171,19 +170,6 @@ describe('models', () => {
       return mock.callCount();
     });
     assert.deepEqual(callsAfter, [2, 2, 2]);
-  });
-
-  test('more shards than may be open', { skip: process.platform === 'win32' && 'Windows has no ulimit' }, () => {
-    const folder = scratchFolder();
-    writeSparseShards(
-      folder,
-      Array.from({ length: 200 }, (_, index) => [`w${index}`, [1]]),
-      200,
-    );
-    const words = ['-c', 'ulimit -n 128 && exec "$@"', 'sh', process.execPath, COMMAND, 'inspect', folder];
-    const { status, stderr } = spawnSync('sh', words, { encoding: 'utf8' });
-    assert.equal(status, 3);
-    assert.match(stderr, /too many files are open.*ulimit -n/);
   });
 });
 

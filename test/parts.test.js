@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, convert, join, pack } from '../dist/index.js';
+import { asidePath } from '../dist/io/output/siblings.js';
 import { assertNothingWritten, refuses, warningCodes, weightsmith, withFailingDisk } from './support/command.js';
 import { flipByte, inWorkspace, outputHashes, resultsIn, stopAt } from './support/long-jobs.js';
 import { jsonIn, toyExperts } from './support/mlx.js';
@@ -116,13 +117,13 @@ test('parts that were written after a join died are not lost to its leftovers', 
   assert.deepEqual(outputHashes(destination), outputHashes(whole));
 });
 
-test('a link to a folder is followed even while a killed run has that folder aside', async () => {
+test('a link to a folder is followed even while the first release, killed, has that folder aside', async () => {
   const [folder, link] = ['out', 'link'].map(scratchPath);
   await convert(llama, folder);
   fs.symlinkSync(folder, link, 'junction');
-  await withFailingDisk('rename-2', 'convert', llama, link, '--force');
-  assert.ok(!fs.existsSync(folder));
-  assert.deepEqual(warningCodes(await convert(llama, link, { force: true })), ['resumed']);
+  fs.renameSync(folder, asidePath(folder));
+  await convert(llama, link, { force: true });
+  assert.ok(fs.lstatSync(link).isSymbolicLink());
   assert.deepEqual(fs.readdirSync(path.dirname(folder)), ['out']);
 });
 

@@ -26,10 +26,12 @@ function addStretch(checksum: Checksum, part: number, output: FileOutput, start:
   }
 }
 
-export default serve((parts: readonly Written[]): bigint => {
+export function checksumOf(parts: readonly Written[]): bigint {
   const checksum = new Checksum();
   for (const [part, { output, start, bytes, rows, step }] of parts.entries()) {
     for (let row = 0; row < rows; row++) addStretch(checksum, part, output, start + row * step, bytes);
   }
   return checksum.digest();
-});
+}
+
+export default serve(checksumOf);

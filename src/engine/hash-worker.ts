@@ -1,5 +1,5 @@
 // A worker thread that reads each file's finished start, since SHA-256 is sequential and writes are not.
-import { type OpenFile, readExactly } from '../io/descriptor.js';
+import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
 import { type Digests, FileDigest } from './file-digest.js';
 import type { Extent } from './task.js';
@@ -8,7 +8,7 @@ export type { Digests };
 
 /** Hashes a file up to `end`, from where its last task stopped. */
 export interface HashTask {
-  readonly file: OpenFile;
+  readonly file: LocalFile;
   /** In a file's first task: the tensors that get a checksum of their own. */
   readonly tensors?: readonly Extent[];
   readonly end: number;
@@ -16,17 +16,18 @@ export interface HashTask {
 }
 
 const buffer = new Uint8Array(2 ** 18);
-const digests = new Map<number, FileDigest>();
+const digests = new Map<number | string, FileDigest>();
 
 export default serve(({ file, tensors = [], end, isLast }: HashTask): Digests | undefined => {
-  const digest = digests.get(file.descriptor) ?? new FileDigest(tensors);
-  digests.set(file.descriptor, digest);
+  const key = typeof file.descriptor === 'number' ? file.descriptor : file.descriptor.path;
+  const digest = digests.get(key) ?? new FileDigest(tensors);
+  digests.set(key, digest);
   while (digest.position < end) {
     const bytes = buffer.subarray(0, Math.min(buffer.length, end - digest.position));
     readExactly(file, digest.position, bytes);
     digest.update(bytes);
   }
   if (!isLast) return undefined;
-  digests.delete(file.descriptor);
+  digests.delete(key);
   return digest.digests();
 });

@@ -1,4 +1,4 @@
-import type { OpenFile } from '../io/descriptor.js';
+import type { LocalFile } from '../io/descriptor.js';
 import { Pool } from '../threads/pool.js';
 import type { Digests, HashTask } from './hash-worker.js';
 import type { Extent } from './task.js';
@@ -38,7 +38,7 @@ export class Hasher {
     this.#mostThreads = mostThreads;
   }
 
-  follow(file: OpenFile, bytes: number, tensors: readonly Extent[] = []): FileHash {
+  follow(file: LocalFile, bytes: number, tensors: readonly Extent[] = []): FileHash {
     let thread: HashThread | undefined;
     let hashedEnd = 0;
     let finished: Promise<Digests> | undefined;

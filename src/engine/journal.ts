@@ -33,12 +33,20 @@ export interface FinishedUnit {
   readonly findings: Findings;
 }
 
+/** The state of the local sources, which tells them from files that merely look the same. */
+export interface SourceState {
+  readonly stamps: string;
+  /** When any of them was last written or moved. */
+  readonly changedAtMs: number;
+}
+
 type UnitEntry = [unit: number, checksum: string, ...findings: number[]];
 
 interface Line {
   readonly format?: string;
   readonly formatVersion?: number;
   readonly identity?: Identity;
+  readonly stamps?: string;
   readonly units?: readonly UnitEntry[];
   readonly sourceHashes?: readonly (readonly [file: string, sha256: string])[];
 }
@@ -92,6 +100,19 @@ function differenceOf(header: Line | undefined, identity: Identity): keyof Ident
   return (['release', 'source', 'options', 'plan'] as const).find((key) => earlier[key] !== identity[key]);
 }
 
+/** When the work in an area began, at the latest. */
+export function begunAtMs(area: string): number {
+  const statsAt = (name: string): fs.Stats | undefined => fs.statSync(path.join(area, name), { throwIfNoEntry: false });
+  // Not every disk knows when a file was made. The folder of the files last changed as the first run made them.
+  const times = [statsAt('journal')?.birthtimeMs, statsAt('files')?.mtimeMs].filter((time) => !!time) as number[];
+  return times.length > 0 ? Math.floor(Math.min(...times)) : 0;
+}
+
+/** The first release noted no stamps. Its work is sound if no source has changed since it began. */
+function hasSameSources({ stamps }: Line, area: string, state: SourceState): boolean {
+  return stamps === undefined ? state.changedAtMs <= begunAtMs(area) : stamps === state.stamps;
+}
+
 export class Journal {
   /** What earlier runs finished, by the units' numbers. */
   readonly units = new Map<number, FinishedUnit>();
@@ -99,21 +120,25 @@ export class Journal {
   readonly sourceHashes = new Map<string, string>();
   /** Set where an earlier run's work was thrown away: what differed. */
   readonly discarded: ReturnType<typeof differenceOf>;
+  readonly isTakenUp: boolean;
   readonly #file: string;
   readonly #timer: NodeJS.Timeout;
   #pending: UnitEntry[] = [];
   #hasProgress = false;
 
   /** Takes up the journal in an area. If it is another job's, the area is emptied. */
-  constructor(area: string, identity: Identity) {
+  constructor(area: string, identity: Identity, state?: SourceState) {
     this.#file = path.join(area, 'journal');
     const [header, ...lines] = readLines(this.#file);
-    const difference = differenceOf(header, identity);
+    const isOtherSource = header && state && !hasSameSources(header, area, state);
+    const difference = differenceOf(header, identity) ?? (isOtherSource ? 'source' : undefined);
+    this.isTakenUp = difference === undefined;
     if (difference) {
       this.discarded = fs.existsSync(area) ? difference : undefined;
       removeTree(area);
       fs.mkdirSync(area);
-      fs.writeFileSync(this.#file, lineText({ format: FORMAT, formatVersion: FORMAT_VERSION, identity }));
+      const first = { format: FORMAT, formatVersion: FORMAT_VERSION, identity, stamps: state?.stamps };
+      fs.writeFileSync(this.#file, lineText(first));
     } else {
       for (const line of lines) this.#takeUp(line);
     }

@@ -4,13 +4,13 @@ import { unpackerOf } from '../encodings/packings/index.js';
 import type { Loader } from '../encodings/packings/packing.js';
 import { byteLength, encodingOf } from '../encodings/registry.js';
 import { type Run, runsWithin, type Span, spansOf, type Values } from '../encodings/values.js';
-import { type OpenFile, readExactly } from '../io/descriptor.js';
+import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { asFloats } from './chunk.js';
 import { loadParts, partRoom } from './transfer.js';
 
 /** A span of a source file, and the local file that begins with its bytes. */
 export interface Reachable extends Span {
-  readonly open: OpenFile;
+  readonly open: LocalFile;
 }
 
 export class ValueLoader implements Loader {

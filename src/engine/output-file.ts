@@ -1,5 +1,5 @@
 import { extended } from '../extended.js';
-import { type OpenFile, writeExactly } from '../io/descriptor.js';
+import { type LocalFile, readExactly, stagedFileChanged, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/output/flush.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import { extentOf, positionIn } from './extent.js';
@@ -17,7 +17,7 @@ interface Filling extends Extent {
 
 /** A file being written. It knows how much of its start is finished, and has that hashed and flushed meanwhile. */
 export class OutputFile {
-  readonly #file: OpenFile;
+  readonly #file: LocalFile;
   readonly #bytes: number;
   readonly #hash: FileHash;
   readonly #fillings: ReadonlyMap<PlannedTensor, Filling>;
@@ -27,7 +27,7 @@ export class OutputFile {
   #flushing: Promise<void> | undefined;
   #flushFailure: { readonly error: unknown } | undefined;
 
-  constructor(file: OpenFile, bytes: number, tensors: readonly PlannedTensor[], hasher: Hasher) {
+  constructor(file: LocalFile, bytes: number, tensors: readonly PlannedTensor[], hasher: Hasher) {
     this.#file = file;
     this.#bytes = bytes;
     this.#hash = hasher.follow(file, bytes, tensors.map(extentOf));
@@ -49,19 +49,20 @@ export class OutputFile {
 
   /** Writes the header and the constants. If an earlier run made the file, its padding is cleared too. */
   writeFixed(header: Uint8Array, clearsPadding: boolean): void {
-    writeExactly(this.#file, 0, header);
-    const clear = (start: number, end: number): void => {
-      if (clearsPadding && end > start) writeExactly(this.#file, start, new Uint8Array(end - start));
-    };
-    let end = header.length;
-    for (const { offset, bytes, stride, view } of this.#fillings.keys()) {
-      // Sliced tensors fill their file together.
-      if (stride !== undefined) return;
-      if (view.constant) writeExactly(this.#file, offset, new Uint8Array(Float32Array.from(view.constant).buffer));
-      clear(end, offset);
-      end = offset + bytes;
+    for (const [offset, bytes] of this.#fixedPieces(header, clearsPadding)) writeExactly(this.#file, offset, bytes);
+  }
+
+  /** Reads back all that no unit wrote. */
+  checkFixed(header: Uint8Array): void {
+    for (const [offset, bytes] of this.#fixedPieces(header, true)) {
+      const found = Buffer.alloc(bytes.length);
+      readExactly(this.#file, offset, found);
+      if (!found.equals(bytes)) throw this.changed();
     }
-    clear(end, this.#bytes);
+  }
+
+  changed(): Error {
+    return stagedFileChanged(this.#file.location);
   }
 
   writeWhole(tensor: PlannedTensor, bytes: Uint8Array): void {
@@ -89,6 +90,19 @@ export class OutputFile {
   /** Resolves once nothing here uses the file's descriptor. */
   async idle(): Promise<void> {
     await this.#flushing;
+  }
+
+  *#fixedPieces(header: Uint8Array, withPadding: boolean): Generator<[offset: number, bytes: Uint8Array]> {
+    yield [0, header];
+    let end = header.length;
+    for (const { offset, bytes, stride, view } of this.#fillings.keys()) {
+      // Sliced tensors fill their file together.
+      if (stride !== undefined) return;
+      if (view.constant) yield [offset, new Uint8Array(Float32Array.from(view.constant).buffer)];
+      if (withPadding && offset > end) yield [end, new Uint8Array(offset - end)];
+      end = offset + bytes;
+    }
+    if (withPadding && this.#bytes > end) yield [end, new Uint8Array(this.#bytes - end)];
   }
 
   #finishedEnd(): number {

@@ -1,14 +1,22 @@
-// Finds which of a journal's units are still on the disk as they were written.
+// Finds which units are still on the disk as they were written: those of an earlier run, and at the end all of them.
 import { partLengths, rowLength } from '../encodings/registry.js';
 import { sourceBytes } from '../plan/units.js';
-import type { Written } from './check-worker.js';
+import { checksumOf, type Written } from './check-worker.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { encodingOfItem, type Item, type NumberedUnit, withUnits } from './items.js';
 import type { FinishedUnit } from './journal.js';
+import type { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
 import { outputOf } from './sink.js';
 import { Spills } from './spills.js';
 import { wholeBlocks } from './transfer.js';
+
+/** Reading this much back takes less time than starting the threads. */
+const SMALL_OUTPUT_BYTES = 64 * 2 ** 20;
+
+interface Check extends Work<Written[], bigint> {
+  task(): Written[];
+}
 
 export interface Kept {
   readonly units: ReadonlyMap<number, FinishedUnit>;
@@ -16,6 +24,8 @@ export interface Kept {
   readonly bytes: number;
   /** How many of the journal's units were not as it says. */
   readonly damaged: number;
+  /** The file of the first of them, or of the first part of its weight. */
+  readonly firstDamaged?: OutputFile;
 }
 
 function writtenBy(item: Item, unit: NumberedUnit): Written[] {
@@ -37,9 +47,14 @@ export async function checkJournalled(
   resources: Resources,
   options: FeedOptions,
 ): Promise<Kept> {
-  const kept = { units: new Map<number, FinishedUnit>(), bytes: 0, damaged: 0 };
+  const kept = {
+    units: new Map<number, FinishedUnit>(),
+    bytes: 0,
+    damaged: 0,
+    firstDamaged: undefined as Kept['firstDamaged'],
+  };
 
-  function* itemWork(item: Item, units: readonly NumberedUnit[]): Generator<Work<Written[], bigint>> {
+  function* itemWork(item: Item, units: readonly NumberedUnit[]): Generator<Check> {
     // Scales that were held back are gone, so such a weight is kept whole or not at all.
     const isAtomic = encodingOfItem(item).finishing !== undefined;
     if (isAtomic && !units.every(journalled)) return;
@@ -47,7 +62,7 @@ export async function checkJournalled(
     for (const unit of units.filter(journalled)) {
       const finish = (checksum: bigint): void => {
         if (checksum === journalled(unit)?.checksum) sound.push(unit);
-        else kept.damaged++;
+        else if (kept.damaged++ === 0) kept.firstDamaged = item[0].file;
         if (isAtomic && sound.length < units.length) return;
         for (const each of sound.splice(0)) {
           kept.units.set(each.number, journalled(each) as FinishedUnit);
@@ -58,10 +73,14 @@ export async function checkJournalled(
     }
   }
 
-  function* work(): Generator<Work<Written[], bigint>> {
+  function* work(): Generator<Check> {
     for (const [item, units] of withUnits(items)) yield* itemWork(item, units);
   }
 
+  if (items.flat().reduce((sum, { tensor }) => sum + tensor.bytes, 0) <= SMALL_OUTPUT_BYTES) {
+    for (const check of work()) check.finish(checksumOf(check.task()), []);
+    return kept;
+  }
   const workerModule = new URL('./check-worker.js', import.meta.url);
   const { totalBytes } = resources;
   const onProgress = (): void => options.onProgress?.({ doneBytes: kept.bytes, totalBytes, keptBytes: kept.bytes });

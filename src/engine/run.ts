@@ -54,6 +54,8 @@ class Run {
   readonly files: OutputFile[] = [];
   readonly hasher: Hasher;
   readonly sourceHashes: SourceHashes;
+  /** By the units' numbers. */
+  readonly #checksums: bigint[] = [];
   readonly #buffers = new SharedBuffers();
   readonly #plan: Plan;
   readonly #inputs: Inputs;
@@ -75,7 +77,7 @@ class Run {
       const tensors = contentsOf(planned);
       const file = new OutputFile(staging.open(planned.name, planned.bytes), planned.bytes, tensors, this.hasher);
       this.files.push(file);
-      file.writeFixed(planned.header, this.#journal.units.size > 0);
+      file.writeFixed(planned.header, this.#journal.isTakenUp);
       for (const tensor of tensors) placed.push({ tensor, file });
     }
     return itemsOf(placed);
@@ -87,6 +89,17 @@ class Run {
       const sink = isKept ? finishedSink(item) : sinkFor(item, this.#buffers);
       for (const unit of units) yield this.#unitWork(item[0].tensor, sink, unit, kept.get(unit.number));
     }
+  }
+
+  /** Reads every file back, since something else may have cut, swapped or overwritten it while it was being filled. */
+  async checkWritten(items: readonly Item[], resources: Resources, { signal }: FeedOptions): Promise<void> {
+    for (const [index, { header }] of this.#plan.files.entries()) this.files[index]?.checkFixed(header);
+    const written = ({ number }: NumberedUnit): FinishedUnit => ({
+      checksum: this.#checksums[number] as bigint,
+      findings: NO_FINDINGS,
+    });
+    const { firstDamaged } = await checkJournalled(items, written, resources, { signal });
+    if (firstDamaged) throw firstDamaged.changed();
   }
 
   #unitWork(tensor: PlannedTensor, sink: Sink, unit: NumberedUnit, known: FinishedUnit | undefined): UnitWork {
@@ -113,7 +126,9 @@ class Run {
       });
       this.findings.set(tensor, addFindings(this.findings.get(tensor) ?? NO_FINDINGS, findings));
       const closingChecksum = sink.wrote(unit.run.values);
-      if (!known) this.#journal.recordUnit(unit.number, { findings, checksum: checksum ^ closingChecksum });
+      const written = known ? checksum : checksum ^ closingChecksum;
+      this.#checksums[unit.number] = written;
+      if (!known) this.#journal.recordUnit(unit.number, { findings, checksum: written });
       for (const [index, read] of work.reads.entries()) this.sourceHashes.saw(read, fetched[index]);
     };
     const readImportance = importanceReader(importanceFile, tensor, unit);
@@ -146,7 +161,11 @@ export async function runPlan(
     if (kept) onResume(kept);
     const workload = unitWorkload(inputs.sources, viewsOf(plan), run.work(items, kept?.units ?? new Map()));
     await feedWorkers(workload, resources, kept ? fromKept(options, kept) : options);
+    staging.stampAll();
     const hashing = Promise.all([Promise.all(run.files.map((file) => file.digests())), run.sourceHashes.finish()]);
+    // The hashes go on meanwhile, and a failure of theirs is reported below.
+    hashing.catch(() => {});
+    await run.checkWritten(items, resources, options);
     const [digests, sourceHashes] = await untilAborted(hashing, options.signal);
     return { digests, sourceHashes, findings: run.findings };
   } finally {

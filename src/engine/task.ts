@@ -1,11 +1,11 @@
 import type { Run } from '../encodings/values.js';
-import type { OpenFile } from '../io/descriptor.js';
+import type { LocalFile } from '../io/descriptor.js';
 import type { OverflowPolicy } from '../plan/plan.js';
 import type { Shuffle, ValueMap } from '../plan/view.js';
 import type { Reachable } from './load-values.js';
 
 /** A worker reads a local file itself. Remote bytes were fetched into shared memory for it. */
-export type Input = { readonly file: OpenFile; readonly offset: number } | { readonly fetched: Uint8Array };
+export type Input = { readonly file: LocalFile; readonly offset: number } | { readonly fetched: Uint8Array };
 
 /** A unit's stored values: `rows × columns` of `dtype`, with an input for each part of that encoding unless it is packed. */
 export interface StoredUnit {
@@ -26,7 +26,7 @@ export interface Extent {
 }
 
 export interface FileOutput extends Extent {
-  readonly file: OpenFile;
+  readonly file: LocalFile;
 }
 
 /** Scales that are held back go to shared memory. */

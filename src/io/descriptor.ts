@@ -1,34 +1,134 @@
+// Reads and writes local files from any thread. A model may have more shards than a process may have files open.
 import fs from 'node:fs';
 import { WeightsmithError } from '../errors.js';
-import { explainSystemError } from './system-error.js';
+import { explainSystemError, systemErrorCode } from './system-error.js';
 
-/** An open file. Descriptors belong to the process, so this can be handed to a worker thread. */
+/** How to reach a file. It is plain data, and the numbers belong to the process, so it can be handed to a thread. */
+export interface Descriptor {
+  readonly path: string;
+  /** Set while the file is held open. Otherwise it is opened for each use. */
+  number?: number;
+  /** Of a source, from when it was first opened. A staged file has none, as we change it ourselves. */
+  readonly stamp?: string;
+}
+
+/** A file that stays open until its owner closes it. */
 export interface OpenFile {
   readonly descriptor: number;
   readonly location: string;
 }
 
-export function readExactly(file: OpenFile, offset: number, target: Uint8Array): void {
+export interface LocalFile {
+  readonly descriptor: Descriptor | number;
+  readonly location: string;
+}
+
+/** macOS's default, for systems that do not tell their limit. */
+const LOWEST_USUAL_LIMIT = 256;
+/** The rest is for threads, connections and the program that calls us. */
+const SHARE_HELD = 1 / 4;
+
+let limit: number | undefined;
+let heldCount = 0;
+
+/** How many files this process may have open, or Infinity where the system does not say. */
+export function openFileLimit(): number {
   try {
-    for (let done = 0; done < target.length; ) {
-      const count = fs.readSync(file.descriptor, target, done, target.length - done, offset + done);
-      if (count === 0) {
-        const message = `${file.location} became shorter while it was being read. Run again once nothing is changing it.`;
-        throw new WeightsmithError('source-changed', message);
-      }
-      done += count;
+    limit ??= Number(/^Max open files +(\d+)/m.exec(fs.readFileSync('/proc/self/limits', 'latin1'))?.[1] ?? Infinity);
+  } catch {
+    limit = Infinity;
+  }
+  return limit;
+}
+
+/** Takes over a file that has just been opened, and keeps it open if there is room. The caller releases it. */
+export function hold(number: number, file: Omit<Descriptor, 'number'>): Descriptor {
+  const known = openFileLimit();
+  if (heldCount >= SHARE_HELD * (known === Infinity ? LOWEST_USUAL_LIMIT : known)) {
+    fs.closeSync(number);
+    return { ...file };
+  }
+  heldCount++;
+  return { ...file, number };
+}
+
+export function release(descriptor: Descriptor): void {
+  const { number } = descriptor;
+  if (number === undefined) return;
+  descriptor.number = undefined;
+  heldCount--;
+  fs.closeSync(number);
+}
+
+/** Changes when a file is written to or replaced. Unlike the time of modification, no program can set it back. */
+export function stampOf({ size, mtimeNs, ctimeNs, ino }: fs.BigIntStats): string {
+  return [size, mtimeNs, ctimeNs, ino].join(':');
+}
+
+export function sourceChanged(location: string, how = 'changed'): WeightsmithError {
+  const message = `${location} ${how} while it was being read. Run again once nothing is changing it.`;
+  return new WeightsmithError('source-changed', message);
+}
+
+export function stagedFileChanged(location: string): WeightsmithError {
+  const found = `The unfinished copy of ${location} was removed or changed by something else, so nothing was published.`;
+  return new WeightsmithError('io-failed', `${found} Run again once nothing else touches it.`);
+}
+
+function changed({ descriptor, location }: LocalFile, how: string): WeightsmithError {
+  const isStaged = typeof descriptor !== 'number' && descriptor.stamp === undefined;
+  return isStaged ? stagedFileChanged(location) : sourceChanged(location, how);
+}
+
+/** The file's number, and what to call once it has been used. */
+export function borrow(file: LocalFile, action: 'read' | 'write'): [number: number, giveBack: () => void] {
+  const { descriptor } = file;
+  if (typeof descriptor === 'number') return [descriptor, () => {}];
+  if (descriptor.number !== undefined) return [descriptor.number, () => {}];
+  let number: number;
+  try {
+    number = fs.openSync(descriptor.path, action === 'read' ? 'r' : fs.constants.O_RDWR | fs.constants.O_NOFOLLOW);
+  } catch (error) {
+    throw ['ENOENT', 'ELOOP'].includes(systemErrorCode(error) ?? '') ? changed(file, 'was removed') : error;
+  }
+  if (descriptor.stamp !== undefined && stampOf(fs.fstatSync(number, { bigint: true })) !== descriptor.stamp) {
+    fs.closeSync(number);
+    throw changed(file, 'changed');
+  }
+  return [number, () => fs.closeSync(number)];
+}
+
+function using<Result>(file: LocalFile, action: 'read' | 'write', use: (number: number) => Result): Result {
+  try {
+    const [number, giveBack] = borrow(file, action);
+    try {
+      return use(number);
+    } finally {
+      giveBack();
     }
   } catch (error) {
-    throw explainSystemError(error, 'read', file.location);
+    throw explainSystemError(error, action, file.location);
   }
 }
 
-export function writeExactly(file: OpenFile, offset: number, bytes: Uint8Array): void {
-  try {
-    for (let done = 0; done < bytes.length; ) {
-      done += fs.writeSync(file.descriptor, bytes, done, bytes.length - done, offset + done);
+export function statsOf(file: LocalFile): fs.BigIntStats {
+  return using(file, 'read', (number) => fs.fstatSync(number, { bigint: true }));
+}
+
+export function readExactly(file: LocalFile, offset: number, target: Uint8Array): void {
+  using(file, 'read', (number) => {
+    for (let done = 0; done < target.length; ) {
+      const count = fs.readSync(number, target, done, target.length - done, offset + done);
+      if (count === 0) throw changed(file, 'became shorter');
+      done += count;
     }
-  } catch (error) {
-    throw explainSystemError(error, 'write', file.location);
-  }
+  });
+}
+
+export function writeExactly(file: LocalFile, offset: number, bytes: Uint8Array): void {
+  using(file, 'write', (number) => {
+    for (let done = 0; done < bytes.length; ) {
+      done += fs.writeSync(number, bytes, done, bytes.length - done, offset + done);
+    }
+  });
 }

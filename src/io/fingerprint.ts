@@ -1,16 +1,16 @@
 import { createHash } from 'node:crypto';
-import fs from 'node:fs';
+import { statsOf } from './descriptor.js';
 import { readRange, type Source } from './source.js';
 
 const SAMPLES = 4;
 const SAMPLE_BYTES = 256;
 
 /**
- * Changes when a file does, without reading it all: the server's word where there is one, or else the size, the time of
- * the last change and a few samples.
+ * Tells most files apart without reading them, and is the same for a copy that keeps its times: the server's word where
+ * there is one, or else the size, the time of modification and a few samples.
  */
 export async function fingerprintOf(source: Source): Promise<string> {
-  const { name, size, version, descriptor } = source;
+  const { name, size, version, descriptor, location } = source;
   if (version !== undefined) return JSON.stringify([name, size, version]);
   const samples = createHash('sha256');
   for (let sample = 1; sample <= SAMPLES; sample++) {
@@ -18,6 +18,6 @@ export async function fingerprintOf(source: Source): Promise<string> {
     const start = Math.max(0, end - SAMPLE_BYTES);
     samples.update(await readRange(source, start, end - start));
   }
-  const changed = descriptor === undefined ? null : Math.floor(fs.fstatSync(descriptor).mtimeMs);
+  const changed = descriptor === undefined ? null : Number(statsOf({ descriptor, location }).mtimeMs);
   return JSON.stringify([name, size, changed, samples.digest('hex')]);
 }

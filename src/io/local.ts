@@ -1,23 +1,32 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
-import { readExactly } from './descriptor.js';
+import { type Descriptor, hold, readExactly, release, stampOf } from './descriptor.js';
 import type { Folder, Location, Source } from './source.js';
 import { explainSystemError, systemErrorCode } from './system-error.js';
 
 interface LocalSource extends Source {
-  readonly descriptor: number;
+  readonly descriptor: Descriptor;
   release(): void;
 }
 
-/** Follows links; gives undefined where nothing is. */
-export function statIfPresent(file: string): fs.BigIntStats | undefined {
+function ifPresent(file: string, stat: () => fs.BigIntStats): fs.BigIntStats | undefined {
   try {
-    return fs.statSync(file, { bigint: true });
+    return stat();
   } catch (error) {
     if (['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG'].includes(systemErrorCode(error) ?? '')) return undefined;
     throw explainSystemError(error, 'read', file);
   }
+}
+
+/** Follows links; gives undefined where nothing is. */
+export function statIfPresent(file: string): fs.BigIntStats | undefined {
+  return ifPresent(file, () => fs.statSync(file, { bigint: true }));
+}
+
+/** Tells of a link itself. */
+export function lstatIfPresent(file: string): fs.BigIntStats | undefined {
+  return ifPresent(file, () => fs.lstatSync(file, { bigint: true }));
 }
 
 function remedyForAbsent(target: string): string {
@@ -29,12 +38,13 @@ function remedyForAbsent(target: string): string {
 
 /** Opens a regular file read-only, or gives undefined if there is none. The caller releases it. */
 export function openLocalFile(file: string, name: string): LocalSource | undefined {
-  const stats = statIfPresent(file);
-  if (!stats?.isFile()) return undefined;
+  if (!statIfPresent(file)?.isFile()) return undefined;
   try {
-    const open = { descriptor: fs.openSync(file, 'r'), location: file };
+    const number = fs.openSync(file, 'r');
+    const stats = fs.fstatSync(number, { bigint: true });
+    const open = { descriptor: hold(number, { path: path.resolve(file), stamp: stampOf(stats) }), location: file };
     const read = async (offset: number, target: Uint8Array): Promise<void> => readExactly(open, offset, target);
-    return { ...open, name, size: Number(stats.size), read, release: () => fs.closeSync(open.descriptor) };
+    return { ...open, name, size: Number(stats.size), read, release: () => release(open.descriptor) };
   } catch (error) {
     throw explainSystemError(error, 'read', file);
   }
@@ -46,6 +56,7 @@ class LocalFolder implements Folder {
   readonly path: string;
   readonly #opened = new Map<string, LocalSource>();
   #names: readonly string[] | undefined;
+  #isClosed = false;
 
   constructor(folder: string) {
     this.location = folder;
@@ -88,12 +99,14 @@ class LocalFolder implements Folder {
   async open(name: string): Promise<Source | undefined> {
     const source = this.#opened.get(name) ?? openLocalFile(path.join(this.location, name), name);
     if (source) this.#opened.set(name, source);
+    // Work that was under way when a job failed may still open a file.
+    if (this.#isClosed) source?.release();
     return source;
   }
 
   async close(): Promise<void> {
     for (const source of this.#opened.values()) source.release();
-    this.#opened.clear();
+    this.#isClosed = true;
   }
 }
 

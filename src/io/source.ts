@@ -1,4 +1,5 @@
 import { WeightsmithError } from '../errors.js';
+import type { Descriptor } from './descriptor.js';
 
 /** A size and a ranged read: all that a parser knows of a file, wherever it is. */
 export interface Source {
@@ -10,7 +11,7 @@ export interface Source {
   /** Set where a server names the content: it changes whenever the bytes do. */
   readonly version?: string;
   /** Set for a file on this machine, which workers then read directly. */
-  readonly descriptor?: number;
+  readonly descriptor?: Descriptor;
   /** Fills `target` with the bytes from `offset` on, or fails. Several reads may be in flight. */
   read(offset: number, target: Uint8Array): Promise<void>;
 }

@@ -20,10 +20,14 @@ export function explainSystemError(error: unknown, action: 'read' | 'write', fil
     return new WeightsmithError('disk-full', message, options);
   }
   if (code === 'EMFILE' || code === 'ENFILE') {
-    const message = `${failed}: too many files are open, as a job keeps every shard open. Raise \`ulimit -n\`, or use fewer shards.`;
+    const message = `${failed}: too many files are open. Raise \`ulimit -n\`, or use fewer --threads.`;
     return new WeightsmithError('io-failed', message, options);
   }
-  if (code === 'EACCES' || code === 'EPERM' || code === 'EROFS') {
+  if (code === 'EROFS') {
+    const message = `${failed}: the disk is read-only (EROFS). Choose a destination on another disk.`;
+    return new WeightsmithError('io-failed', message, options);
+  }
+  if (code === 'EACCES' || code === 'EPERM') {
     return new WeightsmithError(
       'io-failed',
       `${failed}: permission denied (${code}). Check who may ${action} it.`,

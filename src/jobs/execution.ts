@@ -8,19 +8,32 @@ import { buildReceipt, type Receipt, runWarnings } from '../engine/receipt.js';
 import { type Resources, resourcesFor } from '../engine/resources.js';
 import { runPlan } from '../engine/run.js';
 import type { Sources } from '../engine/spills.js';
-import { throwIfAborted, WeightsmithError } from '../errors.js';
-import { checkDestination, destinationsOf, lackOfDisk, previousReceipt } from '../io/output/destination.js';
+import { WeightsmithError } from '../errors.js';
+import { previousReceipt } from '../io/output/destination.js';
+import { checkWritable, lackOfDisk } from '../io/output/disk.js';
 import { WHOLE } from '../io/output/lock.js';
-import { finishPublishing, settleAside } from '../io/output/publish.js';
+import { isBeingPublished } from '../io/output/publish.js';
+import { siblingWorkspacePath } from '../io/output/siblings.js';
 import { Staging } from '../io/output/staging.js';
 import { Workspace } from '../io/output/workspace.js';
+import { removeTree } from '../io/remove.js';
 import type { Source } from '../io/source.js';
 import { explainSystemError } from '../io/system-error.js';
 import type { Plan } from '../plan/plan.js';
 import { differenceBetween, identityOf, SourceStates } from './identity.js';
-import { areaNameOf, type Outcome, partRecordPath, type WholeJob, writePartRecord } from './parts/record.js';
-import { closeAndPublish, type PublishedNote } from './publishing.js';
-import { isResumable, restartWarning, resumedWarning, withResumeAdvice } from './resuming.js';
+import { checkInterrupted } from './job.js';
+import {
+  allNamesOf,
+  areaNameOf,
+  type Outcome,
+  partRecordPath,
+  type WholeJob,
+  writePartRecord,
+} from './parts/record.js';
+import { contentsDigest } from './parts/source-contents.js';
+import { checkStaged, closeAndPublish, settlePublishing } from './publishing.js';
+import { Replacement } from './replacing.js';
+import { isResumable, restartWarning, resumedWarning, strandedWarning, withResumeAdvice } from './resuming.js';
 import type { Summary } from './summary.js';
 import type { WriteJob } from './write.js';
 
@@ -35,6 +48,7 @@ interface Prepared {
   readonly sources: Sources;
   readonly states: SourceStates;
   readonly wholeJob: WholeJob;
+  readonly replacement: Replacement;
 }
 
 const namesOf = ({ files }: Plan): string[] => files.map(({ name }) => name);
@@ -42,7 +56,6 @@ const namesOf = ({ files }: Plan): string[] => files.map(({ name }) => name);
 export class Execution {
   readonly #job: WriteJob;
   readonly #planned: Planned;
-  readonly #destinations: ReturnType<typeof destinationsOf>;
   readonly #workspace: Workspace;
   readonly #scope: string;
   readonly #staging: Staging;
@@ -51,25 +64,19 @@ export class Execution {
     const { part } = job.options;
     this.#job = job;
     this.#planned = planned;
-    this.#destinations = destinationsOf(job.destination, namesOf(planned.whole));
     this.#workspace = new Workspace(job.destination);
     this.#scope = part ? areaNameOf(part) : WHOLE;
     this.#staging = new Staging(this.#workspace.area(this.#scope), job.destination.folder);
   }
 
-  /** All that can be checked without writing. */
-  async check(): Promise<Resources> {
+  /** A dry run. */
+  async rehearse(): Promise<void> {
     const { options, warnings } = this.#job;
-    const { plan } = this.#planned;
-    await this.#guardDestinations();
-    const isRemote = [...(await this.#sources()).values()].some((source) => source.descriptor === undefined);
-    const resources = resourcesFor(viewsOf(plan), isRemote, options);
-    const bytes = plan.files.reduce((sum, file) => sum + file.bytes, 0);
-    const shortage = lackOfDisk(this.#destinations[0], bytes - this.#staging.bytesTaken(namesOf(plan)));
-    if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);
-    warnings.add(plan.warnings);
-    if (shortage) warnings.add([{ code: 'disk-full', message: shortage }]);
-    return resources;
+    const replacement = await this.#replacement();
+    await this.#check(replacement);
+    if (!options.part && !isBeingPublished(this.#workspace))
+      warnings.add((await replacement.clearance(options)).warnings);
+    await checkInterrupted(options.signal);
   }
 
   /** Gives the receipt. That of a part has only its own files, and is not published. */
@@ -79,14 +86,33 @@ export class Execution {
     try {
       if (workspace.exists) await workspace.lock(this.#scope, signal);
       const prepared = await this.#prepare();
-      const finished = part ? undefined : this.#recover(prepared.wholeJob);
+      const finished = part ? undefined : await this.#recover(prepared);
       if (finished) return finished;
-      const resources = await this.check();
+      const resources = await this.#check(prepared.replacement);
       await workspace.lock(this.#scope, signal);
       return await this.#write(prepared, resources);
     } finally {
       workspace.close();
     }
+  }
+
+  /** All that can be checked without writing. */
+  async #check(replacement: Replacement): Promise<Resources> {
+    const { options, warnings, destination } = this.#job;
+    const { plan } = this.#planned;
+    // What a killed run has half published is settled first, by a run of the whole job or by `join`.
+    if (!isBeingPublished(this.#workspace)) replacement.check();
+    checkWritable(this.#workspace.path, destination.location);
+    const isRemote = [...(await this.#sources()).values()].some((source) => source.descriptor === undefined);
+    const resources = resourcesFor(viewsOf(plan), isRemote, options);
+    const bytes = plan.files.reduce((sum, file) => sum + file.bytes, 0) - this.#staging.bytesTaken(namesOf(plan));
+    const shortage = lackOfDisk(this.#workspace.path, destination.location, bytes);
+    if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);
+    warnings.add(plan.warnings);
+    if (shortage) warnings.add([{ code: 'disk-full', message: shortage }]);
+    const beside = siblingWorkspacePath(destination.path);
+    if (beside !== this.#workspace.path && fs.existsSync(beside)) warnings.add([strandedWarning(beside)]);
+    return resources;
   }
 
   async #sources(): Promise<Sources> {
@@ -107,28 +133,30 @@ export class Execution {
     return {
       sources,
       states,
-      wholeJob: { identity, kind: destination.kind, names: namesOf(whole), summary, manifest },
+      replacement: await this.#replacement(),
+      wholeJob: { identity, stamps: states.stamps, kind: destination.kind, names: namesOf(whole), summary, manifest },
     };
   }
 
   /** Gives the receipt if this very job was done, and died only as it was being published. */
-  #recover({ identity }: WholeJob): Receipt | undefined {
-    const { path } = this.#job.destination;
-    settleAside(path);
-    const finished = finishPublishing(this.#workspace, path);
-    if (!finished || differenceBetween(identity, (finished.note as PublishedNote).identity)) return undefined;
-    const receipt = finished.receipt as Receipt;
-    this.#job.warnings.add(receipt.warnings);
+  async #recover({ wholeJob: { identity }, states: { stamps, changedAtMs } }: Prepared): Promise<Receipt | undefined> {
+    const { destination, options, warnings } = this.#job;
+    const finished = await settlePublishing(this.#workspace, destination.path, { options, warnings });
+    if (!finished || differenceBetween(identity, finished.note.identity)) return undefined;
+    const { note, receipt } = finished;
+    const isSameSource = note.stamps ? note.stamps === stamps : changedAtMs <= Date.parse(receipt.createdAt);
+    if (!isSameSource) return undefined;
+    warnings.add(receipt.warnings);
     return receipt;
   }
 
   /** Side files count too: a destination named `config.json` must not replace the model's. A part replaces nothing. */
-  async #guardDestinations(): Promise<void> {
-    const { checkpoint, options, inputs } = this.#job;
+  async #replacement(): Promise<Replacement> {
+    const { checkpoint, destination, options, inputs } = this.#job;
     const sideFiles = checkpoint.dialect !== 'gguf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
     const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles, ...inputs.sources];
-    const mayExist = Boolean(options.force || options.part);
-    for (const destination of this.#destinations) checkDestination(destination, sources, mayExist);
+    const names = allNamesOf({ names: namesOf(this.#planned.whole), manifest: this.#job.manifest });
+    return new Replacement({ destination, names, sources }, Boolean(options.force || options.part));
   }
 
   async #write(prepared: Prepared, resources: Resources): Promise<Receipt> {
@@ -136,15 +164,16 @@ export class Execution {
     const area = workspace.area(this.#scope);
     let journal: Journal | undefined;
     try {
-      journal = new Journal(area, prepared.wholeJob.identity);
-      fs.rmSync(partRecordPath(area), { force: true });
+      journal = new Journal(area, prepared.wholeJob.identity, prepared.states);
+      removeTree(partRecordPath(area));
       if (journal.discarded) this.#job.warnings.add([restartWarning(journal.discarded)]);
       const outcome = await this.#fill(prepared, journal, resources).finally(() => journal?.close());
-      return await this.#finish(prepared.wholeJob, outcome);
+      return await this.#finish(prepared, outcome);
     } catch (caught) {
       const error = explainSystemError(caught, 'write', this.#job.destination.location);
       this.#staging.close();
       if (isResumable(error) && journal?.hasProgress) throw withResumeAdvice(error, workspace.location);
+      if (isBeingPublished(workspace)) throw error;
       // What is there is the work of whoever has the lock.
       workspace.checkLocked();
       workspace.removeArea(this.#scope);
@@ -164,9 +193,9 @@ export class Execution {
       resources,
       options,
     );
-    await states.checkUnchanged();
+    states.checkUnchanged();
     warnings.add(runWarnings(result, plan));
-    const previous = previousReceipt(this.#destinations[0]);
+    const previous = previousReceipt(this.#job.destination);
     const asked = { ...request, origin: originOf(checkpoint), inputs: inputs.sources, previous };
     return {
       receipt: buildReceipt(asked, plan, sources, result, warnings.all),
@@ -174,22 +203,27 @@ export class Execution {
     };
   }
 
-  async #finish(job: WholeJob, outcome: Outcome): Promise<Receipt> {
-    const { checkpoint, options } = this.#job;
-    const [workspace, staging, destination] = [this.#workspace, this.#staging, this.#destinations[0]];
+  async #finish({ wholeJob: job, states, replacement }: Prepared, outcome: Outcome): Promise<Receipt> {
+    const { checkpoint, destination, options, warnings } = this.#job;
+    const [workspace, staging] = [this.#workspace, this.#staging];
     if (options.part) {
       await staging.seal();
+      const contents = await contentsDigest(states, workspace, options.part, options);
+      states.checkUnchanged();
+      await checkStaged(staging, outcome.receipt.files, options);
       workspace.checkLocked();
-      writePartRecord(workspace.area(this.#scope), { ...job, ...outcome, part: options.part });
+      const source = { contents, changedAtMs: states.changedAtMs };
+      writePartRecord(workspace.area(this.#scope), { ...job, ...outcome, part: options.part, source });
       return outcome.receipt;
     }
     const beforePublishing = async (): Promise<void> => {
-      // Something may have taken the name while the job ran.
-      await this.#guardDestinations();
-      throwIfAborted(options.signal);
+      if (!destination.editsSource) return;
+      // What somebody else has written to the file meanwhile would be lost.
+      states.checkUnchanged();
       // Windows cannot replace a file that is open.
-      if (destination.editsSource) await checkpoint.folder.close();
+      await checkpoint.folder.close();
     };
-    return closeAndPublish({ workspace, staging, destination, job, outcome, beforePublishing });
+    const closing = { workspace, staging, destination, replacement, job, outcome, options, warnings };
+    return closeAndPublish({ ...closing, beforePublishing });
   }
 }

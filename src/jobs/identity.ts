@@ -1,11 +1,14 @@
 // Tells whether two runs would write the same bytes, so that one may use the other's work.
 import { createHash } from 'node:crypto';
+import fs from 'node:fs';
+import path from 'node:path';
 import { viewsOf } from '../engine/items.js';
-import type { Identity } from '../engine/journal.js';
+import type { Identity, SourceState } from '../engine/journal.js';
 import type { Request } from '../engine/receipt.js';
-import { WeightsmithError } from '../errors.js';
 import { mapInBatches } from '../io/batches.js';
+import { type Descriptor, sourceChanged, stampOf, statsOf } from '../io/descriptor.js';
 import { fingerprintOf } from '../io/fingerprint.js';
+import { lstatIfPresent } from '../io/local.js';
 import type { Source } from '../io/source.js';
 import type { Plan } from '../plan/plan.js';
 import { formatDocument } from '../text/json-document.js';
@@ -17,11 +20,11 @@ const OUTPUT_REVISION = '1';
 export const DIFFERENCES: Readonly<Record<keyof Identity, string>> = {
   release: 'a release of weightsmith that writes other bytes',
   source: 'a source or an input file that has changed since',
-  options: 'other options',
+  options: 'other options, or a source folder of another name and no --name',
   plan: 'another plan',
 };
 
-function digestOf(pieces: Iterable<string | Uint8Array>): string {
+export function digestOf(pieces: Iterable<string | Uint8Array>): string {
   const hash = createHash('sha256');
   for (const piece of pieces) hash.update(piece);
   return hash.digest('hex').slice(0, 32);
@@ -32,14 +35,40 @@ function* planPieces(plan: Plan): Generator<string | Uint8Array> {
   for (const view of viewsOf(plan)) yield JSON.stringify(view);
 }
 
+/** A file on this machine that no server vouches for. */
+interface LocalState {
+  readonly descriptor: Descriptor;
+  readonly location: string;
+  readonly size: number;
+  readonly fingerprint: string;
+}
+
+/** Another file can also come to have the name through a link, or with its folder. */
+function changedAtMs(file: LocalState): number {
+  const named = file.descriptor.path;
+  const folders = [named, fs.realpathSync(named)].flatMap((each) => lstatIfPresent(path.dirname(each)) ?? []);
+  // A folder's two times are equal after a change to what it holds, and differ after it was moved.
+  const moved = folders.filter((stats) => stats.isSymbolicLink() || stats.ctimeNs !== stats.mtimeNs);
+  return Math.max(...[statsOf(file), lstatIfPresent(named), ...moved].map((stats) => Number(stats?.ctimeMs ?? 0)));
+}
+
 /** The files that a run reads, as they were when it began. */
-export class SourceStates {
-  readonly #sources: readonly Source[];
+export class SourceStates implements SourceState {
   readonly fingerprints: readonly string[];
+  readonly local: LocalState[] = [];
+  readonly remoteFingerprints: string[] = [];
+  readonly stamps: string;
+  readonly changedAtMs: number;
 
   private constructor(sources: readonly Source[], fingerprints: readonly string[]) {
-    this.#sources = sources;
     this.fingerprints = fingerprints;
+    for (const [index, { descriptor, location, size, version }] of sources.entries()) {
+      const fingerprint = fingerprints[index] as string;
+      if (descriptor && version === undefined) this.local.push({ descriptor, location, size, fingerprint });
+      else this.remoteFingerprints.push(fingerprint);
+    }
+    this.stamps = digestOf(this.local.map(({ descriptor }) => `${descriptor.stamp}\n`));
+    this.changedAtMs = this.local.reduce((latest, file) => Math.max(latest, changedAtMs(file)), 0);
   }
 
   static async of(sources: readonly Source[]): Promise<SourceStates> {
@@ -47,12 +76,9 @@ export class SourceStates {
   }
 
   /** A server's replies are checked as they come. Nothing guards a local file but this. */
-  async checkUnchanged(): Promise<void> {
-    for (const [index, source] of this.#sources.entries()) {
-      if (source.descriptor === undefined || (await fingerprintOf(source)) === this.fingerprints[index]) continue;
-      const message = `${source.location} changed while it was being read. Run again once nothing is changing it.`;
-      throw new WeightsmithError('source-changed', message);
-    }
+  checkUnchanged(): void {
+    const changed = this.local.find((file) => stampOf(statsOf(file)) !== file.descriptor.stamp);
+    if (changed) throw sourceChanged(changed.location, 'was written to, moved or given other permissions');
   }
 }
 

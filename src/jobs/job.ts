@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import { openCheckpoint } from '../checkpoint/open.js';
 import type { Progress } from '../engine/feed.js';
@@ -22,6 +23,15 @@ export function checkJobOptions(options: JobOptions): void {
     throw new WeightsmithError('usage', `The options must be an object, such as { type: 'q4_k_m' }, not ${given}.`);
   }
   checkLimits(options);
+}
+
+/** Planning and local reads never return to the event loop, which is where Ctrl-C and timers are heard. */
+export async function checkInterrupted(signal: AbortSignal | undefined): Promise<void> {
+  if (!signal) return;
+  // The first turn may begin after the loop has looked for signals.
+  await nextTurn();
+  await nextTurn();
+  throwIfAborted(signal);
 }
 
 export class WarningLog {
@@ -61,6 +71,7 @@ export async function withCheckpoint<Result>(
   const location = await openLocation(source, opening);
   try {
     const checkpoint = await openCheckpoint(location);
+    await checkInterrupted(options.signal);
     warnings.add(checkpoint.warnings.filter(({ code }) => !(readsEveryFile && code === 'ignored-files')));
     return await job(checkpoint, warnings, inputs);
   } finally {

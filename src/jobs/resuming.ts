@@ -26,6 +26,11 @@ export function restartWarning(difference: NonNullable<Journal['discarded']>): W
   };
 }
 
+export function strandedWarning(workspace: string): Warning {
+  const found = `An unfinished run left its work in ${workspace}, from where it cannot be moved to the destination`;
+  return { code: 'restarted', message: `${found}, so this one starts afresh. That folder can be deleted.` };
+}
+
 export function resumedWarning({ bytes, damaged }: Kept, { totalBytes }: Resources): Warning {
   const done = `Carrying on from an earlier run, which did ${formatBytes(bytes)} of ${formatBytes(totalBytes)}.`;
   const redone =

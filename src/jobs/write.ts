@@ -12,7 +12,7 @@ import type { Plan } from '../plan/plan.js';
 import type { ManifestDraft } from './cast/manifest.js';
 import { Execution } from './execution.js';
 import type { ExtraInputs } from './inputs.js';
-import type { JobOptions, WarningLog } from './job.js';
+import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
 
 /** What every writing job takes. */
@@ -75,6 +75,7 @@ export function weightsOf({ files }: Plan): SizedTensor[] {
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */
 export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult> {
   const { dryRun = false, part, [TAKE_PLAN]: takePlan } = job.options;
+  await checkInterrupted(job.options.signal);
   checkPlanLimits(whole, job.destination.location);
   if (part) checkPart(part);
   const plan = part ? planOfPart(whole, part) : whole;
@@ -83,7 +84,7 @@ export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult
   let receipt: Receipt | undefined;
   try {
     if (takePlan) await takePlan(job, plan);
-    else if (dryRun) await execution.check();
+    else if (dryRun) await execution.rehearse();
     else receipt = await execution.run();
   } catch (error) {
     throw explainSystemError(error, 'write', job.destination.location);

@@ -1,8 +1,30 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { workspacePath } from '../../dist/io/output/siblings.js';
+import { randomTensors } from '../../examples/sample/model.js';
+import { writeShards } from '../../examples/sample/safetensors.js';
 import { refuses } from './command.js';
 import { fileHash } from './models.js';
+import { scratchPath } from './scratch.js';
+
+export const USER_FILES = { 'NOTES.md': 'notes', '.git/HEAD': 'ref', 'evals/mmlu.json': '{}', '.DS_Store': 'finder' };
+
+/** Writes these texts, by their relative names, and gives the folder. */
+export function addFiles(folder, texts) {
+  for (const [name, text] of Object.entries(texts)) {
+    fs.mkdirSync(path.dirname(path.join(folder, name)), { recursive: true });
+    fs.writeFileSync(path.join(folder, name), text);
+  }
+  return folder;
+}
+
+/** A folder with a config and BF16 tensors of 512 bytes each, which converts in no time. */
+export function tinyModel(tensors, shards = 1) {
+  const folder = addFiles(scratchPath('tiny'), { 'config.json': '{"torch_dtype": "bfloat16"}' });
+  const shapes = Array.from({ length: tensors }, (_, index) => [`w${index}`, [16, 16]]);
+  writeShards(folder, randomTensors(shapes, 'BF16'), shards);
+  return folder;
+}
 
 /** The hash of each file that a job left under a final name. Those that hold the time are left out. */
 export function outputHashes(destination) {

@@ -3,9 +3,9 @@ import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
 import { parseJsonObject } from '../../text/json.js';
 import { MAX_RECEIPT_DEPTH } from '../../text/json-limits.js';
-import { formatBytes } from '../../text/phrases.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
+import { checkWritable, selfAndParents } from './disk.js';
 
 export const FOLDER_RECEIPT = 'weightsmith.receipt.json';
 export const RECEIPT_SUFFIX = '.receipt.json';
@@ -74,12 +74,6 @@ export function previousReceipt({ editsSource, folder, receiptName }: Destinatio
 
 const identityOf = ({ dev, ino }: fs.BigIntStats): string => `${dev}:${ino}`;
 
-function* selfAndParents(start: string): Generator<string> {
-  let current = start;
-  for (; path.dirname(current) !== current; current = path.dirname(current)) yield current;
-  yield current;
-}
-
 /** Found once for a list of sources, since a split GGUF may have thousands of them and as many destinations. */
 const knownHolders = new WeakMap<readonly Source[], Map<string, string>>();
 
@@ -96,45 +90,34 @@ function holdersOf(sources: readonly Source[]): Map<string, string> {
   return holders;
 }
 
-/** By identity, so that links and letter case cannot hide it. */
-function checkHoldsNoSource(destination: Destination, existing: fs.BigIntStats, sources: readonly Source[]): void {
+/** The source that a file is, or that a folder holds. By identity, so that links and letter case cannot hide it. */
+export function sourceAt(existing: fs.BigIntStats | undefined, sources: readonly Source[]): string | undefined {
+  if (!existing) return undefined;
   if (!knownHolders.has(sources)) knownHolders.set(sources, holdersOf(sources));
-  const held = knownHolders.get(sources)?.get(identityOf(existing));
+  return knownHolders.get(sources)?.get(identityOf(existing));
+}
+
+export function checkHoldsNoSource(location: string, existing: fs.BigIntStats, sources: readonly Source[]): void {
+  const held = sourceAt(existing, sources);
   if (held === undefined) return;
-  const found = `The destination ${destination.location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${held}.`;
+  const found = `The destination ${location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${held}.`;
   throw new WeightsmithError('destination-is-source', `${found} Choose another destination.`);
 }
 
-/** Refuses a destination whose replacement would lose something that the user did not offer. */
-export function checkDestination(destination: Destination, sources: readonly Source[], force: boolean): void {
-  const existing = statIfPresent(destination.path);
-  if (!existing || destination.editsSource) return;
-  checkHoldsNoSource(destination, existing, sources);
-  const refuse = (cause: string): WeightsmithError =>
-    new WeightsmithError('destination-exists', `${destination.location} ${cause}`);
-
-  const isSameKind = destination.kind === 'file' ? existing.isFile() : existing.isDirectory();
-  if (!isSameKind)
-    throw refuse(`exists and is not a ${destination.kind}, which is what this job writes. Choose another name.`);
-  if (destination.kind === 'folder') {
-    const names = fs.readdirSync(destination.path);
-    if (names.length === 0) return;
-    if (!names.includes(FOLDER_RECEIPT)) {
-      throw refuse(
-        'is a folder with files that weightsmith did not write, so not even --force replaces it. Choose a new or empty folder.',
-      );
-    }
-  }
-  if (!force) throw refuse('already exists. Pass --force to replace it, or choose another name.');
+export function alreadyExists(location: string): WeightsmithError {
+  const message = `${location} already exists. Pass --force to replace it, or choose another name.`;
+  return new WeightsmithError('destination-exists', message);
 }
 
-/** Says so if the disk cannot hold the output. What it replaces does not count, as that stays until the end. */
-export function lackOfDisk(destination: Destination, bytes: number): string | undefined {
-  const nearest = [...selfAndParents(destination.folder)].find((folder) => statIfPresent(folder)) ?? destination.folder;
-  const { bavail, bsize, blocks } = fs.statfsSync(nearest);
-  const free = bavail * bsize;
-  // Some network and virtual disks report no size at all.
-  if (blocks === 0 || free >= bytes) return undefined;
-  const found = `${destination.location} needs ${formatBytes(bytes)}, but its disk has ${formatBytes(free)} free.`;
-  return `${found} Free some space, or choose another disk or a smaller type.`;
+/** Refuses a destination that is a source, is of the other kind, cannot be written, or exists without `force`. */
+export function checkDestination(destination: Destination, sources: readonly Source[], force: boolean): void {
+  const { kind, location } = destination;
+  const existing = destination.editsSource ? undefined : statIfPresent(destination.path);
+  if (existing) checkHoldsNoSource(location, existing, sources);
+  if (existing && !(kind === 'file' ? existing.isFile() : existing.isDirectory())) {
+    const message = `${location} exists and is not a ${kind}, which is what this job writes. Choose another name.`;
+    throw new WeightsmithError('destination-exists', message);
+  }
+  checkWritable(destination.folder, location);
+  if (existing && !force) throw alreadyExists(location);
 }

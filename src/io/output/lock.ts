@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
+import { stagedFileChanged } from '../descriptor.js';
 import { removeTree } from '../remove.js';
 import { systemErrorCode } from '../system-error.js';
 import { isRunning, type ProcessName, thisProcess } from './processes.js';
@@ -100,6 +101,7 @@ export class Lock {
   /** A run that was suspended for long may have been taken for dead. */
   checkHeld(): void {
     if (changedAt(this.#file) !== undefined) return;
+    if (!fs.existsSync(path.dirname(this.#file))) throw stagedFileChanged(this.#subject);
     throw new WeightsmithError('destination-busy', `Another run has taken over ${this.#subject}. Let that one finish.`);
   }
 

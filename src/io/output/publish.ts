@@ -1,119 +1,196 @@
-// Gives staged files their final names, in steps that a later run can finish.
-import { createHash } from 'node:crypto';
+// Gives staged files their final names. Every old file leaves before a new one arrives, so the two never mix.
+// Until the last file has arrived, all can be put back. After that only the receipt is left to move.
 import fs from 'node:fs';
 import path from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { WeightsmithError } from '../../errors.js';
 import { isJsonObject } from '../../text/json.js';
-import { statIfPresent } from '../local.js';
+import { lstatIfPresent, statIfPresent } from '../local.js';
+import { removeIfEmpty, removeTree } from '../remove.js';
+import { systemErrorCode } from '../system-error.js';
 import type { Destination } from './destination.js';
 import { flushFolder } from './flush.js';
 import { WHOLE } from './lock.js';
-import { readRecord, writeRecord } from './records.js';
+import { readRecord, writeRecord, writeWhole } from './records.js';
 import { asidePath } from './siblings.js';
 import { isStagedName, Staging } from './staging.js';
 import type { Workspace } from './workspace.js';
 
 const RECORD_NAME = 'publishing.json';
+/** The area where old files wait until the new ones are in place. */
+const REPLACED = 'replaced';
+/** Windows refuses to rename a file that is open, and a virus scanner or an indexer soon lets go. */
+const REFUSALS = ['EPERM', 'EBUSY', 'EACCES'];
+const RETRY_DELAYS_MS = [10, 20, 50, 100, 200, 400, 800];
+
+/** An old file that makes way. */
+export interface Leaving {
+  readonly name: string;
+  /** Set for one that is not as we wrote it: the name under which it stays in the folder. */
+  readonly keptAs?: string;
+}
 
 /** What is being published. It is recorded before the first name changes, and removed last. */
 interface Publication {
   readonly kind: Destination['kind'];
-  /** In the order in which they are renamed. The receipt is last. */
+  /** In the order in which they arrive. The receipt is last. */
   readonly names: readonly string[];
+  /** In the order in which they leave. */
+  readonly leaving: readonly Leaving[];
   /** Tells the new receipt from one that was there before. */
   readonly receiptHash: string;
   /** The job's own account of its result. */
   readonly note: unknown;
 }
 
-const stagedFolder = (workspace: Workspace): string => new Staging(workspace.area(WHOLE), '').folder;
-
-function hashOf(file: string): string {
-  return createHash('sha256').update(fs.readFileSync(file)).digest('hex');
+async function move(from: string, to: string): Promise<void> {
+  fs.mkdirSync(path.dirname(to), { recursive: true });
+  for (let attempt = 0; ; attempt++) {
+    try {
+      fs.renameSync(from, to);
+      return;
+    } catch (error) {
+      if (!REFUSALS.includes(systemErrorCode(error) ?? '')) throw error;
+      if (attempt === RETRY_DELAYS_MS.length) {
+        const found = `Cannot rename ${from} to ${to} (${systemErrorCode(error)}).`;
+        const remedy = 'Close any program that has either open, and check who may change them.';
+        throw new WeightsmithError('io-failed', `${found} ${remedy}`, { cause: error });
+      }
+      await sleep(RETRY_DELAYS_MS[attempt]);
+    }
+  }
 }
 
-/** Puts back a folder whose replacement never arrived, or deletes one whose replacement did. */
-export function settleAside(target: string): void {
+/** The first release moved a whole folder aside. It is put back if its name is free. Otherwise this gives its path. */
+export function settleAside(target: string): string | undefined {
   const aside = asidePath(target);
-  if (!statIfPresent(aside)) return;
-  if (statIfPresent(target)) fs.rmSync(aside, { recursive: true });
-  else fs.renameSync(aside, target);
+  if (!statIfPresent(aside)) return undefined;
+  if (statIfPresent(target)) return aside;
+  fs.renameSync(aside, target);
+  return undefined;
 }
 
-function replaceFolder(staged: string, target: string, names: readonly string[]): void {
-  for (const folder of new Set(names.map(path.dirname))) flushFolder(path.join(staged, folder));
-  try {
-    if (statIfPresent(target)) fs.renameSync(target, asidePath(target));
-    fs.renameSync(staged, target);
-  } finally {
-    settleAside(target);
+export const isBeingPublished = (workspace: Workspace): boolean => fs.existsSync(workspace.area(RECORD_NAME));
+
+function isLeaving(entry: unknown): entry is Leaving {
+  return isJsonObject(entry) && isStagedName(entry.name) && (entry.keptAs === undefined || isStagedName(entry.keptAs));
+}
+
+/** The moves of one publication, between a workspace and the folder of the final names. */
+export class Publisher {
+  readonly publication: Publication;
+  readonly receiptName: string;
+  readonly #workspace: Workspace;
+  readonly #staging: Staging;
+  readonly #folder: string;
+
+  /** `target` is the destination's path. */
+  constructor(workspace: Workspace, target: string, publication: Publication) {
+    this.publication = publication;
+    this.receiptName = publication.names.at(-1) ?? '';
+    this.#workspace = workspace;
+    this.#folder = publication.kind === 'file' ? path.dirname(target) : target;
+    this.#staging = new Staging(workspace.area(WHOLE), this.#folder);
   }
-}
 
-function moveFiles(workspace: Workspace, names: readonly string[]): void {
-  const parent = path.dirname(workspace.path);
-  for (const name of names) fs.renameSync(path.join(stagedFolder(workspace), name), path.join(parent, name));
-}
-
-function clearUp(workspace: Workspace, areas = workspace.areaNames()): void {
-  flushFolder(path.dirname(workspace.path));
-  for (const area of areas) workspace.removeArea(area);
-  fs.rmSync(workspace.area(RECORD_NAME), { force: true });
-}
-
-/** Publishes the sealed files of the whole job. `names` leave out the receipt, which must be there too. */
-export function publish(workspace: Workspace, destination: Destination, names: readonly string[], note: unknown): void {
-  const { kind, folder, receiptName, editsSource, path: target } = destination;
-  const staged = stagedFolder(workspace);
-  const first = path.basename(target);
-  // No receipt may lie beside a file that it does not describe, and no first part beside those of another run.
-  // So the old ones go first, and the new ones come last.
-  const laterParts = names.filter((name) => name !== first);
-  const publication: Publication = {
-    kind,
-    names: [...laterParts, first, receiptName],
-    receiptHash: hashOf(path.join(staged, receiptName)),
-    note,
-  };
-  workspace.checkLocked();
-  if (kind === 'folder') {
-    writeRecord(workspace.area(RECORD_NAME), { ...publication, names: [receiptName] });
-    replaceFolder(staged, target, names);
-  } else {
-    if (editsSource) fs.chmodSync(path.join(staged, first), fs.statSync(target).mode);
-    writeRecord(workspace.area(RECORD_NAME), publication);
-    fs.rmSync(path.join(folder, receiptName), { force: true });
-    if (laterParts.length > 0) fs.rmSync(target, { force: true });
-    moveFiles(workspace, publication.names);
+  /** For what a run began and did not end. */
+  static unfinished(workspace: Workspace, target: string): Publisher | undefined {
+    const record = readRecord(workspace.area(RECORD_NAME));
+    if (!isJsonObject(record)) return undefined;
+    const { names, leaving = [] } = record;
+    if (!(Array.isArray(names) && names.every(isStagedName))) return undefined;
+    if (!(Array.isArray(leaving) && leaving.every(isLeaving))) return undefined;
+    return new Publisher(workspace, target, { ...record, leaving } as unknown as Publication);
   }
-  clearUp(workspace);
-}
 
-function readPublication(workspace: Workspace): Publication | undefined {
-  const record = readRecord(workspace.area(RECORD_NAME));
-  if (!isJsonObject(record) || !Array.isArray(record.names)) return undefined;
-  return record.names.every(isStagedName) ? (record as unknown as Publication) : undefined;
-}
-
-/**
- * Finishes what a run began that died after some name had changed. Gives that run's note and its receipt.
- * `target` is the destination's path. The areas that hold a later job's work stay.
- */
-export function finishPublishing(
-  workspace: Workspace,
-  target: string,
-  isOfLaterJob: (area: string, note: unknown) => boolean = () => false,
-): { note: unknown; receipt: unknown } | undefined {
-  const publication = readPublication(workspace);
-  if (!publication) return undefined;
-  const { kind, names, receiptHash, note } = publication;
-  const waiting = names.filter((name) => statIfPresent(path.join(stagedFolder(workspace), name)));
-  if (waiting.length === names.length) {
-    fs.rmSync(workspace.area(RECORD_NAME));
-    return undefined;
+  stagedPath(name: string): string {
+    return this.#staging.pathOf(name);
   }
-  if (kind === 'file') moveFiles(workspace, waiting);
-  const spent = workspace.areaNames().filter((name) => !isOfLaterJob(workspace.area(name), note));
-  clearUp(workspace, spent);
-  const file = path.join(kind === 'file' ? path.dirname(target) : target, names.at(-1) ?? '');
-  return statIfPresent(file) && hashOf(file) === receiptHash ? { note, receipt: readRecord(file) } : undefined;
+
+  finalPath(name: string): string {
+    return path.join(this.#folder, name);
+  }
+
+  /** `overwritten` names the file that takes its old one's place in a single step, so that it is never absent. */
+  async publish(overwritten?: string): Promise<void> {
+    const { names, leaving } = this.publication;
+    this.#workspace.checkLocked();
+    writeRecord(this.#workspace.area(RECORD_NAME), this.publication);
+    const arrived: string[] = [];
+    try {
+      if (!statIfPresent(this.#folder)) {
+        this.#flushFolders((name) => this.stagedPath(name));
+        await move(this.#staging.folder, this.#folder);
+        flushFolder(path.dirname(this.#folder));
+        return;
+      }
+      for (const file of leaving) await move(this.finalPath(file.name), this.#placeOf(file));
+      this.#flushFolders((name) => this.finalPath(name));
+      for (const name of names.slice(0, -1)) {
+        if (name !== overwritten) this.#checkFree(name);
+        await move(this.stagedPath(name), this.finalPath(name));
+        arrived.push(name);
+      }
+    } catch (error) {
+      await this.undo(arrived);
+      throw error;
+    }
+    await this.moveReceipt();
+  }
+
+  /** Fails, with nothing changed, if the old receipt cannot be replaced, as when Windows has it open. */
+  async checkReceiptYields(): Promise<void> {
+    const receipt = this.finalPath(this.receiptName);
+    if (!statIfPresent(receipt)) return;
+    const copy = path.join(this.#workspace.area(WHOLE), 'receipt');
+    writeWhole(copy, fs.readFileSync(receipt));
+    await move(copy, receipt);
+  }
+
+  async moveReceipt(): Promise<void> {
+    this.#flushFolders((name) => this.finalPath(name));
+    await move(this.stagedPath(this.receiptName), this.finalPath(this.receiptName));
+  }
+
+  /** Takes back the new files that have arrived, and then puts the old ones back, unless one's name has been taken. */
+  async undo(arrived: readonly string[]): Promise<void> {
+    for (const name of arrived.toReversed()) await move(this.finalPath(name), this.stagedPath(name));
+    this.#removeEmptyFolders(arrived);
+    const left = this.publication.leaving.filter((file) => lstatIfPresent(this.#placeOf(file)));
+    if (!left.some(({ name }) => lstatIfPresent(this.finalPath(name)))) {
+      for (const file of left.toReversed()) await move(this.#placeOf(file), this.finalPath(file.name));
+      this.#workspace.removeArea(REPLACED);
+    }
+    flushFolder(this.#folder);
+    removeTree(this.#workspace.area(RECORD_NAME));
+  }
+
+  /** Once all has arrived, removes the old files, these areas of the workspace, and the record. */
+  clearUp(areas = this.#workspace.areaNames()): void {
+    flushFolder(this.#folder);
+    this.#removeEmptyFolders(this.publication.leaving.map(({ name }) => name));
+    for (const area of areas) this.#workspace.removeArea(area);
+    removeTree(this.#workspace.area(RECORD_NAME));
+  }
+
+  #placeOf({ name, keptAs }: Leaving): string {
+    return keptAs === undefined ? path.join(this.#workspace.area(REPLACED), name) : this.finalPath(keptAs);
+  }
+
+  #checkFree(name: string): void {
+    if (!lstatIfPresent(this.finalPath(name))) return;
+    const message = `${this.finalPath(name)} has appeared since the job began. Move it away, and run again.`;
+    throw new WeightsmithError('destination-exists', message);
+  }
+
+  #flushFolders(pathOf: (name: string) => string): void {
+    for (const folder of new Set(this.publication.names.map((name) => path.dirname(pathOf(name))))) flushFolder(folder);
+  }
+
+  #removeEmptyFolders(names: readonly string[]): void {
+    for (const name of names) {
+      for (let folder = path.dirname(name); folder !== '.'; folder = path.dirname(folder))
+        removeIfEmpty(this.finalPath(folder));
+    }
+  }
 }

@@ -6,7 +6,7 @@ import { removeTree } from '../remove.js';
 import { flushFolder } from './flush.js';
 
 /** The file is on the disk, and whole, before it has its name. By default, several processes may write it at once. */
-export function writeWhole(file: string, text: string, temporary = `${file}.${randomUUID()}.new`): void {
+export function writeWhole(file: string, text: string | Uint8Array, temporary = `${file}.${randomUUID()}.new`): void {
   const descriptor = fs.openSync(temporary, 'w');
   try {
     try {

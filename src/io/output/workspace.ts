@@ -3,10 +3,11 @@ import path from 'node:path';
 import { statIfPresent } from '../local.js';
 import { removeIfEmpty, removeTree } from '../remove.js';
 import type { Destination } from './destination.js';
+import { checkWritable } from './disk.js';
 import { Lock } from './lock.js';
 import { workspacePath } from './siblings.js';
 
-/** The hidden folder beside a destination. It holds the locks, and one area for the whole job or for each part. */
+/** The hidden folder beside a destination, or within it. It holds the locks, and one area for the whole job or for each part. */
 export class Workspace {
   readonly path: string;
   /** As the user would write it. */
@@ -26,6 +27,7 @@ export class Workspace {
 
   /** Makes the folder if need be. A second call does nothing. */
   async lock(scope: string, signal: AbortSignal | undefined): Promise<void> {
+    checkWritable(this.path, this.#destination.location);
     this.#lock ??= await Lock.take(this.path, scope, this.#destination.location, signal);
   }
 

@@ -1,24 +1,18 @@
 // Finds a job's parts, and checks that they belong together and are whole.
 import fs from 'node:fs';
-import path from 'node:path';
 import { hashLocalFiles } from '../../engine/hash-files.js';
+import { begunAtMs, type Identity } from '../../engine/journal.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
-import { statIfPresent } from '../../io/local.js';
+import { lstatIfPresent } from '../../io/local.js';
 import { WHOLE } from '../../io/output/lock.js';
-import { isStagedName, Staging } from '../../io/output/staging.js';
+import { type CheckedFile, isStagedName, Staging, stampAt } from '../../io/output/staging.js';
 import type { Workspace } from '../../io/output/workspace.js';
 import type { JobPart } from '../../plan/parts.js';
 import { listSome } from '../../text/phrases.js';
 import { DIFFERENCES, differenceBetween } from '../identity.js';
 import type { JobOptions } from '../job.js';
 import { areaNameOf, type PartRecord, partOfArea, readPartRecord } from './record.js';
-
-/** A part's file, where it lies now. */
-export interface PartFile {
-  readonly name: string;
-  readonly path: string;
-}
 
 const flagOf = ({ index, count }: JobPart): string => `--part ${index}/${count}`;
 
@@ -27,18 +21,32 @@ export function noParts(location: string): WeightsmithError {
   return new WeightsmithError('not-found', `No part has been written for ${location}. ${remedy}`);
 }
 
-function checkOneJob(records: readonly PartRecord[], location: string): void {
-  const jobs = [...groupBy(records, ({ identity }) => JSON.stringify(identity)).values()];
+function mismatch(location: string, found: string, odd: readonly PartRecord[]): WeightsmithError {
+  const flags = odd.map(({ part }) => flagOf(part));
+  const remedy = `Run ${listSome(flags, 8)} again with the same command, on the same source.`;
+  return new WeightsmithError('parts-mismatch', `The parts of ${location} are of different jobs: ${found}. ${remedy}`);
+}
+
+function checkAllAlike(records: readonly PartRecord[], location: string, of: (record: PartRecord) => Identity): void {
+  const jobs = [...groupBy(records, (record) => JSON.stringify(of(record))).values()];
   const [usual, ...others] = jobs.sort((a, b) => b.length - a.length);
   const [odd] = others.flat();
   if (!usual || !odd) return;
-  const cause = DIFFERENCES[differenceBetween(usual[0].identity, odd.identity) ?? 'plan'];
-  const found = `The parts of ${location} are of different jobs: beside ${flagOf(usual[0].part)}, ${flagOf(odd.part)} has ${cause}.`;
-  const remedy = `Run ${listSome(
-    others.flat().map(({ part }) => flagOf(part)),
-    8,
-  )} again with the same command. Copies of a source must keep its times.`;
-  throw new WeightsmithError('parts-mismatch', `${found} ${remedy}`);
+  const cause = DIFFERENCES[differenceBetween(of(usual[0]), of(odd)) ?? 'plan'];
+  throw mismatch(location, `beside ${flagOf(usual[0].part)}, ${flagOf(odd.part)} has ${cause}`, others.flat());
+}
+
+function checkOneJob(workspace: Workspace, records: readonly PartRecord[], location: string): void {
+  const hashed = records.filter(({ source }) => source);
+  checkAllAlike(hashed, location, ({ identity, source }) => ({ ...identity, source: source?.contents ?? '' }));
+  if (hashed.length === records.length) return;
+  // The first release knew a source only by its sizes, times and samples. Its parts must be newer than any change.
+  checkAllAlike(records, location, ({ identity }) => identity);
+  const changedAtMs = hashed.reduce((latest, { source }) => Math.max(latest, source?.changedAtMs ?? 0), 0);
+  const stale = records.filter(
+    ({ source, part }) => !source && begunAtMs(workspace.area(areaNameOf(part))) < changedAtMs,
+  );
+  if (stale.length > 0) throw mismatch(location, `some have ${DIFFERENCES.source}`, stale);
 }
 
 /** In order. Where the job was begun with several counts of parts, the one that was worked on last counts. */
@@ -54,7 +62,7 @@ export function readParts(workspace: Workspace, location: string): [PartRecord, 
     const found = `${location} lacks ${missing.length} of its ${count} parts.`;
     throw new WeightsmithError('parts-missing', `${found} Run ${listSome(missing, 8)}, and then join again.`);
   }
-  checkOneJob(records as PartRecord[], location);
+  checkOneJob(workspace, records as PartRecord[], location);
   return records as [PartRecord, ...PartRecord[]];
 }
 
@@ -63,17 +71,15 @@ export async function checkPartFiles(
   workspace: Workspace,
   records: readonly PartRecord[],
   options: JobOptions,
-): Promise<PartFile[]> {
+): Promise<CheckedFile[]> {
   const files = records.flatMap(({ part, receipt }) =>
     receipt.files.map(({ name, bytes, sha256 }) => {
-      const places = [areaNameOf(part), WHOLE].map((area) =>
-        path.join(new Staging(workspace.area(area), '').folder, name),
-      );
-      const place = isStagedName(name) ? places.find((each) => statIfPresent(each)) : undefined;
-      return { part, name, bytes, sha256, path: place ?? '' };
+      const places = [areaNameOf(part), WHOLE].map((area) => new Staging(workspace.area(area), '').pathOf(name));
+      const place = isStagedName(name) ? places.find((each) => lstatIfPresent(each)?.isFile()) : undefined;
+      return { part, name, bytes, sha256, path: place ?? '', stamp: place && stampAt(place) };
     }),
   );
-  const whole = files.filter((file) => file.path !== '' && Number(statIfPresent(file.path)?.size) === file.bytes);
+  const whole = files.filter((file) => file.path !== '' && Number(lstatIfPresent(file.path)?.size) === file.bytes);
   const hashes = await hashLocalFiles(whole, options);
   const damaged = files.filter((file) => hashes.get(file.path) !== file.sha256);
   if (damaged.length === 0) return files;

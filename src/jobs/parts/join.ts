@@ -1,20 +1,20 @@
-import fs from 'node:fs';
-import path from 'node:path';
 import type { CastCounts, Receipt } from '../../engine/receipt.js';
-import { throwIfAborted } from '../../errors.js';
-import { checkDestination, destinationAt, destinationsOf } from '../../io/output/destination.js';
+import { WeightsmithError } from '../../errors.js';
+import { statIfPresent } from '../../io/local.js';
+import { destinationAt } from '../../io/output/destination.js';
 import { WHOLE } from '../../io/output/lock.js';
-import { finishPublishing, settleAside } from '../../io/output/publish.js';
+import { isBeingPublished } from '../../io/output/publish.js';
 import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
 import { explainSystemError } from '../../io/system-error.js';
 import { differenceBetween } from '../identity.js';
-import { checkJobOptions } from '../job.js';
-import { closeAndPublish, type PublishedNote } from '../publishing.js';
+import { checkInterrupted, checkJobOptions, WarningLog } from '../job.js';
+import { closeAndPublish, type PublishedNote, settlePublishing } from '../publishing.js';
+import { Replacement } from '../replacing.js';
 import type { Summary } from '../summary.js';
 import type { WriteOptions, WriteResult } from '../write.js';
-import { checkPartFiles, noParts, type PartFile, readParts } from './gather.js';
-import { type Outcome, type PartRecord, readPartRecord } from './record.js';
+import { checkPartFiles, noParts, readParts } from './gather.js';
+import { allNamesOf, type Outcome, type PartRecord, readPartRecord } from './record.js';
 
 export type JoinOptions = Omit<WriteOptions, 'part'>;
 
@@ -46,59 +46,58 @@ function joinedOutcome(records: readonly [PartRecord, ...PartRecord[]]): Outcome
   return { receipt, sourceHashes: records.flatMap(({ sourceHashes }) => sourceHashes) };
 }
 
-function resultOf(summary: Summary, receipt: Receipt, dryRun: boolean): WriteResult {
+function resultOf(summary: Summary, receipt: Receipt, { all: warnings }: WarningLog, dryRun: boolean): WriteResult {
   const files = receipt.files.map(({ name, bytes, tensors }) => ({
     name,
     bytes,
     tensors: tensors.map(({ xxh64, relativeError, values, ...description }) => description),
   }));
-  const { dropped, warnings } = receipt;
+  const { dropped } = receipt;
   return { dryRun, ...summary, files, dropped, warnings, receipt: dryRun ? undefined : receipt };
 }
 
-/** Whatever else an unfinished run of the whole job left there goes. */
-function moveTogether(files: readonly PartFile[], workspace: Workspace, staging: Staging): void {
-  if (!files.some((file) => file.path.startsWith(staging.folder))) workspace.removeArea(WHOLE);
-  for (const file of files) {
-    const target = path.join(staging.folder, file.name);
-    fs.mkdirSync(path.dirname(target), { recursive: true });
-    fs.renameSync(file.path, target);
-  }
-}
-
 /** Parts may have been written since an earlier job died while it was being published. */
-function isOfLaterJob(area: string, note: unknown): boolean {
-  const identity = readPartRecord(area)?.identity;
-  return identity !== undefined && differenceBetween(identity, (note as PublishedNote).identity) !== undefined;
+function isOfLaterJob(area: string, published: PublishedNote): boolean {
+  const record = readPartRecord(area);
+  if (!record) return false;
+  // The files of a part that was joined have moved away.
+  const staging = new Staging(area, '');
+  const hasFiles = record.receipt.files.some(({ name }) => statIfPresent(staging.pathOf(name)));
+  const isSpare = record.receipt.files.length === 0;
+  return hasFiles || (isSpare && differenceBetween(record.identity, published.identity) !== undefined);
 }
 
 async function joinIn(workspace: Workspace, location: string, options: JoinOptions): Promise<WriteResult> {
   const { dryRun = false, force = false, signal } = options;
   const { path: target } = destinationAt(location, 'folder');
+  const warnings = new WarningLog(options.onWarning);
   await workspace.lock(WHOLE, signal);
-  if (!dryRun) settleAside(target);
-  const finished = dryRun ? undefined : finishPublishing(workspace, target, isOfLaterJob);
-  if (finished && workspace.areaNames().length === 0)
-    return resultOf((finished.note as PublishedNote).summary, finished.receipt as Receipt, false);
+  const finished = dryRun ? undefined : await settlePublishing(workspace, target, { options, warnings, isOfLaterJob });
+  if (finished && workspace.areaNames().length === 0) {
+    warnings.add(finished.receipt.warnings);
+    return resultOf(finished.note.summary, finished.receipt, warnings, false);
+  }
+  if (isBeingPublished(workspace) && dryRun) {
+    const message = `An earlier run was stopped while it was publishing ${location}. Run without --dry-run to finish it.`;
+    throw new WeightsmithError('usage', message);
+  }
 
   const records = readParts(workspace, location);
   const [job] = records;
-  const destinations = destinationsOf(destinationAt(location, job.kind), job.names);
-  const guard = (): void => {
-    for (const destination of destinations) checkDestination(destination, [], force);
-  };
-  guard();
+  const destination = destinationAt(location, job.kind);
+  const replacement = new Replacement({ destination, names: allNamesOf(job), sources: [] }, force);
+  replacement.check();
   const files = await checkPartFiles(workspace, records, options);
   const outcome = joinedOutcome(records);
-  for (const warning of outcome.receipt.warnings) options.onWarning?.(warning);
-  if (dryRun) return resultOf(job.summary, outcome.receipt, true);
+  warnings.add(outcome.receipt.warnings);
+  if (dryRun) warnings.add((await replacement.clearance(options)).warnings);
+  await checkInterrupted(signal);
+  if (dryRun) return resultOf(job.summary, outcome.receipt, warnings, true);
 
-  throwIfAborted(signal);
-  const [destination] = destinations;
   const staging = new Staging(workspace.area(WHOLE), destination.folder);
-  moveTogether(files, workspace, staging);
-  const receipt = await closeAndPublish({ workspace, staging, destination, job, outcome, beforePublishing: guard });
-  return resultOf(job.summary, receipt, false);
+  staging.gather(files);
+  const closing = { workspace, staging, destination, replacement, job, outcome, options, warnings };
+  return resultOf(job.summary, await closeAndPublish(closing), warnings, false);
 }
 
 /** Checks that a job's parts belong to one plan and are whole, and publishes them with one receipt. */

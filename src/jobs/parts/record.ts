@@ -12,9 +12,11 @@ import type { Summary } from '../summary.js';
 const FORMAT = 'weightsmith-part';
 const FORMAT_VERSION = 1;
 
-/** The same in every part of a job. */
+/** The same in every part of a job, but for what tells its copy of the source. */
 export interface WholeJob {
   readonly identity: Identity;
+  /** Of the local sources, as this machine sees them. The first release noted none. */
+  readonly stamps?: string;
   readonly kind: Destination['kind'];
   /** Of all the output's files, in order. */
   readonly names: readonly string[];
@@ -30,6 +32,17 @@ export interface Outcome {
 
 export interface PartRecord extends WholeJob, Outcome {
   readonly part: JobPart;
+  /** Absent in the parts of the first release. */
+  readonly source?: {
+    /** A digest of all its bytes. */
+    readonly contents: string;
+    readonly changedAtMs: number;
+  };
+}
+
+/** With the file that is written only once all the others have their hashes. */
+export function allNamesOf({ names, manifest }: Pick<WholeJob, 'names' | 'manifest'>): readonly string[] {
+  return manifest ? [...names, manifest.name] : names;
 }
 
 export function areaNameOf({ index, count }: JobPart): string {

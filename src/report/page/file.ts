@@ -5,6 +5,7 @@ import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
 import { destinationAt } from '../../io/output/destination.js';
+import { checkWritable } from '../../io/output/disk.js';
 import { writeWhole } from '../../io/output/records.js';
 import { explainSystemError } from '../../io/system-error.js';
 import { PAGE_MARK } from './html.js';
@@ -42,6 +43,7 @@ export function checkPageFile(location: string, others: readonly string[]): void
     const found = `${location} exists and is not a page that weightsmith wrote, so it is not replaced.`;
     throw new WeightsmithError('destination-exists', `${found} ${REMEDY}`);
   }
+  checkWritable(path.dirname(existing ? fs.realpathSync(file) : file), location);
   // Beside a model, a page of such a name would be read as a part of it.
   if (isWeightFileName(path.basename(file)) || /\.json$/i.test(file)) {
     throw new WeightsmithError('usage', `${location} is named like a file of a model. ${REMEDY}`);
