@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
+import fs from 'node:fs';
 import { describe, test } from 'node:test';
 import { inspect } from '../dist/index.js';
 import { refuses, warningCodes } from './support/command.js';
 import { toGguf } from './support/models.js';
+import { scratchPath } from './support/scratch.js';
 import { toyModel, withTokens } from './vectors/architectures/cases.js';
 
 const plan = (source, options) => toGguf(source, { ...options, dryRun: true });
@@ -96,13 +98,13 @@ describe('the name that makes llama.cpp strip space after special tokens', () =>
   const PHI3 = { '<unk>': false, '<s>': false, '</s>': true, '<|end|>': true };
   const PHI4 = { '<|end|>': true };
   const CASES = [
-    ["is given with Phi-3's tokens", PHI3, /^Phi-3 /, []],
-    ['is not given if no token strips', { ...PHI3, '</s>': false, '<|end|>': false }, /^Phi /, []],
-    ['is not given without the tokens that llama.cpp looks up', PHI4, /^Phi /, ['tokenizer-token-options']],
+    ["is given with Phi-3's tokens", PHI3, /^Phi3$/, []],
+    ['is not given if no token strips', { ...PHI3, '</s>': false, '<|end|>': false }, /^Phi 3$/, []],
+    ['is not given without the tokens that llama.cpp looks up', PHI4, /^Phi 3$/, ['tokenizer-token-options']],
     [
       'brings a warning for a token that should not strip',
       { ...PHI3, '<a>': false },
-      /^Phi-3 /,
+      /^Phi3$/,
       ['tokenizer-token-options'],
     ],
   ];
@@ -113,6 +115,15 @@ describe('the name that makes llama.cpp strip space after special tokens', () =>
       assert.deepEqual(warningsOf(converted), warnings);
     });
   }
+
+  test("is worked into the model's own name", async () => {
+    const names = { 'Phi-3-mini-4k': 'Phi-3 Mini 4k', tuned: 'Tuned (Phi-3)' };
+    for (const [folderName, name] of Object.entries(names)) {
+      const folder = scratchPath(folderName);
+      fs.renameSync(phiWith(PHI3), folder);
+      assert.equal((await metadataOf(await toGguf(folder)))['general.name'], name);
+    }
+  });
 
   test("is checked when it is the user's own", async () => {
     assert.deepEqual(warningsOf(await plan(phiWith(PHI3), { name: 'Mine' })), ['tokenizer-token-options']);

@@ -6,7 +6,7 @@ import { convert, editMetadata, fit, quantize } from '../../dist/index.js';
 import { lacksF32 } from '../../dist/jobs/gguf/runnable.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { ggufWith, stringEntry } from '../support/gguf.js';
-import { floatsOf, floatTensor, readTensors, toGguf, toyLlama } from '../support/models.js';
+import { floatsOf, readTensors, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
 
 const ONE_THREAD = { threads: 1 };
@@ -23,7 +23,9 @@ describe('tensors that llama.cpp runs only as F32', () => {
   const NORM = 'blk.0.attn_norm.weight';
   const source = ggufWith({
     entries: [stringEntry('general.architecture', 'llama')],
-    tensors: [{ ...floatTensor(NORM, [4], [1, -2, 0.5, 3], 'F16'), type: 1 }],
+    tensors: [
+      { name: NORM, shape: [4], type: 1, data: Buffer.from(Uint16Array.of(0x3c00, 0xc000, 0x3800, 0x4200).buffer) },
+    ],
   });
 
   test('convert widens them', async () => {

@@ -5,7 +5,10 @@ import { encodingOf, valueCount } from '../../encodings/registry.js';
 import { TORCH_DTYPES } from '../../encodings/torch-dtypes.js';
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
+import { cardText } from '../../models/card/general.js';
+import { CARD_NAME } from '../../models/card/read.js';
 import { CONFIG_NAME, Config } from '../../models/config.js';
+import { GENERATION_CONFIG_NAME } from '../../models/generation.js';
 import { restoreConfig } from '../../models/restore/config.js';
 import { generationConfig, tokenIds } from '../../models/restore/generation.js';
 import { ROPE_VECTORS } from '../../models/restore/rope.js';
@@ -21,7 +24,7 @@ import { foreignKeyWarnings } from '../gguf/foreign-keys.js';
 interface HfSide {
   readonly config: Config;
   readonly configText: string;
-  /** The tokenizer's files and generation_config.json. */
+  /** The tokenizer's files, generation_config.json and the model card. */
   readonly files: readonly PlannedFile[];
   readonly warnings: readonly Warning[];
 }
@@ -82,12 +85,14 @@ export async function hfSideOfGguf(
   });
 
   const files = [...tokenizer.files].map(([name, bytes]) => literalFile(name, bytes));
-  const generation = generationConfig(tokenizer, new StoredSettings(metadata, 'general.sampling', location));
-  if (generation) files.push(literalFile('generation_config.json', jsonText(generation)));
+  const generation = generationConfig(tokenizer, metadata, location);
+  if (generation.values) files.push(literalFile(GENERATION_CONFIG_NAME, jsonText(generation.values)));
+  const card = await cardText(metadata);
+  if (card) files.push(literalFile(CARD_NAME, card));
   return {
     config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
     configText,
     files,
-    warnings: [...restored.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings],
+    warnings: [...restored.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings, ...generation.warnings],
   };
 }

@@ -1,21 +1,28 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { hfModel } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
-import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
-import { encodingOf, valueCount } from '../../encodings/registry.js';
+import { metadataString, scalarValue } from '../../containers/gguf/values.js';
+import { encodingOf } from '../../encodings/registry.js';
+import { WeightsmithError } from '../../errors.js';
 import type { Architecture } from '../../models/architecture.js';
+import { generalMetadata } from '../../models/card/general.js';
+import { readCard } from '../../models/card/read.js';
+import { Config } from '../../models/config.js';
+import { readGeneration } from '../../models/generation.js';
+import { readPooling } from '../../models/pooling.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/settings.js';
 import { readGgufTokenizer } from '../../models/tokenizers/index.js';
+import { nameThatStrips } from '../../models/tokenizers/stripping.js';
 import { coincidingType } from '../../plan/repack.js';
 import { translate } from '../../plan/translate.js';
 import { constantView, type NamedView } from '../../plan/view.js';
-import { formatParameters } from '../../text/phrases.js';
 import { kept, type TypedTensor, typed } from '../draft.js';
 import type { GgufDraft } from '../gguf/plan.js';
 import type { Target } from './options.js';
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
 const ALWAYS_F32 = /(_norm|^position_embd|ssm_conv1d)\.weight$/;
+const CLASSIFIER = /Classification|QuestionAnswering|MultipleChoice|Reward/;
 
 function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { preset }: Target): TypedTensor {
   const { name, view } = tensor;
@@ -30,11 +37,14 @@ function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { pr
   return view.dtype === 'F64' ? typed(tensor, 'F32', 'llama.cpp does not run F64') : kept(tensor);
 }
 
-/** From the content alone, so that one model gives the same bytes from any folder or URL. */
-function generalMetadata(architecture: string, label: string, tensors: readonly TypedTensor[]): GgufMetadata {
-  const size = formatParameters(tensors.reduce((sum, { shape }) => sum + valueCount(shape), 0));
-  const entries = { architecture, type: 'model', name: `${label} ${size}`, size_label: size };
-  return new Map(Object.entries(entries).map(([key, value]) => [`general.${key}`, scalarValue('string', value)]));
+/** GGUF has no place for their heads, and llama.cpp would run what is left as a language model. */
+function refuseClassifier({ config }: HfCheckpoint): void {
+  if (!(config instanceof Config)) return;
+  const [name] = [config.get('architectures')].flat();
+  if (typeof name !== 'string' || !CLASSIFIER.test(name)) return;
+  const found = `${config.location} describes a ${name}, which scores text with a head of its own, such as score.weight.`;
+  const remedy = 'Only language and embedding models convert to GGUF. It can be cast or resharded as safetensors.';
+  throw new WeightsmithError('unexpected-tensor', `${found} ${remedy}`);
 }
 
 /** The model as llama.cpp's converter would write it, with its float types kept. */
@@ -44,6 +54,7 @@ export async function hfToGguf(
   signal: AbortSignal | undefined,
 ): Promise<GgufDraft> {
   refuseUndecodable(checkpoint, 'Use the original model.');
+  refuseClassifier(checkpoint);
   const model = hfModel(checkpoint, checkAssumptions);
   const { architecture, config } = model;
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
@@ -52,24 +63,46 @@ export async function hfToGguf(
     withBaseType(tensor, architecture, target),
   );
 
+  const { folder } = checkpoint;
+  const written = (checkpoint.config as Config).values;
+  const [card, generation, pooling] = await Promise.all([
+    readCard(folder),
+    readGeneration(folder, written),
+    readPooling(folder),
+  ]);
   const request = {
     rows: config.size('vocab_size'),
     config: config.values,
+    stops: generation.stops,
     preTokenizer: target.preTokenizer,
     unusedTokens: architecture.unusedTokens,
     modelName: target.name,
     mayStrip: architecture.strippingLabel !== undefined,
   };
-  const tokenizer = await readGgufTokenizer(checkpoint.folder, request, signal);
-  const label = (tokenizer.strips && architecture.strippingLabel) || architecture.label;
+  const tokenizer = await readGgufTokenizer(folder, request, signal);
+  const general = generalMetadata({
+    card: card.values,
+    savedAs: written._name_or_path,
+    sourceName: target.sourceName ?? '',
+    family: (tokenizer.strips && architecture.strippingLabel) || architecture.label,
+    tensors,
+  });
+  const name = nameThatStrips(metadataString(general, 'general.name') ?? '', tokenizer.strips);
   return {
     tensors,
     metadata: new Map([
-      ...generalMetadata(architecture.gguf, label, tensors),
-      ...settingsToMetadata(architecture, config, metadata),
+      ['general.architecture', scalarValue('string', architecture.gguf)],
+      ['general.type', scalarValue('string', 'model')],
+      ...general.set('general.name', scalarValue('string', name)),
+      ...generation.metadata,
+      ...settingsToMetadata(architecture, config, [...metadata, ...pooling.metadata]),
       ...tokenizer.metadata,
     ]),
     dropped: model.dropped,
-    warnings: [...model.warnings, ...warnings, ...tokenizer.warnings],
+    warnings: [
+      ...model.warnings,
+      ...warnings,
+      ...[card, generation, pooling, tokenizer].flatMap((each) => each.warnings),
+    ],
   };
 }

@@ -1,6 +1,7 @@
 import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import { gridType, parseGrid } from '../../encodings/affine.js';
 import { parseBook } from '../../encodings/bnb/types.js';
+import { sourceNameOf } from '../../models/card/read.js';
 import type { Plan } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { consentWarnings } from '../consent.js';
@@ -12,7 +13,14 @@ import { checkJobOptions, withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
 import { nameWarnings } from './destination-name.js';
 import { withMap } from './mapping.js';
-import { type ConvertOptions, resolveTarget, settingsOf, type Target } from './options.js';
+import {
+  type ConvertOptions,
+  resolveTarget,
+  SOURCE_NAME,
+  type SourceNaming,
+  settingsOf,
+  type Target,
+} from './options.js';
 
 async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
   const file = recipe ?? tensorTypeFile;
@@ -34,15 +42,18 @@ function impliedDialect({ dialect }: Checkpoint, rules: RuleList | undefined): D
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
   checkJobOptions(options);
   const settings = settingsOf(options);
-  const target = resolveTarget(destination, settings);
+  const asked = resolveTarget(destination, settings);
   const files = {
-    map: fileNameOf(target.map),
-    recipe: fileNameOf(target.recipe),
-    tensorTypeFile: fileNameOf(target.tensorTypeFile),
-    imatrix: fileNameOf(target.imatrix),
+    map: fileNameOf(asked.map),
+    recipe: fileNameOf(asked.recipe),
+    tensorTypeFile: fileNameOf(asked.tensorTypeFile),
+    imatrix: fileNameOf(asked.imatrix),
   };
-  const type = target.grid ? gridType(target.grid) : (target.preset?.name ?? target.type)?.toLowerCase();
+  const type = asked.grid ? gridType(asked.grid) : (asked.preset?.name ?? asked.type)?.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
+    const needsName = asked.to === 'gguf' && base.dialect !== 'gguf' && asked.name === undefined;
+    const sourceName = needsName ? ((options as SourceNaming)[SOURCE_NAME] ?? sourceNameOf(base.folder)) : undefined;
+    const target = { ...asked, sourceName };
     warnings.add(nameWarnings(target.destination));
     // Start-up is a quarter of a quick job, so only the planners in use are loaded.
     const { lora } = target;
@@ -68,7 +79,10 @@ export async function convert(source: string, destination: string, options: Conv
       const solution = await solve({ ...job, to: to as FitDialect, budget: { size: target.fit }, pins: rules, matrix });
       return solution.model.plan;
     };
-    const request = { command: 'convert', options: { ...settings, ...files, lora: merged?.origin, to, type } };
+    const request = {
+      command: 'convert',
+      options: { ...settings, ...files, lora: merged?.origin, to, type, sourceName },
+    };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
     const planned = await planWith(target.fit === undefined ? planners[to] : planFitted);
     const plan = merged?.complete(planned, target) ?? planned;

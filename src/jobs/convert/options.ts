@@ -42,11 +42,18 @@ export interface ConversionSettings {
   readonly strict?: boolean;
   /** llama.cpp's name for the pre-tokenizer, in place of the one told from tokenizer.json. */
   readonly preTokenizer?: string;
-  /** The GGUF's `general.name`. */
+  /** The GGUF's `general.name`. By default it comes from the model card, config.json or the source's folder. */
   readonly name?: string;
 }
 
 export interface ConvertOptions extends ConversionSettings, WriteOptions {}
+
+/** Not public. Under this key of its options, a replay gives the `sourceName` that the receipt records. */
+export const SOURCE_NAME = Symbol('the name of the source');
+
+export interface SourceNaming {
+  readonly [SOURCE_NAME]?: string;
+}
 
 /** A checked request. */
 export interface Target extends ConversionSettings {
@@ -56,6 +63,8 @@ export interface Target extends ConversionSettings {
   readonly grid: Grid | undefined;
   readonly book: BookName | undefined;
   readonly destination: Destination;
+  /** Of the source's folder, where a new GGUF is named after it. */
+  readonly sourceName?: string;
 }
 
 const usage = (message: string): WeightsmithError => new WeightsmithError('usage', message);

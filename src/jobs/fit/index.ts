@@ -6,6 +6,7 @@ import { WeightsmithError } from '../../errors.js';
 import { checkDestination, type Destination, destinationAt } from '../../io/output/destination.js';
 import { writeWhole } from '../../io/output/records.js';
 import { explainSystemError } from '../../io/system-error.js';
+import { sourceNameOf } from '../../models/card/read.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { resolveTarget } from '../convert/options.js';
 import { refuseRotated } from '../gguf/foreign-keys.js';
@@ -84,7 +85,8 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
     if (output) await guard(output, checkpoint, inputs, options.force);
 
     // The output's name has no bearing on its size.
-    const target = { ...resolveTarget('model', { to, allowRequantize, preTokenizer }), imatrix };
+    const asked = resolveTarget('model', { to, allowRequantize, preTokenizer });
+    const target = { ...asked, imatrix, sourceName: sourceNameOf(checkpoint.folder) };
     const solution = await solve({ source, checkpoint, to, target, budget, types, pins, matrix, options, warnings });
     const { model, cached } = solution;
     warnings.add(model.plan.warnings);

@@ -2,6 +2,7 @@
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
+import { removeTree } from '../../io/remove.js';
 import { explainSystemError } from '../../io/system-error.js';
 import type { TensorDescription } from '../../plan/description.js';
 import { formatBytes } from '../../text/phrases.js';
@@ -85,12 +86,12 @@ export class Trials {
       force: true,
     });
     const divergence = await meanDivergence(this.#call(model));
-    fs.rmSync(model);
+    removeTree(model);
     return divergence;
   }
 
   close(): void {
-    fs.rmSync(this.#folder, { recursive: true, force: true });
+    removeTree(this.#folder);
   }
 
   #converting(): ConvertOptions {

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
 import { cast } from '../cast/index.js';
 import { convert } from '../convert/index.js';
-import type { ConversionSettings } from '../convert/options.js';
+import { type ConversionSettings, SOURCE_NAME, type Target } from '../convert/options.js';
 import type { JobOptions } from '../job.js';
 import type { MetadataChange } from '../meta/changes.js';
 import { editMetadata } from '../meta/edit.js';
@@ -26,27 +26,30 @@ const texts = z.array(z.string()).optional();
 const input = (finder: InputFinder, kind: string) => z.string().transform((name) => finder.find(name, kind));
 
 const convertSchema = (finder: InputFinder) =>
-  z.object({
-    to: z.enum(['hf', 'gguf', 'mlx']).optional(),
-    type: text,
-    fit: z.number().optional(),
-    doubleQuant: flag,
-    splitExperts: flag,
-    map: input(finder, 'map').optional(),
-    recipe: input(finder, RULES_KIND).optional(),
-    tensorTypeFile: input(finder, RULES_KIND).optional(),
-    imatrix: input(finder, 'importance matrix').optional(),
-    lora: input(finder, 'adapter').optional(),
-    maxShardSize: z
-      .number()
-      .nullish()
-      .transform((size) => size ?? undefined),
-    allowRequantize: flag,
-    allowNonFinite: flag,
-    strict: flag,
-    preTokenizer: text,
-    name: text,
-  } satisfies SchemasOf<ConversionSettings>);
+  z
+    .object({
+      to: z.enum(['hf', 'gguf', 'mlx']).optional(),
+      type: text,
+      fit: z.number().optional(),
+      doubleQuant: flag,
+      splitExperts: flag,
+      map: input(finder, 'map').optional(),
+      recipe: input(finder, RULES_KIND).optional(),
+      tensorTypeFile: input(finder, RULES_KIND).optional(),
+      imatrix: input(finder, 'importance matrix').optional(),
+      lora: input(finder, 'adapter').optional(),
+      maxShardSize: z
+        .number()
+        .nullish()
+        .transform((size) => size ?? undefined),
+      allowRequantize: flag,
+      allowNonFinite: flag,
+      strict: flag,
+      preTokenizer: text,
+      name: text,
+      sourceName: text,
+    } satisfies SchemasOf<ConversionSettings & Pick<Target, 'sourceName'>>)
+    .transform(({ sourceName, ...settings }) => ({ ...settings, [SOURCE_NAME]: sourceName }));
 
 const quantizeSchema = (finder: InputFinder) =>
   z.object({

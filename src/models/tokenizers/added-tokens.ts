@@ -1,3 +1,4 @@
+import { type GgufMetadata, metadataString } from '../../containers/gguf/values.js';
 import { listSome } from '../../text/phrases.js';
 import { beyondMatrix } from './bpe.js';
 import type { TokenizerRequest, Warn } from './request.js';
@@ -9,6 +10,12 @@ import { SPACE_MARK, TOKEN_TYPE, type Vocabulary } from './vocabulary.js';
 const ADDED_SCORE = -1000;
 /** Markers that models forget to flag as special. llama.cpp's converter makes them control tokens too. */
 const LOOKS_SPECIAL = /^(<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\])$/s;
+
+interface AddedTokenSources {
+  readonly json: TokenizerJson | undefined;
+  readonly settings: Settings;
+  readonly templates: GgufMetadata;
+}
 
 const listTokens = (tokens: readonly AddedToken[]): string => listSome(tokens.map((token) => quote(token.content)));
 
@@ -52,14 +59,22 @@ function isMarkerPiece({ tokens }: Vocabulary, id: number, text: string): boolea
   return tokens.texts[id] === text && (type === TOKEN_TYPE.control || type === TOKEN_TYPE.unknown);
 }
 
+/** Whether transformers runs without a row for this token: it is special, and neither a text nor a chat is given it. */
+function canBeSpared({ content, special }: AddedToken, { json, settings, templates }: AddedTokenSources): boolean {
+  const { before = [], after = [] } = json?.postProcessing ?? {};
+  const needed = [...before, ...after, settings.namedTokens.get('bos_token'), settings.namedTokens.get('eos_token')];
+  const isInChat = [...templates.keys()].some((key) => metadataString(templates, key)?.includes(content));
+  return (special || settings.specialTexts.has(content)) && !needed.includes(content) && !isInChat;
+}
+
 /** Puts the added tokens into the vocabulary's list, and gives them, with the id of each by its text in the files. */
 export function addTokens(
   vocabulary: Vocabulary,
-  json: TokenizerJson | undefined,
-  settings: Settings,
+  sources: AddedTokenSources,
   request: TokenizerRequest,
   warn: Warn,
 ): { added: AddedToken[]; addedIds: Map<string, number> } {
+  const { json, settings } = sources;
   const { texts } = vocabulary.tokens;
   const ids = new Map<string, number>();
   const leftOut = new Set<string>();
@@ -68,7 +83,7 @@ export function addTokens(
   const tokens = gather(vocabulary, json, settings, warn);
   for (const token of tokens) {
     if (token.id >= request.rows) {
-      if (!request.unusedTokens?.includes(token.content))
+      if (!request.unusedTokens?.includes(token.content) && !canBeSpared(token, sources))
         throw beyondMatrix(token.file, token.content, token.id, request.rows);
       leftOut.add(token.content);
       continue;
@@ -103,5 +118,5 @@ export function addTokens(
       `The embedding matrix has no row for ${listSome([...leftOut].map(quote))}: left out of the tokens.`,
     );
   }
-  return { added: tokens, addedIds: ids };
+  return { added: tokens.filter(({ content }) => !leftOut.has(content)), addedIds: ids };
 }

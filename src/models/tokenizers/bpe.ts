@@ -22,7 +22,13 @@ export function beyondMatrix(file: TokenizerFile, text: string, id: number, rows
   );
 }
 
-export function readVocab(vocab: JsonObject, file: TokenizerFile, rows: number): Pick<Bpe, 'ids' | 'texts'> {
+/** `special` tokens may lie beyond the matrix. Whether they can be spared is decided with the added tokens. */
+export function readVocab(
+  vocab: JsonObject,
+  file: TokenizerFile,
+  rows: number,
+  special?: ReadonlySet<string>,
+): Pick<Bpe, 'ids' | 'texts'> {
   const keys = Object.keys(vocab);
   const texts = new Array<string | undefined>(Math.min(keys.length, rows));
   let highest = { text: '', id: -1 };
@@ -31,7 +37,7 @@ export function readVocab(vocab: JsonObject, file: TokenizerFile, rows: number):
     if (typeof id !== 'number' || !Number.isInteger(id) || id < 0) {
       throw damaged(file, `gives the token ${quote(text)} the id ${JSON.stringify(id)}, which is not a whole number`);
     }
-    if (id > highest.id) highest = { text, id };
+    if (id > highest.id && !special?.has(text)) highest = { text, id };
     if (id >= rows) continue;
     const other = texts[id];
     if (other !== undefined) throw damaged(file, `gives the id ${id} to both ${quote(other)} and ${quote(text)}`);

@@ -70,7 +70,8 @@ export function byteLevelFromVocab(
   const leadingSpace = settings.config.add_prefix_space ? [LEADING_SPACE] : [];
   warnOfLostSteps(files.vocab, [...(known?.normalizers ?? []), ...leadingSpace], warn);
 
-  const vocab = readVocab(parseJsonObject(files.vocab.bytes, files.vocab.location), files.vocab, request.rows);
+  const ids = parseJsonObject(files.vocab.bytes, files.vocab.location);
+  const vocab = readVocab(ids, files.vocab, request.rows, settings.specialTexts);
   const bpe = { ...vocab, merges: readMergeLines(files.merges), mergesFile: files.merges };
   const vocabulary = byteLevel(bpe, files.vocab, preTokenizer);
   // Each of the classes makes this token special without being told to.

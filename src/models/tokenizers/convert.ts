@@ -49,17 +49,18 @@ export function convertTokenizer(task: TokenizerTask): GgufTokenizer {
 
   const settings = readSettings(files);
   const jsonFile = files.get('tokenizer.json');
-  const json = jsonFile && readTokenizerJson(jsonFile, request.rows);
+  const json = jsonFile && readTokenizerJson(jsonFile, request.rows, settings.specialTexts);
   const vocabulary = readVocabulary(task, json, settings, warn);
   if (vocabulary.model === 'llama' && request.preTokenizer !== undefined) {
     warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a SentencePiece tokenizer.`);
   }
-  const { added, addedIds } = addTokens(vocabulary, json, settings, request, warn);
+  const templates = chatTemplateMetadata(files, settings.config.chat_template);
+  const { added, addedIds } = addTokens(vocabulary, { json, settings, templates }, request, warn);
   const strips = settleStripping(vocabulary, added, request, warn);
   const metadata = new Map([
     ...tokenMetadata(vocabulary, request.rows, warn),
     ...specialTokenMetadata({ vocabulary, addedIds, postProcessing: json?.postProcessing, settings, request }, warn),
-    ...chatTemplateMetadata(files, settings.config.chat_template),
+    ...templates,
   ]);
   return { metadata, strips, warnings };
 }

@@ -7,6 +7,8 @@ export interface TokenizerRequest {
   readonly rows: number;
   /** config.json, with text_config merged in. */
   readonly config: JsonObject;
+  /** The ids at which transformers ends generation. By default those of `config`. */
+  readonly stops?: readonly number[];
   /** A llama.cpp name that replaces the one told from the tokenizer's structure. */
   readonly preTokenizer?: string;
   /** Added tokens that may lie beyond the matrix. They are then left out, with a warning. */

@@ -12,7 +12,7 @@ import { SPACE_MARK, TOKEN_TYPE, type TokenList, type Vocabulary } from './vocab
 
 const SENTENCEPIECE = { model: 'llama', preTokenizer: 'default' } as const;
 
-function tokensOf({ pieces }: SentencePieceModel): TokenList {
+function tokensOf(pieces: SentencePieceModel['pieces']): TokenList {
   return {
     texts: pieces.map((piece) => piece.text),
     // Whether such a piece is matched whole is for the added tokens to say.
@@ -46,12 +46,13 @@ export function sentencePieceFromModel(file: TokenizerFile, settings: Settings, 
     );
   } else if (model.algorithm !== 'BPE') throw unsupportedKind(file, `SentencePiece ${model.algorithm}`);
   const { pieces } = model;
-  if (pieces.length > rows) throw beyondMatrix(file, pieces.at(-1)?.text ?? '', pieces.length - 1, rows);
+  const last = pieces.findLastIndex(({ text }) => !settings.specialTexts.has(text));
+  if (last >= rows) throw beyondMatrix(file, pieces[last]?.text ?? '', last, rows);
 
   const lostSteps = model.normalization === undefined ? [] : [model.normalization];
   if (model.removeExtraWhitespace) lostSteps.push('remove_extra_whitespaces');
   warnOfLostSteps(file, lostSteps, warn);
-  const tokens = tokensOf(model);
+  const tokens = tokensOf(pieces.slice(0, rows));
   warnOfMissingBytes(file, tokens, warn);
   return {
     ...SENTENCEPIECE,
@@ -85,7 +86,8 @@ function agree(model: SentencePieceModel, json: TokenizerJson): boolean {
   const added = new Set(json.addedTokens.map((token) => token.id));
   const { texts } = json.bpe;
   const isSame = (text: string | undefined, id: number): boolean => added.has(id) || text === model.pieces[id]?.text;
-  return model.algorithm === 'BPE' && model.pieces.length <= texts.length && texts.every(isSame);
+  const hasNoMore = model.pieces.every((_, id) => id < texts.length || added.has(id));
+  return model.algorithm === 'BPE' && hasNoMore && texts.every(isSame);
 }
 
 /** tokenizer.model has the true scores, but transformers reads tokenizer.json, so that wins a disagreement. */
@@ -93,7 +95,7 @@ function chooseTokens(json: TokenizerJson, modelFile: TokenizerFile | undefined,
   if (!modelFile) return scoreByMerges(json, warn);
   refuseLfsPointer(modelFile);
   const model = parseSentencePieceModel(modelFile.bytes);
-  if (model && agree(model, json)) return tokensOf(model);
+  if (model && agree(model, json)) return tokensOf(model.pieces.slice(0, json.bpe.texts.length));
   warn('tokenizer-conflict', `${modelFile.name} does not hold the tokens of ${json.file.name}, so it is passed over.`);
   return scoreByMerges(json, warn);
 }

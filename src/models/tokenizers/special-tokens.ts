@@ -1,9 +1,11 @@
 // Which token has which role, and which of them llama.cpp adds to a text.
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { listSome } from '../../text/phrases.js';
+import { tokenIdsOf } from '../generation.js';
 import type { PostProcessing } from './post-processor.js';
 import type { TokenizerRequest, Warn } from './request.js';
 import type { Settings } from './settings.js';
+import { assignStops } from './stops.js';
 import { quote } from './validate.js';
 import type { Vocabulary } from './vocabulary.js';
 
@@ -17,24 +19,12 @@ export const GGUF_ROLES = {
   mask: 'mask',
   eot: 'eot',
   eom: 'eom',
+  fim_pad: 'fim_pad',
+  fim_rep: 'fim_rep',
+  fim_sep: 'fim_sep',
 } as const;
 
 export type Role = keyof typeof GGUF_ROLES;
-
-/** llama.cpp ends generation at these without being told to. */
-export const KNOWN_STOPS = new Set([
-  '<|eot_id|>',
-  '<|eom_id|>',
-  '<|end_of_text|>',
-  '<|endoftext|>',
-  '<|im_end|>',
-  '<|end|>',
-  '<|return|>',
-  '<|call|>',
-  '<end_of_turn>',
-  '<eos>',
-  '</s>',
-]);
 
 interface SpecialTokenSources {
   readonly vocabulary: Vocabulary;
@@ -50,17 +40,12 @@ function idOf({ vocabulary, addedIds }: SpecialTokenSources, text: string | unde
   return id === -1 ? undefined : id;
 }
 
-/** config.json gives one id or a list, and -1 or null for none. */
-function configIds({ config }: TokenizerRequest, role: Role): number[] {
-  const stated = [config[`${role}_token_id`]].flat();
-  return stated.filter((id): id is number => typeof id === 'number' && Number.isInteger(id) && id >= 0);
-}
-
 function statedRoles(sources: SpecialTokenSources, warn: Warn): Map<Role, number> {
   const { settings, request, vocabulary } = sources;
   const roles = new Map<Role, number>();
   for (const role of ['bos', 'eos', 'unk', 'sep', 'pad', 'mask'] as const) {
-    const id = idOf(sources, settings.namedTokens.get(`${role}_token`)) ?? configIds(request, role)[0];
+    const id =
+      idOf(sources, settings.namedTokens.get(`${role}_token`)) ?? tokenIdsOf(request.config[`${role}_token_id`])[0];
     if (id === undefined) continue;
     if (id < request.rows) roles.set(role, id);
     else warn('special-token', `config.json has the ${role}_token_id ${id}, which no token has. It is left out.`);
@@ -109,34 +94,31 @@ function settleAddition(
   return adds;
 }
 
-/** GGUF has two more roles that end generation. They go to the stop tokens that llama.cpp would miss. */
-function assignStops(stops: readonly number[], roles: Map<Role, number>, { tokens }: Vocabulary, warn: Warn): void {
-  const missed = [...new Set(stops)].filter((id) => {
-    const text = tokens.texts[id];
-    return text !== undefined && id !== roles.get('eos') && !KNOWN_STOPS.has(text);
-  });
-  const [eot, eom, ...others] = missed;
-  if (eot !== undefined) roles.set('eot', eot);
-  if (eom !== undefined) roles.set('eom', eom);
-  if (others.length > 0) {
-    warn('special-token', `llama.cpp will not end generation at ${listSome(others.map(String))} of eos_token_id.`);
+/** Leaves out the ids that the model cannot produce. A lone one in config.json is often a default that was never set. */
+function reachableStops({ stops, config, rows }: TokenizerRequest, warn: Warn): number[] {
+  const inConfig = config.eos_token_id;
+  const stated = stops ?? tokenIdsOf(inConfig);
+  const beyond = stated.filter((id) => id >= rows && id !== inConfig);
+  if (beyond.length > 0) {
+    warn('special-token', `eos_token_id has ${listSome(beyond.map(String))}, which no token has. It is left out.`);
   }
+  return stated.filter((id) => id < rows);
+}
+
+export function specialTokenMetadata(sources: SpecialTokenSources, warn: Warn): GgufMetadata {
+  const { postProcessing, settings, request, vocabulary } = sources;
+  const roles = statedRoles(sources, warn);
+  const stops = [roles.get('eos') ?? [], reachableStops(request, warn)].flat();
+  if (stops[0] !== undefined) roles.set('eos', stops[0]);
+  const addBos = settleAddition('bos', roles, sources, warn);
+  const addEos = settleAddition('eos', roles, sources, warn);
+  for (const [role, id] of assignStops(stops, roles.get('eos'), vocabulary.tokens, warn)) roles.set(role, id);
   if (!roles.has('eos')) {
     warn(
       'special-token',
       'No file names an end-of-text token, so llama.cpp will guess. Set eos_token_id in config.json.',
     );
   }
-}
-
-export function specialTokenMetadata(sources: SpecialTokenSources, warn: Warn): GgufMetadata {
-  const { postProcessing, settings, request, vocabulary } = sources;
-  const roles = statedRoles(sources, warn);
-  const statedEos = roles.get('eos');
-  const addBos = settleAddition('bos', roles, sources, warn);
-  const addEos = settleAddition('eos', roles, sources, warn);
-  const listedStops = Array.isArray(request.config.eos_token_id) ? configIds(request, 'eos') : [];
-  assignStops(statedEos === undefined ? listedStops : [statedEos, ...listedStops], roles, vocabulary, warn);
 
   const metadata: GgufMetadata = new Map();
   for (const [role, id] of roles)

@@ -17,6 +17,13 @@ export function stripsAfter(token: string, modelName: string): boolean {
   return STRIPPING_NAME.test(modelName) && !EXEMPT.includes(token);
 }
 
+/** A name that the user did not choose, changed if need be so that llama.cpp strips only where it is meant to. */
+export function nameThatStrips(name: string, strips: boolean): string {
+  if (STRIPPING_NAME.test(name) === strips) return name;
+  if (!strips) return name.replace(/(phi)-?3/gi, '$1 3');
+  return /phi 3/i.test(name) ? name.replace(/(phi) 3/i, '$1-3') : `${name} (Phi-3)`;
+}
+
 function willStrip({ tokens, file }: Vocabulary, added: readonly AddedToken[], request: TokenizerRequest): boolean {
   const { modelName, mayStrip } = request;
   const isWanted =

@@ -54,7 +54,12 @@ function modelType(model: z.infer<typeof modelSchema>): string {
   return model.continuing_subword_prefix && !model.merges ? 'WordPiece' : 'BPE';
 }
 
-export function readTokenizerJson(file: TokenizerFile, rows: number): TokenizerJson {
+/** Given the settings' special tokens, it lets those and its own lie beyond the matrix. */
+export function readTokenizerJson(
+  file: TokenizerFile,
+  rows: number,
+  specialTexts?: ReadonlySet<string>,
+): TokenizerJson {
   const json = readJson({ ...file, bytes: stripIndentation(file.bytes) }, schema);
   const { model } = json;
   if (modelType(model) !== 'BPE') throw unsupportedKind(file, modelType(model));
@@ -64,14 +69,17 @@ export function readTokenizerJson(file: TokenizerFile, rows: number): TokenizerJ
   const preTokenizers = flatten(json.pre_tokenizer);
   const isByteLevel = [...preTokenizers, ...flatten(json.decoder)].some((step) => step.type === 'ByteLevel');
   if (!isByteLevel && !model.byte_fallback) throw unsupportedKind(file, 'BPE on characters without byte fallback');
+  const addedTokens = json.added_tokens ?? [];
+  const ownSpecial = addedTokens.flatMap(({ special, content }) => (special ? [content] : []));
+  const special = specialTexts && new Set([...specialTexts, ...ownSpecial]);
   return {
     file,
     kind: isByteLevel ? 'byte-level' : 'byte-fallback',
-    bpe: { ...readVocab(model.vocab, file, rows), merges: model.merges ?? [], mergesFile: file },
+    bpe: { ...readVocab(model.vocab, file, rows, special), merges: model.merges ?? [], mergesFile: file },
     ignoreMerges: model.ignore_merges ?? false,
     normalizers: flatten(json.normalizer),
     preTokenizers,
     postProcessing: readPostProcessing(json.post_processor),
-    addedTokens: json.added_tokens ?? [],
+    addedTokens,
   };
 }

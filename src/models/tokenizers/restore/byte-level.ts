@@ -4,7 +4,7 @@ import { PRE_TOKENIZERS, type PreTokenizer } from '../pre-tokenizer-table.js';
 import type { Warn } from '../request.js';
 import { quote } from '../validate.js';
 import type { Pipeline } from './tokenizer-json.js';
-import { beyondRepair, PREFIX, readList, type Tokens } from './tokens.js';
+import { beyondRepair, PREFIX, readFlag, readList, type Tokens } from './tokens.js';
 
 function preTokenizerNamed(name: string | undefined): PreTokenizer {
   const known = PRE_TOKENIZERS.find(
@@ -36,7 +36,7 @@ function usableMerges(metadata: GgufMetadata, tokens: Tokens, warn: Warn): strin
 export function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
   const { steps, ignoreMerges = false } = preTokenizerNamed(metadataString(metadata, `${PREFIX}pre`));
   return {
-    normalizer: null,
+    normalizer: readFlag(metadata, 'normalizer.nfc', false) ? { type: 'NFC' } : null,
     preTokenizer: steps.length === 1 ? (steps[0] ?? null) : { type: 'Sequence', pretokenizers: steps },
     decoder: { type: 'ByteLevel', add_prefix_space: true, trim_offsets: true, use_regex: true },
     byteFallback: false,

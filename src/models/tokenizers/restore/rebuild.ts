@@ -1,7 +1,7 @@
-import { type GgufMetadata, metadataString } from '../../../containers/gguf/values.js';
+import { type GgufMetadata, metadataNumber, metadataString } from '../../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../../errors.js';
 import type { Warn } from '../request.js';
-import type { Role } from '../special-tokens.js';
+import { GGUF_ROLES, type Role } from '../special-tokens.js';
 import { quote } from '../validate.js';
 import { byteLevelPipeline } from './byte-level.js';
 import { readSpecialTokens } from './roles.js';
@@ -45,6 +45,15 @@ function rebuild({ metadata, rows }: RestoreTask): RestoredTokenizer {
   return { files, ids, knownStops: special.knownStops, warnings };
 }
 
+function statedIds({ metadata, rows }: RestoreTask): Map<Role, number> {
+  const ids = new Map<Role, number>();
+  for (const [role, name] of Object.entries(GGUF_ROLES) as [Role, string][]) {
+    const id = metadataNumber(metadata, `${PREFIX}${name}_token_id`) ?? -1;
+    if (id >= 0 && id < rows) ids.set(role, id);
+  }
+  return ids;
+}
+
 /** The weights and the config are of use without a tokenizer, so one that cannot be rebuilt stops nothing. */
 export function rebuildTokenizer(task: RestoreTask): RestoredTokenizer {
   try {
@@ -52,6 +61,6 @@ export function rebuildTokenizer(task: RestoreTask): RestoredTokenizer {
   } catch (error) {
     if (!(error instanceof WeightsmithError)) throw error;
     const message = `No tokenizer is written, because the GGUF ${error.message}. Copy in the original model's tokenizer files.`;
-    return { files: new Map(), ids: new Map(), knownStops: [], warnings: [{ code: 'no-tokenizer', message }] };
+    return { files: new Map(), ids: statedIds(task), knownStops: [], warnings: [{ code: 'no-tokenizer', message }] };
   }
 }

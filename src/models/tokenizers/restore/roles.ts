@@ -1,7 +1,8 @@
 // Which token has which role in a GGUF, and which tokens are matched whole.
 import { type GgufMetadata, metadataNumber, metadataString } from '../../../containers/gguf/values.js';
 import type { Warn } from '../request.js';
-import { GGUF_ROLES, KNOWN_STOPS, type Role } from '../special-tokens.js';
+import { GGUF_ROLES, type Role } from '../special-tokens.js';
+import { KNOWN_STOPS, knownStops, STOP_ROLES } from '../stops.js';
 import { stripsAfter } from '../stripping.js';
 import { quote } from '../validate.js';
 import { TOKEN_TYPE } from '../vocabulary.js';
@@ -34,6 +35,10 @@ const LOOKS_LIKE_MARKER = /^(<.+>|\[.+\])$/s;
 
 const isMarker = (token: Token): boolean => isAdded(token) || LOOKS_LIKE_MARKER.test(token.text);
 
+/** Such a role ends generation, and does not change how text is split. */
+const onlyStops = (role: Role, { text }: Token): boolean =>
+  STOP_ROLES.some((each) => each === role) && !KNOWN_STOPS.has(text);
+
 function readRoles(metadata: GgufMetadata, byId: readonly Token[], pipeline: Pipeline, warn: Warn): Map<Role, Token> {
   const roles = new Map<Role, Token>();
   for (const [role, name] of Object.entries(GGUF_ROLES) as [Role, string][]) {
@@ -43,7 +48,7 @@ function readRoles(metadata: GgufMetadata, byId: readonly Token[], pipeline: Pip
     if (token && (stated !== undefined || isMarker(token))) roles.set(role, token);
     if (stated === undefined) continue;
     if (!token) warn('special-token', `The GGUF's ${key} is ${stated}, which no token has. It is left out.`);
-    else if (!isMarker(token)) {
+    else if (!isMarker(token) && !onlyStops(role, token)) {
       warn('special-token', `The GGUF's ${key} is the ordinary token ${quote(token.text)}, which is not made special.`);
     }
   }
@@ -59,7 +64,7 @@ export function readSpecialTokens(
 ): SpecialTokens {
   const byId = [...tokens.values()];
   const roles = readRoles(metadata, byId, pipeline, warn);
-  const named = new Map([...roles].filter(([, token]) => isMarker(token)));
+  const named = new Map([...roles].filter(([role, token]) => isMarker(token) && !onlyStops(role, token)));
   const withRole = new Set(named.values());
   const modelName = metadataString(metadata, 'general.name') ?? '';
 
@@ -85,8 +90,6 @@ export function readSpecialTokens(
     added: byId.filter((token) => isAdded(token) || withRole.has(token)).map(entryOf),
     before: addedToText('bos', pipeline.addsBosByDefault),
     after: addedToText('eos', false),
-    knownStops: byId
-      .filter(({ text, type }) => type === TOKEN_TYPE.control && KNOWN_STOPS.has(text))
-      .map(({ id }) => id),
+    knownStops: knownStops({ texts: [...tokens.keys()], types: byId.map(({ type }) => type) }),
   };
 }
