@@ -10,12 +10,14 @@ import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
 import { findPreset } from '../recipes/presets.js';
 import { parseRule, parseTensorType, type Rule } from '../recipes/rules/parse.js';
 import { llamaTypeName, presetNamed } from '../recipes/type-names.js';
-import { unchangedDraft } from './draft.js';
+import { typeNameWarnings } from './convert/destination-name.js';
+import { outgrownF16Warnings, unchangedDraft } from './draft.js';
 import { refuseRotated } from './gguf/foreign-keys.js';
 import { parseOverrides } from './gguf/overrides.js';
 import { planGguf } from './gguf/plan.js';
 import { type ExtraInputs, fileNameOf } from './inputs.js';
-import { withCheckpoint } from './job.js';
+import { checkJobOptions, withCheckpoint } from './job.js';
+import { keyTypeWarnings } from './meta/changes.js';
 import { type WriteOptions, type WriteResult, writePlan } from './write.js';
 
 /** llama-quantize's flags. */
@@ -107,6 +109,7 @@ export async function quantize(source: string, output: string, options: Quantize
   if (typeof options?.type !== 'string') {
     throw new WeightsmithError('usage', "quantize needs a type in its options, such as { type: 'q4_k_m' }.");
   }
+  checkJobOptions(options);
   const isCopy = llamaTypeName(options.type) === 'COPY';
   if (options.includeWeights?.length && options.excludeWeights?.length) {
     throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');
@@ -115,6 +118,7 @@ export async function quantize(source: string, output: string, options: Quantize
   const destination = destinationAt(output, 'file');
   return withCheckpoint(source, options, async (opened, warnings, inputs) => {
     const checkpoint = requireGguf(opened, '`weightsmith convert --type` quantizes it in one pass.');
+    warnings.add(keyTypeWarnings(overrides));
     if (options.pruneLayers?.length) refuseRotated(checkpoint, 'pruning would part them from those keys');
     if (isCopy && (options.tensorTypes?.length || options.outputTensorType || options.tokenEmbeddingType)) {
       warnings.add([
@@ -128,11 +132,12 @@ export async function quantize(source: string, output: string, options: Quantize
           label: imatrix.includes('://') ? (fileNameOf(imatrix) ?? '') : imatrix,
         }
       : undefined;
+    const recipe: Recipe = isCopy ? {} : await readRecipe(options, inputs);
     const plan = planGguf(
       { ...unchangedDraft(checkpoint), metadata: checkpoint.metadata },
       {
         name: path.basename(destination.path),
-        recipe: isCopy ? {} : await readRecipe(options, inputs),
+        recipe,
         fileType: copiedFileType(checkpoint),
         importance,
         overrides,
@@ -142,10 +147,12 @@ export async function quantize(source: string, output: string, options: Quantize
         dryRun: options.dryRun,
       },
     );
+    const { preset } = recipe;
+    warnings.add(typeNameWarnings({ destination, to: 'gguf', type: preset?.name, preset }, plan));
     const request = { command: 'quantize', options: recordedOptions(options) };
     return writePlan(
       { checkpoint, destination, request, options, warnings, inputs, importanceFile: importance?.matrix.source },
-      plan,
+      { ...plan, warnings: [...plan.warnings, ...outgrownF16Warnings(checkpoint, plan.files)] },
     );
   });
 }

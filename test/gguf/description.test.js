@@ -131,5 +131,5 @@ test('a reward model is not written as a language model', async () => {
     config: { architectures: ['LlamaForSequenceClassification'], tie_word_embeddings: true },
     edit: (tensors) => [...tensors, floatTensor('score.weight', [1, 256], Array(256).fill(1))],
   });
-  await refuses(toGguf(folder), 'unexpected-tensor', /LlamaForSequenceClassification/, /score\.weight/);
+  await refuses(toGguf(folder), 'unexpected-tensor', /reward model/, /score\.weight/);
 });

@@ -3,11 +3,10 @@ import { hfModel } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
 import { encodingOf } from '../../encodings/registry.js';
-import { WeightsmithError } from '../../errors.js';
 import type { Architecture } from '../../models/architecture.js';
 import { generalMetadata } from '../../models/card/general.js';
 import { readCard } from '../../models/card/read.js';
-import { Config } from '../../models/config.js';
+import type { Config } from '../../models/config.js';
 import { readGeneration } from '../../models/generation.js';
 import { readPooling } from '../../models/pooling.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/settings.js';
@@ -22,7 +21,6 @@ import type { Target } from './options.js';
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
 const ALWAYS_F32 = /(_norm|^position_embd|ssm_conv1d)\.weight$/;
-const CLASSIFIER = /Classification|QuestionAnswering|MultipleChoice|Reward/;
 
 function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { preset }: Target): TypedTensor {
   const { name, view } = tensor;
@@ -37,16 +35,6 @@ function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { pr
   return view.dtype === 'F64' ? typed(tensor, 'F32', 'llama.cpp does not run F64') : kept(tensor);
 }
 
-/** GGUF has no place for their heads, and llama.cpp would run what is left as a language model. */
-function refuseClassifier({ config }: HfCheckpoint): void {
-  if (!(config instanceof Config)) return;
-  const [name] = [config.get('architectures')].flat();
-  if (typeof name !== 'string' || !CLASSIFIER.test(name)) return;
-  const found = `${config.location} describes a ${name}, which scores text with a head of its own, such as score.weight.`;
-  const remedy = 'Only language and embedding models convert to GGUF. It can be cast or resharded as safetensors.';
-  throw new WeightsmithError('unexpected-tensor', `${found} ${remedy}`);
-}
-
 /** The model as llama.cpp's converter would write it, with its float types kept. */
 export async function hfToGguf(
   checkpoint: HfCheckpoint,
@@ -54,7 +42,6 @@ export async function hfToGguf(
   signal: AbortSignal | undefined,
 ): Promise<GgufDraft> {
   refuseUndecodable(checkpoint, 'Use the original model.');
-  refuseClassifier(checkpoint);
   const model = hfModel(checkpoint, checkAssumptions);
   const { architecture, config } = model;
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};

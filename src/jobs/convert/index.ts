@@ -6,12 +6,13 @@ import type { Plan } from '../../plan/plan.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { consentWarnings } from '../consent.js';
 import { decodedEarly } from '../decoded-early.js';
+import { outgrownF16Warnings } from '../draft.js';
 import type { FitDialect } from '../fit/result.js';
 import { refuseRotated } from '../gguf/foreign-keys.js';
 import { type ExtraInputs, fileNameOf } from '../inputs.js';
 import { checkJobOptions, withCheckpoint } from '../job.js';
 import { type WriteResult, writePlan } from '../write.js';
-import { nameWarnings } from './destination-name.js';
+import { nameWarnings, typeNameWarnings } from './destination-name.js';
 import { withMap } from './mapping.js';
 import {
   type ConvertOptions,
@@ -87,9 +88,10 @@ export async function convert(source: string, destination: string, options: Conv
     const planned = await planWith(target.fit === undefined ? planners[to] : planFitted);
     const plan = merged?.complete(planned, target) ?? planned;
     const requantizing = checkpoint === base ? [] : consentWarnings(decodedEarly(plan, base), target);
+    const ofTypes = [...outgrownF16Warnings(checkpoint, plan.files), ...typeNameWarnings({ ...target, to }, plan)];
     return writePlan(
       { ...job, importanceFile: to === 'gguf' ? matrix?.source : undefined },
-      { ...plan, warnings: [...plan.warnings, ...requantizing] },
+      { ...plan, warnings: [...plan.warnings, ...requantizing, ...ofTypes] },
     );
   });
 }

@@ -1,6 +1,7 @@
 // Calls llama-perplexity.
 import { spawn } from 'node:child_process';
 import path from 'node:path';
+import { isatty } from 'node:tty';
 import { WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
 
@@ -53,6 +54,8 @@ function run({ program, model, logits, threads, signal }: PerplexityCall, more: 
       stdio: ['ignore', 'pipe', 'pipe'],
       signal,
       killSignal: 'SIGKILL',
+      // Under nohup, the shell's hang-up still goes to the whole process group.
+      detached: process.platform !== 'win32' && !isatty(1) && !isatty(2),
     });
     const printed = { stdout: '', stderr: '' };
     let startError: Error | undefined;

@@ -8,6 +8,7 @@ import { bytesOf, type Option, upgradesOf } from '../../recipes/knapsack.js';
 import { assignRules } from '../../recipes/rules/assign.js';
 import type { Rule, RuleList } from '../../recipes/rules/parse.js';
 import type { Target } from '../convert/options.js';
+import { withHeadCompared } from '../mlx/head.js';
 import { budgetTooSmall, budgetUnused, roomIn, type Sized, sized } from './budget.js';
 import { FitCache } from './cache.js';
 import { type Contender, candidatesOf, contendersIn, withoutUnweighted } from './candidates.js';
@@ -70,7 +71,9 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const { source, checkpoint, to, target, budget, types, pins, matrix, options, warnings } = request;
   const { signal } = options;
   const space =
-    to === 'gguf' ? await ggufSpace(checkpoint, target, matrix, signal) : mlxSpace(checkpoint, target, signal);
+    to === 'gguf'
+      ? await ggufSpace(checkpoint, target, matrix, signal)
+      : mlxSpace(await withHeadCompared(checkpoint, signal), target, signal);
   const names = space.tensors.map(({ name }) => name);
   const pinned = new Set(pins && assignRules(pins, names).ruleOf.keys());
   const isPinned = (name: string): boolean => pinned.has(name);
