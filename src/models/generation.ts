@@ -8,7 +8,7 @@ import { listSome } from '../text/phrases.js';
 export const GENERATION_CONFIG_NAME = 'generation_config.json';
 export const SUPPRESS_KEY = 'tokenizer.ggml.suppress_tokens';
 
-export interface Generation {
+interface Generation {
   /** The ids that end generation. Those that count for most come first. */
   readonly stops: readonly number[];
   /** Sampling defaults and suppressed tokens. */

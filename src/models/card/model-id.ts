@@ -3,9 +3,7 @@ import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { valueCount } from '../../encodings/registry.js';
 
 /** By their keys under `general`. */
-export type NameFacts = Partial<
-  Record<'name' | 'organization' | 'basename' | 'finetune' | 'version' | 'size_label', string>
->;
+type NameFacts = Partial<Record<'name' | 'organization' | 'basename' | 'finetune' | 'version' | 'size_label', string>>;
 
 interface NamePart {
   readonly text: string;

@@ -90,7 +90,7 @@ export function assignStops(
 }
 
 /** The ids that a GGUF's keys make stop tokens, EOS first. */
-export function keyedStops(metadata: GgufMetadata): number[] {
+function keyedStops(metadata: GgufMetadata): number[] {
   return ['eos', ...STOP_ROLES].flatMap((role) => metadataNumber(metadata, `tokenizer.ggml.${role}_token_id`) ?? []);
 }
 
