@@ -134,6 +134,12 @@ class MockHub {
     this.#signature++;
   }
 
+  /** How often each file has been asked for at `/resolve/`, which the Hub's quota counts. */
+  resolves() {
+    const names = this.requests.flatMap(({ url }) => /\/resolve\/[^/]+\/(.*)/.exec(url)?.[1] ?? []);
+    return Object.fromEntries(names.map((name) => [name, names.filter((other) => other === name).length]));
+  }
+
   /** The name that the file has under `blobs/` in a cache. */
   blobId(name) {
     const entry = treeEntry(this.folder, name);
@@ -166,9 +172,11 @@ class MockHub {
   }
 
   #answerAsCdn(exchange) {
-    const { url, response } = exchange;
+    const { entry, url, response } = exchange;
     const [, area, ...segments] = url.pathname.split('/').map(decodeURIComponent);
     const isSigned = area === 'signed' && url.searchParams.get('signature') === String(this.#signature);
+    const boundRange = url.searchParams.get('range');
+    if (boundRange !== null && boundRange !== entry.headers.range) return refuse(response, 403);
     if (area !== 'files' && !isSigned) return refuse(response, 403);
     return sendFile(exchange, path.join(this.folder, ...segments));
   }
@@ -191,7 +199,10 @@ class MockHub {
     if (!isAllowed) return refuse(response, authorization ? 403 : 401, 'GatedRepo');
     const file = path.join(this.folder, root, name);
     if (!LFS_FILE.test(name) || !statOf(file)) return sendFile(exchange, file);
-    return redirect(response, `${this.cdnUrl}/signed/${path.posix.join(root, route[4])}?signature=${this.#signature}`);
+    // As on the Hub, a link that is asked for with a range serves that range alone.
+    const { range } = entry.headers;
+    const query = new URLSearchParams({ signature: this.#signature, ...(range ? { range } : {}) });
+    return redirect(response, `${this.cdnUrl}/signed/${path.posix.join(root, route[4])}?${query}`);
   }
 
   #sendTree({ url, response }, top, subfolder) {

@@ -13,8 +13,12 @@ export interface ClientOptions {
   readonly timing?: Partial<Timing>;
 }
 
+export type RequestHeaders = Readonly<Record<string, string>>;
+
 const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 const MAX_REDIRECTS = 10;
+/** A longer wait would look like a hang. */
+const LONG_WAIT_MS = 2000;
 
 /** Where a redirect or a paging link leads. Credentials stay behind once the origin is left. */
 export function followLink(from: Address, link: string | undefined): Address {
@@ -28,7 +32,7 @@ export function followLink(from: Address, link: string | undefined): Address {
 
 function checkUsable(reply: Reply): void {
   if (isTransientStatus(reply.status)) {
-    const reason = `${reply.address.url.host} answered HTTP ${reply.status}`;
+    const reason = `${reply.address.url.host} answered HTTP ${reply.status}${reply.status === 429 ? ' (rate limit)' : ''}`;
     throw new TransferFailure(reason, { transient: true, waitMs: reply.requestedWaitMs });
   }
   const encoding = reply.header('content-encoding')?.toLowerCase() || 'identity';
@@ -43,6 +47,7 @@ export class HttpClient {
   readonly #timing: Timing;
   readonly #connections: Connections;
   readonly #abort = (): void => this.#lifetime.abort();
+  #shownWaitEndsAt = 0;
 
   constructor({ signal, warn, timing }: ClientOptions) {
     throwIfAborted(signal);
@@ -60,15 +65,25 @@ export class HttpClient {
   }
 
   retrying<Result>(location: string, attempt: Attempt<Result>): Promise<Result> {
-    return withRetries(location, attempt, { timing: this.#timing, signal: this.signal });
+    const onWait = (milliseconds: number, cause: string): void => this.#showWait(milliseconds, cause, location);
+    return withRetries(location, attempt, { timing: this.#timing, signal: this.signal, onWait });
+  }
+
+  /** Requests that wait together are told of once. */
+  #showWait(milliseconds: number, cause: string, location: string): void {
+    const endsAt = performance.now() + milliseconds;
+    if (milliseconds < LONG_WAIT_MS || endsAt < this.#shownWaitEndsAt + LONG_WAIT_MS) return;
+    this.#shownWaitEndsAt = endsAt;
+    const message = `Waiting ${Math.ceil(milliseconds / 1000)} s before asking again for ${location}: ${cause}.`;
+    this.warn({ code: 'network-wait', message });
   }
 
   /** One attempt, with its redirects; call it within `retrying`. A refusal's body is already discarded. */
-  async get(start: Address, headers: Readonly<Record<string, string>> = {}): Promise<Reply> {
+  async get(start: Address, headersFor: (hop: Address) => RequestHeaders = () => ({})): Promise<Reply> {
     let address = start;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       throwIfAborted(this.signal);
-      const reply = await this.#connections.send(address, headers);
+      const reply = await this.#connections.send(address, headersFor(address));
       if (reply.status >= 300) reply.discard();
       if (!REDIRECT_STATUSES.includes(reply.status)) return reply.checkedBy(checkUsable);
       address = followLink(address, reply.header('location'));

@@ -1,5 +1,5 @@
 import { WeightsmithError } from '../../errors.js';
-import type { HttpClient } from './client.js';
+import type { HttpClient, RequestHeaders } from './client.js';
 import { badAnswer } from './failure.js';
 import { type ByteRange, promisedLength, rangeHeader, statedSize } from './range.js';
 import type { Address, Reply } from './reply.js';
@@ -12,10 +12,15 @@ export interface FileDescription {
   readonly size?: number;
   /** The address names fixed content, so two hosts may serve it under different ETags. */
   readonly pinned?: boolean;
+  /** It is small, so one download into memory serves every read. */
+  readonly isReadWhole?: boolean;
   readonly explainRefusal: (reply: Reply) => WeightsmithError;
 }
 
 const RANGE_NOT_SATISFIABLE = 416;
+/** Configs, indexes, templates and tokenizers: they are read whole anyway, so ranges would not have helped. */
+const SIDE_FILE = /\.(json|jinja|txt|md|model|tiktoken|ya?ml)$/i;
+const MAX_MEMORY_BYTES = 64 * 2 ** 20;
 
 function isRefusal(reply: Reply): boolean {
   return ![200, 206, RANGE_NOT_SATISFIABLE].includes(reply.status);
@@ -26,7 +31,8 @@ export class RemoteFile {
   readonly description: FileDescription;
   readonly client: HttpClient;
   size: number | undefined;
-  #ignoresRanges = false;
+  #ignoresRanges: boolean;
+  #wasLinkRefused = false;
   #unreadWhole: Reply | undefined;
   #finalAddress: Address | undefined;
   #resolving: Promise<unknown> | undefined;
@@ -36,11 +42,17 @@ export class RemoteFile {
     this.description = description;
     this.client = client;
     this.size = description.size;
+    this.#ignoresRanges = description.isReadWhole ?? false;
   }
 
   /** The ETag or the date of the first reply, if there has been one. */
   get version(): string | undefined {
     return [...this.#versions.values()][0];
+  }
+
+  /** How much of a whole copy may be held in memory. */
+  get memoryLimit(): number {
+    return this.description.isReadWhole || SIDE_FILE.test(this.description.name) ? MAX_MEMORY_BYTES : 0;
   }
 
   get ignoresRanges(): boolean {
@@ -49,16 +61,17 @@ export class RemoteFile {
 
   /** Gives undefined once the server is seen to ignore ranges. With no range, asks for the whole file. */
   async request(range?: ByteRange): Promise<Reply | undefined> {
-    const headers: Record<string, string> = range ? { range: rangeHeader(range) } : {};
+    const headers: RequestHeaders = range ? { range: rangeHeader(range) } : {};
     // One request finds the way and the others wait for it, so the Hub is asked once.
     while (this.#resolving) await this.#resolving;
     if (range && this.#ignoresRanges) return undefined;
     const remembered = this.#finalAddress;
     if (!remembered) return this.#resolve(headers, range);
-    const reply = await this.client.get(remembered, headers);
+    const reply = await this.client.get(remembered, () => headers);
     if (!isRefusal(reply)) return this.#accept(reply, range);
     // A signed URL has expired, most likely. If the refusal is real, it will come again from the start.
     reply.discard();
+    this.#wasLinkRefused = true;
     if (this.#finalAddress === remembered) this.#finalAddress = undefined;
     return this.request(range);
   }
@@ -78,8 +91,26 @@ export class RemoteFile {
     return new WeightsmithError('source-changed', `${problem} Run again once nothing is changing it.`);
   }
 
-  #resolve(headers: Record<string, string>, range: ByteRange | undefined): Promise<Reply | undefined> {
-    const accepted = this.client.get(this.description.address, headers).then((reply) => this.#accept(reply, range));
+  /** A link that is signed for a request with a range may serve that range alone, so the signer is not told of one. */
+  #signsLinks(address: Address): boolean {
+    return address.url.pathname.includes('/resolve/') || (this.#wasLinkRefused && address === this.description.address);
+  }
+
+  async #getFromStart(headers: RequestHeaders, range: ByteRange | undefined): Promise<Reply> {
+    const reply = await this.client.get(this.description.address, (hop) => (this.#signsLinks(hop) ? {} : headers));
+    if (reply.status !== 200 || !this.#signsLinks(reply.address) || this.#isAll(range)) return reply;
+    // It serves the file itself, as the Hub does with a config, and a mirror may with weights.
+    if ((reply.contentLength ?? Infinity) < this.memoryLimit) return reply;
+    reply.discard();
+    return this.client.get(reply.address, () => headers);
+  }
+
+  #isAll(range: ByteRange | undefined): boolean {
+    return !range || (range.start === 0 && range.end === this.size);
+  }
+
+  #resolve(headers: RequestHeaders, range: ByteRange | undefined): Promise<Reply | undefined> {
+    const accepted = this.#getFromStart(headers, range).then((reply) => this.#accept(reply, range));
     const resolving = accepted.finally(() => {
       this.#resolving = undefined;
     });
@@ -90,8 +121,7 @@ export class RemoteFile {
   #accept(reply: Reply, range: ByteRange | undefined): Reply | undefined {
     reply.checkedBy(() => this.#check(reply, range));
     this.#finalAddress = reply.address;
-    const askedForAll = !range || (range.start === 0 && range.end === this.size);
-    if (reply.status !== 200 || askedForAll) return reply;
+    if (reply.status !== 200 || this.#isAll(range)) return reply;
     if (this.#ignoresRanges) reply.discard();
     else this.#unreadWhole = reply;
     this.#ignoresRanges = true;

@@ -38,10 +38,16 @@ function delayAfter(failure: TransferFailure, failures: number, location: string
   return Math.max(waitMs, FIRST_DELAY_MS * 2 ** (failures - 1) * jitter);
 }
 
+interface RetryOptions {
+  readonly timing: Timing;
+  readonly signal: AbortSignal;
+  readonly onWait: (milliseconds: number, cause: string) => void;
+}
+
 export async function withRetries<Result>(
   location: string,
   attempt: Attempt<Result>,
-  { timing, signal }: { readonly timing: Timing; readonly signal: AbortSignal },
+  { timing, signal, onWait }: RetryOptions,
 ): Promise<Result> {
   let failures = 0;
   const progressed = (): void => {
@@ -55,7 +61,9 @@ export async function withRetries<Result>(
       throwIfAborted(signal);
       if (!(error instanceof TransferFailure)) throw error;
       failures++;
-      await timing.wait(delayAfter(error, failures, location), signal);
+      const delay = delayAfter(error, failures, location);
+      onWait(delay, error.message);
+      await timing.wait(delay, signal);
     }
   }
 }

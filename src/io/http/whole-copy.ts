@@ -3,11 +3,7 @@ import { endedEarly, TransferFailure } from './failure.js';
 import type { RemoteFile } from './remote-file.js';
 import { Spool } from './spool.js';
 
-/** Configs, indexes, templates and tokenizers: they are read whole anyway, so ranges would not have helped. */
-const SIDE_FILE = /\.(json|jinja|txt|md|model|tiktoken|ya?ml)$/i;
-const MAX_MEMORY_BYTES = 64 * 2 ** 20;
-
-/** Serves reads of a file whose server ignores ranges, from one download that goes only as far as they need. */
+/** Serves reads of a small file, or one whose server ignores ranges, from one download that goes only as far as they need. */
 export class WholeCopy {
   readonly #file: RemoteFile;
   readonly #spool: Spool;
@@ -20,9 +16,7 @@ export class WholeCopy {
     const problem = `The server of ${name} ignores range requests, so the file is downloaded to a temporary copy.`;
     const message = `${problem} This may need as much free space in the temporary folder as the file is large.`;
     this.#file = file;
-    this.#spool = new Spool(SIDE_FILE.test(name) ? MAX_MEMORY_BYTES : 0, () =>
-      file.client.warn({ code: 'range-unsupported', message }),
-    );
+    this.#spool = new Spool(file.memoryLimit, () => file.client.warn({ code: 'range-unsupported', message }));
   }
 
   async read(offset: number, target: Uint8Array): Promise<void> {

@@ -10,6 +10,9 @@ import { type HubReference, splitPath } from './reference.js';
 import { absentPathError } from './refusal.js';
 import { type Snapshot, snapshotUrl } from './snapshot.js';
 
+/** The Hub takes no larger file into Git itself. It serves those from `/resolve/`, where each request counts. */
+const MAX_GIT_FILE_BYTES = 10 * 2 ** 20;
+
 type FilesByName = ReadonlyMap<string, TreeEntry>;
 
 interface OnceEach<Result> {
@@ -87,7 +90,9 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
     const explainRefusal = (reply: Reply): WeightsmithError => api.explainRefusal(reply, file);
     const location = snapshotUrl(pinned, path);
     const address = api.fileAddress(file);
-    const remote = await openHttpSource({ name, location, size, address, pinned: true, explainRefusal }, client);
+    const isReadWhole = !entry.lfs && size !== undefined && size <= MAX_GIT_FILE_BYTES;
+    const description = { name, location, size, address, pinned: true, isReadWhole, explainRefusal };
+    const remote = await openHttpSource(description, client);
     return readAhead.of({ ...remote, version: blobId });
   };
 

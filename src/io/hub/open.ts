@@ -1,12 +1,14 @@
+import { WeightsmithError } from '../../errors.js';
 import type { HttpClient } from '../http/client.js';
 import { remoteFolder } from '../http/folder.js';
 import type { OwnedSource } from '../http/source.js';
 import { type Folder, type Location, readRange } from '../source.js';
-import { offlineSnapshot } from './offline.js';
+import { fallbackSnapshot, offlineSnapshot } from './offline.js';
 import { onlineSnapshot } from './online.js';
+import { taggedFile } from './quant-tag.js';
 import { type HubReference, joinPath, splitPath } from './reference.js';
 import { isOffline } from './settings.js';
-import { snapshotUrl } from './snapshot.js';
+import { type Snapshot, snapshotUrl } from './snapshot.js';
 
 /** Small files that planning reads after the headers, one after another. */
 const WANTED_LATER = ['config.json', 'tokenizer_config.json'];
@@ -38,9 +40,21 @@ function withEarlyReads(folder: Folder): Folder {
   return { ...folder, open };
 }
 
+async function snapshotOf(reference: HubReference, client: HttpClient): Promise<Snapshot> {
+  if (isOffline()) return offlineSnapshot(reference, client);
+  try {
+    return await onlineSnapshot(reference, client);
+  } catch (error) {
+    // A refusal is an answer, which the cache must not overrule.
+    if (!(error instanceof WeightsmithError) || error.code !== 'network-failed') throw error;
+    return fallbackSnapshot(reference, client, error);
+  }
+}
+
 /** Opens a repository's top, a subfolder, or one file in its folder. */
 export async function openHub(reference: HubReference, client: HttpClient): Promise<Location> {
-  const snapshot = isOffline() ? offlineSnapshot(reference, client.signal) : await onlineSnapshot(reference, client);
+  const snapshot = await snapshotOf(reference, client);
+  const target = reference.tag === undefined ? reference.path : await taggedFile(snapshot, reference.tag, client.warn);
 
   const folderAt = (path: string, names: readonly string[]): Folder => {
     const origin = snapshotUrl(snapshot.pinned, path);
@@ -49,10 +63,10 @@ export async function openHub(reference: HubReference, client: HttpClient): Prom
     return withEarlyReads(remoteFolder({ location: origin, origin, names, nestedNames, openFile }, client));
   };
 
-  const { parent, name } = splitPath(reference.path);
+  const { parent, name } = splitPath(target);
   const siblings = await snapshot.fileNames(parent);
   if (siblings?.includes(name)) return { folder: folderAt(parent, siblings), file: name };
-  const names = await snapshot.fileNames(reference.path);
+  const names = await snapshot.fileNames(target);
   if (!names) throw snapshot.absentPath();
-  return { folder: folderAt(reference.path, names) };
+  return { folder: folderAt(target, names) };
 }

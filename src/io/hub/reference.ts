@@ -8,6 +8,8 @@ export interface HubReference {
   readonly revision: string;
   /** A file or a subfolder; empty for the top. */
   readonly path: string;
+  /** The `Q8_0` of `owner/repo:Q8_0`, which chooses a GGUF. */
+  readonly tag?: string;
 }
 
 export const COMMIT = /^[\da-f]{40}$/;
@@ -15,7 +17,12 @@ export const REPOSITORY = /^\w[\w.-]*(\/\w[\w.-]*)?$/;
 
 const DEFAULT_REVISION = 'main';
 const HUB_HOSTS = ['huggingface.co', 'www.huggingface.co', 'hf.co'];
-const NOT_A_MODEL = /^(datasets|spaces|buckets|api)\//;
+const NOT_A_MODEL = /^(datasets|spaces|kernels|buckets|api)\//;
+const MODELS_PREFIX = /^models\//;
+/** After `owner/repo`, or after its revision. Without an owner, what follows a colon may be a password. */
+const TAGGED = /^([^/@:]+\/[^/@:]+(?:@[^:]+)?):([\w.-]+)((?:[@/].*)?)$/s;
+const PAGE = /^([^/]+(?:\/[^/]+)?)(?:\/(?:tree|blob|raw|blame|resolve)(?:\/(.+))?)?$/;
+const FILE_NAME = /\.(safetensors|gguf|bin|pth?|json|txt|dat|ya?ml|jinja)$/i;
 
 /** The Hub's own refs may be written with bare slashes; in any other revision a slash is `%2F`. */
 function splitRevision(text: string): Omit<HubReference, 'repository'> {
@@ -40,23 +47,47 @@ function validated(reference: HubReference): HubReference {
   return reference;
 }
 
-/** Parses `hf://owner/repo[@revision][/path]`. */
-export function parseHubReference(target: string): HubReference {
-  const text = target.slice('hf://'.length).replace(/\/+$/, '');
-  const repository = /^[^/@]*(?:\/[^/@]*)?/.exec(text)?.[0] ?? '';
-  const rest = text.slice(repository.length + 1);
-  if (text[repository.length] === '@') return validated({ repository, ...splitRevision(rest) });
-  return validated({ repository, revision: DEFAULT_REVISION, path: rest });
+function splitTag(text: string): { readonly untagged: string; readonly tag?: string } {
+  const [, before, tag, after] = TAGGED.exec(text) ?? [];
+  return tag === undefined ? { untagged: text } : { untagged: `${before}${after}`, tag };
 }
 
-/** Reads the URL of a model's page, folder or file on huggingface.co. Any other URL gives undefined. */
-export function parseHubPageUrl(url: URL): HubReference | undefined {
-  const text = url.pathname.slice(1).replace(/\/+$/, '');
-  if (!HUB_HOSTS.includes(url.host) || NOT_A_MODEL.test(text)) return undefined;
-  const [, repository, rest] = /^([^/]+(?:\/[^/]+)?)(?:\/(?:tree|blob|resolve)\/(.+))?$/.exec(text) ?? [];
+/** The Hub's pages name the file whose details are open in their query, by its path from the top. */
+function withShownFile(reference: HubReference, query: string): HubReference {
+  return { ...reference, path: new URLSearchParams(query).get('show_file_info') || reference.path };
+}
+
+/** Parses `hf://[models/]owner/repo[:TAG][@revision][/path]`. */
+export function parseHubReference(target: string): HubReference {
+  // Any other question mark is part of a file's name.
+  const [address = '', query = ''] = target.slice('hf://'.length).split(/\?(?=(?:show_file_info|download)=)/);
+  const { untagged: text, ...tagged } = splitTag(address.replace(MODELS_PREFIX, '').replace(/\/+$/, ''));
+  const repository = /^[^/@]*(?:\/[^/@]*)?/.exec(text)?.[0] ?? '';
+  const rest = text.slice(repository.length + 1);
+  const place = text[repository.length] === '@' ? splitRevision(rest) : { revision: DEFAULT_REVISION, path: rest };
+  return validated(withShownFile({ repository, ...place, ...tagged }, query));
+}
+
+/** What follows the address of the Hub, or of its mirror at `endpoint`. */
+function pathOnHub(url: URL, endpoint: URL | undefined): string | undefined {
+  if (HUB_HOSTS.includes(url.host)) return url.pathname.slice(1);
+  if (url.origin !== endpoint?.origin || ![endpoint.username, ''].includes(url.username)) return undefined;
+  const prefix = endpoint.pathname.replace(/\/*$/, '/');
+  const text = url.pathname.slice(prefix.length);
+  // A download URL needs none of the Hub's API, which a mirror may lack.
+  const isPlainFile = text.includes('/resolve/') || (text.split('/').length <= 2 && FILE_NAME.test(text));
+  return url.pathname.startsWith(prefix) && !isPlainFile ? text : undefined;
+}
+
+/** Reads the URL of a model's page, folder or file on the Hub. Any other URL gives undefined. */
+export function parseHubPageUrl(url: URL, endpoint?: URL): HubReference | undefined {
+  const text = pathOnHub(url, endpoint)?.replace(MODELS_PREFIX, '').replace(/\/+$/, '');
+  if (text === undefined || NOT_A_MODEL.test(text)) return undefined;
+  const { untagged, ...tagged } = splitTag(text);
+  const [, repository, rest] = PAGE.exec(untagged) ?? [];
   if (repository === undefined) return undefined;
   const { revision, path } = splitRevision(rest ?? DEFAULT_REVISION);
-  return validated({ repository, revision, path: decodePercents(path) });
+  return validated(withShownFile({ repository, revision, path: decodePercents(path), ...tagged }, url.search));
 }
 
 export function joinPath(...parts: readonly string[]): string {

@@ -3,7 +3,7 @@ import { basicAuthorization, requireHttpUrl } from '../http/names.js';
 import { openUrl } from '../http/open.js';
 import type { Location } from '../source.js';
 import { type HubReference, parseHubPageUrl, parseHubReference } from './reference.js';
-import { hubAuthorizationFor } from './settings.js';
+import { endpointIfValid, hubAuthorizationFor } from './settings.js';
 
 /** Loaded late, as a plain URL needs no schemas. */
 async function openRepository(reference: HubReference, client: HttpClient): Promise<Location> {
@@ -14,7 +14,7 @@ async function openRepository(reference: HubReference, client: HttpClient): Prom
 function route(target: string, client: HttpClient): Promise<Location> {
   if (/^hf:/i.test(target)) return openRepository(parseHubReference(target), client);
   const url = requireHttpUrl(target, 'The source');
-  const reference = parseHubPageUrl(url);
+  const reference = parseHubPageUrl(url, endpointIfValid());
   if (reference) return openRepository(reference, client);
   return openUrl({ url, authorization: basicAuthorization(url) ?? hubAuthorizationFor(url) }, client);
 }

@@ -82,7 +82,12 @@ export function hubLogin(): Login | undefined {
   return saved === undefined ? undefined : bearerLogin(saved, 'the token of the saved login');
 }
 
+/** Undefined if HF_ENDPOINT is no URL, which need not stop a job that reads from elsewhere. */
+export function endpointIfValid(): URL | undefined {
+  return parseHttpUrl(endpointText());
+}
+
 /** A plain URL gets the login only if it lies on the Hub's own origin. */
 export function hubAuthorizationFor(url: URL): string | undefined {
-  return url.origin === parseHttpUrl(endpointText())?.origin ? hubLogin()?.authorization : undefined;
+  return url.origin === endpointIfValid()?.origin ? hubLogin()?.authorization : undefined;
 }

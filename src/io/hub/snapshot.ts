@@ -1,4 +1,3 @@
-import type { WeightsmithError } from '../../errors.js';
 import type { OwnedSource } from '../http/source.js';
 import type { HubReference } from './reference.js';
 
@@ -13,7 +12,7 @@ export interface Snapshot {
   /** `name` is what the source is to be called. */
   open(path: string, name: string): Promise<OwnedSource | undefined>;
   /** The error to give if the path that the user named is neither a file nor a folder. */
-  absentPath(): WeightsmithError;
+  absentPath(): Error;
 }
 
 export function snapshotUrl({ repository, revision }: HubReference, path: string): string {
