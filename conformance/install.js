@@ -42,6 +42,7 @@ const PIP_PACKAGES = ['bitsandbytes==0.50.1', 'accelerate==1.16.0', 'psutil==7.2
 const QUANTIZER_PACKAGES = [
   'gptqmodel==7.7.0',
   'autoawq==0.2.9',
+  'auto-round==0.16.1',
   'nvidia-modelopt==0.49.0',
   'compressed-tensors==0.21.0',
   // What compressed-tensors imports.

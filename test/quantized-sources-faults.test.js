@@ -14,7 +14,7 @@ const changing = (ending, change) => (tensors) => {
 const scheme = (weights) => ({ config_groups: { group_0: { targets: ['Linear'], weights } } });
 
 const NOT_DECODED = [
-  ['gptq 4', { quant_method: 'aqlm' }, /says aqlm, and only awq, .* and mxfp4 are decoded/],
+  ['gptq 4', { quant_method: 'aqlm' }, /says aqlm, and only auto-round, awq, .* and mxfp4 are decoded/],
   ['fp8 blocks', { quant_method: null }, /names no quant_method/],
   ['gptq 4', { checkpoint_format: 'marlin' }, /marlin/],
   ['gptq 4', { bits: 5 }, /5-bit GPTQ/],

@@ -75,3 +75,42 @@ class Awq:
         layer = self.scope["WQLinear_GEMM"].from_linear(linear_of(rounded), 4, group, scales=scales.T, zeros=zeros.T)
         expected = self.scope["dequantize_gemm"](layer.qweight, layer.qzeros, layer.scales, 4, group).T
         return {part: getattr(layer, part) for part in ["qweight", "qzeros", "scales"]}, expected
+
+
+class GptqModelFp8:
+    def __init__(self, root):
+        self.scope = {"torch": torch, "_normalize_fp8_fmt": str}
+        lift(root / "gptqmodel/quantization/config.py", ["_normalize_fp8_weight_block_size", "_normalize_fp8_weight_scale_method"], self.scope)
+        lift(root / "gptqmodel/nn_modules/qlinear/fp8.py", ["quantize_fp8_weight"], self.scope)
+        lift(root / "gptqmodel/quantization/dtype.py", ["_dequantize_f8_reference"], self.scope)
+
+    def __call__(self, weight, config):
+        settings = {key: config.get(key) for key in ["format", "weight_scale_method", "weight_block_size"]}
+        codes, scales = self.scope["quantize_fp8_weight"](weight.float(), **settings)
+        axis = None if settings["weight_block_size"] else 0
+        expected = self.scope["_dequantize_f8_reference"](codes, scale_inv=scales, axis=axis, target_dtype=torch.float32)
+        return {"weight": codes, "weight_scale_inv": scales}, expected
+
+
+class AutoRound:
+    """Its layers unpack only as they multiply, so they are given the identity."""
+
+    def __init__(self, root):
+        shared = {"torch": torch, "nn": torch.nn, "np": numpy, "math": math, "transformers": transformers}
+        shared["get_packing_device"] = lambda _: "cpu"
+        lift(root / "auto_round/utils/bit_packing.py", ["requires_generic_bit_packing"], shared)
+        plain, less_one = (root / f"auto_round_extension/torch/qlinear_torch{end}.py" for end in ["", "_zp"])
+        self.layers = {"auto_round": lift(plain, ["QuantLinear"], shared)["QuantLinear"]}
+        self.layers["auto_round:auto_gptq"] = lift(less_one, ["QuantLinear"], dict(shared))["QuantLinear"]
+
+    def __call__(self, weight, config):
+        bits, group, (rows, columns) = config["bits"], config["group_size"], weight.shape
+        shape = (rows, columns // group)
+        scales = ((2 + torch.rand(shape)) * weight.abs().max()).half().float() / 2 ** (bits - 1)
+        zeros = torch.full(shape, 2 ** (bits - 1)) - (0 if config["sym"] else torch.randint(2, shape))
+        layer = self.layers[config["packing_format"]](bits, group, columns, rows, False)
+        linear = torch.nn.Linear(columns, rows, bias=False)
+        linear.weight.data = weight.float()
+        layer.pack(linear, scales, zeros, device="cpu")
+        expected = layer(torch.eye(columns, dtype=torch.half)).T
+        return {part: getattr(layer, part) for part in ["qweight", "qzeros", "scales"]}, expected

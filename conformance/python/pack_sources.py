@@ -12,13 +12,15 @@ sys.path.append(str(libraries))
 
 from pack_compressed import pack_compressed
 from pack_floats import ModelOpt, pack_fp8, pack_int8
-from pack_gptq_awq import Awq, Gptq
+from pack_gptq_awq import AutoRound, Awq, Gptq, GptqModelFp8
 
 torch.set_num_threads(1)
 modelopt = ModelOpt(libraries)
 PACKERS = {
     "gptq": Gptq(libraries),
     "awq": Awq(libraries),
+    "auto-round": AutoRound(libraries),
+    "gptqmodel-fp8": GptqModelFp8(libraries),
     "compressed": pack_compressed,
     "fp8": pack_fp8,
     "modelopt-fp8": modelopt.fp8,

@@ -19,7 +19,7 @@ function checkVersion(quantization: Config): void {
   if (other !== undefined) throw notDecoded(`its config says AWQ's ${other} version, and only gemm is decoded`);
 }
 
-function weightOf(parts: Parts, settings: Config): Weight {
+export function awqWeight(parts: Parts, settings: Config): Weight {
   const bits = settings.size('bits', BITS);
   if (bits !== BITS) throw notDecoded(`its config says ${bits}-bit AWQ, and only 4 bits are decoded`);
   const [columns = 1, words = 1] = parts.codes.shape;
@@ -52,5 +52,5 @@ export const awq: QuantizationMethod = async (stored, quantization) => {
   const divisor = [...stored.keys()].find((name) => name.endsWith('.act.scales'));
   if (divisor) throw notDecoded(`AWQ scales its activations by ${divisor}, which a float model has no place for`);
   const settingsOf = await settingsByModule(quantization);
-  return { weights: partsByCodes(stored, 'qweight').map((parts) => weightOf(parts, settingsOf(parts.module))) };
+  return { weights: partsByCodes(stored, 'qweight').map((parts) => awqWeight(parts, settingsOf(parts.module))) };
 };

@@ -6,6 +6,8 @@ import { valueCount } from '../../encodings/registry.js';
 import type { Config } from '../../models/config.js';
 import type { Weight } from '../checkpoint.js';
 import { valuesOfWeight } from '../weight-values.js';
+import { asConv1d, conv1dTest } from './conv1d.js';
+import { settingsByModule } from './gptq-settings.js';
 import type { QuantizationMethod } from './method.js';
 import { described, modelFloatType, notDecoded, Parts, stackOf } from './parts.js';
 
@@ -29,7 +31,13 @@ export function tileCounts(shape: readonly number[], tile: Tile): number[] {
 
 export const describeTiles = ({ rows, columns }: Tile): string => `one to each ${rows} x ${columns} values`;
 
-export function fp8Weight(parts: Parts, scales: Weight, tile: Tile, floatType: string): Weight {
+export function fp8Weight(
+  parts: Parts,
+  scales: Weight,
+  tile: Tile,
+  floatType: string,
+  dividesByScales = false,
+): Weight {
   const { codes } = parts;
   if (!FP8_TYPES.includes(codes.dtype)) {
     throw notDecoded(`${codes.name} is ${codes.dtype}, and of 8-bit floats only E4M3 and E5M2 are decoded`);
@@ -45,21 +53,20 @@ export function fp8Weight(parts: Parts, scales: Weight, tile: Tile, floatType: s
     bits: 8,
     levels: codes.dtype as LevelsName,
     codeLayout: 'rows',
+    dividesByScales,
   };
   return parts.weight(codes.dtype.replace('F8', 'FP8'), floatType, codes.shape, packing);
 }
 
 /** Without blocks, the scales' shape tells a whole tensor from a row. A block size is never guessed. */
-export function unblockedFp8Weight(parts: Parts, scales: Weight, floatType: string): Weight {
+export function unblockedTile(parts: Parts, scales: Weight): Tile {
   const { matrices, rows, columns } = stackOf(parts.codes.shape);
-  if (valueCount(scales.shape) === matrices) return fp8Weight(parts, scales, { rows, columns }, floatType);
+  if (valueCount(scales.shape) === matrices) return { rows, columns };
   // Fused experts may be transposed, which no shape tells when they are square.
   if (parts.codes.shape.length > 2) {
     throw notDecoded(`its fused FP8 experts have ${scales.name} of ${described(scales)}, which is not decoded`);
   }
-  if (valueCount(scales.shape) === rows && scales.shape[0] === rows) {
-    return fp8Weight(parts, scales, { rows: 1, columns }, floatType);
-  }
+  if (valueCount(scales.shape) === rows && scales.shape[0] === rows) return { rows: 1, columns };
   throw parts.misfit(scales, 'one scale, or one for each row, since the config has no weight_block_size');
 }
 
@@ -68,9 +75,23 @@ export function isFp8Weight({ name, dtype }: Weight): boolean {
   return dtype.startsWith('F8_') && !/(scale(_inv)?|zero_point)$/.test(name);
 }
 
-/** In spite of its name, `weight_scale_inv` multiplies too. */
-export const fp8: QuantizationMethod = (stored, quantization, config) => {
-  const block = quantization.has('weight_block_size') ? blockOf(quantization, 'weight_block_size') : undefined;
+/** In spite of its name, `weight_scale_inv` multiplies. Only GPTQModel's divides, and only it writes these keys. */
+function hasInverseScales(settings: Config): boolean {
+  if (!settings.has('weight_scale_semantics') && !settings.has('weight_scale_method')) return false;
+  const semantics = settings.text('weight_scale_semantics', 'inverse').trim().toLowerCase();
+  if (semantics === 'inverse') return true;
+  throw notDecoded(`its config says weight_scale_semantics ${semantics}, and only inverse is decoded`);
+}
+
+function tileOf(parts: Parts, scales: Weight, settings: Config): Tile {
+  const isBlocked =
+    settings.has('weight_block_size') && settings.text('weight_scale_method', 'block').toLowerCase() === 'block';
+  return isBlocked ? blockOf(settings, 'weight_block_size') : unblockedTile(parts, scales);
+}
+
+export const fp8: QuantizationMethod = async (stored, quantization, config) => {
+  const settingsOf = await settingsByModule(quantization);
+  const isConv1d = conv1dTest(config);
   const floatType = modelFloatType(config);
   const scaleOf = ({ name }: Weight): string | undefined =>
     ['_scale_inv', '_scale'].find((ending) => stored.has(name + ending));
@@ -80,7 +101,13 @@ export const fp8: QuantizationMethod = (stored, quantization, config) => {
   const weights = all.map((codes) => {
     const parts = new Parts(stored, codes.name, codes);
     const scales = parts.take((codes.name.endsWith('weight') ? 'weight' : '') + (scaleOf(codes) ?? usual));
-    return block ? fp8Weight(parts, scales, block, floatType) : unblockedFp8Weight(parts, scales, floatType);
+    const settings = settingsOf(parts.module);
+    const isInverse = hasInverseScales(settings);
+    if (isInverse && !scales.name.endsWith('_inv')) {
+      throw notDecoded(`its config says that the scales are inverse, but ${scales.name} is not named so`);
+    }
+    const weight = fp8Weight(parts, scales, tileOf(parts, scales, settings), floatType, isInverse);
+    return isInverse && isConv1d(parts.name) ? asConv1d(weight) : weight;
   });
   return { weights };
 };

@@ -3,7 +3,7 @@ import { compileModulePattern } from './module-patterns.js';
 import { notDecoded } from './parts.js';
 
 /** A module's bits and group size, or those of the whole model. */
-type SettingsLookup = (module: string) => Config;
+export type SettingsLookup = (module: string) => Config;
 
 /** `group_size` is −1 for one group in each row. */
 export function groupSizeOf(settings: Config, columns: number): number {

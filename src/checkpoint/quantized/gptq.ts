@@ -9,9 +9,9 @@ import type { Config } from '../../models/config.js';
 import type { Weight } from '../checkpoint.js';
 import { valuesOfWeight } from '../weight-values.js';
 import { asConv1d, conv1dTest } from './conv1d.js';
-import { checkWordType, groupSizeOf, settingsByModule } from './gptq-settings.js';
+import { checkWordType, groupSizeOf, type SettingsLookup, settingsByModule } from './gptq-settings.js';
 import { integerWeight, transposedValues } from './integer-grid.js';
-import type { QuantizationMethod } from './method.js';
+import type { Grouping, QuantizationMethod } from './method.js';
 import { notDecoded, type Parts, partsByCodes } from './parts.js';
 
 /** The first version stores each zero less one. */
@@ -108,10 +108,14 @@ function weightOf(parts: Parts, settings: Config, { format, trustsSymmetry }: Re
   return isMoved ? asConv1d(weight) : weight;
 }
 
-export const gptq: QuantizationMethod = async (stored, quantization, config) => {
+export async function groupGptq(
+  stored: ReadonlyMap<string, Weight>,
+  quantization: Config,
+  config: Config,
+  settingsOf: SettingsLookup,
+): Promise<Grouping> {
   const format = declaredFormat(quantization);
   checkWordType(quantization);
-  const settingsOf = await settingsByModule(quantization);
   const all = partsByCodes(stored, 'qweight');
   const symmetric = all.find(({ module }) => settingsOf(module).flag('sym', true));
   const reading = symmetric
@@ -120,4 +124,7 @@ export const gptq: QuantizationMethod = async (stored, quantization, config) => 
   const isConv1d = conv1dTest(config);
   const weights = all.map((parts) => weightOf(parts, settingsOf(parts.module), reading, isConv1d(parts.name)));
   return { weights, warnings: reading.warnings };
-};
+}
+
+export const gptq: QuantizationMethod = async (stored, quantization, config) =>
+  groupGptq(stored, quantization, config, await settingsByModule(quantization));

@@ -3,18 +3,22 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import type { Folder } from '../../io/source.js';
 import { type Config, textConfig } from '../../models/config.js';
 import { listSome } from '../../text/phrases.js';
-import { gridsOfConfig, groupAffineWeights, mlxQuantization } from '../affine-weights.js';
+import { groupAffineWeights, mlxQuantization } from '../affine-weights.js';
 import type { HfCheckpoint, Weight } from '../checkpoint.js';
+import { ROTATED } from '../packed.js';
 import { withActivationScales } from './activation-scales.js';
 import { bitsandbytes } from './bitsandbytes.js';
+import { unknownKeyWarnings } from './known-keys.js';
 import type { Grouping, QuantizationMethod } from './method.js';
-import { readSettingsFile } from './settings-files.js';
+import { gridsOfModules } from './mlx-grids.js';
+import { readSettingsFiles, reconciled, rotationSign } from './settings-files.js';
 
 const fp8 = async (): Promise<QuantizationMethod> => (await import('./fp8.js')).fp8;
 
 /** By `quant_method`. Each is loaded only for a model that has it. */
 export const METHODS: ReadonlyMap<string, () => Promise<QuantizationMethod>> = new Map(
   Object.entries({
+    'auto-round': async () => (await import('./auto-round.js')).autoRound,
     awq: async () => (await import('./awq.js')).awq,
     bitsandbytes: async () => bitsandbytes,
     'compressed-tensors': async () => (await import('./compressed-tensors.js')).compressedTensors,
@@ -58,33 +62,49 @@ async function grouped(stored: Stored, method: string, group: () => Grouping | P
   }
 }
 
-async function groupMlxWeights(stored: Stored, quantization: Config, config: Config): Promise<Grouped> {
-  const weights = groupAffineWeights(stored, gridsOfConfig(quantization));
+async function groupMlxWeights(stored: Stored, quantization: Config, outer: Config): Promise<Grouped> {
+  const weights = groupAffineWeights(stored, gridsOfModules(stored, quantization, outer));
   if (![...weights.values()].some(({ dtype }) => dtype === 'U32')) return { weights, warnings: [] };
   const { mlxModes } = await import('./mlx-modes.js');
-  return grouped(weights, 'mlx', () => mlxModes(weights, quantization, config));
+  return grouped(weights, 'mlx', () => mlxModes(weights, quantization, textConfig(outer)));
 }
 
 /** Early writers left `quant_method` out. */
 function methodOf(section: Config): string | undefined {
-  if (section.has('quant_method')) return section.text('quant_method').toLowerCase();
+  const key = ['quant_method', 'method'].find((each) => section.has(each));
+  const named = key && section.text(key).toLowerCase();
+  if (named) return /^(intel\/)?auto[-_]round$/.test(named) ? 'auto-round' : named;
   if (section.has('desc_act')) return 'gptq';
   if (section.has('quant_algo')) return 'modelopt';
   return section.has('load_in_8bit') ? 'bitsandbytes' : undefined;
 }
 
+function withKeysChecked(result: Grouped, method: string, settings: readonly Config[]): Grouped {
+  if (result.quantization?.refusal) return result;
+  return { ...result, warnings: [...result.warnings, ...settings.flatMap((each) => unknownKeyWarnings(method, each))] };
+}
+
 export async function groupQuantizedWeights(stored: Stored, outer: Config, folder: Folder): Promise<Grouped> {
   const config = textConfig(outer);
   const mlx = mlxQuantization(outer);
-  if (mlx) return groupMlxWeights(stored, mlx, config);
-  const section = config.has('quantization_config')
-    ? config.section('quantization_config')
-    : await readSettingsFile(folder, stored);
+  const declared = mlx ?? (config.has('quantization_config') ? config.section('quantization_config') : undefined);
+  const all = [...(declared ? [declared] : []), ...(await readSettingsFiles(folder, stored))];
+  const rotation = await rotationSign(folder, all);
+  if (rotation) {
+    const refusal = `its weights are rotated (${rotation}), and only a runtime that undoes that gives the right results`;
+    return undecoded(stored, ROTATED, refusal);
+  }
+  if (mlx) return withKeysChecked(await groupMlxWeights(stored, mlx, outer), 'mlx', [mlx]);
+  const [section, ...files] = all;
   if (!section) return { weights: stored, warnings: [] };
   const method = methodOf(section);
   if (method === undefined) return undecoded(stored, 'unnamed', 'its quantization_config names no quant_method');
   const group = await METHODS.get(method)?.();
-  if (group) return grouped(stored, method, () => group(stored, section, config));
-  const known = listSome([...METHODS.keys()], Infinity);
-  return undecoded(stored, method, `its config says ${method}, and only ${known} are decoded`);
+  if (!group) {
+    const known = listSome([...METHODS.keys()], Infinity);
+    return undecoded(stored, method, `its config says ${method}, and only ${known} are decoded`);
+  }
+  const { settings, warnings } = reconciled(section, files);
+  const result = await grouped(stored, method, () => group(stored, settings, config));
+  return withKeysChecked({ ...result, warnings: [...result.warnings, ...warnings] }, method, all);
 }

@@ -1,7 +1,7 @@
 // NVIDIA's Model Optimizer.
 import type { Config } from '../../models/config.js';
 import { listSome } from '../../text/phrases.js';
-import { isFp8Weight, unblockedFp8Weight } from './fp8.js';
+import { fp8Weight, isFp8Weight, unblockedTile } from './fp8.js';
 import type { QuantizationMethod } from './method.js';
 import { nvfp4Weight } from './nvfp4.js';
 import { modelFloatType, notDecoded, Parts } from './parts.js';
@@ -31,7 +31,8 @@ export const modelopt: QuantizationMethod = (stored, quantization, config) => {
     if (!codes.name.endsWith('weight')) throw notDecoded(`${codes.name} holds fused experts, which are not decoded`);
     const parts = new Parts(stored, codes.name, codes);
     if (codes.dtype === 'U8') return nvfp4Weight(parts, 'weight_scale_2', floatType);
-    return unblockedFp8Weight(parts, parts.take('weight_scale'), floatType);
+    const scales = parts.take('weight_scale');
+    return fp8Weight(parts, scales, unblockedTile(parts, scales), floatType);
   });
   return { weights };
 };

@@ -38,6 +38,8 @@ export interface Scaled extends Packing {
   /** Without it, an integer's zero is the middle code. */
   readonly zeroLayout?: ZeroLayout;
   readonly dividesByGlobal?: boolean;
+  /** Set where a value is level ÷ scale. Such levels have no zero. */
+  readonly dividesByScales?: boolean;
   /** Multiplies each value last. */
   readonly factor?: number;
 }

@@ -30,7 +30,23 @@ function loadGroups({ operands, columns, tile, grid, label }: Scaled, loader: Lo
   );
 }
 
+/** Multiplying by the reciprocal would round twice. */
+function dividingWriter({ columns, tile, levels }: Scaled, { kernels }: Loader): RowWriter {
+  const table = levelsOf(levels);
+  return (codesAt, scalesAt, _zerosAt, target) => {
+    const codes = kernels.bytes(codesAt, columns);
+    const values = kernels.floats(target, columns);
+    for (const [group, scale] of kernels.floats(scalesAt, Math.ceil(columns / tile.columns)).entries()) {
+      const end = Math.min(columns, (group + 1) * tile.columns);
+      for (let column = group * tile.columns; column < end; column++) {
+        values[column] = (table[codes[column] as number] as number) / scale;
+      }
+    }
+  };
+}
+
 function rowWriter(packing: Scaled, loader: Loader): RowWriter {
+  if (packing.dividesByScales) return dividingWriter(packing, loader);
   const { kernels } = loader;
   const { published } = kernels;
   const { columns, tile, factor = 1 } = packing;

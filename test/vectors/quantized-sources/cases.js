@@ -18,6 +18,11 @@ function awq(type, group, shape) {
   return { packer: 'awq', type, shape, config };
 }
 
+function autoRound(packing, bits, settings) {
+  const config = { quant_method: 'auto-round', packing_format: packing, bits, group_size: 32, sym: false, ...settings };
+  return { packer: 'auto-round', type: `GPTQ${bits}_F16`, shape: [32, 64], config };
+}
+
 function compressed(type, format, weights, shape = [12, 64]) {
   const config_groups = { group_0: { targets: ['Linear'], weights } };
   const config = { quant_method: 'compressed-tensors', format: `${format}-quantized`, config_groups };
@@ -31,6 +36,14 @@ const fp8 = (strategy, rest) => ({ type: 'float', num_bits: 8, strategy, ...rest
 const fp4 = (strategy, size, rest) => ({ type: 'float', num_bits: 4, strategy, group_size: size, ...rest });
 const blocks = (rest) => ({ quant_method: 'fp8', weight_block_size: [4, 32], ...rest });
 const modelopt = (algorithm) => ({ quant_method: 'modelopt', quant_algo: algorithm });
+const inverse = (method, rest) =>
+  floats('gptqmodel-fp8', 'FP8_E4M3', {
+    quant_method: 'fp8',
+    format: 'float8_e4m3fn',
+    weight_scale_method: method,
+    weight_scale_semantics: 'inverse',
+    ...rest,
+  });
 const V2 = { checkpoint_format: 'gptq_v2' };
 const ASYMMETRIC = { symmetric: false };
 
@@ -49,6 +62,9 @@ export const CASES = {
   'gptq 3 act-order v2': gptq('GPTQ3_ACT', 3, { desc_act: true, ...V2 }),
   awq: awq('AWQ4_F16', 32, [32, 64]),
   'awq groups of 8': awq('AWQ4_ODD_F16', 8, [32, 24]),
+  'auto-round 4': autoRound('auto_round:auto_gptq', 4, { sym: true }),
+  'auto-round 2': autoRound('auto_round:auto_gptq', 2),
+  'auto-round 3, zeros as they are': autoRound('auto_round', 3),
   'packed 4': compressed('INT4', 'pack', groups(4)),
   'packed 4 asymmetric': compressed('INT4', 'pack', groups(4, ASYMMETRIC)),
   'packed 3 asymmetric': compressed('INT3', 'pack', groups(3, ASYMMETRIC)),
@@ -69,6 +85,9 @@ export const CASES = {
   'fp8 e5m2': floats('fp8', 'FP8_E5M2', blocks({ fmt: 'e5m2' })),
   'fp8 stacked': floats('fp8', 'FP8_E4M3', blocks(), [2, 8, 64]),
   'fp8 short blocks': floats('modelopt-fp8', 'FP8_E4M3', blocks(), [10, 43]),
+  'GPTQModel fp8 rows': inverse('row'),
+  'GPTQModel fp8 tensor': inverse('tensor'),
+  'GPTQModel fp8 blocks': inverse('block', { weight_block_size: [4, 32] }),
   fbgemm: floats('modelopt-fp8', 'FP8_E4M3', { quant_method: 'fbgemm_fp8' }),
   'modelopt fp8': floats('modelopt-fp8', 'FP8_E4M3', modelopt('FP8')),
   'modelopt nvfp4': floats('modelopt-nvfp4', 'NVFP4', modelopt('NVFP4')),
