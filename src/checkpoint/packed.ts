@@ -2,7 +2,7 @@ import { WeightsmithError } from '../errors.js';
 import { Config } from '../models/config.js';
 import { isJsonObject } from '../text/json.js';
 import { mlxQuantization } from './affine-weights.js';
-import { type Checkpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { type HfCheckpoint, locationOf } from './checkpoint.js';
 
 /** The `method` of a checkpoint whose weights are in a rotated basis, whether or not they are quantized. */
 export const ROTATED = 'rotated';
@@ -35,13 +35,6 @@ export function refuseUndecodable(checkpoint: HfCheckpoint, remedy: string): voi
   const sign = quantizationSign(checkpoint);
   if (!sign) return;
   throw new WeightsmithError('unsupported', `${locationOf(checkpoint)} cannot be dequantized: ${sign}. ${remedy}`);
-}
-
-/** For a single file of weights, which has no place for what tells a runtime of the rotation. */
-export function refuseLosingRotation(checkpoint: Checkpoint): void {
-  if (checkpoint.dialect === 'gguf' || checkpoint.quantization?.method !== ROTATED) return;
-  const found = `${locationOf(checkpoint)} cannot go into one file: ${checkpoint.quantization.refusal}`;
-  throw new WeightsmithError('unsupported', `${found}. Write a folder, which keeps those settings.`);
 }
 
 /** For a cast from F32, which would take a published format's scales with it. */

@@ -2,12 +2,22 @@
 import type { Kernels, PairSums } from '../encodings/kernels.js';
 import { byteLength, LARGEST_BLOCK } from '../encodings/registry.js';
 import type { Rounding } from './compare-rounding.js';
-import { addSums, emptyTally, type Noise, type Tally } from './compare-task.js';
+import { addSums, emptyTally, type GridNoise, type Noise, type Tally } from './compare-task.js';
 
 /** Damage to a few rows vanishes in a large weight's mean, so spans of about this many values are judged too. */
 const SPAN_VALUES = 2048;
 /** A span has too few blocks for their errors to even out, so it may have this many times its allowance. */
 export const LOCAL_SLACK = 2.5;
+
+/** Shorter rows say too little to be judged alone. */
+const SHORTEST_ROW = 32;
+/** Sound rows of GPT-2 keep a cosine above 0.48, or 0.14 on three levels or fewer, and a gain below 1.2. */
+const LEAST_COSINE = 0.3;
+const LEAST_TERNARY_COSINE = 0.05;
+const LARGEST_ROW_GAIN = 1.7;
+const TERNARY_NOISE = 1 / 4;
+/** Below this, an encoding's scales may underflow to zero. */
+export const SMALLEST_WEIGHT = 1e-4;
 
 /** One outlier that was given up can outweigh all of a fine grid's other errors. */
 const OUTLIER_SHARE = 1 / 2;
@@ -19,10 +29,30 @@ interface Floats {
   readonly count: number;
 }
 
-/** Whole rows where they are short or each has one scale, and otherwise whole blocks. */
-function spanLength({ grids }: Noise, columns: number): number {
-  const hasOddBlocks = grids.some(({ block }) => Number.isFinite(block) && LARGEST_BLOCK % block !== 0);
+/** Whether every span lies within a row: where a side is quantized, and no block runs from one row into the next. */
+function judgesRows({ grids }: Noise, columns: number): boolean {
+  const endsWithRow = ({ block }: GridNoise): boolean => !Number.isFinite(block) || columns % block === 0;
+  return grids.length > 0 && columns >= SHORTEST_ROW && grids.every(endsWithRow);
+}
+
+/** Whole rows where they are short or each has one scale, and otherwise whole blocks. A long row holds a whole span. */
+function spanLength(noise: Noise, columns: number): number {
+  const hasOddBlocks = noise.grids.some(({ block }) => Number.isFinite(block) && LARGEST_BLOCK % block !== 0);
+  if (judgesRows(noise, columns) && (hasOddBlocks || columns < 2 * SPAN_VALUES)) return columns;
   return hasOddBlocks || columns < SPAN_VALUES ? Math.ceil(SPAN_VALUES / columns) * columns : SPAN_VALUES;
+}
+
+/** The coarsest grids are allowed as much error as zeros have, so a row must also resemble its counterpart. */
+function isUnlike(kernels: Kernels, row: Floats, sums: PairSums, { grids, reference }: Noise): boolean {
+  const { squaresA, squaresB, products } = sums;
+  const [smaller, larger] = [Math.min(squaresA, squaresB), Math.max(squaresA, squaresB)];
+  const cosine = grids.some(({ ofRange }) => ofRange >= TERNARY_NOISE) ? LEAST_TERNARY_COSINE : LEAST_COSINE;
+  if (products > cosine * Math.sqrt(smaller * larger) && products <= LARGEST_ROW_GAIN * smaller) return false;
+  const faintest = Math.max(SMALLEST_WEIGHT, ...grids.map(({ floor }) => 2 * floor));
+  if (larger < faintest ** 2 * row.count) return false;
+  if (smaller === 0 || !grids.some((grid) => grid.givesUpOutliers)) return true;
+  // Where one value is most of a row, giving it up leaves little likeness.
+  return kernels.scan(row[reference], row.count).largest ** 2 < larger / 2;
 }
 
 /** Counts the places where a value is not finite, and sets both sides to zero there. */
@@ -65,6 +95,7 @@ export function tallyFloats(
   const tally = emptyTally();
   const length = spanLength(noise, columns);
   const givesUpOutliers = noise.grids.some((grid) => grid.givesUpOutliers);
+  const hasOwnScales = judgesRows(noise, columns) && !noise.grids.some((grid) => grid.sharesScales);
   for (let first = 0; first < floats.count; first += length) {
     const skipped = byteLength('F32', first);
     const span = { a: floats.a + skipped, b: floats.b + skipped, count: Math.min(length, floats.count - first) };
@@ -77,8 +108,11 @@ export function tallyFloats(
     addSums(tally, sums);
     tally.allowedSquares += allowed;
     const excess = sums.errorSquares - LOCAL_SLACK ** 2 * allowed;
+    const isWholeRow = hasOwnScales && span.count === length;
+    if (isWholeRow && isUnlike(kernels, span, sums, noise)) tally.spoiledRows++;
     if (excess <= 0) continue;
     const givenUp = givesUpOutliers ? kernels.scan(span[noise.reference], span.count).largest ** 2 : 0;
+    if (isWholeRow && excess - givenUp > SMALLEST_WEIGHT ** 2 * length) tally.spoiledRows++;
     // A short last span must not weigh more than the others.
     tally.localExcess = Math.max(tally.localExcess, (excess - givenUp) / length);
   }

@@ -23,6 +23,8 @@ export interface GridNoise {
   readonly floor: number;
   /** Set where an importance matrix can make the encoder give up a block's largest value for the sake of others. */
   readonly givesUpOutliers: boolean;
+  /** Set where a block's scale hangs on other rows' values, so that a faint row may honestly be lost. */
+  readonly sharesScales: boolean;
 }
 
 /** Arithmetic that lies between two dialects, and that either may have done in its own float type. */
@@ -48,6 +50,8 @@ export interface Tally extends PairSums {
   outlierSquare: number;
   /** The most by which the mean squared error of a short span passes what is allowed there. */
   localExcess: number;
+  /** Rows that have scales of their own, and that no sound encoder would have made of the other side's. */
+  spoiledRows: number;
   /** Places where the sides disagree and one holds such a value. They are in no sum. */
   nanInA: number;
   nanInB: number;
@@ -96,6 +100,7 @@ export function emptyTally(): Tally {
     sharedScaleSquare: 0,
     outlierSquare: 0,
     localExcess: 0,
+    spoiledRows: 0,
     nanInA: 0,
     nanInB: 0,
     infiniteInA: 0,
@@ -118,6 +123,7 @@ const COUNTS = [
   'count',
   'allowedSquares',
   'referenceSquares',
+  'spoiledRows',
   'nanInA',
   'nanInB',
   'infiniteInA',

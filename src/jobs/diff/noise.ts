@@ -71,6 +71,8 @@ const GEOMETRIES: Readonly<Record<string, Geometry>> = {
 const STEP_SHARE = 1 / 2;
 /** The types whose encoders take an importance matrix. */
 const WEIGHS_COLUMNS = /^(IQ\d|Q[2-6])_/;
+/** The types whose scales are themselves scaled, or whose blocks run down the columns. */
+const SCALES_ACROSS_ROWS = /^(NVFP4|MXFP4_T)_/;
 /** GPTQ moves each column to make up for the rounding of those before it. */
 const GPTQ_COMPENSATION = 1.5;
 
@@ -94,6 +96,7 @@ function gridNoise({ block, steps, isSymmetric, reach = 0, ofValue = 0 }: Geomet
     ofValue: Math.hypot(ofValue, inValue),
     floor: reach * F16_UNDERFLOW,
     givesUpOutliers: WEIGHS_COLUMNS.test(dtype),
+    sharesScales: !Number.isFinite(block) || SCALES_ACROSS_ROWS.test(dtype) || bnbTypeOf(dtype)?.isNested === true,
   };
 }
 

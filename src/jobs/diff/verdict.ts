@@ -1,10 +1,8 @@
-import { LOCAL_SLACK } from '../../engine/compare-spans.js';
+import { LOCAL_SLACK, SMALLEST_WEIGHT } from '../../engine/compare-spans.js';
 import type { Noise, Tally } from '../../engine/compare-task.js';
 
 export type Verdict = 'identical' | 'close' | 'different';
 
-/** Below this, an encoding's scales may underflow to zero. */
-const SMALLEST_WEIGHT = 1e-4;
 /** The factor that best fits a sound quantization to its original is near one, or below. */
 const LARGEST_GAIN = 1.5;
 
@@ -31,8 +29,8 @@ function nonFiniteMismatches({ nanInA, nanInB, infiniteInA, infiniteInB }: Tally
 }
 
 /** Some scales are shared far beyond a span, so each may also have the error that the average span is allowed. */
-export function hasLocalDamage({ localExcess, allowedSquares, count }: Tally): boolean {
-  return localExcess > (LOCAL_SLACK ** 2 * allowedSquares) / count;
+export function hasLocalDamage({ spoiledRows, localExcess, allowedSquares, count }: Tally): boolean {
+  return spoiledRows > 0 || localExcess > (LOCAL_SLACK ** 2 * allowedSquares) / count;
 }
 
 /** The coarsest grids are allowed as much error as zeros have, so values that have shrunk need a test of their own. */

@@ -29,7 +29,7 @@ export async function checkStructure(
   const tensors = checkTensors(checkpoint, warnings);
   const { model } = tensors;
   if (checkpoint?.dialect === 'gguf') {
-    return { config: checkGgufMetadata(checkpoint), tensors, tokenizer: checkGgufTokenizer(checkpoint, model) };
+    return { config: checkGgufMetadata(checkpoint), tensors, tokenizer: await checkGgufTokenizer(checkpoint, model) };
   }
   const isGguf = /\.gguf$/i.test(names[0] ?? '');
   if (isGguf || !isWholeModel(file)) {
@@ -38,7 +38,7 @@ export async function checkStructure(
   }
   const isPack = checkpoint?.container === 'flash-moe';
   const tokenizer = await (isPack ? checkPackTokenizer(folder) : checkTokenizer(folder, model, signal));
-  return { config: await checkConfig(folder), tensors, tokenizer };
+  return { config: await checkConfig(folder, model), tensors, tokenizer };
 }
 
 /** Of a folder's record, only what a named file brings with it. */

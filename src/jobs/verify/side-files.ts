@@ -1,29 +1,32 @@
 // The config and the tokenizer: files beside the weights, or a GGUF's metadata.
 
+import { join } from 'node:path';
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { TOKENIZER_NAME, VOCABULARY_NAME } from '../../containers/flat/manifest.js';
 import { arrayHead, metadataString } from '../../containers/gguf/values.js';
+import { WeightsmithError } from '../../errors.js';
 import { mapInBatches } from '../../io/batches.js';
+import { statIfPresent } from '../../io/local.js';
+import { staysInFolder } from '../../io/relative-name.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../models/config.js';
 import type { TokenizerFile } from '../../models/tokenizers/files.js';
-import { VOCABULARIES } from '../../models/tokenizers/files.js';
-import { parseJsonObject } from '../../text/json.js';
+import { TEMPLATE_FOLDER, VOCABULARIES } from '../../models/tokenizers/files.js';
+import { decodeText } from '../../text/decode.js';
+import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { counted, listSome } from '../../text/phrases.js';
 import { runInOwnThread } from '../../threads/once.js';
 import { findProblems } from '../inspect/problems.js';
+import { folderTemplates, ggufTemplates, templateFindings } from './chat-templates.js';
 import { missingFile } from './files.js';
 import { type Finding, findingOf, type Outcome, skipped } from './outcome.js';
+import { configIdFindings, ggufIdFindings } from './token-ids.js';
 import { type TokenizerCheck, tokenizerFindings } from './tokenizer-worker.js';
 
-const CONFIGS = [
-  CONFIG_NAME,
-  'generation_config.json',
-  'preprocessor_config.json',
-  'processor_config.json',
-  'adapter_config.json',
-];
+const MODULES_NAME = 'modules.json';
+const WITH_TOKEN_IDS = [CONFIG_NAME, 'generation_config.json'];
+const CONFIGS = [...WITH_TOKEN_IDS, 'preprocessor_config.json', 'processor_config.json', 'adapter_config.json'];
 const TOKENIZER_EXTRAS = [
   'merges.txt',
   'tokenizer_config.json',
@@ -36,28 +39,65 @@ const TOKENIZER_EXTRAS = [
 const OWN_THREAD_BYTES = 2 ** 20;
 
 async function present(folder: Folder, names: readonly string[]): Promise<Source[]> {
-  const listed = names.filter((name) => folder.names?.includes(name) ?? true);
+  const listed = names.filter((name) => name.includes('/') || (folder.names?.includes(name) ?? true));
   return (await mapInBatches(listed, (name) => folder.open(name))).filter((source) => source !== undefined);
 }
 
 const namesOf = (sources: readonly Source[]): string[] => sources.map(({ name }) => name);
 
-export async function checkConfig(folder: Folder): Promise<Outcome> {
-  const sources = await present(folder, CONFIGS);
+/** Without a table, the config's own count is all that is known. */
+function tokenCount(model: Model | undefined, config: JsonObject | undefined): number | undefined {
+  if (model) return model.config.size('vocab_size');
+  const stated = (isJsonObject(config?.text_config) ? config.text_config : config)?.vocab_size;
+  return typeof stated === 'number' ? stated : undefined;
+}
+
+/** sentence-transformers loads each step from a folder, but for one that has no settings. */
+async function absentModules(folder: Folder, source: Source): Promise<Finding[]> {
+  const text = decodeText(await readWhole(source));
+  const { modules } = parseJsonObject(Buffer.from(`{"modules": ${text}}`), source.location);
+  if (!Array.isArray(modules) || !modules.every(isJsonObject)) {
+    throw new WeightsmithError('bad-config', `${source.location} is not a list of modules. Download it again.`);
+  }
+  const paths = modules.flatMap(({ path, type }) =>
+    typeof path === 'string' && staysInFolder(path) && !String(type).endsWith('Normalize') ? [path] : [],
+  );
+  const findings: Finding[] = [];
+  for (const path of paths) {
+    if (await folder.open(`${path}/${CONFIG_NAME}`)) continue;
+    if ((await folder.nestedNames?.())?.some((name) => name.startsWith(`${path}/`))) continue;
+    const message = `${source.location} names the folder ${path}, which is absent or empty. Copy it from the original model.`;
+    findings.push({ code: 'missing-file', message, file: path });
+  }
+  return findings;
+}
+
+export async function checkConfig(folder: Folder, model: Model | undefined): Promise<Outcome> {
+  const sources = await present(folder, [...CONFIGS, MODULES_NAME]);
   if (sources.length === 0) return skipped(`there is no ${CONFIG_NAME}`);
+  let tokens: number | undefined;
+  async function findingsIn(source: Source): Promise<Finding[]> {
+    if (source.name === MODULES_NAME) return absentModules(folder, source);
+    const values = parseJsonObject(await readWhole(source), source.location);
+    if (source.name === CONFIG_NAME) tokens = tokenCount(model, values);
+    if (tokens === undefined || !WITH_TOKEN_IDS.includes(source.name)) return [];
+    return configIdFindings(values, source.location, tokens).map((finding) => ({ ...finding, file: source.name }));
+  }
   const findings: Finding[] = [];
   for (const source of sources) {
-    try {
-      parseJsonObject(await readWhole(source), source.location);
-    } catch (error) {
-      findings.push(findingOf(error, { file: source.name }));
-    }
+    findings.push(...(await findingsIn(source).catch((error: unknown) => [findingOf(error, { file: source.name })])));
   }
   return { detail: listSome(namesOf(sources)), findings };
 }
 
+async function namedTemplates(folder: Folder): Promise<string[]> {
+  if (folder.path !== undefined && !statIfPresent(join(folder.path, TEMPLATE_FOLDER))) return [];
+  const nested = (await folder.nestedNames?.()) ?? [];
+  return nested.filter((name) => name.startsWith(`${TEMPLATE_FOLDER}/`) && name.endsWith('.jinja'));
+}
+
 export async function checkTokenizer(folder: Folder, model?: Model, signal?: AbortSignal): Promise<Outcome> {
-  const sources = await present(folder, [...VOCABULARIES, ...TOKENIZER_EXTRAS]);
+  const sources = await present(folder, [...VOCABULARIES, ...TOKENIZER_EXTRAS, ...(await namedTemplates(folder))]);
   const findings: Finding[] = [];
   const files: TokenizerFile[] = [];
   for (const source of sources) {
@@ -67,6 +107,7 @@ export async function checkTokenizer(folder: Folder, model?: Model, signal?: Abo
       (error: unknown) => findings.push(findingOf(error, { file: name })),
     );
   }
+  findings.push(...(await templateFindings(folderTemplates(files))));
   const task: TokenizerCheck = { files, rows: model?.config.size('vocab_size') };
   if (sources.every(({ size }) => size < OWN_THREAD_BYTES)) findings.push(...tokenizerFindings(task));
   else {
@@ -90,7 +131,7 @@ export async function checkPackTokenizer(folder: Folder): Promise<Outcome> {
 }
 
 /** With a `model`, the architecture is one of which llama.cpp's demands are known. */
-export function checkGgufTokenizer(checkpoint: GgufCheckpoint, model: Model | undefined): Outcome {
+export async function checkGgufTokenizer(checkpoint: GgufCheckpoint, model: Model | undefined): Promise<Outcome> {
   const { metadata } = checkpoint;
   const lengthOf = (key: string): number | undefined => {
     const value = metadata.get(`tokenizer.ggml.${key}`);
@@ -114,7 +155,12 @@ export function checkGgufTokenizer(checkpoint: GgufCheckpoint, model: Model | un
     message: `${locationOf(checkpoint)} ${fault}. Download or convert it again.`,
   }));
   const otherRows = model ? findProblems(checkpoint).filter(({ code }) => code === 'vocabulary-size') : [];
-  return { detail: `${counted(tokens ?? 0, 'token')} in the metadata`, findings: [...findings, ...otherRows] };
+  const ids = tokens === undefined ? [] : ggufIdFindings(checkpoint, tokens);
+  const templates = await templateFindings(ggufTemplates(checkpoint));
+  return {
+    detail: `${counted(tokens ?? 0, 'token')} in the metadata`,
+    findings: [...findings, ...otherRows, ...ids, ...templates],
+  };
 }
 
 export function checkGgufMetadata(checkpoint: GgufCheckpoint): Outcome {

@@ -9,7 +9,8 @@ import { WeightsmithError } from '../../errors.js';
 import { architectureOfConfig, declaredType } from '../../models/architectures/index.js';
 import { CONFIG_NAME, Config } from '../../models/config.js';
 import { translate } from '../../plan/translate.js';
-import { counted, listSome } from '../../text/phrases.js';
+import { counted, describeTensors, listSome } from '../../text/phrases.js';
+import { lacksF32 } from '../gguf/runnable.js';
 import type { WarningLog } from '../job.js';
 import { type Finding, findingOf, type Outcome, skipped } from './outcome.js';
 
@@ -108,8 +109,16 @@ function againstTable(checkpoint: Checkpoint, warnings: WarningLog): TableOutcom
   return { model, findings, detail: `the names and shapes of ${counted(count, 'weight')}, as ${label} needs them` };
 }
 
-export function checkTensors(checkpoint: Checkpoint | undefined, warnings: WarningLog): TableOutcome {
-  if (!checkpoint) return skipped('the model does not open');
+function typeFindings(checkpoint: Checkpoint): Finding[] {
+  const narrow = checkpoint.dialect === 'gguf' ? [...checkpoint.weights.values()].filter(lacksF32) : [];
+  const [first] = narrow;
+  if (!first) return [];
+  const found = `${locationOf(checkpoint)} makes llama.cpp abort, which runs ${describeTensors(narrow)} only as F32`;
+  const message = `${found}. \`weightsmith convert\` widens them.`;
+  return [{ code: 'needs-f32', message, file: first.source.name, tensor: first.name }];
+}
+
+function checkLayout(checkpoint: Checkpoint, warnings: WarningLog): TableOutcome {
   try {
     const reason = whyNoTable(checkpoint);
     return reason ? skipped(reason) : againstTable(checkpoint, warnings);
@@ -117,4 +126,10 @@ export function checkTensors(checkpoint: Checkpoint | undefined, warnings: Warni
     if (error instanceof WeightsmithError && error.code === 'unsupported') return skipped(error.message);
     return { detail: 'the settings do not fit the architecture', findings: [findingOf(error)] };
   }
+}
+
+export function checkTensors(checkpoint: Checkpoint | undefined, warnings: WarningLog): TableOutcome {
+  if (!checkpoint) return skipped('the model does not open');
+  const outcome = checkLayout(checkpoint, warnings);
+  return { ...outcome, findings: [...outcome.findings, ...typeFindings(checkpoint)] };
 }
