@@ -9,11 +9,14 @@ export function compareBytewise(a: string, b: string): number {
   return a.length - b.length;
 }
 
+const naturalKey = (name: string): string => name.replace(/\d+/g, (digits) => digits.padStart(12, '0'));
+
+export function compareNaturally(a: string, b: string): number {
+  return compareBytewise(naturalKey(a), naturalKey(b));
+}
+
 /** Sorts so that `layers.2` comes before `layers.10`. */
 export function sortNaturally<Item>(items: readonly Item[], nameOf: (item: Item) => string): Item[] {
-  const keyed = items.map((item) => ({
-    item,
-    key: nameOf(item).replace(/\d+/g, (digits) => digits.padStart(12, '0')),
-  }));
+  const keyed = items.map((item) => ({ item, key: naturalKey(nameOf(item)) }));
   return keyed.sort((a, b) => compareBytewise(a.key, b.key)).map(({ item }) => item);
 }

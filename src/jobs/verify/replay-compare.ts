@@ -4,12 +4,14 @@ import { isDeepStrictEqual } from 'node:util';
 import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { readBack } from '../../engine/read-back.js';
 import { type Folder, readRange, readWhole, type Source } from '../../io/source.js';
+import { CONFIG_NAME } from '../../models/config.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../../plan/plan.js';
 import { sourceNames } from '../../plan/view.js';
-import { parseJsonObject } from '../../text/json.js';
+import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { counted, formatShape, listSome } from '../../text/phrases.js';
 import type { WarningLog } from '../job.js';
 import type { WriteJob } from '../write.js';
+import type { Corrections } from './corrections.js';
 import { isOfFolder } from './find-record.js';
 import type { Finding, Outcome } from './outcome.js';
 import type { OutputRecord, RecordedFile } from './record.js';
@@ -23,6 +25,7 @@ interface Replaying {
   readonly origin: string;
   readonly scratch: string;
   readonly warnings: WarningLog;
+  readonly corrections: Corrections;
 }
 
 interface Pair {
@@ -60,7 +63,8 @@ function tensorFindings({ planned, recorded }: Pair, origin: string): Finding[] 
 }
 
 /** Files beside a named one may have been renamed, so they pair by their order. */
-function pairFiles(job: WriteJob, plan: Plan, { record, origin, warnings }: Replaying): [Pair[], Finding[]] {
+function pairFiles(job: WriteJob, plan: Plan, replaying: Replaying): [Pair[], Finding[]] {
+  const { record, origin, warnings, corrections } = replaying;
   const keyOf = ({ name }: { name: string }, index: number): string => (isOfFolder(record) ? name : String(index));
   const unpaired = new Map(plan.files.map((file, index) => [keyOf(file, index), file]));
   const pairs: Pair[] = [];
@@ -72,12 +76,16 @@ function pairFiles(job: WriteJob, plan: Plan, { record, origin, warnings }: Repl
     // A cast's manifest holds the time. An audit may be that of the job before an edit.
     const isUnplanned = name === job.manifest?.name || (job.request.command === 'meta' && AUDIT.test(name));
     if (planned) pairs.push({ planned, recorded });
-    else if (!isUnplanned) findings.push(differs(`${origin} gives no ${name}.`, { file: name }));
+    else if (!isUnplanned && !corrections.explain('files', name)) {
+      findings.push(differs(`${origin} gives no ${name}.`, { file: name }));
+    }
   }
   const copies: string[] = [];
   for (const { name, copyOf } of unpaired.values()) {
-    if (copyOf === undefined) findings.push(differs(`${origin} gives ${name} too, which is not in the receipt.`, {}));
-    else copies.push(copyOf);
+    if (copyOf !== undefined) copies.push(copyOf);
+    else if (!corrections.explain('files', name)) {
+      findings.push(differs(`${origin} gives ${name} too, which is not in the receipt.`, {}));
+    }
   }
   if (copies.length > 0) {
     warnings.add([
@@ -104,8 +112,26 @@ async function hasPlannedStart({ planned, recorded }: Pair, folder: Folder): Pro
   return Buffer.compare(header, await readRange(output, 0, header.length)) === 0;
 }
 
+/** The keys, at any depth, under which two JSON values differ. */
+function differingKeys(a: unknown, b: unknown, key = ''): string[] {
+  if (!isJsonObject(a) || !isJsonObject(b)) return isDeepStrictEqual(a, b) ? [] : [key];
+  return Object.keys({ ...a, ...b }).flatMap((inner) => differingKeys(a[inner], b[inner], inner));
+}
+
+/** For a file that differs: true if that is only because a later release makes it otherwise. */
+async function isCorrected({ planned, recorded }: Pair, { folder, corrections }: Replaying): Promise<boolean> {
+  if (!corrections.areAny || planned.copyOf !== undefined) return false;
+  const output = planned.name === CONFIG_NAME ? await folder.open(recorded.name) : undefined;
+  if (!output) return corrections.explain('files', planned.name);
+  const [made, stored] = [planned.header, await readWhole(output)].map((json) =>
+    parseJsonObject(json, output.location),
+  );
+  return differingKeys(made, stored).every((key) => corrections.explain('settings', key));
+}
+
 /** All but the tensors' bytes. */
-async function fileFindings(job: WriteJob, pairs: readonly Pair[], { folder, origin }: Replaying): Promise<Finding[]> {
+async function fileFindings(job: WriteJob, pairs: readonly Pair[], replaying: Replaying): Promise<Finding[]> {
+  const { folder, origin } = replaying;
   const copies = new Map<Pair, Source>();
   for (const pair of pairs) {
     const { copyOf } = pair.planned;
@@ -118,6 +144,7 @@ async function fileFindings(job: WriteJob, pairs: readonly Pair[], { folder, ori
     const { name, sha256 } = pair.recorded;
     const copied = copies.get(pair);
     if (copied ? digests.get(copied)?.sha256 === sha256 : await hasPlannedStart(pair, folder)) continue;
+    if (await isCorrected(pair, replaying)) continue;
     const subject = pair.planned.tensors.length > 0 ? `The header of ${name}` : name;
     findings.push(differs(`${subject} is not what ${origin} gives.`, { file: name }));
   }

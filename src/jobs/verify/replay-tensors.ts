@@ -11,6 +11,7 @@ import { runPlan } from '../../engine/run.js';
 import type { Sources } from '../../engine/spills.js';
 import { groupBy } from '../../group-by.js';
 import { Staging } from '../../io/output/staging.js';
+import { removeTree } from '../../io/remove.js';
 import { explainSystemError } from '../../io/system-error.js';
 import type { Plan, PlannedTensor } from '../../plan/plan.js';
 import type { WriteJob } from '../write.js';
@@ -95,7 +96,7 @@ export async function* replayTensors(
     } finally {
       journal?.close();
       staging.close();
-      fs.rmSync(area, { recursive: true, force: true });
+      removeTree(area);
     }
     bytesBefore += resources.totalBytes;
     yield new Map(batch.map((tensor, index) => [tensor, checksums[index] as string]));

@@ -5,6 +5,7 @@ import path from 'node:path';
 import { type Checkpoint, originOf } from '../../checkpoint/checkpoint.js';
 import { readBack } from '../../engine/read-back.js';
 import { WeightsmithError } from '../../errors.js';
+import { removeTree } from '../../io/remove.js';
 import type { Folder } from '../../io/source.js';
 import { explainSystemError } from '../../io/system-error.js';
 import { recipeText } from '../../recipes/rules/recover.js';
@@ -12,6 +13,7 @@ import { counted } from '../../text/phrases.js';
 import { packageVersion } from '../../version.js';
 import { type JobOptions, type WarningLog, withCheckpoint } from '../job.js';
 import { type PlanTaking, TAKE_PLAN } from '../write.js';
+import { Corrections } from './corrections.js';
 import { isOfFolder } from './find-record.js';
 import { compareFiles } from './hashes.js';
 import { isFault, type Outcome } from './outcome.js';
@@ -19,7 +21,7 @@ import type { StoredReceipt } from './receipt-schema.js';
 import type { OutputRecord } from './record.js';
 import { RULES_KIND, recordedChanges, recordedJob } from './recorded-job.js';
 import { comparePlan } from './replay-compare.js';
-import { withEdits } from './replay-header.js';
+import { withHistory } from './replay-header.js';
 import { InputFinder } from './replay-inputs.js';
 
 interface ReplayRequest {
@@ -89,6 +91,30 @@ function makeScratch(): string {
   }
 }
 
+function keysSetEarlier(receipts: readonly StoredReceipt[], finder: InputFinder): Set<string> {
+  const earlier = receipts.filter((each) => each.command === 'meta' && new Corrections(each.weightsmithVersion).areAny);
+  const changes = earlier.flatMap((each) => recordedChanges(each, finder));
+  return new Set(changes.flatMap((change) => ('set' in change && change.type === undefined ? [change.set] : [])));
+}
+
+/** `--fit` counts a GGUF's header. Where today's is longer or shorter, the tensors get the room that they had. */
+async function withSameRoom(
+  receipt: StoredReceipt,
+  request: ReplayRequest,
+  finder: InputFinder,
+): Promise<StoredReceipt> {
+  const { options, files, weightsmithVersion } = receipt;
+  const { fit, to } = options;
+  if (typeof fit !== 'number' || to !== 'gguf' || !new Corrections(weightsmithVersion).areAny) return receipt;
+  let growth = 0;
+  const measure: PlanTaking[typeof TAKE_PLAN] = async (_job, plan) => {
+    growth = (plan.files[0]?.tensors[0]?.offset ?? 0) - (files[0]?.tensors[0]?.offset ?? 0);
+  };
+  const unlimited = recordedJob({ ...receipt, options: { ...options, fit: Number.MAX_SAFE_INTEGER } }, finder);
+  await unlimited(request.source, destinationFor(request, receipt), { ...request.options, [TAKE_PLAN]: measure });
+  return { ...receipt, options: { ...options, fit: fit + growth } };
+}
+
 export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
   const { source, record, folder, output, options, warnings } = request;
   const opened = await withCheckpoint(source, options, async (checkpoint) => checkpoint);
@@ -98,12 +124,10 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
   if (!first) return () => replayManifest(request);
 
   const finder = new InputFinder(request.inputs, [request.target, source], receipts);
-  const resolve = () => ({
-    job: recordedJob(first, finder),
-    edits: later.flatMap((each) => recordedChanges(each, finder)),
-  });
-  // The first pass tells which inputs are lost.
-  resolve();
+  const recordedEdits = () => later.flatMap((each) => recordedChanges(each, finder));
+  // A first pass tells which inputs are lost.
+  recordedJob(first, finder);
+  recordedEdits();
   finder.settleRenamed();
   const recipe = lostRecipe(finder, request);
   if (recipe) {
@@ -118,16 +142,18 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
     const scratch = makeScratch();
     let outcome: Outcome | undefined;
     let isPlanned = false;
+    const corrections = new Corrections(first.weightsmithVersion);
     try {
       if (recipe) {
         fs.writeFileSync(path.join(scratch, 'types.txt'), recipe.text);
         finder.standIn(recipe.name, path.join(scratch, 'types.txt'));
       }
-      const { job, edits } = resolve();
+      const job = recordedJob(await withSameRoom(first, request, finder), finder);
+      const history = { edits: recordedEdits(), setEarlier: keysSetEarlier(receipts, finder), corrections };
       const takePlan: PlanTaking[typeof TAKE_PLAN] = async (planned, plan) => {
         isPlanned = true;
-        const edited = await withEdits(planned, plan, edits, output);
-        outcome = await comparePlan(planned, edited, { record, folder, origin, scratch, warnings });
+        const edited = await withHistory(planned, plan, history, output);
+        outcome = await comparePlan(planned, edited, { record, folder, origin, scratch, warnings, corrections });
       };
       await job(source, destinationFor(request, first), { ...options, [TAKE_PLAN]: takePlan });
     } catch (error) {
@@ -135,9 +161,10 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
       if (isPlanned && !isFault(error)) throw error;
       outcome = cannotBeMade(error, origin);
     } finally {
-      fs.rmSync(scratch, { recursive: true, force: true });
+      removeTree(scratch);
     }
-    if (outcome?.findings.length && first.weightsmithVersion !== packageVersion()) {
+    if (outcome?.findings.length === 0) warnings.add(corrections.warnings());
+    else if (first.weightsmithVersion !== packageVersion()) {
       const message = `The receipt is from release ${first.weightsmithVersion}, which may have written other bytes than ${packageVersion()}.`;
       warnings.add([{ code: 'other-release', message }]);
     }
