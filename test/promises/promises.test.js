@@ -9,13 +9,15 @@ import { warningCodes } from '../support/command.js';
 import { outputHashes } from '../support/long-jobs.js';
 import { fileHash } from '../support/models.js';
 import { scratchFolder } from '../support/scratch.js';
-import { assertSound, copyOf, editJson, found } from '../support/verify.js';
+import { copyOf, editJson, found, statuses } from '../support/verify.js';
 import { JOBS, runJob, STOPPED, writeInputs } from './cases.js';
 import { rebuild, tensorBytes, unpackSkeletons } from './skeleton.js';
 import { answersOf, exportedNames, flagsOf } from './surface.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const RELEASES = ['70d2b29'];
+/** Outputs that come from their source but were wrong, which verify now says. 70d2b29 left out subfolders. */
+const FAULTS = { resharded: ['missing-file 1_Pooling'] };
 
 const assertOffers = (offered, promised, message) =>
   assert.deepEqual(
@@ -88,7 +90,8 @@ for (const release of RELEASES) {
           assert.equal(fileHash(path.join(path.dirname(at(place)), name)), sha256, name);
         }
         const verification = await library.verify(at(place), { source: at(JOBS[destination].source), threads: 1 });
-        assertSound(verification, 'hashes', 'source');
+        const { hashes, source } = statuses(verification);
+        assert.deepEqual([hashes, source, found(verification)], ['passed', 'passed', FAULTS[destination] ?? []]);
       });
     }
 

@@ -1,5 +1,4 @@
 // Makes a plan's tensors again, a batch at a time in a temporary file, for their checksums.
-import fs from 'node:fs';
 import path from 'node:path';
 import { weightSources } from '../../checkpoint/checkpoint.js';
 import { openShards } from '../../checkpoint/shards.js';
