@@ -36,7 +36,7 @@ async function moduleFolders(folder: Folder): Promise<string[]> {
 }
 
 /** A folder that may not be read, such as a disk's lost+found, does not stop the job. */
-async function listNested(folder: Folder): Promise<{ names: readonly string[]; warnings: Warning[] }> {
+export async function listNested(folder: Folder): Promise<{ names: readonly string[]; warnings: Warning[] }> {
   try {
     return { names: (await folder.nestedNames?.()) ?? [], warnings: [] };
   } catch (error) {

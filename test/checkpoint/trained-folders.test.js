@@ -289,6 +289,15 @@ describe('subfolders', () => {
     }
   });
 
+  test("an adapter's tokenizer brings its own further templates, in place of the base's", async () => {
+    const lora = withFiles(peftAdapter(peftPair('model.layers.0.self_attn.q_proj', 64, 64)), {
+      'tokenizer.json': fs.readFileSync(path.join(source, 'tokenizer.json')),
+      'additional_chat_templates/rag.jinja': '{{ documents }}',
+    });
+    const { folder } = await written(source, { lora });
+    assert.deepEqual(fs.readdirSync(path.join(folder, 'additional_chat_templates')), ['rag.jinja']);
+  });
+
   test('beside a named file, those of modules.json are found without a listing', async () => {
     const nested = fileNames(await plan(path.join(source, 'model.safetensors'), 'hf')).filter((name) =>
       name.includes('/'),

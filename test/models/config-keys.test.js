@@ -44,8 +44,9 @@ test('a setting that mlx-lm does not follow is named', async () => {
   const CASES = [
     [llama({ hidden_act: 'gelu' }), /hidden_act = "gelu"/],
     [llama({ model_type: 'mistral', sliding_window: 16 }), /sliding_window/],
+    [llama({ model_type: 'mistral', max_position_embeddings: 8192 }), /4096 tokens/],
     [toyModel('mixtral', { settings: { sliding_window: 16 } }), /sliding_window/],
-    [toyModel('qwen2', { settings: { use_sliding_window: true } }), /sliding_window/],
+    [toyModel('qwen2', { settings: { use_sliding_window: true, max_window_layers: 0 } }), /sliding_window/],
     [toyModel('gemma3', { settings: { use_bidirectional_attention: true } }), /use_bidirectional_attention/],
     [toyGpt2({ config: { n_embd: 64, scale_attn_weights: false } }), /scale_attn_weights/],
   ];

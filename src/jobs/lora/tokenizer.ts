@@ -1,11 +1,12 @@
 // A tokenizer that was saved with an adapter is the one that it was trained with.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { listNested } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME } from '../../checkpoint/training-state.js';
 import type { Warning } from '../../errors.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
-import { VOCABULARIES } from '../../models/tokenizers/files.js';
+import { TEMPLATE_FOLDER, VOCABULARIES } from '../../models/tokenizers/files.js';
 import { listSome } from '../../text/phrases.js';
 
 const TOKENIZER_FILES = [
@@ -17,27 +18,38 @@ const TOKENIZER_FILES = [
   'chat_template.jinja',
 ];
 
+const isFurtherTemplate = (name: string): boolean => name.startsWith(`${TEMPLATE_FOLDER}/`);
+
 /** None, unless one of them has a vocabulary. */
 export async function openTokenizer(folder: Folder): Promise<Source[]> {
   const names = TOKENIZER_FILES.filter((name) => folder.names?.includes(name) ?? true);
-  const sources = (await mapInBatches(names, (name) => folder.open(name))).filter((source) => source !== undefined);
-  return sources.some(({ name }) => VOCABULARIES.includes(name)) ? sources : [];
+  const open = async (wanted: readonly string[]): Promise<Source[]> =>
+    (await mapInBatches(wanted, (name) => folder.open(name))).filter((source) => source !== undefined);
+  const sources = await open(names);
+  if (!sources.some(({ name }) => VOCABULARIES.includes(name))) return [];
+  return [...sources, ...(await open((await listNested(folder)).names.filter(isFurtherTemplate)))];
 }
 
 /** Two tokenizers' files are never mixed. And beside an adapter's config, transformers would look for the adapter. */
 export function withTokenizer(folder: Folder, tokenizer: readonly Source[]): Folder {
-  const hidden = [ADAPTER_CONFIG_NAME, ...(tokenizer.length > 0 ? TOKENIZER_FILES : [])];
+  const isHidden = (name: string): boolean =>
+    name === ADAPTER_CONFIG_NAME ||
+    (tokenizer.length > 0 && (TOKENIZER_FILES.includes(name) || isFurtherTemplate(name)));
+  const added = tokenizer.map(({ name }) => name);
   const { location, origin, path } = folder;
   return {
     location,
     origin,
     path,
     get names() {
-      const own = folder.names?.filter((name) => !hidden.includes(name));
-      return own && [...own, ...tokenizer.map(({ name }) => name)].sort();
+      const own = folder.names?.filter((name) => !isHidden(name));
+      return own && [...own, ...added.filter((name) => !isFurtherTemplate(name))].sort();
     },
-    nestedNames: folder.nestedNames?.bind(folder),
-    open: async (name) => (hidden.includes(name) ? tokenizer.find((file) => file.name === name) : folder.open(name)),
+    async nestedNames() {
+      const own = ((await folder.nestedNames?.()) ?? []).filter((name) => !isHidden(name));
+      return [...own, ...added.filter(isFurtherTemplate)].sort();
+    },
+    open: async (name) => (isHidden(name) ? tokenizer.find((file) => file.name === name) : folder.open(name)),
     close: () => folder.close(),
   };
 }

@@ -27,9 +27,15 @@ function tensors(config: Config): TensorRule[] {
   return plainDecoder(config, [...attention, ...mlp, ...biases]);
 }
 
+/** A Mistral has a window unless its config says null. */
+function windowOf(config: Config): number | undefined {
+  const isImplied = config.get('model_type') === 'mistral' && !Object.hasOwn(config.values, 'sliding_window');
+  return slidingWindow(isImplied ? config.with({ sliding_window: 4096 }) : config);
+}
+
 function extras(config: Config): GgufExtras {
   const rope = ropeExtras(ropeParameters(config), headSize(config), LLAMA_SCALINGS);
-  return joinExtras(rope, ignoredSlidingWindow(slidingWindow(config)));
+  return joinExtras(rope, ignoredSlidingWindow(windowOf(config)));
 }
 
 /** transformers has one flag for all the biases of a module, where llama.cpp takes each that it finds. */
@@ -66,7 +72,7 @@ export const llama: Architecture = {
   assumes: SILU,
   reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
   // mlx-lm slides only the layers that layer_types names.
-  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : slidingWindow(settings)) },
+  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : windowOf(settings)) },
   tensors,
   extras,
   restore,
