@@ -1,6 +1,7 @@
 // What a trainer may save in place of a whole model: an adapter, a model with one unmerged, or weights never gathered.
-import { valueCount } from '../encodings/registry.js';
+
 import { type Warning, WeightsmithError } from '../errors.js';
+import { architectureOfConfig } from '../models/architectures/index.js';
 import { Config } from '../models/config.js';
 import { describeTensors } from '../text/phrases.js';
 import { type HfCheckpoint, locationOf, type Weight } from './checkpoint.js';
@@ -22,7 +23,7 @@ function hasBase(weights: Weights, { name }: Weight): boolean {
   return isStored && /\.\d+\./.test(module);
 }
 
-const MATRIX = /(embed_tokens|wte|lm_head|_proj)\.weight$/;
+const MATRIX = /(^|\.)(embed_tokens|wte|lm_head|([qkvo]|qkv|gate|up|gate_up|down)_proj)\.weight$/;
 const FLAT_PARAMETER = /(^|\.)_?flat_param(_\d+)?$/;
 
 export function adapterTensors(weights: Weights): Weight[] {
@@ -36,7 +37,14 @@ export function isAdapter({ weights, files }: HfCheckpoint): boolean {
   return files.every(({ source }) => ADAPTER_FILE.test(source.name));
 }
 
+/** Some architectures have adapters as their own parts. Those lack the names that PEFT gives a model and an adapter. */
+function mayOwnAdapters({ config, weights }: HfCheckpoint): boolean {
+  if (!(config instanceof Config) || architectureOfConfig(config)) return false;
+  return !adapterTensors(weights).some(({ name }) => /base_model\.model\.|\.default(\.|$)/.test(name));
+}
+
 function adapterFault(checkpoint: HfCheckpoint): WeightsmithError | undefined {
+  if (mayOwnAdapters(checkpoint)) return undefined;
   const location = locationOf(checkpoint);
   if (isAdapter(checkpoint)) {
     const remedy = `To merge it, give the model that it was trained on as the source, and add --lora ${checkpoint.folder.location}`;
@@ -56,10 +64,8 @@ function adapterFault(checkpoint: HfCheckpoint): WeightsmithError | undefined {
 /** ZeRO-3 leaves each parameter empty between uses, and FSDP leaves it flat. */
 export function ungatheredFault(weights: Weights, location: string): WeightsmithError | undefined {
   const all = [...weights.values()];
-  const empty = all.filter(
-    ({ name, shape }) =>
-      valueCount(shape) === 0 && (MATRIX.test(name) || (shape.length === 1 && /\.(weight|bias)$/.test(name))),
-  );
+  // A matrix with no rows, by contrast, is a layer that was pruned away.
+  const empty = all.filter(({ name, shape }) => shape.join() === '0' && /\.(weight|bias)$/.test(name));
   const flat = all.filter(
     ({ name, shape, dtype }) =>
       FLAT_PARAMETER.test(name) ||

@@ -3,12 +3,12 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { audit, cast, convert, inspect, readValues } from '../../dist/index.js';
+import { audit, cast, convert, inspect, readValues, verify } from '../../dist/index.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { peftAdapter, peftPair, steps } from '../support/lora.js';
 import { mapFile } from '../support/maps.js';
 import { jsonIn, toFolder } from '../support/mlx.js';
-import { fingerprints, floatTensor, safetensorsWith, toyGpt2, toyLlama } from '../support/models.js';
+import { fingerprints, floatTensor, readTensors, safetensorsWith, toyGpt2, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
 import { asTorchFolder } from '../support/torch.js';
 import { toyModel } from '../vectors/architectures/cases.js';
@@ -71,6 +71,13 @@ describe('a stored head that the config ties', () => {
         dropped.map(({ name }) => name),
         ['lm_head.weight'],
       );
+    }
+  });
+
+  test('counts in a fit only if it is kept', async () => {
+    for (const change of [0, 1]) {
+      const result = await plan(toy({ config: TIED, edit: withHead(change) }), 'mlx', { fit: 100_000, threads: 1 });
+      assert.equal(tensorNames(result).includes('lm_head.weight'), change === 1);
     }
   });
 
@@ -200,6 +207,15 @@ describe('weights that were never gathered', () => {
     }
   });
 
+  test('are told from the odd tensors of a sound model', async () => {
+    const odd = [
+      floatTensor('shared.up_proj.weight', [0, 64], []),
+      filled('ln_proj.weight', 4),
+      filled('up.lora_A.vision.weight', 4),
+    ];
+    assert.deepEqual((await plan(toy({ written: { model_type: 'novel' }, edit: adding(...odd) }), 'hf')).warnings, []);
+  });
+
   test('are named if they are flat, or have no config', async () => {
     const flatten = (tensors) => tensors.map((tensor) => ({ ...tensor, shape: [tensor.data.length / 2] }));
     await refuses(plan(toy({ edit: flatten }), 'hf'), 'bad-shape', /flattened.*FSDP/);
@@ -231,7 +247,11 @@ describe('tensors that transformers passes over', () => {
     });
     const biases = (result) => tensorNames(result).filter((name) => name.endsWith('.bias'));
     assert.deepEqual(biases(await plan(source, 'gguf')), ['blk.0.attn_q.bias']);
-    assert.equal(biases(await plan(source, 'mlx')).length, 8);
+    const result = await written(source, { type: 'mlx-4bit' });
+    assert.equal(biases(result).length, 8);
+    const zeros = (await readTensors(result.folder))['model.layers.1.self_attn.o_proj.bias'];
+    assert.deepEqual(zeros, { dtype: 'BF16', shape: [64], data: Buffer.alloc(128) });
+    assert.equal((await verify(result.folder, { source, threads: 1 })).ok, true);
   });
 
   test('are an error where the model may be another for them', async () => {

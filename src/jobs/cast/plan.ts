@@ -2,7 +2,7 @@ import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/hf-contents.js';
 import type { SafetensorsFile } from '../../checkpoint/safetensors-files.js';
-import { checkTrainingState } from '../../checkpoint/training-state.js';
+import { checkTrainingState, isAdapter } from '../../checkpoint/training-state.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import { affineName } from '../../encodings/affine.js';
 import { encodingOf } from '../../encodings/registry.js';
@@ -89,7 +89,10 @@ export async function planCast(
   overflow: OverflowPolicy,
 ): Promise<Plan> {
   const parts = partsOfWeights(checkpoint, casting);
-  const stateWarnings = checkTrainingState(checkpoint);
+  // An adapter that is cast keeps its files' names, and so is still an adapter.
+  const stateWarnings = checkTrainingState(checkpoint).filter(
+    ({ code }) => !(code === 'unmerged-adapter' && isAdapter(checkpoint)),
+  );
   const own = new Set(checkpoint.files.map(({ source }) => source));
   const weightFiles = sources.weightFiles.map((file) =>
     castFile(file, casting, parts, own.has(file.source) ? checkpoint.wrapping?.pattern : undefined),

@@ -76,7 +76,8 @@ function absentBiases({ architecture, config, matches }: Model): TypedTensor[] {
     .filter(({ hf }) => !stored.has(hf))
     .map((rule) => {
       const { dtype = 'F32' } = stored.get(architecture.embedding) ?? {};
-      const view = constantView(new Array<number>(rule.shape[0] ?? 0).fill(0));
+      // Nothing is written for it, and a file's uncovered bytes are zeros of every type.
+      const view = { ...constantView([]), shape: rule.shape };
       const name = mlxName(architecture.mlx, rule, config);
       return typed({ name, view }, encodingOf(dtype).floatType ?? dtype, 'zeros, as in transformers');
     });

@@ -112,7 +112,7 @@ export const dbrx: Architecture = {
     { config: 'layer_norm_epsilon', gguf: 'attention.layer_norm_epsilon', type: 'float32', resolve: () => 1e-5 },
   ],
   assumes: { 'ffn_config.ffn_act_fn': [{ name: 'silu' }], 'ffn_config.moe_normalize_expert_weights': [1] },
-  reads: ['attn_config'],
+  reads: ['attn_config', 'num_key_value_heads'],
   adoptedCode: /(^|--)(modeling|configuration)_dbrx\.Dbrx\w+$/,
   tensors,
   restore,
