@@ -1,5 +1,5 @@
-import type { HfCheckpoint } from '../checkpoint/checkpoint.js';
-import { quantizationSign } from '../checkpoint/packed.js';
+import type { Checkpoint, HfCheckpoint } from '../checkpoint/checkpoint.js';
+import { quantizationSign, ROTATED, refuseUndecodable } from '../checkpoint/packed.js';
 import { isSettingsFile } from '../checkpoint/quantized/settings-files.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
 import { sniff } from '../checkpoint/sniff.js';
@@ -26,6 +26,12 @@ export async function pointerWarnings(sources: readonly Source[]): Promise<Warni
       warnings.push({ code: 'lfs-pointer', message: lfsPointerError([source.name]).message });
   }
   return warnings;
+}
+
+/** For an output of one file, which has no side files. Without their settings, rotated weights pass for plain ones. */
+export function refuseLosingRotation(checkpoint: Checkpoint): void {
+  if (checkpoint.dialect === 'gguf' || checkpoint.quantization?.method !== ROTATED) return;
+  refuseUndecodable(checkpoint, 'Write a folder, which keeps those settings.');
 }
 
 /** Beside that file, transformers looks for the adapter's weights, and fails without them. */

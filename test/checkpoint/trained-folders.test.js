@@ -331,3 +331,9 @@ test('MLX without a tokenizer gives a warning', async () => {
   fs.rmSync(path.join(source, 'tokenizer.json'));
   assert.deepEqual(warningCodes(await plan(source, 'mlx')), ['no-tokenizer']);
 });
+
+test('rotated weights are not written as a file alone, without their settings', async () => {
+  const source = withFiles(toy(), { 'hadamard_packing.json': '{}' });
+  await refuses(convert(source, scratchPath('out.safetensors')), 'unsupported', /Write a folder/);
+  assert.ok(fileNames(await plan(path.join(source, 'model.safetensors'), 'hf')).includes('hadamard_packing.json'));
+});

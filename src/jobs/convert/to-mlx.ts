@@ -17,6 +17,7 @@ import { ggufMlxDraft } from '../mlx/gguf-draft.js';
 import { withHeadCompared } from '../mlx/head.js';
 import { copiedSideFiles, rebuiltSideFiles } from '../mlx/side-files.js';
 import { applyMlxRecipe } from '../mlx/types.js';
+import { refuseLosingRotation } from '../side-files.js';
 import { storedTensors } from '../stored-tensors.js';
 import type { Target } from './options.js';
 import { planShards } from './shards.js';
@@ -82,6 +83,7 @@ export async function planMlx(
   warnings.unshift(...draft.warnings, ...droppedWarnings(draft.dropped));
 
   if (destination.kind === 'file') {
+    refuseLosingRotation(checkpoint);
     const file = {
       name: path.basename(destination.path),
       ...safetensorsHeader(METADATA, tensors.flatMap(storedTensors)),

@@ -16,7 +16,7 @@ import { bnbConfig, bnbWarnings } from '../hf/bnb.js';
 import { hfConfig, withQuantization } from '../hf/config.js';
 import { type HfDraft, hfDraft, noExpertsToSplit, translatedDraft } from '../hf/draft.js';
 import { applyHfRecipe, type HfRecipe } from '../hf/types.js';
-import { planSideFiles } from '../side-files.js';
+import { planSideFiles, refuseLosingRotation } from '../side-files.js';
 import { storedTensors } from '../stored-tensors.js';
 import { hfSideOfGguf } from './from-gguf.js';
 import type { Target } from './options.js';
@@ -82,6 +82,7 @@ export async function planSafetensors(
   const isQuantized = tensors.some(({ dtype }) => encodingOf(dtype).kind === 'quantized');
 
   if (destination.kind === 'file') {
+    refuseLosingRotation(checkpoint);
     const file = {
       name: path.basename(destination.path),
       ...safetensorsHeader(metadata, tensors.flatMap(storedTensors)),
