@@ -66,14 +66,10 @@ const descriptions = describeGgufs(files);
 const tensorsOf = ({ tensors }) =>
   Object.entries(tensors).map(([name, print]) => [name, isComputed(name) ? print.replace(/ \w+$/, '') : print]);
 
-const DESCRIPTIVE_KEY = /^general\.(?!architecture|file_type|quantization_version)/;
-const settingsOf = ({ metadata }) =>
-  Object.fromEntries(Object.entries(metadata).filter(([key]) => !DESCRIPTIVE_KEY.test(key)));
-
 for (const pair of pairs) {
   test(pair.title, async () => {
     const [ours, theirs] = pair.files.map((file) => descriptions[files.indexOf(file)]);
-    assert.deepEqual(settingsOf(ours), settingsOf(theirs));
+    assert.deepEqual(ours.metadata, theirs.metadata);
     assert.deepEqual(tensorsOf(ours), tensorsOf(theirs));
     const [actual, expected] = await Promise.all(pair.files.map(readTensors));
     for (const name of Object.keys(expected).filter(isComputed)) {

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { convert } from '../dist/index.js';
 import { weightsmith } from '../test/support/command.js';
+import { keysUnder } from '../test/support/described.js';
 import { fileHash, toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { GPT2, SMOL, TEXT } from './models.js';
@@ -69,6 +70,17 @@ for (const [index, { name, folder, tolerance, prompt, answer }] of MODELS.entrie
     });
   });
 }
+
+test('SmolLM2 from the Hub has its own name and licence, and ends its turn in a chat', async () => {
+  const file = await fromHub(SMOL, { HF_HUB_CACHE: HUB_CACHE });
+  const { name, license, languages, 'base_model.0.repo_url': base } = await keysUnder('general.', file);
+  assert.deepEqual(
+    [name, license, languages, base],
+    ['SmolLM2 135M Instruct', 'apache-2.0', ['en'], 'https://huggingface.co/HuggingFaceTB/SmolLM2-135M'],
+  );
+  const reply = llama('llama-completion', '-m', file, ...MODELS[0].prompt, '-n', 256, '--temp', 0);
+  assert.match(reply, /Paris.*\[end of text\]/s);
+});
 
 test('a cast and resharded folder loads in transformers with the same logits', () => {
   assert.deepEqual(logits[2], logits[0]);
