@@ -119,8 +119,8 @@ test("a map mends a remote source before it meets its architecture's table", asy
     context,
     Object.fromEntries(fs.readdirSync(folder).map((name) => [name, fs.readFileSync(path.join(folder, name))])),
   );
-  const mended = await toGguf('hf://acme/tiny', { map: mapFile(turn, ...UNFUSE), type: 'q8_0' });
-  assert.equal(fileHash(mended.file), fileHash((await toGguf(llama, { type: 'q8_0' })).file));
+  const mended = await toGguf('hf://acme/tiny', { map: mapFile(turn, ...UNFUSE), type: 'q8_0', name: 'Tiny' });
+  assert.equal(fileHash(mended.file), fileHash((await toGguf(llama, { type: 'q8_0', name: 'Tiny' })).file));
   assert.deepEqual(JSON.parse(fs.readFileSync(`${mended.file}.audit.json`)).preserved_processor_metadata, []);
 });
 

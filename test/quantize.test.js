@@ -36,6 +36,7 @@ describe("each low-bit preset gives llama-quantize's whole file", () => {
   }
 });
 
+// Its norms are BF16, so every run warns with needs-f32.
 const source = moeGguf();
 const run = async (options) => {
   const file = scratchPath('out.gguf');
@@ -75,7 +76,7 @@ test('pruning an early layer moves the later one down, with its own weights and 
     Object.entries(await fingerprints(pruned.file)),
     expected.map(([name, tensor]) => [name.replace('blk.1.', 'blk.0.'), tensor]),
   );
-  assert.deepEqual(warningCodes(pruned), ['dropped-tensors', 'layers-renumbered']);
+  assert.deepEqual(warningCodes(pruned), ['dropped-tensors', 'layers-renumbered', 'needs-f32']);
 });
 
 test('a wrong command line is refused by name', async () => {
@@ -99,7 +100,7 @@ describe('importance matrices', async () => {
     assert.match(warnings.find(({ code }) => code === 'imatrix-gap').message, /nothing for 7 tensors \(blk\.1\./);
     await refuses(run({ type: 'q2_k_s', imatrix: withoutLastBlock, dryRun: true }), 'imatrix-required', /blk\.1\./);
     await refuses(run({ type: 'q2_k_s' }), 'imatrix-required', /--imatrix/);
-    assert.deepEqual(warningCodes(await run({ type: 'q2_k_s', dryRun: true })), ['imatrix-required']);
+    assert.deepEqual(warningCodes(await run({ type: 'q2_k_s', dryRun: true })), ['imatrix-required', 'needs-f32']);
   });
 
   test('an expert that was never used is reported, and so is a matrix that changes nothing', async () => {
@@ -110,7 +111,10 @@ describe('importance matrices', async () => {
       (await run({ type: 'q4_k_m', imatrix: unused, dryRun: true })).warnings[0].message,
       /never saw 6 expert slices/,
     );
-    assert.deepEqual(warningCodes(await run({ type: 'q8_0', imatrix: unused, dryRun: true })), ['unused-option']);
+    assert.deepEqual(warningCodes(await run({ type: 'q8_0', imatrix: unused, dryRun: true })), [
+      'unused-option',
+      'needs-f32',
+    ]);
   });
 
   test('a damaged or foreign matrix is refused', async () => {

@@ -89,7 +89,7 @@ function fitsType(value: unknown, type: ScalarType): value is number | string {
   return type === 'int32' ? isInt32(value) : typeof value === 'number' && Number.isFinite(Math.fround(value));
 }
 
-function sortSettings(settings: JsonObject): Pick<Generation, 'metadata' | 'lost'> {
+function sortSettings(settings: JsonObject, rows: number): Pick<Generation, 'metadata' | 'lost'> {
   const metadata: GgufMetadata = new Map();
   const carried = new Set<string>();
   for (const [name, [key, type]] of Object.entries(SAMPLERS)) {
@@ -99,8 +99,9 @@ function sortSettings(settings: JsonObject): Pick<Generation, 'metadata' | 'lost
     carried.add(name);
   }
   const suppressed = settings.suppress_tokens;
-  if (Array.isArray(suppressed) && suppressed.length > 0 && suppressed.every(isTokenId)) {
-    metadata.set(SUPPRESS_KEY, arrayValue('int32', suppressed));
+  if (Array.isArray(suppressed) && suppressed.every(isTokenId)) {
+    const ids = suppressed.filter((id) => id < rows);
+    if (ids.length > 0) metadata.set(SUPPRESS_KEY, arrayValue('int32', ids));
     carried.add('suppress_tokens');
   }
   if ([settings.eos_token_id].flat().every(isInt32)) carried.add('eos_token_id');
@@ -138,13 +139,13 @@ async function readGenerationConfig(folder: Folder): Promise<{ own?: JsonObject;
 }
 
 /** `config` is config.json as it is written, from which transformers takes its settings if they have no file. */
-export async function readGeneration(folder: Folder, config: JsonObject): Promise<Generation> {
+export async function readGeneration(folder: Folder, config: JsonObject, rows = Infinity): Promise<Generation> {
   const { own, warnings } = await readGenerationConfig(folder);
   const text = isJsonObject(config.text_config) ? config.text_config : {};
   const inConfig = [...Object.entries(text), ...Object.entries(config)].filter(
     (entry) => Object.hasOwn(NEUTRAL, entry[0]) && asksForSomething(entry),
   );
-  const sorted = sortSettings(own ?? Object.fromEntries(inConfig));
+  const sorted = sortSettings(own ?? Object.fromEntries(inConfig), rows);
 
   const stated = [own, config, text].map((each) => tokenIdsOf(each?.eos_token_id));
   // A single id that transformers overrules is stale. A list was written on purpose.

@@ -28,12 +28,12 @@ test('stop tokens and sampling defaults reach the GGUF, and come back', async ()
   const folder = modelWith(
     {
       'tokenizer.json': addingTokens(['<|a|>', '<|im_end|>', '<|b|>', '<|c|>', '<|d|>']),
-      'generation_config.json': { ...settings, eos_token_id: stops },
+      'generation_config.json': { ...settings, eos_token_id: stops, suppress_tokens: [7, 305] },
     },
     { config: { vocab_size: 305 } },
   );
   const { file, warnings } = await toGguf(folder, ONE_THREAD);
-  assert.deepEqual(warnings, []);
+  assert.deepEqual(warningCodes({ warnings }), ['generation-setting']);
   assert.deepEqual(await keysUnder('general.sampling.', file), {
     temp: 0.5,
     top_k: 20,
@@ -49,7 +49,7 @@ test('stop tokens and sampling defaults reach the GGUF, and come back', async ()
   const { eos_token_id, bos_token_id, pad_token_id, ...rest } = JSON.parse(
     fs.readFileSync(path.join(back, 'generation_config.json')),
   );
-  assert.deepEqual([new Set(eos_token_id), rest], [new Set(stops), settings]);
+  assert.deepEqual([new Set(eos_token_id), rest], [new Set(stops), { ...settings, suppress_tokens: [7] }]);
 });
 
 test("the stop tokens are generation_config.json's, or else config.json's, or else text_config's", async () => {

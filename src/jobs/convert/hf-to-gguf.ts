@@ -51,14 +51,15 @@ export async function hfToGguf(
   );
 
   const { folder } = checkpoint;
+  const rows = config.size('vocab_size');
   const written = (checkpoint.config as Config).values;
   const [card, generation, pooling] = await Promise.all([
     readCard(folder),
-    readGeneration(folder, written),
+    readGeneration(folder, written, rows),
     readPooling(folder),
   ]);
   const request = {
-    rows: config.size('vocab_size'),
+    rows,
     config: config.values,
     stops: generation.stops,
     preTokenizer: target.preTokenizer,

@@ -44,6 +44,8 @@ const ORIGIN_FIELDS = ['name', 'author', 'version', 'organization', 'description
 
 const HUB = 'https://huggingface.co/';
 const HUB_REPOSITORY = /^https?:\/\/huggingface\.co\/([^/]+\/[^/]+)$/;
+/** A model's id has one slash at most. */
+const TRAINERS_PATH = /\/.*\/|\\/s;
 
 interface ModelDescription {
   readonly card: JsonObject;
@@ -76,8 +78,7 @@ export function generalMetadata({ card, savedAs, sourceName, family, tensors }: 
   }
 
   const parameters = parameterCount(tensors);
-  // With more slashes it is a path on the trainer's machine.
-  const savedId = typeof savedAs === 'string' && savedAs.split('/').length <= 2 ? savedAs : '';
+  const savedId = typeof savedAs === 'string' && !TRAINERS_PATH.test(savedAs) ? savedAs : '';
   const implied = { ...nameFacts(sourceName, parameters), ...nameFacts(savedId, parameters) };
   const size = sizeLabel(tensors);
   const fallbacks: JsonObject = { name: `${family} ${size}`, size_label: size, ...implied };
