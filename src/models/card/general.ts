@@ -41,6 +41,8 @@ const ORIGIN_KEYS = {
   dataset: ['datasets', 'dataset', 'dataset_sources'],
 } as const;
 const ORIGIN_FIELDS = ['name', 'author', 'version', 'organization', 'description', 'url', 'doi', 'uuid', 'repo_url'];
+/** Keeps any card within the number of keys that a GGUF may have. */
+const MAX_ORIGINS = 1000;
 
 const HUB = 'https://huggingface.co/';
 const HUB_REPOSITORY = /^https?:\/\/huggingface\.co\/([^/]+\/[^/]+)$/;
@@ -88,7 +90,7 @@ export function generalMetadata({ card, savedAs, sourceName, family, tensors }: 
 
   for (const [key, cardKeys] of Object.entries(ORIGIN_KEYS)) {
     const stated = cardKeys.map((each) => card[each]).find(Boolean) ?? [];
-    const entries = [stated].flat();
+    const entries = [stated].flat().slice(0, MAX_ORIGINS);
     if (entries.length > 0) metadata.set(`general.${key}.count`, scalarValue('uint32', entries.length));
     for (const [index, entry] of entries.entries()) {
       const fields = originFields(entry, parameters);
