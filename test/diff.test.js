@@ -157,7 +157,7 @@ test('settings and tokenizers are compared across formats', async () => {
   const unknown = (written) => toyLlama({ written: { model_type: 'novel', ...written } });
   const raw = await compared(unknown({}), unknown({ rms_norm_eps: 0.1, torch_dtype: 'float16' }));
   assert.deepEqual(mattering(raw.config), [['rms_norm_eps', 1e-5, 0.1]]);
-  assert.deepEqual(warningCodes(await compared(unknown({}), q4)), ['compared-by-name']);
+  await refuses(compared(unknown({}), q4), 'unknown-architecture', /cannot be compared/);
 });
 
 test('SentencePiece scores may change, but not their order', async () => {

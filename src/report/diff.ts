@@ -1,7 +1,7 @@
 import { groupBy } from '../group-by.js';
+import type { SettingDifference } from '../jobs/diff/differences.js';
 import { isFault, type WeightComparison } from '../jobs/diff/findings.js';
 import type { Comparison } from '../jobs/diff/index.js';
-import type { SettingDifference } from '../jobs/diff/settings.js';
 import { counted, formatPercent, groupDigits } from '../text/phrases.js';
 import { foldLayers } from './fold.js';
 import { type Paint, plainText, sections, table } from './terminal.js';

@@ -18,7 +18,7 @@ interface Stored {
   readonly match: Match;
 }
 
-interface Alignment {
+export interface Alignment {
   readonly pieces: readonly Piece[];
   readonly onlyInA: readonly Weight[];
   readonly onlyInB: readonly Weight[];

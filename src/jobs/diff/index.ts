@@ -7,11 +7,14 @@ import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import { checkJobOptions, type JobOptions, WarningLog, withCheckpoint } from '../job.js';
 import type { SizedTensor } from '../summary.js';
-import { align } from './align.js';
+import { type Alignment, align } from './align.js';
+import { compareCompanions } from './companions.js';
+import { anyMatters, type SettingDifference } from './differences.js';
 import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
+import { compareGeneration } from './generation.js';
 import { type Judged, judge } from './judge.js';
-import { compareSettings, type SettingDifference } from './settings.js';
-import { type Compared, withTable } from './tables.js';
+import { compareSettings } from './settings.js';
+import { type Compared, openSide } from './tables.js';
 import { compareTokenizers } from './tokenizer.js';
 import { explainUnpaired } from './unpaired.js';
 
@@ -44,13 +47,22 @@ function pairingWarnings(a: Compared, b: Compared): Warning[] {
   return [...warnings, { code: 'compared-by-name', message: `${found}, so tensors are paired by name alone.` }];
 }
 
+/** Each format has its own names, so that none is shared says nothing of the models. */
+function refuseIncomparable(a: Compared, b: Compared, { pieces }: Alignment): void {
+  const unknown = [a, b].find(({ model }) => !model);
+  if (!unknown || pieces.length > 0 || a.checkpoint.dialect === b.checkpoint.dialect) return;
+  const found = `${locationOf(a.checkpoint)} and ${locationOf(b.checkpoint)} cannot be compared`;
+  const cause = `their formats name tensors differently, and the architecture of ${locationOf(unknown.checkpoint)} is not known`;
+  throw new WeightsmithError('unknown-architecture', `${found}: ${cause}. Compare two copies in one format.`);
+}
+
 async function compareWeights(
   a: Compared,
   b: Compared,
+  { pieces, onlyInA, onlyInB }: Alignment,
   options: DiffOptions,
   warnings: WarningLog,
 ): Promise<WeightComparison[]> {
-  const { pieces, onlyInA, onlyInB } = align(a, b);
   const [loneA, loneB] = [explainUnpaired(onlyInA, a, b, 'a'), explainUnpaired(onlyInB, b, a, 'b')];
   const comparer = new Comparer({ a: weightSources(a.checkpoint), b: weightSources(b.checkpoint) }, options);
   const proofs = [...loneA, ...loneB].flatMap(({ proof }) => proof ?? []);
@@ -84,15 +96,18 @@ async function compare(
   options: DiffOptions,
   warnings: WarningLog,
 ): Promise<Comparison> {
-  const [a, b] = [withTable(first, warnings), withTable(second, warnings)];
+  const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
+  const alignment = align(a, b);
+  refuseIncomparable(a, b, alignment);
   warnings.add(pairingWarnings(a, b));
-  const config = compareSettings(a, b, warnings);
+  const settings = compareSettings(a, b, warnings);
+  const config = settings && [...settings, ...(await compareGeneration(a, b)), ...(await compareCompanions(a, b))];
   const tokenizer = await compareTokenizers(a, b, warnings, options.signal);
-  const weights = await compareWeights(a, b, options, warnings);
+  const weights = await compareWeights(a, b, alignment, options, warnings);
   return {
     a: { origin: originOf(first), dialect: first.dialect },
     b: { origin: originOf(second), dialect: second.dialect },
-    differs: weights.some(isFault) || [...(config ?? []), ...(tokenizer ?? [])].some(({ matters }) => matters),
+    differs: weights.some(isFault) || anyMatters([...(config ?? []), ...(tokenizer ?? [])]),
     weights,
     config,
     tokenizer,

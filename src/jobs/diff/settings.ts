@@ -1,70 +1,72 @@
-// Compares two models' settings, under their GGUF keys wherever a table can give them.
-import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import type { Model } from '../../checkpoint/model.js';
-import { briefValue } from '../../containers/gguf/describe-value.js';
-import { type GgufMetadata, metadataString } from '../../containers/gguf/values.js';
+// Compares what two models compute, by their configs or metadata. A key counts unless it is known not to.
+import { quantizationSign } from '../../checkpoint/packed.js';
 import { WeightsmithError } from '../../errors.js';
-import { Config } from '../../models/config.js';
-import { MTP_GGUF_KEY } from '../../models/mtp.js';
-import { settingsToMetadata } from '../../models/settings.js';
-import { isJsonObject, type JsonObject } from '../../text/json.js';
+import { Config, isHarmlessKey, textConfig } from '../../models/config.js';
+import { unknownSettingWarnings } from '../../models/config-keys.js';
+import { MTP_CONFIG_KEY } from '../../models/mtp.js';
+import { listSome } from '../../text/phrases.js';
 import type { WarningLog } from '../job.js';
-import { type Compared, orFault } from './tables.js';
+import { lacksHead } from '../verify/tensors.js';
+import {
+  anyMatters,
+  differencesOf,
+  flatSettings,
+  type SettingDifference,
+  type Settings,
+  sharedDifferences,
+} from './differences.js';
+import { inGgufForm, mayLackGgufKey } from './gguf-form.js';
+import { type Compared, configOf, haveOneWriter, isThroughGguf, orFault } from './tables.js';
 import { constantsOf } from './unpaired.js';
 
-export interface SettingDifference {
-  readonly key: string;
-  /** Null where that side does not have the key. */
-  readonly a: unknown;
-  readonly b: unknown;
-  /** False for a key that a writer is free to leave out or to spell otherwise. */
-  readonly matters: boolean;
+/** Compared with the weights, or with the stop tokens. */
+const COMPARED_ELSEWHERE = /^(quantization(_config)?|(bos|eos|pad)_token_id)$/;
+/** With a table, what these stand for is compared, and converters respell them. */
+const RESPELLED = [
+  'architectures',
+  'auto_map',
+  'max_window_layers',
+  'model_type',
+  'n_ctx',
+  'sliding_window',
+  'sliding_window_pattern',
+  'text_config',
+  'tie_word_embeddings',
+  'vocab_size',
+  MTP_CONFIG_KEY,
+];
+const BIAS_FLAGS = ['attention_bias', 'mlp_bias'];
+
+const isPassedOver = (key: string): boolean => isHarmlessKey(key) || COMPARED_ELSEWHERE.test(key);
+
+/** RoPE's keys are given as transformers 4 has them. */
+function asWritten(config: Config, skips: (key: string) => boolean): Settings {
+  const entries = [...flatSettings(config.values, '', skips)].map(([key, value]): [string, unknown] => [
+    key
+      .replace(/rope_(parameters|scaling)\.(rope_theta|partial_rotary_factor)$/, '$2')
+      .replace(/rope_parameters\./, 'rope_scaling.')
+      .replace(/rope_scaling\.rope_type$/, 'rope_scaling.type'),
+    value,
+  ]);
+  return new Map(entries.filter(([key, value]) => !(key.endsWith('rope_scaling.type') && value === 'default')));
 }
 
-type Settings = Map<string, unknown>;
-
-/** Keys whose absence is itself a setting. */
-const OFF_WHEN_ABSENT =
-  /^rope\.scaling\.(type|factor)$|^rope_(freqs|factors_\w+)\.weight$|softcapping$|(^|\.)rope_scaling\./;
-const NEUTRAL: Readonly<JsonObject> = { 'rope.scaling.type': 'none', 'rope.scaling.factor': 1 };
-/** What tells how a model was stored or saved, and not what it computes. */
-const BOOKKEEPING = /^(_.*|(torch_)?dtype|quantization(_config)?|transformers_version|use_cache)$/;
-
-function ofMetadata(metadata: GgufMetadata, architecture: string | undefined): Settings {
-  const prefix = `${architecture}.`;
-  const own = [...metadata].filter(([key]) => key.startsWith(prefix));
-  const settings: Settings = new Map(own.map(([key, value]) => [key.slice(prefix.length), briefValue(value)]));
-  // Layers for multi-token prediction may be left out.
-  const mtpLayers = settings.get(MTP_GGUF_KEY);
-  if (typeof mtpLayers === 'number') settings.set('block_count', Number(settings.get('block_count')) - mtpLayers);
-  settings.delete(MTP_GGUF_KEY);
-  for (const [key, value] of Object.entries(NEUTRAL)) if (settings.get(key) === value) settings.delete(key);
-  return settings.set('architecture', architecture);
-}
-
-/** What llama.cpp has built in. A value that it would take is given in the table's first spelling. */
-function assumedSettings({ architecture, config, dialect }: Model): [string, unknown][] {
-  return Object.entries(architecture.assumes).map(([key, assumption]) => {
-    const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
-    const [outer = key, inner] = key.split('.');
-    const value = inner === undefined ? config.get(outer) : config.section(outer).get(inner);
-    const isAssumed = dialect === 'gguf' || value === undefined || allowed.some((each) => isSame(each, value));
-    return [key, isAssumed ? allowed[0] : value];
-  });
-}
-
-/** Undefined for a folder without a table. */
-function inGgufForm(side: Compared): Settings | undefined {
-  const { checkpoint, model } = side;
-  const assumed = model ? assumedSettings(model) : [];
-  if (checkpoint.dialect === 'gguf') {
-    const own = ofMetadata(checkpoint.metadata, metadataString(checkpoint.metadata, 'general.architecture'));
-    return new Map([...own, ...assumed]);
-  }
-  if (!model) return undefined;
+/** What a folder's config says that its table does not read: the keys that a conversion warns of. */
+function unknownSettings({ model }: Compared): Settings {
+  if (!model || model.dialect === 'gguf') return new Map();
   const { architecture, config } = model;
-  const metadata = settingsToMetadata(architecture, config, architecture.extras?.(config).metadata ?? []);
-  return new Map([...ofMetadata(metadata, architecture.gguf), ...assumed]);
+  const unknown = Object.entries(config.values).filter(
+    ([key, value]) => unknownSettingWarnings(architecture, new Config({ [key]: value }, ''), '').length > 0,
+  );
+  return flatSettings(Object.fromEntries(unknown));
+}
+
+/** Switches that tell transformers which tensors to load. A GGUF has the tensors alone. */
+function loadingSettings({ checkpoint, model }: Compared): Settings {
+  if (!model || checkpoint.dialect === 'gguf') return new Map();
+  const flags = BIAS_FLAGS.filter((key) => model.architecture.reads?.includes(key) && model.config.get(key) === true);
+  const settings: Settings = new Map(flags.map((key) => [key, true]));
+  return lacksHead(checkpoint, model) ? settings.set('tie_word_embeddings', false) : settings;
 }
 
 /** A GGUF's own are compared as weights, so here they only have to be there. */
@@ -73,47 +75,72 @@ function addConstants(settings: Settings, side: Compared, other: Compared): void
   for (const { name, values } of constantsOf(side)) if (!stored?.has(name)) settings.set(name, values);
 }
 
-function flatEntries(values: JsonObject, prefix = ''): [string, unknown][] {
-  return Object.entries(values).flatMap(([key, value]): [string, unknown][] => {
-    if (BOOKKEEPING.test(key) || value === null) return [];
-    return isJsonObject(value) ? flatEntries(value, `${prefix}${key}.`) : [[prefix + key, value]];
+function warnOfLoneKeys(differences: readonly SettingDifference[], reason: string, warnings: WarningLog): void {
+  const keys = differences.filter(({ matters }) => !matters).map(({ key }) => key);
+  if (keys.length === 0) return;
+  const message = `Only one side sets ${listSome(keys, 20)}, which is not compared, since ${reason}.`;
+  warnings.add([{ code: 'not-compared', message }]);
+}
+
+function beyondGgufForm(a: Compared, b: Compared, isAlike: boolean, warnings: WarningLog): SettingDifference[] {
+  const unknown = differencesOf(unknownSettings(a), unknownSettings(b), () => isThroughGguf(a, b));
+  warnOfLoneKeys(unknown, 'its effect is not known and a GGUF has no place for it', warnings);
+  if (isThroughGguf(a, b) || !a.model || !b.model) return unknown;
+  const found = [...unknown, ...differencesOf(loadingSettings(a), loadingSettings(b))];
+  if (!isAlike || anyMatters(found)) return found;
+  // Values that a GGUF does not tell apart, such as two kinds of GELU, and those of a vision encoder.
+  const stated = (side: Compared): Settings =>
+    asWritten(textConfig(configOf(side) as Config), (key) => isPassedOver(key) || RESPELLED.includes(key));
+  return [...found, ...sharedDifferences(stated(a), stated(b))];
+}
+
+/** Another version of transformers spells out defaults, which only a table knows. */
+function withoutTable(a: Compared, b: Compared, warnings: WarningLog): SettingDifference[] | null {
+  const [writtenA, writtenB] = [a, b].map(configOf).map((config) => config && asWritten(config, isPassedOver));
+  if (!writtenA || !writtenB) return null;
+  const mayLack = (key: string): boolean => !haveOneWriter(a, b) && !key.includes('rope_scaling.');
+  const differences = differencesOf(writtenA, writtenB, mayLack);
+  warnOfLoneKeys(differences, 'two versions of transformers saved them and the default is not known', warnings);
+  return differences;
+}
+
+/** Where a side is decoded by its settings, and all of those are known, its values show what they mean. */
+function quantizationDifferences(a: Compared, b: Compared): SettingDifference[] {
+  const [inA, inB] = [a, b].map((side) => {
+    const { checkpoint } = side;
+    const written = configOf(side);
+    const sign = checkpoint.dialect === 'gguf' ? undefined : quantizationSign(checkpoint);
+    const section = written?.get('quantization') ?? written?.get('quantization_config');
+    const settings = flatSettings({ quantization_config: section, undecoded: sign }, '', (key) => key === 'meta');
+    return {
+      settings,
+      sign,
+      hasUnknownKey: checkpoint.warnings.some(({ code }) => code === 'unknown-quantization-key'),
+    };
   });
-}
-
-function asWritten(checkpoint: Checkpoint): Settings | undefined {
-  return checkpoint.dialect !== 'gguf' && checkpoint.config instanceof Config
-    ? new Map(flatEntries(checkpoint.config.values))
-    : undefined;
-}
-
-/** Fractions are compared as f32, which is all that a GGUF keeps. */
-function isSame(a: unknown, b: unknown): boolean {
-  const narrowed = (_: string, value: unknown): unknown =>
-    typeof value === 'number' && !Number.isInteger(value) ? Math.fround(value) : value;
-  return JSON.stringify(a, narrowed) === JSON.stringify(b, narrowed);
-}
-
-function differencesOf(a: Settings, b: Settings): SettingDifference[] {
-  return [...new Set([...a.keys(), ...b.keys()])]
-    .filter((key) => !isSame(a.get(key), b.get(key)))
-    .map((key) => ({
-      key,
-      a: a.get(key) ?? null,
-      b: b.get(key) ?? null,
-      matters: (a.has(key) && b.has(key)) || OFF_WHEN_ABSENT.test(key),
-    }));
+  if (!inA || !inB) return [];
+  const areBothQuantized = inA.settings.size > 0 && inB.settings.size > 0;
+  const haveOneDialect = a.checkpoint.dialect === b.checkpoint.dialect;
+  const isUnclear = (inA.hasUnknownKey || inB.hasUnknownKey) && areBothQuantized && haveOneDialect;
+  return inA.sign || inB.sign || isUnclear ? differencesOf(inA.settings, inB.settings) : [];
 }
 
 /** Null if the two have no settings in a common form. */
 export function compareSettings(a: Compared, b: Compared, warnings: WarningLog): SettingDifference[] | null {
-  const [formA, formB] = [a, b].map((side) => orFault(() => inGgufForm(side)));
+  const [formA, formB] = [a, b].map((side) => orFault(() => inGgufForm(side, isThroughGguf(a, b))));
   if (formA instanceof Map && formB instanceof Map) {
-    addConstants(formA, a, b);
-    addConstants(formB, b, a);
-    return differencesOf(formA, formB);
+    for (const [form, side, other] of [
+      [formA, a, b],
+      [formB, b, a],
+    ] as const) {
+      addConstants(form, side, other);
+      if (other.checkpoint.dialect === 'gguf') for (const [key, value] of side.pooling) form.set(key, value);
+    }
+    const inForm = differencesOf(formA, formB, mayLackGgufKey);
+    return [...inForm, ...beyondGgufForm(a, b, !anyMatters(inForm), warnings), ...quantizationDifferences(a, b)];
   }
-  const [writtenA, writtenB] = [asWritten(a.checkpoint), asWritten(b.checkpoint)];
-  if (writtenA && writtenB) return differencesOf(writtenA, writtenB);
+  const written = withoutTable(a, b, warnings);
+  if (written) return [...written, ...quantizationDifferences(a, b)];
   const fault = [formA, formB].find((form) => form instanceof WeightsmithError);
   if (fault) warnings.add([{ code: 'not-compared', message: `The settings are not compared. ${fault.message}` }]);
   return null;

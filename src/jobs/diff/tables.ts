@@ -5,18 +5,43 @@ import type { Model } from '../../checkpoint/model.js';
 import { findTableWeight, settleTying } from '../../checkpoint/tying.js';
 import { metadataNumber, metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
+import { FOLDER_RECEIPT } from '../../io/output/destination.js';
+import type { Folder } from '../../io/source.js';
 import type { Architecture } from '../../models/architecture.js';
 import { architectureOfConfig, architectureOfGguf } from '../../models/architectures/index.js';
-import { type Config, textConfig } from '../../models/config.js';
+import { Config, textConfig } from '../../models/config.js';
+import { readGeneration } from '../../models/generation.js';
 import { settleMtpLayers } from '../../models/mtp.js';
+import { readPooling } from '../../models/pooling.js';
 import { completeSettings, settingsFromMetadata } from '../../models/settings.js';
+import { isJsonObject } from '../../text/json.js';
 import type { WarningLog } from '../job.js';
+import { readSideJson, type Settings } from './differences.js';
 
 /** One of the two checkpoints. */
 export interface Compared {
   readonly checkpoint: Checkpoint;
   /** Absent without a table. Its matches may be fewer than its rules. */
   readonly model: Model | undefined;
+  /** Whether it is a GGUF, or a folder that was made from one and so has only what a GGUF can say. */
+  readonly isOfGguf: boolean;
+  /** What a folder would give its GGUF, from other files than config.json. */
+  readonly generation?: Awaited<ReturnType<typeof readGeneration>>;
+  readonly pooling: Settings;
+}
+
+export function configOf({ checkpoint }: Pick<Compared, 'checkpoint'>): Config | undefined {
+  return checkpoint.dialect !== 'gguf' && checkpoint.config instanceof Config ? checkpoint.config : undefined;
+}
+
+/** Whether a GGUF is or lies between the two, which respells some settings and has no place for others. */
+export function isThroughGguf(a: Compared, b: Compared): boolean {
+  return a.isOfGguf !== b.isOfGguf || [a, b].some(({ checkpoint }) => checkpoint.dialect === 'gguf');
+}
+
+/** Whether one version of transformers saved both, so that a key which only one has is no default spelled out. */
+export function haveOneWriter(a: Compared, b: Compared): boolean {
+  return configOf(a)?.get('transformers_version') === configOf(b)?.get('transformers_version');
 }
 
 interface Identified {
@@ -73,11 +98,31 @@ function partialModel(checkpoint: Checkpoint): Model | undefined {
   return { architecture, dialect: checkpoint.dialect, config, matches: whole, dropped: [], warnings: [] };
 }
 
-export function withTable(checkpoint: Checkpoint, warnings: WarningLog): Compared {
+function modelOf(checkpoint: Checkpoint, warnings: WarningLog): Model | undefined {
   const model = orFault(() => partialModel(checkpoint));
-  if (!(model instanceof WeightsmithError)) return { checkpoint, model };
+  if (!(model instanceof WeightsmithError)) return model;
   warnings.add([
     { code: 'compared-by-name', message: `${model.message} Meanwhile, tensors are paired by name alone.` },
   ]);
-  return { checkpoint, model: undefined };
+  return undefined;
+}
+
+async function wasMadeFromGguf(folder: Folder): Promise<boolean> {
+  const source = (await readSideJson(folder, FOLDER_RECEIPT))?.source;
+  const files = isJsonObject(source) && Array.isArray(source.files) ? source.files : [];
+  return files.some((file) => isJsonObject(file) && /\.gguf$/i.test(String(file.name)));
+}
+
+export async function openSide(checkpoint: Checkpoint, warnings: WarningLog): Promise<Compared> {
+  const model = modelOf(checkpoint, warnings);
+  if (checkpoint.dialect === 'gguf') return { checkpoint, model, isOfGguf: true, pooling: new Map() };
+  const config = configOf({ checkpoint });
+  if (!config) return { checkpoint, model, isOfGguf: false, pooling: new Map() };
+  const { folder } = checkpoint;
+  const [isOfGguf, generation, { metadata }] = await Promise.all([
+    wasMadeFromGguf(folder),
+    readGeneration(folder, config.values),
+    readPooling(folder),
+  ]);
+  return { checkpoint, model, isOfGguf, generation, pooling: new Map(metadata.map(([key, , value]) => [key, value])) };
 }

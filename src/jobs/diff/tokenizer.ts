@@ -1,42 +1,68 @@
-// Compares two tokenizers in their GGUF form.
+// Compares two tokenizers in their GGUF form, and then in the steps that this form leaves out.
 import { locationOf } from '../../checkpoint/checkpoint.js';
 import { jsonValue } from '../../containers/gguf/describe-value.js';
-import { arrayHead, type GgufMetadata, type GgufValue } from '../../containers/gguf/values.js';
+import {
+  arrayHead,
+  type GgufMetadata,
+  type GgufValue,
+  metadataString,
+  scalarValue,
+} from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { Config, textConfig } from '../../models/config.js';
-import { readTokenizerFiles } from '../../models/tokenizers/files.js';
+import { SUPPRESS_KEY } from '../../models/generation.js';
+import { readTokenizerFiles, type TokenizerFiles, VOCABULARIES } from '../../models/tokenizers/files.js';
 import { readGgufTokenizer } from '../../models/tokenizers/index.js';
+import { PRE_TOKENIZERS } from '../../models/tokenizers/pre-tokenizer-table.js';
+import { STOP_ROLES, stopIds } from '../../models/tokenizers/stops.js';
+import { TOKEN_TYPE } from '../../models/tokenizers/vocabulary.js';
+import type { JsonObject } from '../../text/json.js';
+import { runInOwnThread } from '../../threads/once.js';
 import type { WarningLog } from '../job.js';
+import {
+  differencesOf,
+  flatSettings,
+  type SettingDifference,
+  type Settings,
+  sharedDifferences,
+} from './differences.js';
 import { firstOutOfOrder, SCORES } from './scores.js';
-import type { SettingDifference } from './settings.js';
-import type { Compared } from './tables.js';
+import { type Compared, isThroughGguf } from './tables.js';
+import type { TokenizerSteps } from './tokenizer-worker.js';
 
 const TOKENS = 'tokenizer.ggml.tokens';
 const PRE_TOKENIZER = 'tokenizer.ggml.pre';
 /** The others have defaults, which writers may spell out or not. */
-const NEEDED = /\.(tokens|merges|eos_token_id|chat_template)$/;
-const VOCABULARY_FILES = ['tokenizer.json', 'tokenizer.model', 'vocab.json'];
+const NEEDED = /\.(tokens|merges|eos_token_id|precompiled_charsmap|chat_template(\..*)?)$/;
+const MODEL = 'tokenizer.ggml.model';
+const COMPARED_OTHERWISE = [SUPPRESS_KEY, ...STOP_ROLES.map((role) => `tokenizer.ggml.${role}_token_id`)];
+/** llama.cpp treats the first two alike, and tokenizer.json has no way to call a token unused. */
+const SAME_TYPES = new Map<unknown, number>([
+  [TOKEN_TYPE.unknown, TOKEN_TYPE.control],
+  [TOKEN_TYPE.unused, TOKEN_TYPE.normal],
+]);
+/** Below this, parsing leaves too little on the heap to be worth a thread. */
+const OWN_THREAD_BYTES = 2 ** 20;
 /** Stands for any pre-tokenizer that llama.cpp has no name for. */
 const UNNAMED = 'default';
 
 async function hasTokenizer({ checkpoint }: Compared): Promise<boolean> {
   if (checkpoint.dialect === 'gguf') return checkpoint.metadata.has(TOKENS);
-  return (await Promise.all(VOCABULARY_FILES.map((name) => checkpoint.folder.open(name)))).some(Boolean);
+  return (await Promise.all(VOCABULARIES.map((name) => checkpoint.folder.open(name)))).some(Boolean);
 }
 
-async function haveSameFiles(a: Compared, b: Compared): Promise<boolean> {
-  if (a.checkpoint.dialect === 'gguf' || b.checkpoint.dialect === 'gguf') return false;
-  const [filesA, filesB] = [
-    await readTokenizerFiles(a.checkpoint.folder),
-    await readTokenizerFiles(b.checkpoint.folder),
-  ];
+async function filesOf({ checkpoint }: Compared): Promise<TokenizerFiles | undefined> {
+  return checkpoint.dialect === 'gguf' ? undefined : readTokenizerFiles(checkpoint.folder);
+}
+
+function areSameFiles(filesA: TokenizerFiles, filesB: TokenizerFiles): boolean {
   const isInB = (name: string, bytes: Uint8Array): boolean =>
     Buffer.compare(bytes, filesB.get(name)?.bytes ?? new Uint8Array()) === 0;
   return filesA.size === filesB.size && [...filesA].every(([name, { bytes }]) => isInB(name, bytes));
 }
 
 async function inGgufForm(
-  { checkpoint, model }: Compared,
+  { checkpoint, model, generation }: Compared,
   warnings: WarningLog,
   signal: AbortSignal | undefined,
 ): Promise<GgufMetadata> {
@@ -47,6 +73,7 @@ async function inGgufForm(
   const request = {
     rows: config.size('vocab_size'),
     config: config.values,
+    stops: generation?.stops,
     unusedTokens: model?.architecture.unusedTokens,
     mayStrip: model?.architecture.strippingLabel !== undefined,
   };
@@ -54,7 +81,7 @@ async function inGgufForm(
     return (await readGgufTokenizer(checkpoint.folder, request, signal)).metadata;
   } catch (error) {
     if (!(error instanceof WeightsmithError && error.code === 'unknown-pre-tokenizer')) throw error;
-    const message = `The pre-tokenizer of ${checkpoint.folder.location} is not compared, since llama.cpp has no name for it.`;
+    const message = `The pre-tokenizer of ${checkpoint.folder.location} is compared only with another folder's, since llama.cpp has no name for it.`;
     warnings.add([{ code: 'not-compared', message }]);
     const { metadata } = await readGgufTokenizer(checkpoint.folder, { ...request, preTokenizer: UNNAMED }, signal);
     metadata.delete(PRE_TOKENIZER);
@@ -76,7 +103,8 @@ function differenceAt(key: string, a: GgufValue | undefined, b: GgufValue | unde
   if (!Array.isArray(valueA) || !Array.isArray(valueB))
     return valueA === valueB ? [] : [{ key, a: valueA, b: valueB, matters: true }];
   const longer = valueA.length < valueB.length ? valueB : valueA;
-  const index = longer.findIndex((_, each) => valueA[each] !== valueB[each]);
+  const plain = (item: unknown): unknown => (key.endsWith('.token_type') ? (SAME_TYPES.get(item) ?? item) : item);
+  const index = longer.findIndex((_, each) => plain(valueA[each]) !== plain(valueB[each]));
   return index < 0
     ? []
     : [{ key: `${key}[${index}]`, a: valueA[index] ?? null, b: valueB[index] ?? null, matters: true }];
@@ -87,6 +115,92 @@ function scoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[]
   return token ? [{ key: `${SCORES}[${token.id}]`, a: token.a, b: token.b, matters: true }] : [];
 }
 
+/** What llama.cpp takes for a flag that is absent. Undefined where that hangs on the pre-tokenizer. */
+function flagDefault(key: string, form: GgufMetadata): boolean | undefined {
+  const kind = metadataString(form, MODEL);
+  if (kind !== 'llama' && kind !== 'gpt2') return undefined;
+  if (key.endsWith('.add_bos_token')) return kind === 'llama' || addsBosByDefault(metadataString(form, PRE_TOKENIZER));
+  if (key.endsWith('.add_space_prefix')) return kind === 'llama';
+  return /\.(add_eos_token|remove_extra_whitespaces)$/.test(key) ? false : undefined;
+}
+
+function addsBosByDefault(preTokenizer = ''): boolean {
+  return PRE_TOKENIZERS.some(
+    ({ name, aliases = [], ignoreMerges }) => ignoreMerges && [name, ...aliases].includes(preTokenizer),
+  );
+}
+
+function valueIn(form: GgufMetadata, key: string): GgufValue | undefined {
+  const flag = flagDefault(key, form);
+  return form.get(key) ?? (flag === undefined ? undefined : scalarValue('bool', flag));
+}
+
+/** A stop token may have any of several roles, or none if llama.cpp knows its text, so the sets are compared. */
+function formDifferences(a: GgufMetadata, b: GgufMetadata, comparesStops: boolean): SettingDifference[] {
+  const keys = [...new Set([...a.keys(), ...b.keys()])].filter((key) => !COMPARED_OTHERWISE.includes(key));
+  const byKey = keys.flatMap((key) => {
+    const differences = differenceAt(key, valueIn(a, key), valueIn(b, key));
+    return key === SCORES && differences[0]?.matters ? scoreDifferences(a, b) : differences;
+  });
+  if (!comparesStops || byKey.some(({ key, matters }) => matters && key.endsWith('.eos_token_id'))) return byKey;
+  return [...byKey, ...differencesOf(new Map([['stop tokens', stopIds(a)]]), new Map([['stop tokens', stopIds(b)]]))];
+}
+
+async function stepsOf(files: TokenizerFiles, signal: AbortSignal | undefined): Promise<TokenizerSteps> {
+  const isSmall = [...files.values()].every(({ bytes }) => bytes.length < OWN_THREAD_BYTES);
+  if (isSmall) return (await import('./tokenizer-worker.js')).tokenizerSteps(files);
+  return runInOwnThread(new URL('./tokenizer-worker.js', import.meta.url), files, [], signal);
+}
+
+/**
+ * The steps that a GGUF drops, which are none in a GGUF. NFC is let pass: it changes only text that is not composed
+ * already, and llama.cpp runs every Qwen without it.
+ */
+function droppedSteps(steps: TokenizerSteps | undefined, form: GgufMetadata): Settings {
+  const normalizers = (steps?.stated.get('normalizer') ?? []) as JsonObject[];
+  const prefixes = ['add_prefix_space', 'tokenizer_config.add_prefix_space'].map((key) => steps?.stated.get(key));
+  return flatSettings({
+    normalizer: normalizers.filter(({ type }) => type !== 'NFC'),
+    add_prefix_space: metadataString(form, MODEL) === 'gpt2' && prefixes.includes(true),
+  });
+}
+
+/** Where llama.cpp has a name for both pre-tokenizers, the names tell whether they split alike. */
+function stepDifferences(a: TokenizerSteps, b: TokenizerSteps, areNamed: boolean): SettingDifference[] {
+  const stated = sharedDifferences(a.stated, b.stated).filter(({ key }) => !(areNamed && key === 'pre_tokenizer'));
+  return a.model.size > 0 && b.model.size > 0 ? [...stated, ...differencesOf(a.model, b.model)] : stated;
+}
+
+/** Gives a fault of the input as a value. */
+function asFault(error: unknown): WeightsmithError {
+  if (error instanceof WeightsmithError && error.exitCode === 2) return error;
+  throw error;
+}
+
+async function differencesBetween(
+  a: Compared,
+  b: Compared,
+  warnings: WarningLog,
+  signal: AbortSignal | undefined,
+): Promise<SettingDifference[]> {
+  const [filesA, filesB] = [await filesOf(a), await filesOf(b)];
+  const isThrough = isThroughGguf(a, b);
+  if (!isThrough && filesA && filesB && areSameFiles(filesA, filesB)) return [];
+  const [stepsA, stepsB] = [filesA && (await stepsOf(filesA, signal)), filesB && (await stepsOf(filesB, signal))];
+  const formA = await inGgufForm(a, warnings, signal).catch(asFault);
+  const formB = await inGgufForm(b, warnings, signal).catch(asFault);
+  if (formA instanceof Error || formB instanceof Error) {
+    if (!stepsA || !stepsB) throw formA instanceof Error ? formA : formB;
+    return [...stepDifferences(stepsA, stepsB, false), ...differencesOf(stepsA.besidesGguf, stepsB.besidesGguf)];
+  }
+  const inForm = formDifferences(formA, formB, isThrough);
+  if (isThrough || !stepsA || !stepsB) {
+    return [...inForm, ...differencesOf(droppedSteps(stepsA, formA), droppedSteps(stepsB, formB))];
+  }
+  const areNamed = [formA, formB].every((form) => metadataString(form, MODEL) === 'gpt2' && form.has(PRE_TOKENIZER));
+  return [...inForm, ...stepDifferences(stepsA, stepsB, areNamed)];
+}
+
 /** Null unless both have a tokenizer that can be read. */
 export async function compareTokenizers(
   a: Compared,
@@ -95,17 +209,8 @@ export async function compareTokenizers(
   signal: AbortSignal | undefined,
 ): Promise<SettingDifference[] | null> {
   if (!(await hasTokenizer(a)) || !(await hasTokenizer(b))) return null;
-  try {
-    if (await haveSameFiles(a, b)) return [];
-    const [formA, formB] = [await inGgufForm(a, warnings, signal), await inGgufForm(b, warnings, signal)];
-    const keys = new Set([...formA.keys(), ...formB.keys()]);
-    return [...keys].flatMap((key) => {
-      const differences = differenceAt(key, formA.get(key), formB.get(key));
-      return key === SCORES && differences[0]?.matters ? scoreDifferences(formA, formB) : differences;
-    });
-  } catch (error) {
-    if (!(error instanceof WeightsmithError && error.exitCode === 2)) throw error;
-    warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${error.message}` }]);
-    return null;
-  }
+  const differences = await differencesBetween(a, b, warnings, signal).catch(asFault);
+  if (Array.isArray(differences)) return differences;
+  warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${differences.message}` }]);
+  return null;
 }

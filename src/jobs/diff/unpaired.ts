@@ -1,5 +1,6 @@
 // Decides whether a weight that only one checkpoint stores is left out of the other by design.
 import type { Weight } from '../../checkpoint/checkpoint.js';
+import { hfModel } from '../../checkpoint/model.js';
 import type { Side } from '../../engine/compare-files.js';
 import { WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/mlx.js';
@@ -7,7 +8,7 @@ import { roleOf } from '../../models/roles.js';
 import { constantView, viewOf } from '../../plan/view.js';
 import { namedPiece } from './align.js';
 import type { Piece } from './pieces.js';
-import { type Compared, orFault } from './tables.js';
+import { type Compared, isThroughGguf, orFault } from './tables.js';
 
 export interface Unpaired {
   readonly weight: Weight;
@@ -47,13 +48,18 @@ export function constantsOf({ model }: Compared): readonly { name: string; value
   return extras instanceof WeightsmithError ? [] : (extras?.constants ?? []);
 }
 
-function loneHead(weight: Weight, { model }: Compared, other: Compared, side: Side): Unpaired {
-  const isDeclaredTied =
-    model?.dialect !== 'gguf' && (model?.config.get('tie_word_embeddings') ?? model?.architecture.tiedByDefault);
-  if (isDeclaredTied === true) return { weight, leftOut: TIED };
+/** Whatever the config says: transformers runs a stored head that differs from the embedding. */
+function loneHead(weight: Weight, other: Compared, side: Side): Unpaired {
   const embedding = tableWeight(other, 'embedding');
   if (!embedding) return { weight };
   return { weight, leftOut: TIED, proof: side === 'a' ? namedPiece(weight, embedding) : namedPiece(embedding, weight) };
+}
+
+/** By name, why a conversion to another dialect drops a tensor of a model that is otherwise whole. */
+function droppedByConversion({ checkpoint }: Compared): Map<string, string> {
+  const model = checkpoint.dialect === 'gguf' ? undefined : orFault(() => hfModel(checkpoint));
+  const dropped = !model || model instanceof WeightsmithError ? [] : model.dropped;
+  return new Map(dropped.map(({ name, reason }) => [name, reason]));
 }
 
 /** `weights` are `owner`'s, which is on this `side`. */
@@ -63,10 +69,12 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
   const constants = constantsOf(other);
   const head = tableWeight(owner, 'head');
   const dialects = new Set([owner.checkpoint.dialect, other.checkpoint.dialect]);
+  const isConverted = weights.length > 0 && (dialects.size > 1 || isThroughGguf(owner, other));
+  const dropped = isConverted ? droppedByConversion(owner) : undefined;
 
   return weights.map((weight): Unpaired => {
-    if (weight === head) return loneHead(weight, owner, other, side);
-    const part = parts.get(weight);
+    if (weight === head) return loneHead(weight, other, side);
+    const part = parts.get(weight) ?? dropped?.get(weight.name);
     // A part is left out whole or not at all, though across dialects the names of some cannot be paired.
     const isIncomplete = part !== undefined && partsOfOther.has(part) && (dialects.size === 1 || part === MTP);
     // Between two GGUFs, no config can stand in for a tensor.

@@ -3,7 +3,7 @@ import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint
 import type { AmissListener } from '../../checkpoint/matching.js';
 import { ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
 import { quantizationSign } from '../../checkpoint/packed.js';
-import { settleTying } from '../../checkpoint/tying.js';
+import { generates, settleTying } from '../../checkpoint/tying.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { architectureOfConfig, declaredType } from '../../models/architectures/index.js';
@@ -55,10 +55,9 @@ function shapeFindings(model: Model): Finding[] {
 }
 
 /** transformers fills a head that is neither tied nor stored with random numbers. */
-function lacksHead(checkpoint: HfCheckpoint, { architecture, config }: Model): boolean {
-  const classes = checkpoint.config instanceof Config ? checkpoint.config.get('architectures') : undefined;
-  const generates = Array.isArray(classes) && /(ForCausalLM|LMHeadModel|Generation)$/.test(String(classes[0]));
-  return generates && settleTying(architecture, config, checkpoint.weights).headMissing;
+export function lacksHead(checkpoint: HfCheckpoint, { architecture, config }: Model): boolean {
+  const isLanguageModel = checkpoint.config instanceof Config && generates(checkpoint.config) === true;
+  return isLanguageModel && settleTying(architecture, config, checkpoint.weights).headMissing;
 }
 
 /** More layers or experts than the config counts are a fault. Anything else may be a head for another task. */

@@ -1,0 +1,67 @@
+// Settings as flat lists of keys, and the differences between two such lists.
+import { WeightsmithError } from '../../errors.js';
+import { type Folder, readWhole } from '../../io/source.js';
+import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
+
+export interface SettingDifference {
+  readonly key: string;
+  /** Null where that side does not have the key. */
+  readonly a: unknown;
+  readonly b: unknown;
+  /** False for a key that a writer is free to leave out or to spell otherwise. */
+  readonly matters: boolean;
+}
+
+export type Settings = Map<string, unknown>;
+
+/** Nested keys are joined by dots. Null counts as absent, and so does all under a key that `skips`. */
+export function flatSettings(values: JsonObject, prefix = '', skips = (_key: string): boolean => false): Settings {
+  const entries = Object.entries(values).flatMap(([key, value]): [string, unknown][] => {
+    if (value === null || value === undefined || skips(key)) return [];
+    return isJsonObject(value) ? [...flatSettings(value, `${prefix}${key}.`, skips)] : [[prefix + key, value]];
+  });
+  return new Map(entries);
+}
+
+/** Fractions are compared as f32, which is all that a GGUF keeps. The order of an object's keys does not count. */
+export function isSame(a: unknown, b: unknown): boolean {
+  const narrowed = (_: string, value: unknown): unknown => {
+    if (isJsonObject(value)) return Object.fromEntries(Object.entries(value).sort(([x], [y]) => (x < y ? -1 : 1)));
+    return typeof value === 'number' && !Number.isInteger(value) ? Math.fround(value) : value;
+  };
+  return JSON.stringify(a, narrowed) === JSON.stringify(b, narrowed);
+}
+
+/** `mayLack` says whether a key that only one side has, with this value, leaves the model as it is. */
+export function differencesOf(
+  a: Settings,
+  b: Settings,
+  mayLack = (_key: string, _value: unknown): boolean => false,
+): SettingDifference[] {
+  return [...new Set([...a.keys(), ...b.keys()])]
+    .filter((key) => !isSame(a.get(key), b.get(key)))
+    .map((key) => {
+      const [inA = null, inB = null] = [a.get(key), b.get(key)];
+      return { key, a: inA, b: inB, matters: (inA !== null && inB !== null) || !mayLack(key, inA ?? inB) };
+    });
+}
+
+/** Only the keys that both sides state. */
+export function sharedDifferences(a: Settings, b: Settings): SettingDifference[] {
+  return differencesOf(a, b, () => true).filter(({ matters }) => matters);
+}
+
+export const anyMatters = (differences: readonly SettingDifference[]): boolean =>
+  differences.some(({ matters }) => matters);
+
+/** Undefined if the file is absent or is no JSON object, which `verify` reports. */
+export async function readSideJson(folder: Folder, name: string): Promise<JsonObject | undefined> {
+  const source = folder.names?.includes(name) === false ? undefined : await folder.open(name);
+  const bytes = source && (await readWhole(source));
+  try {
+    return bytes && parseJsonObject(bytes, name);
+  } catch (error) {
+    if (error instanceof WeightsmithError) return undefined;
+    throw error;
+  }
+}
