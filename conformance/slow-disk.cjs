@@ -3,7 +3,7 @@ const fs = require('node:fs');
 
 const { writeSync } = fs;
 const BYTES_PER_MS = Number(process.env.SLOW_DISK_BYTES_PER_MS);
-const STEP_MS = 40;
+const STEP_MS = { renameSync: 40, unlinkSync: 10 };
 const pause = (milliseconds) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 
 // Half lands at a time, so that a kill can tear a write.
@@ -14,10 +14,10 @@ fs.writeSync = (descriptor, bytes, offset, length, position) => {
   return written;
 };
 
-for (const name of ['renameSync', 'rmSync']) {
+for (const name of Object.keys(STEP_MS)) {
   const step = fs[name];
   fs[name] = (...words) => {
     step(...words);
-    pause(STEP_MS);
+    pause(STEP_MS[name]);
   };
 }
