@@ -67,7 +67,7 @@ const CASES = {
       await this.older(destination);
       return editMetadata(destination, [RENAMING]);
     },
-    words: (destination) => ['meta', 'set', destination, RENAMING.set, RENAMING.value],
+    words: (destination) => ['meta', destination, 'set', RENAMING.set, RENAMING.value],
   },
 };
 const CASE_COUNT = Object.keys(CASES).length;

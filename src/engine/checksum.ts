@@ -1,6 +1,13 @@
 import xxhash, { type XXHash } from 'xxhash-wasm';
+import { addressSpaceError } from '../threads/address-space.js';
 
-const { create64 } = await xxhash();
+/** Each instance reserves much address space. So there is one, and the lack of it fails only what hashes. */
+const loaded = await xxhash().catch((error: Error) => addressSpaceError(error) ?? error);
+
+export function create64(seed?: bigint): XXHash<bigint> {
+  if (loaded instanceof Error) throw loaded;
+  return loaded.create64(seed);
+}
 
 /** A quick checksum of what a unit wrote. Each tensor's bytes come in order, and the tensors in any order. */
 export class Checksum {

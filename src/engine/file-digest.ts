@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
-import xxhash, { type XXHash } from 'xxhash-wasm';
+import type { XXHash } from 'xxhash-wasm';
+import { create64 } from './checksum.js';
 import { piecesOf } from './extent.js';
 import type { Extent } from './task.js';
 
@@ -16,8 +17,6 @@ interface Piece {
   readonly tensor: number;
   readonly isLast: boolean;
 }
-
-const { create64 } = await xxhash();
 
 const hexOf = (checksum: XXHash<bigint>): string => checksum.digest().toString(16).padStart(16, '0');
 

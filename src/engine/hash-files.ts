@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import { throwIfAborted } from '../errors.js';
 import { type Descriptor, openFileLimit } from '../io/descriptor.js';
+import { workersThatFit } from '../threads/address-space.js';
 import type { FeedOptions } from './feed.js';
 import { Hasher } from './hasher.js';
 import type { ResourceLimits } from './resources.js';
@@ -56,7 +57,7 @@ export async function hashLocalFiles<File extends SizedFile>(
     }
   }
 
-  const lanes = Math.min(threads, files.length, Math.ceil(openFileLimit() / OPEN_FILES_PER_THREAD));
+  const lanes = Math.min(threads, files.length, workersThatFit(), Math.ceil(openFileLimit() / OPEN_FILES_PER_THREAD));
   try {
     onProgress?.({ doneBytes, totalBytes });
     await untilAborted(Promise.all(Array.from({ length: lanes }, hashInTurn)), signal);

@@ -3,9 +3,10 @@ import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import { openCheckpoint } from '../checkpoint/open.js';
 import type { Progress } from '../engine/feed.js';
 import { checkLimits, type ResourceLimits } from '../engine/resources.js';
-import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { throwIfAborted, type Warning } from '../errors.js';
 import { type OpenOptions, openLocation } from '../io/location.js';
 import { ExtraInputs } from './inputs.js';
+import { checkOptionTypes } from './option-types.js';
 
 /** What every job takes. */
 export interface JobOptions extends ResourceLimits {
@@ -18,10 +19,7 @@ export interface JobOptions extends ResourceLimits {
 
 /** A job calls this before it reads an option, since a JavaScript program may pass anything. */
 export function checkJobOptions(options: JobOptions): void {
-  if (typeof options !== 'object' || options === null) {
-    const given = options === null ? 'null' : typeof options;
-    throw new WeightsmithError('usage', `The options must be an object, such as { type: 'q4_k_m' }, not ${given}.`);
-  }
+  checkOptionTypes(options);
   checkLimits(options);
 }
 

@@ -10,7 +10,7 @@ import { type Destination, destinationsOf } from '../io/output/destination.js';
 import type { HashedFile } from '../io/output/listing.js';
 import { WHOLE } from '../io/output/lock.js';
 import { isBeingPublished, type Leaving, Publisher, settleAside } from '../io/output/publish.js';
-import { readRecord } from '../io/output/records.js';
+import { readRecord, writeWhole } from '../io/output/records.js';
 import type { Staging } from '../io/output/staging.js';
 import { Workspace } from '../io/output/workspace.js';
 import { explainSystemError } from '../io/system-error.js';
@@ -38,6 +38,7 @@ interface Closing {
   beforePublishing?(): Promise<void>;
 }
 
+const receiptText = (receipt: unknown): string => `${JSON.stringify(receipt, null, 2)}\n`;
 const sha256Of = (bytes: Uint8Array): string => createHash('sha256').update(bytes).digest('hex');
 
 /** The names of the files that lie at `pathOf` with the right size and hash. */
@@ -89,7 +90,7 @@ export async function closeAndPublish(closing: Closing): Promise<Receipt> {
   const [main] = destinationsOf(destination, job.names);
   try {
     const receipt = withManifest(closing);
-    const receiptFile = stage(staging, main.receiptName, `${JSON.stringify(receipt, null, 2)}\n`);
+    const receiptFile = stage(staging, main.receiptName, receiptText(receipt));
     await staging.seal();
     // Something may have taken a name while the job ran.
     const { leaving, warnings } = await closing.replacement.clearance(options);
@@ -123,6 +124,24 @@ function hasHash(file: string, sha256: string): boolean {
   return statIfPresent(file)?.isFile() === true && sha256Of(fs.readFileSync(file)) === sha256;
 }
 
+/**
+ * The first release began by deleting the old receipt, and overwrote a split model part by part, which cannot be undone.
+ * So an edit gets its old receipt back, and otherwise the remaining files follow if all are whole.
+ */
+async function resumeOverwriting(publisher: Publisher, receipt: Receipt, options: JobOptions): Promise<void> {
+  const oldReceipt = publisher.finalPath(publisher.receiptName);
+  if (statIfPresent(oldReceipt)) return;
+  if (receipt.previous) {
+    writeWhole(oldReceipt, receiptText(receipt.previous));
+    return;
+  }
+  const waiting = publisher.publication.names.slice(0, -1).filter((name) => lstatIfPresent(publisher.stagedPath(name)));
+  const placeOf = (name: string): string =>
+    waiting.includes(name) ? publisher.stagedPath(name) : publisher.finalPath(name);
+  if (receipt.files.length > 1 && (await wholeAmong(receipt.files, placeOf, options)).size === receipt.files.length)
+    await publisher.overwrite(waiting);
+}
+
 interface Recovery {
   readonly options: JobOptions;
   readonly warnings: WarningLog;
@@ -150,6 +169,8 @@ export async function settlePublishing(
   const places = [publisher.stagedPath(receiptName), publisher.finalPath(receiptName)];
   const place = places.find((file) => hasHash(file, publication.receiptHash));
   const receipt = place === undefined ? undefined : (readRecord(place) as Receipt);
+  const isOfFirstRelease = publication.kind === 'file' && publication.leaving === undefined;
+  if (receipt && isOfFirstRelease) await resumeOverwriting(publisher, receipt, options);
   // A file that is no longer staged may have been deleted, so only its hash shows that it has arrived.
   const gone = (receipt?.files ?? []).filter(({ name }) => !lstatIfPresent(publisher.stagedPath(name)));
   const whole = await wholeAmong(gone, (name) => publisher.finalPath(name), options);

@@ -8,7 +8,7 @@ import { destinationAt } from '../../dist/io/output/destination.js';
 import { finishEdit } from '../../dist/jobs/publishing.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { addFiles, flipByte, inWorkspace, outputHashes, stopAt, tinyModel, USER_FILES } from '../support/long-jobs.js';
-import { fileHash, toGguf, toyLlama } from '../support/models.js';
+import { fileHash, sha256, toGguf, toyLlama } from '../support/models.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
 
 const source = tinyModel(4);
@@ -87,6 +87,17 @@ describe('a source that keeps its size, its times and most of its bytes', () => 
     await stopAt(0.75, convert, copy, folder, F32);
     assert.deepEqual(warningCodes(await convert(retrain(copy), folder, F32)), ['restarted']);
     assert.deepEqual(outputHashes(folder), outputHashes(await written(F32, copy)));
+  });
+
+  test('starts afresh from a journal of the first release, which has no stamps', async () => {
+    const [copy, folder] = [copyOfSource(), scratchPath('out')];
+    await stopAt(0.75, convert, copy, folder, F32);
+    const journal = inWorkspace(folder, 'whole', 'journal');
+    const [, first, ...units] = fs.readFileSync(journal, 'utf8').split('\n');
+    const header = JSON.stringify({ ...JSON.parse(first.slice(9)), stamps: undefined });
+    fs.writeFileSync(journal, ['', `${sha256(header).slice(0, 8)} ${header}`, ...units].join('\n'));
+    const { warnings } = await convert(retrain(copy), folder, F32);
+    assert.match(warnings[0].message, /a source or an input file that has changed/);
   });
 
   test('fails during a run', async () => {
@@ -177,7 +188,7 @@ describe('publishing into a folder', () => {
 });
 
 describe('an edit in place', () => {
-  const llama = toyLlama();
+  const llama = toyLlama({ config: { num_hidden_layers: 1 } });
   const RENAME = [{ set: 'general.name', value: 'edited' }];
   const receiptOf = (file) => JSON.parse(fs.readFileSync(`${file}.receipt.json`));
   const firstIn = (receipt) => (receipt.previous ? firstIn(receipt.previous) : receipt);
@@ -199,6 +210,16 @@ describe('an edit in place', () => {
     const state = (await statesDuring(context, file, () => editMetadata(file, [{ delete: 'general.name' }]))).at(-2);
     await finishEdit(destinationAt(state, 'file'), {});
     assert.deepEqual(receiptOf(state), receiptOf(file));
+  });
+
+  test('that the first release left without a receipt gets its history back', async (context) => {
+    const { file } = await toGguf(llama);
+    const state = (await statesDuring(context, file, () => editMetadata(file, RENAME))).at(-3);
+    const record = inWorkspace(state, 'publishing.json');
+    fs.writeFileSync(record, JSON.stringify({ ...JSON.parse(fs.readFileSync(record)), leaving: undefined }));
+    fs.unlinkSync(`${state}.receipt.json`);
+    await editMetadata(state, RENAME);
+    assert.deepEqual(receiptOf(state).previous, receiptOf(file).previous);
   });
 
   test('outlasts a brief refusal to rename, and otherwise leaves the file and its receipt', async (context) => {

@@ -35,8 +35,8 @@ interface Publication {
   readonly kind: Destination['kind'];
   /** In the order in which they arrive. The receipt is last. */
   readonly names: readonly string[];
-  /** In the order in which they leave. */
-  readonly leaving: readonly Leaving[];
+  /** In the order in which they leave. The first release overwrote old files instead. */
+  readonly leaving?: readonly Leaving[];
   /** Tells the new receipt from one that was there before. */
   readonly receiptHash: string;
   /** The job's own account of its result. */
@@ -100,7 +100,7 @@ export class Publisher {
     const { names, leaving = [] } = record;
     if (!(Array.isArray(names) && names.every(isStagedName))) return undefined;
     if (!(Array.isArray(leaving) && leaving.every(isLeaving))) return undefined;
-    return new Publisher(workspace, target, { ...record, leaving } as unknown as Publication);
+    return new Publisher(workspace, target, record as unknown as Publication);
   }
 
   stagedPath(name: string): string {
@@ -113,7 +113,7 @@ export class Publisher {
 
   /** `overwritten` names the file that takes its old one's place in a single step, so that it is never absent. */
   async publish(overwritten?: string): Promise<void> {
-    const { names, leaving } = this.publication;
+    const { names, leaving = [] } = this.publication;
     this.#workspace.checkLocked();
     writeRecord(this.#workspace.area(RECORD_NAME), this.publication);
     const arrived: string[] = [];
@@ -147,6 +147,13 @@ export class Publisher {
     await move(copy, receipt);
   }
 
+  /** Moves these files over whatever has their names, unless some of that is newer than the record. */
+  async overwrite(names: readonly string[]): Promise<void> {
+    const recorded = fs.statSync(this.#workspace.area(RECORD_NAME), { bigint: true }).mtimeNs;
+    if (names.some((name) => (lstatIfPresent(this.finalPath(name))?.ctimeNs ?? 0n) > recorded)) return;
+    for (const name of names) await move(this.stagedPath(name), this.finalPath(name));
+  }
+
   async moveReceipt(): Promise<void> {
     this.#flushFolders((name) => this.finalPath(name));
     await move(this.stagedPath(this.receiptName), this.finalPath(this.receiptName));
@@ -156,7 +163,7 @@ export class Publisher {
   async undo(arrived: readonly string[]): Promise<void> {
     for (const name of arrived.toReversed()) await move(this.finalPath(name), this.stagedPath(name));
     this.#removeEmptyFolders(arrived);
-    const left = this.publication.leaving.filter((file) => lstatIfPresent(this.#placeOf(file)));
+    const left = (this.publication.leaving ?? []).filter((file) => lstatIfPresent(this.#placeOf(file)));
     if (!left.some(({ name }) => lstatIfPresent(this.finalPath(name)))) {
       for (const file of left.toReversed()) await move(this.#placeOf(file), this.finalPath(file.name));
       this.#workspace.removeArea(REPLACED);
@@ -168,7 +175,7 @@ export class Publisher {
   /** Once all has arrived, removes the old files, these areas of the workspace, and the record. */
   clearUp(areas = this.#workspace.areaNames()): void {
     flushFolder(this.#folder);
-    this.#removeEmptyFolders(this.publication.leaving.map(({ name }) => name));
+    this.#removeEmptyFolders(this.publication.leaving?.map(({ name }) => name) ?? []);
     for (const area of areas) this.#workspace.removeArea(area);
     removeTree(this.#workspace.area(RECORD_NAME));
   }
