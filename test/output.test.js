@@ -158,7 +158,7 @@ describe('the receipt', () => {
     const { file, receipt } = await toGguf(source, { type: 'Q4_K_M', onProgress: (progress) => seen.push(progress) });
     const text = fs.readFileSync(`${file}.receipt.json`, 'utf8');
     assert.deepEqual(JSON.parse(text), JSON.parse(JSON.stringify(receipt)));
-    assert.deepEqual(JSON.parse(text).options, { to: 'gguf', type: 'q4_k_m' });
+    assert.deepEqual(JSON.parse(text).options, { to: 'gguf', type: 'q4_k_m', sourceName: 'llama' });
     assert.equal(receipt.source.origin, 'llama');
     assert.ok(!text.includes(path.basename(path.dirname(source))) && !text.includes(os.homedir()));
     assert.equal(receipt.files[0].sha256, fileHash(file));

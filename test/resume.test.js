@@ -119,15 +119,17 @@ describe('one GGUF', async () => {
     }
   });
 
-  test('a journal of format 1, as the first release wrote it, still serves', async () => {
+  // test/promises carries on from one whose job is planned as it was then.
+  test("the first release's journal of a GGUF, whose header has grown since, is read and starts afresh", async () => {
     const source = toyLlama();
     for (const name of fs.readdirSync(source)) fs.utimesSync(path.join(source, name), 1, 1);
     const [finished, destination] = ['out.gguf', 'out.gguf'].map(scratchPath);
     await convert(source, finished, Q8);
     fs.cpSync(finished, inWorkspace(destination, 'whole', 'files', 'out.gguf'));
     fs.copyFileSync(new URL('vectors/journal-1.txt', import.meta.url), inWorkspace(destination, 'whole', 'journal'));
-    const { message, keptShare } = await assertCarriesOn(convert, source, destination, Q8, expected);
-    assert.ok(keptShare >= 0.5 && !message.includes('again'), message);
+    const result = await convert(source, destination, Q8);
+    assert.deepEqual([warningCodes(result), outputHashes(destination)], [['restarted'], expected.hashes]);
+    assert.match(result.warnings[0].message, /other options/);
   });
 
   for (const [mode, status, pattern] of [
