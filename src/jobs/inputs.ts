@@ -36,7 +36,7 @@ export class ExtraInputs {
 
   async rules(target: string, reading: Reading): Promise<Rule[]> {
     const { name, text } = await this.text(target);
-    const rules = parseRules(text, reading, name);
+    const rules = await parseRules(text, reading, name);
     if (rules.length === 0) {
       const message = `${name} has no rules, so it changes no tensor's type. Write pattern=type on each line, as in attn_v=q8_0.`;
       this.#options.warn({ code: 'empty-rules', message });
