@@ -1,5 +1,8 @@
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
+import { valueCount } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
+import { mapInBatches } from '../io/batches.js';
+import { readRange } from '../io/source.js';
 import type { Architecture, TensorRule } from '../models/architecture.js';
 import {
   architectureOfConfig,
@@ -11,7 +14,14 @@ import { CONFIG_NAME, Config, textConfig } from '../models/config.js';
 import { settleMtpLayers } from '../models/mtp.js';
 import { checkLayout, completeSettings, settingsFromMetadata } from '../models/settings.js';
 import { describeTensors } from '../text/phrases.js';
-import { type Checkpoint, type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import {
+  type Checkpoint,
+  type Dialect,
+  type GgufCheckpoint,
+  type HfCheckpoint,
+  locationOf,
+  type Weight,
+} from './checkpoint.js';
 import { type AmissListener, type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
 import { trainingFault } from './training-state.js';
 import { findTableWeight, settleTying, taskHead } from './tying.js';
@@ -39,9 +49,12 @@ function identify({ config, folder }: HfCheckpoint): { architecture: Architectur
   return { architecture, config: textConfig(config) };
 }
 
+const isRuledOut = ({ onlyWith }: TensorRule, config: Config): boolean =>
+  onlyWith !== undefined && !config.get(onlyWith);
+
 /** The table's rules, less the tensors that transformers leaves out for this config. */
 function rulesOf(architecture: Architecture, config: Config): TensorRule[] {
-  return architecture.tensors(config).filter(({ onlyWith }) => !onlyWith || config.get(onlyWith));
+  return architecture.tensors(config).filter((rule) => !isRuledOut(rule, config));
 }
 
 /** Without its head, a model for another task would pass for a language model. */
@@ -82,6 +95,33 @@ export function hfModel(
     name === architecture.embedding ? tying.embedding : findTableWeight(architecture, checkpoint.weights, name);
   const matched = matchRules(checkpoint, architecture, rulesOf(architecture, config), find, onAmiss);
   return { architecture, dialect: checkpoint.dialect, config, warnings, ...matched };
+}
+
+async function isZeros({ source, offset, bytes, runs }: Weight): Promise<boolean> {
+  return runs === undefined && (await readRange(source, offset, bytes)).every((byte) => byte === 0);
+}
+
+/** Takes back the ruled-out biases that are all zeros. They change nothing, and llama.cpp's converter keeps them. */
+export async function withZeroBiases({ weights }: HfCheckpoint, model: Model): Promise<Model> {
+  const { architecture, config } = model;
+  const rules = architecture.tensors(config);
+  const ruledOut = rules.flatMap((rule) => {
+    const bias = isRuledOut(rule, config) ? findTableWeight(architecture, weights, rule.hf) : undefined;
+    return bias && valueCount(bias.shape) === valueCount(rule.shape) ? [{ rule, bias }] : [];
+  });
+  const areZeros = await mapInBatches(ruledOut, ({ bias }) => isZeros(bias));
+  const zeros = ruledOut.filter((_, index) => areZeros[index]);
+  if (zeros.length === 0) return model;
+
+  const places = new Map(rules.map(({ gguf }, index) => [gguf, index]));
+  const placeOf = ({ rule }: Match): number => places.get(rule.gguf) ?? 0;
+  const matches = [...model.matches, ...zeros.map(({ rule, bias }) => ({ rule, weights: [bias] }))];
+  const kept = new Set(zeros.map(({ bias }) => bias.name));
+  return {
+    ...model,
+    matches: matches.sort((a, b) => placeOf(a) - placeOf(b)),
+    dropped: model.dropped.filter(({ name }) => !kept.has(name)),
+  };
 }
 
 /** Undefined for an architecture that has no table. No tensor is looked at. */

@@ -51,6 +51,11 @@ export async function writeInputs(folder) {
   writeLlama(at('llama'));
   copy(at('llama/model.safetensors'), 'bare.safetensors');
 
+  // As older GPTQ models have them, though their config has no such biases.
+  const biased = llamaConfig({ num_hidden_layers: 1, hidden_size: 64, intermediate_size: 64 });
+  const zeros = { name: 'model.layers.0.self_attn.q_proj.bias', dtype: 'BF16', shape: [64], data: Buffer.alloc(128) };
+  writeModel(at('biased'), biased, [...randomTensors(llamaShapes(biased)), zeros]);
+
   // All that a publisher puts beside the weights.
   const chat = writeLlama(at('Toy-1M-Instruct'), { tie_word_embeddings: true, eos_token_id: 299 });
   fs.writeFileSync(path.join(chat, 'README.md'), CARD);
@@ -91,6 +96,7 @@ export const JOBS = {
   // To the byte what its types took in 70d2b29, so that a longer header changes them.
   'fitted.gguf': job('convert', 'Toy-1M-Instruct', { fit: 298_784 }),
   'merged.gguf': job('convert', 'llama', { type: 'f16', lora: 'adapter' }),
+  'biased.gguf': job('convert', 'biased'),
   'iq4_xs.gguf': job('quantize', 'bf16.gguf', { type: 'IQ4_XS', tensorTypes: ['attn_q=iq3_s'] }),
   ...Object.fromEntries(
     ['gpt2', 'mixtral', 'qwen2', 'qwen3', 'qwen3Moe', 'gemma3', 'phi3', 'qwen35', 'qwen35Moe', 'dbrx'].map((family) => [
@@ -102,6 +108,8 @@ export const JOBS = {
   resharded: job('convert', 'tuned', { type: 'f16', maxShardSize: 700_000 }),
   mlx: job('convert', 'Toy-1M-Instruct', { type: 'mlx-4bit' }),
   'mlx-experts': job('convert', 'experts', { type: 'mlx-4bit' }),
+  'mlx-gemma': job('convert', 'gemma3', { to: 'mlx' }),
+  'restored-mlx': job('convert', 'qwen2.gguf', { to: 'mlx' }),
   f16: job('convert', 'llama', { type: 'f16' }),
   nf4: job('convert', 'llama', { type: 'bnb-nf4' }),
   'decoded.safetensors': job('convert', 'awq', { type: 'f32' }),

@@ -1,5 +1,5 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { hfModel } from '../../checkpoint/model.js';
+import { hfModel, withZeroBiases } from '../../checkpoint/model.js';
 import { refuseUndecodable } from '../../checkpoint/packed.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
 import { encodingOf } from '../../encodings/registry.js';
@@ -42,7 +42,7 @@ export async function hfToGguf(
   signal: AbortSignal | undefined,
 ): Promise<GgufDraft> {
   refuseUndecodable(checkpoint, 'Use the original model.');
-  const model = hfModel(checkpoint, checkAssumptions);
+  const model = await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions));
   const { architecture, config } = model;
   const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));

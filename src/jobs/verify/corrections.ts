@@ -10,6 +10,8 @@ interface Correction {
   readonly metadata: readonly RegExp[];
   /** Keys of config.json, at any depth. */
   readonly settings: readonly RegExp[];
+  /** Those of its keys that are written where they were left out. */
+  readonly addedSettings: readonly RegExp[];
   /** Files that are made otherwise, added or left out. One that both releases copy is still compared. */
   readonly files: readonly RegExp[];
 }
@@ -26,6 +28,7 @@ const CORRECTIONS: readonly Correction[] = [
       /\.pooling_type$/,
     ],
     settings: [/^tie_word_embeddings$/, /^(bos|eos|pad)_token_id$/],
+    addedSettings: [/^(sliding_window|norm_topk_prob|original_max_position_embeddings)$/],
     files: [/^(README\.md|generation_config\.json|adapter_config\.json)$/],
   },
 ];

@@ -112,10 +112,13 @@ async function hasPlannedStart({ planned, recorded }: Pair, folder: Folder): Pro
   return Buffer.compare(header, await readRange(output, 0, header.length)) === 0;
 }
 
-/** The keys, at any depth, under which two JSON values differ. */
-function differingKeys(a: unknown, b: unknown, key = ''): string[] {
-  if (!isJsonObject(a) || !isJsonObject(b)) return isDeepStrictEqual(a, b) ? [] : [key];
-  return Object.keys({ ...a, ...b }).flatMap((inner) => differingKeys(a[inner], b[inner], inner));
+/** True if two configs differ only in settings that were corrected. */
+function agree(made: unknown, stored: unknown, corrections: Corrections, key = ''): boolean {
+  if (isJsonObject(made) && isJsonObject(stored)) {
+    return Object.keys({ ...made, ...stored }).every((inner) => agree(made[inner], stored[inner], corrections, inner));
+  }
+  if (isDeepStrictEqual(made, stored) || corrections.explain('settings', key)) return true;
+  return (stored ?? null) === null && corrections.explain('addedSettings', key);
 }
 
 /** For a file that differs: true if that is only because a later release makes it otherwise. */
@@ -126,7 +129,7 @@ async function isCorrected({ planned, recorded }: Pair, { folder, corrections }:
   const [made, stored] = [planned.header, await readWhole(output)].map((json) =>
     parseJsonObject(json, output.location),
   );
-  return differingKeys(made, stored).every((key) => corrections.explain('settings', key));
+  return agree(made, stored, corrections);
 }
 
 /** All but the tensors' bytes. */
