@@ -1,6 +1,7 @@
 // A separate reader checks the whole layout in conformance/pack.test.js.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
+import os from 'node:os';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, inspect, pack } from '../dist/index.js';
@@ -47,6 +48,13 @@ test("each expert's parts lie together, where layout.json says", () => {
     const { data } = source[`${PREFIX}model.layers.1.mlp.switch_mlp.${name}`];
     const start = 2 * layout.expert_size + offset;
     assert.deepEqual(layer.subarray(start, start + size), data.subarray(2 * size), name);
+  }
+});
+
+test('the index names its source by a path that opens as it stands, from any folder', async (t) => {
+  t.mock.method(os, 'homedir', () => path.dirname(mlx));
+  for (const given of [mlx, path.relative('.', mlx)]) {
+    assert.equal(jsonIn((await packOf(given, { experts: false })).folder, 'expert_index.json').model_path, mlx);
   }
 });
 

@@ -51,6 +51,16 @@ async function assertRefused({ destination, settings, ...request }, code, patter
 }
 
 describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run on Windows' }, () => {
+  test('--slurm-parallel throttles the array, and does not reach the parts', async () => {
+    const words = ['convert', llama, scratchPath('out'), ...SHARDED, '--slurm', '3', '--slurm-parallel', '2'];
+    const { array } = JSON.parse((await submit([...words, '--json'])).stdout).slurm;
+    assert.equal(array.options.at(-1), '--array=1-3%2');
+    assert.doesNotMatch(array.script, /slurm-parallel/);
+    const destination = scratchPath('out');
+    await assertRefused({ destination, slurmParallel: 0 }, 'usage', /at least 1/);
+    await assertRefused({ destination, sbatchOptions: ['--array=1-2%1'] }, 'usage', /--slurm-parallel K/);
+  });
+
   test('odd paths and names stay text, and the scripts give the files of one run', async () => {
     const cwd = scratchPath(ODD);
     fs.cpSync(llama, path.join(cwd, `-${ODD}`), { recursive: true });

@@ -1,6 +1,7 @@
 import os from 'node:os';
 import { byteLength } from '../encodings/registry.js';
 import { WeightsmithError } from '../errors.js';
+import { openFileLimit } from '../io/descriptor.js';
 import { sourceBytes, UNIT_BYTES, unitsOf } from '../plan/units.js';
 import type { View } from '../plan/view.js';
 import { formatBytes } from '../text/phrases.js';
@@ -34,6 +35,8 @@ const DOWNLOAD_BYTES = 64 * MIB;
 const DOWNLOAD_BYTES_PER_THREAD = 2 * UNIT_BYTES;
 /** A packing may hold its operands as f32 besides. */
 const UNPACKING_BUFFERS = 3;
+/** A thread holds about four descriptors, and threads may have a quarter of all. */
+const OPEN_FILES_PER_THREAD = 16;
 
 export function checkLimits({ threads, memory }: ResourceLimits): void {
   if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MAX_THREADS)) {
@@ -70,12 +73,8 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
       `--memory ${formatBytes(limits.memory ?? 0)} is too little for this job. Allow at least ${least}.`,
     );
   }
-  const threads = Math.min(
-    limits.threads ?? os.availableParallelism(),
-    affordable,
-    workersThatFit(),
-    Math.max(units, 1),
-  );
+  const allowed = Math.min(workersThatFit(), Math.ceil(openFileLimit() / OPEN_FILES_PER_THREAD));
+  const threads = Math.min(limits.threads ?? os.availableParallelism(), affordable, allowed, Math.max(units, 1));
   const downloadBytes = isRemote ? Math.max(leastDownloadBytes, threads * DOWNLOAD_BYTES_PER_THREAD) : 0;
   return { threads, totalBytes, downloadBytes };
 }

@@ -1,4 +1,5 @@
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { checkRoomForMemory } from '../threads/address-space.js';
 import { openLocal } from './local.js';
 import type { Location } from './source.js';
 
@@ -12,6 +13,16 @@ export interface OpenOptions {
 const SCHEME = /^([a-z][a-z\d+.-]+):\/\//i;
 const REMOTE_SCHEMES = ['hf', 'https', 'http'];
 
+type Network = typeof import('./hub/route.js');
+
+let network: Promise<Network> | undefined;
+
+/** Loaded late, so that a local run does not pay for the network code. undici's parser is WebAssembly. */
+function loadNetwork(): Promise<Network> {
+  checkRoomForMemory();
+  return import('./hub/route.js');
+}
+
 /** Opens a user's SRC. The caller closes its folder. */
 export async function openLocation(target: string, options: OpenOptions): Promise<Location> {
   if (typeof target !== 'string') {
@@ -24,7 +35,6 @@ export async function openLocation(target: string, options: OpenOptions): Promis
     throw new WeightsmithError('usage', message);
   }
   throwIfAborted(options.signal);
-  // Loaded late, so that a local run does not pay for the network code.
-  const { openRemote } = await import('./hub/route.js');
-  return openRemote(target, options);
+  network ??= loadNetwork();
+  return (await network).openRemote(target, options);
 }

@@ -44,15 +44,18 @@ function wasmMemoryBytes(): number {
   return flags.includes(CAP_FLAG) ? CAPPED_MEMORY_BYTES : UNGUARDED_MEMORY_BYTES;
 }
 
+function bytesLeft(): number {
+  if (ADDRESS_SPACE_LIMIT === undefined) return Infinity;
+  return ADDRESS_SPACE_LIMIT - 1024 * (processFigure('status', /^VmSize:\s+(\d+)/m) ?? 0);
+}
+
 /** How many workers the address space that is left can hold. One is always worth trying. */
 export function workersThatFit(): number {
-  if (ADDRESS_SPACE_LIMIT === undefined) return Infinity;
-  const used = 1024 * (processFigure('status', /^VmSize:\s+(\d+)/m) ?? 0);
   const memory = wasmMemoryBytes();
   const hashThread = THREAD_BYTES + memory;
   // A worker has the kernels and the checksum. The output and the source each get a hashing thread for every four workers.
   const worker = THREAD_BYTES + 2 * memory + hashThread / 2;
-  return Math.max(1, Math.floor((ADDRESS_SPACE_LIMIT - used - MAIN_HEAP_BYTES - 2 * hashThread) / worker));
+  return Math.max(1, Math.floor((bytesLeft() - MAIN_HEAP_BYTES - 2 * hashThread) / worker));
 }
 
 /** The error to give in place of this one, if the limit is its cause. */
@@ -63,4 +66,14 @@ export function addressSpaceError(cause: unknown): WeightsmithError | undefined 
   const found = `The address space ran out, as \`ulimit -v\` limits it to ${formatBytes(ADDRESS_SPACE_LIMIT)}.`;
   const remedy = `Raise that limit, or see that Node, 20.15 or later, starts with ${FRUGAL_FLAGS.join(' ')}.`;
   return new WeightsmithError('io-failed', `${found} ${remedy}`, { cause });
+}
+
+/** For a module that makes a WebAssembly memory as it loads, and would end the process if that failed. */
+export function checkRoomForMemory(): void {
+  if (bytesLeft() > GUARDED_MEMORY_BYTES + MAIN_HEAP_BYTES) return;
+  try {
+    new WebAssembly.Memory({ initial: 1, maximum: 1 });
+  } catch (error) {
+    throw addressSpaceError(error) ?? error;
+  }
 }

@@ -1,5 +1,4 @@
 import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
-import { addressSpaceError } from '../../threads/address-space.js';
 import { connectionFailure, proxyRefusal } from './failure.js';
 import { basicAuthorization } from './names.js';
 import { proxyFor } from './proxy.js';
@@ -53,8 +52,7 @@ export class Connections {
     } catch (error) {
       if (proxy && error instanceof Error && error.message.endsWith('(407)')) throw proxyRefusal(407);
       const peer = proxy ? `${url.host} (through the proxy ${proxy.host})` : url.host;
-      // undici parses answers in WebAssembly.
-      throw addressSpaceError(error) ?? connectionFailure(error, peer, this.#answeredOrigins.has(url.origin));
+      throw connectionFailure(error, peer, this.#answeredOrigins.has(url.origin));
     }
   }
 

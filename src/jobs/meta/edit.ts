@@ -10,6 +10,7 @@ import { copiedFile } from '../../plan/plan.js';
 import { unchangedDraft } from '../draft.js';
 import { fileNameOf } from '../inputs.js';
 import { withCheckpoint } from '../job.js';
+import { finishEdit } from '../publishing.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../write.js';
 import { applyChanges, checkedChanges, type MetadataChange } from './changes.js';
 import { ONLY_GGUF_HAS_METADATA } from './read.js';
@@ -54,6 +55,7 @@ export async function editMetadata(
     const [first, ...others] = checkpoint.files as [WeightFile, ...WeightFile[]];
     const destination =
       options.output === undefined ? inPlace(checkpoint, first.source) : destinationAt(options.output, 'file');
+    if (destination.editsSource) await finishEdit(destination, options, warnings);
     const metadata = await applyChanges(checkpoint.metadata, changes, inputs, warnings);
     const tensors = unchangedDraft(checkpoint).tensors.slice(0, first.tensors.length);
 
