@@ -1,5 +1,6 @@
 // The command as a process: the signals that stop it, and its second start under `ulimit -v`.
 import { once } from 'node:events';
+import fs from 'node:fs';
 import { isatty } from 'node:tty';
 import { ADDRESS_SPACE_LIMIT, FRUGAL_FLAGS, NO_GUARD_FLAG } from '../threads/address-space.js';
 
@@ -9,7 +10,16 @@ const IS_RELAUNCHED = RELAUNCHED_VARIABLE in process.env;
 const IS_ON_TERMINAL = isatty(1) || isatty(2);
 const STOP_SIGNALS: readonly NodeJS.Signals[] = ['SIGINT', 'SIGTERM', ...(IS_ON_TERMINAL ? ['SIGHUP' as const] : [])];
 
+/** As it exits, Node restores each terminal's settings, and aborts if one has hung up. It passes over closed ones. */
+function closeLostTerminalsAtExit(): void {
+  const terminals = [0, 1, 2].filter(isatty);
+  process.once('exit', () => {
+    for (const descriptor of terminals) if (!isatty(descriptor)) fs.closeSync(descriptor);
+  });
+}
+
 export function prepareProcess(): void {
+  closeLostTerminalsAtExit();
   if (!IS_ON_TERMINAL) process.on('SIGHUP', () => undefined);
   if (!IS_RELAUNCHED) return;
   // What we start in turn, such as a task on Slurm, decides for itself.

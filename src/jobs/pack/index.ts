@@ -1,4 +1,5 @@
 import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { trainingFault } from '../../checkpoint/training-state.js';
 import { ENGINE_QUANTIZATION, EXPERT_BITS } from '../../containers/flat/experts.js';
 import { gridType, parseGrid } from '../../encodings/affine.js';
 import { WeightsmithError } from '../../errors.js';
@@ -31,6 +32,8 @@ function checkOptions({ type, expertBits }: PackOptions): void {
 
 function checkPackable(checkpoint: Checkpoint): asserts checkpoint is HfCheckpoint {
   const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
+  const fault = checkpoint.dialect === 'gguf' ? undefined : trainingFault(checkpoint);
+  if (fault) throw fault;
   if (config instanceof Error) throw config;
   if (config && architectureOfConfig(config) === qwen35Moe) return;
   const found = config ? `is of the type "${declaredType(config)}"` : 'has no config.json';
