@@ -13,14 +13,16 @@ import { scratchPath } from './support/scratch.js';
 
 // Larger than the memory that downloads share, so that it is used twice over.
 const folder = toyLlama({ config: { vocab_size: 70_000 }, shards: 2 });
-const expectedHash = fileHash((await toGguf(folder, { type: 'q8_0' })).file);
+const expectedHash = fileHash((await toGguf(folder, { type: 'q8_0', name: 'Tiny' })).file);
 
 async function convertFrom(context, hubOptions, sourceOf, variables = {}) {
   const hub = await startHub(folder, hubOptions);
   context.after(() => hub.close());
   const output = scratchPath('out.gguf');
   const env = isolatedEnvironment({ HF_ENDPOINT: hub.url, ...variables });
-  const ended = await weightsmith(['convert', sourceOf(hub), output, '--type', 'q8_0', '--json'], { env });
+  const ended = await weightsmith(['convert', sourceOf(hub), output, '--type', 'q8_0', '--name', 'Tiny', '--json'], {
+    env,
+  });
   return { hub, output, ...ended };
 }
 

@@ -158,7 +158,7 @@ test('cached files are found by snapshot or by blob, if their size is right', as
   const { folder } = await open('hf://acme/tiny');
   assert.equal(String(await contentOf(await folder.open('config.json'))), '[]');
   assert.equal(String(await contentOf(await folder.open('sub/deep/x.jinja'))), 'x');
-  const { descriptor } = await folder.open('model.safetensors');
+  const descriptor = (await folder.open('model.safetensors')).descriptor.number;
   assert.deepEqual(fs.readFileSync(descriptor), WEIGHTS);
   await folder.close();
   assert.throws(() => fs.fstatSync(descriptor), { code: 'EBADF' });
