@@ -7,7 +7,7 @@ import { isHarmlessKey } from '../../models/config.js';
 import { TEMPLATE_FOLDER } from '../../models/tokenizers/files.js';
 import { decodeText } from '../../text/decode.js';
 import { isJsonObject } from '../../text/json.js';
-import { differencesOf, flatSettings, type SettingDifference, type Settings } from './differences.js';
+import { differencesOf, flatSettings, parsedOrText, type SettingDifference, type Settings } from './differences.js';
 import { type Compared, haveOneWriter } from './tables.js';
 
 /** Without these the model's output changes, so neither side may lack one. So it is with a subfolder's files. */
@@ -24,14 +24,6 @@ async function digestOf(source: Source): Promise<string> {
     hash.update(await readRange(source, offset, Math.min(HASHED_AT_ONCE, source.size - offset)));
   }
   return `SHA-256 ${hash.digest('hex').slice(0, 16)}`;
-}
-
-function parsedOrText(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text.replaceAll('\r\n', '\n');
-  }
 }
 
 /** A config by its keys, code and lists as they read, and anything else by its hash. */

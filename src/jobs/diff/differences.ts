@@ -14,6 +14,9 @@ export interface SettingDifference {
 
 export type Settings = Map<string, unknown>;
 
+/** Below this, parsing a tokenizer leaves too little on the heap to be worth a thread. */
+export const OWN_THREAD_BYTES = 2 ** 20;
+
 /** Nested keys are joined by dots. Null counts as absent, and so does all under a key that `skips`. */
 export function flatSettings(values: JsonObject, prefix = '', skips = (_key: string): boolean => false): Settings {
   const entries = Object.entries(values).flatMap(([key, value]): [string, unknown][] => {
@@ -63,5 +66,14 @@ export async function readSideJson(folder: Folder, name: string): Promise<JsonOb
   } catch (error) {
     if (error instanceof WeightsmithError) return undefined;
     throw error;
+  }
+}
+
+/** For a file that may be JSON of any kind, or code. */
+export function parsedOrText(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text.replaceAll('\r\n', '\n');
   }
 }

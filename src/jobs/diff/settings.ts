@@ -1,5 +1,6 @@
 // Compares what two models compute, by their configs or metadata. A key counts unless it is known not to.
 import { quantizationSign } from '../../checkpoint/packed.js';
+import { generates } from '../../checkpoint/tying.js';
 import { WeightsmithError } from '../../errors.js';
 import { Config, isHarmlessKey, textConfig } from '../../models/config.js';
 import { unknownSettingWarnings } from '../../models/config-keys.js';
@@ -89,8 +90,11 @@ function beyondGgufForm(a: Compared, b: Compared, isAlike: boolean, warnings: Wa
   const found = [...unknown, ...differencesOf(loadingSettings(a), loadingSettings(b))];
   if (!isAlike || anyMatters(found)) return found;
   // Values that a GGUF does not tell apart, such as two kinds of GELU, and those of a vision encoder.
-  const stated = (side: Compared): Settings =>
-    asWritten(textConfig(configOf(side) as Config), (key) => isPassedOver(key) || RESPELLED.includes(key));
+  function stated(side: Compared): Settings {
+    const config = textConfig(configOf(side) as Config);
+    const settings = asWritten(config, (key) => isPassedOver(key) || RESPELLED.includes(key));
+    return settings.set('predicts tokens', generates(config));
+  }
   return [...found, ...sharedDifferences(stated(a), stated(b))];
 }
 

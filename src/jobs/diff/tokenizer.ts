@@ -22,6 +22,7 @@ import type { WarningLog } from '../job.js';
 import {
   differencesOf,
   flatSettings,
+  OWN_THREAD_BYTES,
   type SettingDifference,
   type Settings,
   sharedDifferences,
@@ -41,8 +42,6 @@ const SAME_TYPES = new Map<unknown, number>([
   [TOKEN_TYPE.unknown, TOKEN_TYPE.control],
   [TOKEN_TYPE.unused, TOKEN_TYPE.normal],
 ]);
-/** Below this, parsing leaves too little on the heap to be worth a thread. */
-const OWN_THREAD_BYTES = 2 ** 20;
 /** Stands for any pre-tokenizer that llama.cpp has no name for. */
 const UNNAMED = 'default';
 

@@ -1,8 +1,9 @@
 // The config and the tokenizer: files beside the weights, or a GGUF's metadata.
 
-import { join } from 'node:path';
+import { join, posix } from 'node:path';
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
+import { MODULES_NAME } from '../../checkpoint/side-files.js';
 import { TOKENIZER_NAME, VOCABULARY_NAME } from '../../containers/flat/manifest.js';
 import { arrayHead, metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
@@ -17,6 +18,7 @@ import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { counted, listSome } from '../../text/phrases.js';
 import { runInOwnThread } from '../../threads/once.js';
+import { OWN_THREAD_BYTES, parsedOrText } from '../diff/differences.js';
 import { findProblems } from '../inspect/problems.js';
 import { folderTemplates, ggufTemplates, templateFindings } from './chat-templates.js';
 import { missingFile } from './files.js';
@@ -24,7 +26,6 @@ import { type Finding, findingOf, type Outcome, skipped } from './outcome.js';
 import { configIdFindings, ggufIdFindings } from './token-ids.js';
 import { type TokenizerCheck, tokenizerFindings } from './tokenizer-worker.js';
 
-const MODULES_NAME = 'modules.json';
 const WITH_TOKEN_IDS = [CONFIG_NAME, 'generation_config.json'];
 const CONFIGS = [...WITH_TOKEN_IDS, 'preprocessor_config.json', 'processor_config.json', 'adapter_config.json'];
 const TOKENIZER_EXTRAS = [
@@ -35,8 +36,6 @@ const TOKENIZER_EXTRAS = [
   'chat_template.json',
   'chat_template.jinja',
 ];
-/** Below this, parsing leaves too little on the heap to be worth a thread. */
-const OWN_THREAD_BYTES = 2 ** 20;
 
 async function present(folder: Folder, names: readonly string[]): Promise<Source[]> {
   const listed = names.filter((name) => name.includes('/') || (folder.names?.includes(name) ?? true));
@@ -54,14 +53,14 @@ function tokenCount(model: Model | undefined, config: JsonObject | undefined): n
 
 /** sentence-transformers loads each step from a folder, but for one that has no settings. */
 async function absentModules(folder: Folder, source: Source): Promise<Finding[]> {
-  const text = decodeText(await readWhole(source));
-  const { modules } = parseJsonObject(Buffer.from(`{"modules": ${text}}`), source.location);
+  const modules = parsedOrText(decodeText(await readWhole(source)));
   if (!Array.isArray(modules) || !modules.every(isJsonObject)) {
     throw new WeightsmithError('bad-config', `${source.location} is not a list of modules. Download it again.`);
   }
-  const paths = modules.flatMap(({ path, type }) =>
-    typeof path === 'string' && staysInFolder(path) && !String(type).endsWith('Normalize') ? [path] : [],
-  );
+  const paths = modules
+    .filter(({ type }) => !String(type).endsWith('Normalize'))
+    .map(({ path }) => posix.join(String(path ?? ''), '.'))
+    .filter(staysInFolder);
   const findings: Finding[] = [];
   for (const path of paths) {
     if (await folder.open(`${path}/${CONFIG_NAME}`)) continue;
