@@ -8,21 +8,31 @@ import { toyGpt2, toyLlama } from '../test/support/models.js';
 import { copyOf } from '../test/support/verify.js';
 import { toyModel } from '../test/vectors/architectures/cases.js';
 import { FAMILIES } from '../test/vectors/architectures/families.js';
+import { sentencePiece, writeFolder } from '../test/vectors/tokenizers/cases.js';
 import { GPT2, SMOL } from './models.js';
 import { script } from './reference.js';
 import { HUB_CACHE, LLAMA_SOURCE, python } from './tools.js';
 
 /** A published model's own files, around a few weights. */
 function withSideFilesOf(published, folder) {
-  for (const name of fs.readdirSync(published).filter((each) => /\.(json|txt)$/.test(each))) {
+  for (const name of fs.readdirSync(published).filter((each) => /\.(json|txt|model)$/.test(each))) {
     fs.copyFileSync(path.join(published, name), path.join(folder, name));
   }
   return folder;
 }
 
+/** In the spelling of Llama 2 and Mistral, whose decoder also strips the space that the normalizer adds. */
+function sentencePieceLlama() {
+  const { files, json } = sentencePiece();
+  json.decoder.decoders.push({ type: 'Strip', content: ' ', start: 1, stop: 0 });
+  const tokenizer = writeFolder({ ...files, 'config.json': undefined });
+  return withSideFilesOf(tokenizer.path, toyLlama({ config: { vocab_size: 320 } }));
+}
+
 const [smol, gpt2] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2));
 const models = Object.entries({
   ...Object.fromEntries(Object.keys(FAMILIES).map((family) => [family, toyModel(family)])),
+  SentencePiece: sentencePieceLlama(),
   SmolLM2: withSideFilesOf(smol, toyLlama({ config: { vocab_size: 49_152, hidden_size: 64 } })),
   'GPT-2': withSideFilesOf(gpt2, toyGpt2({ config: { vocab_size: 50_257, n_embd: 64 } })),
 }).map(([name, folder]) => ({ name, folder, saved: copyOf(folder) }));

@@ -77,6 +77,7 @@ describe('faults planted in two layers of SmolLM2', async () => {
     [layer(0, 'input_layernorm'), 'constant-offset', (values) => values.map((value) => value + 1)],
     [layer(0, 'mlp.down_proj'), 'constant-factor', (values) => values.map((value) => 4 * value)],
     [layer(1, 'mlp.down_proj'), 'all-zeros', (values) => values.fill(0)],
+    [layer(0, 'self_attn.v_proj'), 'local-damage', (values) => values.fill(0, 37 * 576, 38 * 576)],
     [layer(0, 'self_attn.o_proj'), 'transposed', moving((row, column) => [column, row])],
     [layer(1, 'self_attn.o_proj'), 'permuted-heads', moving((row, column) => [row, (column + 64) % 576])],
     [layer(0, 'self_attn.q_proj'), 'permuted-heads', rotary(64)],

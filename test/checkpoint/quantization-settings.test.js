@@ -68,6 +68,7 @@ test('rotated weights are resharded with their settings, and otherwise refused',
     await refuses(toGguf(folder), 'unsupported', pattern);
     await refuses(toFolder(folder, { to: 'mlx' }), 'unsupported', pattern);
     await refuses(toFolder(folder, { type: 'f16' }), 'unsupported', pattern);
+    await refuses(convert(folder, scratchPath('one.safetensors')), 'unsupported', pattern);
     const copy = (await toFolder(folder)).folder;
     assert.deepEqual(await fingerprints(copy), await fingerprints(folder));
     for (const name of fs.readdirSync(folder).filter((each) => /(config|packing)\.json$/.test(each))) {
@@ -91,12 +92,12 @@ test("auto-round's layers have settings of their own, by name or by pattern", as
 
 test('an MLX module that the config does not list gets the grid that its width gives', async () => {
   for (const [source, type, model_type] of [
-    [toyLlama(), 'mlx-8bit'],
-    [toyModel('qwen3Moe'), 'mlx-8bit'],
+    [toyLlama(), 'mlx-8bit-g32'],
+    [toyModel('qwen3Moe'), 'mlx-8bit-g32'],
     [toyLlama(), 'mlx-3bit', 'novel'],
   ]) {
     const listed = scratchPath('mlx');
-    await convert(source, listed, { type, groupSize: 32 });
+    await convert(source, listed, { type });
     const unlisted = copyOf(listed);
     editJson(path.join(unlisted, 'config.json'), (config) => {
       config.quantization = { group_size: 64, bits: 4 };
