@@ -129,7 +129,6 @@ describe('a file that others may share is not edited in place', {
   const change = [{ set: 'general.name', value: 'New' }];
   for (const [storedName, reach, cause] of [
     ['stored.gguf', linked(fs.symlinkSync), /is a link to .*stored\.gguf/],
-    ['stored.gguf', linked(fs.linkSync), /one of 2 hard links/],
     ['stored.gguf', readOnly, /is read-only/],
     [`sha256-${'ab'.repeat(32)}`, (stored) => stored, /named by its content/],
   ]) {
@@ -145,6 +144,14 @@ describe('a file that others may share is not edited in place', {
       assert.deepEqual(fs.readFileSync(stored), bytes);
     });
   }
+
+  test('a hard link is edited, and its twin stays as it was', async () => {
+    const stored = ggufWith({ entries: [stringEntry('general.name', 'Old')] });
+    const name = linked(fs.linkSync)(stored);
+    await editMetadata(name, change);
+    const names = await Promise.all([name, stored].map(async (file) => (await entryOf(file, 'general.name')).value));
+    assert.deepEqual(names, ['New', 'Old']);
+  });
 });
 
 test('a new key that GGUF defines gets its defined type', async () => {

@@ -82,6 +82,7 @@ const EDITS = [
   { set: 'general.name', value: 'Edited' },
   { set: 'general.sampling.temp', value: '1' },
   { set: 'general.tags', value: '["a","b"]' },
+  { set: 'general.languages', value: 'en' },
   { delete: 'general.size_label' },
 ];
 

@@ -23,11 +23,10 @@ export interface EditMetadataOptions extends Omit<WriteOptions, 'part'> {
 /** As in the stores of huggingface_hub, Ollama and Git LFS, where an edit would make the name false. */
 const NAMED_BY_CONTENT = /^(sha256[-:])?[\da-f]{40,64}$/;
 
-/** Why others may rely on this file as it is. */
+/** Why others may rely on this file as it is. Its other hard links are safe, since the edit takes only this name. */
 function signOfSharing(file: string): string | undefined {
   const stats = fs.lstatSync(file);
   if (stats.isSymbolicLink()) return `is a link to ${fs.realpathSync(file)}, which other models may share`;
-  if (stats.nlink > 1) return `is one of ${stats.nlink} hard links to a file that other models may share`;
   if (NAMED_BY_CONTENT.test(path.basename(file))) return "is named by its content, as in the Hub's cache";
   // By its mode, since root may write anything, and a rename asks only the folder.
   return (stats.mode & 0o222) === 0 ? 'is read-only' : undefined;

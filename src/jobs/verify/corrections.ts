@@ -8,7 +8,7 @@ interface Correction {
   readonly release: string;
   /** Keys of a GGUF. */
   readonly metadata: readonly RegExp[];
-  /** Keys of config.json, at any depth. */
+  /** Keys, at any depth, of the JSON files that a job makes, such as config.json. */
   readonly settings: readonly RegExp[];
   /** Those of its keys that are written where they were left out. */
   readonly addedSettings: readonly RegExp[];
@@ -27,8 +27,8 @@ const CORRECTIONS: readonly Correction[] = [
       /^tokenizer\.ggml\.((eos|eot|eom|fim_pad|fim_rep|fim_sep)_token_id|suppress_tokens)$/,
       /\.pooling_type$/,
     ],
-    settings: [/^tie_word_embeddings$/, /^(bos|eos|pad)_token_id$/],
-    addedSettings: [/^(sliding_window|norm_topk_prob|original_max_position_embeddings)$/],
+    settings: [/^tie_word_embeddings$/, /^(bos|eos|pad)_token_id$/, /^added_tokens(_decoder)?$/],
+    addedSettings: [/^(sliding_window|norm_topk_prob|original_max_position_embeddings|normalizer)$/],
     files: [/^(README\.md|generation_config\.json|adapter_config\.json)$/],
   },
 ];

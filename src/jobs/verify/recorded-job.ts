@@ -10,6 +10,7 @@ import { editMetadata } from '../meta/edit.js';
 import { pack } from '../pack/index.js';
 import { type QuantizeOptions, quantize } from '../quantize.js';
 import type { PlanTaking, WriteOptions } from '../write.js';
+import { Corrections } from './corrections.js';
 import type { StoredReceipt } from './receipt-schema.js';
 import type { InputFinder } from './replay-inputs.js';
 
@@ -80,10 +81,12 @@ function optionsOf<Shape>({ options, command }: StoredReceipt, schema: z.ZodType
 }
 
 export function recordedChanges(receipt: StoredReceipt, finder: InputFinder): MetadataChange[] {
+  // Today's type for a key may not hold what an earlier release took. The replay compares no such value.
+  const type = new Corrections(receipt.weightsmithVersion).areAny ? text.default('string') : text;
   const change = z.union([
     z.object({ delete: z.string() }),
-    z.object({ set: z.string(), type: text, value: z.string() }),
-    z.object({ set: z.string(), type: text, fromFile: input(finder, 'text file') }),
+    z.object({ set: z.string(), type, value: z.string() }),
+    z.object({ set: z.string(), type, fromFile: input(finder, 'text file') }),
   ]);
   return optionsOf(receipt, z.object({ changes: z.array(change) })).changes;
 }

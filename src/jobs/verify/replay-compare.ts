@@ -4,7 +4,6 @@ import { isDeepStrictEqual } from 'node:util';
 import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { readBack } from '../../engine/read-back.js';
 import { type Folder, readRange, readWhole, type Source } from '../../io/source.js';
-import { CONFIG_NAME } from '../../models/config.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../../plan/plan.js';
 import { sourceNames } from '../../plan/view.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
@@ -112,20 +111,21 @@ async function hasPlannedStart({ planned, recorded }: Pair, folder: Folder): Pro
   return Buffer.compare(header, await readRange(output, 0, header.length)) === 0;
 }
 
-/** True if two configs differ only in settings that were corrected. */
+/** True if two JSON values differ only in settings that were corrected. */
 function agree(made: unknown, stored: unknown, corrections: Corrections, key = ''): boolean {
+  if (isDeepStrictEqual(made, stored) || corrections.explain('settings', key)) return true;
   if (isJsonObject(made) && isJsonObject(stored)) {
     return Object.keys({ ...made, ...stored }).every((inner) => agree(made[inner], stored[inner], corrections, inner));
   }
-  if (isDeepStrictEqual(made, stored) || corrections.explain('settings', key)) return true;
   return (stored ?? null) === null && corrections.explain('addedSettings', key);
 }
 
 /** For a file that differs: true if that is only because a later release makes it otherwise. */
 async function isCorrected({ planned, recorded }: Pair, { folder, corrections }: Replaying): Promise<boolean> {
   if (!corrections.areAny || planned.copyOf !== undefined) return false;
-  const output = planned.name === CONFIG_NAME ? await folder.open(recorded.name) : undefined;
-  if (!output) return corrections.explain('files', planned.name);
+  if (corrections.explain('files', planned.name)) return true;
+  const output = planned.name.endsWith('.json') ? await folder.open(recorded.name) : undefined;
+  if (!output) return false;
   const [made, stored] = [planned.header, await readWhole(output)].map((json) =>
     parseJsonObject(json, output.location),
   );

@@ -94,7 +94,7 @@ function makeScratch(): string {
 function keysSetEarlier(receipts: readonly StoredReceipt[], finder: InputFinder): Set<string> {
   const earlier = receipts.filter((each) => each.command === 'meta' && new Corrections(each.weightsmithVersion).areAny);
   const changes = earlier.flatMap((each) => recordedChanges(each, finder));
-  return new Set(changes.flatMap((change) => ('set' in change && change.type === undefined ? [change.set] : [])));
+  return new Set(changes.flatMap((change) => ('set' in change ? [change.set] : [])));
 }
 
 /** `--fit` counts a GGUF's header. Where today's is longer or shorter, the tensors get the room that they had. */
