@@ -87,7 +87,7 @@ describe('config.json', () => {
     await refuses(toFolder(partial), 'unsupported', /rotates only 8 .*\.safetensors/);
     await convert(partial, scratchPath('weights.safetensors'), ONE_THREAD);
     const bias = floatTensor('model.layers.0.self_attn.o_proj.bias', [256], new Array(256).fill(1));
-    const biased = await ggufOf(toyLlama({ edit: (tensors) => [...tensors, bias] }));
+    const biased = await ggufOf(toyLlama({ written: { attention_bias: true }, edit: (tensors) => [...tensors, bias] }));
     await refuses(toFolder(biased), 'unsupported', /biases for only some/);
   });
 

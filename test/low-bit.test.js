@@ -17,7 +17,7 @@ process.env.XDG_CACHE_HOME = scratchFolder();
 const ONE = { threads: 1 };
 const TRAINED_TYPES = ['TQ1_0', 'TQ2_0', 'Q1_0'];
 
-const source = moeGguf();
+const source = moeGguf({ f32Norms: true });
 const entries = importanceEntries((await inspect(source)).files[0].tensors);
 const imatrix = ggufMatrix(entries);
 const withoutLastBlock = ggufMatrix(entries.filter(({ name }) => !name.startsWith('blk.1.')));

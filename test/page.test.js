@@ -47,7 +47,7 @@ describe('a model and its receipt', () => {
 
   test('keep those errors through an edit of the metadata', async () => {
     const file = copyOfQuantized();
-    await editMetadata(file, [{ key: 'general.name', value: 'x'.repeat(500) }], { threads: 1 });
+    await editMetadata(file, [{ set: 'general.name', value: 'x'.repeat(500) }], { threads: 1 });
     assert.deepEqual(errorsOf(await inspected(file)), receiptErrors);
   });
 

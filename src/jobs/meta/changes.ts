@@ -62,6 +62,12 @@ function typeOfNewKey(key: string, text: string): WritableType {
   return types.find((type) => type.endsWith('[]') === isList) ?? types[0] ?? guessType(text);
 }
 
+/** `general.languages en` means a list of one. Elsewhere, as in a vocabulary, a bare word is a mistake. */
+function asTyped(key: string, type: WritableType, text: string): string {
+  const isOneItem = key.startsWith('general.') && type === 'string[]' && !text.trimStart().startsWith('[');
+  return isOneItem ? JSON.stringify([text]) : text;
+}
+
 /** A key that nothing reads is most likely misspelt. */
 function newKeyWarnings(key: string, type: string, metadata: GgufMetadata): Warning[] {
   const definition = definitionOf(key);
@@ -110,7 +116,7 @@ export async function applyChanges(
     const text = 'value' in change ? change.value : (await inputs.text(change.fromFile)).text.replaceAll('\r\n', '\n');
     const existing = metadata.get(key);
     const type = writableType(change.type ?? (existing ? typeName(existing) : typeOfNewKey(key, text)), key);
-    const value = parseValue(type, text, key);
+    const value = parseValue(type, asTyped(key, type, text), key);
     if (!existing && change.type === undefined) warnings.add(newKeyWarnings(key, type, metadata));
     warnings.add(keyTypeWarnings(new Map([[key, value]])));
     metadata.set(key, value);

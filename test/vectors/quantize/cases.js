@@ -6,6 +6,7 @@ import { randomTensors } from '../../../examples/sample/model.js';
 import { f32Entry, ggufWith, stringEntry, u32Entry } from '../../support/gguf.js';
 import { datMatrix, ggufMatrix, importanceEntries } from '../../support/imatrix.js';
 
+const F32 = 0;
 const BF16 = 30;
 const EXPERTS = 3;
 
@@ -28,7 +29,7 @@ const SHAPES = [
 ];
 
 /** A mixture of experts with just enough for llama-quantize, made without weightsmith. */
-export function moeGguf() {
+export function moeGguf({ f32Norms = false } = {}) {
   const sizes = {
     block_count: 2,
     context_length: 64,
@@ -44,7 +45,11 @@ export function moeGguf() {
     ...Object.entries(sizes).map(([key, size]) => u32Entry(`llama.${key}`, size)),
     f32Entry('llama.attention.layer_norm_rms_epsilon', 1e-5),
   ];
-  return ggufWith({ entries, tensors: randomTensors(SHAPES).map((tensor) => ({ ...tensor, type: BF16 })) });
+  const wide = randomTensors(SHAPES, 'F32');
+  const tensors = randomTensors(SHAPES).map((tensor, index) =>
+    f32Norms && tensor.shape.length === 1 ? { ...wide[index], type: F32 } : { ...tensor, type: BF16 },
+  );
+  return ggufWith({ entries, tensors });
 }
 
 const WEIGHTED = ['Q4_0', 'Q5_1', 'Q2_K_S', 'Q3_K_M', 'Q4_K_M', 'Q6_K', 'IQ4_NL', 'IQ4_XS'];
