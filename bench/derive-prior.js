@@ -1,9 +1,9 @@
-// Prints the table of src/jobs/fit/prior.ts: what the trials of `fit --measure` find on one real model.
+// Prints the table of src/fit/prior.ts: what the trials of `fit --measure` find on one real model.
 import assert from 'node:assert/strict';
 import { SMOL } from '../conformance/models.js';
-import { PER_LOGIT_VARIANCE, priorOf } from '../dist/jobs/fit/prior.js';
-import { groupOf, outlineOf } from '../dist/jobs/fit/prior-groups.js';
-import { correctionsFrom } from '../dist/jobs/fit/sensitivity.js';
+import { PER_LOGIT_VARIANCE, priorOf } from '../dist/fit/prior.js';
+import { groupOf, outlineOf } from '../dist/fit/prior-groups.js';
+import { correctionsFrom } from '../dist/fit/sensitivity.js';
 import { Subject } from './fit-subject.js';
 
 const rounded = (value) => Number(value.toPrecision(2));

@@ -1,7 +1,7 @@
 // Encoding speed on one core, beside llama.cpp's on the same values. Each figure is the fastest of many passes.
 import { fileURLToPath } from 'node:url';
 import { PYTHON, run } from '../conformance/tools.js';
-import { Kernels } from '../dist/encodings/kernels.js';
+import { Kernels } from '../dist/kernels/kernels.js';
 import { sampleImportance, sampleValues } from '../test/vectors/kernels/inputs.js';
 import { printHeading, printRow } from './compare.js';
 

@@ -1,5 +1,5 @@
 // The affine encodings by their references: mlx for MLX, and numpy for FLASH. One process serves many encodings.
-import { byteLength } from '../dist/encodings/registry.js';
+import { byteLength } from '../dist/tensor/encoding.js';
 import { bytesOf } from '../test/vectors/kernels/harness.js';
 import { script } from './reference.js';
 import { MLX_PYTHON, mlxPython, run } from './tools.js';

@@ -1,8 +1,8 @@
 // Compares the affine kernels with mlx and numpy, live.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { affineName, EVERY_AFFINE } from '../dist/encodings/affine.js';
-import { encodingOf } from '../dist/encodings/registry.js';
+import { affineName, EVERY_AFFINE } from '../dist/quant/mlx/types.js';
+import { encodingOf } from '../dist/tensor/encoding.js';
 import {
   assertSameBlocks,
   comparableBytes,

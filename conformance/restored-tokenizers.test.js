@@ -5,7 +5,7 @@ import path from 'node:path';
 import { describe, test } from 'node:test';
 import { readGguf } from '../dist/containers/gguf/read.js';
 import { openLocal } from '../dist/io/local.js';
-import { restoreTokenizer } from '../dist/models/tokenizers/index.js';
+import { tokenizerFromGguf } from '../dist/tokenizers/index.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { script } from './reference.js';
 import { LLAMA_SOURCE, llamaProgram, python, run } from './tools.js';
@@ -19,7 +19,7 @@ async function restore(name) {
   const { folder, file } = openLocal(vocabularyFile(name));
   try {
     const { metadata } = await readGguf(await folder.open(file));
-    return await restoreTokenizer(metadata, Number.POSITIVE_INFINITY);
+    return await tokenizerFromGguf(metadata, Number.POSITIVE_INFINITY);
   } finally {
     await folder.close();
   }

@@ -4,7 +4,7 @@ import { decode_f16, encode_f16, roundToF16 } from '../floats/f16';
 import { decode_f32 } from '../floats/wide';
 import { FLOAT_BYTES, VECTOR_BYTES, zeros } from '../vectors';
 
-/** In the order of AFFINE_FLOAT_TYPES in src/encodings/affine.ts. */
+/** In the order of AFFINE_FLOAT_TYPES in src/quant/mlx/types.ts. */
 export enum FloatType {
   F32,
   F16,

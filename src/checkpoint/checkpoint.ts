@@ -1,10 +1,10 @@
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
 import type { StoredTensor } from '../containers/stored-tensor.js';
-import type { Run } from '../encodings/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
-import type { Config } from '../models/config.js';
+import type { Extent } from '../tensor/values.js';
+import type { Config } from '../text/config.js';
 
 /** An ecosystem's names and layout for a model. */
 export type Dialect = 'hf' | 'gguf' | 'mlx';
@@ -18,9 +18,9 @@ export interface WeightFile {
 export interface Weight extends StoredTensor {
   readonly source: Source;
   /** Where its encoding has several, the stored tensors. The weight then has the first one's name and place. */
-  readonly parts?: readonly Weight[];
+  readonly subtensors?: readonly Weight[];
   /** Set where its values are unpacked or put together, and are not simply the bytes at its place. */
-  readonly runs?: readonly Run[];
+  readonly extents?: readonly Extent[];
 }
 
 interface Opened {

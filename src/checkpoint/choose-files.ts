@@ -8,12 +8,12 @@ import type { Folder } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
 import type { Weight, WeightFile } from './checkpoint.js';
 import { sniff } from './sniff.js';
-import { mayHoldTorchWeights, parallelParts, TORCH_FILE_NAME, TORCH_INDEX_NAME } from './torch-names.js';
+import { mayHoldTorchWeights, parallelShards, TORCH_FILE_NAME, TORCH_INDEX_NAME } from './torch-names.js';
 import { ADAPTER_FILE } from './training-state.js';
 
 const WEIGHT_FILE =
   /\.(safetensors|gguf|bin|pth?|ckpt|h5|msgpack|onnx|onnx_data|ot|tflite|npz)(\.index(\.\w+)?\.json)?$/i;
-const NUMBERED_PART = /^(.*-)(\d{5,6})(-of-(\d{5,6})\.\w+)$/;
+const NUMBERED_SHARD = /^(.*-)(\d{5,6})(-of-(\d{5,6})\.\w+)$/;
 
 /** True for weights in any format, and for their indexes. */
 export function isWeightFileName(name: string): boolean {
@@ -26,13 +26,13 @@ export function isHidden(name: string): boolean {
 }
 
 /** How many parts a name says that there are. */
-export function partCount(name: string): number {
-  return Number(NUMBERED_PART.exec(name)?.[4] ?? 1);
+export function shardCount(name: string): number {
+  return Number(NUMBERED_SHARD.exec(name)?.[4] ?? 1);
 }
 
 /** For `model-00002-of-00003.safetensors`, all three names; for a name without numbers, undefined. */
-export function allParts(name: string): string[] | undefined {
-  const [, stem, number, tail, count] = NUMBERED_PART.exec(name) ?? [];
+export function allShards(name: string): string[] | undefined {
+  const [, stem, number, tail, count] = NUMBERED_SHARD.exec(name) ?? [];
   if (number === undefined || Number(number) < 1 || Number(number) > Number(count)) return undefined;
   return Array.from(
     { length: Number(count) },
@@ -63,8 +63,8 @@ export function collectWeights(folder: Folder, files: readonly WeightFile[]): Ma
 
 /** Numbered parts must be one series with nothing else beside it. Gives the whole series, present or not. */
 function oneSeries(folder: Folder, names: readonly string[]): readonly string[] | undefined {
-  const numbered = names.find((name) => NUMBERED_PART.test(name));
-  const series = numbered === undefined ? undefined : allParts(numbered);
+  const numbered = names.find((name) => NUMBERED_SHARD.test(name));
+  const series = numbered === undefined ? undefined : allShards(numbered);
   if (!series) return undefined;
   const members = new Set(series);
   const strangers = names.filter((name) => !members.has(name));
@@ -93,9 +93,9 @@ async function otherTorchFiles(folder: Folder, names: readonly string[]): Promis
   const candidates = names.filter(mayHoldTorchWeights);
   const series = candidates.filter((name) => /^pytorch_model-\d+-of-\d+\.bin$/.test(name));
   const files = series.length > 0 ? series : await withoutOtherFormats(folder, candidates);
-  const parts = files.filter((name) => parallelParts(name, files).length > 1);
-  if (parts.length > 0) {
-    const found = `${folder.location} holds a model that was split across GPUs: ${listSome(parts, 8)}`;
+  const shards = files.filter((name) => parallelShards(name, files).length > 1);
+  if (shards.length > 0) {
+    const found = `${folder.location} holds a model that was split across GPUs: ${listSome(shards, 8)}`;
     const remedy = "Use the model's transformers release, or name one file to read its slices as they are.";
     throw new WeightsmithError(
       'unsupported',

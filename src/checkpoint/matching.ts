@@ -1,8 +1,8 @@
 import { MAX_TENSORS } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
-import { type Architecture, expertName, type FusedExperts, type TensorRule } from '../models/architecture.js';
-import { Config } from '../models/config.js';
-import { customClasses } from '../models/config-keys.js';
+import { type Architecture, expertName, type FusedExperts, type TensorRule } from '../models/shared/architecture.js';
+import { customClasses } from '../models/shared/config-keys.js';
+import { Config } from '../text/config.js';
 import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import { type Checkpoint, locationOf, type Weight } from './checkpoint.js';

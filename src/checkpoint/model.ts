@@ -1,18 +1,13 @@
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
-import { valueCount } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches } from '../io/batches.js';
 import { readRange } from '../io/source.js';
-import type { Architecture, TensorRule } from '../models/architecture.js';
-import {
-  architectureOfConfig,
-  architectureOfGguf,
-  declaredType,
-  unknownArchitecture,
-} from '../models/architectures/index.js';
-import { CONFIG_NAME, Config, textConfig } from '../models/config.js';
-import { settleMtpLayers } from '../models/mtp.js';
-import { checkLayout, completeSettings, settingsFromMetadata } from '../models/settings.js';
+import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitecture } from '../models/index.js';
+import type { Architecture, TensorRule } from '../models/shared/architecture.js';
+import { settleMtpLayers } from '../models/shared/mtp.js';
+import { checkLayout, completeSettings, settingsFromMetadata } from '../models/shared/settings.js';
+import { valueCount } from '../tensor/encoding.js';
+import { CONFIG_NAME, Config, textConfig } from '../text/config.js';
 import { describeTensors } from '../text/phrases.js';
 import {
   type Checkpoint,
@@ -24,7 +19,7 @@ import {
 } from './checkpoint.js';
 import { type AmissListener, type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
 import { trainingFault } from './training-state.js';
-import { findTableWeight, settleTying, taskHead } from './tying.js';
+import { findMappedWeight, settleTying, taskHead } from './tying.js';
 
 export type { Dropped };
 
@@ -92,13 +87,13 @@ export function hfModel(
     refuseOtherTask(checkpoint, architecture, config);
   }
   const find: Finder = (name) =>
-    name === architecture.embedding ? tying.embedding : findTableWeight(architecture, checkpoint.weights, name);
+    name === architecture.embedding ? tying.embedding : findMappedWeight(architecture, checkpoint.weights, name);
   const matched = matchRules(checkpoint, architecture, rulesOf(architecture, config), find, onAmiss);
   return { architecture, dialect: checkpoint.dialect, config, warnings, ...matched };
 }
 
-async function isZeros({ source, offset, bytes, runs }: Weight): Promise<boolean> {
-  return runs === undefined && (await readRange(source, offset, bytes)).every((byte) => byte === 0);
+async function isZeros({ source, offset, bytes, extents }: Weight): Promise<boolean> {
+  return extents === undefined && (await readRange(source, offset, bytes)).every((byte) => byte === 0);
 }
 
 /** Takes back the ruled-out biases that are all zeros. They change nothing, and llama.cpp's converter keeps them. */
@@ -106,7 +101,7 @@ export async function withZeroBiases({ weights }: HfCheckpoint, model: Model): P
   const { architecture, config } = model;
   const rules = architecture.tensors(config);
   const ruledOut = rules.flatMap((rule) => {
-    const bias = isRuledOut(rule, config) ? findTableWeight(architecture, weights, rule.hf) : undefined;
+    const bias = isRuledOut(rule, config) ? findMappedWeight(architecture, weights, rule.hf) : undefined;
     return bias && valueCount(bias.shape) === valueCount(rule.shape) ? [{ rule, bias }] : [];
   });
   const areZeros = await mapInBatches(ruledOut, ({ bias }) => isZeros(bias));

@@ -7,7 +7,7 @@ import { lfsPointerError } from '../text/lfs.js';
 import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import type { WeightFile } from './checkpoint.js';
-import { allParts, partCount } from './choose-files.js';
+import { allShards, shardCount } from './choose-files.js';
 import { type FileKind, notWeights, sniff } from './sniff.js';
 
 /** The files of one model, with the index that they must agree with. */
@@ -65,8 +65,8 @@ function setBesideStaleIndex(present: readonly string[], listed: readonly string
     ? /^pytorch_model(-0*1-of-\d+)?\.bin$/
     : /^model(-0*1-of-\d+)?\.safetensors$/;
   const sets = present
-    .filter((name) => firstOfSet.test(name) && partCount(name) <= present.length)
-    .map((name) => allParts(name) ?? [name])
+    .filter((name) => firstOfSet.test(name) && shardCount(name) <= present.length)
+    .map((name) => allShards(name) ?? [name])
     .filter((set) => set.every((name) => here.has(name)));
   return sets.length === 1 ? sets[0] : undefined;
 }

@@ -1,6 +1,6 @@
 import { mapInBatches } from '../io/batches.js';
 import type { Source } from '../io/source.js';
-import { CONFIG_NAME } from '../models/config.js';
+import { CONFIG_NAME } from '../text/config.js';
 import type { Checkpoint } from './checkpoint.js';
 import { isHidden, isWeightFileName } from './choose-files.js';
 

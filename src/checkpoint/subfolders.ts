@@ -4,7 +4,7 @@ import { groupBy } from '../group-by.js';
 import { mapInBatches } from '../io/batches.js';
 import { staysInFolder } from '../io/relative-name.js';
 import { type Folder, readWhole, type Source } from '../io/source.js';
-import { CONFIG_NAME } from '../models/config.js';
+import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
 import { isJsonObject } from '../text/json.js';
 import { listSome } from '../text/phrases.js';

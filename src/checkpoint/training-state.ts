@@ -1,8 +1,8 @@
 // What a trainer may save in place of a whole model: an adapter, a model with one unmerged, or weights never gathered.
 
 import { type Warning, WeightsmithError } from '../errors.js';
-import { architectureOfConfig } from '../models/architectures/index.js';
-import { Config } from '../models/config.js';
+import { architectureOfConfig } from '../models/index.js';
+import { Config } from '../text/config.js';
 import { describeTensors } from '../text/phrases.js';
 import { type HfCheckpoint, locationOf, type Weight } from './checkpoint.js';
 

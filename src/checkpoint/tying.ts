@@ -1,10 +1,10 @@
 import type { Warning } from '../errors.js';
-import type { Architecture } from '../models/architecture.js';
-import { CONFIG_NAME, type Config } from '../models/config.js';
+import type { Architecture } from '../models/shared/architecture.js';
+import { CONFIG_NAME, type Config } from '../text/config.js';
 import type { Weight } from './checkpoint.js';
 
 /** Finds a weight by its name in the table, under whichever prefix it is stored. */
-export function findTableWeight(
+export function findMappedWeight(
   architecture: Architecture,
   weights: ReadonlyMap<string, Weight>,
   name: string,
@@ -29,7 +29,7 @@ export function generates(config: Config): boolean | undefined {
 export function taskHead(architecture: Architecture, config: Config, weights: ReadonlyMap<string, Weight>): Weight[] {
   const hasHead =
     config.flag('tie_word_embeddings', architecture.tiedByDefault) ||
-    findTableWeight(architecture, weights, architecture.head);
+    findMappedWeight(architecture, weights, architecture.head);
   return generates(config) && hasHead ? [] : [...weights.values()].filter(({ name }) => TASK_HEAD.test(name));
 }
 
@@ -43,8 +43,8 @@ interface Tying {
 /** Decides whether the output head shares the embedding. What is stored wins over what the config says. */
 export function settleTying(architecture: Architecture, config: Config, weights: ReadonlyMap<string, Weight>): Tying {
   const declaredTied = config.flag('tie_word_embeddings', architecture.tiedByDefault);
-  const embedding = findTableWeight(architecture, weights, architecture.embedding);
-  const head = findTableWeight(architecture, weights, architecture.head);
+  const embedding = findMappedWeight(architecture, weights, architecture.embedding);
+  const head = findMappedWeight(architecture, weights, architecture.head);
   // Of two tied names, a saver may keep either.
   if (!embedding) return { embedding: declaredTied ? head : undefined, headMissing: false, warnings: [] };
   const hasOtherTask = !generates(config) && taskHead(architecture, config, weights).length > 0;

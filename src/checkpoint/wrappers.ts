@@ -1,10 +1,10 @@
 // A model that is saved from inside torch.compile, DDP, FSDP or PEFT has their wrappers' attributes in its names.
-import { architectureOfConfig, declaredType } from '../models/architectures/index.js';
-import { Config } from '../models/config.js';
+import { architectureOfConfig, declaredType } from '../models/index.js';
+import { Config } from '../text/config.js';
 import { counted, listSome } from '../text/phrases.js';
 import type { Checkpoint, HfCheckpoint, Weight } from './checkpoint.js';
 import { adapterTensors } from './training-state.js';
-import { findTableWeight } from './tying.js';
+import { findMappedWeight } from './tying.js';
 
 type Named = Pick<HfCheckpoint, 'config' | 'weights' | 'warnings' | 'wrapping'>;
 
@@ -43,7 +43,7 @@ export function unwrapped<Contents extends Named>(contents: Contents): Contents 
   const found = renamed(weights, pattern);
   // Under the true names, transformers would load an unmerged model and pass over its update.
   if (!found || adapterTensors(weights).length > 0) return contents;
-  const isInTable = (name: string): boolean => !architecture || !!findTableWeight(architecture, found.weights, name);
+  const isInTable = (name: string): boolean => !architecture || !!findMappedWeight(architecture, found.weights, name);
   if (architecture && ![architecture.embedding, architecture.head].some(isInTable)) return contents;
 
   const { storedNames } = found;

@@ -28,7 +28,7 @@ export const auditCommand = new Command('audit')
   .addOption(quietFlag)
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
-    const { audit } = await import('../jobs/audit/index.js');
+    const { audit } = await import('../commands/audit/index.js');
     const { against, map, note: notes } = flags;
     const result = await runJob(flags, (hooks) => audit(source, { against, map, notes, ...hooks }));
     printResult(flags, result, (paint) => auditReport(result, paint));

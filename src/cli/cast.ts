@@ -24,6 +24,6 @@ export const castCommand = withClusterFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags, command) => {
-    const { cast } = await import('../jobs/cast/index.js');
+    const { cast } = await import('../commands/cast/index.js');
     await writeOrSubmit(command, destination, (hooks) => cast(source, destination, { ...flags, ...hooks }));
   });

@@ -1,9 +1,9 @@
 import type { Warning } from '../errors.js';
-import type { JobOptions } from '../jobs/job.js';
-import type { WriteResult } from '../jobs/write.js';
 import { ProgressLine } from '../report/progress.js';
 import { jsonText, type Paint, paintFor, plainText } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
+import type { JobOptions } from '../run/job.js';
+import type { WriteResult } from '../run/write.js';
 import { onStopSignal } from './process.js';
 
 export interface OutputFlags {

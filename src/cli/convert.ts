@@ -1,7 +1,7 @@
 import { Command } from '@commander-js/extra-typings';
 import type { Dialect } from '../checkpoint/checkpoint.js';
-import { GRID_TYPES_HELP } from '../encodings/affine.js';
-import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
+import { BNB_TYPES_HELP } from '../quant/bnb/types.js';
+import { AFFINE_TYPES_HELP } from '../quant/mlx/types.js';
 import { PRESETS } from '../recipes/presets.js';
 import { parseSize } from '../text/size.js';
 import { SOURCE_HELP, withClusterFlags } from './flags.js';
@@ -22,7 +22,7 @@ export const convertCommand = withClusterFlags(
     .argument('<SRC>', SOURCE_HELP)
     .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
     .option('--to <dialect>', 'hf, gguf or mlx (default: told by DST, --type and SRC)')
-    .option('--type <type>', `${TYPES}, ${BNB_TYPES_HELP}, ${GRID_TYPES_HELP} (default: keep each tensor's type)`)
+    .option('--type <type>', `${TYPES}, ${BNB_TYPES_HELP}, ${AFFINE_TYPES_HELP} (default: keep each tensor's type)`)
     .option('--fit <size>', "choose each tensor's type for the best model of this size, as `fit` does", (text) =>
       parseSize(text, '--fit'),
     )
@@ -49,7 +49,7 @@ export const convertCommand = withClusterFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags, command) => {
-    const { convert } = await import('../jobs/convert/index.js');
+    const { convert } = await import('../commands/convert/index.js');
     // The job checks `to`, as it must for library callers too.
     const to = flags.to as Dialect | undefined;
     const options = { ...flags, to, doubleQuant: flags.doubleQuant ? undefined : false };

@@ -35,7 +35,7 @@ export const diffCommand = withReadingFlags(
   .addHelpText('after', EXAMPLES)
   .action(async (a, b, flags) => {
     const page = await openPage(flags, [a, b]);
-    const { diffWithWeights } = await import('../jobs/diff/index.js');
+    const { diffWithWeights } = await import('../commands/diff/index.js');
     const { diffReport } = await import('../report/diff.js');
     const compared = await runJob(flags, (hooks) => diffWithWeights(a, b, { ...flags, ...hooks }));
     const { comparison } = compared;

@@ -1,6 +1,6 @@
 import { Command } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
-import type { FitDialect } from '../jobs/fit/result.js';
+import type { FitDialect } from '../fit/result.js';
 import { parseSize } from '../text/size.js';
 import { printResult, runJob } from './console.js';
 import { htmlFlag, SOURCE_HELP, wholeNumber, withWritingFlags } from './flags.js';
@@ -40,7 +40,7 @@ export const fitCommand = withWritingFlags(
   .addHelpText('after', EXAMPLES)
   .action(async (source, flags) => {
     const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe, flags.measure]);
-    const { fit } = await import('../jobs/fit/index.js');
+    const { fit } = await import('../commands/fit/index.js');
     const { fitReport } = await import('../report/fit.js');
     // The job checks `to`, as it must for library callers too.
     const to = flags.to as FitDialect | undefined;

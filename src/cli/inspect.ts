@@ -1,6 +1,6 @@
 import { Command } from '@commander-js/extra-typings';
+import type { Inspection, InspectOptions } from '../commands/inspect/index.js';
 import { WeightsmithError } from '../errors.js';
-import type { Inspection, InspectOptions } from '../jobs/inspect/index.js';
 import { inspectionReport } from '../report/inspection.js';
 import { plainLines } from '../report/terminal.js';
 import { type OutputFlags, printResult, runJob } from './console.js';
@@ -24,7 +24,7 @@ async function showReceipt(source: string, flags: InspectFlags, page: Page | und
     const remedy = 'Pass --html FILE without --tensors, --stats or --recipe, or name the model.';
     throw new WeightsmithError('usage', `A receipt can only be shown as a page. ${remedy}`);
   }
-  const { inspectReceipt, latestReceipt } = await import('../jobs/inspect/recorded.js');
+  const { inspectReceipt, latestReceipt } = await import('../commands/inspect/recorded.js');
   const { receiptPage } = await import('../report/page/inspection.js');
   const recorded = await runJob(flags, (hooks) => inspectReceipt(source, hooks));
   page.write(receiptPage(recorded));
@@ -33,10 +33,10 @@ async function showReceipt(source: string, flags: InspectFlags, page: Page | und
 
 async function inspectModel(source: string, flags: InspectFlags, page: Page | undefined): Promise<Inspection> {
   if (!page) {
-    const { inspect } = await import('../jobs/inspect/index.js');
+    const { inspect } = await import('../commands/inspect/index.js');
     return runJob(flags, (hooks) => inspect(source, { ...flags, ...hooks }));
   }
-  const { inspectWithReceipt } = await import('../jobs/inspect/recorded.js');
+  const { inspectWithReceipt } = await import('../commands/inspect/recorded.js');
   const { inspectionPage } = await import('../report/page/inspection.js');
   const recorded = await runJob(flags, (hooks) => inspectWithReceipt(source, { ...flags, ...hooks }));
   page.write(inspectionPage(recorded.inspection, recorded));

@@ -15,6 +15,6 @@ export const joinCommand = withWritingFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (destination, flags) => {
-    const { join } = await import('../jobs/parts/join.js');
+    const { join } = await import('../commands/join/index.js');
     printWritten(flags, await runJob(flags, (hooks) => join(destination, { ...flags, ...hooks })), destination);
   });

@@ -1,6 +1,6 @@
 import { Argument, Command } from '@commander-js/extra-typings';
+import type { MetadataChange } from '../commands/meta/changes.js';
 import { WeightsmithError } from '../errors.js';
-import type { MetadataChange } from '../jobs/meta/changes.js';
 import { metadataReport } from '../report/metadata.js';
 import { type OutputFlags, printResult, printWarning, printWritten, runJob } from './console.js';
 import { withWritingFlags } from './flags.js';
@@ -64,13 +64,13 @@ export const metaCommand = withWritingFlags(
   .action(async (source, action, words, flags) => {
     warnOfIdleFlags(action, flags);
     if (action === 'get') {
-      const { getMetadata } = await import('../jobs/meta/read.js');
+      const { getMetadata } = await import('../commands/meta/read.js');
       const listing = await runJob(flags, (hooks) => getMetadata(source, words, hooks));
       printResult(flags, listing, (paint) => metadataReport(listing.entries, words.length === 1, paint));
       return;
     }
     const changes = action === 'set' ? settings(words, flags) : deletions(words);
-    const { editMetadata } = await import('../jobs/meta/edit.js');
+    const { editMetadata } = await import('../commands/meta/edit.js');
     const result = await runJob(flags, (hooks) => editMetadata(source, changes, { ...flags, ...hooks }));
     printWritten(flags, result, flags.output ?? source);
   });

@@ -18,6 +18,6 @@ export const packCommand = withClusterFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (source, destination, flags, command) => {
-    const { pack } = await import('../jobs/pack/index.js');
+    const { pack } = await import('../commands/pack/index.js');
     await writeOrSubmit(command, destination, (hooks) => pack(source, destination, { ...flags, ...hooks }));
   });

@@ -1,6 +1,6 @@
 import { Command } from '@commander-js/extra-typings';
+import type { QuantizeOptions } from '../commands/quantize/index.js';
 import { WeightsmithError } from '../errors.js';
-import type { QuantizeOptions } from '../jobs/quantize.js';
 import { PRESETS } from '../recipes/presets.js';
 import { forkOfType, isLlamaType } from '../recipes/type-names.js';
 import { collect, withClusterFlags } from './flags.js';
@@ -86,7 +86,7 @@ export const quantizeCommand = withClusterFlags(
       { json, quiet, tensorType, tensorTypeFile, slurm, slurmParallel, sbatch, ...flags },
       command,
     ) => {
-      const { defaultOutput, quantize } = await import('../jobs/quantize.js');
+      const { defaultOutput, quantize } = await import('../commands/quantize/index.js');
       const { type, threads = flags.threads, output = defaultOutput(source, type) } = parseWords(words);
       // THREADS is --threads by another name.
       if (threads !== undefined) command.setOptionValue('threads', threads);

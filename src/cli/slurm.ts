@@ -1,7 +1,7 @@
 // Runs a writing command here, or hands it to Slurm.
 import type { Option } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
-import type { WriteOptions, WriteResult } from '../jobs/write.js';
+import type { WriteOptions, WriteResult } from '../run/write.js';
 import { printResult, printWritten, runJob } from './console.js';
 import type { ClusterFlags, WritingFlags } from './flags.js';
 

@@ -24,7 +24,7 @@ export const verifyCommand = withReadingFlags(
 )
   .addHelpText('after', EXAMPLES)
   .action(async (path, flags) => {
-    const { verify } = await import('../jobs/verify/index.js');
+    const { verify } = await import('../commands/verify/index.js');
     const verification = await runJob(flags, (hooks) => verify(path, { ...flags, inputs: flags.input, ...hooks }));
     if (flags.json || !flags.quiet || !verification.ok)
       printResult(flags, verification, (paint) => verificationReport(verification, paint));

@@ -16,20 +16,20 @@ export interface Written {
 
 const buffer = new Uint8Array(2 ** 18);
 
-function addStretch(checksum: Checksum, part: number, output: FileOutput, start: number, bytes: number): void {
+function addStretch(checksum: Checksum, subtensor: number, output: FileOutput, start: number, bytes: number): void {
   for (const { position, length } of piecesOf(output, start, Math.min(bytes, output.bytes - start))) {
     for (let done = 0; done < length; done += buffer.length) {
       const piece = buffer.subarray(0, Math.min(buffer.length, length - done));
       readExactly(output.file, position + done, piece);
-      checksum.add(part, piece);
+      checksum.add(subtensor, piece);
     }
   }
 }
 
-export function checksumOf(parts: readonly Written[]): bigint {
+export function checksumOf(subtensors: readonly Written[]): bigint {
   const checksum = new Checksum();
-  for (const [part, { output, start, bytes, rows, step }] of parts.entries()) {
-    for (let row = 0; row < rows; row++) addStretch(checksum, part, output, start + row * step, bytes);
+  for (const [subtensor, { output, start, bytes, rows, step }] of subtensors.entries()) {
+    for (let row = 0; row < rows; row++) addStretch(checksum, subtensor, output, start + row * step, bytes);
   }
   return checksum.digest();
 }

@@ -13,9 +13,9 @@ export function create64(seed?: bigint): XXHash<bigint> {
 export class Checksum {
   readonly #parts = new Map<number, XXHash<bigint>>();
 
-  add(part: number, bytes: Uint8Array): void {
-    const hash = this.#parts.get(part) ?? create64(BigInt(part));
-    this.#parts.set(part, hash.update(bytes));
+  add(subtensor: number, bytes: Uint8Array): void {
+    const hash = this.#parts.get(subtensor) ?? create64(BigInt(subtensor));
+    this.#parts.set(subtensor, hash.update(bytes));
   }
 
   /** That of other parts can be joined to it with `^`. */

@@ -1,10 +1,10 @@
-import type { CastCounts, Kernels } from '../encodings/kernels.js';
-import { byteLength, encodingOf } from '../encodings/registry.js';
-import { surelyFinite } from '../encodings/scale-units.js';
+import type { CastCounts, Kernels } from '../kernels/kernels.js';
 import type { OverflowPolicy } from '../plan/plan.js';
-import type { ValueMap } from '../plan/view.js';
+import { surelyFinite } from '../quant/ggml/scale-units.js';
+import { byteLength, encodingOf } from '../tensor/encoding.js';
+import type { ValueMap } from '../tensor/view.js';
 import { type Findings, findingsOf, nonFiniteCount, type Sample } from './findings.js';
-import type { Destination } from './task.js';
+import type { Conversion } from './task.js';
 
 /** Rows go through the kernels about this many values at a time, so that their floats stay in the cache. */
 export const CHUNK_VALUES = 2 ** 15;
@@ -79,7 +79,7 @@ function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, ch
 export const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
 
 /** Encodes one chunk, and checks what went in and what came out. */
-export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Destination, chunk: Chunk): Findings {
+export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Conversion, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
   if (mapType) kernels.roundTo(mapType, chunk.floats, count);

@@ -1,10 +1,10 @@
 import { throwIfAborted } from '../errors.js';
 import type { Source } from '../io/source.js';
+import type { Reachable } from '../tensor/load-values.js';
 import { Pool } from '../threads/pool.js';
-import type { Reachable } from './load-values.js';
 import type { Resources } from './resources.js';
 import { Ring } from './ring.js';
-import type { LoadedRun, Spills } from './spills.js';
+import type { LoadedExtent, Spills } from './spills.js';
 import type { Input } from './task.js';
 
 export interface Progress {
@@ -31,7 +31,7 @@ export interface Work<Task, Result> {
   /** Each is read in one piece, and becomes an input. */
   readonly reads: readonly Read[];
   /** Runs that the worker loads by itself. */
-  readonly loaded: readonly LoadedRun[];
+  readonly loaded: readonly LoadedExtent[];
   /** What it counts for in the progress. */
   readonly bytes: number;
   /** Set where an earlier run has done it. No worker is asked. */
@@ -114,7 +114,7 @@ class Feed<Task, Result> {
     const fetching = fetchedOf(inputs).map(
       (bytes, index) => bytes && reads[index]?.source.read(reads[index].offset, bytes),
     );
-    const reaching = Promise.all(loaded.map((run) => this.#workload.spills.reach(run)));
+    const reaching = Promise.all(loaded.map((extent) => this.#workload.spills.reach(extent)));
     const [task] = await Promise.all([reaching.then((reachable) => work.task(inputs, reachable.flat())), ...fetching]);
     return this.pool.run(task);
   }
@@ -125,7 +125,7 @@ class Feed<Task, Result> {
     for (const { source } of work.reads) {
       if (source.descriptor === undefined) this.#ring.giveBackOldest();
     }
-    for (const run of work.loaded) this.#workload.spills.finished(run);
+    for (const extent of work.loaded) this.#workload.spills.finished(extent);
     this.#doneBytes += work.bytes;
     this.#report();
   }

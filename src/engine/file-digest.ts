@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
 import { create64 } from './checksum.js';
 import { piecesOf } from './extent.js';
-import type { Extent } from './task.js';
+import type { Placement } from './task.js';
 
 export interface Digests {
   readonly sha256: string;
@@ -31,10 +31,10 @@ export class FileDigest {
   /** Those not yet finished, the next one last. */
   readonly #pieces: Piece[];
 
-  constructor(tensors: readonly Extent[]) {
+  constructor(tensors: readonly Placement[]) {
     this.#checksums = new Array(tensors.length).fill(hexOf(create64()));
-    this.#pieces = tensors.flatMap((extent, tensor) => {
-      const pieces = [...piecesOf(extent, 0, extent.bytes)];
+    this.#pieces = tensors.flatMap((placement, tensor) => {
+      const pieces = [...piecesOf(placement, 0, placement.bytes)];
       return pieces.map(({ position, length }, index) => ({
         position,
         length,

@@ -1,7 +1,7 @@
-import type { CastCounts, ValueRange } from '../encodings/kernels.js';
-import { encodingOf } from '../encodings/registry.js';
 import { type Warning, WeightsmithError } from '../errors.js';
+import type { CastCounts, ValueRange } from '../kernels/kernels.js';
 import type { Plan } from '../plan/plan.js';
+import { encodingOf } from '../tensor/encoding.js';
 import { counted } from '../text/phrases.js';
 
 /** What converting some values found in them. */

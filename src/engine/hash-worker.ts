@@ -2,7 +2,7 @@
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
 import { type Digests, FileDigest } from './file-digest.js';
-import type { Extent } from './task.js';
+import type { Placement } from './task.js';
 
 export type { Digests };
 
@@ -10,7 +10,7 @@ export type { Digests };
 export interface HashTask {
   readonly file: LocalFile;
   /** In a file's first task: the tensors that get a checksum of their own. */
-  readonly tensors?: readonly Extent[];
+  readonly tensors?: readonly Placement[];
   readonly end: number;
   readonly isLast: boolean;
 }

@@ -1,7 +1,7 @@
 import type { LocalFile } from '../io/descriptor.js';
 import { Pool } from '../threads/pool.js';
 import type { Digests, HashTask } from './hash-worker.js';
-import type { Extent } from './task.js';
+import type { Placement } from './task.js';
 
 const HASH_STEP_BYTES = 4 * 2 ** 20;
 
@@ -38,7 +38,7 @@ export class Hasher {
     this.#mostThreads = mostThreads;
   }
 
-  follow(file: LocalFile, bytes: number, tensors: readonly Extent[] = []): FileHash {
+  follow(file: LocalFile, bytes: number, tensors: readonly Placement[] = []): FileHash {
     let thread: HashThread | undefined;
     let hashedEnd = 0;
     let finished: Promise<Digests> | undefined;

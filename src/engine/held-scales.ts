@@ -1,7 +1,7 @@
 // Some parts of a weight can be made only once all its blocks are encoded. Until then their scales wait in memory.
 import type { TensorInfo } from '../containers/stored-tensor.js';
-import type { Finishing } from '../encodings/finishing.js';
-import { encodingOf, valueCount } from '../encodings/registry.js';
+import { encodingOf, valueCount } from '../tensor/encoding.js';
+import type { Finishing } from '../tensor/subtensors.js';
 
 /** Shared memory is freed only when every thread has collected it, so it is used again instead. */
 export class SharedBuffers {
@@ -39,13 +39,13 @@ export class HeldScales {
   }
 
   /** Counts values as encoded. With the last of them, `write` gets each part after the first, and its index. */
-  encoded(values: number, write: (part: number, bytes: Uint8Array) => void): void {
+  encoded(values: number, write: (subtensor: number, bytes: Uint8Array) => void): void {
     this.#valuesLeft -= values;
     if (this.#valuesLeft > 0) return;
     const { buffer, length } = this.memory;
     const scales = new Float32Array(buffer, 0, length / Float32Array.BYTES_PER_ELEMENT);
-    for (const [index, part] of this.#finishing.finish(this.#shape, scales).entries()) {
-      write(index + 1, new Uint8Array(part.buffer, part.byteOffset, part.byteLength));
+    for (const [index, subtensor] of this.#finishing.finish(this.#shape, scales).entries()) {
+      write(index + 1, new Uint8Array(subtensor.buffer, subtensor.byteOffset, subtensor.byteLength));
     }
     this.#buffers.giveBack(buffer);
   }

@@ -1,8 +1,9 @@
 // Importances are read unit by unit: those of a large mixture of experts take a gigabyte.
-import { byteLength, rowLength, valueCount } from '../encodings/registry.js';
+
 import { readRange, type Source } from '../io/source.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import type { Unit } from '../plan/units.js';
+import { byteLength, rowLength, valueCount } from '../tensor/encoding.js';
 
 type Weighted = Pick<PlannedTensor, 'importance' | 'shape' | 'view'>;
 

@@ -1,12 +1,12 @@
 // A plan's work in its fixed order: item by item, and unit by unit.
 
 import type { TensorInfo } from '../containers/stored-tensor.js';
-import { type Finishing, finishingOf } from '../encodings/finishing.js';
 import { extended } from '../extended.js';
 import { groupBy } from '../group-by.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { type Unit, unitsOf } from '../plan/units.js';
-import type { View } from '../plan/view.js';
+import { type Finishing, finishingOf } from '../tensor/subtensors.js';
+import type { View } from '../tensor/view.js';
 import { importanceSpan } from './importance.js';
 import type { OutputFile } from './output-file.js';
 
@@ -28,12 +28,16 @@ export interface NumberedUnit extends Unit {
 /** What the workers fill in a file: its tensors, or for a copied side file all of it. */
 export function contentsOf({ name, bytes, tensors, copyOf }: PlannedFile): readonly PlannedTensor[] {
   if (copyOf === undefined) return tensors;
-  const view: View = { dtype: 'U8', shape: [bytes], runs: [{ tensor: name, file: copyOf, offset: 0, values: bytes }] };
+  const view: View = {
+    dtype: 'U8',
+    shape: [bytes],
+    extents: [{ tensor: name, file: copyOf, offset: 0, values: bytes }],
+  };
   return [{ name, dtype: view.dtype, shape: view.shape, offset: 0, bytes, view, reason: 'copied' }];
 }
 
 /** False for a tensor that its weight's first part brings with it. */
-const leadsItsWork = ({ part }: PlannedTensor): boolean => !part?.encoded || part.index === 0;
+const leadsItsWork = ({ subtensor }: PlannedTensor): boolean => !subtensor?.encoded || subtensor.index === 0;
 
 export function viewsOf({ files }: Pick<Plan, 'files'>): View[] {
   return files
@@ -43,20 +47,21 @@ export function viewsOf({ files }: Pick<Plan, 'files'>): View[] {
 }
 
 export function itemsOf(placed: readonly Placed[]): Item[] {
-  const encodedParts = placed.filter(({ tensor }) => tensor.part?.encoded);
-  const partsByWeight = groupBy(encodedParts, ({ tensor }) => tensor.part?.weight.name ?? '');
+  const encodedSubtensors = placed.filter(({ tensor }) => tensor.subtensor?.encoded);
+  const subtensorsByWeight = groupBy(encodedSubtensors, ({ tensor }) => tensor.subtensor?.weight.name ?? '');
   return placed
     .filter(({ tensor }) => leadsItsWork(tensor))
     .map((lead) => {
-      const { part } = lead.tensor;
-      const parts: [Placed, ...Placed[]] = (part?.encoded && partsByWeight.get(part.weight.name)) || [lead];
-      return parts.sort((a, b) => (a.tensor.part?.index ?? 0) - (b.tensor.part?.index ?? 0));
+      const { subtensor } = lead.tensor;
+      const subtensors: [Placed, ...Placed[]] = (subtensor?.encoded &&
+        subtensorsByWeight.get(subtensor.weight.name)) || [lead];
+      return subtensors.sort((a, b) => (a.tensor.subtensor?.index ?? 0) - (b.tensor.subtensor?.index ?? 0));
     });
 }
 
 /** The weight that an item stores, and the encoding of the blocks that the workers write for it. */
 export function encodingOfItem([{ tensor }]: Item): { weight: TensorInfo; finishing?: Finishing; blocks: string } {
-  const weight = tensor.part?.encoded ? tensor.part.weight : tensor;
+  const weight = tensor.subtensor?.encoded ? tensor.subtensor.weight : tensor;
   const finishing = finishingOf(weight.dtype);
   return { weight, finishing, blocks: finishing?.blocks ?? weight.dtype };
 }

@@ -2,14 +2,14 @@ import { extended } from '../extended.js';
 import { type LocalFile, readExactly, stagedFileChanged, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/output/flush.js';
 import type { PlannedTensor } from '../plan/plan.js';
-import { extentOf, positionIn } from './extent.js';
+import { placementOf, positionIn } from './extent.js';
 import type { Digests } from './hash-worker.js';
 import type { FileHash, Hasher } from './hasher.js';
-import type { Extent, FileOutput } from './task.js';
+import type { FileOutput, Placement } from './task.js';
 
 const FLUSH_STEP_BYTES = 32 * 2 ** 20;
 
-interface Filling extends Extent {
+interface Filling extends Placement {
   written: number;
   /** A transposed band leaves gaps in every row until the last one. */
   readonly fillsInOrder: boolean;
@@ -30,11 +30,11 @@ export class OutputFile {
   constructor(file: LocalFile, bytes: number, tensors: readonly PlannedTensor[], hasher: Hasher) {
     this.#file = file;
     this.#bytes = bytes;
-    this.#hash = hasher.follow(file, bytes, tensors.map(extentOf));
+    this.#hash = hasher.follow(file, bytes, tensors.map(placementOf));
     this.#fillings = new Map(
       tensors.map((tensor) => [
         tensor,
-        extended(extentOf(tensor), {
+        extended(placementOf(tensor), {
           written: tensor.view.constant ? tensor.bytes : 0,
           fillsInOrder: !tensor.view.transposed,
         }),
@@ -44,7 +44,7 @@ export class OutputFile {
   }
 
   outputFor(tensor: PlannedTensor): FileOutput {
-    return { file: this.#file, ...extentOf(tensor) };
+    return { file: this.#file, ...placementOf(tensor) };
   }
 
   /** Writes the header and the constants. If an earlier run made the file, its padding is cleared too. */

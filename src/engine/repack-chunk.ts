@@ -1,6 +1,6 @@
-import { fromGrid, MLX_MXFP4, toGrid } from '../encodings/grids.js';
-import type { Kernels } from '../encodings/kernels.js';
-import { byteLength } from '../encodings/registry.js';
+import type { Kernels } from '../kernels/kernels.js';
+import { byteLength } from '../tensor/encoding.js';
+import { fromGrid, MLX_MXFP4, toGrid } from '../tensor/grids.js';
 import { asFloats, type Chunk, onlyOverflows, sampleError } from './chunk.js';
 import { type Findings, findingsOf, nonFiniteCount } from './findings.js';
 

@@ -1,9 +1,9 @@
 import os from 'node:os';
-import { byteLength } from '../encodings/registry.js';
 import { WeightsmithError } from '../errors.js';
 import { openFileLimit } from '../io/descriptor.js';
 import { sourceBytes, UNIT_BYTES, unitsOf } from '../plan/units.js';
-import type { View } from '../plan/view.js';
+import { byteLength } from '../tensor/encoding.js';
+import type { View } from '../tensor/view.js';
 import { formatBytes } from '../text/phrases.js';
 import { workersThatFit } from '../threads/address-space.js';
 
@@ -53,13 +53,13 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
   let largestRead = 0;
   let largestBuffers = 0;
   for (const view of views) {
-    for (const { run } of unitsOf(view)) {
-      const bytes = byteLength(view.dtype, run.values);
+    for (const { extent } of unitsOf(view)) {
+      const bytes = byteLength(view.dtype, extent.values);
       units++;
-      totalBytes += sourceBytes(run, view.dtype);
+      totalBytes += sourceBytes(extent, view.dtype);
       largestRead = Math.max(largestRead, bytes);
-      const floatBuffers = run.packed ? UNPACKING_BUFFERS : 1;
-      largestBuffers = Math.max(largestBuffers, 2 * bytes + floatBuffers * byteLength('F32', run.values));
+      const floatBuffers = extent.packed ? UNPACKING_BUFFERS : 1;
+      largestBuffers = Math.max(largestBuffers, 2 * bytes + floatBuffers * byteLength('F32', extent.values));
     }
   }
   const leastDownloadBytes = Math.max(DOWNLOAD_BYTES, 2 * largestRead);

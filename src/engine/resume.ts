@@ -1,10 +1,11 @@
 // Finds which units are still on the disk as they were written: those of an earlier run, and at the end all of them.
-import { partLengths, rowLength } from '../encodings/registry.js';
+
 import { sourceBytes } from '../plan/units.js';
+import type { FinishedUnit } from '../run/journal.js';
+import { rowLength, subtensorLengths } from '../tensor/encoding.js';
 import { checksumOf, type Written } from './check-worker.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { encodingOfItem, type Item, type NumberedUnit, withUnits } from './items.js';
-import type { FinishedUnit } from './journal.js';
 import type { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
 import { outputOf } from './sink.js';
@@ -32,12 +33,21 @@ function writtenBy(item: Item, unit: NumberedUnit): Written[] {
   const { blocks, finishing } = encodingOfItem(item);
   const { view } = item[0].tensor;
   // A transposed unit has a piece of each of the output's rows.
-  const [rows, values] = view.transposed ? [unit.columns, unit.rows] : [1, wholeBlocks(blocks, unit.run.values)];
-  const [starts, lengths, steps] = [unit.start, values, rowLength(view.shape)].map((each) => partLengths(blocks, each));
-  return item.map((placed, part) => {
+  const [rows, values] = view.transposed ? [unit.columns, unit.rows] : [1, wholeBlocks(blocks, unit.extent.values)];
+  const [starts, lengths, steps] = [unit.start, values, rowLength(view.shape)].map((each) =>
+    subtensorLengths(blocks, each),
+  );
+  return item.map((placed, subtensor) => {
     const output = outputOf(placed);
-    if (finishing && part > 0) return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
-    return { output, start: starts?.[part] ?? 0, bytes: lengths?.[part] ?? 0, rows, step: steps?.[part] ?? 0 };
+    if (finishing && subtensor > 0)
+      return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
+    return {
+      output,
+      start: starts?.[subtensor] ?? 0,
+      bytes: lengths?.[subtensor] ?? 0,
+      rows,
+      step: steps?.[subtensor] ?? 0,
+    };
   });
 }
 
@@ -66,7 +76,7 @@ export async function checkJournalled(
         if (isAtomic && sound.length < units.length) return;
         for (const each of sound.splice(0)) {
           kept.units.set(each.number, journalled(each) as FinishedUnit);
-          kept.bytes += sourceBytes(each.run, item[0].tensor.view.dtype);
+          kept.bytes += sourceBytes(each.extent, item[0].tensor.view.dtype);
         }
       };
       yield { reads: [], loaded: [], bytes: 0, task: () => writtenBy(item, unit), finish };

@@ -1,10 +1,11 @@
-import { encodingOf, rowLength } from '../encodings/registry.js';
 import { interrupted } from '../errors.js';
 import { mapInBatches } from '../io/batches.js';
 import type { Staging } from '../io/output/staging.js';
 import type { Source } from '../io/source.js';
 import type { Plan, PlannedTensor } from '../plan/plan.js';
-import { repacks } from '../plan/repack.js';
+import type { FinishedUnit, Journal } from '../run/journal.js';
+import { encodingOf, rowLength } from '../tensor/encoding.js';
+import { repacks } from '../tensor/repack.js';
 import { type FeedOptions, feedWorkers, type Progress, type Work } from './feed.js';
 import { addFindings, checkFindings, type Findings, NO_FINDINGS } from './findings.js';
 import type { Digests } from './hash-worker.js';
@@ -12,14 +13,13 @@ import { Hasher } from './hasher.js';
 import { SharedBuffers } from './held-scales.js';
 import { importanceReader } from './importance.js';
 import { contentsOf, type Item, itemsOf, type NumberedUnit, type Placed, viewsOf, withUnits } from './items.js';
-import type { FinishedUnit, Journal } from './journal.js';
 import { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
 import { checkJournalled, type Kept } from './resume.js';
 import { finishedSink, type Sink, sinkFor } from './sink.js';
 import { type HashedSource, SourceHashes } from './source-hashes.js';
 import type { Sources } from './spills.js';
-import type { Destination, Task } from './task.js';
+import type { Conversion, Task } from './task.js';
 import { unitWork, unitWorkload } from './unit-work.js';
 
 export interface Inputs {
@@ -49,7 +49,7 @@ const WORKERS_PER_HASH_THREAD = 4;
 
 type UnitWork = Work<Task, FinishedUnit>;
 
-class Run {
+class PlanWriter {
   readonly findings = new Map<PlannedTensor, Findings>();
   readonly files: OutputFile[] = [];
   readonly hasher: Hasher;
@@ -107,7 +107,7 @@ class Run {
     const { dtype, outputs } = sink;
     const { keepsNonFinite, overflow } = this.#plan;
     const { sources, importanceFile } = this.#inputs;
-    const destination: Destination = {
+    const conversion: Conversion = {
       dtype,
       outputs,
       start: unit.start,
@@ -120,19 +120,19 @@ class Run {
     };
     const finish: UnitWork['finish'] = ({ findings, checksum }, fetched) => {
       const mayKeep = keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
-      checkFindings(`${sources.get(unit.run.file)?.location}: tensor ${unit.run.tensor}`, dtype, findings, {
+      checkFindings(`${sources.get(unit.extent.file)?.location}: tensor ${unit.extent.tensor}`, dtype, findings, {
         keepsNonFinite: mayKeep,
         overflow,
       });
       this.findings.set(tensor, addFindings(this.findings.get(tensor) ?? NO_FINDINGS, findings));
-      const closingChecksum = sink.wrote(unit.run.values);
+      const closingChecksum = sink.wrote(unit.extent.values);
       const written = known ? checksum : checksum ^ closingChecksum;
       this.#checksums[unit.number] = written;
       if (!known) this.#journal.recordUnit(unit.number, { findings, checksum: written });
       for (const [index, read] of work.reads.entries()) this.sourceHashes.saw(read, fetched[index]);
     };
     const readImportance = importanceReader(importanceFile, tensor, unit);
-    const work = unitWork(sources, view.dtype, unit, { destination, readImportance, finish });
+    const work = unitWork(sources, view.dtype, unit, { conversion, readImportance, finish });
     return known ? { ...work, reads: [], bytes: 0, known } : work;
   }
 }
@@ -151,25 +151,28 @@ export async function runPlan(
   resources: Resources,
   options: FeedOptions,
 ): Promise<RunResult> {
-  const run = new Run(plan, inputs, journal, resources);
+  const writer = new PlanWriter(plan, inputs, journal, resources);
   try {
-    const items = run.openFiles(staging);
-    await mapInBatches(inputs.hashedSources ?? [], (source) => run.sourceHashes.add(source));
-    const journalled = ({ number, run: { file } }: NumberedUnit): FinishedUnit | undefined =>
-      run.sourceHashes.mustSee(file) ? undefined : journal.units.get(number);
+    const items = writer.openFiles(staging);
+    await mapInBatches(inputs.hashedSources ?? [], (source) => writer.sourceHashes.add(source));
+    const journalled = ({ number, extent: { file } }: NumberedUnit): FinishedUnit | undefined =>
+      writer.sourceHashes.mustSee(file) ? undefined : journal.units.get(number);
     const kept = journal.units.size > 0 ? await checkJournalled(items, journalled, resources, options) : undefined;
     if (kept) onResume(kept);
-    const workload = unitWorkload(inputs.sources, viewsOf(plan), run.work(items, kept?.units ?? new Map()));
+    const workload = unitWorkload(inputs.sources, viewsOf(plan), writer.work(items, kept?.units ?? new Map()));
     await feedWorkers(workload, resources, kept ? fromKept(options, kept) : options);
     staging.stampAll();
-    const hashing = Promise.all([Promise.all(run.files.map((file) => file.digests())), run.sourceHashes.finish()]);
+    const hashing = Promise.all([
+      Promise.all(writer.files.map((file) => file.digests())),
+      writer.sourceHashes.finish(),
+    ]);
     // The hashes go on meanwhile, and a failure of theirs is reported below.
     hashing.catch(() => {});
-    await run.checkWritten(items, resources, options);
+    await writer.checkWritten(items, resources, options);
     const [digests, sourceHashes] = await untilAborted(hashing, options.signal);
-    return { digests, sourceHashes, findings: run.findings };
+    return { digests, sourceHashes, findings: writer.findings };
   } finally {
-    await Promise.all([run.hasher.close(), run.sourceHashes.close(), ...run.files.map((file) => file.idle())]);
+    await Promise.all([writer.hasher.close(), writer.sourceHashes.close(), ...writer.files.map((file) => file.idle())]);
   }
 }
 

@@ -1,11 +1,11 @@
-import { partLengths } from '../encodings/registry.js';
+import { subtensorLengths } from '../tensor/encoding.js';
 import { Checksum } from './checksum.js';
 import { HeldScales, type SharedBuffers } from './held-scales.js';
 import { encodingOfItem, type Item, type Placed } from './items.js';
-import type { Destination, FileOutput } from './task.js';
+import type { Conversion, FileOutput } from './task.js';
 
 /** Where the units of one item go. */
-export interface Sink extends Pick<Destination, 'dtype' | 'outputs'> {
+export interface Sink extends Pick<Conversion, 'dtype' | 'outputs'> {
   /** Says that the next values have been encoded and written. Gives the checksum of whatever it then writes itself. */
   wrote(values: number): bigint;
 }
@@ -19,7 +19,7 @@ function heldSink(item: Item, held: HeldScales): Sink {
     outputs: [outputOf(codes), { memory: held.memory }],
     wrote(values) {
       const checksum = new Checksum();
-      codes.file.wrote(codes.tensor, Math.ceil(partLengths(held.dtype, values)[0] ?? 0));
+      codes.file.wrote(codes.tensor, Math.ceil(subtensorLengths(held.dtype, values)[0] ?? 0));
       held.encoded(values, (index, bytes) => {
         item[index]?.file.writeWhole(item[index].tensor, bytes);
         checksum.add(index, bytes);
@@ -36,8 +36,8 @@ export function sinkFor(item: Item, buffers: SharedBuffers): Sink {
     dtype: weight.dtype,
     outputs: item.map(outputOf),
     wrote(values) {
-      const lengths = partLengths(weight.dtype, values);
-      for (const [index, part] of item.entries()) part.file.wrote(part.tensor, lengths[index] ?? 0);
+      const lengths = subtensorLengths(weight.dtype, values);
+      for (const [index, subtensor] of item.entries()) subtensor.file.wrote(subtensor.tensor, lengths[index] ?? 0);
       return 0n;
     },
   };

@@ -1,8 +1,8 @@
 import { createHash, type Hash } from 'node:crypto';
 import { readRange, type Source } from '../io/source.js';
+import type { Journal } from '../run/journal.js';
 import type { Read } from './feed.js';
 import { type FileHash, Hasher } from './hasher.js';
-import type { Journal } from './journal.js';
 
 /** A source file, and where the part of it that units read begins. */
 export interface HashedSource {

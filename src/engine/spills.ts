@@ -1,17 +1,17 @@
 // A packing reads its operands in small pieces and in any order. So a remote one is first copied, once, to a temporary file.
 import fs from 'node:fs';
-import { type Run, type Span, spansOf } from '../encodings/values.js';
 import { type OpenFile, writeExactly } from '../io/descriptor.js';
 import type { Source } from '../io/source.js';
 import { createTemporaryFile } from '../io/temporary.js';
-import type { Reachable } from './load-values.js';
+import type { Reachable } from '../tensor/load-values.js';
+import { type Extent, type Span, spansOf } from '../tensor/values.js';
 
 /** Source files, by name. */
 export type Sources = ReadonlyMap<string, Source>;
 
 /** A run that is read through a ValueLoader. */
-export interface LoadedRun {
-  readonly run: Run;
+export interface LoadedExtent {
+  readonly extent: Extent;
   readonly dtype: string;
 }
 
@@ -38,7 +38,7 @@ class Lanes {
     this.#bytes = bytes;
   }
 
-  run(copy: (buffer: Uint8Array) => Promise<void>): Promise<unknown> {
+  extent(copy: (buffer: Uint8Array) => Promise<void>): Promise<unknown> {
     const lane = this.#copies++ % this.#count;
     const free = this.#free[lane] ?? Promise.resolve(new Uint8Array(this.#bytes));
     this.#free[lane] = free.then((buffer) => copy(buffer).then(() => buffer));
@@ -58,14 +58,14 @@ export class Spills {
   #isClosed = false;
 
   /** `runs` are all that the job will load. Their units may then be reached and finished in any sizes. */
-  constructor(sources: Sources, runs: Iterable<LoadedRun>) {
+  constructor(sources: Sources, extents: Iterable<LoadedExtent>) {
     this.#sources = sources;
-    for (const loaded of runs) this.#count(loaded, loaded.run.values);
+    for (const loaded of extents) this.#count(loaded, loaded.extent.values);
   }
 
   /** Resolves once a worker can read all that a run needs. */
-  async reach({ run, dtype }: LoadedRun): Promise<Reachable[]> {
-    const spans = spansOf(run, dtype);
+  async reach({ extent, dtype }: LoadedExtent): Promise<Reachable[]> {
+    const spans = spansOf(extent, dtype);
     const files = [...new Set(spans.map(({ file }) => file))];
     const local = files.flatMap((file) => {
       const { descriptor, location, size } = this.#sources.get(file) as Source;
@@ -77,8 +77,8 @@ export class Spills {
   }
 
   /** Gives the disk back that nothing else needs. */
-  finished(loaded: LoadedRun): void {
-    for (const key of this.#count(loaded, -loaded.run.values)) {
+  finished(loaded: LoadedExtent): void {
+    for (const key of this.#count(loaded, -loaded.extent.values)) {
       const spill = this.#spills.get(key);
       if (!spill || (this.#awaited.get(key) ?? 0) > 0) continue;
       this.#spills.delete(key);
@@ -97,8 +97,8 @@ export class Spills {
     return this.#sources.get(file)?.descriptor === undefined;
   }
 
-  #count({ run, dtype }: LoadedRun, values: number): string[] {
-    const keys = spansOf(run, dtype)
+  #count({ extent, dtype }: LoadedExtent, values: number): string[] {
+    const keys = spansOf(extent, dtype)
       .filter((span) => this.#isRemote(span))
       .map(keyOf);
     for (const key of keys) this.#awaited.set(key, (this.#awaited.get(key) ?? 0) + values);
@@ -118,7 +118,7 @@ export class Spills {
 
   #copyPiece(span: Span, start: number, open: OpenFile): Promise<unknown> {
     const bytes = Math.min(PIECE_BYTES, span.bytes - start);
-    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes).run(async (buffer) => {
+    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes).extent(async (buffer) => {
       const piece = buffer.subarray(0, bytes);
       if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece);
       if (!this.#isClosed) writeExactly(open, start, piece);

@@ -1,8 +1,8 @@
-import type { Run } from '../encodings/values.js';
 import type { LocalFile } from '../io/descriptor.js';
 import type { OverflowPolicy } from '../plan/plan.js';
-import type { Shuffle, ValueMap } from '../plan/view.js';
-import type { Reachable } from './load-values.js';
+import type { Reachable } from '../tensor/load-values.js';
+import type { Extent } from '../tensor/values.js';
+import type { Shuffle, ValueMap } from '../tensor/view.js';
 
 /** A worker reads a local file itself. Remote bytes were fetched into shared memory for it. */
 export type Input = { readonly file: LocalFile; readonly offset: number } | { readonly fetched: Uint8Array };
@@ -10,7 +10,7 @@ export type Input = { readonly file: LocalFile; readonly offset: number } | { re
 /** A unit's stored values: `rows × columns` of `dtype`, with an input for each part of that encoding unless it is packed. */
 export interface StoredUnit {
   readonly inputs: readonly Input[];
-  readonly run: Run;
+  readonly extent: Extent;
   /** What a packed run reads. */
   readonly reachable: readonly Reachable[];
   readonly dtype: string;
@@ -19,20 +19,20 @@ export interface StoredUnit {
 }
 
 /** Where a tensor's bytes lie in a file: from `offset` on, in one piece or in slices `stride` bytes apart. */
-export interface Extent {
+export interface Placement {
   readonly offset: number;
   readonly bytes: number;
   readonly slices?: { readonly bytes: number; readonly stride: number };
 }
 
-export interface FileOutput extends Extent {
+export interface FileOutput extends Placement {
   readonly file: LocalFile;
 }
 
 /** Scales that are held back go to shared memory. */
 export type Output = FileOutput | { readonly memory: Uint8Array };
 
-export interface Destination {
+export interface Conversion {
   readonly dtype: string;
   /** One for each part of the encoding. */
   readonly outputs: readonly Output[];
@@ -60,7 +60,7 @@ export interface Trial {
 
 /** With a destination a unit is converted and written. With neither that nor a trial it is measured. */
 export interface Task extends StoredUnit {
-  readonly destination?: Destination;
+  readonly conversion?: Conversion;
   readonly trial?: Trial;
   /** One for each column that the unit encodes. */
   readonly importance?: Float32Array;

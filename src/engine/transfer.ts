@@ -1,12 +1,12 @@
 // Moves a unit between files and the kernels' memory. In memory the parts of an encoding lie together, block by block,
 // so that nothing after this needs to know of parts.
 import { alignUp } from '../containers/stored-tensor.js';
-import type { Kernels } from '../encodings/kernels.js';
-import { encodingOf, partLengths } from '../encodings/registry.js';
 import { writeExactly } from '../io/descriptor.js';
+import type { Kernels } from '../kernels/kernels.js';
+import { encodingOf, subtensorLengths } from '../tensor/encoding.js';
 import type { Checksum } from './checksum.js';
 import { piecesOf } from './extent.js';
-import type { Destination, Output } from './task.js';
+import type { Conversion, Output } from './task.js';
 
 /** A tensor may end within a block, where its encoding allows that. */
 export function wholeBlocks(dtype: string, values: number): number {
@@ -14,30 +14,30 @@ export function wholeBlocks(dtype: string, values: number): number {
 }
 
 /** How much room `loadParts` and `store` need for one part at a time. */
-export function partRoom(dtype: string, values: number): number {
-  return encodingOf(dtype).parts ? Math.max(...partLengths(dtype, wholeBlocks(dtype, values))) : 0;
+export function subtensorRoom(dtype: string, values: number): number {
+  return encodingOf(dtype).subtensors ? Math.max(...subtensorLengths(dtype, wholeBlocks(dtype, values))) : 0;
 }
 
 /** `read` fills some bytes with one part of the values. */
-export function loadParts(
+export function loadSubtensors(
   kernels: Kernels,
   dtype: string,
   values: number,
-  read: (part: number, target: Uint8Array) => void,
+  read: (subtensor: number, target: Uint8Array) => void,
   address: number,
   room: number,
 ): void {
-  const { parts, blockBytes, blockValues } = encodingOf(dtype);
+  const { subtensors, blockBytes, blockValues } = encodingOf(dtype);
   const blocks = values / blockValues;
-  if (!parts) {
+  if (!subtensors) {
     read(0, kernels.bytes(address, blocks * blockBytes));
     return;
   }
   let inBlock = 0;
-  for (const [index, part] of parts.entries()) {
-    read(index, kernels.bytes(room, blocks * part.blockBytes));
-    kernels.copyStrided(room, part.blockBytes, address + inBlock, blockBytes, part.blockBytes, blocks);
-    inBlock += part.blockBytes;
+  for (const [index, subtensor] of subtensors.entries()) {
+    read(index, kernels.bytes(room, blocks * subtensor.blockBytes));
+    kernels.copyStrided(room, subtensor.blockBytes, address + inBlock, blockBytes, subtensor.blockBytes, blocks);
+    inBlock += subtensor.blockBytes;
   }
 }
 
@@ -58,20 +58,21 @@ function write(output: Output, start: number, bytes: Uint8Array): Uint8Array | u
 /** Writes `values` encoded values from `address`, as those from `start` on in their tensor. */
 export function store(
   kernels: Kernels,
-  { dtype, outputs }: Destination,
+  { dtype, outputs }: Conversion,
   span: { readonly start: number; readonly values: number },
   { address, room }: { readonly address: number; readonly room: number },
   checksum: Checksum,
 ): void {
   const encoding = encodingOf(dtype);
-  const { parts, blockBytes, blockValues } = encoding;
+  const { subtensors, blockBytes, blockValues } = encoding;
   const blocks = Math.ceil(span.values / blockValues);
   let inBlock = 0;
-  for (const [index, part] of (parts ?? [encoding]).entries()) {
-    if (parts) kernels.copyStrided(address + inBlock, blockBytes, room, part.blockBytes, part.blockBytes, blocks);
-    const bytes = kernels.bytes(parts ? room : address, blocks * part.blockBytes);
-    const written = write(outputs[index] as Output, (span.start / blockValues) * part.blockBytes, bytes);
+  for (const [index, subtensor] of (subtensors ?? [encoding]).entries()) {
+    if (subtensors)
+      kernels.copyStrided(address + inBlock, blockBytes, room, subtensor.blockBytes, subtensor.blockBytes, blocks);
+    const bytes = kernels.bytes(subtensors ? room : address, blocks * subtensor.blockBytes);
+    const written = write(outputs[index] as Output, (span.start / blockValues) * subtensor.blockBytes, bytes);
     if (written) checksum.add(index, written);
-    inBlock += part.blockBytes;
+    inBlock += subtensor.blockBytes;
   }
 }

@@ -1,6 +1,6 @@
 // In a worker: encodes some rows in several types, to see what each would lose.
-import type { Kernels } from '../encodings/kernels.js';
-import { byteLength, encodingOf } from '../encodings/registry.js';
+import type { Kernels } from '../kernels/kernels.js';
+import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { BEYOND_EVERY_SCALE, type Chunk } from './chunk.js';
 import { nonFiniteCount } from './findings.js';
 

@@ -1,13 +1,13 @@
-import { spansOf } from '../encodings/values.js';
 import type { Source } from '../io/source.js';
 import { sourceBytes, type Unit } from '../plan/units.js';
-import type { View } from '../plan/view.js';
+import { spansOf } from '../tensor/values.js';
+import type { View } from '../tensor/view.js';
 import type { Work, Workload } from './feed.js';
 import { type Sources, Spills } from './spills.js';
-import type { Destination, Task, Trial } from './task.js';
+import type { Conversion, Task, Trial } from './task.js';
 
 interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
-  readonly destination?: Destination;
+  readonly conversion?: Conversion;
   readonly trial?: Trial;
   readonly readImportance?: () => Promise<Float32Array>;
 }
@@ -15,17 +15,17 @@ interface UnitJob<Result> extends Pick<Work<Task, Result>, 'finish'> {
 export function unitWork<Result>(
   sources: Sources,
   dtype: string,
-  { run, rows, columns }: Unit,
-  { destination, trial, readImportance, finish }: UnitJob<Result>,
+  { extent, rows, columns }: Unit,
+  { conversion, trial, readImportance, finish }: UnitJob<Result>,
 ): Work<Task, Result> {
-  const spans = run.packed ? [] : spansOf(run, dtype);
+  const spans = extent.packed ? [] : spansOf(extent, dtype);
   return {
     reads: spans.map(({ file, offset, bytes }) => ({ source: sources.get(file) as Source, offset, bytes })),
-    loaded: run.packed ? [{ run, dtype }] : [],
-    bytes: sourceBytes(run, dtype),
+    loaded: extent.packed ? [{ extent, dtype }] : [],
+    bytes: sourceBytes(extent, dtype),
     task: async (inputs, reachable) => {
       const importance = await readImportance?.();
-      return { inputs, run, reachable, dtype, rows, columns, destination, trial, importance };
+      return { inputs, extent, reachable, dtype, rows, columns, conversion, trial, importance };
     },
     finish,
   };
@@ -37,6 +37,8 @@ export function unitWorkload<Result>(
   views: readonly View[],
   work: Iterable<Work<Task, Result>>,
 ): Workload<Task, Result> {
-  const packed = views.flatMap(({ dtype, runs }) => runs.filter((run) => run.packed).map((run) => ({ run, dtype })));
+  const packed = views.flatMap(({ dtype, extents }) =>
+    extents.filter((extent) => extent.packed).map((extent) => ({ extent, dtype })),
+  );
   return { workerModule: new URL('./worker.js', import.meta.url), work, spills: new Spills(sources, packed) };
 }

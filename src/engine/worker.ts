@@ -1,17 +1,18 @@
 // A worker thread: reads a unit, decodes, rearranges, encodes and writes it, all within its kernels' memory.
-import { Kernels, type ValueStatistics } from '../encodings/kernels.js';
-import { byteLength, encodingOf } from '../encodings/registry.js';
+
 import { readExactly } from '../io/descriptor.js';
-import type { Shuffle } from '../plan/view.js';
+import { Kernels, type ValueStatistics } from '../kernels/kernels.js';
+import type { FinishedUnit } from '../run/journal.js';
+import { byteLength, encodingOf } from '../tensor/encoding.js';
+import { ValueLoader } from '../tensor/load-values.js';
+import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
 import { Checksum } from './checksum.js';
 import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
-import type { FinishedUnit } from './journal.js';
-import { ValueLoader } from './load-values.js';
 import { repackChunk } from './repack-chunk.js';
-import type { Destination, Input, StoredUnit, Task, Trial } from './task.js';
-import { loadParts, partRoom, store, wholeBlocks } from './transfer.js';
+import type { Conversion, Input, StoredUnit, Task, Trial } from './task.js';
+import { loadSubtensors, store, subtensorRoom, wholeBlocks } from './transfer.js';
 import { type TrialSums, tryTypes } from './trial.js';
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
@@ -21,29 +22,29 @@ const kernels = new Kernels();
 
 const floatBytes = (count: number): number => byteLength('F32', count);
 
-function load({ inputs, run, reachable, dtype }: StoredUnit, address: number, room: number): void {
-  const read = (part: number, target: Uint8Array): void => {
-    const input = inputs[part] as Input;
+function load({ inputs, extent, reachable, dtype }: StoredUnit, address: number, room: number): void {
+  const read = (subtensor: number, target: Uint8Array): void => {
+    const input = inputs[subtensor] as Input;
     if ('fetched' in input) target.set(input.fetched);
     else readExactly(input.file, input.offset, target);
   };
-  if (run.packed) new ValueLoader(kernels, reachable).fill({ dtype, runs: [run] }, 0, run.values, address);
-  else loadParts(kernels, dtype, run.values, read, address, room);
+  if (extent.packed) new ValueLoader(kernels, reachable).fill({ dtype, extents: [extent] }, 0, extent.values, address);
+  else loadSubtensors(kernels, dtype, extent.values, read, address, room);
 }
 
 /** Lays out memory for a task, with the `sizes` that its kind needs besides, and loads its values and importances. */
 function prepare<Name extends string>(
   task: Task,
   sizes: Readonly<Record<Name, number>>,
-): Record<Name | 'loaded' | 'part' | 'importance', number> {
+): Record<Name | 'loaded' | 'subtensor' | 'importance', number> {
   const values = task.rows * task.columns;
-  const at = kernels.reserve<Name | 'loaded' | 'part' | 'importance'>({
+  const at = kernels.reserve<Name | 'loaded' | 'subtensor' | 'importance'>({
     loaded: byteLength(task.dtype, values),
-    part: Math.max(partRoom(task.dtype, values), partRoom(task.destination?.dtype ?? 'F32', values)),
+    subtensor: Math.max(subtensorRoom(task.dtype, values), subtensorRoom(task.conversion?.dtype ?? 'F32', values)),
     importance: task.importance?.byteLength ?? 0,
     ...sizes,
   });
-  load(task, at.loaded, at.part);
+  load(task, at.loaded, at.subtensor);
   if (!task.importance) return { ...at, importance: 0 };
   kernels.floats(at.importance, task.importance.length).set(task.importance);
   return at;
@@ -63,12 +64,12 @@ function shuffled(dtype: string, count: number, { width, order }: Shuffle, from:
   return to;
 }
 
-function convertRows(task: Task, destination: Destination, checksum: Checksum): Findings {
+function convertRows(task: Task, conversion: Conversion, checksum: Checksum): Findings {
   const { dtype, rows, columns } = task;
-  const { shuffle } = destination;
+  const { shuffle } = conversion;
   // Whole blocks are moved as they are. Smaller pieces lie within a row, and are moved once decoded.
   const shufflesFloats = shuffle !== undefined && shuffle.width % encodingOf(dtype).blockValues !== 0;
-  const isCopy = destination.dtype === dtype && !destination.map && !shufflesFloats;
+  const isCopy = conversion.dtype === dtype && !conversion.map && !shufflesFloats;
   // F64 is not checked, since a large one would look infinite as f32.
   const needsFloats = !isCopy || (encodingOf(dtype).decodes && dtype !== 'F64');
   const chunkRows = Math.ceil(CHUNK_VALUES / columns);
@@ -76,7 +77,7 @@ function convertRows(task: Task, destination: Destination, checksum: Checksum): 
     shuffled: shuffle ? Math.max(byteLength(dtype, rows * columns), floatBytes(chunkRows * columns)) : 0,
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
-    output: isCopy ? 0 : byteLength(destination.dtype, wholeBlocks(destination.dtype, rows * columns)),
+    output: isCopy ? 0 : byteLength(conversion.dtype, wholeBlocks(conversion.dtype, rows * columns)),
   });
   const stored =
     shuffle && !shufflesFloats ? shuffled(dtype, rows * columns, shuffle, at.loaded, at.shuffled) : at.loaded;
@@ -86,7 +87,7 @@ function convertRows(task: Task, destination: Destination, checksum: Checksum): 
     const rowCount = Math.min(chunkRows, rows - row);
     const count = rowCount * columns;
     const source = stored + byteLength(dtype, row * columns);
-    const output = at.output + byteLength(destination.dtype, row * columns);
+    const output = at.output + byteLength(conversion.dtype, row * columns);
     const chunk = {
       rows: rowCount,
       columns,
@@ -95,28 +96,28 @@ function convertRows(task: Task, destination: Destination, checksum: Checksum): 
       decoded: at.decoded,
       importance: at.importance,
     };
-    if (destination.repacks) {
-      findings = addFindings(findings, repackChunk(kernels, destination.dtype, { ...chunk, dtype, stored: source }));
+    if (conversion.repacks) {
+      findings = addFindings(findings, repackChunk(kernels, conversion.dtype, { ...chunk, dtype, stored: source }));
       continue;
     }
     const decoded = asFloats(kernels, dtype, source, count, at.floats);
     chunk.floats = shufflesFloats ? shuffled('F32', count, shuffle, decoded, at.shuffled) : decoded;
-    const found = isCopy ? findingsOf(kernels.scan(chunk.floats, count)) : encodeChunk(kernels, destination, chunk);
+    const found = isCopy ? findingsOf(kernels.scan(chunk.floats, count)) : encodeChunk(kernels, conversion, chunk);
     findings = addFindings(findings, found);
   }
-  const span = { start: destination.start, values: rows * columns };
-  store(kernels, destination, span, { address: isCopy ? stored : at.output, room: at.part }, checksum);
+  const span = { start: conversion.start, values: rows * columns };
+  store(kernels, conversion, span, { address: isCopy ? stored : at.output, room: at.subtensor }, checksum);
   return findings;
 }
 
-function convertTransposed(task: Task, destination: Destination, rowLength: number, checksum: Checksum): Findings {
+function convertTransposed(task: Task, conversion: Conversion, rowLength: number, checksum: Checksum): Findings {
   const { rows: columns, columns: rows } = task;
   const chunkRows = Math.max(FEWEST_TRANSPOSED_ROWS, Math.ceil(CHUNK_VALUES / columns));
   const at = prepare(task, {
     band: (encodingOf(task.dtype).loadedAs ?? task.dtype) === 'F32' ? 0 : floatBytes(rows * columns),
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
-    output: byteLength(destination.dtype, chunkRows * columns),
+    output: byteLength(conversion.dtype, chunkRows * columns),
   });
   const band = asFloats(kernels, task.dtype, at.loaded, rows * columns, at.band);
 
@@ -124,13 +125,13 @@ function convertTransposed(task: Task, destination: Destination, rowLength: numb
   for (let row = 0; row < rows; row += chunkRows) {
     const count = Math.min(chunkRows, rows - row);
     kernels.transpose(band + floatBytes(row), rows, at.floats, columns, count);
-    findings = addFindings(findings, encodeChunk(kernels, destination, { ...at, rows: count, columns }));
+    findings = addFindings(findings, encodeChunk(kernels, conversion, { ...at, rows: count, columns }));
     // Whole rows lie together; a band's share of each row lies apart.
     const rowsPerWrite = columns === rowLength ? count : 1;
     for (let done = 0; done < count; done += rowsPerWrite) {
-      const span = { start: destination.start + (row + done) * rowLength, values: rowsPerWrite * columns };
-      const address = at.output + byteLength(destination.dtype, done * columns);
-      store(kernels, destination, span, { address, room: at.part }, checksum);
+      const span = { start: conversion.start + (row + done) * rowLength, values: rowsPerWrite * columns };
+      const address = at.output + byteLength(conversion.dtype, done * columns);
+      store(kernels, conversion, span, { address, room: at.subtensor }, checksum);
     }
   }
   return findings;
@@ -160,14 +161,14 @@ function runTrial(task: Task, { dtypes, shuffle, takenColumns }: Trial): TrialSu
 }
 
 export default serve((task: Task): FinishedUnit | ValueStatistics | TrialSums => {
-  const { destination, trial } = task;
+  const { conversion, trial } = task;
   if (trial) return runTrial(task, trial);
-  if (!destination) return measure(task);
-  const rowLength = destination.transposedRowLength;
+  if (!conversion) return measure(task);
+  const rowLength = conversion.transposedRowLength;
   const checksum = new Checksum();
   const findings =
     rowLength === undefined
-      ? convertRows(task, destination, checksum)
-      : convertTransposed(task, destination, rowLength, checksum);
+      ? convertRows(task, conversion, checksum)
+      : convertTransposed(task, conversion, rowLength, checksum);
   return { findings, checksum: checksum.digest() };
 });

@@ -1,8 +1,8 @@
 import type { StoredTensor } from '../containers/stored-tensor.js';
+import { roundsScales } from '../tensor/repack.js';
+import { type Treatment, treatmentOf } from '../tensor/treatment.js';
+import { sourceNames } from '../tensor/view.js';
 import type { PlannedTensor } from './plan.js';
-import { roundsScales } from './repack.js';
-import { type Treatment, treatmentOf } from './treatment.js';
-import { sourceNames } from './view.js';
 
 /** A planned tensor as dry runs and receipts show it. */
 export interface TensorDescription extends StoredTensor {
@@ -17,8 +17,8 @@ export interface TensorDescription extends StoredTensor {
 }
 
 export function describeTensor(tensor: PlannedTensor): TensorDescription {
-  const { name, dtype, shape, offset, bytes, stride, view, part, reason } = tensor;
-  const weightType = part?.encoded ? part.weight.dtype : dtype;
+  const { name, dtype, shape, offset, bytes, stride, view, subtensor, reason } = tensor;
+  const weightType = subtensor?.encoded ? subtensor.weight.dtype : dtype;
   const treatment = treatmentOf(view, weightType);
   return {
     name,

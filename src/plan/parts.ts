@@ -1,9 +1,10 @@
 // Deals a plan's files to the parts of a job that runs on many machines.
-import { GGML_GRIDS } from '../encodings/grids.js';
-import { encodingOf, valueCount } from '../encodings/registry.js';
+
 import { WeightsmithError } from '../errors.js';
+import { encodingOf, valueCount } from '../tensor/encoding.js';
+import { GGML_GRIDS } from '../tensor/grids.js';
+import { treatmentOf } from '../tensor/treatment.js';
 import type { Plan, PlannedFile, PlannedTensor } from './plan.js';
-import { treatmentOf } from './treatment.js';
 
 /** `index` counts from 1. */
 export interface JobPart {
@@ -23,9 +24,9 @@ export function checkPart({ index, count }: JobPart): void {
   throw new WeightsmithError('usage', `--part takes I/N, and ${index}/${count} is not a part. ${remedy}`);
 }
 
-function encodingCost({ dtype, view, importance, part }: PlannedTensor): number {
-  if (part?.encoded && part.index > 0) return 0;
-  const type = part?.encoded ? part.weight.dtype : dtype;
+function encodingCost({ dtype, view, importance, subtensor }: PlannedTensor): number {
+  if (subtensor?.encoded && subtensor.index > 0) return 0;
+  const type = subtensor?.encoded ? subtensor.weight.dtype : dtype;
   const treatment = treatmentOf(view, type);
   if (treatment === 'copied') return 0;
   const searches = /_K$|^IQ/.test(encodingOf(type).name) || (importance !== undefined && GGML_GRIDS.has(type));
@@ -43,7 +44,9 @@ function bundlesOf(files: readonly PlannedFile[]): PlannedFile[][] {
   const bundles: PlannedFile[][] = [];
   let open = new Set<string>();
   for (const file of files) {
-    const weights = new Set(file.tensors.flatMap(({ part }) => (part?.encoded ? [part.weight.name] : [])));
+    const weights = new Set(
+      file.tensors.flatMap(({ subtensor }) => (subtensor?.encoded ? [subtensor.weight.name] : [])),
+    );
     if (![...weights].some((name) => open.has(name))) bundles.push([]);
     bundles.at(-1)?.push(file);
     open = weights;

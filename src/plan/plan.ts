@@ -1,7 +1,7 @@
 import type { StoredTensor, TensorInfo } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
-import type { View } from './view.js';
+import type { View } from '../tensor/view.js';
 
 /** Where a tensor's importances lie in the importance matrix's file: a row of f32 sums for each of its matrices. */
 export interface Importance {
@@ -11,7 +11,7 @@ export interface Importance {
 }
 
 /** Says that a tensor is one of those in which a weight is stored. */
-export interface Part {
+export interface Subtensor {
   readonly weight: TensorInfo;
   readonly index: number;
   /** If so, its view is the whole weight's, and one encoding fills all the parts. Otherwise it is written alone. */
@@ -23,7 +23,7 @@ export type OverflowPolicy = 'error' | 'clamp' | 'keep';
 export interface PlannedTensor extends StoredTensor {
   readonly view: View;
   readonly importance?: Importance;
-  readonly part?: Part;
+  readonly subtensor?: Subtensor;
   /** Why it has its type, for people. */
   readonly reason: string;
 }

@@ -1,7 +1,7 @@
-import { encodingOf, rowLength, valueCount } from '../encodings/registry.js';
-import { subrun } from '../encodings/values.js';
+import { encodingOf, rowLength, valueCount } from '../tensor/encoding.js';
+import { subextent } from '../tensor/values.js';
+import type { View } from '../tensor/view.js';
 import { type Unit, unitsOf } from './units.js';
-import type { View } from './view.js';
 
 /** Some whole rows of a view. */
 interface Sample extends Unit {
@@ -17,7 +17,7 @@ const GOLDEN_RATIO = 0.618_033_988_75;
 
 function samplesAt(view: View, unit: Unit, offsets: readonly number[]): Sample[] {
   if (offsets.length === 0) return [];
-  const { run, start, columns } = unit;
+  const { extent, start, columns } = unit;
   const wantedRows = Math.ceil(VALUES_PER_PLACE / rowLength(view.shape));
   if (view.transposed) return [{ ...unit, takenColumns: Math.min(columns, offsets.length * wantedRows) }];
   const canBeCut = columns % encodingOf(view.dtype).blockValues === 0;
@@ -25,7 +25,7 @@ function samplesAt(view: View, unit: Unit, offsets: readonly number[]): Sample[]
   return offsets.map((offset) => {
     const first = Math.min(Math.floor(offset / columns), unit.rows - wantedRows) * columns;
     const values = wantedRows * columns;
-    return { run: subrun(run, view.dtype, first, values), start: start + first, rows: wantedRows, columns };
+    return { extent: subextent(extent, view.dtype, first, values), start: start + first, rows: wantedRows, columns };
   });
 }
 
@@ -36,9 +36,11 @@ export function samplesOf(view: View, boundary: number): Sample[] {
   const samples: Sample[] = [];
   let passed = 0;
   for (const unit of unitsOf(view, boundary)) {
-    const offsets = places.map((place) => place - passed).filter((offset) => offset >= 0 && offset < unit.run.values);
+    const offsets = places
+      .map((place) => place - passed)
+      .filter((offset) => offset >= 0 && offset < unit.extent.values);
     samples.push(...samplesAt(view, unit, offsets));
-    passed += unit.run.values;
+    passed += unit.extent.values;
   }
   return samples;
 }

@@ -1,10 +1,10 @@
-import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../encodings/registry.js';
-import { type Run, spansOf, subrun } from '../encodings/values.js';
-import type { View } from './view.js';
+import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../tensor/encoding.js';
+import { type Extent, spansOf, subextent } from '../tensor/values.js';
+import type { View } from '../tensor/view.js';
 
 /** A few MB of one tensor, read in one piece. Its bounds depend on the plan alone, never on threads or memory. */
 export interface Unit {
-  readonly run: Run;
+  readonly extent: Extent;
   /** Where its first value goes, counted in values from the start of the output tensor. */
   readonly start: number;
   /** Its values as a matrix, as they are stored. */
@@ -33,8 +33,8 @@ function valuesPerUnit(view: View, columns: number): number {
 /** A row longer than a unit, one that ends within a byte, or one of several runs, is cut at blocks instead. */
 function keepsRows(view: View, columns: number): boolean {
   if (view.transposed || view.shuffle) return true;
-  const fitsRuns = view.runs.every(({ values }) => values % columns === 0);
-  return fitsRuns && columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
+  const fitsExtents = view.extents.every(({ values }) => values % columns === 0);
+  return fitsExtents && columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
 }
 
 /** No unit crosses a multiple of `boundary` values, so that each can have the importances of a single expert. */
@@ -42,27 +42,27 @@ export function* unitsOf(view: View, boundary = Infinity): Generator<Unit> {
   const storedColumns = view.transposed ? (view.shape[0] ?? 1) : rowLength(view.shape);
   const most = valuesPerUnit(view, storedColumns);
   const hasRows = keepsRows(view, storedColumns);
-  let runStart = 0;
-  for (const run of view.runs) {
-    for (let done = 0; done < run.values; ) {
-      const values = Math.min(most, run.values - done, boundary - ((runStart + done) % boundary));
+  let extentStart = 0;
+  for (const extent of view.extents) {
+    for (let done = 0; done < extent.values; ) {
+      const values = Math.min(most, extent.values - done, boundary - ((extentStart + done) % boundary));
       const columns = hasRows ? storedColumns : values;
       yield {
-        run: subrun(run, view.dtype, done, values),
-        start: view.transposed ? done / columns : runStart + done,
+        extent: subextent(extent, view.dtype, done, values),
+        start: view.transposed ? done / columns : extentStart + done,
         rows: values / columns,
         columns,
       };
       done += values;
     }
-    runStart += run.values;
+    extentStart += extent.values;
   }
 }
 
 /** How much of the source a run stands for. A packed one has its share of what was published. */
-export function sourceBytes(run: Run, dtype: string): number {
-  const stored = run.packed?.packing.stored;
-  if (!stored) return byteLength(dtype, run.values);
-  const all = spansOf(run, dtype).reduce((sum, { bytes }) => sum + bytes, 0);
-  return Math.round((all * run.values) / stored.values);
+export function sourceBytes(extent: Extent, dtype: string): number {
+  const stored = extent.packed?.packing.stored;
+  if (!stored) return byteLength(dtype, extent.values);
+  const all = spansOf(extent, dtype).reduce((sum, { bytes }) => sum + bytes, 0);
+  return Math.round((all * extent.values) / stored.values);
 }

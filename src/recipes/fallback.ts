@@ -1,4 +1,4 @@
-import { encodingOf } from '../encodings/registry.js';
+import { encodingOf } from '../tensor/encoding.js';
 
 /** For each type with blocks of 256, llama.cpp's stand-in with blocks of 32. */
 const NARROW_TYPES: ReadonlyMap<string, string> = new Map([

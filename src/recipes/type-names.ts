@@ -1,6 +1,6 @@
-import { GRID_TYPES_HELP } from '../encodings/affine.js';
-import { BNB_TYPES_HELP } from '../encodings/bnb/types.js';
 import { WeightsmithError } from '../errors.js';
+import { BNB_TYPES_HELP } from '../quant/bnb/types.js';
+import { AFFINE_TYPES_HELP } from '../quant/mlx/types.js';
 import { findPreset, PRESETS, type Preset } from './presets.js';
 
 /** The types and presets that only ik_llama.cpp has. Those that end in _R4, _R8 or _R16 interleave rows. */
@@ -16,7 +16,7 @@ export function forkOfType(type: string): string | undefined {
 export function presetNamed(type: string): Preset {
   const preset = findPreset(type);
   if (preset) return preset;
-  const known = `The types are: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, ${BNB_TYPES_HELP}, and ${GRID_TYPES_HELP}.`;
+  const known = `The types are: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, ${BNB_TYPES_HELP}, and ${AFFINE_TYPES_HELP}.`;
   throw new WeightsmithError('usage', `${forkOfType(type) ?? `Unknown type "${type}".`} ${known}`);
 }
 

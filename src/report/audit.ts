@@ -1,7 +1,7 @@
 import { groupBy } from '../group-by.js';
-import type { Audit } from '../jobs/audit/record.js';
-import type { Suggestion } from '../jobs/audit/suggest.js';
 import { counted, formatShape, groupDigits, listSome } from '../text/phrases.js';
+import type { Audit } from '../transforms/audit/record.js';
+import type { Suggestion } from '../transforms/audit/suggest.js';
 import { type Fold, foldLayers } from './fold.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 

@@ -1,7 +1,7 @@
+import type { SettingDifference } from '../commands/diff/differences.js';
+import { isFault, type WeightComparison } from '../commands/diff/findings.js';
+import type { Comparison } from '../commands/diff/index.js';
 import { groupBy } from '../group-by.js';
-import type { SettingDifference } from '../jobs/diff/differences.js';
-import { isFault, type WeightComparison } from '../jobs/diff/findings.js';
-import type { Comparison } from '../jobs/diff/index.js';
 import { counted, formatPercent, groupDigits } from '../text/phrases.js';
 import { foldLayers } from './fold.js';
 import { type Paint, plainText, sections, table } from './terminal.js';

@@ -1,4 +1,4 @@
-import type { FitPoint, FitResult } from '../jobs/fit/result.js';
+import type { FitPoint, FitResult } from '../fit/result.js';
 import { formatBytes } from '../text/phrases.js';
 import { rightAligned, sharesTable, sizePhrase } from './sizes.js';
 import { type Paint, plainText, sections, table } from './terminal.js';

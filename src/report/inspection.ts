@@ -1,4 +1,4 @@
-import type { InspectedTensor, Inspection } from '../jobs/inspect/index.js';
+import type { InspectedTensor, Inspection } from '../commands/inspect/index.js';
 import { sortNaturally } from '../text/order.js';
 import { counted, formatBytes, formatParameters, formatShape, groupDigits } from '../text/phrases.js';
 import { foldLayers } from './fold.js';

@@ -1,4 +1,4 @@
-import type { MetadataEntry } from '../jobs/meta/read.js';
+import type { MetadataEntry } from '../commands/meta/read.js';
 import { shortestFloat32 } from '../text/float32.js';
 import { groupDigits } from '../text/phrases.js';
 import { type Paint, plainLines, table } from './terminal.js';

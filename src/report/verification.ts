@@ -1,5 +1,5 @@
+import type { Verification } from '../commands/verify/index.js';
 import { groupBy } from '../group-by.js';
-import type { Verification } from '../jobs/verify/index.js';
 import { counted } from '../text/phrases.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 

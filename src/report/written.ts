@@ -1,5 +1,5 @@
-import type { WriteResult } from '../jobs/write.js';
 import type { TensorDescription } from '../plan/description.js';
+import type { WriteResult } from '../run/write.js';
 import { counted, formatBytes } from '../text/phrases.js';
 import { foldLayers } from './fold.js';
 import { FOLD_COLUMNS, foldCells, rightAligned, sharesTable, sizePhrase } from './sizes.js';

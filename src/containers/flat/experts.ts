@@ -1,7 +1,7 @@
 // flash-moe's experts: a file for each layer, with no header and no padding.
 //
 //   | expert 0: gate weight, scales, biases | up weight, scales, biases | down weight, scales, biases | expert 1: …
-import { byteLength, valueCount } from '../../encodings/registry.js';
+import { byteLength, valueCount } from '../../tensor/encoding.js';
 import { formatDocument } from '../../text/json-document.js';
 import type { Layout, StoredTensor, TensorInfo } from '../stored-tensor.js';
 

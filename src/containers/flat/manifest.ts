@@ -1,6 +1,7 @@
 // flash-moe's weights: model_weights.bin holds the tensors without a header, and model_weights.json says where.
-import { byteLength, valueCount } from '../../encodings/registry.js';
+
 import { readWhole, type Source } from '../../io/source.js';
+import { byteLength, valueCount } from '../../tensor/encoding.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import {

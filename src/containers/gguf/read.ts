@@ -1,6 +1,6 @@
-import { byteLength, encodingOf, rowLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
+import { byteLength, encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { limitExceeded } from '../../text/limits.js';
 import { formatShape } from '../../text/phrases.js';
 import {

@@ -3,8 +3,8 @@ import { type GgufMetadata, metadataNumber, scalarValue } from './values.js';
 
 interface SplitPlace {
   /** From zero. */
-  readonly part: number;
-  readonly parts: number;
+  readonly shard: number;
+  readonly shards: number;
   /** In all the parts. */
   readonly tensors: number | undefined;
 }
@@ -13,20 +13,20 @@ export const isSplitKey = (key: string): boolean => ['split.no', 'split.count', 
 
 /** Undefined for a whole model. llama-gguf-split leaves a count of zero in one that it has merged. */
 export function splitPlace(metadata: GgufMetadata): SplitPlace | undefined {
-  const parts = metadataNumber(metadata, 'split.count') ?? 0;
-  if (parts < 2) return undefined;
+  const shards = metadataNumber(metadata, 'split.count') ?? 0;
+  if (shards < 2) return undefined;
   return {
-    part: metadataNumber(metadata, 'split.no') ?? 0,
-    parts,
+    shard: metadataNumber(metadata, 'split.no') ?? 0,
+    shards,
     tensors: metadataNumber(metadata, 'split.tensors.count'),
   };
 }
 
-export function partMetadata(model: GgufMetadata, part: number, parts: number, tensors: number): GgufMetadata {
+export function shardMetadata(model: GgufMetadata, shard: number, shards: number, tensors: number): GgufMetadata {
   return new Map([
-    ...(part === 0 ? model : []),
-    ['split.no', scalarValue('uint16', part)],
-    ['split.count', scalarValue('uint16', parts)],
+    ...(shard === 0 ? model : []),
+    ['split.no', scalarValue('uint16', shard)],
+    ['split.count', scalarValue('uint16', shards)],
     ['split.tensors.count', scalarValue('int32', tensors)],
   ]);
 }
@@ -37,7 +37,7 @@ export function withCountLast(metadata: GgufMetadata): GgufMetadata {
   return new Map([...metadata].sort((a, b) => isCount(a) - isCount(b)));
 }
 
-export function partName(file: string, part: number, parts: number): string {
+export function ggufShardName(file: string, shard: number, shards: number): string {
   const fiveDigits = (number: number): string => String(number).padStart(5, '0');
-  return `${file.replace(/\.gguf$/i, '')}-${fiveDigits(part + 1)}-of-${fiveDigits(parts)}.gguf`;
+  return `${file.replace(/\.gguf$/i, '')}-${fiveDigits(shard + 1)}-of-${fiveDigits(shards)}.gguf`;
 }

@@ -1,6 +1,6 @@
-import { byteLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { extended } from '../../extended.js';
+import { byteLength, valueCount } from '../../tensor/encoding.js';
 import type { Layout, TensorInfo } from '../stored-tensor.js';
 import { alignUp } from '../stored-tensor.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';

@@ -1,6 +1,6 @@
-import { byteLength, valueCount } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
+import { byteLength, valueCount } from '../../tensor/encoding.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { checkJsonLimits } from '../../text/json-limits.js';
 import { formatShape } from '../../text/phrases.js';

@@ -1,5 +1,5 @@
-import { byteLength, valueCount } from '../../encodings/registry.js';
 import { extended } from '../../extended.js';
+import { byteLength, valueCount } from '../../tensor/encoding.js';
 import { compareBytewise } from '../../text/order.js';
 import type { Layout, TensorInfo } from '../stored-tensor.js';
 import { LENGTH_BYTES, METADATA_KEY, SAFETENSORS_DTYPES, type SafetensorsMetadata } from './format.js';

@@ -1,7 +1,7 @@
 // The allow-list: the calls by which torch.save describes a tensor, and what each of them means.
 
-import { byteLength, encodingOf, valueCount } from '../../encodings/registry.js';
 import type { Source } from '../../io/source.js';
+import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import { formatShape } from '../../text/phrases.js';
 import { badHeader, checkAxes, isSizeList, type StoredTensor } from '../stored-tensor.js';
 import { TORCH_TYPES } from './dtypes.js';

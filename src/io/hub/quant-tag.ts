@@ -6,7 +6,7 @@ import type { Snapshot } from './snapshot.js';
 
 /** GGUFs that go with a model: projectors, importance matrices and draft models. */
 const COMPANION = /mmproj|imatrix|(mtp|dflash|eagle3|dspark)-/;
-const LATER_PART = /-(?!00001)\d{5}-of-\d{5}\.gguf$/;
+const LATER_SHARD = /-(?!00001)\d{5}-of-\d{5}\.gguf$/;
 const MOST_LISTED = 40;
 
 /** The tag must be a whole word, so that F16 does not find BF16. */
@@ -22,7 +22,7 @@ export async function taggedFile(snapshot: Snapshot, tag: string, warn: (warning
   if (!own) throw snapshot.absentPath();
   const files = [...own, ...(await snapshot.nestedNames(path))].map((name) => joinPath(path, name)).sort();
   const models = files.filter(
-    (file) => file.endsWith('.gguf') && !COMPANION.test(splitPath(file).name) && !LATER_PART.test(file),
+    (file) => file.endsWith('.gguf') && !COMPANION.test(splitPath(file).name) && !LATER_SHARD.test(file),
   );
   const [first, ...others] = models.filter((file) => hasTag(file, tag));
   if (first === undefined) {

@@ -1,8 +1,8 @@
 // llama-imatrix's GGUF format: for each tensor NAME, the F32 tensors NAME.in_sum2 and NAME.counts.
 import { readGguf } from '../../containers/gguf/read.js';
 import { metadataNumber, plainValue } from '../../containers/gguf/values.js';
-import { valueCount } from '../../encodings/registry.js';
 import { readRange, type Source } from '../../io/source.js';
+import { valueCount } from '../../tensor/encoding.js';
 import { badMatrix, type ImportanceEntry, type ImportanceMatrix } from './matrix.js';
 
 const SUMS = '.in_sum2';

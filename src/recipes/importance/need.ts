@@ -1,6 +1,6 @@
 // Which tensors cannot be quantized without an importance matrix.
 import type { TensorInfo } from '../../containers/stored-tensor.js';
-import { encodingOf } from '../../encodings/registry.js';
+import { encodingOf } from '../../tensor/encoding.js';
 import { describeTensors } from '../../text/phrases.js';
 import { isEmbedding, isHead } from '../mix.js';
 import type { Preset } from '../presets.js';

@@ -1,9 +1,9 @@
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { MAX_TENSORS } from '../../containers/stored-tensor.js';
-import { GRID_TYPES_HELP, parseGrid } from '../../encodings/affine.js';
-import { parseBook } from '../../encodings/bnb/types.js';
-import { encodingOf } from '../../encodings/registry.js';
 import { WeightsmithError } from '../../errors.js';
+import { parseCodebook } from '../../quant/bnb/types.js';
+import { AFFINE_TYPES_HELP, parseAffineScheme } from '../../quant/mlx/types.js';
+import { encodingOf } from '../../tensor/encoding.js';
 import { limitExceeded } from '../../text/limits.js';
 import { nearest } from '../../text/nearest.js';
 import { findPreset } from '../presets.js';
@@ -35,9 +35,12 @@ const FEWER_RULES = 'Let each pattern cover more tensors.';
 /** A type of ggml, MLX or bitsandbytes, in capitals. `where` names what asked for it. */
 export function parseTensorType(text: string, where: string): string {
   const type = text.toUpperCase();
-  if (GGML_TYPE_IDS.has(type) || parseGrid(type) || parseBook(type)) return type;
+  if (GGML_TYPE_IDS.has(type) || parseAffineScheme(type) || parseCodebook(type)) return type;
   if (type.startsWith('MLX'))
-    throw new WeightsmithError('bad-recipe', `${where}: "${text}" is not a tensor type. MLX's are ${GRID_TYPES_HELP}.`);
+    throw new WeightsmithError(
+      'bad-recipe',
+      `${where}: "${text}" is not a tensor type. MLX's are ${AFFINE_TYPES_HELP}.`,
+    );
   const fork = forkOfType(text);
   if (fork) {
     const remedy =

@@ -1,7 +1,7 @@
 import type { TensorInfo } from '../../containers/stored-tensor.js';
-import { gridType } from '../../encodings/affine.js';
-import { bnbTypeOf, bookType } from '../../encodings/bnb/types.js';
-import { encodingOf } from '../../encodings/registry.js';
+import { bnbTypeOf, codebookType } from '../../quant/bnb/types.js';
+import { affineTypeName } from '../../quant/mlx/types.js';
+import { encodingOf } from '../../tensor/encoding.js';
 import { inLoaderOrder } from '../mix.js';
 
 /** Any other character is written by its number: llama.cpp splits rules at spaces and `=`, and lower-cases them. */
@@ -15,8 +15,8 @@ function literalPattern(name: string): string {
 export function typeName(dtype: string): string {
   const { affine } = encodingOf(dtype);
   const bnb = bnbTypeOf(dtype);
-  if (bnb) return bookType(bnb.book);
-  return affine ? gridType(affine) : dtype.toLowerCase();
+  if (bnb) return codebookType(bnb.book);
+  return affine ? affineTypeName(affine) : dtype.toLowerCase();
 }
 
 /** One anchored rule for each tensor, in llama.cpp's order. Both readings give each tensor its own type from it. */

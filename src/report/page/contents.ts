@@ -1,5 +1,5 @@
-import { valueCount } from '../../encodings/registry.js';
-import type { SizedTensor, Summary } from '../../jobs/summary.js';
+import type { SizedTensor, Summary } from '../../run/summary.js';
+import { valueCount } from '../../tensor/encoding.js';
 import { sortNaturally } from '../../text/order.js';
 import type { PageData, PageTensor, Sizes } from './data.js';
 import { bitsMap, errorMap } from './heat-maps.js';

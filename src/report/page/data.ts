@@ -1,5 +1,5 @@
 // What a page holds as JSON for its script. It has lists only, so no name from a checkpoint is ever a key.
-import type { Share } from '../../jobs/summary.js';
+import type { Share } from '../../run/summary.js';
 
 export interface PageTensor {
   readonly name: string;

@@ -1,7 +1,7 @@
-import { valueCount } from '../../encodings/registry.js';
-import { isFault, type WeightComparison } from '../../jobs/diff/findings.js';
-import type { ComparedWeights, Comparison } from '../../jobs/diff/index.js';
-import { type SizedTensor, summarize } from '../../jobs/summary.js';
+import { isFault, type WeightComparison } from '../../commands/diff/findings.js';
+import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
+import { type SizedTensor, summarize } from '../../run/summary.js';
+import { valueCount } from '../../tensor/encoding.js';
 import { listSome } from '../../text/phrases.js';
 import { settingState, statusCounts, statusText } from '../diff.js';
 import { type PageContents, pageTensor } from './contents.js';

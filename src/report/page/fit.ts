@@ -1,4 +1,4 @@
-import type { FitPoint, FitResult, FittedTensor } from '../../jobs/fit/result.js';
+import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
 import { formatBytes, formatParameters, groupDigits } from '../../text/phrases.js';
 import { sizePhrase } from '../sizes.js';
 import { type PageContents, pageTensor, sizesOf } from './contents.js';

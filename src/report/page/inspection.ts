@@ -1,8 +1,8 @@
 // The pages of a model and of a receipt.
-import type { Inspection } from '../../jobs/inspect/index.js';
-import type { Recorded, RecordedReceipt, RecordedWeight } from '../../jobs/inspect/recorded.js';
-import { summarize } from '../../jobs/summary.js';
-import type { OutputRecord } from '../../jobs/verify/record.js';
+import type { Inspection } from '../../commands/inspect/index.js';
+import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
+import type { OutputRecord } from '../../commands/verify/record.js';
+import { summarize } from '../../run/summary.js';
 import { formatParameters, groupDigits, listSome } from '../../text/phrases.js';
 import { type Fact, inspectionFacts } from '../inspection.js';
 import { sizePhrase } from '../sizes.js';

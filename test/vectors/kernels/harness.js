@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
-import { Kernels } from '../../../dist/encodings/kernels.js';
-import { byteLength } from '../../../dist/encodings/registry.js';
+import { Kernels } from '../../../dist/kernels/kernels.js';
+import { byteLength } from '../../../dist/tensor/encoding.js';
 
 const readVectors = (name) => JSON.parse(fs.readFileSync(new URL(name, import.meta.url), 'utf8'));
 

@@ -1,7 +1,7 @@
 // One small weight for each published layout: the library that packs it, its quantization_config and its type here.
 
-import { Kernels } from '../../../dist/encodings/kernels.js';
 import { readValues } from '../../../dist/index.js';
+import { Kernels } from '../../../dist/kernels/kernels.js';
 import { sha256 } from '../../support/models.js';
 
 export const WEIGHT = 'layer.up_proj.weight';

@@ -3,8 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { arrayHead, plainValue } from '../../../dist/containers/gguf/values.js';
 import { openLocal } from '../../../dist/io/local.js';
-import { convertTokenizer } from '../../../dist/models/tokenizers/convert.js';
-import { readTokenizerFiles } from '../../../dist/models/tokenizers/files.js';
+import { convertTokenizer } from '../../../dist/tokenizers/convert.js';
+import { readTokenizerFiles } from '../../../dist/tokenizers/files.js';
 import { scratchFolder } from '../../support/scratch.js';
 
 const lines = fs.readFileSync(new URL('vectors.jsonl', import.meta.url), 'utf8').split('\n');

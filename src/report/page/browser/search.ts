@@ -1,4 +1,4 @@
-import { roleOf } from '../../../models/roles.js';
+import { roleOf } from '../../../tensor/roles.js';
 import type { PlacedTensor } from '../data.js';
 
 /** Gives the tensors that have every word of a query. `role:` and `layer:` words must match whole. */

@@ -1,0 +1,100 @@
+import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
+import type { FitDialect } from '../../fit/result.js';
+import { sourceNameOf } from '../../formats/gguf/card.js';
+import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
+import { nameWarnings, typeNameWarnings } from '../../formats/shared/destination-name.js';
+import {
+  type ConvertOptions,
+  resolveTarget,
+  SOURCE_NAME,
+  type SourceNaming,
+  settingsOf,
+  type Target,
+} from '../../formats/shared/target.js';
+import type { Plan } from '../../plan/plan.js';
+import { parseCodebook } from '../../quant/bnb/types.js';
+import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
+import { checkRequantizing, decodedEarly } from '../../quant/shared/requantize.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
+import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
+import { checkJobOptions, withCheckpoint } from '../../run/job.js';
+import { type WriteResult, writePlan } from '../../run/write.js';
+import { outgrownF16Warnings } from '../../tensor/draft.js';
+import { withMap } from '../../transforms/map/index.js';
+
+async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
+  const file = recipe ?? tensorTypeFile;
+  const reading = recipe === undefined ? 'search' : 'segments';
+  return file === undefined ? undefined : { reading, rules: await inputs.rules(file, reading) };
+}
+
+function impliedDialect({ dialect }: Checkpoint, rules: RuleList | undefined): Dialect {
+  if (rules?.rules.some(({ type }) => parseCodebook(type))) return 'hf';
+  return dialect === 'mlx' || rules?.rules.some(({ type }) => parseAffineScheme(type)) ? 'mlx' : 'hf';
+}
+
+/**
+ * Converts, casts, quantizes or reshards a checkpoint in one streaming pass.
+ *
+ * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
+ * @param destination A `.gguf` or `.safetensors` file, or a folder.
+ */
+export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
+  checkJobOptions(options);
+  const settings = settingsOf(options);
+  const asked = resolveTarget(destination, settings);
+  const files = {
+    map: fileNameOf(asked.map),
+    recipe: fileNameOf(asked.recipe),
+    tensorTypeFile: fileNameOf(asked.tensorTypeFile),
+    imatrix: fileNameOf(asked.imatrix),
+  };
+  const type = asked.grid ? affineTypeName(asked.grid) : (asked.preset?.name ?? asked.type)?.toLowerCase();
+  return withCheckpoint(source, options, async (base, warnings, inputs) => {
+    const needsName = asked.to === 'gguf' && base.dialect !== 'gguf' && asked.name === undefined;
+    const sourceName = needsName ? ((options as SourceNaming)[SOURCE_NAME] ?? sourceNameOf(base.folder)) : undefined;
+    const target = { ...asked, sourceName };
+    warnings.add(nameWarnings(target.destination));
+    // Start-up is a quarter of a quick job, so only the planners in use are loaded.
+    const { lora } = target;
+    if (lora !== undefined) refuseRotated(base, 'an adapter is trained for plain ones');
+    if (target.map !== undefined) refuseRotated(base, 'a map would part them from those keys');
+    const merged =
+      lora === undefined
+        ? undefined
+        : await (await import('../../transforms/lora/index.js')).mergeAdapter(base, lora, inputs);
+    const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
+    const rules = await readRules(target, inputs);
+    const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
+    const to = target.to ?? impliedDialect(checkpoint, rules);
+    if (to !== 'gguf') refuseRotated(base, 'only llama.cpp applies that rotation');
+    const planners = {
+      gguf: async () =>
+        (await import('../../formats/gguf/index.js')).planToGguf(checkpoint, target, { rules, matrix }, options),
+      hf: async () =>
+        (await import('../../formats/hf/index.js')).planSafetensors(checkpoint, target, rules, options.signal),
+      mlx: async () => (await import('../../formats/mlx/index.js')).planMlx(checkpoint, target, rules, options.signal),
+    };
+    const planFitted = async (): Promise<Plan> => {
+      const { solve } = await import('../../fit/solve.js');
+      // Only what the receipt records may decide the types.
+      const { signal, onProgress, threads, memory } = options;
+      const job = { source, checkpoint, target, warnings, options: { signal, onProgress, threads, memory } };
+      const solution = await solve({ ...job, to: to as FitDialect, budget: { size: target.fit }, pins: rules, matrix });
+      return solution.model.plan;
+    };
+    const request = {
+      command: 'convert',
+      options: { ...settings, ...files, lora: merged?.origin, to, type, sourceName },
+    };
+    const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
+    const planned = await planWith(target.fit === undefined ? planners[to] : planFitted);
+    const plan = merged?.complete(planned, target) ?? planned;
+    const requantizing = checkpoint === base ? [] : checkRequantizing(decodedEarly(plan, base), target);
+    const ofTypes = [...outgrownF16Warnings(checkpoint, plan.files), ...typeNameWarnings({ ...target, to }, plan)];
+    return writePlan(
+      { ...job, importanceFile: to === 'gguf' ? matrix?.source : undefined },
+      { ...plan, warnings: [...plan.warnings, ...requantizing, ...ofTypes] },
+    );
+  });
+}

@@ -1,0 +1,175 @@
+// Streams pairs of weights through the workers, a few MB of each at a time.
+
+import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
+import { type ResourceLimits, type Resources, resourcesFor } from '../../engine/resources.js';
+import { type LoadedExtent, type Sources, Spills } from '../../engine/spills.js';
+import { sourceBytes } from '../../plan/units.js';
+import { encodingOf } from '../../tensor/encoding.js';
+import { extentAt, extentsWithin } from '../../tensor/values.js';
+import type { View } from '../../tensor/view.js';
+import { joinedSources, type Side, valuesOn } from './compare-files.js';
+import {
+  addTally,
+  type CompareTask,
+  emptyTally,
+  type Noise,
+  type Operand,
+  type Request,
+  type Sampled,
+  type Stretch,
+  settle,
+  type Tally,
+} from './compare-task.js';
+
+/** Two weights with equally many values. */
+export interface Pair {
+  readonly a: Operand;
+  readonly b: Operand;
+  readonly count: number;
+  /** The length of a row. */
+  readonly columns: number;
+  readonly noise: Noise;
+}
+
+/** The first `count` values of a pair, of which the first `width` of every `columns` are wanted. */
+export interface SampleRequest {
+  readonly pair: Pair;
+  readonly count: number;
+  readonly columns: number;
+  readonly width: number;
+  /** Called in the order of the requests. */
+  receive(sampled: Sampled): void;
+}
+
+interface Unit<Result> extends Stretch {
+  readonly request: Request;
+  finish(result: Result): void;
+}
+
+const UNIT_VALUES = 2 ** 20;
+/** For counting threads: a worker holds as much as one that converts this, which has units for any number of them. */
+const WORKER_LOAD: View = {
+  dtype: 'BF16',
+  shape: [2 ** 30],
+  extents: [extentAt('', [{ file: '', offset: 0 }], 2 ** 30)],
+};
+
+/** Whole rows, so that a row's scale stays in one unit, unless rows are too long or end within a byte. */
+function unitLength({ a, b }: Pair, columns: number): number {
+  const fits = columns <= UNIT_VALUES && [a, b].every(({ dtype }) => columns % encodingOf(dtype).blockValues === 0);
+  return fits ? UNIT_VALUES - (UNIT_VALUES % columns) : UNIT_VALUES;
+}
+
+/** Its operands begin and end at blocks, wherever the stretch does. */
+function stretchOf(pair: Pair, first: number, count: number): Stretch {
+  const block = Math.max(encodingOf(pair.a.dtype).blockValues, encodingOf(pair.b.dtype).blockValues);
+  const start = first - (first % block);
+  const length = Math.ceil((first + count) / block) * block - start;
+  const operand = (side: Side): Operand => {
+    const { dtype, map, constant } = pair[side];
+    const values = valuesOn(side, { dtype, extents: extentsWithin(pair[side], start, length) });
+    return { ...values, map, constant: constant?.slice(start, start + length) };
+  };
+  return { a: operand('a'), b: operand('b'), first: first - start, count };
+}
+
+function loadedExtents({ a, b }: Stretch): LoadedExtent[] {
+  return [a, b].flatMap(({ dtype, extents }) => extents.map((extent) => ({ extent, dtype })));
+}
+
+function bytesOf(stretch: Stretch): number {
+  return loadedExtents(stretch).reduce((sum, { extent, dtype }) => sum + sourceBytes(extent, dtype), 0);
+}
+
+function* workOf<Result>(units: Iterable<Unit<Result>>): Generator<Work<CompareTask, Result>> {
+  for (const { finish, ...unit } of units) {
+    const task: Work<CompareTask, Result>['task'] = (_, reachable) => ({ ...unit, reachable });
+    yield { reads: [], loaded: loadedExtents(unit), bytes: bytesOf(unit), task, finish };
+  }
+}
+
+export class Comparer {
+  readonly #sources: Sources;
+  readonly #options: FeedOptions & ResourceLimits;
+  readonly #isRemote: boolean;
+
+  constructor(sources: Readonly<Record<Side, Sources>>, options: FeedOptions & ResourceLimits) {
+    this.#sources = joinedSources(sources);
+    this.#options = options;
+    this.#isRemote = [...this.#sources.values()].some((source) => source.descriptor === undefined);
+  }
+
+  /** Reads every value. Units are added in order, so the sums do not depend on the threads. */
+  async tally(pairs: readonly Pair[]): Promise<Tally[]> {
+    const tallies = pairs.map(emptyTally);
+    function* units(): Generator<Unit<Tally>> {
+      for (const [index, pair] of pairs.entries()) {
+        const { count, columns, noise } = pair;
+        const finish = (tally: Tally): void => addTally(tallies[index] as Tally, tally);
+        const length = unitLength(pair, columns);
+        for (let first = 0; first < count; first += length) {
+          const stretch = stretchOf(pair, first, Math.min(length, count - first));
+          yield { ...stretch, request: { kind: 'tally', noise, columns }, finish };
+        }
+      }
+    }
+    await this.#run(units, this.#options);
+    return tallies.map(settle);
+  }
+
+  /** Only the samples in flight are held. The progress, which is complete by now, does not count them. */
+  async sample(requests: readonly SampleRequest[]): Promise<void> {
+    function* units(): Generator<Unit<Sampled>> {
+      for (const { pair, count, columns, width, receive } of requests) {
+        const length = Math.max(1, Math.floor(UNIT_VALUES / columns)) * columns;
+        const pieces: Sampled[] = [];
+        for (let first = 0; first < count; first += length) {
+          const finish = (piece: Sampled): void => {
+            pieces.push(piece);
+            if (first + length >= count) receive(joinedSamples(pieces));
+          };
+          const stretch = stretchOf(pair, first, Math.min(length, count - first));
+          yield { ...stretch, request: { kind: 'sample', columns, width }, finish };
+        }
+      }
+    }
+    await this.#run(units, { signal: this.#options.signal });
+  }
+
+  /** `units` is walked more than once, since a large model has too many to keep. */
+  async #run<Result>(units: () => Iterable<Unit<Result>>, options: FeedOptions): Promise<void> {
+    const resources = this.#resourcesFor(units());
+    if (!resources) return;
+    function* everyExtent(): Generator<LoadedExtent> {
+      for (const unit of units()) yield* loadedExtents(unit);
+    }
+    const spills = new Spills(this.#sources, this.#isRemote ? everyExtent() : []);
+    const workerModule = new URL('./compare-worker.js', import.meta.url);
+    await feedWorkers({ workerModule, work: workOf(units()), spills }, resources, options);
+  }
+
+  #resourcesFor(units: Iterable<Stretch>): Resources | undefined {
+    let count = 0;
+    let totalBytes = 0;
+    for (const unit of units) {
+      count++;
+      totalBytes += bytesOf(unit);
+    }
+    if (count === 0) return undefined;
+    const { threads } = resourcesFor([WORKER_LOAD], this.#isRemote, this.#options);
+    return { threads: Math.min(threads, count), totalBytes, downloadBytes: 0 };
+  }
+}
+
+function joinedSamples(pieces: readonly Sampled[]): Sampled {
+  const joined = (side: Side): Float32Array => {
+    const whole = new Float32Array(pieces.reduce((sum, piece) => sum + piece[side].length, 0));
+    let filled = 0;
+    for (const piece of pieces) {
+      whole.set(piece[side], filled);
+      filled += piece[side].length;
+    }
+    return whole;
+  };
+  return { a: joined('a'), b: joined('b') };
+}

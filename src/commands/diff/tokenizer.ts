@@ -1,0 +1,215 @@
+// Compares two tokenizers in their GGUF form, and then in the steps that this form leaves out.
+import { locationOf } from '../../checkpoint/checkpoint.js';
+import { jsonValue } from '../../containers/gguf/describe-value.js';
+import {
+  arrayHead,
+  type GgufMetadata,
+  type GgufValue,
+  metadataString,
+  scalarValue,
+} from '../../containers/gguf/values.js';
+import { WeightsmithError } from '../../errors.js';
+import { SUPPRESS_KEY } from '../../formats/gguf/generation.js';
+import type { WarningLog } from '../../run/job.js';
+import { Config, textConfig } from '../../text/config.js';
+import type { JsonObject } from '../../text/json.js';
+import { runInOwnThread } from '../../threads/once.js';
+import { readTokenizerFiles, type TokenizerFiles, VOCABULARIES } from '../../tokenizers/files.js';
+import { readGgufTokenizer } from '../../tokenizers/index.js';
+import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer-table.js';
+import { STOP_ROLES, stopIds } from '../../tokenizers/stops.js';
+import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
+import {
+  differencesOf,
+  flatSettings,
+  OWN_THREAD_BYTES,
+  type SettingDifference,
+  type Settings,
+  sharedDifferences,
+} from './differences.js';
+import { firstOutOfOrder, SCORES } from './scores.js';
+import { type Compared, isThroughGguf } from './tables.js';
+import type { TokenizerSteps } from './tokenizer-worker.js';
+
+const TOKENS = 'tokenizer.ggml.tokens';
+const PRE_TOKENIZER = 'tokenizer.ggml.pre';
+/** The others have defaults, which writers may spell out or not. */
+const NEEDED = /\.(tokens|merges|eos_token_id|precompiled_charsmap|chat_template(\..*)?)$/;
+const MODEL = 'tokenizer.ggml.model';
+const COMPARED_OTHERWISE = [SUPPRESS_KEY, ...STOP_ROLES.map((role) => `tokenizer.ggml.${role}_token_id`)];
+/** llama.cpp treats the first two alike, and tokenizer.json has no way to call a token unused. */
+const SAME_TYPES = new Map<unknown, number>([
+  [TOKEN_TYPE.unknown, TOKEN_TYPE.control],
+  [TOKEN_TYPE.unused, TOKEN_TYPE.normal],
+]);
+/** Stands for any pre-tokenizer that llama.cpp has no name for. */
+const UNNAMED = 'default';
+
+async function hasTokenizer({ checkpoint }: Compared): Promise<boolean> {
+  if (checkpoint.dialect === 'gguf') return checkpoint.metadata.has(TOKENS);
+  return (await Promise.all(VOCABULARIES.map((name) => checkpoint.folder.open(name)))).some(Boolean);
+}
+
+async function filesOf({ checkpoint }: Compared): Promise<TokenizerFiles | undefined> {
+  return checkpoint.dialect === 'gguf' ? undefined : readTokenizerFiles(checkpoint.folder);
+}
+
+function areSameFiles(filesA: TokenizerFiles, filesB: TokenizerFiles): boolean {
+  const isInB = (name: string, bytes: Uint8Array): boolean =>
+    Buffer.compare(bytes, filesB.get(name)?.bytes ?? new Uint8Array()) === 0;
+  return filesA.size === filesB.size && [...filesA].every(([name, { bytes }]) => isInB(name, bytes));
+}
+
+async function inGgufForm(
+  { checkpoint, model, generation }: Compared,
+  warnings: WarningLog,
+  signal: AbortSignal | undefined,
+): Promise<GgufMetadata> {
+  if (checkpoint.dialect === 'gguf')
+    return new Map([...checkpoint.metadata].filter(([key]) => key.startsWith('tokenizer.')));
+  const written = checkpoint.config instanceof Config ? checkpoint.config : new Config({}, locationOf(checkpoint));
+  const config = model?.config ?? textConfig(written);
+  const request = {
+    rows: config.size('vocab_size'),
+    config: config.values,
+    stops: generation?.stops,
+    unusedTokens: model?.architecture.unusedTokens,
+    mayStrip: model?.architecture.strippingLabel !== undefined,
+  };
+  try {
+    return (await readGgufTokenizer(checkpoint.folder, request, signal)).metadata;
+  } catch (error) {
+    if (!(error instanceof WeightsmithError && error.code === 'unknown-pre-tokenizer')) throw error;
+    const message = `The pre-tokenizer of ${checkpoint.folder.location} is compared only with another folder's, since llama.cpp has no name for it.`;
+    warnings.add([{ code: 'not-compared', message }]);
+    const { metadata } = await readGgufTokenizer(checkpoint.folder, { ...request, preTokenizer: UNNAMED }, signal);
+    metadata.delete(PRE_TOKENIZER);
+    return metadata;
+  }
+}
+
+/** A long list is shown by its length alone. */
+function shown(value: GgufValue | undefined): unknown {
+  if (!value) return null;
+  return value.type === 'array' ? arrayHead(value.bytes) : jsonValue(value);
+}
+
+/** Of two lists, the first entries that differ. */
+function differenceAt(key: string, a: GgufValue | undefined, b: GgufValue | undefined): SettingDifference[] {
+  if (!a || !b) return [{ key, a: shown(a), b: shown(b), matters: NEEDED.test(key) }];
+  if (Buffer.compare(a.bytes, b.bytes) === 0) return [];
+  const [valueA, valueB] = [jsonValue(a), jsonValue(b)];
+  if (!Array.isArray(valueA) || !Array.isArray(valueB))
+    return valueA === valueB ? [] : [{ key, a: valueA, b: valueB, matters: true }];
+  const longer = valueA.length < valueB.length ? valueB : valueA;
+  const plain = (item: unknown): unknown => (key.endsWith('.token_type') ? (SAME_TYPES.get(item) ?? item) : item);
+  const index = longer.findIndex((_, each) => plain(valueA[each]) !== plain(valueB[each]));
+  return index < 0
+    ? []
+    : [{ key: `${key}[${index}]`, a: valueA[index] ?? null, b: valueB[index] ?? null, matters: true }];
+}
+
+function scoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[] {
+  const token = firstOutOfOrder(a, b);
+  return token ? [{ key: `${SCORES}[${token.id}]`, a: token.a, b: token.b, matters: true }] : [];
+}
+
+/** What llama.cpp takes for a flag that is absent. Undefined where that hangs on the pre-tokenizer. */
+function flagDefault(key: string, form: GgufMetadata): boolean | undefined {
+  const kind = metadataString(form, MODEL);
+  if (kind !== 'llama' && kind !== 'gpt2') return undefined;
+  if (key.endsWith('.add_bos_token')) return kind === 'llama' || addsBosByDefault(metadataString(form, PRE_TOKENIZER));
+  if (key.endsWith('.add_space_prefix')) return kind === 'llama';
+  return /\.(add_eos_token|remove_extra_whitespaces)$/.test(key) ? false : undefined;
+}
+
+function addsBosByDefault(preTokenizer = ''): boolean {
+  return PRE_TOKENIZERS.some(
+    ({ name, aliases = [], ignoreMerges }) => ignoreMerges && [name, ...aliases].includes(preTokenizer),
+  );
+}
+
+function valueIn(form: GgufMetadata, key: string): GgufValue | undefined {
+  const flag = flagDefault(key, form);
+  return form.get(key) ?? (flag === undefined ? undefined : scalarValue('bool', flag));
+}
+
+/** A stop token may have any of several roles, or none if llama.cpp knows its text, so the sets are compared. */
+function formDifferences(a: GgufMetadata, b: GgufMetadata, comparesStops: boolean): SettingDifference[] {
+  const keys = [...new Set([...a.keys(), ...b.keys()])].filter((key) => !COMPARED_OTHERWISE.includes(key));
+  const byKey = keys.flatMap((key) => {
+    const differences = differenceAt(key, valueIn(a, key), valueIn(b, key));
+    return key === SCORES && differences[0]?.matters ? scoreDifferences(a, b) : differences;
+  });
+  if (!comparesStops || byKey.some(({ key, matters }) => matters && key.endsWith('.eos_token_id'))) return byKey;
+  return [...byKey, ...differencesOf(new Map([['stop tokens', stopIds(a)]]), new Map([['stop tokens', stopIds(b)]]))];
+}
+
+async function stepsOf(files: TokenizerFiles, signal: AbortSignal | undefined): Promise<TokenizerSteps> {
+  const isSmall = [...files.values()].every(({ bytes }) => bytes.length < OWN_THREAD_BYTES);
+  if (isSmall) return (await import('./tokenizer-worker.js')).tokenizerSteps(files);
+  return runInOwnThread(new URL('./tokenizer-worker.js', import.meta.url), files, [], signal);
+}
+
+/**
+ * The steps that a GGUF drops, which are none in a GGUF. NFC is let pass: it changes only text that is not composed
+ * already, and llama.cpp runs every Qwen without it.
+ */
+function droppedSteps(steps: TokenizerSteps | undefined, form: GgufMetadata): Settings {
+  const normalizers = (steps?.stated.get('normalizer') ?? []) as JsonObject[];
+  const prefixes = ['add_prefix_space', 'tokenizer_config.add_prefix_space'].map((key) => steps?.stated.get(key));
+  return flatSettings({
+    normalizer: normalizers.filter(({ type }) => type !== 'NFC'),
+    add_prefix_space: metadataString(form, MODEL) === 'gpt2' && prefixes.includes(true),
+  });
+}
+
+/** Where llama.cpp has a name for both pre-tokenizers, the names tell whether they split alike. */
+function stepDifferences(a: TokenizerSteps, b: TokenizerSteps, areNamed: boolean): SettingDifference[] {
+  const stated = sharedDifferences(a.stated, b.stated).filter(({ key }) => !(areNamed && key === 'pre_tokenizer'));
+  return a.model.size > 0 && b.model.size > 0 ? [...stated, ...differencesOf(a.model, b.model)] : stated;
+}
+
+/** Gives a fault of the input as a value. */
+function asFault(error: unknown): WeightsmithError {
+  if (error instanceof WeightsmithError && error.exitCode === 2) return error;
+  throw error;
+}
+
+async function differencesBetween(
+  a: Compared,
+  b: Compared,
+  warnings: WarningLog,
+  signal: AbortSignal | undefined,
+): Promise<SettingDifference[]> {
+  const [filesA, filesB] = [await filesOf(a), await filesOf(b)];
+  const isThrough = isThroughGguf(a, b);
+  if (!isThrough && filesA && filesB && areSameFiles(filesA, filesB)) return [];
+  const [stepsA, stepsB] = [filesA && (await stepsOf(filesA, signal)), filesB && (await stepsOf(filesB, signal))];
+  const formA = await inGgufForm(a, warnings, signal).catch(asFault);
+  const formB = await inGgufForm(b, warnings, signal).catch(asFault);
+  if (formA instanceof Error || formB instanceof Error) {
+    if (!stepsA || !stepsB) throw formA instanceof Error ? formA : formB;
+    return [...stepDifferences(stepsA, stepsB, false), ...differencesOf(stepsA.besidesGguf, stepsB.besidesGguf)];
+  }
+  const inForm = formDifferences(formA, formB, isThrough);
+  if (isThrough || !stepsA || !stepsB) {
+    return [...inForm, ...differencesOf(droppedSteps(stepsA, formA), droppedSteps(stepsB, formB))];
+  }
+  const areNamed = [formA, formB].every((form) => metadataString(form, MODEL) === 'gpt2' && form.has(PRE_TOKENIZER));
+  return [...inForm, ...stepDifferences(stepsA, stepsB, areNamed)];
+}
+
+/** Null unless both have a tokenizer that can be read. */
+export async function compareTokenizers(
+  a: Compared,
+  b: Compared,
+  warnings: WarningLog,
+  signal: AbortSignal | undefined,
+): Promise<SettingDifference[] | null> {
+  if (!(await hasTokenizer(a)) || !(await hasTokenizer(b))) return null;
+  const differences = await differencesBetween(a, b, warnings, signal).catch(asFault);
+  if (Array.isArray(differences)) return differences;
+  warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${differences.message}` }]);
+  return null;
+}

@@ -1,0 +1,114 @@
+import { type Checkpoint, type Dialect, locationOf, originOf } from '../../checkpoint/checkpoint.js';
+import { quantizationSign } from '../../checkpoint/undecoded.js';
+import { briefValue } from '../../containers/gguf/describe-value.js';
+import { metadataString } from '../../containers/gguf/values.js';
+import type { StoredTensor } from '../../containers/stored-tensor.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { PACK_PREFIX } from '../../formats/flash-moe/open.js';
+import { declaredType } from '../../models/index.js';
+import { bnbTypeOf } from '../../quant/bnb/types.js';
+import { recipeText } from '../../recipes/rules/recover.js';
+import { type JobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
+import { type Summary, summarize } from '../../run/summary.js';
+import { encodingOf } from '../../tensor/encoding.js';
+import { Config } from '../../text/config.js';
+import { findProblems } from './problems.js';
+import type { TensorStats } from './stats.js';
+
+export interface InspectOptions extends JobOptions {
+  /** Read every value too, for each tensor's range, mean and count of NaN. Otherwise only headers are read. */
+  readonly stats?: boolean;
+  /** Give the recipe that reproduces each tensor's type. */
+  readonly recipe?: boolean;
+}
+
+export interface InspectedTensor extends StoredTensor {
+  /** With `stats`, for each weight whose type can be decoded; of several parts, the first has them. */
+  readonly stats?: TensorStats;
+}
+
+export interface Inspection extends Summary {
+  readonly source: string;
+  readonly dialect: Dialect;
+  readonly container: 'safetensors' | 'gguf' | 'pytorch' | 'flash-moe';
+  /** As the config or the GGUF declares it. */
+  readonly architecture: string | null;
+  /** The container's metadata. A long GGUF array is given as `{ elementType, length }`. */
+  readonly metadata: Readonly<Record<string, unknown>>;
+  readonly files: readonly {
+    readonly name: string;
+    readonly bytes: number;
+    readonly tensors: readonly InspectedTensor[];
+  }[];
+  /** With `recipe`: an anchored `pattern=type` line for each tensor. */
+  readonly recipe?: string;
+  readonly warnings: readonly Warning[];
+}
+
+function recoverRecipe(checkpoint: Checkpoint): string {
+  const isNameless = (dtype: string): boolean => encodingOf(dtype).loadedAs !== undefined && !bnbTypeOf(dtype);
+  const nameless = [...checkpoint.weights.values()].find(({ dtype }) => isNameless(dtype))?.dtype;
+  const sign = checkpoint.dialect === 'gguf' ? undefined : (quantizationSign(checkpoint) ?? nameless);
+  if (sign)
+    throw new WeightsmithError(
+      'unsupported',
+      `${locationOf(checkpoint)} is quantized (${sign}) in a way that no recipe can name.`,
+    );
+  return recipeText([...checkpoint.weights.values()].filter(({ dtype }) => encodingOf(dtype).kind !== 'opaque'));
+}
+
+function identity(checkpoint: Checkpoint): Pick<Inspection, 'architecture' | 'metadata'> {
+  if (checkpoint.dialect === 'gguf') {
+    const metadata = Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, briefValue(value)]));
+    return { architecture: metadataString(checkpoint.metadata, 'general.architecture') ?? null, metadata };
+  }
+  const architecture = checkpoint.config instanceof Config ? declaredType(checkpoint.config) : undefined;
+  return { architecture: architecture ?? null, metadata: Object.fromEntries(checkpoint.metadata) };
+}
+
+export async function describeCheckpoint(
+  checkpoint: Checkpoint,
+  options: InspectOptions,
+  warnings: WarningLog,
+): Promise<Inspection> {
+  warnings.add(findProblems(checkpoint));
+  // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
+  const stats = options.stats ? await (await import('./stats.js')).readStats(checkpoint, options, warnings) : undefined;
+  const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
+  const storedNames = checkpoint.dialect === 'gguf' ? undefined : checkpoint.wrapping?.storedNames;
+  const weightOf = new Map(
+    [...checkpoint.weights.values()].map(({ name, subtensors }) => [
+      subtensors?.[0]?.name ?? storedNames?.get(name),
+      name,
+    ]),
+  );
+  const withStats = (tensor: StoredTensor): InspectedTensor => {
+    const own = stats?.get(weightOf.get(tensor.name) ?? prefix + tensor.name);
+    return own ? { ...tensor, stats: own } : tensor;
+  };
+  const files = checkpoint.files.map(({ source: { name, size }, tensors }) => ({
+    name,
+    bytes: size,
+    tensors: tensors.map(withStats),
+  }));
+  const { dialect } = checkpoint;
+  return {
+    source: originOf(checkpoint),
+    dialect,
+    container: checkpoint.dialect === 'gguf' ? 'gguf' : checkpoint.container,
+    ...identity(checkpoint),
+    ...summarize([...checkpoint.weights.values()], files),
+    files,
+    recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
+    warnings: warnings.all,
+  };
+}
+
+/**
+ * Describes a checkpoint from its headers.
+ *
+ * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
+ */
+export function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
+  return withCheckpoint(source, options, (checkpoint, warnings) => describeCheckpoint(checkpoint, options, warnings));
+}

@@ -1,0 +1,125 @@
+import { definitionOf } from '../../containers/gguf/defined-keys.js';
+import { typeName } from '../../containers/gguf/describe-value.js';
+import { parseValue, SCALAR_TYPES, type WritableType } from '../../containers/gguf/parse-value.js';
+import { type GgufMetadata, metadataString } from '../../containers/gguf/values.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { checkEditable } from '../../formats/gguf/overrides.js';
+import type { ExtraInputs } from '../../run/inputs.js';
+import type { WarningLog } from '../../run/job.js';
+import { isJsonObject } from '../../text/json.js';
+import { requireKey } from './read.js';
+
+interface Setting {
+  readonly set: string;
+  /** Such as `uint32` or `string[]`. By default a key keeps its type, and a new one gets that which GGUF defines. */
+  readonly type?: string;
+}
+
+/** A value is text as it would be typed, with an array as a JSON list. */
+export type MetadataChange =
+  (Setting & { readonly value: string }) | (Setting & { readonly fromFile: string }) | { readonly delete: string };
+
+function isChange(change: unknown): boolean {
+  if (!isJsonObject(change)) return false;
+  const given = ['set', 'value', 'fromFile', 'delete', 'type'].filter((field) => change[field] !== undefined);
+  return (
+    /^(delete|set (value|fromFile)( type)?)$/.test(given.join(' ')) &&
+    given.every((field) => typeof change[field] === 'string')
+  );
+}
+
+/** Gives the changes without their undefined fields. A JavaScript program may pass anything. */
+export function checkedChanges(changes: readonly MetadataChange[]): MetadataChange[] {
+  const forms =
+    '{ set: KEY, value: TEXT }, { set: KEY, fromFile: PATH } or { delete: KEY }, with a string in each field';
+  if (!Array.isArray(changes)) throw new WeightsmithError('usage', `The changes must be a list of ${forms}.`);
+  const faulty = changes.findIndex((change) => !isChange(change));
+  if (faulty >= 0) throw new WeightsmithError('usage', `Change ${faulty + 1} must be ${forms}.`);
+  return changes.map(
+    (change) => Object.fromEntries(Object.entries(change).filter(([, value]) => value !== undefined)) as MetadataChange,
+  );
+}
+
+function writableType(name: string, key: string): WritableType {
+  const type = name.toLowerCase();
+  if (SCALAR_TYPES.includes(type.replace(/\[\]$/, ''))) return type as WritableType;
+  throw new WeightsmithError(
+    'usage',
+    `${key} cannot be set as ${name}. --type takes ${SCALAR_TYPES.join(', ')}, or one of them with [].`,
+  );
+}
+
+function guessType(text: string): WritableType {
+  if (/^(true|false)$/i.test(text)) return 'bool';
+  if (/^\d+$/.test(text)) return 'uint32';
+  if (/^-\d+$/.test(text)) return 'int32';
+  return /^-?\d+(\.\d+)?(e[+-]?\d+)?$/i.test(text) ? 'float32' : 'string';
+}
+
+function typeOfNewKey(key: string, text: string): WritableType {
+  const types = definitionOf(key)?.types ?? [];
+  const isList = text.trimStart().startsWith('[');
+  return types.find((type) => type.endsWith('[]') === isList) ?? types[0] ?? guessType(text);
+}
+
+/** `general.languages en` means a list of one. Elsewhere, as in a vocabulary, a bare word is a mistake. */
+function asTyped(key: string, type: WritableType, text: string): string {
+  const isOneItem = key.startsWith('general.') && type === 'string[]' && !text.trimStart().startsWith('[');
+  return isOneItem ? JSON.stringify([text]) : text;
+}
+
+/** A key that nothing reads is most likely misspelt. */
+function newKeyWarnings(key: string, type: string, metadata: GgufMetadata): Warning[] {
+  const definition = definitionOf(key);
+  const added = `${key} is a new key, added as ${type}.`;
+  if (!definition) return [{ code: 'new-key', message: `${added} --type chooses another type.` }];
+  const own = metadataString(metadata, 'general.architecture');
+  if (own === undefined || (definition.architecture ?? own) === own) return [];
+  return [
+    { code: 'new-key', message: `${added} llama.cpp will not read it, as this model's keys begin with "${own}.".` },
+  ];
+}
+
+/** Warns of values that are not the kind of thing that GGUF defines for their keys. Files differ in the widths of numbers. */
+export function keyTypeWarnings(written: GgufMetadata): Warning[] {
+  const kindOf = (type: string): string => type.replace(/^u|\d+/g, '');
+  return [...written].flatMap(([key, value]) => {
+    const type = typeName(value);
+    const defined = definitionOf(key)?.types;
+    if (!defined || defined.some((each) => kindOf(each) === kindOf(type))) return [];
+    const found = `${key} will be ${type}, but GGUF defines it as ${defined.join(' or ')}, and a reader may refuse any other type.`;
+    return [
+      {
+        code: 'key-type',
+        message: `${found} \`weightsmith meta FILE set ${key} VALUE --type '${defined[0]}'\` mends it.`,
+      },
+    ];
+  });
+}
+
+/** Keys keep their places, and new ones come last. */
+export async function applyChanges(
+  original: GgufMetadata,
+  changes: readonly MetadataChange[],
+  inputs: ExtraInputs,
+  warnings: WarningLog,
+): Promise<GgufMetadata> {
+  const metadata = new Map(original);
+  for (const change of changes) {
+    const key = 'delete' in change ? change.delete : change.set;
+    checkEditable(key);
+    if ('delete' in change) {
+      requireKey(metadata, key);
+      metadata.delete(key);
+      continue;
+    }
+    const text = 'value' in change ? change.value : (await inputs.text(change.fromFile)).text.replaceAll('\r\n', '\n');
+    const existing = metadata.get(key);
+    const type = writableType(change.type ?? (existing ? typeName(existing) : typeOfNewKey(key, text)), key);
+    const value = parseValue(type, asTyped(key, type, text), key);
+    if (!existing && change.type === undefined) warnings.add(newKeyWarnings(key, type, metadata));
+    warnings.add(keyTypeWarnings(new Map([[key, value]])));
+    metadata.set(key, value);
+  }
+  return metadata;
+}

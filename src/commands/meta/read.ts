@@ -1,0 +1,49 @@
+import { requireGguf } from '../../checkpoint/checkpoint.js';
+import { briefValue, jsonValue, typeName } from '../../containers/gguf/describe-value.js';
+import type { GgufMetadata, GgufValue } from '../../containers/gguf/values.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { type JobOptions, withCheckpoint } from '../../run/job.js';
+import { nearest, segmentRuns } from '../../text/nearest.js';
+
+export interface MetadataEntry {
+  readonly key: string;
+  /** Such as `uint32`, `string` or `float32[]`. */
+  readonly type: string;
+  readonly value: unknown;
+}
+
+export interface MetadataListing {
+  readonly entries: readonly MetadataEntry[];
+  readonly warnings: readonly Warning[];
+}
+
+export const ONLY_GGUF_HAS_METADATA = 'Only GGUF metadata can be read and edited here.';
+
+export function requireKey(metadata: GgufMetadata, key: string): GgufValue {
+  const value = metadata.get(key);
+  if (value) return value;
+  const closest = nearest(key, [...metadata.keys()], segmentRuns);
+  throw new WeightsmithError(
+    'not-found',
+    `There is no metadata key ${key}.${closest === undefined ? '' : ` The nearest is ${closest}.`}`,
+  );
+}
+
+/** Reads these keys of a GGUF in full, or with none given, all of them with long arrays as `{ elementType, length }`. */
+export function getMetadata(
+  source: string,
+  keys: readonly string[] = [],
+  options: JobOptions = {},
+): Promise<MetadataListing> {
+  return withCheckpoint(source, options, async (checkpoint, warnings) => {
+    if (!Array.isArray(keys) || keys.some((key) => typeof key !== 'string')) {
+      throw new WeightsmithError('usage', "The keys must be a list, such as ['general.name'].");
+    }
+    const { metadata } = requireGguf(checkpoint, ONLY_GGUF_HAS_METADATA);
+    const entries = (keys.length > 0 ? keys : [...metadata.keys()]).map((key) => {
+      const value = requireKey(metadata, key);
+      return { key, type: typeName(value), value: keys.length > 0 ? jsonValue(value) : briefValue(value) };
+    });
+    return { entries, warnings: warnings.all };
+  });
+}

@@ -1,0 +1,58 @@
+import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { trainingFault } from '../../checkpoint/training-state.js';
+import { ENGINE_QUANTIZATION, EXPERT_BITS } from '../../containers/flat/experts.js';
+import { WeightsmithError } from '../../errors.js';
+import { planPack } from '../../formats/flash-moe/plan.js';
+import { destinationAt } from '../../io/output/destination.js';
+import { architectureOfConfig, declaredType } from '../../models/index.js';
+import { qwen35Moe } from '../../models/qwen35.js';
+import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
+import { checkJobOptions, withCheckpoint } from '../../run/job.js';
+import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
+
+export interface PackOptions extends WriteOptions {
+  /** `mlx-4bit`, the engine's only type. It says that a float source is meant to be quantized. */
+  readonly type?: string;
+  /** False leaves the routed experts out. */
+  readonly experts?: boolean;
+  /** 4 by default, or 2. */
+  readonly expertBits?: number;
+}
+
+function checkOptions({ type, expertBits }: PackOptions): void {
+  const engineType = affineTypeName(ENGINE_QUANTIZATION);
+  const grid = type === undefined ? ENGINE_QUANTIZATION : parseAffineScheme(type);
+  if (!grid || affineTypeName(grid) !== engineType) {
+    throw new WeightsmithError('usage', `flash-moe reads only ${engineType}, not "${type}".`);
+  }
+  if (expertBits !== undefined && !EXPERT_BITS.includes(expertBits)) {
+    throw new WeightsmithError('usage', `--expert-bits takes ${EXPERT_BITS.join(' or ')}, not ${expertBits}.`);
+  }
+}
+
+function checkPackable(checkpoint: Checkpoint): asserts checkpoint is HfCheckpoint {
+  const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
+  const fault = checkpoint.dialect === 'gguf' ? undefined : trainingFault(checkpoint);
+  if (fault) throw fault;
+  if (config instanceof Error) throw config;
+  if (config && architectureOfConfig(config) === qwen35Moe) return;
+  const found = config ? `is of the type "${declaredType(config)}"` : 'has no config.json';
+  throw new WeightsmithError(
+    'unknown-architecture',
+    `${locationOf(checkpoint)} ${found}. flash-moe runs only qwen3_5_moe, from an MLX or a float model.`,
+  );
+}
+
+/** Writes all that flash-moe's engine loads, for a Qwen3.5 mixture of experts. */
+export async function pack(source: string, destination: string, options: PackOptions = {}): Promise<WriteResult> {
+  checkJobOptions(options);
+  checkOptions(options);
+  const { type, experts = true, expertBits = ENGINE_QUANTIZATION.bits, signal } = options;
+  const output = destinationAt(destination, 'folder');
+  const request = { command: 'pack', options: { type: type?.toLowerCase(), experts, expertBits } };
+  return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
+    checkPackable(checkpoint);
+    const plan = await planPack(checkpoint, { experts, expertBits, quantizesOnRequest: type !== undefined, signal });
+    return writePlan({ checkpoint, destination: output, request, options, warnings, inputs }, plan);
+  });
+}

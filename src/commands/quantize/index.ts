@@ -1,0 +1,158 @@
+import path from 'node:path';
+import { type GgufCheckpoint, requireGguf } from '../../checkpoint/checkpoint.js';
+import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
+import { metadataNumber } from '../../containers/gguf/values.js';
+import { WeightsmithError } from '../../errors.js';
+import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
+import { parseOverrides } from '../../formats/gguf/overrides.js';
+import { planGguf } from '../../formats/gguf/plan.js';
+import { typeNameWarnings } from '../../formats/shared/destination-name.js';
+import { groupBy } from '../../group-by.js';
+import { destinationAt } from '../../io/output/destination.js';
+import type { Recipe } from '../../recipes/choose.js';
+import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import { findPreset } from '../../recipes/presets.js';
+import { parseRule, parseTensorType, type Rule } from '../../recipes/rules/parse.js';
+import { llamaTypeName, presetNamed } from '../../recipes/type-names.js';
+import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
+import { checkJobOptions, withCheckpoint } from '../../run/job.js';
+import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
+import { outgrownF16Warnings, unchangedDraft } from '../../tensor/draft.js';
+import { keyTypeWarnings } from '../meta/changes.js';
+
+/** llama-quantize's flags. */
+export interface QuantizeOptions extends WriteOptions {
+  /** One of llama-quantize's type names or numbers, or `COPY`. */
+  readonly type: string;
+  readonly allowRequantize?: boolean;
+  readonly leaveOutputTensor?: boolean;
+  readonly pure?: boolean;
+  readonly imatrix?: string;
+  /** Use the importance matrix only for, or not for, the tensors whose names hold one of these. */
+  readonly includeWeights?: readonly string[];
+  readonly excludeWeights?: readonly string[];
+  readonly outputTensorType?: string;
+  readonly tokenEmbeddingType?: string;
+  /** `pattern=type` rules and files of them, in order. */
+  readonly tensorTypes?: readonly (string | { readonly file: string })[];
+  readonly pruneLayers?: readonly number[];
+  readonly keepSplit?: boolean;
+  /** Each is `KEY=TYPE:VALUE`, with the type `int`, `float`, `bool` or `str`. */
+  readonly overrideKv?: readonly string[];
+}
+
+/** llama.cpp marks a file type that it had to guess with this bit. */
+const GUESSED_FILE_TYPE = 1024;
+
+/** Where llama-quantize writes when no output is named: beside a local input. */
+export function defaultOutput(source: string, type: string): string {
+  const folder = source.includes('://') ? '.' : path.dirname(source);
+  return path.join(folder, `ggml-model-${llamaTypeName(type)}.gguf`);
+}
+
+function copiedFileType({ metadata, weights }: GgufCheckpoint): number {
+  const [commonest] = [...groupBy([...weights.values()], ({ dtype }) => dtype)].sort(
+    ([, a], [, b]) => b.length - a.length,
+  );
+  return (
+    metadataNumber(metadata, 'general.file_type') ??
+    (findPreset(commonest?.[0] ?? '')?.fileType ?? 0) + GUESSED_FILE_TYPE
+  );
+}
+
+function ggmlType(text: string, flag: string): string {
+  const type = parseTensorType(text, flag);
+  if (GGML_TYPE_IDS.has(type)) return type;
+  throw new WeightsmithError('usage', `${flag} takes a ggml type such as q8_0, not ${text}.`);
+}
+
+async function readRecipe(options: QuantizeOptions, inputs: ExtraInputs): Promise<Recipe> {
+  const rules: Rule[] = [];
+  for (const entry of options.tensorTypes ?? []) {
+    rules.push(
+      ...(typeof entry === 'string'
+        ? [await parseRule(entry, 'search', '--tensor-type')]
+        : await inputs.rules(entry.file, 'search')),
+    );
+  }
+  const { type, pure, leaveOutputTensor, outputTensorType, tokenEmbeddingType } = options;
+  return {
+    preset: presetNamed(llamaTypeName(type)),
+    rules: { reading: 'search', rules },
+    pure,
+    leaveOutputTensor,
+    outputTensorType: outputTensorType && ggmlType(outputTensorType, '--output-tensor-type'),
+    tokenEmbeddingType: tokenEmbeddingType && ggmlType(tokenEmbeddingType, '--token-embedding-type'),
+  };
+}
+
+function filtered(
+  matrix: ImportanceMatrix,
+  { includeWeights = [], excludeWeights = [] }: QuantizeOptions,
+): ImportanceMatrix {
+  const holdsAny = (name: string, parts: readonly string[]): boolean => parts.some((part) => name.includes(part));
+  const isWanted = (name: string): boolean =>
+    (includeWeights.length === 0 || holdsAny(name, includeWeights)) && !holdsAny(name, excludeWeights);
+  return { ...matrix, entries: new Map([...matrix.entries].filter(([name]) => isWanted(name))) };
+}
+
+function recordedOptions(options: QuantizeOptions): Record<string, unknown> {
+  const { signal, onProgress, onWarning, threads, memory, dryRun, force, part, ...deciding } = options;
+  const tensorTypes = options.tensorTypes?.map((entry) =>
+    typeof entry === 'string' ? entry : { file: fileNameOf(entry.file) },
+  );
+  return { ...deciding, type: llamaTypeName(options.type), imatrix: fileNameOf(options.imatrix), tensorTypes };
+}
+
+/** Does what llama-quantize does, to a GGUF of any architecture. */
+export async function quantize(source: string, output: string, options: QuantizeOptions): Promise<WriteResult> {
+  if (typeof options?.type !== 'string') {
+    throw new WeightsmithError('usage', "quantize needs a type in its options, such as { type: 'q4_k_m' }.");
+  }
+  checkJobOptions(options);
+  const isCopy = llamaTypeName(options.type) === 'COPY';
+  if (options.includeWeights?.length && options.excludeWeights?.length) {
+    throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');
+  }
+  const overrides = parseOverrides(options.overrideKv ?? []);
+  const destination = destinationAt(output, 'file');
+  return withCheckpoint(source, options, async (opened, warnings, inputs) => {
+    const checkpoint = requireGguf(opened, '`weightsmith convert --type` quantizes it in one pass.');
+    warnings.add(keyTypeWarnings(overrides));
+    if (options.pruneLayers?.length) refuseRotated(checkpoint, 'pruning would part them from those keys');
+    if (isCopy && (options.tensorTypes?.length || options.outputTensorType || options.tokenEmbeddingType)) {
+      warnings.add([
+        { code: 'unused-option', message: 'COPY changes no tensor, so the types given for some are not applied.' },
+      ]);
+    }
+    const { imatrix } = options;
+    const importance = imatrix
+      ? {
+          matrix: filtered(await inputs.importanceMatrix(imatrix), options),
+          label: imatrix.includes('://') ? (fileNameOf(imatrix) ?? '') : imatrix,
+        }
+      : undefined;
+    const recipe: Recipe = isCopy ? {} : await readRecipe(options, inputs);
+    const plan = planGguf(
+      { ...unchangedDraft(checkpoint), metadata: checkpoint.metadata },
+      {
+        name: path.basename(destination.path),
+        recipe,
+        fileType: copiedFileType(checkpoint),
+        importance,
+        overrides,
+        prunedLayers: options.pruneLayers,
+        split: options.keepSplit ? { likeFiles: checkpoint.files.map((file) => file.source.name) } : undefined,
+        allowRequantize: options.allowRequantize,
+        dryRun: options.dryRun,
+      },
+    );
+    const { preset } = recipe;
+    warnings.add(typeNameWarnings({ destination, to: 'gguf', type: preset?.name, preset }, plan));
+    const request = { command: 'quantize', options: recordedOptions(options) };
+    return writePlan(
+      { checkpoint, destination, request, options, warnings, inputs, importanceFile: importance?.matrix.source },
+      { ...plan, warnings: [...plan.warnings, ...outgrownF16Warnings(checkpoint, plan.files)] },
+    );
+  });
+}

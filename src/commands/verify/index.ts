@@ -1,0 +1,94 @@
+import { originOf } from '../../checkpoint/checkpoint.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
+import { openLocation } from '../../io/location.js';
+import { checkJobOptions, type JobOptions, WarningLog } from '../../run/job.js';
+import { type CheckName, checkContents, checkStructure, type Outcomes, recordOf } from './checks.js';
+import { surveyFiles } from './files.js';
+import { findRecordFile, targetOf } from './find-record.js';
+import { type Finding, type Outcome, skipped } from './outcome.js';
+import type { Replay } from './replay.js';
+
+export interface VerifyOptions extends JobOptions {
+  /** Replay the receipt on this source, to confirm that the model comes from it. */
+  readonly source?: string;
+  /** For the replay: the recipes, maps, adapters and importance matrices that the receipt names. */
+  readonly inputs?: readonly string[];
+}
+
+export interface Verification {
+  readonly model: string;
+  /** True if there is no finding. Checks may have been skipped. */
+  readonly ok: boolean;
+  readonly checks: readonly {
+    readonly name: CheckName;
+    readonly status: 'passed' | 'failed' | 'skipped';
+    /** For people: what was checked, or why nothing was. */
+    readonly detail: string;
+  }[];
+  readonly findings: readonly (Finding & { readonly check: CheckName })[];
+  readonly warnings: readonly Warning[];
+}
+
+function verificationOf(model: string, outcomes: Outcomes<CheckName>, warnings: WarningLog): Verification {
+  const entries = Object.entries(outcomes) as [CheckName, Outcome][];
+  const checks = entries.map(([name, { detail, findings, isSkipped }]) => {
+    const status = isSkipped ? 'skipped' : 'passed';
+    return { name, status: findings.length > 0 ? 'failed' : status, detail } as const;
+  });
+  const all = entries.flatMap(([check, outcome]) => outcome.findings.map((finding) => ({ check, ...finding })));
+  // Two checks may see one fault, such as a missing file.
+  const findings = [...groupBy(all, ({ message }) => message).values()].map(([first]) => first);
+  return { model, ok: findings.length === 0, checks, findings, warnings: warnings.all };
+}
+
+/**
+ * Checks a model's structure and values, and its hashes if it has a receipt. Damage is a finding, not an error.
+ *
+ * @param path A file, a folder, an index file or a receipt; local, an `https://` URL or `hf://owner/repo[@revision][/path]`.
+ */
+export async function verify(path: string, options: VerifyOptions = {}): Promise<Verification> {
+  checkJobOptions(options);
+  const { source, inputs = [], signal, onProgress, threads, memory } = options;
+  const running: JobOptions = { signal, onProgress, threads, memory };
+  if (source === undefined && inputs.length > 0) throw new WeightsmithError('usage', '--input needs --source.');
+  throwIfAborted(signal);
+  const warnings = new WarningLog(options.onWarning);
+  const target = targetOf(await openLocation(path, { signal, warn: (warning) => warnings.add([warning]) }));
+  const { folder, file } = target;
+  try {
+    const survey = await surveyFiles(target, async () => (await findRecordFile(target)) !== undefined);
+    const { checkpoint: output } = survey;
+    warnings.add(output?.warnings ?? []);
+    const record = await recordOf(target, survey);
+    let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
+    if (source !== undefined && 'files' in record) {
+      const { prepareReplay } = await import('./replay.js');
+      replay = await prepareReplay({
+        target: path,
+        source,
+        inputs,
+        record,
+        folder,
+        output,
+        options: running,
+        warnings,
+      });
+    } else if (source !== undefined && 'isSkipped' in record) {
+      const remedy = '`weightsmith diff` compares two models without one.';
+      throw new WeightsmithError(
+        'not-found',
+        `--source needs a receipt or a cast manifest, and ${path} has none. ${remedy}`,
+      );
+    }
+    const outcomes = {
+      files: survey,
+      ...(await checkStructure(target, survey, running, warnings)),
+      ...(await checkContents(target, survey, record, running, warnings)),
+      source: await replay(),
+    };
+    return verificationOf(originOf({ folder, namedFile: file }), outcomes, warnings);
+  } finally {
+    await folder.close();
+  }
+}

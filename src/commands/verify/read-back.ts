@@ -1,0 +1,127 @@
+// Reads files once, for their hashes and for the NaN and infinite numbers in them.
+
+import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
+import { type Digests, FileDigest } from '../../engine/file-digest.js';
+import type { HashTask } from '../../engine/hash-worker.js';
+import { type ResourceLimits, resourcesFor } from '../../engine/resources.js';
+import { Spills } from '../../engine/spills.js';
+import type { Input, Placement } from '../../engine/task.js';
+import { readRange, type Source } from '../../io/source.js';
+import type { View } from '../../tensor/view.js';
+import { Pool } from '../../threads/pool.js';
+import type { NonFinite } from './non-finite.js';
+import type { ScanTask } from './scan-worker.js';
+import { type ScannedTensor, STRETCH_BYTES, type Stretch, stretchesOf } from './stretches.js';
+
+interface Reading {
+  readonly source: Source;
+  readonly scanned: readonly ScannedTensor[];
+  /** Set to hash the file: the tensors that get a checksum of their own. */
+  readonly hashed?: readonly Placement[];
+}
+
+export interface ReadBack {
+  readonly digests: Map<Source, Digests>;
+  /** Of the scanned tensors that have any. */
+  readonly nonFinite: Map<ScannedTensor, NonFinite>;
+}
+
+type ScanWork = Work<ScanTask, NonFinite[]>;
+type HashThread = Pool<HashTask, Digests | undefined>;
+
+interface Cut extends Reading {
+  readonly stretches: readonly Stretch[];
+}
+
+function tally({ nonFinite }: ReadBack, { pieces }: Stretch, counts: readonly NonFinite[]): void {
+  for (const [index, { tensor }] of pieces.entries()) {
+    const { nan, infinite } = counts[index] as NonFinite;
+    const before = nonFinite.get(tensor) ?? { nan: 0, infinite: 0 };
+    if (nan + infinite > 0) nonFinite.set(tensor, { nan: before.nan + nan, infinite: before.infinite + infinite });
+  }
+}
+
+/** A thread hashes each local stretch just before it is scanned, from the page cache. A remote one is hashed as it passes. */
+function* fileWork({ source, hashed, stretches }: Cut, thread: () => HashThread, found: ReadBack): Generator<ScanWork> {
+  const { descriptor, location } = source;
+  const passing = hashed && descriptor === undefined ? new FileDigest(hashed) : undefined;
+  for (const [index, stretch] of stretches.entries()) {
+    const { start, end } = stretch;
+    const isLast = index === stretches.length - 1;
+    const task = async ([input]: readonly Input[]): Promise<ScanTask> => {
+      if (hashed && descriptor !== undefined) {
+        const tensors = index === 0 ? hashed : undefined;
+        const digests = await thread().run({ file: { descriptor, location }, tensors, end, isLast });
+        if (digests) found.digests.set(source, digests);
+      }
+      const pieces = stretch.pieces.map(({ tensor: { dtype }, position, bytes }) => ({
+        dtype,
+        start: position - start,
+        bytes,
+      }));
+      return { input: input as Input, pieces };
+    };
+    const finish: ScanWork['finish'] = (counts, [fetched]) => {
+      tally(found, stretch, counts);
+      if (!passing || !fetched) return;
+      passing.update(fetched.subarray(passing.position - start));
+      if (isLast) found.digests.set(source, passing.digests());
+    };
+    yield { reads: [{ source, offset: start, bytes: end - start }], loaded: [], bytes: end - start, task, finish };
+  }
+}
+
+/** Takes an item from each lane in turn. */
+function* interleaved<Item>(lanes: readonly Iterator<Item>[]): Generator<Item> {
+  const waiting = [...lanes];
+  for (let lane = waiting.shift(); lane; lane = waiting.shift()) {
+    const next = lane.next();
+    if (next.done) continue;
+    yield next.value;
+    waiting.push(lane);
+  }
+}
+
+/** A small local file is not worth a thread, and an empty one has no stretch. */
+async function hashIfSmall(reading: Reading, found: ReadBack): Promise<Reading> {
+  const { source, scanned, hashed } = reading;
+  if (!hashed || source.size > (source.descriptor === undefined ? 0 : STRETCH_BYTES)) return reading;
+  const digest = new FileDigest(hashed);
+  digest.update(await readRange(source, 0, source.size));
+  found.digests.set(source, digest.digests());
+  return { source, scanned };
+}
+
+export async function readBack(readings: readonly Reading[], options: FeedOptions & ResourceLimits): Promise<ReadBack> {
+  const found: ReadBack = { digests: new Map(), nonFinite: new Map() };
+  const cuts: Cut[] = [];
+  for (const reading of readings) {
+    const rest = await hashIfSmall(reading, found);
+    cuts.push({ ...rest, stretches: stretchesOf(rest.scanned, rest.hashed ? rest.source.size : 0) });
+  }
+  const bytes = cuts.flatMap(({ stretches }) => stretches).reduce((sum, { start, end }) => sum + end - start, 0);
+  if (bytes === 0) return found;
+
+  const all: View = { dtype: 'U8', shape: [bytes], extents: [{ tensor: '', file: '', offset: 0, values: bytes }] };
+  const isRemote = readings.some(({ source }) => source.descriptor === undefined);
+  const resources = resourcesFor([all], isRemote, options);
+  const hashThreads: HashThread[] = [];
+  function* lane(_: unknown, number: number): Generator<ScanWork> {
+    const thread = (): HashThread => {
+      hashThreads[number] ??= new Pool(new URL('../../engine/hash-worker.js', import.meta.url), 1);
+      return hashThreads[number];
+    };
+    for (let cut = cuts.shift(); cut; cut = cuts.shift()) yield* fileWork(cut, thread, found);
+  }
+  // SHA-256 is sequential, so only several files at once can use more cores. Hashing threads count as threads.
+  const lanes = isRemote ? 1 : Math.ceil(resources.threads / 2);
+  const work = interleaved(Array.from({ length: lanes }, lane));
+  const workerModule = new URL('./scan-worker.js', import.meta.url);
+  try {
+    const threads = resources.threads - (lanes - 1);
+    await feedWorkers({ workerModule, work, spills: new Spills(new Map(), []) }, { ...resources, threads }, options);
+    return found;
+  } finally {
+    await Promise.all(hashThreads.map((thread) => thread.close()));
+  }
+}

@@ -1,0 +1,131 @@
+// Reads a receipt or a cast's manifest, as the list of files that it vouches for.
+
+import { z } from 'zod';
+import { allShards } from '../../checkpoint/choose-files.js';
+import { WeightsmithError } from '../../errors.js';
+import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../../io/output/destination.js';
+import { staysInFolder } from '../../io/relative-name.js';
+import { readWhole, type Source } from '../../io/source.js';
+import { CONFIG_NAME } from '../../text/config.js';
+import { type JsonObject, parseJsonObject } from '../../text/json.js';
+import { MAX_RECEIPT_DEPTH } from '../../text/json-limits.js';
+import { RUNTIME_NAME } from '../cast/patches.js';
+import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
+
+export type RecordedTensor = StoredReceipt['files'][number]['tensors'][number];
+
+/** A manifest knows less of a file than a receipt does. */
+export interface RecordedFile {
+  readonly name: string;
+  readonly bytes?: number;
+  readonly sha256?: string;
+  readonly tensors: readonly RecordedTensor[];
+}
+
+export interface OutputRecord {
+  /** The receipt's or the manifest's own. */
+  readonly name: string;
+  readonly files: readonly RecordedFile[];
+  /** The oldest first. Each later one is of an edit in place. A manifest has none. */
+  readonly receipts: readonly StoredReceipt[];
+  /** A manifest has hashes of these. */
+  readonly sourceFiles: readonly RecordedFile[];
+}
+
+/** Far above the experts of one layer. It keeps a wrong receipt from taking the memory. */
+const MAX_SLICES = 1_000_000;
+
+const sha256 = z.string().regex(/^[0-9a-f]{64}$/);
+const size = z.int().nonnegative();
+const manifestSchema = z.object({
+  safetensors: z.array(
+    z.object({
+      name: z.string(),
+      output_sha256: sha256,
+      output_size_bytes: size,
+      source_sha256: sha256,
+      source_size_bytes: size,
+    }),
+  ),
+  files_copied: z.array(z.object({ name: z.string(), size_bytes: size.nullish() })).default([]),
+});
+
+function badRecord({ location }: Source, fault: string): WeightsmithError {
+  return new WeightsmithError('bad-receipt', `${location} is damaged: ${fault}. Download or copy it again.`);
+}
+
+function parsed<Shape>(schema: z.ZodType<Shape>, json: unknown, source: Source): Shape {
+  const result = schema.safeParse(json);
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  throw badRecord(source, `it has a bad ${issue?.path.join('.')} (${issue?.message})`);
+}
+
+function checkFile({ name, bytes = 0, tensors }: RecordedFile, source: Source): void {
+  if (!staysInFolder(name)) throw badRecord(source, `${JSON.stringify(name)} is not a file within its folder`);
+  let allSlices = 0;
+  for (const { stride, shape, ...tensor } of tensors) {
+    const slices = stride === undefined ? 1 : (shape[0] ?? 1);
+    const end = tensor.offset + (slices - 1) * (stride ?? 0) + tensor.bytes / slices;
+    allSlices += stride === undefined ? 0 : slices;
+    if (!Number.isInteger(end) || end > bytes || allSlices > MAX_SLICES) {
+      throw badRecord(source, `tensor ${tensor.name} does not fit in ${name}`);
+    }
+  }
+}
+
+function parseReceipt(json: JsonObject, source: Source): StoredReceipt {
+  const { format, formatVersion } = json;
+  if (format === 'weightsmith-receipt' && typeof formatVersion === 'number' && formatVersion > FORMAT_VERSION) {
+    const found = `${source.location} has format version ${formatVersion}, and this release reads up to ${FORMAT_VERSION}`;
+    throw new WeightsmithError('unsupported', `${found}. Upgrade weightsmith.`);
+  }
+  const receipt = parsed(receiptSchema, json, source);
+  for (const file of receipt.files) checkFile(file, source);
+  return receipt;
+}
+
+/** An edit rewrites only the first part of a split GGUF. Files that were renamed with their receipt follow its name. */
+function filesOf(receipts: readonly StoredReceipt[], receiptName: string): RecordedFile[] {
+  const files: RecordedFile[] = [];
+  for (const receipt of receipts) {
+    for (const [index, file] of receipt.files.entries()) files[index] = file;
+  }
+  if (receiptName === FOLDER_RECEIPT || !receiptName.endsWith(RECEIPT_SUFFIX)) return files;
+  const first = receiptName.slice(0, -RECEIPT_SUFFIX.length);
+  const names = allShards(first) ?? [first];
+  return files.map((file, index) => ({ ...file, name: names[index] ?? file.name }));
+}
+
+export async function readReceipt(source: Source): Promise<OutputRecord> {
+  const receipts: StoredReceipt[] = [];
+  let json: JsonObject | undefined = parseJsonObject(await readWhole(source), source.location, MAX_RECEIPT_DEPTH);
+  for (; json; json = receipts.at(-1)?.previous) receipts.push(parseReceipt(json, source));
+  receipts.reverse();
+  return { name: source.name, files: filesOf(receipts, source.name), receipts, sourceFiles: [] };
+}
+
+/** A manifest gives the sizes that side files had in the source. A cast patches some, and a model card is rewritten. */
+function keepsItsSize(name: string): boolean {
+  const base = name.split('/').at(-1) ?? name;
+  return ![CONFIG_NAME, RUNTIME_NAME, 'README.md'].includes(base) && !base.endsWith('.index.json');
+}
+
+export async function readCastManifest(source: Source): Promise<OutputRecord> {
+  const manifest = parsed(manifestSchema, parseJsonObject(await readWhole(source), source.location), source);
+  const hashed = (side: 'output' | 'source'): RecordedFile[] =>
+    manifest.safetensors.map((file) => ({
+      name: file.name,
+      bytes: file[`${side}_size_bytes`],
+      sha256: file[`${side}_sha256`],
+      tensors: [],
+    }));
+  const copied = manifest.files_copied.map(({ name, size_bytes: bytes }) => ({
+    name,
+    bytes: keepsItsSize(name) ? (bytes ?? undefined) : undefined,
+    tensors: [],
+  }));
+  const files = [...hashed('output'), ...copied];
+  for (const file of files) checkFile(file, source);
+  return { name: source.name, files, receipts: [], sourceFiles: hashed('source') };
+}

@@ -1,0 +1,193 @@
+// Compares the plan that a source gives with what a receipt records.
+import { createHash } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import type { TensorInfo } from '../../containers/stored-tensor.js';
+import { type Folder, readRange, readWhole, type Source } from '../../io/source.js';
+import type { Plan, PlannedFile, PlannedTensor } from '../../plan/plan.js';
+import type { WarningLog } from '../../run/job.js';
+import type { WriteJob } from '../../run/write.js';
+import { sourceNames } from '../../tensor/view.js';
+import { isJsonObject, parseJsonObject } from '../../text/json.js';
+import { counted, formatShape, listSome } from '../../text/phrases.js';
+import type { Corrections } from './corrections.js';
+import { isOfFolder } from './find-record.js';
+import type { Finding, Outcome } from './outcome.js';
+import { readBack } from './read-back.js';
+import type { OutputRecord, RecordedFile } from './record.js';
+import { replayTensors } from './replay-tensors.js';
+
+interface Replaying {
+  readonly record: OutputRecord;
+  /** The output's. */
+  readonly folder: Folder;
+  /** How messages name the source. */
+  readonly origin: string;
+  readonly scratch: string;
+  readonly warnings: WarningLog;
+  readonly corrections: Corrections;
+}
+
+interface Pair {
+  readonly planned: PlannedFile;
+  readonly recorded: RecordedFile;
+}
+
+/** With another source, nearly all would. */
+const MOST_TENSORS_NAMED = 10;
+const AUDIT = /\.audit\.json$/;
+/** The generated files that note where the source lay or what the map was called, each with those keys. */
+const NOTED_NAMES: readonly (readonly [file: RegExp, keys: readonly string[]])[] = [
+  [/^model_weights\.json$/, ['model']],
+  [/^expert_index\.json$/, ['model_path']],
+  [AUDIT, ['source_origin', 'source_repository', 'checkpoint_revision', 'mapping', 'warnings']],
+];
+
+const differs = (message: string, place: Pick<Finding, 'file' | 'tensor'>): Finding => ({
+  code: 'source-differs',
+  message,
+  ...place,
+});
+
+function tensorFindings({ planned, recorded }: Pair, origin: string): Finding[] {
+  // A part that `meta` copied whole lists no tensors.
+  if (planned.copyOf !== undefined) return [];
+  const described = (tensors: readonly TensorInfo[]): Map<string, string> =>
+    new Map(tensors.map(({ name, dtype, shape }) => [name, `${dtype} ${formatShape(shape)}`]));
+  const [made, listed] = [described(planned.tensors), described(recorded.tensors)];
+  const odd = [...new Set([...listed.keys(), ...made.keys()])].filter((name) => made.get(name) !== listed.get(name));
+  return odd.map((tensor) => {
+    const types = `${listed.get(tensor) ?? 'absent'} in ${recorded.name}, but would be ${made.get(tensor) ?? 'absent'}`;
+    return differs(`Tensor ${tensor} is ${types} from ${origin}.`, { file: recorded.name, tensor });
+  });
+}
+
+/** Files beside a named one may have been renamed, so they pair by their order. */
+function pairFiles(job: WriteJob, plan: Plan, replaying: Replaying): [Pair[], Finding[]] {
+  const { record, origin, warnings, corrections } = replaying;
+  const keyOf = ({ name }: { name: string }, index: number): string => (isOfFolder(record) ? name : String(index));
+  const unpaired = new Map(plan.files.map((file, index) => [keyOf(file, index), file]));
+  const pairs: Pair[] = [];
+  const findings: Finding[] = [];
+  for (const [index, recorded] of record.files.entries()) {
+    const { name } = recorded;
+    const planned = unpaired.get(keyOf(recorded, index));
+    unpaired.delete(keyOf(recorded, index));
+    // A cast's manifest holds the time. An audit may be that of the job before an edit.
+    const isUnplanned = name === job.manifest?.name || (job.request.command === 'meta' && AUDIT.test(name));
+    if (planned) pairs.push({ planned, recorded });
+    else if (!isUnplanned && !corrections.explain('files', name)) {
+      findings.push(differs(`${origin} gives no ${name}.`, { file: name }));
+    }
+  }
+  const copies: string[] = [];
+  for (const { name, copyOf } of unpaired.values()) {
+    if (copyOf !== undefined) copies.push(copyOf);
+    else if (!corrections.explain('files', name)) {
+      findings.push(differs(`${origin} gives ${name} too, which is not in the receipt.`, {}));
+    }
+  }
+  if (copies.length > 0) {
+    warnings.add([
+      { code: 'not-replayed', message: `${origin} has ${listSome(copies)} too, which the receipt does not cover.` },
+    ]);
+  }
+  return [pairs, [...pairs.flatMap((pair) => tensorFindings(pair, origin)), ...findings]];
+}
+
+/** For a file that is generated, or for a container's header. */
+async function hasPlannedStart({ planned, recorded }: Pair, folder: Folder): Promise<boolean> {
+  const { name, header, tensors, bytes } = planned;
+  const [, notes] = NOTED_NAMES.find(([file]) => file.test(name)) ?? [];
+  const isWhole = tensors.length === 0 && header.length === bytes;
+  if (isWhole && !notes) return createHash('sha256').update(header).digest('hex') === recorded.sha256;
+  const output = await folder.open(recorded.name);
+  if (!output) return false;
+  if (notes) {
+    const withoutNotes = (json: Uint8Array): unknown =>
+      Object.entries(parseJsonObject(json, output.location)).filter(([key]) => !notes.includes(key));
+    return isDeepStrictEqual(withoutNotes(header), withoutNotes(await readWhole(output)));
+  }
+  if (bytes !== recorded.bytes || output.size < header.length) return false;
+  return Buffer.compare(header, await readRange(output, 0, header.length)) === 0;
+}
+
+/** True if two JSON values differ only in settings that were corrected. */
+function agree(made: unknown, stored: unknown, corrections: Corrections, key = ''): boolean {
+  if (isDeepStrictEqual(made, stored) || corrections.explain('settings', key)) return true;
+  if (isJsonObject(made) && isJsonObject(stored)) {
+    return Object.keys({ ...made, ...stored }).every((inner) => agree(made[inner], stored[inner], corrections, inner));
+  }
+  return (stored ?? null) === null && corrections.explain('addedSettings', key);
+}
+
+/** For a file that differs: true if that is only because a later release makes it otherwise. */
+async function isCorrected({ planned, recorded }: Pair, { folder, corrections }: Replaying): Promise<boolean> {
+  if (!corrections.areAny || planned.copyOf !== undefined) return false;
+  if (corrections.explain('files', planned.name)) return true;
+  const output = planned.name.endsWith('.json') ? await folder.open(recorded.name) : undefined;
+  if (!output) return false;
+  const [made, stored] = [planned.header, await readWhole(output)].map((json) =>
+    parseJsonObject(json, output.location),
+  );
+  return agree(made, stored, corrections);
+}
+
+/** All but the tensors' bytes. */
+async function fileFindings(job: WriteJob, pairs: readonly Pair[], replaying: Replaying): Promise<Finding[]> {
+  const { folder, origin } = replaying;
+  const copies = new Map<Pair, Source>();
+  for (const pair of pairs) {
+    const { copyOf } = pair.planned;
+    if (copyOf !== undefined) copies.set(pair, (await job.checkpoint.folder.open(copyOf)) as Source);
+  }
+  const readings = [...copies.values()].map((source) => ({ source, scanned: [], hashed: [] }));
+  const { digests } = await readBack(readings, job.options);
+  const findings: Finding[] = [];
+  for (const pair of pairs) {
+    const { name, sha256 } = pair.recorded;
+    const copied = copies.get(pair);
+    if (copied ? digests.get(copied)?.sha256 === sha256 : await hasPlannedStart(pair, folder)) continue;
+    if (await isCorrected(pair, replaying)) continue;
+    const subject = pair.planned.tensors.length > 0 ? `The header of ${name}` : name;
+    findings.push(differs(`${subject} is not what ${origin} gives.`, { file: name }));
+  }
+  return findings;
+}
+
+/** Stops after the first batch that has a difference. */
+async function valueFindings(
+  job: WriteJob,
+  plan: Plan,
+  pairs: readonly Pair[],
+  replaying: Replaying,
+): Promise<Finding[]> {
+  const recorded = new Map<PlannedTensor, { file: string; xxh64: string | undefined }>();
+  for (const { planned, recorded: file } of pairs) {
+    const checksums = new Map(file.tensors.map(({ name, xxh64 }) => [name, xxh64]));
+    for (const tensor of planned.tensors) recorded.set(tensor, { file: file.name, xxh64: checksums.get(tensor.name) });
+  }
+  for await (const batch of replayTensors(job, plan, replaying.scratch)) {
+    const odd = [...batch].filter(([tensor, checksum]) => checksum !== recorded.get(tensor)?.xxh64);
+    if (odd.length === 0) continue;
+    return odd.map(([tensor]) => {
+      const from = sourceNames(tensor.view);
+      const maker = from.length > 0 ? `${listSome(from)} in ${replaying.origin}` : replaying.origin;
+      const place = { file: recorded.get(tensor)?.file, tensor: tensor.name };
+      return differs(`Tensor ${tensor.name} is not what is made from ${maker}.`, place);
+    });
+  }
+  return [];
+}
+
+export async function comparePlan(job: WriteJob, plan: Plan, replaying: Replaying): Promise<Outcome> {
+  const { origin } = replaying;
+  const [pairs, layout] = pairFiles(job, plan, replaying);
+  const tensors = layout.length > 0 ? layout : await valueFindings(job, plan, pairs, replaying);
+  if (tensors.length > 0) {
+    const detail = `${job.request.command} of ${origin} gives other tensors or files; the first are listed`;
+    return { detail, findings: tensors.slice(0, MOST_TENSORS_NAMED) };
+  }
+  const count = plan.files.reduce((sum, file) => sum + file.tensors.length, 0);
+  const detail = `${job.request.command} of ${origin} gives the same ${counted(count, 'tensor')}`;
+  return { detail, findings: await fileFindings(job, pairs, replaying) };
+}

@@ -1,0 +1,103 @@
+// Makes a plan's tensors again, a batch at a time in a temporary file, for their checksums.
+import path from 'node:path';
+import { weightSources } from '../../checkpoint/checkpoint.js';
+import { openShards } from '../../checkpoint/shards.js';
+import type { Progress } from '../../engine/feed.js';
+import { viewsOf } from '../../engine/items.js';
+import { resourcesFor } from '../../engine/resources.js';
+import { runPlan } from '../../engine/run.js';
+import type { Sources } from '../../engine/spills.js';
+import { groupBy } from '../../group-by.js';
+import { Staging } from '../../io/output/staging.js';
+import { removeTree } from '../../io/remove.js';
+import { explainSystemError } from '../../io/system-error.js';
+import type { Plan, PlannedTensor } from '../../plan/plan.js';
+import { Journal } from '../../run/journal.js';
+import type { WriteJob } from '../../run/write.js';
+
+/** The disk that a replay needs, unless one weight is larger. */
+const BATCH_BYTES = 512 * 2 ** 20;
+
+const bytesOf = (tensors: readonly PlannedTensor[]): number => tensors.reduce((sum, { bytes }) => sum + bytes, 0);
+
+/** The parts of a weight stay together, since one encoding fills them all. */
+export function batchesOf({ files }: Plan, limit = BATCH_BYTES): PlannedTensor[][] {
+  const tensors = files.flatMap((file) => file.tensors.map((tensor) => ({ tensor, file: file.name })));
+  const weights = groupBy(tensors, ({ tensor: { name, subtensor }, file }) =>
+    subtensor?.encoded ? subtensor.weight.name : `${file}\n${name}`,
+  );
+  const batches: PlannedTensor[][] = [];
+  let filled = Infinity;
+  for (const members of weights.values()) {
+    const subtensors = members.map(({ tensor }) => tensor);
+    if (filled + bytesOf(subtensors) > limit) {
+      batches.push([]);
+      filled = 0;
+    }
+    batches.at(-1)?.push(...subtensors);
+    filled += bytesOf(subtensors);
+  }
+  return batches;
+}
+
+/** One file, with the tensors end to end. */
+function planOfBatch(plan: Plan, batch: readonly PlannedTensor[]): Plan {
+  let bytes = 0;
+  const tensors = batch.map((tensor) => {
+    bytes += tensor.bytes;
+    return { ...tensor, offset: bytes - tensor.bytes, stride: undefined };
+  });
+  return { ...plan, files: [{ name: 'batch', bytes, header: new Uint8Array(), tensors }] };
+}
+
+async function sourcesOf({ checkpoint }: WriteJob, plan: Plan): Promise<Sources> {
+  const own = weightSources(checkpoint);
+  const names = new Set(viewsOf(plan).flatMap(({ extents }) => extents.map(({ file }) => file)));
+  const others = await openShards(
+    checkpoint.folder,
+    [...names].filter((name) => !own.has(name)),
+  );
+  return new Map([...own, ...others.map((source) => [source.name, source] as const)]);
+}
+
+/** Gives each batch's tensors with their XXH64. */
+export async function* replayTensors(
+  job: WriteJob,
+  plan: Plan,
+  scratch: string,
+  batches = batchesOf(plan),
+): AsyncGenerator<Map<PlannedTensor, string>> {
+  const { options, importanceFile } = job;
+  const sources = await sourcesOf(job, plan);
+  const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
+  const extents = batches.map((batch) => {
+    const own = planOfBatch(plan, batch);
+    return { batch, own, resources: resourcesFor(viewsOf(own), isRemote, options) };
+  });
+  const totalBytes = extents.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
+  let bytesBefore = 0;
+  const onProgress = ({ doneBytes }: Progress): void =>
+    options.onProgress?.({ doneBytes: bytesBefore + doneBytes, totalBytes });
+
+  const area = path.join(scratch, 'replay');
+  for (const { batch, own, resources } of extents) {
+    const staging = new Staging(area, scratch);
+    let journal: Journal | undefined;
+    let checksums: readonly string[];
+    try {
+      journal = new Journal(area, { release: '', source: '', options: '', plan: '' });
+      const outputs = { staging, journal, onResume: () => {} };
+      const feeding = { signal: options.signal, onProgress };
+      const { digests } = await runPlan(own, { sources, importanceFile }, outputs, resources, feeding);
+      checksums = digests[0]?.checksums ?? [];
+    } catch (error) {
+      throw explainSystemError(error, 'write', scratch);
+    } finally {
+      journal?.close();
+      staging.close();
+      removeTree(area);
+    }
+    bytesBefore += resources.totalBytes;
+    yield new Map(batch.map((tensor, index) => [tensor, checksums[index] as string]));
+  }
+}

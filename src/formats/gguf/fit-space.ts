@@ -1,0 +1,64 @@
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT } from '../../containers/gguf/format.js';
+import { metadataNumber } from '../../containers/gguf/values.js';
+import type { Space } from '../../fit/space.js';
+import { TypeChooser } from '../../recipes/choose.js';
+import { isQuantizable } from '../../recipes/eligibility.js';
+import { typeThatFits } from '../../recipes/fallback.js';
+import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import { needsImportance } from '../../recipes/importance/need.js';
+import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
+import { PRESETS, type Preset } from '../../recipes/presets.js';
+import type { TypedTensor } from '../../tensor/draft.js';
+import { encodingOf, LARGEST_BLOCK, rowLength } from '../../tensor/encoding.js';
+import { treatmentOf } from '../../tensor/treatment.js';
+import type { Target } from '../shared/target.js';
+import { importanceOf } from './importance.js';
+import { ggufDraftOf, planGgufDraft } from './index.js';
+
+const WIDE_TYPES = ['Q2_K', 'Q3_K', 'IQ4_XS', 'Q4_K', 'Q5_K', 'Q6_K', 'Q8_0'];
+/** For rows that are not whole blocks of 256. */
+const NARROW_TYPES = ['IQ4_NL', 'Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q8_0'];
+
+function defaultTypes({ shape, dtype }: TypedTensor): string[] {
+  const quantized = rowLength(shape) % LARGEST_BLOCK === 0 ? WIDE_TYPES : NARROW_TYPES;
+  return [...quantized, ...(dtype === 'F32' ? ['F16'] : []), dtype];
+}
+
+export async function ggufSpace(
+  checkpoint: Checkpoint,
+  target: Target,
+  matrix: ImportanceMatrix | undefined,
+  signal: AbortSignal | undefined,
+): Promise<Space> {
+  const draft = await ggufDraftOf(checkpoint, target, signal);
+  const tensors = draft.tensors.toSorted(inLoaderOrder);
+  const model = modelTraits(draft.metadata, Boolean(matrix?.entries.size));
+
+  function typesUnder(preset: Preset): Map<string, string> {
+    const chooser = new TypeChooser({ preset }, model, tensors);
+    return new Map(tensors.map((tensor) => [tensor.name, (chooser.next(tensor) ?? tensor).dtype]));
+  }
+
+  function lacksImportance(tensor: TypedTensor, dtype: string): boolean {
+    if (!needsImportance({ ...tensor, dtype }) || treatmentOf(tensor.view, dtype) === 'copied') return false;
+    const entry = matrix?.entries.get(tensor.name);
+    return !(matrix && entry && importanceOf(tensor, entry, matrix));
+  }
+
+  const usable = PRESETS.filter(
+    (preset) => (matrix || !preset.needsImportance) && (model.experts > 0 || !preset.onlyExperts),
+  );
+  return {
+    tensors,
+    alignment: metadataNumber(draft.metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT,
+    isQuantizable: (tensor) => isQuantizable(tensor) && encodingOf(tensor.view.dtype).decodes,
+    defaultTypes,
+    dtypeUnder: ({ shape }, type) => (typeThatFits(type, rowLength(shape)) === type ? type : undefined),
+    fallback: ({ shape }, type) => typeThatFits(type, rowLength(shape)),
+    lacksImportance,
+    inGguf: (tensor) => tensor,
+    presets: () => new Map(usable.map((preset) => [preset.name.toLowerCase(), typesUnder(preset)])),
+    plan: async (rules) => planGgufDraft(draft, target, { rules, matrix }),
+  };
+}

@@ -1,0 +1,64 @@
+// What makes llama.cpp abort on a GGUF that it loads without complaint.
+import { type GgufMetadata, metadataString, plainValue } from '../../containers/gguf/values.js';
+import type { TensorInfo } from '../../containers/stored-tensor.js';
+import type { Warning } from '../../errors.js';
+import { runsInAnyType } from '../../recipes/eligibility.js';
+import { type Draft, typed } from '../../tensor/draft.js';
+import { describeTensors } from '../../text/phrases.js';
+
+/** Other programs keep their models in GGUF too, under other names and with other kernels. */
+const LANGUAGE_MODEL_TENSOR = /^((enc\.|dec\.)?(blk\.\d+\.|output_norm\.)|token_embd_norm\.|output\.bias$|rope_f)/;
+/** Of any rank, these are applied value by value or as a short convolution. */
+const ELEMENTWISE = /(_norm\.weight|\.bias|\.ssm_[ad]|\.ssm_conv1d\w*\.weight|\.shortconv\.conv\.weight)$/;
+const INTEGER_TYPE = /^I\d+$/;
+const ADD_EOS_KEY = 'tokenizer.ggml.add_eos_token';
+
+/** Whether llama.cpp's kernels take this tensor only as F32, and it has another type. */
+export function lacksF32(tensor: TensorInfo): boolean {
+  const { name, shape, dtype } = tensor;
+  if (dtype === 'F32' || INTEGER_TYPE.test(dtype)) return false;
+  if (!LANGUAGE_MODEL_TENSOR.test(name) || runsInAnyType(tensor)) return false;
+  return shape.length < 2 || ELEMENTWISE.test(name);
+}
+
+export function widened(draft: Draft): Draft {
+  const narrow = draft.tensors.filter(lacksF32);
+  if (narrow.length === 0) return draft;
+  const message = `llama.cpp runs ${describeTensors(narrow)} only as F32, so that is the type they are given.`;
+  return {
+    ...draft,
+    tensors: draft.tensors.map((tensor) => (lacksF32(tensor) ? typed(tensor, 'F32', 'always F32 in GGUF') : tensor)),
+    warnings: [...draft.warnings, { code: 'widened', message }],
+  };
+}
+
+/** Encoders and embedding models are meant to end each text with EOS. */
+function generatesText(metadata: GgufMetadata, tensors: readonly TensorInfo[]): boolean {
+  const architecture = metadataString(metadata, 'general.architecture');
+  const pooling = metadata.get(`${architecture}.pooling_type`);
+  const causal = metadata.get(`${architecture}.attention.causal`);
+  if ((pooling && plainValue(pooling)) || (causal && !plainValue(causal))) return false;
+  return tensors.some(({ name }) => name.startsWith('blk.'));
+}
+
+function shellWord(text: string): string {
+  return /^[\w.+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+/** `fileName` is that of the output, or of its first part. */
+export function abortWarnings(fileName: string, metadata: GgufMetadata, tensors: readonly TensorInfo[]): Warning[] {
+  const warnings: Warning[] = [];
+  const narrow = tensors.filter(lacksF32);
+  if (narrow.length > 0) {
+    const found = `llama.cpp will abort on ${describeTensors(narrow)}, which it runs only as F32.`;
+    const remedy = 'llama-quantize leaves their type as it is too. `weightsmith convert` widens them.';
+    warnings.push({ code: 'needs-f32', message: `${found} ${remedy}` });
+  }
+  const addsEos = metadata.get(ADD_EOS_KEY);
+  if (addsEos && plainValue(addsEos) === true && generatesText(metadata, tensors)) {
+    const found = 'The tokenizer ends every text with EOS, as for training, and llama-completion, llama-perplexity';
+    const remedy = `To generate text, run: weightsmith meta ${shellWord(fileName)} set ${ADD_EOS_KEY} false`;
+    warnings.push({ code: 'adds-eos', message: `${found} and llama-imatrix abort on that. ${remedy}` });
+  }
+  return warnings;
+}

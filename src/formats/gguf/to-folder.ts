@@ -1,0 +1,95 @@
+// What a folder holds beside its weights, rebuilt from a GGUF's metadata.
+import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import type { Model } from '../../checkpoint/model.js';
+import type { Warning } from '../../errors.js';
+import { readRange } from '../../io/source.js';
+import { configFromGguf, StoredSettings } from '../../models/shared/config-from-gguf.js';
+import { ROPE_VECTORS } from '../../models/shared/rope-from-gguf.js';
+import { literalFile, type PlannedFile } from '../../plan/plan.js';
+import type { TypedTensor } from '../../tensor/draft.js';
+import { encodingOf, TORCH_DTYPES, valueCount } from '../../tensor/encoding.js';
+import { CONFIG_NAME, Config } from '../../text/config.js';
+import { shortestFloat32 } from '../../text/float32.js';
+import type { JsonObject } from '../../text/json.js';
+import { formatDocument } from '../../text/json-document.js';
+import { tokenizerFromGguf } from '../../tokenizers/index.js';
+import { CARD_NAME } from './card.js';
+import { foreignKeyWarnings } from './foreign-keys.js';
+import { cardText } from './general.js';
+import { GENERATION_CONFIG_NAME, generationConfig, tokenIds } from './generation.js';
+
+interface HfSide {
+  readonly config: Config;
+  readonly configText: string;
+  /** The tokenizer's files, generation_config.json and the model card. */
+  readonly files: readonly PlannedFile[];
+  readonly warnings: readonly Warning[];
+}
+
+/** Far above any head's rotated pairs. */
+const MAX_VECTOR_BYTES = 2 ** 16;
+/** Without a version, transformers advises a change to any large tokenizer that would alter its ids. */
+const TRANSFORMERS_VERSION = '5.0.0';
+
+/** The float type of most values. Quantized ones count as the type that they stand for, if they name one. */
+export function mainFloatType(tensors: readonly TypedTensor[]): string {
+  const counts = new Map<string, number>([['F32', 0]]);
+  for (const { dtype, shape } of tensors) {
+    const type = encodingOf(dtype).floatType ?? dtype;
+    if (TORCH_DTYPES.has(type)) counts.set(type, (counts.get(type) ?? 0) + valueCount(shape));
+  }
+  return [...counts].reduce((most, each) => (each[1] > most[1] ? each : most))[0];
+}
+
+/** One that is not a short F32 vector comes back empty, and is refused where it is used. */
+async function readRopeVectors({ weights }: GgufCheckpoint): Promise<Map<string, number[]>> {
+  const vectors = new Map<string, number[]>();
+  for (const { name, dtype, source, offset, bytes } of ROPE_VECTORS.flatMap((each) => weights.get(each) ?? [])) {
+    const data = await readRange(source, offset, dtype === 'F32' && bytes <= MAX_VECTOR_BYTES ? bytes : 0);
+    vectors.set(name, [...new Float32Array(data.buffer)].map(shortestFloat32));
+  }
+  return vectors;
+}
+
+function jsonText(values: JsonObject): string {
+  const present = Object.entries(values).filter(([, value]) => value !== undefined);
+  return `${formatDocument(new Map(present), { indent: 2, sortDepth: 1 })}\n`;
+}
+
+/** `tensors` are those to be written, whose types decide the config's `dtype`. */
+export async function hfSideOfGguf(
+  checkpoint: GgufCheckpoint,
+  { architecture, config: settings, matches }: Model,
+  tensors: readonly TypedTensor[],
+  signal?: AbortSignal,
+): Promise<HfSide> {
+  const { metadata } = checkpoint;
+  const location = locationOf(checkpoint);
+  const restored = configFromGguf(architecture, {
+    settings,
+    stored: new StoredSettings(metadata, architecture.gguf, location),
+    vectors: await readRopeVectors(checkpoint),
+    tensorNames: matches.map(({ rule }) => rule.hf),
+  });
+  const tokenizer = await tokenizerFromGguf(metadata, settings.size('vocab_size'), signal);
+  const dtype = TORCH_DTYPES.get(mainFloatType(tensors));
+  const configText = jsonText({
+    ...restored.values,
+    ...tokenIds(tokenizer),
+    dtype,
+    torch_dtype: dtype,
+    transformers_version: TRANSFORMERS_VERSION,
+  });
+
+  const files = [...tokenizer.files].map(([name, bytes]) => literalFile(name, bytes));
+  const generation = generationConfig(tokenizer, metadata, location);
+  if (generation.values) files.push(literalFile(GENERATION_CONFIG_NAME, jsonText(generation.values)));
+  const card = await cardText(metadata);
+  if (card) files.push(literalFile(CARD_NAME, card));
+  return {
+    config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
+    configText,
+    files,
+    warnings: [...restored.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings, ...generation.warnings],
+  };
+}

@@ -1,0 +1,46 @@
+import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import { withDtype } from '../../checkpoint/config-edits.js';
+import type { AffineScheme } from '../../quant/mlx/types.js';
+import type { TypedTensor } from '../../tensor/draft.js';
+import { encodingOf } from '../../tensor/encoding.js';
+import { MLX_MXFP4 } from '../../tensor/grids.js';
+import { CONFIG_NAME } from '../../text/config.js';
+import { parseDocument } from '../../text/json-document.js';
+import type { MlxDraft } from './draft.js';
+import { adaptForMlx, type ModeGrid, mlxConfigText, setQuantization, setTied } from './settings.js';
+
+export interface MlxConfigRequest {
+  /** Absent for an MLX source whose tensors were not matched to a table. */
+  readonly draft?: Pick<MlxDraft, 'model' | 'hasHead'>;
+  readonly tensors: readonly TypedTensor[];
+  /** The grid to state once. Modules on any other are listed. */
+  readonly grid?: AffineScheme;
+  readonly floatType?: string;
+  /** Weights that are listed whatever their grid, as mlx-lm lists its routers. */
+  readonly listed?: RegExp;
+}
+
+const MXFP4_GRID: ModeGrid = { bits: 4, group: 32, mode: 'mxfp4' };
+
+/** config.json made true of these tensors. */
+export function mlxConfig(
+  { config, configText }: Pick<HfCheckpoint, 'config' | 'configText'>,
+  { draft, tensors, grid, floatType, listed }: MlxConfigRequest,
+): string | undefined {
+  if (config instanceof Error) throw config;
+  if (configText === undefined) return undefined;
+  const document = parseDocument(
+    floatType === undefined ? configText : withDtype(configText, floatType),
+    config?.location ?? CONFIG_NAME,
+  );
+  if (draft) {
+    adaptForMlx(document, draft.model.architecture, draft.model.config);
+    setTied(document, !draft.hasHead);
+  }
+  const modules = tensors.flatMap(({ name, dtype }) => {
+    const own = dtype === MLX_MXFP4 ? MXFP4_GRID : encodingOf(dtype).affine;
+    return own ? [{ name: name.replace(/\.weight$/, ''), grid: own, isListed: listed?.test(name) ?? false }] : [];
+  });
+  setQuantization(document, modules, grid);
+  return mlxConfigText(document);
+}

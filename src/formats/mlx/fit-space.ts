@@ -1,0 +1,75 @@
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import type { Model } from '../../checkpoint/model.js';
+import { translate } from '../../checkpoint/translate.js';
+import { WeightsmithError } from '../../errors.js';
+import type { Space } from '../../fit/space.js';
+import { MTP_TENSOR } from '../../models/shared/mlx.js';
+import {
+  AFFINE_BITS,
+  AFFINE_GROUPS,
+  type AffineScheme,
+  affineTypeName,
+  parseAffineScheme,
+} from '../../quant/mlx/types.js';
+import { floatTypeOf, type TypedTensor } from '../../tensor/draft.js';
+import { encodingOf } from '../../tensor/encoding.js';
+import type { NamedView } from '../../tensor/view.js';
+import type { Target } from '../shared/target.js';
+import { mlxDraft } from './draft.js';
+import { draftOf, planMlx, tableOf } from './index.js';
+import { byType, isQuantizable } from './types.js';
+
+const GRID_TYPES = AFFINE_BITS.flatMap((bits) => AFFINE_GROUPS.map((group) => affineTypeName({ bits, group })));
+const UNIFORM_TYPES = AFFINE_BITS.map((bits) => `mlx-${bits}bit`);
+
+/** An MLX source needs no table, and may have none. */
+function modelIfKnown(checkpoint: Checkpoint): Model | undefined {
+  try {
+    return checkpoint.dialect === 'gguf' ? undefined : mlxDraft(checkpoint).model;
+  } catch (error) {
+    if (error instanceof WeightsmithError) return undefined;
+    throw error;
+  }
+}
+
+/** By MLX's names. Experts that MLX keeps apart all stand for their stack. */
+function ggufViews(model: Model): Map<string, NamedView> {
+  const pairs = model.matches.flatMap((match) => {
+    const alone = { ...model, matches: [match] };
+    const [inGguf] = translate(alone, 'gguf');
+    return translate(alone, 'mlx').map(({ name }) => [name, inGguf as NamedView] as const);
+  });
+  return new Map(pairs);
+}
+
+export function mlxSpace(checkpoint: Checkpoint, target: Target, signal: AbortSignal | undefined): Space {
+  const draft = draftOf(checkpoint, true);
+  const whole = 'model' in draft ? draft : undefined;
+  const routers = tableOf(checkpoint, whole)?.routers;
+  const model = whole?.model ?? modelIfKnown(checkpoint);
+  const inGguf = model && ggufViews(model);
+  const tensors = [...draft.tensors, ...(whole?.mtp ?? [])];
+
+  function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
+    const grid = parseAffineScheme(type);
+    if (!grid) return type;
+    const { dtype, misfit } = byType(tensor, { grid, routers });
+    return misfit === undefined ? dtype : undefined;
+  }
+
+  const typesUnder = (grid: AffineScheme | undefined): Map<string, string> =>
+    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { grid, routers }).dtype]));
+  return {
+    tensors,
+    alignment: 1,
+    isQuantizable: (tensor) =>
+      isQuantizable(tensor) && !MTP_TENSOR.test(tensor.name) && encodingOf(tensor.view.dtype).decodes,
+    defaultTypes: (tensor) => [...GRID_TYPES, floatTypeOf(tensor)],
+    dtypeUnder,
+    fallback: floatTypeOf,
+    lacksImportance: () => false,
+    inGguf: ({ name }) => inGguf?.get(name),
+    presets: () => new Map(UNIFORM_TYPES.map((type) => [type, typesUnder(parseAffineScheme(type))])),
+    plan: (rules) => planMlx(checkpoint, target, rules, signal),
+  };
+}

@@ -1,0 +1,66 @@
+// A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
+import { type Checkpoint, type Weight, weightSources } from '../../checkpoint/checkpoint.js';
+import type { Model } from '../../checkpoint/model.js';
+import { findMappedWeight } from '../../checkpoint/tying.js';
+import { throwIfAborted, WeightsmithError } from '../../errors.js';
+import { readRange, type Source } from '../../io/source.js';
+import { architectureOfConfig } from '../../models/index.js';
+import { type Span, spansOf } from '../../tensor/values.js';
+import { valuesOfWeight } from '../../tensor/weight.js';
+import { Config, textConfig } from '../../text/config.js';
+
+const PIECE_BYTES = 4 * 2 ** 20;
+const PLACE_KEYS = ['name', 'tensor', 'file', 'offset'];
+
+/** All that makes a weight's values, but for where its bytes lie. */
+function formOf(weight: Weight): string {
+  const placeless = (key: string, value: unknown): unknown => (PLACE_KEYS.includes(key) ? undefined : value);
+  return JSON.stringify([weight.shape, valuesOfWeight(weight)], placeless);
+}
+
+function bytesOf(weight: Weight): Span[] {
+  const { dtype, extents } = valuesOfWeight(weight);
+  return extents.flatMap((extent) => spansOf(extent, dtype));
+}
+
+/** Training may have changed a single row, so a sample will not do. It stops at the first difference. */
+async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: AbortSignal): Promise<boolean> {
+  if (formOf(a) !== formOf(b)) return false;
+  const sources = weightSources(checkpoint);
+  const piece = ({ file, offset, bytes }: Span, start: number): Promise<Uint8Array> =>
+    readRange(sources.get(file) as Source, offset + start, Math.min(PIECE_BYTES, bytes - start));
+  const others = bytesOf(b);
+  for (const [index, span] of bytesOf(a).entries()) {
+    for (let start = 0; start < span.bytes; start += PIECE_BYTES) {
+      throwIfAborted(signal);
+      const [left, right] = await Promise.all([piece(span, start), piece(others[index] as Span, start)]);
+      if (Buffer.compare(left, right) !== 0) return false;
+    }
+  }
+  return true;
+}
+
+/** Sets `headIsCopy` where it matters. As in transformers, only the values can tell, so they are read while planning. */
+export async function withHeadCompared(checkpoint: Checkpoint, signal?: AbortSignal): Promise<Checkpoint> {
+  if (checkpoint.dialect !== 'hf' || checkpoint.headIsCopy !== undefined) return checkpoint;
+  const { config, weights } = checkpoint;
+  const architecture = config instanceof Config ? architectureOfConfig(config) : undefined;
+  if (!architecture || architecture.mlx.prefersStoredHead) return checkpoint;
+  if (!textConfig(config as Config).flag('tie_word_embeddings', architecture.tiedByDefault)) return checkpoint;
+  const embedding = findMappedWeight(architecture, weights, architecture.embedding);
+  const head = findMappedWeight(architecture, weights, architecture.head);
+  if (!embedding || !head) return checkpoint;
+  return { ...checkpoint, headIsCopy: await areEqual(checkpoint, embedding, head, signal) };
+}
+
+export function storedHead({ architecture, matches }: Model): Weight | undefined {
+  return matches.find(({ rule }) => rule.hf === architecture.head)?.weights[0];
+}
+
+export function refuseHeadWithoutPlace(model: Model): void {
+  const head = storedHead(model);
+  const { mlx, label } = model.architecture;
+  if (!head || !mlx.isAlwaysTied) return;
+  const found = `${head.source.location} has a head of its own, ${head.name}`;
+  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one. GGUF has.`);
+}

@@ -1,0 +1,155 @@
+// config.json as mlx-lm reads and writes it.
+
+import type { Warning } from '../../errors.js';
+import { type Architecture, textModelOf } from '../../models/shared/architecture.js';
+import { ignoredSlidingWindow } from '../../models/shared/attention-span.js';
+import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
+import { ropeParameters } from '../../models/shared/rope.js';
+import { departuresFrom } from '../../models/shared/settings.js';
+import type { AffineScheme } from '../../quant/mlx/types.js';
+import { CONFIG_NAME, type Config } from '../../text/config.js';
+import {
+  formatDocument,
+  type JsonDocument,
+  Literal,
+  parseDocument,
+  pythonFloat,
+  sectionOf,
+} from '../../text/json-document.js';
+
+export interface ModeGrid extends AffineScheme {
+  /** By default `affine`. */
+  readonly mode?: 'mxfp4';
+}
+
+/** A quantized module, and whether the config must list it even where it has the default grid. */
+interface QuantizedModule {
+  readonly name: string;
+  readonly grid: ModeGrid;
+  readonly isListed: boolean;
+}
+
+const QUANTIZATION_KEYS = ['quantization', 'quantization_config'];
+/** mlx-lm looks for these outside `text_config`. */
+const OUTER_KEYS = ['model_type', 'vocab_size'];
+
+/** Makes `quantization` true of these modules, or with none removes it. */
+export function setQuantization(
+  document: JsonDocument,
+  modules: readonly QuantizedModule[],
+  usual: ModeGrid | undefined,
+): void {
+  for (const key of QUANTIZATION_KEYS) document.delete(key);
+  sectionOf(document, 'text_config')?.delete('quantization_config');
+  const base = usual ?? modules[0]?.grid;
+  if (modules.length === 0 || !base) return;
+  const entryOf = ({ bits, group, mode }: ModeGrid): object => ({ group_size: group, bits, ...(mode && { mode }) });
+  const own = modules.filter(
+    ({ grid, isListed }) => isListed || grid.bits !== base.bits || grid.group !== base.group || grid.mode !== base.mode,
+  );
+  const quantization = {
+    ...entryOf(base),
+    mode: base.mode ?? 'affine',
+    ...Object.fromEntries(own.map(({ name, grid }) => [name, entryOf(grid)])),
+  };
+  for (const key of QUANTIZATION_KEYS) document.set(key, quantization);
+}
+
+function isUnset(document: JsonDocument, key: string): boolean {
+  const value = document.get(key);
+  return value === undefined || (value instanceof Literal && value.text === 'null');
+}
+
+function fillIn(document: JsonDocument, key: string, value: unknown): void {
+  if (value !== undefined && isUnset(document, key)) document.set(key, value);
+}
+
+/** mlx-lm reads transformers 4's keys, and would silently take its own defaults in place of `rope_parameters`. */
+function spellOutRope(text: JsonDocument, settings: Config): void {
+  const parameters = sectionOf(text, 'rope_parameters');
+  const rope = sectionOf(parameters, 'full_attention') ?? parameters;
+  fillIn(text, 'rope_theta', rope?.get('rope_theta') ?? pythonFloat(ropeParameters(settings).number('rope_theta')));
+  fillIn(text, 'partial_rotary_factor', rope?.get('partial_rotary_factor'));
+  fillIn(text, 'rope_local_base_freq', sectionOf(parameters, 'sliding_attention')?.get('rope_theta'));
+  const type = rope?.get('rope_type') ?? rope?.get('type');
+  if (rope && type instanceof Literal && type.text !== '"default"')
+    fillIn(text, 'rope_scaling', new Map([...rope, ['type', type]]));
+  // Without this key transformers takes the model's own context, and mlx-lm a fixed one.
+  const scaling = sectionOf(text, 'rope_scaling');
+  const scaled = ropeParameters(settings);
+  if (scaling && ['yarn', 'llama3'].includes(scaled.text('rope_type')))
+    fillIn(scaling, 'original_max_position_embeddings', scaled.size('original_max_position_embeddings'));
+}
+
+/** The reverse, for a model whose `rope_theta` and `rope_scaling` mlx-lm passes over. */
+function gatherRope(text: JsonDocument, settings: Config): void {
+  const parameters = new Map(sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters'));
+  const rope = ropeParameters(settings);
+  fillIn(parameters, 'rope_type', rope.text('rope_type'));
+  fillIn(parameters, 'rope_theta', pythonFloat(rope.number('rope_theta')));
+  fillIn(parameters, 'partial_rotary_factor', pythonFloat(settings.number('partial_rotary_factor', 1)));
+  text.set('rope_parameters', parameters);
+}
+
+/** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
+export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Architecture, settings: Config): void {
+  const text = sectionOf(document, 'text_config') ?? document;
+  for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
+  if (mlx.rope === undefined) spellOutRope(text, settings);
+  if (mlx.rope === 'parameters') gatherRope(text, settings);
+  for (const { config: key } of known) fillIn(text, key, settings.get(key));
+  for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
+    (OUTER_KEYS.includes(key) ? document : text).set(key, value);
+}
+
+/** mlx-lm keeps a multimodal model's type for its language part. With no vision weights, transformers needs that part's own. */
+export function asTextModel(configText: string, architecture: Architecture): string {
+  const named = textModelOf(architecture);
+  if (!String(named.model_type).endsWith('_text')) return configText;
+  const document = parseDocument(configText, CONFIG_NAME);
+  const text = sectionOf(document, 'text_config') ?? new Map();
+  for (const [key, value] of text) {
+    if (!isUnset(text, key) || !document.has(key)) document.set(key, value);
+  }
+  for (const key of ['text_config', 'vision_config']) document.delete(key);
+  for (const [key, value] of Object.entries(named)) document.set(key, value);
+  return `${formatDocument(document, { indent: 2 })}\n`;
+}
+
+/** Warns of what mlx-lm would load from this config, and then not apply. */
+export function ignoredByMlx(configText: string, { mlx, label }: Architecture): Warning[] {
+  const document = parseDocument(configText, CONFIG_NAME);
+  const text = sectionOf(document, 'text_config') ?? document;
+  const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
+  const truncate = rope.get('truncate');
+  const ignored = [
+    ...(mlx.ignores ?? []).filter((key) => !isUnset(text, key)),
+    ...(isUnset(rope, 'attention_factor') ? [] : ['attention_factor']),
+    ...(truncate instanceof Literal && truncate.text === 'false' ? ['truncate'] : []),
+  ];
+  return ignored.map((key) => ({
+    code: 'setting-ignored',
+    message: `${CONFIG_NAME} sets ${key}, which mlx-lm's ${label} does not apply, so its results will differ.`,
+  }));
+}
+
+/** Warns of the settings that mlx-lm has built in otherwise, and of those that the table does not know. */
+export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
+  const { mlx, label, assumes } = architecture;
+  const departures = departuresFrom({ ...assumes, ...mlx.assumes }, settings)
+    .filter(({ key }) => !mlx.follows?.includes(key))
+    .map(({ found, assumed }) => ({
+      code: 'setting-ignored',
+      message: `${CONFIG_NAME} has ${found}, but mlx-lm always runs this ${label} model with ${assumed}, so its results will differ.`,
+    }));
+  const { warnings: window = [] } = ignoredSlidingWindow(mlx.lostWindow?.(settings), 'mlx-lm');
+  return [...departures, ...window, ...unknownSettingWarnings(architecture, settings, 'mlx-lm')];
+}
+
+export function setTied(document: JsonDocument, isTied: boolean): void {
+  for (const section of [document, sectionOf(document, 'text_config')]) section?.set('tie_word_embeddings', isTied);
+}
+
+export function mlxConfigText(document: JsonDocument): string {
+  return formatDocument(document, { indent: 4, sortDepth: 1 });
+}

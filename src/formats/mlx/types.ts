@@ -1,0 +1,119 @@
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { MTP_TENSOR } from '../../models/shared/mlx.js';
+import {
+  AFFINE_FLOAT_TYPES,
+  type AffineScheme,
+  affineName,
+  affineTypeName,
+  parseAffineScheme,
+} from '../../quant/mlx/types.js';
+import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/shared/requantize.js';
+import { assignFittingRules } from '../../recipes/rules/assign.js';
+import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
+import { floatTypeOf, type TypedTensor, typed } from '../../tensor/draft.js';
+import { encodingOf, rowLength } from '../../tensor/encoding.js';
+import { coincidingType, repacks, scaleTypeOf } from '../../tensor/repack.js';
+import { treatmentOf } from '../../tensor/treatment.js';
+import { describeTensors } from '../../text/phrases.js';
+
+interface MlxRecipe {
+  /** At most one of the two is set. */
+  readonly grid?: AffineScheme;
+  readonly floatType?: string;
+  readonly rules?: RuleList;
+  readonly routers?: RegExp;
+}
+
+const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
+
+/** The weight of a linear layer, an embedding or a stack of experts. Other tensors with three axes are convolutions. */
+export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
+  const isMatrix = shape.length === 2 || (shape.length === 3 && /switch_|experts/.test(name));
+  return isMatrix && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
+}
+
+/** A tensor for which no type was asked. One in a type that MLX lacks keeps its codes if it can, or else is decoded. */
+function asLoadable(tensor: TypedTensor): TypedTensor {
+  const { kind, affine } = encodingOf(tensor.view.dtype);
+  if (kind !== 'quantized' || (affine && tensor.dtype === tensor.view.dtype)) return tensor;
+  const coinciding = isQuantizable(tensor) ? coincidingType(tensor.view, 'mlx') : undefined;
+  return coinciding ? typed(tensor, coinciding, 'the same grid') : typed(tensor, floatTypeOf(tensor), 'decoded');
+}
+
+/** Unless `asked` says otherwise, scales that are repacked keep their float type. */
+function onGrid(tensor: TypedTensor, grid: AffineScheme, reason: string, asked?: string): Chosen {
+  const nameWith = (floatType: string): string => affineName({ ...grid, floatType, arithmetic: 'MLX' });
+  const columns = rowLength(tensor.shape);
+  if (columns % grid.group !== 0) {
+    const misfit = `rows of ${columns} do not fit groups of ${grid.group}`;
+    const dtype = asked ?? asLoadable(tensor).dtype;
+    return { ...typed(tensor, dtype, `${reason}, but ${misfit}`), misfit };
+  }
+  const exact = nameWith(asked ?? scaleTypeOf(tensor.view) ?? floatTypeOf(tensor));
+  return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
+}
+
+export function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
+  if (floatType !== undefined) {
+    const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
+    // A type that was asked for gets all the precision that it can hold.
+    const view = { ...tensor.view, mapsInStoredType: false };
+    return isCast ? typed({ ...tensor, view }, floatType, `type ${floatType}`) : tensor;
+  }
+  // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
+  if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
+  const isRouter = routers?.test(tensor.name) && rowLength(tensor.shape) % grid.group === 0;
+  return isRouter
+    ? onGrid(tensor, ROUTER_SCHEME, "mlx-lm's type for routers")
+    : onGrid(tensor, grid, `type ${affineTypeName(grid)}`);
+}
+
+function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined): Chosen {
+  const grid = parseAffineScheme(rule.type);
+  if (!grid) return typed(tensor, rule.type, describeRule(rule));
+  return onGrid(tensor, grid, describeRule(rule), floatType);
+}
+
+function checkRules(rules: RuleList): void {
+  const foreign = rules.rules.find(({ type }) => !parseAffineScheme(type) && !AFFINE_FLOAT_TYPES.includes(type));
+  if (foreign) {
+    throw new WeightsmithError(
+      'bad-recipe',
+      `${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`,
+    );
+  }
+}
+
+function obstacle(tensor: TypedTensor, type: string): string | undefined {
+  if (!parseAffineScheme(type) || isQuantizable(tensor)) return undefined;
+  return `matches only tensors that MLX cannot quantize, such as ${tensor.name}. Give them a float type.`;
+}
+
+function decodingWarnings(unruled: readonly TypedTensor[]): Warning[] {
+  const decoded = unruled.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
+  if (decoded.length === 0) return [];
+  const found = `MLX cannot load them as they are, so ${describeTensors(decoded)} will be decoded to ${decoded[0]?.dtype}.`;
+  return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
+}
+
+/** Gives each weight the encoding that mlx-lm would, unless a rule says otherwise. A rule that quantizes passes over norms and biases. */
+export function applyMlxRecipe(
+  drafted: readonly TypedTensor[],
+  recipe: MlxRecipe,
+  consent: RequantizeOptions,
+): { tensors: TypedTensor[]; warnings: Warning[] } {
+  const { rules } = recipe;
+  if (rules) checkRules(rules);
+  const assignment = rules && assignFittingRules(rules, drafted, obstacle);
+  const tensors = drafted.map((tensor) => {
+    const rule = assignment?.ruleOf.get(tensor.name);
+    return rule ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);
+  });
+  const unruled = recipe.floatType ? [] : tensors.filter(({ name }) => !assignment?.ruleOf.has(name));
+  const warnings = [
+    ...(assignment?.warnings ?? []),
+    ...checkRequantizing(tensors, consent),
+    ...decodingWarnings(unruled),
+  ];
+  return { tensors, warnings };
+}

@@ -1,0 +1,132 @@
+import { WeightsmithError } from '../errors.js';
+import type { Config } from '../text/config.js';
+import type { JsonObject } from '../text/json.js';
+import { pythonFloat } from '../text/json-document.js';
+import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule } from './shared/architecture.js';
+import { fullAttentionPeriod, layerTypes } from './shared/attention-span.js';
+import {
+  evenHeadSize,
+  feedForward,
+  headSize,
+  inEveryLayer,
+  normedAttention,
+  norms,
+  outerTensors,
+  PLUS_ONE,
+} from './shared/decoder.js';
+import { joinExtras } from './shared/extras.js';
+import { decoderSettings, headSizeSettings, MULTIMODAL_NAMING } from './shared/family.js';
+import { DENSE_MLX } from './shared/mlx.js';
+import { ropeExtras, ropeParameters } from './shared/rope.js';
+import { ropeFromGguf, theta } from './shared/rope-from-gguf.js';
+
+/** Every sixth layer sees the whole text, in transformers and llama.cpp alike, unless they are told otherwise. */
+const USUAL_PERIOD = 6;
+/** llama.cpp tells the 27B model by its depth, and scales its queries in another way. */
+const LAYERS_OF_27B = 62;
+
+const LAYER_NORMS = {
+  input_layernorm: 'attn_norm',
+  post_attention_layernorm: 'post_attention_norm',
+  pre_feedforward_layernorm: 'ffn_norm',
+  post_feedforward_layernorm: 'post_ffw_norm',
+};
+
+function tensors(config: Config): TensorRule[] {
+  const layer = [...normedAttention(config, PLUS_ONE), ...feedForward(config), ...norms(config, LAYER_NORMS, PLUS_ONE)];
+  return [...outerTensors(config, PLUS_ONE), ...inEveryLayer(config, layer)];
+}
+
+/** Transformers 5 keeps RoPE's settings by kind of layer. In 4, the usual keys are those of the full layers. */
+function fullLayerRope(config: Config): GgufExtras {
+  const parameters = config.section('rope_parameters').section('full_attention').values;
+  return ropeExtras(ropeParameters(config.with({ rope_parameters: parameters })), headSize(config));
+}
+
+function slidingLayerTheta(config: Config): number {
+  const rope = config.section('rope_parameters').section('sliding_attention');
+  const type = rope.text('rope_type', 'default');
+  if (type === 'default') return rope.number('rope_theta', config.number('rope_local_base_freq'));
+  const found = `${rope.location} has the RoPE scaling type "${type}"`;
+  throw new WeightsmithError('unsupported', `${found}, but llama.cpp never scales RoPE in sliding-window layers.`);
+}
+
+function extras(config: Config): GgufExtras {
+  const period = fullAttentionPeriod(config, 'sliding_window_pattern', USUAL_PERIOD);
+  const softCap = config.number('final_logit_softcapping', 0);
+  const metadata: MetadataEntry[] = [['rope.freq_base_swa', 'float32', slidingLayerTheta(config)]];
+  if (period > 1) metadata.push(['attention.sliding_window', 'uint32', config.size('sliding_window')]);
+  if (period > 1 && period !== USUAL_PERIOD) metadata.push(['attention.sliding_window_pattern', 'uint32', period]);
+  if (softCap > 0) metadata.push(['final_logit_softcapping', 'float32', softCap]);
+  return joinExtras(fullLayerRope(config), { metadata });
+}
+
+function fromGguf(model: StoredModel): JsonObject {
+  const { settings, stored } = model;
+  const window = stored.number('attention.sliding_window', 0);
+  const period = window > 0 ? stored.size('attention.sliding_window_pattern', USUAL_PERIOD) : 1;
+  const softCap = stored.number('final_logit_softcapping', 0);
+  return {
+    ...ropeFromGguf(model),
+    rope_local_base_freq: pythonFloat(theta(model, 'rope.freq_base_swa')),
+    sliding_window: window || settings.size('max_position_embeddings'),
+    sliding_window_pattern: period,
+    layer_types: layerTypes(settings, period, 'sliding_attention'),
+    final_logit_softcapping: softCap > 0 ? pythonFloat(softCap) : null,
+  };
+}
+
+function queryScalar(config: Config): number {
+  return config.size('num_hidden_layers') === LAYERS_OF_27B ? evenHeadSize(config) : headSize(config);
+}
+
+export const gemma3: Architecture = {
+  ...MULTIMODAL_NAMING,
+  label: 'Gemma 3',
+  modelTypes: ['gemma3', 'gemma3_text'],
+  className: 'Gemma3ForCausalLM',
+  gguf: 'gemma3',
+  tiedByDefault: true,
+  outgrowsF16: true,
+  mlx: {
+    ...DENSE_MLX,
+    rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
+    prefersStoredHead: true,
+    follows: ['query_pre_attn_scalar'],
+    ignores: ['final_logit_softcapping'],
+    config: (settings) => ({
+      sliding_window: settings.size('sliding_window'),
+      sliding_window_pattern: fullAttentionPeriod(settings, 'sliding_window_pattern', USUAL_PERIOD),
+      // For a multimodal model, mlx-lm overwrites the text model's size with this one or with its own default.
+      vocab_size: settings.size('vocab_size'),
+    }),
+  },
+  // A multimodal model's config lists only what differs from these.
+  defaults: {
+    num_hidden_layers: 26,
+    max_position_embeddings: 131_072,
+    hidden_size: 2304,
+    intermediate_size: 9216,
+    num_attention_heads: 8,
+    num_key_value_heads: 4,
+    head_dim: 256,
+    query_pre_attn_scalar: 256,
+    sliding_window: 4096,
+    rope_theta: 1_000_000,
+    rope_local_base_freq: 10_000,
+  },
+  settings: [...decoderSettings(), ...headSizeSettings()],
+  assumes: {
+    hidden_activation: ['gelu_pytorch_tanh', 'gelu_new', 'gelu_fast'],
+    attention_bias: [false],
+    attn_logit_softcapping: [null],
+    use_bidirectional_attention: [false],
+    query_pre_attn_scalar: (config) => [queryScalar(config)],
+  },
+  layoutKeys: ['attention_bias'],
+  reads: ['layer_types', 'sliding_window_pattern', 'final_logit_softcapping'],
+  unusedTokens: ['<image_soft_token>'],
+  tensors,
+  extras,
+  fromGguf,
+};

@@ -1,0 +1,79 @@
+import type { Config } from '../text/config.js';
+import type { JsonObject } from '../text/json.js';
+import type { Architecture, GgufExtras, StoredModel, TensorRule } from './shared/architecture.js';
+import { ignoredSlidingWindow, slidingWindow } from './shared/attention-span.js';
+import {
+  biasOf,
+  evenHeadSize,
+  feedForward,
+  headSize,
+  llamaAttention,
+  optional,
+  plainDecoder,
+} from './shared/decoder.js';
+import { joinExtras } from './shared/extras.js';
+import { count, decoderSettings, headSizeSettings, SILU, TEXT_NAMING } from './shared/family.js';
+import { DENSE_MLX } from './shared/mlx.js';
+import { LLAMA_SCALINGS, ropeExtras, ropeParameters } from './shared/rope.js';
+import { inexpressible, ropeFromGguf } from './shared/rope-from-gguf.js';
+
+function biasesOf(matrices: readonly TensorRule[], onlyWith: string): TensorRule[] {
+  return matrices.map((matrix) => ({ ...optional(biasOf(matrix)), onlyWith }));
+}
+
+function tensors(config: Config): TensorRule[] {
+  const [attention, mlp] = [llamaAttention(config), feedForward(config)];
+  const biases = [...biasesOf(attention, 'attention_bias'), ...biasesOf(mlp, 'mlp_bias')];
+  return plainDecoder(config, [...attention, ...mlp, ...biases]);
+}
+
+/** A Mistral has a window unless its config says null. */
+function windowOf(config: Config): number | undefined {
+  const isImplied = config.get('model_type') === 'mistral' && !Object.hasOwn(config.values, 'sliding_window');
+  return slidingWindow(isImplied ? config.with({ sliding_window: 4096 }) : config);
+}
+
+function extras(config: Config): GgufExtras {
+  const rope = ropeExtras(ropeParameters(config), headSize(config), LLAMA_SCALINGS);
+  return joinExtras(rope, ignoredSlidingWindow(windowOf(config)));
+}
+
+/** transformers has one flag for all the biases of a module, where llama.cpp takes each that it finds. */
+function hasBiases({ stored, tensorNames }: StoredModel, module: string): boolean {
+  const names = tensorNames.filter((name) => name.includes(`.${module}.`));
+  const biases = names.filter((name) => name.endsWith('.bias')).length;
+  if (biases === 0 || 2 * biases === names.length) return biases > 0;
+  throw inexpressible(stored, `goes with biases for only some matrices of ${module}`);
+}
+
+export const LLAMA_ROPE_TYPES = ['linear', 'yarn', 'llama3'];
+
+function fromGguf(model: StoredModel): JsonObject {
+  return {
+    ...ropeFromGguf(model, LLAMA_ROPE_TYPES),
+    attention_bias: hasBiases(model, 'self_attn'),
+    mlp_bias: hasBiases(model, 'mlp'),
+  };
+}
+
+export const llama: Architecture = {
+  ...TEXT_NAMING,
+  label: 'Llama',
+  modelTypes: ['llama', 'mistral'],
+  className: 'LlamaForCausalLM',
+  gguf: 'llama',
+  defaults: { max_position_embeddings: 2048 },
+  settings: [
+    ...decoderSettings(),
+    ...headSizeSettings({ default: evenHeadSize }),
+    count('head_dim', 'rope.dimension_count'),
+    count('vocab_size', 'vocab_size'),
+  ],
+  assumes: SILU,
+  reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
+  // mlx-lm slides only the layers that layer_types names.
+  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : windowOf(settings)) },
+  tensors,
+  extras,
+  fromGguf,
+};

@@ -1,0 +1,72 @@
+import type { Config } from '../text/config.js';
+import type { JsonObject } from '../text/json.js';
+import { pythonFloat } from '../text/json-document.js';
+import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule } from './shared/architecture.js';
+import { ignoredSlidingWindow, slidingWindow } from './shared/attention-span.js';
+import { attentionOutput, evenHeadSize, headSize, plainDecoder, weight } from './shared/decoder.js';
+import { joinExtras } from './shared/extras.js';
+import { count, decoderSettings, SILU, TEXT_NAMING } from './shared/family.js';
+import { PHI_SCALINGS } from './shared/long-rope.js';
+import { DENSE_MLX } from './shared/mlx.js';
+import { ropeExtras, ropeParameters, rotaryDimensions } from './shared/rope.js';
+import { partialRotaryFactor, ropeScaling, theta } from './shared/rope-from-gguf.js';
+
+function tensors(config: Config): TensorRule[] {
+  const hidden = config.size('hidden_size');
+  const inner = config.size('intermediate_size');
+  const heads = config.size('num_attention_heads') + 2 * config.size('num_key_value_heads');
+  return plainDecoder(config, [
+    weight('self_attn.qkv_proj', 'attn_qkv', [heads * headSize(config), hidden]),
+    attentionOutput(config),
+    weight('mlp.gate_up_proj', 'ffn_up', [2 * inner, hidden]),
+    weight('mlp.down_proj', 'ffn_down', [hidden, inner]),
+  ]);
+}
+
+function extras(config: Config): GgufExtras {
+  // For Phi-3, transformers takes the original context from the top level alone.
+  const original = config.size('original_max_position_embeddings');
+  const declared = ropeParameters(config);
+  const rope = declared.with({
+    original_max_position_embeddings: original,
+    factor: declared.number('factor', config.size('max_position_embeddings') / original),
+  });
+  const dimensions = rotaryDimensions(config, headSize(config));
+  const metadata: MetadataEntry[] = [
+    ['rope.dimension_count', 'uint32', dimensions],
+    ['attention.sliding_window', 'uint32', config.get('sliding_window') ? config.size('sliding_window') : 0],
+  ];
+  return joinExtras(
+    { metadata },
+    ropeExtras(rope, dimensions, PHI_SCALINGS),
+    ignoredSlidingWindow(slidingWindow(config)),
+  );
+}
+
+function fromGguf(model: StoredModel): JsonObject {
+  return {
+    rope_theta: pythonFloat(theta(model)),
+    rope_scaling: ropeScaling(model, ['longrope']),
+    partial_rotary_factor: partialRotaryFactor(model),
+    sliding_window: model.stored.number('attention.sliding_window', 0) || null,
+  };
+}
+
+/** Phi-3, Phi-3.5, Phi-4 and Phi-4-mini. */
+export const phi3: Architecture = {
+  ...TEXT_NAMING,
+  label: 'Phi',
+  strippingLabel: 'Phi-3',
+  modelTypes: ['phi3'],
+  className: 'Phi3ForCausalLM',
+  gguf: 'phi3',
+  defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
+  settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],
+  assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
+  reads: ['partial_rotary_factor', 'sliding_window'],
+  adoptedCode: /(^|--)(modeling|configuration)_phi3\.Phi3\w+$/,
+  mlx: { ...DENSE_MLX, lostWindow: slidingWindow },
+  tensors,
+  extras,
+  fromGguf,
+};

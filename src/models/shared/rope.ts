@@ -1,0 +1,120 @@
+import { WeightsmithError } from '../../errors.js';
+import { Kernels } from '../../kernels/kernels.js';
+import { CONFIG_NAME, type Config } from '../../text/config.js';
+import type { GgufExtras } from './architecture.js';
+import { ignoredSetting, joinExtras } from './extras.js';
+
+/** The kinds of RoPE scaling that llama.cpp runs for an architecture, by `rope_type`. */
+export type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => Partial<GgufExtras>>;
+
+export const DEFAULT_THETA = 10_000;
+export const LLAMA3_DIVISORS = 'rope_freqs.weight';
+const f32 = Math.fround;
+
+/** Transformers 4 has `rope_theta` beside `rope_scaling`; 5 has both within `rope_parameters`. This gives the latter. */
+export function ropeParameters(config: Config): Config {
+  const rope = config.section(config.has('rope_scaling') ? 'rope_scaling' : 'rope_parameters');
+  const theta = config.section('rope_parameters').number('rope_theta', config.number('rope_theta', DEFAULT_THETA));
+  const context = config.size('original_max_position_embeddings', config.size('max_position_embeddings'));
+  return rope.with({
+    rope_type: rope.text('rope_type', rope.text('type', 'default')).toLowerCase(),
+    rope_theta: rope.number('rope_theta', theta),
+    original_max_position_embeddings: rope.size('original_max_position_embeddings', context),
+  });
+}
+
+/** How much of each head is rotated, in architectures that may rotate only a part. */
+export function rotaryDimensions(config: Config, headSize: number): number {
+  const key = 'partial_rotary_factor';
+  const rope = ropeParameters(config);
+  const holder = rope.has(key) ? rope : config;
+  const dimensions = Math.floor(headSize * holder.number(key, 1));
+  if (dimensions > 0 && dimensions <= headSize && dimensions % 2 === 0) return dimensions;
+  throw holder.fault(key, `a share of ${headSize} that is an even number above zero`);
+}
+
+function linear(rope: Config): Partial<GgufExtras> {
+  return {
+    metadata: [
+      ['rope.scaling.type', 'string', 'linear'],
+      ['rope.scaling.factor', 'float32', rope.number('factor')],
+    ],
+  };
+}
+
+/** YaRN's finer settings, each with the value that llama.cpp has built in. */
+const YARN_BUILT_IN: Readonly<Record<string, unknown>> = {
+  beta_fast: 32,
+  beta_slow: 1,
+  truncate: true,
+  attention_factor: undefined,
+  mscale_all_dim: undefined,
+};
+
+function yarn(rope: Config): Partial<GgufExtras> {
+  const ignored = Object.keys(YARN_BUILT_IN).filter((key) => rope.has(key) && rope.get(key) !== YARN_BUILT_IN[key]);
+  return {
+    metadata: [
+      ['rope.scaling.type', 'string', 'yarn'],
+      ['rope.scaling.factor', 'float32', rope.number('factor')],
+      ['rope.scaling.original_context_length', 'uint32', rope.size('original_max_position_embeddings')],
+    ],
+    warnings: ignored.map((key) => ({
+      code: 'setting-ignored',
+      message: `${CONFIG_NAME} sets YaRN's ${key}, which llama.cpp does not read from a GGUF. See its --yarn-* flags.`,
+    })),
+  };
+}
+
+function dynamic(): Partial<GgufExtras> {
+  return ignoredSetting(
+    'llama.cpp has no dynamic RoPE scaling: it matches transformers only up to max_position_embeddings.',
+  );
+}
+
+/**
+ * Llama 3 slows long wavelengths by `factor`, leaves short ones alone, and blends between them.
+ * Each operation is rounded to f32 as torch rounds it, which divides a number by a tensor through the reciprocal.
+ */
+export function llama3Divisors(rope: Config, dimensions: number): number[] {
+  const factor = rope.number('factor', 8);
+  const low = rope.number('low_freq_factor', 1);
+  const high = rope.number('high_freq_factor', 4);
+  const context = rope.size('original_max_position_embeddings');
+  const kernels = new Kernels();
+
+  function divisor(pair: number): number {
+    const frequency = f32(1 / f32(kernels.pow(rope.number('rope_theta'), f32((2 * pair) / dimensions))));
+    const wavelength = f32(f32(1 / frequency) * f32(2 * Math.PI));
+    if (wavelength < context / high) return 1;
+    if (wavelength > context / low) return factor;
+    const turns = f32(f32(1 / wavelength) * context);
+    const blend = f32(f32(turns - low) / (high - low));
+    return 1 / f32(f32(f32(1 - blend) / factor) + blend);
+  }
+
+  return Array.from({ length: dimensions / 2 }, (_, pair) => divisor(pair));
+}
+
+function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
+  const values = llama3Divisors(rope, dimensions);
+  if (!values.every((value) => value > 0 && Number.isFinite(value))) throw rope.fault('factor', 'a number above zero');
+  return { constants: [{ name: LLAMA3_DIVISORS, values }] };
+}
+
+const COMMON_SCALINGS: Scalings = new Map(Object.entries({ linear, yarn, dynamic }));
+export const LLAMA_SCALINGS: Scalings = new Map([...COMMON_SCALINGS, ['llama3', llama3]]);
+
+/** `dimensions` is how much of each head is rotated. */
+export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings = COMMON_SCALINGS): GgufExtras {
+  const type = rope.text('rope_type');
+  const scaling = type === 'default' ? {} : scalings.get(type)?.(rope, dimensions);
+  if (!scaling) {
+    const known = `Known types for this architecture: default, ${[...scalings.keys()].join(', ')}.`;
+    throw new WeightsmithError(
+      'unsupported',
+      `${rope.location} has the RoPE scaling type "${type}", which cannot be written to GGUF. ${known}`,
+    );
+  }
+  return joinExtras({ metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')]] }, scaling);
+}

@@ -1,0 +1,124 @@
+// bitsandbytes replaces only linear layers. A checkpoint does not say which those are, so names have to.
+
+import { type Warning, WeightsmithError } from '../../errors.js';
+import type { Architecture } from '../../models/shared/architecture.js';
+import { type TypedTensor, tensorBytes } from '../../tensor/draft.js';
+import { encodingOf } from '../../tensor/encoding.js';
+import { pythonFloat } from '../../text/json-document.js';
+import { counted, describeTensors, formatBytes } from '../../text/phrases.js';
+import { type BnbScheme, bnbTypeOf } from './types.js';
+
+const EMBEDDING = /embed|_emb\.|(^|\.)(wte|wpe|shared|emb|relative_attention_bias)\.weight$|norm\.weight$/i;
+const HEAD = /(^|\.)(lm_head|classifier|score|qa_outputs|cls)\.|^(output|head|proj_out|vocab_projector)\.weight$/;
+const ROUTER = /\.(gate|router)\.weight$/;
+const EXPERT = /\.experts\./;
+
+export interface Layers {
+  readonly architecture: Architecture | undefined;
+  readonly splitExperts: boolean;
+}
+
+export function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
+  return shape.length === 2 && !shape.includes(0) && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
+}
+
+export function isExpert({ name }: TypedTensor): boolean {
+  return EXPERT.test(name);
+}
+
+/** Whether transformers quantizes this tensor when it is told nothing else. */
+export function isQuantizedByDefault(tensor: TypedTensor, { architecture, splitExperts }: Layers): boolean {
+  if (!isMatrix(tensor) || [EMBEDDING, HEAD, ROUTER].some((pattern) => pattern.test(tensor.name))) return false;
+  // Transformers 5 fuses experts as it loads them, however they are stored. A split DBRX comes with its own code.
+  const isFusedOnLoading = architecture !== undefined && !architecture.splitExpertsAreLinear;
+  return !isExpert(tensor) || splitExperts || !isFusedOnLoading;
+}
+
+const moduleOf = ({ name }: TypedTensor): string => name.replace(/\.(weight|bias)$/, '');
+
+/** Transformers reads each entry as a pattern for the start or the end of a name. `$` keeps it from taking others. */
+function exactEntries(skipped: ReadonlySet<string>, quantized: readonly string[]): string[] {
+  const overreaching = new Set<string>();
+  for (const name of quantized) {
+    for (let cut = 1; cut < name.length; cut++) {
+      for (const piece of [name.slice(0, cut), name.slice(cut)]) if (skipped.has(piece)) overreaching.add(piece);
+    }
+  }
+  return [...skipped].map((name) => (overreaching.has(name) ? `${name}$` : name));
+}
+
+/** `llm_int8_skip_modules`: null where transformers' own choice is the same as ours. */
+export function skippedModules(
+  tensors: readonly TypedTensor[],
+  isQuantized: (tensor: TypedTensor) => boolean,
+  layers: Layers,
+): string[] | null {
+  const { architecture, splitExperts } = layers;
+  const matrices = tensors.filter(isMatrix);
+  const isDefault = matrices.every((tensor) => isQuantized(tensor) === isQuantizedByDefault(tensor, layers));
+  const floats = matrices.filter((tensor) => !isQuantized(tensor));
+  const hasRouters = splitExperts && floats.some(({ name }) => ROUTER.test(name));
+  if (architecture && isDefault && !hasRouters) return null;
+  const names = new Set(tensors.map(({ name }) => name));
+  // A bias without a weight belongs to a head that shares the embedding.
+  const tied = tensors.filter((tensor) => tensor.name.endsWith('.bias') && !names.has(`${moduleOf(tensor)}.weight`));
+  const listed = [...floats.filter((tensor) => !architecture || splitExperts || !isExpert(tensor)), ...tied];
+  const heads = matrices.some((tensor) => moduleOf(tensor) === 'lm_head') ? [] : ['lm_head'];
+  return exactEntries(new Set([...listed.map(moduleOf), ...heads]), matrices.filter(isQuantized).map(moduleOf));
+}
+
+// What a model in bitsandbytes' 4 bits needs besides its tensors: its part of config.json, and its warnings.
+
+const isBnb = ({ dtype }: TypedTensor): boolean => bnbTypeOf(dtype) !== undefined;
+const bytesOf = (tensors: readonly TypedTensor[]): number => tensors.reduce((sum, each) => sum + tensorBytes(each), 0);
+
+/** As transformers writes it. */
+export function bnbConfig({ book, isNested }: BnbScheme, tensors: readonly TypedTensor[], layers: Layers): object {
+  return {
+    _load_in_4bit: true,
+    _load_in_8bit: false,
+    bnb_4bit_compute_dtype: 'float32',
+    bnb_4bit_quant_storage: 'uint8',
+    bnb_4bit_quant_type: book.toLowerCase(),
+    bnb_4bit_use_double_quant: isNested,
+    llm_int8_enable_fp32_cpu_offload: false,
+    llm_int8_has_fp16_weight: false,
+    llm_int8_skip_modules: skippedModules(tensors, isBnb, layers),
+    llm_int8_threshold: pythonFloat(6),
+    load_in_4bit: true,
+    load_in_8bit: false,
+    quant_method: 'bitsandbytes',
+  };
+}
+
+function guessWarning(tensors: readonly TypedTensor[]): Warning {
+  const floats = tensors.filter((tensor) => isMatrix(tensor) && !isBnb(tensor));
+  const taken = `This architecture has no table, so each matrix named NAME.weight was taken for a linear layer (${counted(tensors.filter(isBnb).length, 'tensor')})`;
+  const left = floats.length > 0 ? `: ${describeTensors(floats)} stay floats` : '';
+  return {
+    code: 'guessed-linear-layers',
+    message: `${taken}, unless it is named like an embedding, a head or a router${left}. --recipe makes exceptions.`,
+  };
+}
+
+function expertWarnings(tensors: readonly TypedTensor[], { architecture, splitExperts }: Layers): Warning[] {
+  if (splitExperts) {
+    const message = `Transformers 5 fuses the experts of ${architecture?.label}, and cannot load them quantized. They need modelling code with a linear layer for each matrix, as in transformers 4.`;
+    return architecture?.splitExpertsAreLinear ? [] : [{ code: 'split-experts', message }];
+  }
+  const floats = tensors.filter((tensor) => isExpert(tensor) && tensor.shape.length > 1 && !isBnb(tensor));
+  if (floats.length === 0) return [];
+  const share = Math.round((100 * bytesOf(floats)) / bytesOf(tensors));
+  const found = `bitsandbytes quantizes only linear layers, and transformers fuses experts, so ${formatBytes(bytesOf(floats))} of experts stay unquantized: ${share}% of the output.`;
+  return [{ code: 'unquantized-experts', message: architecture ? `${found} --split-experts quantizes them.` : found }];
+}
+
+export function bnbWarnings(tensors: readonly TypedTensor[], layers: Layers): Warning[] {
+  if (!tensors.some(isBnb)) {
+    throw new WeightsmithError(
+      'unsupported',
+      'No tensor here is a linear layer, so bitsandbytes has none to quantize.',
+    );
+  }
+  return [...(layers.architecture ? [] : [guessWarning(tensors)]), ...expertWarnings(tensors, layers)];
+}

@@ -1,0 +1,106 @@
+// bitsandbytes' 4-bit weights. Each has a state tensor, whose JSON gives its shape and block sizes.
+
+import { z } from 'zod';
+import type { Weight } from '../../checkpoint/checkpoint.js';
+import { WeightsmithError } from '../../errors.js';
+import { mapInBatches } from '../../io/batches.js';
+import { readRange } from '../../io/source.js';
+import { architectureOfConfig } from '../../models/index.js';
+import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
+import { packedWeight, valuesOfWeight } from '../../tensor/weight.js';
+import type { Config } from '../../text/config.js';
+import { formatShape } from '../../text/phrases.js';
+import { asConv1d } from '../shared/conv1d.js';
+import type { Grouping } from '../shared/scheme.js';
+import type { CodebookName } from './codebooks.js';
+import { bnbName, stateSuffix } from './types.js';
+import type { Bnb4 } from './unpack.js';
+
+const STATE_NAME = /^(.*)\.quant_state\.bitsandbytes__(fp4|nf4)$/;
+const MAX_STATE_BYTES = 4096;
+const MAX_BLOCK = 4096;
+
+const blockSize = z.int().min(2).max(MAX_BLOCK).multipleOf(2);
+const STATE = z.object({
+  blocksize: blockSize,
+  dtype: z.enum(['float32', 'float16', 'bfloat16']),
+  shape: z.array(z.int().min(1)).min(1),
+  nested_blocksize: blockSize.optional(),
+  nested_offset: z.number().optional(),
+});
+
+type State = z.infer<typeof STATE>;
+
+function damaged({ source }: Weight, found: string): WeightsmithError {
+  return new WeightsmithError(
+    'bad-quantization',
+    `${source.location}: ${found}. Download or quantize the model again.`,
+  );
+}
+
+async function readState(tensor: Weight): Promise<State> {
+  if (tensor.bytes > MAX_STATE_BYTES) throw damaged(tensor, `${tensor.name} is too long to be a state`);
+  const text = Buffer.from(await readRange(tensor.source, tensor.offset, tensor.bytes)).toString();
+  let json: unknown;
+  try {
+    json = JSON.parse(text);
+  } catch {
+    const cause = text.includes('NaN') ? 'has a NaN offset, so every value of its weight is NaN' : 'is not JSON';
+    throw damaged(tensor, `${tensor.name} ${cause}`);
+  }
+  const { data, error } = STATE.safeParse(json);
+  if (data) return data;
+  throw damaged(tensor, `${tensor.name} has no valid ${error.issues[0]?.path[0]?.toString() ?? 'settings'}`);
+}
+
+function weightOf(stored: ReadonlyMap<string, Weight>, stateTensor: Weight, state: State): Weight {
+  const [, name = '', type = ''] = STATE_NAME.exec(stateTensor.name) ?? [];
+  const book = type.toUpperCase() as CodebookName;
+  const { shape, blocksize: block, nested_blocksize: nestedBlock, nested_offset: offset = 0 } = state;
+  const values = valueCount(shape);
+  const blocks = Math.ceil(values / block);
+
+  /** Codes may be stored under any type, as `bnb_4bit_quant_storage` asks, so bytes are counted. */
+  function subtensor(suffix: string, bytes: number, dtype?: string): Weight {
+    const found = stored.get(name + suffix);
+    if (!found) throw damaged(stateTensor, `the quantized weight ${name} lacks ${name}${suffix}`);
+    if (found.bytes === bytes && (dtype ?? found.dtype) === found.dtype) return found;
+    const has = `${found.name} is ${found.dtype} ${formatShape(found.shape)}`;
+    throw damaged(found, `${has}, which does not fit ${formatShape(shape)} in blocks of ${block}`);
+  }
+  const floats = (suffix: string, count: number): Weight => subtensor(suffix, 4 * count, 'F32');
+
+  const codes = subtensor('', Math.ceil(values / 2));
+  const others = {
+    absmax: nestedBlock ? subtensor('.absmax', blocks, 'U8') : floats('.absmax', blocks),
+    book: floats('.quant_map', 16),
+    ...(nestedBlock && {
+      nestedScales: floats('.nested_absmax', Math.ceil(blocks / nestedBlock)),
+      nestedMap: floats('.nested_quant_map', 256),
+    }),
+  };
+  const operands = Object.fromEntries(Object.entries(others).map(([role, tensor]) => [role, valuesOfWeight(tensor)]));
+  const codeBytes = valuesOfWeight({ ...codes, dtype: 'U8', shape: [codes.bytes], strides: undefined });
+  const floatType = floatTypeNamed(state.dtype) as string;
+  const packing: Bnb4 = {
+    kind: 'bnb4',
+    operands: { ...operands, codes: codeBytes } as Bnb4['operands'],
+    values,
+    block,
+    floatType,
+    nested: nestedBlock ? { block: nestedBlock, offset } : undefined,
+  };
+  const dtype = bnbName({ book, isNested: nestedBlock !== undefined, floatType });
+  return packedWeight(
+    { name, dtype, shape },
+    [codes, ...Object.values(others), subtensor(stateSuffix(book), stateTensor.bytes)],
+    packing,
+  );
+}
+
+export async function groupBnb4(stored: ReadonlyMap<string, Weight>, config: Config): Promise<Grouping> {
+  const states = [...stored.values()].filter(({ name }) => STATE_NAME.test(name));
+  const weights = await mapInBatches(states, async (tensor) => weightOf(stored, tensor, await readState(tensor)));
+  const architecture = architectureOfConfig(config);
+  return { weights: weights.map((weight) => (architecture?.conv1d?.test(weight.name) ? asConv1d(weight) : weight)) };
+}

@@ -1,0 +1,31 @@
+// MLX's modes other than affine.
+
+import type { Weight } from '../../checkpoint/checkpoint.js';
+import { rowLength } from '../../tensor/encoding.js';
+import type { Config } from '../../text/config.js';
+import { mxfp4Weight } from '../mxfp4/read.js';
+import type { QuantizationMethod } from '../shared/scheme.js';
+import { modelFloatType, notDecoded, Subtensors } from '../shared/subtensors.js';
+import { moduleSettings } from './read.js';
+
+/** By the words of codes that share a scale of one byte. */
+const MODES_BY_SHAPE: Readonly<Record<number, string>> = { 2: 'nvfp4', 4: 'mxfp4', 8: 'mxfp8' };
+
+/** A module that an affine model does not list shows its mode in its shapes. */
+function modeOf(subtensors: Subtensors, quantization: Config): string {
+  const stated = moduleSettings(quantization, subtensors.module).text('mode', 'affine');
+  if (stated !== 'affine') return stated;
+  const words = rowLength(subtensors.codes.shape) / rowLength(subtensors.take('scales').shape);
+  return MODES_BY_SHAPE[words] ?? 'unnamed';
+}
+
+export const mlxModes: QuantizationMethod = (stored, quantization, config) => {
+  const all = [...stored.values()].filter(({ name, dtype }) => dtype === 'U32' && name.endsWith('.weight'));
+  const weights = all.map((codes): Weight => {
+    const subtensors = new Subtensors(stored, codes.name, codes);
+    const mode = modeOf(subtensors, quantization);
+    if (mode === 'mxfp4') return mxfp4Weight(subtensors, 'U32', 'scales', modelFloatType(config));
+    throw notDecoded(`its config says MLX's ${mode} mode, and only affine and mxfp4 are decoded`);
+  });
+  return { weights };
+};

@@ -1,0 +1,62 @@
+// MXFP4: 4-bit floats in blocks of 32, each with a power of two in a tensor of its own.
+
+import type { Weight } from '../../checkpoint/checkpoint.js';
+import type { Values } from '../../tensor/values.js';
+import { valuesOfWeight } from '../../tensor/weight.js';
+import type { QuantizationMethod } from '../shared/scheme.js';
+import { modelFloatType, notDecoded, Subtensors, stackOf } from '../shared/subtensors.js';
+import { MXFP4_BLOCK, MXFP4_CODE_BYTES, type Mxfp4 } from './unpack.js';
+
+const EXPONENT_TYPES = ['U8', 'F8_E8M0'];
+/** A block of every row is decoded at once. */
+const MOST_TRANSPOSED_ROWS = 2 ** 16;
+
+function packingOf(kind: string, codes: Values, exponents: Weight, shape: readonly number[]): Mxfp4 {
+  return { kind, operands: { codes, exponents: valuesOfWeight(exponents) }, ...stackOf(shape) };
+}
+
+/** For codes whose last axis is a row, in bytes or in words of `dtype`. */
+export function mxfp4Weight(
+  subtensors: Subtensors,
+  dtype: 'U8' | 'U32',
+  exponentSuffix: string,
+  floatType: string,
+): Weight {
+  const { codes } = subtensors;
+  const outer = codes.shape.slice(0, -1);
+  const valuesPerBlock = dtype === 'U8' ? MXFP4_CODE_BYTES : MXFP4_CODE_BYTES / 4;
+  const blocks = Math.ceil(stackOf(codes.shape).columns / valuesPerBlock);
+  const basis = `MXFP4's blocks of ${MXFP4_BLOCK}`;
+  subtensors.check(codes, [dtype], [...outer, blocks * valuesPerBlock], basis);
+  const exponents = subtensors.check(subtensors.take(exponentSuffix), EXPONENT_TYPES, [...outer, blocks], basis);
+  if (dtype === 'U32' && codes.strides) throw notDecoded(`${codes.name} is a strided view of packed words`);
+  const bytes = valuesOfWeight(dtype === 'U8' ? codes : { ...codes, dtype: 'U8', shape: [codes.bytes] });
+  const shape = [...outer, blocks * MXFP4_BLOCK];
+  return subtensors.weight('MXFP4', floatType, shape, packingOf('mxfp4', bytes, exponents, shape));
+}
+
+/** gpt-oss keeps a block on an axis of its own. Transformers' float experts are these matrices transposed. */
+function blocksWeight(subtensors: Subtensors, floatType: string): Weight {
+  const outer = subtensors.codes.shape.slice(0, -2);
+  const blocks = stackOf(subtensors.codes.shape).rows;
+  const codes = valuesOfWeight(subtensors.check(subtensors.codes, ['U8'], [...outer, blocks, MXFP4_CODE_BYTES]));
+  const suffix = subtensors.name.endsWith('weight') ? 'weight_scales' : '_scales';
+  const exponents = subtensors.check(subtensors.take(suffix), EXPONENT_TYPES, [...outer, blocks]);
+  const shape = [...outer, blocks * MXFP4_BLOCK];
+  if (shape.length !== 3)
+    return subtensors.weight('MXFP4', floatType, shape, packingOf('mxfp4', codes, exponents, shape));
+  const { matrices, rows, columns } = stackOf(shape);
+  if (rows > MOST_TRANSPOSED_ROWS) {
+    throw notDecoded(`${subtensors.codes.name} has ${rows} rows, and at most ${MOST_TRANSPOSED_ROWS} are transposed`);
+  }
+  const packing = packingOf('transposedMxfp4', codes, exponents, shape);
+  return subtensors.weight('MXFP4_T', floatType, [matrices, columns, rows], packing);
+}
+
+export const mxfp4: QuantizationMethod = (stored, _, config) => {
+  const all = [...stored.values()].filter(({ name }) => name.endsWith('_blocks'));
+  const weights = all.map((codes) =>
+    blocksWeight(new Subtensors(stored, codes.name.replace(/_blocks$/, ''), codes), modelFloatType(config)),
+  );
+  return { weights };
+};

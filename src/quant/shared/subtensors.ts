@@ -1,0 +1,101 @@
+// Finds the tensors of one quantized weight, and checks them against what its method expects.
+
+import type { Weight } from '../../checkpoint/checkpoint.js';
+import { WeightsmithError } from '../../errors.js';
+import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
+import type { Packing } from '../../tensor/packing.js';
+import { packedWeight } from '../../tensor/weight.js';
+import type { Config } from '../../text/config.js';
+import { formatShape } from '../../text/phrases.js';
+import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
+import { packedType } from './packed-types.js';
+
+/** Whole rows are decoded at once. */
+const LONGEST_SIDE = 2 ** 20;
+
+export const described = ({ dtype, shape }: Weight): string => `${dtype} ${formatShape(shape)}`;
+
+/** `found` completes "It cannot be dequantized: …". */
+export const notDecoded = (found: string): WeightsmithError => new WeightsmithError('unsupported', found);
+
+/** For formats whose scales do not tell the model's float type. */
+export function modelFloatType(config: Config): string {
+  const named = floatTypeNamed(config.get('dtype') ?? config.get('torch_dtype'));
+  return named !== undefined && AFFINE_FLOAT_TYPES.includes(named) ? named : 'BF16';
+}
+
+const withoutOnes = (shape: readonly number[]): string => shape.filter((size) => size !== 1).join();
+
+export class Subtensors {
+  /** Of the weight. */
+  readonly name: string;
+  readonly module: string;
+  readonly codes: Weight;
+  readonly #stored: ReadonlyMap<string, Weight>;
+  readonly #stem: string;
+  readonly #taken: Weight[] = [];
+
+  /** Parts are found by what follows the module's name and its dot, or else the whole of the weight's name. */
+  constructor(stored: ReadonlyMap<string, Weight>, name: string, codes: Weight) {
+    this.name = name;
+    this.module = name.replace(/\.?weight$/, '');
+    this.codes = codes;
+    this.#stored = stored;
+    this.#stem = name.replace(/weight$/, '');
+    if (codes.name !== name && stored.has(name)) throw this.fault(`is stored both as it is and as ${codes.name}`);
+    if (codes.shape.length < 2 || valueCount(codes.shape) === 0) throw this.misfit(codes, 'a matrix');
+    if (codes.shape.some((size) => size > LONGEST_SIDE)) {
+      throw notDecoded(`${codes.name} is ${described(codes)}, and no side above ${LONGEST_SIDE} is decoded`);
+    }
+  }
+
+  get label(): string {
+    return `${this.codes.source.location}: the quantized weight ${this.name}`;
+  }
+
+  fault(found: string, remedy = 'Download or quantize the model again.'): WeightsmithError {
+    return new WeightsmithError('bad-quantization', `${this.label} ${found}. ${remedy}`);
+  }
+
+  misfit(subtensor: Weight, expected: string): WeightsmithError {
+    const found = `has ${subtensor.name} of ${described(subtensor)}; expected ${expected}`;
+    return this.fault(found, 'Check that the quantization settings in the config belong to these weights.');
+  }
+
+  has(suffix: string): boolean {
+    return this.#stored.has(this.#stem + suffix);
+  }
+
+  /** Makes it one of the weight's parts. */
+  take(suffix: string): Weight {
+    const subtensor = this.#stored.get(this.#stem + suffix);
+    if (!subtensor) throw this.fault(`lacks ${this.#stem}${suffix}`);
+    if (!this.#taken.includes(subtensor)) this.#taken.push(subtensor);
+    return subtensor;
+  }
+
+  /** Axes of one do not count, since writers differ in them. `basis` says what gives this shape. */
+  check(subtensor: Weight, dtypes: readonly string[], shape: readonly number[], basis?: string): Weight {
+    if (dtypes.includes(subtensor.dtype) && withoutOnes(subtensor.shape) === withoutOnes(shape)) return subtensor;
+    const types = dtypes.includes(subtensor.dtype) ? subtensor.dtype : dtypes.join(' or ');
+    throw this.misfit(subtensor, `${types} ${formatShape(shape)}${basis === undefined ? '' : ` for ${basis}`}`);
+  }
+
+  /** The weight, made of the codes and all that was taken. */
+  weight(method: string, floatType: string, shape: readonly number[], packing: Packing): Weight {
+    const dtype = packedType(method, floatType);
+    return packedWeight({ name: this.name, dtype, shape }, [this.codes, ...this.#taken], packing);
+  }
+}
+
+/** The weights whose codes are in a tensor that ends in `suffix`, in place of `weight`. */
+export function subtensorsByCodes(stored: ReadonlyMap<string, Weight>, suffix: string): Subtensors[] {
+  return [...stored.values()]
+    .filter(({ name }) => name === suffix || name.endsWith(`.${suffix}`))
+    .map((codes) => new Subtensors(stored, `${codes.name.slice(0, -suffix.length)}weight`, codes));
+}
+
+/** The sizes of a matrix, or of a stack of them. */
+export function stackOf(shape: readonly number[]): { matrices: number; rows: number; columns: number } {
+  return { matrices: valueCount(shape.slice(0, -2)), rows: shape.at(-2) ?? 1, columns: shape.at(-1) ?? 1 };
+}

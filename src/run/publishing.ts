@@ -1,0 +1,200 @@
+// The end of a job, whether one run or `join` does it: the files that need every hash, a last check, and the final names.
+import { createHash } from 'node:crypto';
+import fs from 'node:fs';
+import path from 'node:path';
+import { manifestText } from '../commands/cast/manifest.js';
+import { hashLocalFiles } from '../engine/hash-files.js';
+import { stagedFileChanged } from '../io/descriptor.js';
+import { lstatIfPresent, statIfPresent } from '../io/local.js';
+import { type Destination, destinationsOf } from '../io/output/destination.js';
+import type { HashedFile } from '../io/output/listing.js';
+import { WHOLE } from '../io/output/lock.js';
+import { isBeingPublished, type Leaving, Publisher, settleAside } from '../io/output/publish.js';
+import { readRecord, writeWhole } from '../io/output/records.js';
+import type { Staging } from '../io/output/staging.js';
+import { Workspace } from '../io/output/workspace.js';
+import { explainSystemError } from '../io/system-error.js';
+import { CONFIG_NAME } from '../text/config.js';
+import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
+import type { Outcome, WholeJob } from './part-record.js';
+import type { Receipt } from './receipt.js';
+import type { Replacement } from './replacing.js';
+import type { WriteOptions } from './write.js';
+
+/** Lets a later run report a job that died while it was being published. */
+export type PublishedNote = Pick<WholeJob, 'identity' | 'summary' | 'stamps'>;
+
+interface Closing {
+  readonly workspace: Workspace;
+  readonly staging: Staging;
+  /** As the user named it. */
+  readonly destination: Destination;
+  readonly replacement: Replacement;
+  readonly job: WholeJob;
+  readonly outcome: Outcome;
+  readonly options: JobOptions;
+  readonly warnings: WarningLog;
+  /** The last chance to refuse, once all is on the disk. */
+  beforePublishing?(): Promise<void>;
+}
+
+const receiptText = (receipt: unknown): string => `${JSON.stringify(receipt, null, 2)}\n`;
+const sha256Of = (bytes: Uint8Array): string => createHash('sha256').update(bytes).digest('hex');
+
+/** The names of the files that lie at `pathOf` with the right size and hash. */
+async function wholeAmong(
+  files: readonly HashedFile[],
+  pathOf: (name: string) => string,
+  { threads, signal }: JobOptions,
+): Promise<Set<string>> {
+  const placed = files.map((file) => ({ ...file, path: pathOf(file.name) }));
+  const sized = placed.filter(({ path: file, bytes }) => {
+    const stats = lstatIfPresent(file);
+    return stats?.isFile() && Number(stats.size) === bytes;
+  });
+  const hashes = await hashLocalFiles(sized, { threads, signal });
+  return new Set(sized.filter((file) => hashes.get(file.path) === file.sha256).map(({ name }) => name));
+}
+
+/** The files have been read back already, so only those that were touched since are read again. */
+export async function checkStaged(staging: Staging, files: readonly HashedFile[], options: JobOptions): Promise<void> {
+  const touched = files.filter(({ name }) => !staging.isUntouched(name));
+  const whole = await wholeAmong(touched, (name) => staging.pathOf(name), options);
+  const damaged = touched.find(({ name }) => !whole.has(name));
+  if (damaged) throw stagedFileChanged(staging.locationOf(damaged.name));
+}
+
+function stage(staging: Staging, name: string, text: string): HashedFile {
+  const bytes = Buffer.from(text);
+  staging.write(name, bytes);
+  return { name, bytes: bytes.length, sha256: sha256Of(bytes) };
+}
+
+function withManifest({ staging, job: { manifest }, outcome: { receipt, sourceHashes } }: Closing): Receipt {
+  if (!manifest) return receipt;
+  const outputHashes = new Map(receipt.files.map(({ name, sha256 }) => [name, sha256]));
+  const file = stage(staging, manifest.name, manifestText(manifest, new Map(sourceHashes), outputHashes));
+  return { ...receipt, files: [...receipt.files, { ...file, tensors: [] }] };
+}
+
+/** What a loader opens first arrives last and leaves first, so that it finds a whole model or none. */
+function arrivalRank(name: string, main: Destination): number {
+  if (name === (main.kind === 'file' ? path.basename(main.path) : CONFIG_NAME)) return 4;
+  if (/\.index\.json$|-00001-of-\d+\.gguf$/i.test(name)) return 3;
+  if (/receipt\.json$/.test(name)) return 0;
+  return /\.(safetensors|gguf|bin)$/i.test(name) ? 2 : 1;
+}
+
+export async function closeAndPublish(closing: Closing): Promise<Receipt> {
+  const { workspace, staging, destination, job, options } = closing;
+  const [main] = destinationsOf(destination, job.names);
+  try {
+    const receipt = withManifest(closing);
+    const receiptFile = stage(staging, main.receiptName, receiptText(receipt));
+    await staging.seal();
+    // Something may have taken a name while the job ran.
+    const { leaving, warnings } = await closing.replacement.clearance(options);
+    await closing.beforePublishing?.();
+    await checkInterrupted(options.signal);
+    await checkStaged(staging, [...receipt.files, receiptFile], options);
+
+    const byArrival = (a: Leaving, b: Leaving): number => arrivalRank(a.name, main) - arrivalRank(b.name, main);
+    const publisher = new Publisher(workspace, destination.path, {
+      kind: destination.kind,
+      names: [...receipt.files.toSorted(byArrival), receiptFile].map(({ name }) => name),
+      leaving: leaving.toSorted(byArrival).reverse(),
+      receiptHash: receiptFile.sha256,
+      note: { identity: job.identity, summary: job.summary, stamps: job.stamps } satisfies PublishedNote,
+    });
+    const named = destination.kind === 'file' ? path.basename(destination.path) : undefined;
+    if (named !== undefined && destination.editsSource) {
+      fs.chmodSync(staging.pathOf(named), fs.statSync(destination.path).mode);
+      await publisher.checkReceiptYields();
+    }
+    await publisher.publish(named);
+    publisher.clearUp();
+    closing.warnings.add(warnings);
+    return receipt;
+  } finally {
+    staging.close();
+  }
+}
+
+function hasHash(file: string, sha256: string): boolean {
+  return statIfPresent(file)?.isFile() === true && sha256Of(fs.readFileSync(file)) === sha256;
+}
+
+/**
+ * The first release began by deleting the old receipt, and overwrote a split model part by part, which cannot be undone.
+ * So an edit gets its old receipt back, and otherwise the remaining files follow if all are whole.
+ */
+async function resumeOverwriting(publisher: Publisher, receipt: Receipt, options: JobOptions): Promise<void> {
+  const oldReceipt = publisher.finalPath(publisher.receiptName);
+  if (statIfPresent(oldReceipt)) return;
+  if (receipt.previous) {
+    writeWhole(oldReceipt, receiptText(receipt.previous));
+    return;
+  }
+  const waiting = publisher.publication.names.slice(0, -1).filter((name) => lstatIfPresent(publisher.stagedPath(name)));
+  const placeOf = (name: string): string =>
+    waiting.includes(name) ? publisher.stagedPath(name) : publisher.finalPath(name);
+  if (receipt.files.length > 1 && (await wholeAmong(receipt.files, placeOf, options)).size === receipt.files.length)
+    await publisher.overwrite(waiting);
+}
+
+interface Recovery {
+  readonly options: JobOptions;
+  readonly warnings: WarningLog;
+  /** The areas that hold a later job's work stay. */
+  readonly isOfLaterJob?: (area: string, note: PublishedNote) => boolean;
+}
+
+/**
+ * Settles what a run left that died while it was publishing. If its last file had arrived, the receipt follows, and
+ * this gives that run's note and receipt. Otherwise all is put back as it was before. `target` is the destination's path.
+ */
+export async function settlePublishing(
+  workspace: Workspace,
+  target: string,
+  { options, warnings, isOfLaterJob }: Recovery,
+): Promise<{ note: PublishedNote; receipt: Receipt } | undefined> {
+  const aside = settleAside(target);
+  if (aside !== undefined) {
+    const message = `An earlier run left the folder that it replaced at ${aside}. Take what you need from it, and delete it.`;
+    warnings.add([{ code: 'file-kept', message }]);
+  }
+  const publisher = Publisher.unfinished(workspace, target);
+  if (!publisher) return undefined;
+  const { publication, receiptName } = publisher;
+  const places = [publisher.stagedPath(receiptName), publisher.finalPath(receiptName)];
+  const place = places.find((file) => hasHash(file, publication.receiptHash));
+  const receipt = place === undefined ? undefined : (readRecord(place) as Receipt);
+  const isOfFirstRelease = publication.kind === 'file' && publication.leaving === undefined;
+  if (receipt && isOfFirstRelease) await resumeOverwriting(publisher, receipt, options);
+  // A file that is no longer staged may have been deleted, so only its hash shows that it has arrived.
+  const gone = (receipt?.files ?? []).filter(({ name }) => !lstatIfPresent(publisher.stagedPath(name)));
+  const whole = await wholeAmong(gone, (name) => publisher.finalPath(name), options);
+  const isWhole = receipt !== undefined && whole.size === receipt.files.length;
+  if (isWhole && place === places[0]) await publisher.moveReceipt();
+  else if (place !== places[1]) {
+    await publisher.undo(publication.names.filter((name) => whole.has(name)));
+    return undefined;
+  }
+  const note = publication.note as PublishedNote;
+  publisher.clearUp(workspace.areaNames().filter((name) => !isOfLaterJob?.(workspace.area(name), note)));
+  return isWhole ? { note, receipt } : undefined;
+}
+
+/** Gives its receipt to a file whose last edit was killed just before that. */
+export async function finishEdit(destination: Destination, options: WriteOptions, warnings: WarningLog): Promise<void> {
+  const workspace = new Workspace(destination);
+  if (options.dryRun || !isBeingPublished(workspace)) return;
+  try {
+    await workspace.lock(WHOLE, options.signal);
+    await settlePublishing(workspace, destination.path, { options, warnings });
+  } catch (error) {
+    throw explainSystemError(error, 'write', destination.location);
+  } finally {
+    workspace.close();
+  }
+}

@@ -1,0 +1,146 @@
+import type { TensorInfo } from '../containers/stored-tensor.js';
+import {
+  addFindings,
+  type Findings,
+  NO_FINDINGS,
+  nonFiniteCount,
+  nonFiniteWarning,
+  relativeError,
+} from '../engine/findings.js';
+import type { Digests } from '../engine/hash-worker.js';
+import type { RunResult } from '../engine/run.js';
+import type { Sources } from '../engine/spills.js';
+import type { Warning } from '../errors.js';
+import { extended } from '../extended.js';
+import type { Source } from '../io/source.js';
+import { describeTensor, type TensorDescription } from '../plan/description.js';
+import type { Plan } from '../plan/plan.js';
+import { sourceNames } from '../tensor/view.js';
+import { counted } from '../text/phrases.js';
+import { packageVersion } from '../version.js';
+
+/** What a cast did with finite values. */
+export interface CastCounts {
+  readonly exact: number;
+  readonly rounded: number;
+  readonly flushedToZero: number;
+  readonly overflowed: number;
+}
+
+interface ReceiptTensor extends TensorDescription {
+  /** XXH64 of its bytes, as `llama-gguf-hash` prints it. */
+  readonly xxh64: string;
+  /** Root mean square error over that of the values, on a sample. Zero for a copy. */
+  readonly relativeError: number;
+  /** For a tensor that `cast` changed. */
+  readonly values?: CastCounts;
+}
+
+interface ReceiptFile {
+  readonly name: string;
+  readonly bytes: number;
+  readonly sha256: string;
+  readonly tensors: readonly ReceiptTensor[];
+}
+
+/** What the job was asked to do. */
+export interface Request {
+  readonly command: string;
+  readonly origin: string;
+  /** Those that decide the output. */
+  readonly options: Readonly<Record<string, unknown>>;
+  /** Recipes, importance matrices and the like. */
+  readonly inputs: readonly Source[];
+  /** The receipt that this one replaces, where a file was edited in place. */
+  readonly previous?: unknown;
+}
+
+/** What a run did. docs/receipts.md describes each field. */
+export interface Receipt {
+  readonly format: 'weightsmith-receipt';
+  readonly formatVersion: 1;
+  readonly weightsmithVersion: string;
+  readonly createdAt: string;
+  readonly command: string;
+  readonly options: Request['options'];
+  readonly source: {
+    readonly origin: string;
+    readonly files: readonly { readonly name: string; readonly bytes: number }[];
+  };
+  readonly inputs: readonly { readonly name: string; readonly bytes: number }[];
+  readonly files: readonly ReceiptFile[];
+  /** For `cast`, the sums of the tensors' counts. */
+  readonly values?: CastCounts;
+  readonly dropped: Plan['dropped'];
+  readonly warnings: readonly Warning[];
+  readonly previous?: unknown;
+}
+
+const sized = ({ name, size }: Source): { name: string; bytes: number } => ({ name, bytes: size });
+
+function castCounts({ exact, rounded, flushed, overflowed }: Findings): CastCounts {
+  return { exact, rounded, flushedToZero: flushed, overflowed };
+}
+
+function scrambledWarning({ name, dtype }: TensorInfo, blocks: number): Warning {
+  const fault = `${dtype} as llama.cpp writes it misplaces the values that follow 32 zeros in a block`;
+  return {
+    code: 'scrambled-blocks',
+    message: `Tensor ${name} will decode wrongly in ${counted(blocks, 'block')}: ${fault}. Give it another type with a rule.`,
+  };
+}
+
+/** What only the values could tell. */
+export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
+  const warnings: Warning[] = [];
+  for (const [tensor, found] of findings) {
+    const name = sourceNames(tensor.view).join(', ');
+    if (nonFiniteCount(found) > 0) warnings.push(nonFiniteWarning(name, found));
+    if (found.scrambled > 0) warnings.push(scrambledWarning(tensor, found.scrambled));
+    if (found.overflowed === 0) continue;
+    const fate = overflow === 'clamp' ? 'clamped' : 'now infinite';
+    warnings.push({
+      code: 'overflow',
+      message: `Tensor ${name} has ${counted(found.overflowed, 'value')} beyond ${tensor.dtype}, ${fate}.`,
+    });
+  }
+  return warnings;
+}
+
+export function buildReceipt(
+  request: Request,
+  plan: Plan,
+  sources: Sources,
+  result: RunResult,
+  warnings: readonly Warning[],
+): Receipt {
+  const files = plan.files.map(({ name, bytes, tensors }, fileIndex): ReceiptFile => {
+    const { sha256, checksums } = result.digests[fileIndex] as Digests;
+    const described = tensors.map((tensor, index) =>
+      extended(describeTensor(tensor), {
+        xxh64: checksums[index] as string,
+        relativeError: Number(relativeError(result.findings.get(tensor) ?? NO_FINDINGS).toPrecision(4)),
+        values:
+          plan.overflow && tensor.dtype !== tensor.view.dtype
+            ? castCounts(result.findings.get(tensor) ?? NO_FINDINGS)
+            : undefined,
+      }),
+    );
+    return { name, bytes, sha256, tensors: described };
+  });
+  return {
+    format: 'weightsmith-receipt',
+    formatVersion: 1,
+    weightsmithVersion: packageVersion(),
+    createdAt: new Date().toISOString(),
+    command: request.command,
+    options: request.options,
+    source: { origin: request.origin, files: [...sources.values()].map(sized) },
+    inputs: request.inputs.map(sized),
+    files,
+    values: plan.overflow && castCounts([...result.findings.values()].reduce(addFindings, NO_FINDINGS)),
+    dropped: plan.dropped,
+    warnings,
+    previous: request.previous,
+  };
+}

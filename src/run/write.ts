@@ -1,0 +1,100 @@
+import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import type { ManifestDraft } from '../commands/cast/manifest.js';
+import type { Inputs } from '../engine/run.js';
+import type { Warning } from '../errors.js';
+import { groupBy } from '../group-by.js';
+import type { Destination } from '../io/output/destination.js';
+import { explainSystemError } from '../io/system-error.js';
+import { describeTensor, type TensorDescription } from '../plan/description.js';
+import { checkPlanLimits } from '../plan/limits.js';
+import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
+import type { Plan } from '../plan/plan.js';
+import { Execution } from './execution.js';
+import type { ExtraInputs } from './inputs.js';
+import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
+import type { Receipt, Request } from './receipt.js';
+import { type SizedTensor, type Summary, summarize } from './summary.js';
+
+/** What every writing job takes. */
+export interface WriteOptions extends JobOptions {
+  /** Plan and check, but write nothing. */
+  readonly dryRun?: boolean;
+  /** Replace an existing destination. */
+  readonly force?: boolean;
+  /** Write only this part's files, for `join` to publish. */
+  readonly part?: JobPart;
+}
+
+/** Not public. `verify` gives a job a function under this key of its options, which takes the plan instead of a run. */
+export const TAKE_PLAN = Symbol('take the plan');
+
+export interface PlanTaking {
+  readonly [TAKE_PLAN]?: (job: WriteJob, plan: Plan) => Promise<void>;
+}
+
+export interface WriteResult extends Summary {
+  readonly dryRun: boolean;
+  readonly files: readonly {
+    readonly name: string;
+    readonly bytes: number;
+    readonly tensors: readonly TensorDescription[];
+  }[];
+  readonly dropped: Plan['dropped'];
+  readonly warnings: readonly Warning[];
+  /** Set for a part. All else then tells of its files alone. */
+  readonly part?: JobPart;
+  /** Absent in a dry run. */
+  readonly receipt?: Receipt;
+}
+
+export interface WriteJob extends Omit<Inputs, 'sources'> {
+  readonly checkpoint: Checkpoint;
+  readonly destination: Destination;
+  readonly request: Pick<Request, 'command' | 'options'>;
+  readonly options: WriteOptions & PlanTaking;
+  readonly warnings: WarningLog;
+  readonly inputs: ExtraInputs;
+  /** For `cast`: a file that needs the run's hashes. */
+  readonly manifest?: ManifestDraft;
+}
+
+/** One for each weight, however many tensors it is stored in. */
+export function weightsOf({ files }: Plan): SizedTensor[] {
+  const tensors = files.flatMap((file) => file.tensors);
+  const subtensors = groupBy(
+    tensors.filter(({ subtensor }) => subtensor),
+    ({ subtensor }) => subtensor?.weight.name ?? '',
+  );
+  const joined = [...subtensors.values()].map((members) => ({
+    ...(members[0].subtensor?.weight ?? members[0]),
+    bytes: members.reduce((sum, { bytes }) => sum + bytes, 0),
+  }));
+  return [...tensors.filter(({ subtensor }) => !subtensor), ...joined];
+}
+
+/** Checks a plan against its destination and, unless this is a dry run, carries it out. */
+export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult> {
+  const { dryRun = false, part, [TAKE_PLAN]: takePlan } = job.options;
+  await checkInterrupted(job.options.signal);
+  checkPlanLimits(whole, job.destination.location);
+  if (part) checkPart(part);
+  const plan = part ? planOfPart(whole, part) : whole;
+  const summary = summarize(weightsOf(whole), whole.files);
+  const execution = new Execution(job, { whole, plan, summary });
+  let receipt: Receipt | undefined;
+  try {
+    if (takePlan) await takePlan(job, plan);
+    else if (dryRun) await execution.rehearse();
+    else receipt = await execution.run();
+  } catch (error) {
+    throw explainSystemError(error, 'write', job.destination.location);
+  }
+  return {
+    dryRun,
+    ...(part ? { part, ...summarize(weightsOf(plan), plan.files) } : summary),
+    files: plan.files.map(({ name, bytes, tensors }) => ({ name, bytes, tensors: tensors.map(describeTensor) })),
+    dropped: plan.dropped,
+    warnings: job.warnings.all,
+    receipt,
+  };
+}

@@ -1,0 +1,46 @@
+import type { Weight } from '../checkpoint/checkpoint.js';
+import { valueCount } from './encoding.js';
+import { gather } from './gathered.js';
+import type { Packing } from './packing.js';
+import { extentAt, type Values } from './values.js';
+
+function stridedValues({ name, dtype, shape, source, offset }: Weight, strides: readonly number[]): Values {
+  const reach = shape.reduce((sum, size, axis) => sum + (size - 1) * (strides[axis] ?? 0), 1);
+  const storage = { dtype, extents: [extentAt(name, [{ file: source.name, offset }], reach)] };
+  return gather(storage, { shape, strides, start: 0 });
+}
+
+/** Where a weight's values are, in row-major order. */
+export function valuesOfWeight(weight: Weight): Values {
+  const { name, dtype, shape, stride, strides, extents } = weight;
+  if (extents) return { dtype, extents };
+  if (strides) return stridedValues(weight, strides);
+  const slices = stride === undefined ? 1 : (shape[0] ?? 1);
+  const sliceExtents = Array.from({ length: slices }, (_, slice) => {
+    const places = (weight.subtensors ?? [weight]).map(({ source, offset }) => ({
+      file: source.name,
+      offset: offset + slice * (stride ?? 0),
+    }));
+    return extentAt(name, places, valueCount(shape) / slices);
+  });
+  return { dtype, extents: sliceExtents };
+}
+
+/** The weight that a packing makes of the tensors in which it was published. It takes the place of the first. */
+export function packedWeight(
+  { name, dtype, shape }: Pick<Weight, 'name' | 'dtype' | 'shape'>,
+  subtensors: readonly [Weight, ...Weight[]],
+  packing: Packing,
+): Weight {
+  const [{ source, offset }] = subtensors;
+  const values = valueCount(shape);
+  const stored = subtensors.map((subtensor) => ({
+    name: subtensor.name,
+    shape: subtensor.shape,
+    ...valuesOfWeight(subtensor),
+  }));
+  const packed = { packing: { ...packing, stored: { subtensors: stored, values } }, first: 0 };
+  const bytes = subtensors.reduce((sum, subtensor) => sum + subtensor.bytes, 0);
+  const extents = [{ tensor: name, file: source.name, offset, values, packed }];
+  return { name, dtype, shape, source, offset, bytes, subtensors, extents };
+}

@@ -1,0 +1,4 @@
+import { serve } from '../../threads/serve.js';
+import { rebuildTokenizer } from './rebuild.js';
+
+export default serve(rebuildTokenizer);

@@ -1,0 +1,99 @@
+// tokenizer_config.json and the two older files that it replaced.
+import { z } from 'zod';
+import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
+import { chatTemplateSchema } from './chat-templates.js';
+import type { TokenizerFile, TokenizerFiles } from './files.js';
+import { damaged, quote, readJson } from './validate.js';
+
+export const tokenEntrySchema = z.object({
+  content: z.string(),
+  special: z.boolean().nullish(),
+  lstrip: z.boolean().nullish(),
+  rstrip: z.boolean().nullish(),
+  single_word: z.boolean().nullish(),
+});
+
+export type TokenEntry = z.infer<typeof tokenEntrySchema>;
+
+export interface AddedToken extends TokenEntry {
+  readonly id: number;
+  readonly file: TokenizerFile;
+}
+
+const configSchema = z.looseObject({
+  tokenizer_class: z.string().nullish(),
+  add_bos_token: z.boolean().nullish(),
+  add_eos_token: z.boolean().nullish(),
+  add_prefix_space: z.boolean().nullish(),
+  added_tokens_decoder: z.record(z.string().regex(/^\d+$/), tokenEntrySchema).nullish(),
+  chat_template: chatTemplateSchema.nullish(),
+});
+
+type TokenizerConfig = z.infer<typeof configSchema>;
+
+export interface Settings {
+  readonly config: TokenizerConfig;
+  /** Without the "Fast" suffix. */
+  readonly className: string | undefined;
+  /** From added_tokens.json, then added_tokens_decoder; a later one replaces an earlier one of its id. */
+  readonly addedTokens: readonly AddedToken[];
+  /** The token of each role that has one, by keys such as "bos_token". */
+  readonly namedTokens: ReadonlyMap<string, string>;
+  /** Those, and the special tokens that have no role. */
+  readonly specialTexts: ReadonlySet<string>;
+}
+
+/** The roles in the order in which transformers gives ids to tokens that have none yet. */
+const ROLE_KEYS = ['bos_token', 'eos_token', 'unk_token', 'sep_token', 'pad_token', 'cls_token', 'mask_token'];
+
+/** A token is its text, or an object with the text as `content`. */
+function tokenText(value: unknown): string | undefined {
+  const text = isJsonObject(value) ? value.content : value;
+  return typeof text === 'string' && text !== '' ? text : undefined;
+}
+
+function readNamedTokens(stated: JsonObject): Map<string, string> {
+  const named = new Map<string, string>();
+  for (const key of [...ROLE_KEYS, ...Object.keys(stated).filter((name) => name.endsWith('_token'))]) {
+    const text = tokenText(stated[key]);
+    if (text !== undefined) named.set(key, text);
+  }
+  return named;
+}
+
+function extraSpecialTexts(stated: JsonObject): string[] {
+  return [stated.additional_special_tokens, stated.extra_special_tokens]
+    .flatMap((group) => (typeof group === 'object' && group !== null ? Object.values(group) : []))
+    .flatMap((value) => tokenText(value) ?? []);
+}
+
+/** Not through zod, whose records drop a key named `__proto__`. */
+function readAddedTokensJson(file: TokenizerFile): AddedToken[] {
+  return Object.entries(parseJsonObject(file.bytes, file.location)).map(([content, id]) => {
+    if (typeof id === 'number' && Number.isInteger(id) && id >= 0) return { id, content, file };
+    throw damaged(file, `does not give the token ${quote(content)} a whole number as its id`);
+  });
+}
+
+export function readSettings(files: TokenizerFiles): Settings {
+  const configFile = files.get('tokenizer_config.json');
+  const mapFile = files.get('special_tokens_map.json');
+  const addedFile = files.get('added_tokens.json');
+  const config = configFile ? readJson(configFile, configSchema) : {};
+  const tokenMap = mapFile ? parseJsonObject(mapFile.bytes, mapFile.location) : {};
+
+  const addedTokens = addedFile ? readAddedTokensJson(addedFile) : [];
+  for (const [id, entry] of Object.entries(config.added_tokens_decoder ?? {})) {
+    addedTokens.push({ ...entry, id: Number(id), file: configFile as TokenizerFile });
+  }
+  // transformers lets special_tokens_map.json win only over a config from before added_tokens_decoder.
+  const stated = config.added_tokens_decoder ? { ...tokenMap, ...config } : { ...config, ...tokenMap };
+  const namedTokens = readNamedTokens(stated);
+  return {
+    config,
+    className: config.tokenizer_class?.replace(/Fast$/, ''),
+    addedTokens,
+    namedTokens,
+    specialTexts: new Set([...namedTokens.values(), ...extraSpecialTexts(stated)]),
+  };
+}

@@ -1,0 +1,4 @@
+import { serve } from '../threads/serve.js';
+import { convertTokenizer } from './convert.js';
+
+export default serve(convertTokenizer);

@@ -1,0 +1,79 @@
+// Finds an adapter's files and reads its config and headers.
+import { type Checkpoint, originOf, type WeightFile } from '../../checkpoint/checkpoint.js';
+import { ADAPTER_CONFIG_NAME, ungatheredFault } from '../../checkpoint/training-state.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { openCheckpoint } from '../../formats/index.js';
+import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';
+import { Config } from '../../text/config.js';
+import { decodeText } from '../../text/decode.js';
+import { parseJsonObject } from '../../text/json.js';
+import type { Adapter } from './adapter.js';
+import { mlxAdapter, refuseOtherMlxKinds } from './mlx.js';
+import { peftAdapter } from './peft.js';
+import { refuseOtherKinds } from './peft-kinds.js';
+
+interface OpenAdapter extends Adapter {
+  /** How a receipt names it. */
+  readonly origin: string;
+  readonly files: readonly WeightFile[];
+  readonly configFile: Source;
+  readonly warnings: readonly Warning[];
+}
+
+const PEFT_FILES = ['adapter_model.safetensors', 'adapter_model.bin'];
+const MLX_FILES = ['adapters.safetensors'];
+
+async function firstPresent(folder: Folder, names: readonly string[]): Promise<Source> {
+  for (const name of names) {
+    const source = await folder.open(name);
+    if (source) return source;
+  }
+  const remedy = "Name the adapter's folder, or its weights in that folder.";
+  throw new WeightsmithError('not-found', `${folder.location} has no ${names.join(' or ')}. ${remedy}`);
+}
+
+/** The file alone, so that no config.json beside it counts, and under a name that none of the model's files has. */
+function apart(folder: Folder, source: Source, { files }: Checkpoint): Location {
+  let name = `adapter/${source.name}`;
+  while (files.some((file) => file.source.name === name)) name = `adapter/${name}`;
+  const { location, size, descriptor } = source;
+  const renamed: Source = { name, location, size, descriptor, read: (offset, target) => source.read(offset, target) };
+  const open = async (wanted: string): Promise<Source | undefined> => (wanted === name ? renamed : undefined);
+  return {
+    folder: { location: folder.location, origin: folder.origin, names: [name], open, close: () => folder.close() },
+    file: name,
+  };
+}
+
+function isFromPeft(config: Config): boolean {
+  if (config.has('peft_type')) return true;
+  if (config.has('lora_parameters') || config.has('fine_tune_type')) return false;
+  const found = `${config.location} has neither PEFT's peft_type nor mlx-lm's lora_parameters`;
+  throw new WeightsmithError('bad-adapter', `${found}. Check that it is the adapter's own config.`);
+}
+
+export async function openAdapter({ folder, file }: Location, base: Checkpoint): Promise<OpenAdapter> {
+  if (/\.gguf$/i.test(file ?? '')) {
+    const remedy = 'Name the PEFT or MLX adapter that it was made from.';
+    throw new WeightsmithError('unsupported', `${file} is a GGUF adapter, which is not merged here. ${remedy}`);
+  }
+  const configFile = await firstPresent(folder, [ADAPTER_CONFIG_NAME]);
+  const bytes = await readWhole(configFile);
+  const config = new Config(parseJsonObject(bytes, configFile.location), configFile.location);
+  const isPeft = isFromPeft(config);
+  if (isPeft) refuseOtherKinds(config);
+  else refuseOtherMlxKinds(config);
+
+  const namedFile = file === ADAPTER_CONFIG_NAME ? undefined : file;
+  const usual = isPeft ? PEFT_FILES : MLX_FILES;
+  const source = await firstPresent(folder, namedFile === undefined ? usual : [namedFile]);
+  const stored = await openCheckpoint(apart(folder, source, base));
+  const { weights, files, warnings } = stored;
+  if (weights.size === 0) {
+    throw new WeightsmithError('bad-adapter', `${source.location} holds no tensors. Save the adapter again.`);
+  }
+  const ungathered = ungatheredFault(weights, source.location);
+  if (ungathered) throw new WeightsmithError('bad-adapter', ungathered.message);
+  const adapter = isPeft ? await peftAdapter(config, decodeText(bytes), weights) : mlxAdapter(config, weights);
+  return { ...adapter, origin: originOf({ ...stored, folder, namedFile }), files, configFile, warnings };
+}

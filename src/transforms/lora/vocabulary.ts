@@ -1,0 +1,84 @@
+// The weights that have a row for each token, and the config keys that describe them.
+import { type Checkpoint, type HfCheckpoint, locationOf, type Weight } from '../../checkpoint/checkpoint.js';
+import { findMappedWeight } from '../../checkpoint/tying.js';
+import { WeightsmithError } from '../../errors.js';
+import { Config, textConfig } from '../../text/config.js';
+import { parseJsonObject } from '../../text/json.js';
+import { formatDocument, parseDocument, sectionOf } from '../../text/json-document.js';
+import { badTensor } from './adapter.js';
+import { architectureOf } from './slots.js';
+
+export interface Vocabulary {
+  /** The hf names, by which any adapter finds them. */
+  readonly names: { readonly embedding: string; readonly head: string };
+  readonly embedding: Weight | undefined;
+  /** The head's name in the base, whether or not it is stored. */
+  readonly storedHead: string;
+  readonly weightNames: readonly string[];
+  readonly isTied: boolean;
+}
+
+const USUAL_HEAD = 'lm_head.weight';
+const USUAL_EMBEDDING = /(^|\.)(embed_tokens|wte|word_embeddings|tok_embeddings)\.weight$/;
+const LANGUAGE_MODEL = /(ForCausalLM|LMHeadModel)"/;
+
+function described(base: Checkpoint, names: Vocabulary['names'], embedding: Weight | undefined, head: string) {
+  const weightNames = [embedding?.name ?? '', head, head.replace(/weight$/, 'bias')];
+  return { names, embedding, storedHead: head, weightNames: weightNames.filter((name) => base.weights.has(name)) };
+}
+
+/** Undefined for a model that has neither a table nor the usual names of a language model. */
+export function vocabularyOf(base: Checkpoint): Vocabulary | undefined {
+  const table = architectureOf(base);
+  if (base.dialect === 'gguf') {
+    const found = table && described(base, table, base.weights.get('token_embd.weight'), 'output.weight');
+    return found && { ...found, isTied: !base.weights.has(found.storedHead) };
+  }
+  if (!(base.config instanceof Config)) return undefined;
+  const weights = [...base.weights.values()];
+  const embedding = table
+    ? findMappedWeight(table, base.weights, table.embedding)
+    : weights.find(({ name }) => USUAL_EMBEDDING.test(name));
+  const classes = JSON.stringify(base.config.get('architectures') ?? []);
+  const names = table ?? (embedding && LANGUAGE_MODEL.test(classes) && { embedding: embedding.name, head: USUAL_HEAD });
+  if (!names) return undefined;
+
+  const stored = table ? findMappedWeight(table, base.weights, names.head) : base.weights.get(names.head);
+  const prefix = embedding?.name.startsWith('language_model.') ? 'language_model.' : '';
+  const isDeclared = textConfig(base.config).flag('tie_word_embeddings', table?.tiedByDefault ?? false);
+  // A head under a name of its own, such as embed_out, is not a missing one.
+  const hasOtherHead = weights.some(
+    ({ shape, name }) => name !== embedding?.name && shape.join() === embedding?.shape.join(),
+  );
+  const isTied = isDeclared || (!stored && (table !== undefined || !hasOtherHead));
+  return { ...described(base, names, embedding, stored?.name ?? prefix + names.head), isTied };
+}
+
+/** Sets a key of config.json, and of its `text_config`. */
+export function withSetting(base: HfCheckpoint, key: string, value: unknown): HfCheckpoint {
+  const { config, configText } = base;
+  if (!(config instanceof Config) || configText === undefined) return base;
+  const document = parseDocument(configText, config.location);
+  for (const section of [document, sectionOf(document, 'text_config')]) {
+    if (value === undefined) section?.delete(key);
+    else section?.set(key, value);
+  }
+  const text = `${formatDocument(document, { indent: 2 })}\n`;
+  const values = parseJsonObject(Buffer.from(text), config.location);
+  return { ...base, configText: text, config: new Config(values, config.location) };
+}
+
+/** `resizer` is the adapter's tensor that has changed the number of rows. */
+export function withVocabularySize(changed: Checkpoint, { weightNames }: Vocabulary, resizer: Weight): Checkpoint {
+  const [rows] = resizer.shape;
+  if (changed.dialect === 'gguf') {
+    const found = `${resizer.source.location} resizes the vocabulary to ${rows}, and ${locationOf(changed)} holds the old one`;
+    throw new WeightsmithError('unsupported', `${found}. Merge the adapter into the model that it was trained on.`);
+  }
+  const odd = weightNames.map((name) => changed.weights.get(name) as Weight).find(({ shape }) => shape[0] !== rows);
+  if (odd) {
+    const found = `resizes the vocabulary to ${rows}, but ${odd.name} has ${odd.shape[0]} rows`;
+    throw badTensor(resizer, `${found}. Save the adapter with save_embedding_layers=True.`);
+  }
+  return withSetting(changed, 'vocab_size', rows);
+}

@@ -1,0 +1,80 @@
+import path from 'node:path';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { unwrappedAgain, weightsAsStored } from '../../checkpoint/wrappers.js';
+import { type ErrorCode, WeightsmithError } from '../../errors.js';
+import type { Target } from '../../formats/shared/target.js';
+import type { Destination } from '../../io/output/destination.js';
+import { literalFile, type Plan } from '../../plan/plan.js';
+import type { ExtraInputs } from '../../run/inputs.js';
+import { droppedWarnings } from '../../tensor/draft.js';
+import { applyMap, type Mapped } from './apply.js';
+import { completed } from './checkpoint.js';
+import { parseMap } from './parse.js';
+
+export interface Mapping extends Mapped {
+  /** The map file's name, or `identity`. */
+  readonly name: string;
+}
+
+/** Reads a map and applies it. Without one, every tensor stays as it is. */
+export async function mappingOf(
+  checkpoint: Checkpoint,
+  file: string | undefined,
+  inputs: ExtraInputs,
+): Promise<Mapping> {
+  const stored = weightsAsStored(checkpoint).values();
+  if (file === undefined) return { name: 'identity', ...applyMap(stored, []) };
+  const { name, text } = await inputs.text(file);
+  const { steps } = parseMap(text, name);
+  return { name, ...completed(checkpoint, applyMap(stored, steps)) };
+}
+
+interface MappedSource {
+  readonly checkpoint: Checkpoint;
+  /** Runs a planner of `checkpoint`, and adds what the map dropped, its warnings and its audit. */
+  planWith(planner: () => Promise<Plan>): Promise<Plan>;
+}
+
+/** These name a tensor and its shape, which the user would look for in the source in vain. */
+const MISFITS: readonly ErrorCode[] = ['bad-shape', 'missing-tensor', 'unexpected-tensor'];
+
+function afterMap(error: unknown, map: string): unknown {
+  if (!(error instanceof WeightsmithError && MISFITS.includes(error.code))) return error;
+  return new WeightsmithError(error.code, `After the steps of ${map}: ${error.message}`, { cause: error });
+}
+
+function auditName(destination: Destination): string {
+  return `${destination.kind === 'file' ? path.basename(destination.path) : 'weightsmith'}.audit.json`;
+}
+
+/** The source as `--map` leaves it. */
+export async function withMap(source: Checkpoint, target: Target, inputs: ExtraInputs): Promise<MappedSource> {
+  if (target.map === undefined) return { checkpoint: source, planWith: (planner) => planner() };
+  // Loaded late, so that a run without a map does not pay for the YAML reader.
+  const { mappingOf } = await import('./index.js');
+  const { mappedCheckpoint } = await import('./checkpoint.js');
+  const { auditRecord } = await import('../audit/record.js');
+  const mapping = await mappingOf(source, target.map, inputs);
+  const checkpoint = unwrappedAgain(mappedCheckpoint(source, mapping));
+
+  async function planWith(planner: () => Promise<Plan>): Promise<Plan> {
+    const plan = await planner().catch((error: unknown) => {
+      throw afterMap(error, mapping.name);
+    });
+    const name = auditName(target.destination);
+    // The audit of an earlier run may be among the source's side files.
+    const files = plan.files.filter((file) => file.name !== name);
+    const record = await auditRecord(source, mapping, { sideFiles: files.map((file) => file.name) });
+    const dropped = mapping.dropped.map(({ tensor, reason }) => ({
+      name: tensor.depth === 0 ? tensor.sources[0].name : tensor.name,
+      reason,
+    }));
+    return {
+      ...plan,
+      files: [...files, literalFile(name, `${JSON.stringify(record, null, 2)}\n`)],
+      dropped: [...dropped, ...plan.dropped],
+      warnings: [...record.warnings, ...checkpoint.warnings, ...droppedWarnings(dropped), ...plan.warnings],
+    };
+  }
+  return { checkpoint, planWith };
+}
