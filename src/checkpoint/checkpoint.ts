@@ -1,9 +1,8 @@
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
-import type { StoredTensor } from '../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
-import type { Extent } from '../tensor/values.js';
+import type { StoredTensor, Weight } from '../tensor/weight.js';
 import type { Config } from '../text/config.js';
 
 /** An ecosystem's names and layout for a model. */
@@ -12,15 +11,6 @@ export type Dialect = 'hf' | 'gguf' | 'mlx';
 export interface WeightFile {
   readonly source: Source;
   readonly tensors: readonly StoredTensor[];
-}
-
-/** One logical tensor, with the file that holds it. */
-export interface Weight extends StoredTensor {
-  readonly source: Source;
-  /** Where its encoding has several, the stored tensors. The weight then has the first one's name and place. */
-  readonly subtensors?: readonly Weight[];
-  /** Set where its values are unpacked or put together, and are not simply the bytes at its place. */
-  readonly extents?: readonly Extent[];
 }
 
 interface Opened {
@@ -51,6 +41,10 @@ export interface HfCheckpoint extends Opened {
 
 export interface GgufCheckpoint extends Opened {
   readonly dialect: 'gguf';
+  readonly container: 'gguf';
+  readonly config?: undefined;
+  readonly quantization?: undefined;
+  readonly wrapping?: undefined;
   readonly metadata: GgufMetadata;
 }
 

@@ -2,15 +2,12 @@ import { MAX_TENSORS } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import { type Architecture, expertName, type FusedExperts, type TensorRule } from '../models/shared/architecture.js';
 import { customClasses } from '../models/shared/config-keys.js';
+import type { Dropped } from '../tensor/draft.js';
+import type { Weight } from '../tensor/weight.js';
 import { Config } from '../text/config.js';
 import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
-import { type Checkpoint, locationOf, type Weight } from './checkpoint.js';
-
-export interface Dropped {
-  readonly name: string;
-  readonly reason: string;
-}
+import { type Checkpoint, locationOf } from './checkpoint.js';
 
 /** A rule with what is stored for it. */
 export interface Match {

@@ -6,22 +6,15 @@ import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitec
 import type { Architecture, TensorRule } from '../models/shared/architecture.js';
 import { settleMtpLayers } from '../models/shared/mtp.js';
 import { checkLayout, completeSettings, settingsFromMetadata } from '../models/shared/settings.js';
+import type { Dropped } from '../tensor/draft.js';
 import { valueCount } from '../tensor/encoding.js';
+import type { Weight } from '../tensor/weight.js';
 import { CONFIG_NAME, Config, textConfig } from '../text/config.js';
 import { describeTensors } from '../text/phrases.js';
-import {
-  type Checkpoint,
-  type Dialect,
-  type GgufCheckpoint,
-  type HfCheckpoint,
-  locationOf,
-  type Weight,
-} from './checkpoint.js';
-import { type AmissListener, type Dropped, type Finder, type Match, matchRules, missingTensors } from './matching.js';
+import { type Checkpoint, type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { type AmissListener, type Finder, type Match, matchRules, missingTensors } from './matching.js';
 import { trainingFault } from './training-state.js';
 import { findMappedWeight, settleTying, taskHead } from './tying.js';
-
-export type { Dropped };
 
 /** A checkpoint whose every tensor has been accounted for by its architecture's table. */
 export interface Model {

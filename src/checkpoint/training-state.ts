@@ -2,9 +2,10 @@
 
 import { type Warning, WeightsmithError } from '../errors.js';
 import { architectureOfConfig } from '../models/index.js';
+import type { Weight } from '../tensor/weight.js';
 import { Config } from '../text/config.js';
 import { describeTensors } from '../text/phrases.js';
-import { type HfCheckpoint, locationOf, type Weight } from './checkpoint.js';
+import { type HfCheckpoint, locationOf } from './checkpoint.js';
 
 type Weights = ReadonlyMap<string, Weight>;
 

@@ -5,8 +5,9 @@ import { valueCount } from '../tensor/encoding.js';
 import { applySteps, sliceOf, stackOf } from '../tensor/rearrange.js';
 import { type Step, stepsBetween } from '../tensor/steps.js';
 import { type NamedView, type View, viewOf } from '../tensor/view.js';
+import type { Weight } from '../tensor/weight.js';
 import { formatShape } from '../text/phrases.js';
-import type { Dialect, Weight } from './checkpoint.js';
+import type { Dialect } from './checkpoint.js';
 import type { Match } from './matching.js';
 import type { Model } from './model.js';
 

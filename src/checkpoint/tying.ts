@@ -1,7 +1,7 @@
 import type { Warning } from '../errors.js';
 import type { Architecture } from '../models/shared/architecture.js';
+import type { Weight } from '../tensor/weight.js';
 import { CONFIG_NAME, type Config } from '../text/config.js';
-import type { Weight } from './checkpoint.js';
 
 /** Finds a weight by its name in the table, under whichever prefix it is stored. */
 export function findMappedWeight(

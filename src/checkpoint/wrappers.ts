@@ -1,8 +1,9 @@
 // A model that is saved from inside torch.compile, DDP, FSDP or PEFT has their wrappers' attributes in its names.
 import { architectureOfConfig, declaredType } from '../models/index.js';
+import type { Weight } from '../tensor/weight.js';
 import { Config } from '../text/config.js';
 import { counted, listSome } from '../text/phrases.js';
-import type { Checkpoint, HfCheckpoint, Weight } from './checkpoint.js';
+import type { Checkpoint, HfCheckpoint } from './checkpoint.js';
 import { adapterTensors } from './training-state.js';
 import { findMappedWeight } from './tying.js';
 

@@ -1,26 +1,8 @@
 import { WeightsmithError } from '../errors.js';
 import type { Source } from '../io/source.js';
+import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
 import { limitExceeded } from '../text/limits.js';
 import { groupDigits } from '../text/phrases.js';
-
-export interface TensorInfo {
-  readonly name: string;
-  /** The container's own name for the type, in capitals. */
-  readonly dtype: string;
-  /** Row-major, for GGUF too. */
-  readonly shape: readonly number[];
-}
-
-/** What a container holds. */
-export interface StoredTensor extends TensorInfo {
-  /** From the start of the file. */
-  readonly offset: number;
-  readonly bytes: number;
-  /** Set where it is interleaved with others: the bytes from one slice along its first axis to the next. */
-  readonly stride?: number;
-  /** Set for a view of a storage: the values from one index to the next on each axis. `bytes` is then its size if dense. */
-  readonly strides?: readonly number[];
-}
 
 /** A file laid out from its tensors' sizes alone. Each tensor keeps whatever else it was given with. */
 export interface Layout<Tensor extends TensorInfo> {

@@ -1,4 +1,4 @@
-import type { StoredTensor } from '../containers/stored-tensor.js';
+import type { StoredTensor } from '../tensor/weight.js';
 import type { Placement } from './task.js';
 
 export function placementOf({ offset, bytes, shape, stride }: StoredTensor): Placement {

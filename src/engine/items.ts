@@ -1,12 +1,12 @@
 // A plan's work in its fixed order: item by item, and unit by unit.
 
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import { extended } from '../extended.js';
 import { groupBy } from '../group-by.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { type Unit, unitsOf } from '../plan/units.js';
 import { type Finishing, finishingOf } from '../tensor/subtensors.js';
 import type { View } from '../tensor/view.js';
+import type { TensorInfo } from '../tensor/weight.js';
 import { importanceSpan } from './importance.js';
 import type { OutputFile } from './output-file.js';
 

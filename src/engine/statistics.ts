@@ -1,7 +1,7 @@
-import type { Weight } from '../checkpoint/checkpoint.js';
 import type { ValueStatistics } from '../kernels/kernels.js';
 import { unitsOf } from '../plan/units.js';
 import { viewOf } from '../tensor/view.js';
+import type { Weight } from '../tensor/weight.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { type ResourceLimits, resourcesFor } from './resources.js';
 import type { Sources } from './spills.js';

@@ -1,11 +1,11 @@
 // What a trial does to each tensor: the type that it gets, and the error that this gives it.
 import { weightSources } from '../checkpoint/checkpoint.js';
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import { importanceOf } from '../formats/gguf/importance.js';
+import { unchangedDraft } from '../formats/shared/drafts.js';
 import { isQuantizable } from '../recipes/eligibility.js';
 import { type JobOptions, withCheckpoint } from '../run/job.js';
-import { unchangedDraft } from '../tensor/draft.js';
 import { LARGEST_BLOCK, rowLength } from '../tensor/encoding.js';
+import type { TensorInfo } from '../tensor/weight.js';
 import { servesAsHead } from './prior.js';
 import { type Outline, outlineOf } from './prior-groups.js';
 import { runTrials } from './trials.js';

@@ -6,8 +6,8 @@ import type { Task } from '../engine/task.js';
 import type { TrialSums } from '../engine/trial.js';
 import { unitWork, unitWorkload } from '../engine/unit-work.js';
 import type { Source } from '../io/source.js';
-import type { Importance } from '../plan/plan.js';
 import { samplesOf } from '../plan/samples.js';
+import type { Importance } from '../tensor/draft.js';
 import { rowLength, valueCount } from '../tensor/encoding.js';
 import type { Shuffle, View } from '../tensor/view.js';
 

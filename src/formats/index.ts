@@ -22,7 +22,14 @@ import { safetensorsOfShards } from './shared/open-safetensors.js';
 async function ggufContents(folder: Folder, first: Source, sources: readonly Source[]): Promise<Contents> {
   const files = await readGgufShards(folder, first);
   if (files.length < sources.length) throw ambiguous(folder, listSome(sources.map(({ name }) => name)));
-  return { dialect: 'gguf', files, weights: collectWeights(folder, files), metadata: files[0].metadata, warnings: [] };
+  return {
+    dialect: 'gguf',
+    container: 'gguf',
+    files,
+    weights: collectWeights(folder, files),
+    metadata: files[0].metadata,
+    warnings: [],
+  };
 }
 
 async function readContents({ folder, file }: Location, sources: readonly Source[]): Promise<Contents> {

@@ -1,7 +1,7 @@
-import type { StoredTensor } from '../containers/stored-tensor.js';
 import { roundsScales } from '../tensor/repack.js';
 import { type Treatment, treatmentOf } from '../tensor/treatment.js';
 import { sourceNames } from '../tensor/view.js';
+import type { StoredTensor } from '../tensor/weight.js';
 import type { PlannedTensor } from './plan.js';
 
 /** A planned tensor as dry runs and receipts show it. */

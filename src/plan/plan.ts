@@ -1,22 +1,8 @@
-import type { StoredTensor, TensorInfo } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
+import type { Importance, Subtensor } from '../tensor/draft.js';
 import type { View } from '../tensor/view.js';
-
-/** Where a tensor's importances lie in the importance matrix's file: a row of f32 sums for each of its matrices. */
-export interface Importance {
-  readonly offset: number;
-  /** What each row of sums is divided by. Zero marks an expert that was never used, whose columns all count as one. */
-  readonly divisors: readonly number[];
-}
-
-/** Says that a tensor is one of those in which a weight is stored. */
-export interface Subtensor {
-  readonly weight: TensorInfo;
-  readonly index: number;
-  /** If so, its view is the whole weight's, and one encoding fills all the parts. Otherwise it is written alone. */
-  readonly encoded: boolean;
-}
+import type { StoredTensor } from '../tensor/weight.js';
 
 export type OverflowPolicy = 'error' | 'clamp' | 'keep';
 

@@ -1,9 +1,10 @@
 // Groups the tensors of a quantized model into weights, by the method that its config names.
 
-import type { HfCheckpoint, Weight } from '../checkpoint/checkpoint.js';
+import type { HfCheckpoint } from '../checkpoint/checkpoint.js';
 import { ROTATED } from '../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder } from '../io/source.js';
+import type { Weight } from '../tensor/weight.js';
 import { type Config, textConfig } from '../text/config.js';
 import { listSome } from '../text/phrases.js';
 import { bitsandbytes } from './bnb/index.js';

@@ -1,7 +1,7 @@
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
+import type { TensorInfo } from '../tensor/weight.js';
 import { describeTensors } from '../text/phrases.js';
 import { isQuantizable, runsInAnyType } from './eligibility.js';
 import { typeThatFits } from './fallback.js';

@@ -1,4 +1,4 @@
-import type { TensorInfo } from '../containers/stored-tensor.js';
+import type { TensorInfo } from '../tensor/weight.js';
 
 /** llama.cpp leaves alone any tensor whose name holds one of these: small ones, and those that its kernels need as floats. */
 const NEVER_QUANTIZED = [

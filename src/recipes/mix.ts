@@ -1,6 +1,6 @@
 import { type GgufMetadata, metadataNumber, metadataString } from '../containers/gguf/values.js';
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
+import type { TensorInfo } from '../tensor/weight.js';
 import { compareBytewise } from '../text/order.js';
 import type { Preset } from './presets.js';
 import { isFalcon, type ModelTraits, type Place } from './upgrades.js';

@@ -1,5 +1,5 @@
-import type { StoredTensor } from '../containers/stored-tensor.js';
 import { groupBy } from '../group-by.js';
+import type { StoredTensor } from '../tensor/weight.js';
 import { sortNaturally } from '../text/order.js';
 import { formatShape } from '../text/phrases.js';
 

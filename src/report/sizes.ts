@@ -1,5 +1,5 @@
-import type { StoredTensor } from '../containers/stored-tensor.js';
 import type { Share, Summary } from '../run/summary.js';
+import type { StoredTensor } from '../tensor/weight.js';
 import { formatBytes, formatParameters, formatShape, groupDigits } from '../text/phrases.js';
 import type { Fold } from './fold.js';
 import { type Column, type Paint, table } from './terminal.js';

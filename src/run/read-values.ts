@@ -1,4 +1,4 @@
-import { locationOf, type Weight } from '../checkpoint/checkpoint.js';
+import { locationOf } from '../checkpoint/checkpoint.js';
 import { weightsAsStored } from '../checkpoint/wrappers.js';
 import { type LoadedExtent, Spills } from '../engine/spills.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
@@ -7,7 +7,7 @@ import { Kernels } from '../kernels/kernels.js';
 import { UNIT_VALUES } from '../plan/units.js';
 import { encodingOf, valueCount } from '../tensor/encoding.js';
 import { ValueLoader } from '../tensor/load-values.js';
-import { valuesOfWeight } from '../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../tensor/weight.js';
 import { describeTensors, groupDigits } from '../text/phrases.js';
 import { type JobOptions, withCheckpoint } from './job.js';
 

@@ -1,4 +1,3 @@
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import {
   addFindings,
   type Findings,
@@ -16,6 +15,7 @@ import type { Source } from '../io/source.js';
 import { describeTensor, type TensorDescription } from '../plan/description.js';
 import type { Plan } from '../plan/plan.js';
 import { sourceNames } from '../tensor/view.js';
+import type { TensorInfo } from '../tensor/weight.js';
 import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
 

@@ -1,7 +1,7 @@
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import { groupBy } from '../group-by.js';
 import { valueCount } from '../tensor/encoding.js';
 import { roleOf } from '../tensor/roles.js';
+import type { TensorInfo } from '../tensor/weight.js';
 
 export interface SizedTensor extends TensorInfo {
   readonly bytes: number;

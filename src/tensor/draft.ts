@@ -1,16 +1,33 @@
-import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint, type Dropped } from '../checkpoint/model.js';
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import type { Importance, PlannedFile, Subtensor } from '../plan/plan.js';
 import { AFFINE_FLOAT_TYPES } from '../quant/mlx/types.js';
 import { describeTensors } from '../text/phrases.js';
 import { byteLength, encodingOf, valueCount } from './encoding.js';
 import { repacks } from './repack.js';
 import { finishingOf, subtensorsOf } from './subtensors.js';
 import { treatmentOf } from './treatment.js';
-import { type NamedView, sourceNames, viewOf } from './view.js';
+import { type NamedView, sourceNames } from './view.js';
+import type { TensorInfo } from './weight.js';
+
+export interface Dropped {
+  readonly name: string;
+  readonly reason: string;
+}
+
+/** Where a tensor's importances lie in the importance matrix's file: a row of f32 sums for each of its matrices. */
+export interface Importance {
+  readonly offset: number;
+  /** What each row of sums is divided by. Zero marks an expert that was never used, whose columns all count as one. */
+  readonly divisors: readonly number[];
+}
+
+/** Says that a tensor is one of those in which a weight is stored. */
+export interface Subtensor {
+  readonly weight: TensorInfo;
+  readonly index: number;
+  /** If so, its view is the whole weight's, and one encoding fills all the parts. Otherwise it is written alone. */
+  readonly encoded: boolean;
+}
 
 /** A tensor with its output type, but no place in a file yet. */
 export interface TypedTensor extends NamedView, TensorInfo {
@@ -34,29 +51,11 @@ export function typed({ name, view }: NamedView, dtype: string, reason: string):
 
 export const kept = (tensor: NamedView): TypedTensor => typed(tensor, tensor.view.dtype, 'kept');
 
-/** A checkpoint's tensors as they are. */
-export function unchangedDraft({ weights }: Checkpoint): Draft {
-  const tensors = [...weights.values()].map((weight) => kept({ name: weight.name, view: viewOf(weight) }));
-  return { tensors, dropped: [], warnings: [] };
-}
-
 export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
   return [...groupBy(dropped, ({ reason }) => reason)].map(([reason, tensors]) => ({
     code: 'dropped-tensors',
     message: `Left out ${describeTensors(tensors)}: ${reason}.`,
   }));
-}
-
-/** A runtime computes in the float type of the matrices, or of their scales. A few F16 ones among others do not count. */
-export function outgrownF16Warnings(source: Checkpoint, files: readonly PlannedFile[]): Warning[] {
-  const architecture = architectureOfCheckpoint(source);
-  if (!architecture?.outgrowsF16) return [];
-  const weights = files.flatMap(({ tensors }) => tensors).map((tensor) => tensor.subtensor?.weight ?? tensor);
-  const matrices = weights.filter(({ shape }) => shape.length > 1);
-  const halves = matrices.filter(({ dtype }) => (encodingOf(dtype).floatType ?? dtype) === 'F16');
-  if (2 * halves.length <= matrices.length) return [];
-  const found = `The activations of ${architecture.label} pass the largest F16, so in that type they overflow, and it may give NaN or nonsense`;
-  return [{ code: 'f16-activations', message: `${found}. Use bf16 or f32.` }];
 }
 
 export function isRequantized({ dtype, view }: TypedTensor): boolean {

@@ -1,6 +1,5 @@
 // From weights to the tensors in which a safetensors file stores them.
 
-import type { TensorInfo } from '../containers/stored-tensor.js';
 import { extended } from '../extended.js';
 import { type TypedTensor, typed } from './draft.js';
 import { encodingOf, rowLength, valueCount } from './encoding.js';
@@ -10,6 +9,7 @@ import { finishingOf, subtensorsOf } from './subtensors.js';
 import { prequantizedSubtensors } from './treatment.js';
 import { type Place, placesOf } from './values.js';
 import type { View } from './view.js';
+import type { TensorInfo } from './weight.js';
 
 function asSubtensors(weight: TypedTensor, subtensors: readonly TypedTensor[], encoded: boolean): TypedTensor[] {
   const { name, dtype, shape } = weight;

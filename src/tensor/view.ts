@@ -1,8 +1,7 @@
-import type { Weight } from '../checkpoint/checkpoint.js';
 import { extended } from '../extended.js';
 import type { ValueMap } from './steps.js';
 import type { Extent, Values } from './values.js';
-import { valuesOfWeight } from './weight.js';
+import { valuesOfWeight, type Weight } from './weight.js';
 
 export type { ValueMap };
 

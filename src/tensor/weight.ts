@@ -1,8 +1,37 @@
-import type { Weight } from '../checkpoint/checkpoint.js';
+import type { Source } from '../io/source.js';
 import { valueCount } from './encoding.js';
 import { gather } from './gathered.js';
 import type { Packing } from './packing.js';
+import type { Extent } from './values.js';
 import { extentAt, type Values } from './values.js';
+
+export interface TensorInfo {
+  readonly name: string;
+  /** The container's own name for the type, in capitals. */
+  readonly dtype: string;
+  /** Row-major, for GGUF too. */
+  readonly shape: readonly number[];
+}
+
+/** What a container holds. */
+export interface StoredTensor extends TensorInfo {
+  /** From the start of the file. */
+  readonly offset: number;
+  readonly bytes: number;
+  /** Set where it is interleaved with others: the bytes from one slice along its first axis to the next. */
+  readonly stride?: number;
+  /** Set for a view of a storage: the values from one index to the next on each axis. `bytes` is then its size if dense. */
+  readonly strides?: readonly number[];
+}
+
+/** One logical tensor, with the file that holds it. */
+export interface Weight extends StoredTensor {
+  readonly source: Source;
+  /** Where its encoding has several, the stored tensors. The weight then has the first one's name and place. */
+  readonly subtensors?: readonly Weight[];
+  /** Set where its values are unpacked or put together, and are not simply the bytes at its place. */
+  readonly extents?: readonly Extent[];
+}
 
 function stridedValues({ name, dtype, shape, source, offset }: Weight, strides: readonly number[]): Values {
   const reach = shape.reduce((sum, size, axis) => sum + (size - 1) * (strides[axis] ?? 0), 1);

@@ -4,12 +4,13 @@ import { checkTrainingState, isAdapter } from '../../checkpoint/training-state.j
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import type { Warning } from '../../errors.js';
 import { MTP_FILE_NAMES } from '../../formats/hf/open.js';
+import { outgrownF16Warnings } from '../../formats/shared/drafts.js';
 import type { SafetensorsFile } from '../../formats/shared/open-safetensors.js';
 import { pointerWarnings } from '../../formats/shared/side-files.js';
 import { mapInBatches } from '../../io/batches.js';
-import type { OverflowPolicy, Plan, PlannedFile, Subtensor } from '../../plan/plan.js';
+import type { OverflowPolicy, Plan, PlannedFile } from '../../plan/plan.js';
 import { affineName } from '../../quant/mlx/types.js';
-import { kept, outgrownF16Warnings, typed } from '../../tensor/draft.js';
+import { kept, type Subtensor, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { viewOf } from '../../tensor/view.js';
 import { listSome } from '../../text/phrases.js';

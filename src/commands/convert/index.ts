@@ -3,6 +3,7 @@ import type { FitDialect } from '../../fit/result.js';
 import { sourceNameOf } from '../../formats/gguf/card.js';
 import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
 import { nameWarnings, typeNameWarnings } from '../../formats/shared/destination-name.js';
+import { decodedEarly, outgrownF16Warnings } from '../../formats/shared/drafts.js';
 import {
   type ConvertOptions,
   resolveTarget,
@@ -14,12 +15,11 @@ import {
 import type { Plan } from '../../plan/plan.js';
 import { parseCodebook } from '../../quant/bnb/types.js';
 import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
-import { checkRequantizing, decodedEarly } from '../../quant/shared/requantize.js';
+import { checkRequantizing } from '../../quant/shared/requantize.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, withCheckpoint } from '../../run/job.js';
 import { type WriteResult, writePlan } from '../../run/write.js';
-import { outgrownF16Warnings } from '../../tensor/draft.js';
 import { withMap } from '../../transforms/map/index.js';
 
 async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {

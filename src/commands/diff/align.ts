@@ -1,5 +1,5 @@
 // Finds each weight's counterpart, and brings the two to one layout.
-import type { Dialect, Weight } from '../../checkpoint/checkpoint.js';
+import type { Dialect } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import type { Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
@@ -8,6 +8,7 @@ import { valueCount } from '../../tensor/encoding.js';
 import { sliceOf } from '../../tensor/rearrange.js';
 import { roleOf } from '../../tensor/roles.js';
 import { type NamedView, viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { Arithmetic } from './compare-task.js';
 import { misfitOf, type Piece, shapeMisfit } from './pieces.js';
 import { type Compared, orFault } from './tables.js';

@@ -1,5 +1,5 @@
 // What is said of each weight.
-import type { Weight } from '../../checkpoint/checkpoint.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { CauseCode } from './causes.js';
 import { addTally, emptyTally, type Tally } from './compare-task.js';
 import type { Judged } from './judge.js';

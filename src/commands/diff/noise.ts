@@ -1,10 +1,11 @@
 // The error that each quantized encoding explains, from the geometry of its grid.
-import type { Weight } from '../../checkpoint/checkpoint.js';
+
 import { bnbTypeOf } from '../../quant/bnb/types.js';
 import type { Bnb4 } from '../../quant/bnb/unpack.js';
 import type { Scaled } from '../../quant/shared/scaled-layout.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { Packing } from '../../tensor/packing.js';
+import type { Weight } from '../../tensor/weight.js';
 import { F16_UNDERFLOW, precisionOf } from './compare-rounding.js';
 import type { Arithmetic, GridNoise, Noise } from './compare-task.js';
 

@@ -1,9 +1,10 @@
 // A piece is one matrix or vector of each checkpoint, in one layout: a whole weight, or one expert of a stack.
-import type { Weight } from '../../checkpoint/checkpoint.js';
+
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { denseStrides } from '../../tensor/gathered.js';
 import { applySteps, flattened } from '../../tensor/rearrange.js';
 import type { View } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import type { Cause } from './causes.js';
 import type { Pair } from './compare.js';

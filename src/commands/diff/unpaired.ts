@@ -1,10 +1,11 @@
 // Decides whether a weight that only one checkpoint stores is left out of the other by design.
-import type { Weight } from '../../checkpoint/checkpoint.js';
+
 import { hfModel } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import { roleOf } from '../../tensor/roles.js';
 import { constantView, viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { namedPiece } from './align.js';
 import type { Side } from './compare-files.js';
 import type { Piece } from './pieces.js';

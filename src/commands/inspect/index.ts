@@ -2,7 +2,6 @@ import { type Checkpoint, type Dialect, locationOf, originOf } from '../../check
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { briefValue } from '../../containers/gguf/describe-value.js';
 import { metadataString } from '../../containers/gguf/values.js';
-import type { StoredTensor } from '../../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { PACK_PREFIX } from '../../formats/flash-moe/open.js';
 import { declaredType } from '../../models/index.js';
@@ -11,6 +10,7 @@ import { recipeText } from '../../recipes/rules/recover.js';
 import { type JobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
 import { findProblems } from './problems.js';
 import type { TensorStats } from './stats.js';

@@ -1,11 +1,11 @@
 // A model's weights with the errors that its receipt records, for the page.
-import type { Checkpoint, Weight } from '../../checkpoint/checkpoint.js';
-import type { StoredTensor } from '../../containers/stored-tensor.js';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
 import { openLocation } from '../../io/location.js';
 import { type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
+import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { findRecordFile, MANIFESTS, type Target, targetOf } from '../verify/find-record.js';
 import type { StoredReceipt } from '../verify/receipt-schema.js';

@@ -4,6 +4,7 @@ import { type GgufCheckpoint, requireGguf, type WeightFile } from '../../checkpo
 import { ggufShardName } from '../../containers/gguf/split.js';
 import { ggufHeader } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
+import { unchangedDraft } from '../../formats/shared/drafts.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';
 import type { Source } from '../../io/source.js';
 import { copiedFile } from '../../plan/plan.js';
@@ -11,7 +12,6 @@ import { fileNameOf } from '../../run/inputs.js';
 import { withCheckpoint } from '../../run/job.js';
 import { finishEdit } from '../../run/publishing.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
-import { unchangedDraft } from '../../tensor/draft.js';
 import { applyChanges, checkedChanges, type MetadataChange } from './changes.js';
 import { ONLY_GGUF_HAS_METADATA } from './read.js';
 

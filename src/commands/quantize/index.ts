@@ -7,6 +7,7 @@ import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
 import { parseOverrides } from '../../formats/gguf/overrides.js';
 import { planGguf } from '../../formats/gguf/plan.js';
 import { typeNameWarnings } from '../../formats/shared/destination-name.js';
+import { outgrownF16Warnings, unchangedDraft } from '../../formats/shared/drafts.js';
 import { groupBy } from '../../group-by.js';
 import { destinationAt } from '../../io/output/destination.js';
 import type { Recipe } from '../../recipes/choose.js';
@@ -17,7 +18,6 @@ import { llamaTypeName, presetNamed } from '../../recipes/type-names.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, withCheckpoint } from '../../run/job.js';
 import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
-import { outgrownF16Warnings, unchangedDraft } from '../../tensor/draft.js';
 import { keyTypeWarnings } from '../meta/changes.js';
 
 /** llama-quantize's flags. */

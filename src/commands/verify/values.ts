@@ -1,12 +1,12 @@
 // NaN and infinite numbers. Tensors are scanned as they are stored, so scales are too, whatever method they belong to.
-import type { Checkpoint, Weight, WeightFile } from '../../checkpoint/checkpoint.js';
-import type { StoredTensor } from '../../containers/stored-tensor.js';
+import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { placementOf } from '../../engine/extent.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
 import { measureWeights } from '../../engine/statistics.js';
 import type { Source } from '../../io/source.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
+import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { counted, describeTensors } from '../../text/phrases.js';
 import { canBeNonFinite, type NonFinite } from './non-finite.js';

@@ -2,8 +2,9 @@
 //
 //   | expert 0: gate weight, scales, biases | up weight, scales, biases | down weight, scales, biases | expert 1: …
 import { byteLength, valueCount } from '../../tensor/encoding.js';
+import type { StoredTensor, TensorInfo } from '../../tensor/weight.js';
 import { formatDocument } from '../../text/json-document.js';
-import type { Layout, StoredTensor, TensorInfo } from '../stored-tensor.js';
+import type { Layout } from '../stored-tensor.js';
 
 export const PROJECTIONS = ['gate_proj', 'up_proj', 'down_proj'] as const;
 /** What the engine has built in. Its experts may have 2 bits instead. */

@@ -2,6 +2,7 @@
 
 import { readWhole, type Source } from '../../io/source.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
+import type { StoredTensor, TensorInfo } from '../../tensor/weight.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import {
@@ -13,8 +14,6 @@ import {
   inFileOrder,
   isSizeList,
   type Layout,
-  type StoredTensor,
-  type TensorInfo,
 } from '../stored-tensor.js';
 
 export const MANIFEST_NAME = 'model_weights.json';

@@ -1,6 +1,7 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
 import { byteLength, encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { limitExceeded } from '../../text/limits.js';
 import { formatShape } from '../../text/phrases.js';
 import {
@@ -11,7 +12,6 @@ import {
   checkNotTruncated,
   inFileOrder,
   MAX_TENSORS,
-  type StoredTensor,
   tooManyTensors,
 } from '../stored-tensor.js';
 import { HeaderCursor } from './cursor.js';

@@ -1,8 +1,8 @@
 import { WeightsmithError } from '../../errors.js';
 import { extended } from '../../extended.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
-import type { Layout, TensorInfo } from '../stored-tensor.js';
-import { alignUp } from '../stored-tensor.js';
+import type { TensorInfo } from '../../tensor/weight.js';
+import { alignUp, type Layout } from '../stored-tensor.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
 import { type GgufMetadata, metadataNumber, scalarValue, VALUE_TYPES } from './values.js';
 

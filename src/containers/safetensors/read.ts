@@ -1,6 +1,7 @@
 import { WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { checkJsonLimits } from '../../text/json-limits.js';
 import { formatShape } from '../../text/phrases.js';
@@ -14,7 +15,6 @@ import {
   isSizeList,
   MAX_HEADER_BYTES,
   MAX_TENSORS,
-  type StoredTensor,
   tooManyTensors,
   truncated,
 } from '../stored-tensor.js';

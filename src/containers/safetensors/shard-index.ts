@@ -1,9 +1,10 @@
 import { WeightsmithError } from '../../errors.js';
 import { staysInFolder } from '../../io/relative-name.js';
 import { readWhole, type Source } from '../../io/source.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { compareBytewise } from '../../text/order.js';
-import { MAX_TENSORS, type StoredTensor, tooManyTensors } from '../stored-tensor.js';
+import { MAX_TENSORS, tooManyTensors } from '../stored-tensor.js';
 
 export const INDEX_NAME = 'model.safetensors.index.json';
 export const SINGLE_FILE_NAME = 'model.safetensors';

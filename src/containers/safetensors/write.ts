@@ -1,7 +1,8 @@
 import { extended } from '../../extended.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { compareBytewise } from '../../text/order.js';
-import type { Layout, TensorInfo } from '../stored-tensor.js';
+import type { Layout } from '../stored-tensor.js';
 import { LENGTH_BYTES, METADATA_KEY, SAFETENSORS_DTYPES, type SafetensorsMetadata } from './format.js';
 
 function inLibraryOrder(a: TensorInfo, b: TensorInfo): number {

@@ -9,7 +9,7 @@ import { badPickle, SAVE_AGAIN, unsupported } from './faults.js';
 import { InstructionReader } from './instructions.js';
 import { readPickle } from './pickle.js';
 import { hasLegacyMagic } from './signature.js';
-import { type Archive, type Extent, type Storage, storageOf } from './storage.js';
+import { type Archive, type ByteRange, type Storage, storageOf } from './storage.js';
 import type { Reference } from './values.js';
 
 const VERSION = 1001;
@@ -41,16 +41,16 @@ export async function openLegacy(source: Source, start: Uint8Array): Promise<Arc
   if (!Array.isArray(keys)) throw badPickle(source, 'it does not list its storages');
 
   const storages = storagesByKey(source, references);
-  const extents = new Map<string, Extent>();
+  const extents = new Map<string, ByteRange>();
   let end = reader.offset;
   let last: { countOffset: number; storage: Storage } | undefined;
   for (const key of keys) {
     const storage = typeof key === 'string' ? storages.get(key) : undefined;
     if (!storage) throw badPickle(source, 'it lists a storage that nothing uses');
-    const extent = { offset: end + COUNT_BYTES, bytes: storage.elements * storage.type.bytes };
-    extents.set(storage.key, extent);
+    const range = { offset: end + COUNT_BYTES, bytes: storage.elements * storage.type.bytes };
+    extents.set(storage.key, range);
     last = { countOffset: end, storage };
-    end = extent.offset + extent.bytes;
+    end = range.offset + range.bytes;
   }
   if (end > source.size) throw truncated(source, end, 'its storages');
   // The last count is in its place only if every size before it is right, so one read checks them all.

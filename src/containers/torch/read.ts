@@ -1,7 +1,7 @@
 import type { Warning } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { counted, listSome } from '../../text/phrases.js';
-import type { StoredTensor } from '../stored-tensor.js';
 import { pastLimit, unsupported } from './faults.js';
 import { openLegacy } from './legacy.js';
 import { isZip, SIGNATURE_BYTES } from './signature.js';

@@ -13,7 +13,7 @@ export interface Storage {
   readonly firstElement: number;
 }
 
-export interface Extent {
+export interface ByteRange {
   readonly offset: number;
   readonly bytes: number;
 }
@@ -22,7 +22,7 @@ export interface Extent {
 export interface Archive {
   readonly root: Value;
   /** Finds storages by their keys. One that the file lacks is left out. */
-  locate(keys: ReadonlySet<string>): Promise<ReadonlyMap<string, Extent>>;
+  locate(keys: ReadonlySet<string>): Promise<ReadonlyMap<string, ByteRange>>;
 }
 
 const MAX_KEY_CHARACTERS = 100;

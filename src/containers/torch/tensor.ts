@@ -2,11 +2,12 @@
 
 import type { Source } from '../../io/source.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import { badHeader, checkAxes, isSizeList, type StoredTensor } from '../stored-tensor.js';
+import { badHeader, checkAxes, isSizeList } from '../stored-tensor.js';
 import { TORCH_TYPES } from './dtypes.js';
 import { badPickle } from './faults.js';
-import { type Extent, storageOf } from './storage.js';
+import { type ByteRange, storageOf } from './storage.js';
 import { type Call, entriesOf, isKind, type Value } from './values.js';
 
 /** Each takes a storage, an offset, a shape and strides first. These are the places of its later arguments. */
@@ -112,7 +113,7 @@ export function placeTensor(
   source: Source,
   name: string,
   view: StorageView,
-  storage: Extent | undefined,
+  storage: ByteRange | undefined,
 ): StoredTensor {
   const { storageKey, dtype, shape, strides, start, end } = view;
   if (!storage) throw badHeader(source, `it lacks storage ${storageKey}, which holds tensor ${name}`);

@@ -8,7 +8,7 @@ import { unsupported } from './faults.js';
 import { HeldSource } from './held-source.js';
 import { InstructionReader } from './instructions.js';
 import { readPickle } from './pickle.js';
-import type { Archive, Extent } from './storage.js';
+import type { Archive, ByteRange } from './storage.js';
 import { entryName, readZipDirectory, type ZipDirectory } from './zip-directory.js';
 
 const PICKLE_NAME = 'data.pkl';
@@ -44,7 +44,7 @@ function startsInTorchLayout(entries: readonly Entry[]): Map<Entry, number> {
   return starts;
 }
 
-function extentFinder(source: Source, { entries, dataStart }: ZipDirectory): (entry: Entry) => Promise<Extent> {
+function extentFinder(source: Source, { entries, dataStart }: ZipDirectory): (entry: Entry) => Promise<ByteRange> {
   const starts = startsInTorchLayout(entries);
   return async (entry) => {
     if (entry.compressionMethod !== 0 || entry.isEncrypted()) {
@@ -59,7 +59,7 @@ function extentFinder(source: Source, { entries, dataStart }: ZipDirectory): (en
   };
 }
 
-async function checkByteOrder(source: Source, { offset, bytes }: Extent): Promise<void> {
+async function checkByteOrder(source: Source, { offset, bytes }: ByteRange): Promise<void> {
   const order = Buffer.from(await readRange(source, offset, Math.min(bytes, 16))).toString();
   if (order === 'little') return;
   if (order !== 'big') throw badHeader(source, 'its byteorder is neither little nor big');
@@ -89,8 +89,8 @@ export async function openZip(file: Source): Promise<Archive> {
   if (byteOrder) await checkByteOrder(source, await extentOf(byteOrder));
   const { root } = await readPickle(new InstructionReader(source, offset, bytes));
 
-  const locate = async (keys: ReadonlySet<string>): Promise<Map<string, Extent>> => {
-    const extents = new Map<string, Extent>();
+  const locate = async (keys: ReadonlySet<string>): Promise<Map<string, ByteRange>> => {
+    const extents = new Map<string, ByteRange>();
     await mapInBatches([...keys], async (key) => {
       const entry = entryAt(`data/${key}`);
       if (entry) extents.set(key, await extentOf(entry));

@@ -1,4 +1,4 @@
-import type { HfCheckpoint, Weight } from '../../checkpoint/checkpoint.js';
+import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import {
   expertFolder,
   expertIndexText,
@@ -11,6 +11,7 @@ import {
 import { literalFile, type PlannedFile } from '../../plan/plan.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
+import type { Weight } from '../../tensor/weight.js';
 import { PACK_PREFIX } from './open.js';
 
 const INDEX_NAME = 'expert_index.json';

@@ -7,8 +7,8 @@ import {
   plainValue,
   scalarValue,
 } from '../../containers/gguf/values.js';
-import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { valueCount } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 
 /** By their keys under `general`. */
@@ -69,7 +69,7 @@ function baseLength(parts: readonly NamePart[]): number {
 }
 
 /** Reads `name` or `organization/name`. `parameters` is the model's true size. */
-export function nameFacts(id: string, parameters: number): NameFacts {
+function nameFacts(id: string, parameters: number): NameFacts {
   if (!/[\p{L}\p{N}]/u.test(id)) return {};
   if (id.includes(' ')) return { name: titleOf(id) };
   const slash = id.indexOf('/');
@@ -93,7 +93,7 @@ export function nameFacts(id: string, parameters: number): NameFacts {
   return Object.fromEntries(Object.entries(facts).filter(([, text]) => text !== ''));
 }
 
-export function parameterCount(tensors: readonly TensorInfo[]): number {
+function parameterCount(tensors: readonly TensorInfo[]): number {
   return tensors.reduce((sum, { shape }) => sum + valueCount(shape), 0);
 }
 
@@ -105,7 +105,7 @@ function roundedCount(count: number): string {
 }
 
 /** "135M", or for a mixture "8x7.2B": the number of experts, and the size of the model with one of them. */
-export function sizeLabel(tensors: readonly TensorInfo[]): string {
+function sizeLabel(tensors: readonly TensorInfo[]): string {
   const stacks = tensors.filter(({ name, shape }) => name.includes('_exps.') && shape.length === 3);
   const experts = stacks[0]?.shape[0];
   if (experts === undefined) return roundedCount(parameterCount(tensors));

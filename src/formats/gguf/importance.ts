@@ -1,11 +1,10 @@
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import type { Importance } from '../../plan/plan.js';
 import type { ImportanceEntry, ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { describeNeed, isUsuallyMeasured, needsImportance } from '../../recipes/importance/need.js';
 import { isEmbedding } from '../../recipes/mix.js';
 import type { Preset } from '../../recipes/presets.js';
-import type { TypedTensor } from '../../tensor/draft.js';
+import type { Importance, TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import { counted, describeTensors } from '../../text/phrases.js';

@@ -1,7 +1,6 @@
-import type { Dropped } from '../../checkpoint/model.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { layerOf } from '../../recipes/mix.js';
-import type { TypedTensor } from '../../tensor/draft.js';
+import type { Dropped, TypedTensor } from '../../tensor/draft.js';
 
 interface Pruned {
   readonly tensors: readonly TypedTensor[];

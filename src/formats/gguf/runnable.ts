@@ -1,9 +1,9 @@
 // What makes llama.cpp abort on a GGUF that it loads without complaint.
 import { type GgufMetadata, metadataString, plainValue } from '../../containers/gguf/values.js';
-import type { TensorInfo } from '../../containers/stored-tensor.js';
 import type { Warning } from '../../errors.js';
 import { runsInAnyType } from '../../recipes/eligibility.js';
 import { type Draft, typed } from '../../tensor/draft.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { describeTensors } from '../../text/phrases.js';
 
 /** Other programs keep their models in GGUF too, under other names and with other kernels. */

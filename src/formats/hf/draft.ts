@@ -1,15 +1,17 @@
 // A checkpoint's tensors under the names and in the layout of transformers.
 
-import { type Checkpoint, type HfCheckpoint, locationOf, type Weight } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, type Model } from '../../checkpoint/model.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { architectureOfConfig } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
-import { type Draft, kept, unchangedDraft } from '../../tensor/draft.js';
+import { type Draft, kept } from '../../tensor/draft.js';
 import { viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
+import { unchangedDraft } from '../shared/drafts.js';
 
 export interface HfDraft extends Draft {
   /** Absent for a model without a table. */

@@ -1,10 +1,11 @@
-import type { Contents, Weight } from '../../checkpoint/checkpoint.js';
+import type { Contents } from '../../checkpoint/checkpoint.js';
 import { checkIndex, readHeaders, type Shards } from '../../checkpoint/shards.js';
 import { parallelShards } from '../../checkpoint/torch-names.js';
 import { findMappedWeight } from '../../checkpoint/tying.js';
 import type { Warning } from '../../errors.js';
 import type { Folder, Source } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
+import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
 import { listSome } from '../../text/phrases.js';
 import type { SafetensorsFile } from '../shared/open-safetensors.js';

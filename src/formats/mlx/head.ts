@@ -1,12 +1,12 @@
 // A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
-import { type Checkpoint, type Weight, weightSources } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, weightSources } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { findMappedWeight } from '../../checkpoint/tying.js';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { type Span, spansOf } from '../../tensor/values.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 
 const PIECE_BYTES = 4 * 2 ** 20;

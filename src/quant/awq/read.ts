@@ -1,7 +1,6 @@
 // AWQ's gemm version stores a matrix transposed, with eight outputs in each 32-bit word of qweight and qzeros.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
 import { checkWordType, groupSizeOf, settingsByModule } from '../shared/gptq-settings.js';

@@ -18,11 +18,11 @@ export interface Layers {
   readonly splitExperts: boolean;
 }
 
-export function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
+function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
   return shape.length === 2 && !shape.includes(0) && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
 }
 
-export function isExpert({ name }: TypedTensor): boolean {
+function isExpert({ name }: TypedTensor): boolean {
   return EXPERT.test(name);
 }
 
@@ -48,7 +48,7 @@ function exactEntries(skipped: ReadonlySet<string>, quantized: readonly string[]
 }
 
 /** `llm_int8_skip_modules`: null where transformers' own choice is the same as ours. */
-export function skippedModules(
+function skippedModules(
   tensors: readonly TypedTensor[],
   isQuantized: (tensor: TypedTensor) => boolean,
   layers: Layers,

@@ -1,13 +1,12 @@
 // bitsandbytes' 4-bit weights. Each has a state tensor, whose JSON gives its shape and block sizes.
 
 import { z } from 'zod';
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { mapInBatches } from '../../io/batches.js';
 import { readRange } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
-import { packedWeight, valuesOfWeight } from '../../tensor/weight.js';
+import { packedWeight, valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
 import { asConv1d } from '../shared/conv1d.js';

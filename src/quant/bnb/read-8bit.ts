@@ -1,9 +1,8 @@
 // bitsandbytes' int8. SCB has each row's largest magnitude.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { mapInBatches } from '../../io/batches.js';
 import { readRange } from '../../io/source.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { asConv1d, conv1dTest } from '../shared/conv1d.js';
 import type { Scaled } from '../shared/scaled-layout.js';

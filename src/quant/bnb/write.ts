@@ -6,7 +6,7 @@ import { pythonFloat } from '../../text/json-document.js';
 import { CODEBOOKS, dynamicMap } from './codebooks.js';
 import { type BnbType, stateSuffix } from './types.js';
 
-export const NESTED_BLOCK = 256;
+const NESTED_BLOCK = 256;
 
 interface Nested {
   readonly offset: number;
@@ -47,7 +47,7 @@ function quantizeBlock(values: Float32Array, offset: number, table: Uint8Array, 
 }
 
 /** torch's own mean depends on its threads. This one is summed in order in f64, and is within two ulp of it. */
-export function nest(absmax: Float32Array): Nested {
+function nest(absmax: Float32Array): Nested {
   codeAtStep ??= nearestCodes();
   let sum = 0;
   for (let index = 0; index < absmax.length; index++) sum += absmax[index] as number;

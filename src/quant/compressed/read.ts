@@ -1,9 +1,8 @@
 // compressed-tensors' config: groups of modules, each with a scheme for its weights.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { mapInBatches } from '../../io/batches.js';
 import { readRange } from '../../io/source.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { blockOf, describeTiles, fp8Weight, isFp8Weight, type Tile, tileCounts } from '../fp8/read.js';
 import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
@@ -50,7 +49,7 @@ function targetsOf(group: Config): string[] {
 }
 
 /** As in the library, a module's name beats the patterns, which are tried in sorted order and beat its class. */
-export async function schemesByModule(quantization: Config): Promise<SchemeLookup> {
+async function schemesByModule(quantization: Config): Promise<SchemeLookup> {
   refuseOtherCompression(quantization);
   const section = quantization.section('config_groups');
   const groups = Object.keys(section.values)

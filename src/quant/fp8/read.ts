@@ -1,8 +1,7 @@
 // FP8 weights, with one scale for the tensor, for each row, or for each block.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { valueCount } from '../../tensor/encoding.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
 import { asConv1d, conv1dTest } from '../shared/conv1d.js';

@@ -1,10 +1,9 @@
 // GPTQ stores a matrix transposed: qweight packs the inputs, and qzeros the outputs, into 32-bit words.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
 import { valueCount } from '../../tensor/encoding.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
 import { asConv1d, conv1dTest } from '../shared/conv1d.js';

@@ -1,7 +1,7 @@
 // MLX's modes other than affine.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { rowLength } from '../../tensor/encoding.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { mxfp4Weight } from '../mxfp4/read.js';
 import type { QuantizationMethod } from '../shared/scheme.js';

@@ -1,11 +1,11 @@
 // MLX stores a quantized module as three tensors, and its bits and group size in config.json.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { mlxName } from '../../models/shared/mlx.js';
 import { completeSettings } from '../../models/shared/settings.js';
 import { rowLength } from '../../tensor/encoding.js';
+import type { Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
 import { WORD_BITS } from '../shared/scaled-layout.js';

@@ -1,7 +1,6 @@
 // NVFP4: 4-bit floats in blocks of 16, each with an FP8 scale, under one more scale for the whole tensor.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { describeTiles, tileCounts } from '../fp8/read.js';
 import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
 import type { Scaled } from '../shared/scaled-layout.js';

@@ -1,8 +1,7 @@
 // MXFP4: 4-bit floats in blocks of 32, each with a power of two in a tensor of its own.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import type { Values } from '../../tensor/values.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { QuantizationMethod } from '../shared/scheme.js';
 import { modelFloatType, notDecoded, Subtensors, stackOf } from '../shared/subtensors.js';
 import { MXFP4_BLOCK, MXFP4_CODE_BYTES, type Mxfp4 } from './unpack.js';

@@ -1,10 +1,9 @@
 // Scales for activations and for the KV cache. They mean nothing to a float model, so they live and die with a weight.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { groupBy } from '../../group-by.js';
 import type { Packing } from '../../tensor/packing.js';
 import type { Values } from '../../tensor/values.js';
-import { packedWeight } from '../../tensor/weight.js';
+import { packedWeight, type Weight } from '../../tensor/weight.js';
 
 const ACTIVATION_SCALE =
   /(\.|_proj_)((input|output|activation|q|k|v|kv|prob)_(scale|global_scale|scale_ub|zero_point))$/;

@@ -1,8 +1,7 @@
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { gather } from '../../tensor/gathered.js';
 import type { Packing } from '../../tensor/packing.js';
-import { packedWeight, valuesOfWeight } from '../../tensor/weight.js';
+import { packedWeight, valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 
 /** Quantizers store a Conv1D as a linear layer. This gives such a packed weight, loaded as F32, its own layout back. */

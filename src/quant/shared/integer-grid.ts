@@ -1,8 +1,7 @@
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { gather } from '../../tensor/gathered.js';
 import type { Values } from '../../tensor/values.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Scaled } from './scaled-layout.js';
 import { type Subtensors, stackOf } from './subtensors.js';
 

@@ -1,17 +1,13 @@
-import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
-import type { Plan } from '../../plan/plan.js';
-import { droppedWarnings, isRequantized, type TypedTensor, typed } from '../../tensor/draft.js';
+import { droppedWarnings, isRequantized, type TypedTensor } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { gridOfType } from '../../tensor/grids.js';
 import { coincidingType, repacks, roundsScales } from '../../tensor/repack.js';
 import { treatmentOf } from '../../tensor/treatment.js';
-import { sourceNames } from '../../tensor/view.js';
 import { describeTensors } from '../../text/phrases.js';
 import { activationScalesOf } from './activation-scales.js';
-import { packedType } from './packed-types.js';
 
 export interface RequantizeOptions {
   readonly strict?: boolean;
@@ -74,23 +70,4 @@ export function checkRequantizing(tensors: readonly Chosen[], consent: Requantiz
     ...fallbackWarnings(tensors, consent),
     ...activationScaleWarnings(tensors),
   ];
-}
-
-const isQuantized = (dtype: string | undefined): boolean => !!dtype && encodingOf(dtype).kind === 'quantized';
-
-/**
- * An adapter or a map hands the planners some of `base`'s quantized weights as floats. This finds them in the plan, and
- * gives them as what they are, so that quantizing them again needs consent.
- */
-export function decodedEarly(plan: Plan, base: Checkpoint): TypedTensor[] {
-  return plan.files
-    .flatMap(({ tensors }) => tensors)
-    .filter(
-      ({ subtensor, view }) => (!subtensor || (subtensor.encoded && subtensor.index === 0)) && !isQuantized(view.dtype),
-    )
-    .filter(({ view }) => sourceNames(view).some((name) => isQuantized(base.weights.get(name)?.dtype)))
-    .map((tensor) => {
-      const { name, dtype } = tensor.subtensor?.weight ?? tensor;
-      return typed({ name, view: { ...tensor.view, dtype: packedType('DECODED', tensor.view.dtype) } }, dtype, '');
-    });
 }

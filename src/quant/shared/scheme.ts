@@ -1,5 +1,5 @@
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import type { Warning } from '../../errors.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 
 export interface Grouping {

@@ -1,8 +1,8 @@
 // Quantizers may keep their settings in a file of their own, beside config.json's section or in place of it.
 import { isDeepStrictEqual } from 'node:util';
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import type { Warning } from '../../errors.js';
 import { type Folder, readWhole } from '../../io/source.js';
+import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';

@@ -1,10 +1,9 @@
 // Finds the tensors of one quantized weight, and checks them against what its method expects.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
 import type { Packing } from '../../tensor/packing.js';
-import { packedWeight } from '../../tensor/weight.js';
+import { packedWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
 import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';

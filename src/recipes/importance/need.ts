@@ -1,6 +1,7 @@
 // Which tensors cannot be quantized without an importance matrix.
-import type { TensorInfo } from '../../containers/stored-tensor.js';
+
 import { encodingOf } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { describeTensors } from '../../text/phrases.js';
 import { isEmbedding, isHead } from '../mix.js';
 import type { Preset } from '../presets.js';

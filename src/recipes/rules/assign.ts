@@ -1,6 +1,6 @@
-import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';
 import { listSome } from '../../text/phrases.js';
 import { describeRule, type Rule, type RuleList } from './parse.js';

@@ -1,7 +1,7 @@
-import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { bnbTypeOf, codebookType } from '../../quant/bnb/types.js';
 import { affineTypeName } from '../../quant/mlx/types.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { inLoaderOrder } from '../mix.js';
 
 /** Any other character is written by its number: llama.cpp splits rules at spaces and `=`, and lower-cases them. */

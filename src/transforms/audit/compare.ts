@@ -1,7 +1,7 @@
-import type { TensorInfo } from '../../containers/stored-tensor.js';
 import type { Warning } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { compareBytewise } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { Mapped } from '../map/apply.js';

@@ -1,33 +1,33 @@
 // Spells names as a map's patterns, and finds the one step that does the work of many renames.
 
 import { distance } from 'fastest-levenshtein';
-import type { TensorInfo } from '../../containers/stored-tensor.js';
 import { groupBy } from '../../group-by.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { sortNaturally } from '../../text/order.js';
 import type { Expected } from './compare.js';
 
 /** New names for one family of tensors. */
-export interface Renaming {
+interface Renaming {
   readonly pairs: readonly { readonly from: string; readonly to: string }[];
   readonly ambiguous: boolean;
 }
 
 const NUMBER_SEGMENT = /(?<=^|\.)\d+(?=\.|$)/g;
 
-export const numbersOf = (name: string): readonly string[] => name.match(NUMBER_SEGMENT) ?? [];
+const numbersOf = (name: string): readonly string[] => name.match(NUMBER_SEGMENT) ?? [];
 
 /** The pattern for this text alone. */
-export const literal = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
+const literal = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
 
 /** The pattern for this name with any numbers, each in a group. */
-export function patternOf(name: string): string {
+function patternOf(name: string): string {
   return name.split(NUMBER_SEGMENT).map(literal).join(String.raw`(\d+)`);
 }
 
-export const asNewName = (text: string): string => text.replaceAll('$', () => '$$');
+const asNewName = (text: string): string => text.replaceAll('$', () => '$$');
 
 /** The new name that takes its numbers from such groups. */
-export function templateOf(name: string): string {
+function templateOf(name: string): string {
   let group = 0;
   return asNewName(name).replace(NUMBER_SEGMENT, () => `$${++group}`);
 }
@@ -44,7 +44,7 @@ function differingStarts({ pairs: [first] }: Renaming): [from: string, to: strin
 }
 
 /** Steps that change how names begin, each for several families. They must come after the `others`. */
-export function prefixSteps(
+function prefixSteps(
   renamings: readonly Renaming[],
   rightNames: readonly string[],
 ): { steps: Suggestion[]; others: Renaming[] } {

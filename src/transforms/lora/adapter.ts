@@ -1,11 +1,11 @@
 // What an adapter does to a model, whichever library saved it.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { ADAPTER_CONFIG_NAME } from '../../checkpoint/training-state.js';
 import { WeightsmithError } from '../../errors.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { Arithmetic } from '../../tensor/low-rank.js';
 import type { View } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 
 export interface Change {

@@ -1,8 +1,9 @@
 // Reads what mlx-lm saves, with the arithmetic of its fuse.
-import type { Weight } from '../../checkpoint/checkpoint.js';
+
 import { valueCount } from '../../tensor/encoding.js';
 import { applySteps, sliceOf } from '../../tensor/rearrange.js';
 import { type View, viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { type Adapter, checkFactor, type Factors, partnerOf, type Update, unmergedKind } from './adapter.js';
 

@@ -1,12 +1,12 @@
 // Puts new values in place of stretches of a checkpoint's weights.
-import type { Checkpoint, Weight } from '../../checkpoint/checkpoint.js';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { packedType } from '../../quant/shared/packed-types.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import { lowRankSum } from '../../tensor/low-rank.js';
 import { type Extent, extentsWithin, type Values } from '../../tensor/values.js';
-import { valuesOfWeight } from '../../tensor/weight.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { badTensor, type Change } from './adapter.js';
 import type { Slot } from './slots.js';
 

@@ -1,9 +1,9 @@
 // Reads what PEFT saves, with the arithmetic of its merge_and_unload.
 
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import { withoutWrappers } from '../../checkpoint/wrappers.js';
 import { applySteps } from '../../tensor/rearrange.js';
 import { viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { parseDocument, sectionOf } from '../../text/json-document.js';
 import { type Adapter, checkFactor, partnerOf, type Saved, type Update, unmergedKind } from './adapter.js';

@@ -1,11 +1,12 @@
 // Puts the weights that an adapter holds in full in place of the base's.
-import type { Checkpoint, Weight } from '../../checkpoint/checkpoint.js';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import { lowRankSum } from '../../tensor/low-rank.js';
 import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
 import type { Values } from '../../tensor/values.js';
 import { type View, viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { type Adapter, badTensor, type Saved } from './adapter.js';
 import { mergedType, type Patch, weightWith, withPatches, withWeights } from './patches.js';

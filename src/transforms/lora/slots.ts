@@ -1,5 +1,5 @@
 // Finds where the base stores what an adapter names.
-import { type Checkpoint, locationOf, type Weight } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { architectureOfCheckpoint, ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
 import { stepsTo, translate } from '../../checkpoint/translate.js';
@@ -10,6 +10,7 @@ import { mlxName } from '../../models/shared/mlx.js';
 import { valueCount } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
 import { type Step, stepsBetween } from '../../tensor/steps.js';
+import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
 import { listSome } from '../../text/phrases.js';
 import { type Adapter, badTensor, type Change } from './adapter.js';

@@ -1,8 +1,8 @@
 // A head that shares the embedding's matrix is changed with it, or parted from it, as it was in training.
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import type { Dropped } from '../../checkpoint/model.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
+import type { Dropped } from '../../tensor/draft.js';
 import { valuesOfWeight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { type Adapter, type Change, type Saved, unmergedKind } from './adapter.js';

@@ -1,7 +1,8 @@
 // The weights that have a row for each token, and the config keys that describe them.
-import { type Checkpoint, type HfCheckpoint, locationOf, type Weight } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { findMappedWeight } from '../../checkpoint/tying.js';
 import { WeightsmithError } from '../../errors.js';
+import type { Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { parseJsonObject } from '../../text/json.js';
 import { formatDocument, parseDocument, sectionOf } from '../../text/json-document.js';

@@ -1,8 +1,9 @@
 // Runs a map's steps over a checkpoint's weights. No value is read.
-import type { Weight } from '../../checkpoint/checkpoint.js';
+
 import type { Warning } from '../../errors.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';
 import { describeTensors, groupDigits } from '../../text/phrases.js';
 import { joined } from './join.js';

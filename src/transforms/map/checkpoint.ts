@@ -1,10 +1,11 @@
 // Makes a map's result into a checkpoint, which every planner takes like any other.
-import type { Checkpoint, Weight } from '../../checkpoint/checkpoint.js';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import type { Warning } from '../../errors.js';
 import { rounded } from '../../tensor/axes.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import { subtensorsOf } from '../../tensor/subtensors.js';
+import type { Weight } from '../../tensor/weight.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { Mapped } from './apply.js';
 import { followedConfig } from './config.js';

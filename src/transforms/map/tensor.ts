@@ -1,7 +1,7 @@
-import type { Weight } from '../../checkpoint/checkpoint.js';
 import type { Shaped } from '../../tensor/axes.js';
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { gather } from '../../tensor/gathered.js';
+import type { Weight } from '../../tensor/weight.js';
 import { formatShape, groupDigits } from '../../text/phrases.js';
 import type { MapStep } from './parse.js';
 import { MAX_NAME_LENGTH, MAX_PIECES } from './schema.js';
