@@ -8,7 +8,7 @@ import { arrayValue, metadataString, scalarValue } from '../dist/containers/gguf
 import { ggufHeader } from '../dist/containers/gguf/write.js';
 import { openLocal } from '../dist/io/local.js';
 import { readGgufTokenizer } from '../dist/tokenizers/index.js';
-import { KNOWN_NAMES } from '../dist/tokenizers/pre-tokenizer-table.js';
+import { KNOWN_NAMES } from '../dist/tokenizers/pre-tokenizer.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { script } from './reference.js';
 import { HUB_CACHE, LLAMA_SOURCE, llamaProgram, python, run } from './tools.js';

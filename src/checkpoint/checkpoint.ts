@@ -1,5 +1,5 @@
 import type { GgufMetadata } from '../containers/gguf/values.js';
-import type { SafetensorsMetadata } from '../containers/safetensors/format.js';
+import type { SafetensorsMetadata } from '../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
 import type { StoredTensor, Weight } from '../tensor/weight.js';

@@ -1,10 +1,10 @@
-import { MANIFEST_NAME } from '../containers/flat/manifest.js';
-import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors/shard-index.js';
+import { MANIFEST_NAME } from '../containers/flat.js';
+import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors.js';
 import { MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import { extended } from '../extended.js';
-import { mapInBatches } from '../io/batches.js';
 import type { Folder } from '../io/source.js';
+import { mapInBatches } from '../io/source.js';
 import type { Weight } from '../tensor/weight.js';
 import { listSome } from '../text/phrases.js';
 import type { WeightFile } from './checkpoint.js';

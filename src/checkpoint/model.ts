@@ -1,7 +1,6 @@
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
-import { mapInBatches } from '../io/batches.js';
-import { readRange } from '../io/source.js';
+import { mapInBatches, readRange } from '../io/source.js';
 import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitecture } from '../models/index.js';
 import type { Architecture, TensorRule } from '../models/shared/architecture.js';
 import { settleMtpLayers } from '../models/shared/mtp.js';

@@ -1,5 +1,5 @@
-import { mapInBatches } from '../io/batches.js';
 import type { Source } from '../io/source.js';
+import { mapInBatches } from '../io/source.js';
 import { CONFIG_NAME } from '../text/config.js';
 import type { Checkpoint } from './checkpoint.js';
 import { isHidden, isWeightFileName } from './choose-files.js';

@@ -1,10 +1,9 @@
 import { looksLikeGguf } from '../containers/gguf/read.js';
-import { looksLikeSafetensors } from '../containers/safetensors/read.js';
+import { looksLikeSafetensors } from '../containers/safetensors.js';
 import { looksLikeTorch } from '../containers/torch/signature.js';
 import { WeightsmithError } from '../errors.js';
 import { readRange, type Source } from '../io/source.js';
-import { decodeText } from '../text/decode.js';
-import { isLfsPointer } from '../text/lfs.js';
+import { decodeText, isLfsPointer } from '../text/decode.js';
 
 export type FileKind = 'gguf' | 'safetensors' | 'json' | 'lfs-pointer' | 'pytorch' | 'web-page' | 'stub' | 'unknown';
 

@@ -1,9 +1,7 @@
 // The subfolders that a loader reads, which go with the model, and those that may hold something that it needs.
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import { mapInBatches } from '../io/batches.js';
-import { staysInFolder } from '../io/relative-name.js';
-import { type Folder, readWhole, type Source } from '../io/source.js';
+import { type Folder, mapInBatches, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
 import { isJsonObject } from '../text/json.js';

@@ -1,6 +1,5 @@
 import type { Warning } from '../errors.js';
-import { ProgressLine } from '../report/progress.js';
-import { jsonText, type Paint, paintFor, plainText } from '../report/terminal.js';
+import { jsonText, type Paint, ProgressLine, paintFor, plainText } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
 import type { JobOptions } from '../run/job.js';
 import type { WriteResult } from '../run/write.js';

@@ -3,7 +3,7 @@ import type { Dialect } from '../checkpoint/checkpoint.js';
 import { BNB_TYPES_HELP } from '../quant/bnb/types.js';
 import { AFFINE_TYPES_HELP } from '../quant/mlx/types.js';
 import { PRESETS } from '../recipes/presets.js';
-import { parseSize } from '../text/size.js';
+import { parseSize } from '../text/phrases.js';
 import { SOURCE_HELP, withClusterFlags } from './flags.js';
 import { writeOrSubmit } from './slurm.js';
 

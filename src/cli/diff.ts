@@ -39,7 +39,7 @@ export const diffCommand = withReadingFlags(
     const { diffReport } = await import('../report/diff.js');
     const compared = await runJob(flags, (hooks) => diffWithWeights(a, b, { ...flags, ...hooks }));
     const { comparison } = compared;
-    page?.write((await import('../report/page/diff.js')).diffPage(compared));
+    page?.write((await import('../report/page/pages.js')).diffPage(compared));
     if (flags.json || !flags.quiet || comparison.differs)
       printResult(flags, comparison, (paint) => diffReport(comparison, paint));
     if (comparison.differs) process.exitCode = 1;

@@ -1,7 +1,7 @@
 import { Command } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import type { FitDialect } from '../fit/result.js';
-import { parseSize } from '../text/size.js';
+import { parseSize } from '../text/phrases.js';
 import { printResult, runJob } from './console.js';
 import { htmlFlag, SOURCE_HELP, wholeNumber, withWritingFlags } from './flags.js';
 import { openPage } from './page.js';
@@ -41,11 +41,11 @@ export const fitCommand = withWritingFlags(
   .action(async (source, flags) => {
     const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe, flags.measure]);
     const { fit } = await import('../commands/fit/index.js');
-    const { fitReport } = await import('../report/fit.js');
+    const { fitReport } = await import('../report/written.js');
     // The job checks `to`, as it must for library callers too.
     const to = flags.to as FitDialect | undefined;
     const result = await runJob(flags, (hooks) => fit(source, { ...flags, to, ...hooks }));
-    page?.write((await import('../report/page/fit.js')).fitPage(result));
+    page?.write((await import('../report/page/pages.js')).fitPage(result));
     const written = flags.dryRun ? undefined : flags.output;
     if (flags.json || !flags.quiet || written === undefined)
       printResult(flags, result, (paint) => fitReport(result, { ...flags, written }, paint));

@@ -2,7 +2,7 @@
 import { type Command, Option, type OptionValues } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
 import type { JobPart } from '../plan/parts.js';
-import { parseSize } from '../text/size.js';
+import { parseSize } from '../text/phrases.js';
 
 export const SOURCE_HELP = 'a file, a folder, an index file, an https:// URL or hf://owner/repo[@revision][/path]';
 

@@ -25,7 +25,7 @@ async function showReceipt(source: string, flags: InspectFlags, page: Page | und
     throw new WeightsmithError('usage', `A receipt can only be shown as a page. ${remedy}`);
   }
   const { inspectReceipt, latestReceipt } = await import('../commands/inspect/recorded.js');
-  const { receiptPage } = await import('../report/page/inspection.js');
+  const { receiptPage } = await import('../report/page/pages.js');
   const recorded = await runJob(flags, (hooks) => inspectReceipt(source, hooks));
   page.write(receiptPage(recorded));
   if (flags.json) printResult(flags, latestReceipt(recorded.record), () => '');
@@ -37,7 +37,7 @@ async function inspectModel(source: string, flags: InspectFlags, page: Page | un
     return runJob(flags, (hooks) => inspect(source, { ...flags, ...hooks }));
   }
   const { inspectWithReceipt } = await import('../commands/inspect/recorded.js');
-  const { inspectionPage } = await import('../report/page/inspection.js');
+  const { inspectionPage } = await import('../report/page/pages.js');
   const recorded = await runJob(flags, (hooks) => inspectWithReceipt(source, { ...flags, ...hooks }));
   page.write(inspectionPage(recorded.inspection, recorded));
   return recorded.inspection;

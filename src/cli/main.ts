@@ -2,7 +2,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { Command, CommanderError } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
-import { systemErrorCode } from '../io/system-error.js';
+import { systemErrorCode } from '../io/descriptor.js';
 import { jsonText, paintFor, plainText } from '../report/terminal.js';
 import { addressSpaceError } from '../threads/address-space.js';
 import { packageVersion } from '../version.js';

@@ -1,7 +1,7 @@
 import { Argument, Command } from '@commander-js/extra-typings';
 import type { MetadataChange } from '../commands/meta/changes.js';
 import { WeightsmithError } from '../errors.js';
-import { metadataReport } from '../report/metadata.js';
+import { metadataReport } from '../report/inspection.js';
 import { type OutputFlags, printResult, printWarning, printWritten, runJob } from './console.js';
 import { withWritingFlags } from './flags.js';
 

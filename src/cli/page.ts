@@ -15,8 +15,7 @@ export async function openPage(
   others: readonly (string | undefined)[],
 ): Promise<Page | undefined> {
   if (html === undefined) return undefined;
-  const { checkPageFile, writePageFile } = await import('../report/page/file.js');
-  const { pageHtml } = await import('../report/page/html.js');
+  const { checkPageFile, pageHtml, writePageFile } = await import('../report/page/file.js');
   const paths = others.filter((other) => other !== undefined);
   checkPageFile(html, paths);
   if (dryRun) return undefined;

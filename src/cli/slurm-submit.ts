@@ -2,10 +2,10 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { explainSystemError } from '../io/descriptor.js';
+import { removeTree } from '../io/files.js';
 import { destinationAt } from '../io/output/destination.js';
-import { logsPath } from '../io/output/siblings.js';
-import { removeTree } from '../io/remove.js';
-import { explainSystemError } from '../io/system-error.js';
+import { logsPath } from '../io/output/workspace.js';
 import type { JobPart } from '../plan/parts.js';
 import { type JobOptions, WarningLog } from '../run/job.js';
 import type { WriteOptions, WriteResult } from '../run/write.js';

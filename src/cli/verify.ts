@@ -1,5 +1,5 @@
 import { Command } from '@commander-js/extra-typings';
-import { verificationReport } from '../report/verification.js';
+import { verificationReport } from '../report/inspection.js';
 import { printResult, runJob } from './console.js';
 import { collect, SOURCE_HELP, withReadingFlags } from './flags.js';
 

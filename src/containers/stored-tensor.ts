@@ -1,8 +1,7 @@
 import { WeightsmithError } from '../errors.js';
 import type { Source } from '../io/source.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
-import { limitExceeded } from '../text/limits.js';
-import { groupDigits } from '../text/phrases.js';
+import { groupDigits, limitExceeded } from '../text/phrases.js';
 
 /** A file laid out from its tensors' sizes alone. Each tensor keeps whatever else it was given with. */
 export interface Layout<Tensor extends TensorInfo> {

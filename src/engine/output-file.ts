@@ -1,6 +1,6 @@
 import { extended } from '../extended.js';
 import { type LocalFile, readExactly, stagedFileChanged, writeExactly } from '../io/descriptor.js';
-import { flush } from '../io/output/flush.js';
+import { flush } from '../io/files.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import { placementOf, positionIn } from './extent.js';
 import type { Digests } from './hash-worker.js';

@@ -1,8 +1,8 @@
 // A packing reads its operands in small pieces and in any order. So a remote one is first copied, once, to a temporary file.
 import fs from 'node:fs';
 import { type OpenFile, writeExactly } from '../io/descriptor.js';
+import { createTemporaryFile } from '../io/files.js';
 import type { Source } from '../io/source.js';
-import { createTemporaryFile } from '../io/temporary.js';
 import type { Reachable } from '../tensor/load-values.js';
 import { type Extent, type Span, spansOf } from '../tensor/values.js';
 

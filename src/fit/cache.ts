@@ -2,12 +2,12 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { mapInBatches } from '../io/batches.js';
+import { systemErrorCode } from '../io/descriptor.js';
+import { readRecord, writeWhole } from '../io/files.js';
 import { fingerprintOf } from '../io/fingerprint.js';
 import { userCacheFolder } from '../io/hub/settings.js';
-import { readRecord, writeWhole } from '../io/output/records.js';
 import type { Source } from '../io/source.js';
-import { systemErrorCode } from '../io/system-error.js';
+import { mapInBatches } from '../io/source.js';
 import type { WarningLog } from '../run/job.js';
 
 /** Raised when a record's form, the sampling or an encoder changes. */

@@ -1,9 +1,17 @@
 import fs from 'node:fs';
+import os from 'node:os';
 import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
-import { type Descriptor, hold, readExactly, release, stampOf } from './descriptor.js';
+import {
+  type Descriptor,
+  explainSystemError,
+  hold,
+  readExactly,
+  release,
+  stampOf,
+  systemErrorCode,
+} from './descriptor.js';
 import type { Folder, Location, Source } from './source.js';
-import { explainSystemError, systemErrorCode } from './system-error.js';
 
 interface LocalSource extends Source {
   readonly descriptor: Descriptor;
@@ -118,4 +126,11 @@ export function openLocal(target: string): Location {
     throw new WeightsmithError('usage', `${target} is a pipe or a device. Name a regular file or a folder.`);
   }
   throw new WeightsmithError('not-found', `${target} does not exist. ${remedyForAbsent(target)}`);
+}
+
+/** A path as a file that is passed on may name it: with `~` for the home folder. */
+export function withoutHome(file: string): string {
+  const home = os.homedir();
+  const isInHome = home !== path.parse(home).root && (file === home || file.startsWith(home + path.sep));
+  return isInHome ? `~${file.slice(home.length)}` : file;
 }

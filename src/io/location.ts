@@ -13,14 +13,14 @@ export interface OpenOptions {
 const SCHEME = /^([a-z][a-z\d+.-]+):\/\//i;
 const REMOTE_SCHEMES = ['hf', 'https', 'http'];
 
-type Network = typeof import('./hub/route.js');
+type Network = typeof import('./remote.js');
 
 let network: Promise<Network> | undefined;
 
 /** Loaded late, so that a local run does not pay for the network code. undici's parser is WebAssembly. */
 function loadNetwork(): Promise<Network> {
   checkRoomForMemory();
-  return import('./hub/route.js');
+  return import('./remote.js');
 }
 
 /** Opens a user's SRC. The caller closes its folder. */

@@ -1,7 +1,7 @@
 import type { Config } from '../text/config.js';
-import { shortestFloat32 } from '../text/float32.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
+import { shortestFloat32 } from '../text/phrases.js';
 import {
   type Architecture,
   boundedCount,

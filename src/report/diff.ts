@@ -3,7 +3,7 @@ import { isFault, type WeightComparison } from '../commands/diff/findings.js';
 import type { Comparison } from '../commands/diff/index.js';
 import { groupBy } from '../group-by.js';
 import { counted, formatPercent, groupDigits } from '../text/phrases.js';
-import { foldLayers } from './fold.js';
+import { foldLayers } from './tensors.js';
 import { type Paint, plainText, sections, table } from './terminal.js';
 
 const LONGEST_VALUE = 60;

@@ -1,9 +1,11 @@
 import type { InspectedTensor, Inspection } from '../commands/inspect/index.js';
+import type { MetadataEntry } from '../commands/meta/read.js';
+import type { Verification } from '../commands/verify/index.js';
+import { groupBy } from '../group-by.js';
 import { sortNaturally } from '../text/order.js';
-import { counted, formatBytes, formatParameters, formatShape, groupDigits } from '../text/phrases.js';
-import { foldLayers } from './fold.js';
-import { FOLD_COLUMNS, foldCells, rightAligned, sharesTable, sizePhrase } from './sizes.js';
-import { type Paint, plainText, sections, table } from './terminal.js';
+import { counted, formatBytes, formatParameters, formatShape, groupDigits, shortestFloat32 } from '../text/phrases.js';
+import { FOLD_COLUMNS, foldCells, foldLayers, rightAligned, sharesTable, sizePhrase } from './tensors.js';
+import { type Paint, plainLines, plainText, sections, table } from './terminal.js';
 
 const MOST_FOLDED_ROWS = 60;
 
@@ -71,4 +73,49 @@ export function inspectionReport(inspection: Inspection, listsEveryTensor: boole
     sharesTable('Role', inspection.roles, paint),
     listsEveryTensor ? everyTensor(tensors, paint) : foldedTensors(tensors, paint),
   );
+}
+
+const WIDEST_VALUE = 70;
+
+function valueText({ type, value }: MetadataEntry): string {
+  if (typeof value === 'number') return String(type === 'float32' ? shortestFloat32(value) : value);
+  if (typeof value !== 'object' || value === null) return String(value);
+  return Array.isArray(value) || !('length' in value)
+    ? JSON.stringify(value)
+    : `${groupDigits(Number(value.length))} items`;
+}
+
+/** A table of keys, or one whole value with nothing around it, for scripts. */
+export function metadataReport(entries: readonly MetadataEntry[], isOneValue: boolean, paint: Paint): string {
+  const [first] = entries;
+  if (first && isOneValue) return plainLines(valueText(first)).replace(/\n$/, '');
+  const rows = entries.map((entry) => {
+    const text = valueText(entry).replace(/\s+/g, ' ');
+    return [entry.key, entry.type, text.length > WIDEST_VALUE ? `${text.slice(0, WIDEST_VALUE)}…` : text];
+  });
+  return table([{ title: 'Key' }, { title: 'Type' }, { title: 'Value' }], rows, paint).join('\n');
+}
+
+/** Of one code in one check. A wrong config can make thousands. */
+const MOST_ALIKE = 50;
+
+function findingLines({ findings }: Verification, paint: Paint): string[] {
+  return [...groupBy(findings, ({ check, code }) => `${check} ${code}`).values()].flatMap((alike) => {
+    const lines = alike
+      .slice(0, MOST_ALIKE)
+      .map(({ code, message }) => `${paint('red', `[${code}]`)} ${plainText(message)}`);
+    const rest = alike.length - lines.length;
+    return rest > 0 ? [...lines, `And ${rest} more of this kind, which --json lists.`] : lines;
+  });
+}
+
+function verdict({ model, ok, findings }: Verification, paint: Paint): string {
+  const name = plainText(model);
+  return ok ? `No fault was found in ${name}.` : paint('red', `${name} has ${counted(findings.length, 'finding')}.`);
+}
+
+export function verificationReport(verification: Verification, paint: Paint): string {
+  const rows = verification.checks.map(({ name, status, detail }) => [name, status, detail]);
+  const checks = table([{ title: 'Check' }, { title: 'Result' }, { title: 'Detail' }], rows, paint);
+  return sections(checks, findingLines(verification, paint), [verdict(verification, paint)]);
 }

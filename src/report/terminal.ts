@@ -1,4 +1,6 @@
 import { styleText } from 'node:util';
+import type { Progress } from '../engine/feed.js';
+import { formatBytes } from '../text/phrases.js';
 
 /** Control characters, line separators, and the marks that reverse the direction of text. */
 const UNSAFE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
@@ -51,4 +53,62 @@ export function sections(...groups: readonly (readonly string[])[]): string {
     .filter((lines) => lines.length > 0)
     .map((lines) => lines.join('\n'))
     .join('\n\n');
+}
+
+const BAR_WIDTH = 24;
+const TERMINAL_INTERVAL_MS = 100;
+/** In a log every update is a new line, so they come rarely. */
+const LOG_INTERVAL_MS = 10_000;
+const CLEAR_LINE = '\r\u001b[K';
+
+function formatDuration(seconds: number): string {
+  const whole = Math.ceil(seconds);
+  if (whole < 60) return `${whole} s`;
+  const minutes = Math.floor(whole / 60);
+  return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+function progressText({ doneBytes, totalBytes, keptBytes = 0 }: Progress, seconds: number): string {
+  const percent = Math.floor((100 * doneBytes) / totalBytes);
+  if (doneBytes === keptBytes) return `${percent}%  checking what an earlier run wrote`;
+  const rate = (doneBytes - keptBytes) / seconds;
+  const left = formatDuration((totalBytes - doneBytes) / rate);
+  return `${percent}%  ${formatBytes(doneBytes)} of ${formatBytes(totalBytes)}  ${formatBytes(rate)}/s  ${left} left`;
+}
+
+/** One line that is redrawn on a terminal, or occasional lines in a log. */
+export class ProgressLine {
+  readonly #stream: NodeJS.WriteStream;
+  #startedAt: number | undefined;
+  #shownAt = 0;
+  #isVisible = false;
+
+  constructor(stream: NodeJS.WriteStream) {
+    this.#stream = stream;
+  }
+
+  update(progress: Progress, now: number = performance.now()): void {
+    if (this.#startedAt === undefined) {
+      this.#startedAt = now;
+      this.#shownAt = now;
+    }
+    if (progress.doneBytes === (progress.keptBytes ?? 0)) this.#startedAt = now;
+    const { isTTY, columns } = this.#stream;
+    if (progress.doneBytes === 0 || now - this.#shownAt < (isTTY ? TERMINAL_INTERVAL_MS : LOG_INTERVAL_MS)) return;
+    this.#shownAt = now;
+    const text = progressText(progress, (now - this.#startedAt) / 1000);
+    if (!isTTY) {
+      this.#stream.write(`${text}\n`);
+      return;
+    }
+    const bar = '█'.repeat(Math.floor((BAR_WIDTH * progress.doneBytes) / progress.totalBytes)).padEnd(BAR_WIDTH, '░');
+    // A line that wraps cannot be redrawn.
+    this.#stream.write(CLEAR_LINE + `${bar} ${text}`.slice(0, (columns || 80) - 1));
+    this.#isVisible = true;
+  }
+
+  clear(): void {
+    if (this.#isVisible) this.#stream.write(CLEAR_LINE);
+    this.#isVisible = false;
+  }
 }

@@ -10,8 +10,7 @@ import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
 import { readImportanceMatrix } from '../recipes/importance/read.js';
 import { parseRules, type Rule } from '../recipes/rules/parse.js';
 import type { Reading } from '../recipes/rules/pattern.js';
-import { decodeText } from '../text/decode.js';
-import { isLfsPointer, lfsPointerError } from '../text/lfs.js';
+import { decodeText, isLfsPointer, lfsPointerError } from '../text/decode.js';
 
 /** Keeps its files open until the job ends, so that the destination can be checked against them. */
 export class ExtraInputs {

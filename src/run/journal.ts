@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { type Findings, NO_FINDINGS } from '../engine/findings.js';
-import { removeTree } from '../io/remove.js';
+import { removeTree } from '../io/files.js';
 import { isJsonObject } from '../text/json.js';
 
 const FORMAT = 'weightsmith-journal';

@@ -1,8 +1,8 @@
 // What a finished part leaves for `join`.
 import path from 'node:path';
 import type { ManifestDraft } from '../commands/cast/manifest.js';
+import { readRecord, writeRecord } from '../io/files.js';
 import type { Destination } from '../io/output/destination.js';
-import { readRecord, writeRecord } from '../io/output/records.js';
 import type { JobPart } from '../plan/parts.js';
 import { isJsonObject } from '../text/json.js';
 import type { Identity } from './journal.js';

@@ -2,7 +2,7 @@ import { locationOf } from '../checkpoint/checkpoint.js';
 import { weightsAsStored } from '../checkpoint/wrappers.js';
 import { type LoadedExtent, Spills } from '../engine/spills.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
-import { mapInBatches } from '../io/batches.js';
+import { mapInBatches } from '../io/source.js';
 import { Kernels } from '../kernels/kernels.js';
 import { UNIT_VALUES } from '../plan/units.js';
 import { encodingOf, valueCount } from '../tensor/encoding.js';

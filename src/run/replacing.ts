@@ -15,9 +15,9 @@ import {
   RECEIPT_SUFFIX,
   sourceAt,
 } from '../io/output/destination.js';
-import { type ListedFile, type Listing, readListing } from '../io/output/listing.js';
 import type { Leaving } from '../io/output/publish.js';
-import { HIDDEN_PREFIX } from '../io/output/siblings.js';
+import { type ListedFile, type Listing, readListing } from '../io/output/publish.js';
+import { HIDDEN_PREFIX } from '../io/output/workspace.js';
 import type { Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
 import type { JobOptions } from './job.js';

@@ -3,7 +3,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { type HashStore, hashLocalFiles } from '../engine/hash-files.js';
-import { readRecord, writeWhole } from '../io/output/records.js';
+import { readRecord, writeWhole } from '../io/files.js';
 import type { Workspace } from '../io/output/workspace.js';
 import type { JobPart } from '../plan/parts.js';
 import { digestOf, type SourceStates } from './identity.js';

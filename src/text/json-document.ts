@@ -1,6 +1,6 @@
 // JSON for editing. Keys keep their order and every literal keeps its spelling, so `1.0`, `NaN` and big integers
 // come out as they went in: Python tells 1.0 from 1, and some configs depend on it.
-import { checkJsonLimits, endOfString } from './json-limits.js';
+import { checkJsonLimits, endOfString } from './json.js';
 import { compareBytewise } from './order.js';
 
 /** A string, number, boolean or null, as its JSON text. */

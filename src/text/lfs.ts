@@ -1,15 +1,1 @@
-import { WeightsmithError } from '../errors.js';
-import { decodeText } from './decode.js';
-import { listSome } from './phrases.js';
-
-/** True for the stub that a clone without Git LFS leaves in place of a large file. */
-export function isLfsPointer(start: Uint8Array): boolean {
-  return /^version https:\/\/(git-lfs|hawser)\.github\.com\/spec\//.test(decodeText(start.subarray(0, 128)));
-}
-
-export function lfsPointerError(files: readonly string[]): WeightsmithError {
-  const subject = `${listSome(files, files.length)} ${files.length === 1 ? 'is a Git LFS pointer' : 'are Git LFS pointers'}`;
-  const remedy =
-    'Run `git lfs install && git lfs pull` in the clone, or read the repository directly as hf://owner/repo.';
-  return new WeightsmithError('lfs-pointer', `${subject}, not the real content. ${remedy}`);
-}
+export { lfsPointerError } from './decode.js';

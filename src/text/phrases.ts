@@ -1,4 +1,6 @@
 // Small pieces of wording that messages and reports share.
+
+import { WeightsmithError } from '../errors.js';
 import { sortNaturally } from './order.js';
 
 /** "a, b, c and 4 more". */
@@ -52,4 +54,42 @@ export function formatPercent(share: number): string {
 /** "[4, 8]". */
 export function formatShape(shape: readonly number[]): string {
   return `[${shape.join(', ')}]`;
+}
+
+const SIZE = /^(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])(i)?)?b?$/i;
+
+/** `5GB` and `5G` are decimal, `5GiB` is binary, and a bare number is bytes. */
+export function parseSize(text: string, flag: string): number {
+  const [, number, prefix, binary] = SIZE.exec(text.trim()) ?? [];
+  const power = prefix === undefined ? 0 : 'kmgt'.indexOf(prefix.toLowerCase()) + 1;
+  const bytes = Math.round(Number(number) * (binary ? 1024 : 1000) ** power);
+  if (bytes >= 1 && Number.isSafeInteger(bytes)) return bytes;
+  throw new WeightsmithError('usage', `${flag} takes a size such as 5GB, 512MiB or a number of bytes, not "${text}".`);
+}
+
+/** Nine digits tell any two f32 values apart. */
+const MOST_DIGITS = 9;
+
+/** The number with the fewest digits that rounds to the same f32: 1e-5 for 0.000009999999747378752. */
+export function shortestFloat32(value: number): number {
+  for (let digits = 1; digits <= MOST_DIGITS; digits++) {
+    const short = Number(value.toPrecision(digits));
+    if (Math.fround(short) === Math.fround(value)) return short;
+  }
+  return value;
+}
+
+// docs/limits.md lists every limit.
+
+/** `what` is a plural: "tensors". */
+export function limitExceeded(
+  location: string,
+  limit: number,
+  what: string,
+  remedy = 'It is probably damaged: download or export it again.',
+): WeightsmithError {
+  return new WeightsmithError(
+    'limit-exceeded',
+    `${location} is past the limit of ${groupDigits(limit)} ${what}. ${remedy}`,
+  );
 }

@@ -3,7 +3,7 @@ import { WeightsmithError } from '../errors.js';
 import type { JsonObject } from '../text/json.js';
 import { counted, groupDigits } from '../text/phrases.js';
 import type { TokenizerFile } from './files.js';
-import { damaged, quote } from './validate.js';
+import { damaged, quote } from './files.js';
 
 export interface Bpe {
   /** Token text to id. Look up with `Object.hasOwn`: "constructor" is an ordinary token. */

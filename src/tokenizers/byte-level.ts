@@ -1,13 +1,12 @@
 import { parseJsonObject } from '../text/json.js';
 import { type Bpe, forEachMerge, readVocab } from './bpe.js';
 import type { TokenizerFile } from './files.js';
-import { warnOfLostSteps } from './lost-steps.js';
+import { readText } from './files.js';
 import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre-tokenizer.js';
-import type { TokenizerRequest, Warn } from './request.js';
 import type { Settings } from './settings.js';
 import type { TokenizerJson } from './tokenizer-json.js';
-import { readText } from './validate.js';
-import { TOKEN_TYPE, type Vocabulary } from './vocabulary.js';
+import type { TokenizerRequest, Warn } from './vocabulary.js';
+import { TOKEN_TYPE, type Vocabulary, warnOfLostSteps } from './vocabulary.js';
 
 const LEADING_SPACE = 'a leading space (add_prefix_space)';
 const END_OF_TEXT = '<|endoftext|>';

@@ -1,8 +1,12 @@
 import fs from 'node:fs';
 import path from 'node:path';
+import type { z } from 'zod';
+import { WeightsmithError } from '../errors.js';
+import { explainSystemError } from '../io/descriptor.js';
 import { statIfPresent } from '../io/local.js';
 import { type Folder, readWhole } from '../io/source.js';
-import { explainSystemError } from '../io/system-error.js';
+import { decodeText, isLfsPointer, lfsPointerError } from '../text/decode.js';
+import { parseJsonObject } from '../text/json.js';
 
 export interface TokenizerFile {
   readonly name: string;
@@ -63,4 +67,55 @@ export async function readTokenizerFiles(folder: Folder): Promise<TokenizerFiles
   if (!files.has('tokenizer.json')) await read(READ_WITHOUT_TOKENIZER_JSON);
   await read(additionalTemplateNames(folder).map((name) => `${TEMPLATE_FOLDER}/${name}`));
   return files;
+}
+
+/** `fault` continues a sentence that starts with the file. */
+export function damaged(file: TokenizerFile, fault: string): WeightsmithError {
+  return new WeightsmithError('bad-tokenizer', `${file.location} ${fault}. Mend it, or download it again.`);
+}
+
+export function refuseLfsPointer(file: TokenizerFile): void {
+  if (isLfsPointer(file.bytes)) throw lfsPointerError([file.location]);
+}
+
+/** A text file with its line ends made LF, as Python reads it. */
+export function readText(file: TokenizerFile): string {
+  refuseLfsPointer(file);
+  return decodeText(file.bytes).replace(/\r\n?/g, '\n');
+}
+
+export function readJson<Shape>(file: TokenizerFile, schema: z.ZodType<Shape>): Shape {
+  const result = schema.safeParse(parseJsonObject(file.bytes, file.location));
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  throw damaged(file, `has a bad ${issue?.path.join('.')} (${issue?.message})`);
+}
+
+/** A token as a message shows it: quoted, with control characters escaped. */
+export function quote(text: string): string {
+  return JSON.stringify(text);
+}
+
+const OPEN_BRACE = 0x7b;
+const LINE_FEED = 0x0a;
+const CARRIAGE_RETURN = 0x0d;
+const SPACE = 0x20;
+
+/**
+ * Removes the indentation of pretty-printed UTF-8 JSON, overwriting `bytes`. Line numbers stay as they were.
+ * Indentation is half of a large tokenizer.json, and costs two bytes a space once decoded.
+ */
+export function stripIndentation(bytes: Uint8Array): Uint8Array {
+  const isPrettyUtf8 = bytes[0] === OPEN_BRACE && (bytes[1] === LINE_FEED || bytes[1] === CARRIAGE_RETURN);
+  if (!isPrettyUtf8) return bytes;
+  let kept = 0;
+  let previous = 0;
+  for (let at = 0; at < bytes.length; at++) {
+    const byte = bytes[at] as number;
+    // A JSON string cannot hold a raw line feed, so this space is outside one.
+    if (byte === SPACE && previous === LINE_FEED) continue;
+    bytes[kept++] = byte;
+    previous = byte;
+  }
+  return bytes.subarray(0, kept);
 }

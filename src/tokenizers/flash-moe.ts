@@ -6,8 +6,8 @@ import { WeightsmithError } from '../errors.js';
 import { serve } from '../threads/serve.js';
 import { beyondMatrix, forEachMerge } from './bpe.js';
 import type { TokenizerFile } from './files.js';
+import { damaged, quote } from './files.js';
 import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
-import { damaged, quote } from './validate.js';
 
 export interface FlashTokenizerTask {
   readonly file: TokenizerFile;

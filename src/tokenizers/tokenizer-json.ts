@@ -2,12 +2,101 @@ import { z } from 'zod';
 import { WeightsmithError } from '../errors.js';
 import { isJsonObject, type JsonObject } from '../text/json.js';
 import { type Bpe, readVocab } from './bpe.js';
-import type { TokenizerFile } from './files.js';
-import { stripIndentation } from './indentation.js';
-import { type PostProcessing, postProcessorSchema, readPostProcessing } from './post-processor.js';
+import { damaged, readJson, stripIndentation, type TokenizerFile } from './files.js';
 import { type TokenEntry, tokenEntrySchema } from './settings.js';
-import { flatten, type Step, stepSchema } from './steps.js';
-import { damaged, readJson } from './validate.js';
+
+// The normalizers, pre-tokenizers and decoders that a tokenizer.json declares.
+
+export const stepSchema = z.object({
+  type: z.string(),
+  pattern: z.object({ Regex: z.string().optional(), String: z.string().optional() }).optional(),
+  behavior: z.string().optional(),
+  invert: z.boolean().optional(),
+  content: z.string().optional(),
+  prepend: z.string().optional(),
+  replacement: z.string().optional(),
+  prepend_scheme: z.string().optional(),
+  split: z.boolean().optional(),
+  add_prefix_space: z.boolean().optional(),
+  trim_offsets: z.boolean().optional(),
+  use_regex: z.boolean().optional(),
+  individual_digits: z.boolean().optional(),
+  get normalizers() {
+    return z.array(stepSchema).optional();
+  },
+  get pretokenizers() {
+    return z.array(stepSchema).optional();
+  },
+  get decoders() {
+    return z.array(stepSchema).optional();
+  },
+});
+
+export type Step = z.infer<typeof stepSchema>;
+
+/** The steps in the order they run, with every Sequence opened. */
+export function flatten(step: Step | null | undefined): Step[] {
+  if (!step) return [];
+  if (step.type !== 'Sequence') return [step];
+  return (step.normalizers ?? step.pretokenizers ?? step.decoders ?? []).flatMap(flatten);
+}
+
+/** The special tokens that transformers puts around a text, and between two texts. */
+export interface PostProcessing {
+  readonly before: readonly string[];
+  readonly after: readonly string[];
+  readonly between: readonly string[];
+}
+
+const templateSchema = z.array(z.object({ SpecialToken: z.object({ id: z.string() }).optional() }));
+const tokenAndIdSchema = z.tuple([z.string(), z.number()]);
+
+export const postProcessorSchema = z.object({
+  type: z.string(),
+  single: templateSchema.optional(),
+  pair: templateSchema.optional(),
+  special_tokens: z.record(z.string(), z.object({ tokens: z.array(z.string()) })).optional(),
+  cls: tokenAndIdSchema.optional(),
+  sep: tokenAndIdSchema.optional(),
+  get processors() {
+    return z.array(postProcessorSchema).optional();
+  },
+});
+
+type PostProcessor = z.infer<typeof postProcessorSchema>;
+
+const NOTHING: PostProcessing = { before: [], after: [], between: [] };
+
+/** A template's runs of special tokens: one before each text, and one after the last. */
+function specialRuns(processor: PostProcessor, template: 'single' | 'pair'): string[][] {
+  const runs: string[][] = [[]];
+  for (const { SpecialToken: special } of processor[template] ?? []) {
+    if (special) runs.at(-1)?.push(...(processor.special_tokens?.[special.id]?.tokens ?? [special.id]));
+    else runs.push([]);
+  }
+  return runs;
+}
+
+function wrap(inner: PostProcessing, outer: PostProcessing): PostProcessing {
+  return {
+    before: [...outer.before, ...inner.before],
+    after: [...inner.after, ...outer.after],
+    between: [...inner.between, ...outer.between],
+  };
+}
+
+export function readPostProcessing(processor: PostProcessor | null | undefined): PostProcessing {
+  if (!processor) return NOTHING;
+  if (processor.processors) return processor.processors.map(readPostProcessing).reduce(wrap, NOTHING);
+  if (processor.cls && processor.sep) {
+    const [separator] = processor.sep;
+    const between = processor.type === 'RobertaProcessing' ? [separator, separator] : [separator];
+    return { before: [processor.cls[0]], after: [separator], between };
+  }
+  const [before = [], after = []] = specialRuns(processor, 'single');
+  const [, between = []] = specialRuns(processor, 'pair');
+  return { before, after, between };
+}
 
 export interface TokenizerJson {
   readonly file: TokenizerFile;

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { readSafetensors } from '../../dist/containers/safetensors/read.js';
+import { readSafetensors } from '../../dist/containers/safetensors.js';
 import { inspect } from '../../dist/index.js';
 import { refuses } from '../support/command.js';
 import { fileWith, ggufWith, string, u32, u32Entry, u64 } from '../support/gguf.js';

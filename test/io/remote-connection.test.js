@@ -8,9 +8,9 @@ import path from 'node:path';
 import { pipeline } from 'node:stream';
 import { test } from 'node:test';
 import { promisify } from 'node:util';
-import { connectionFailure } from '../../dist/io/http/failure.js';
-import { proxyFor } from '../../dist/io/http/proxy.js';
-import { DEFAULT_TIMING } from '../../dist/io/http/retry.js';
+import { DEFAULT_TIMING } from '../../dist/io/http/client.js';
+import { proxyFor } from '../../dist/io/http/connections.js';
+import { connectionFailure } from '../../dist/io/http/reply.js';
 import { readWhole } from '../../dist/io/source.js';
 import { folderWith, hubForTest, isolatedEnvironment, isolateProcess, listen } from '../support/hub-server.js';
 

@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { convert } from '../../dist/index.js';
-import { DEFAULT_TIMING } from '../../dist/io/http/retry.js';
+import { DEFAULT_TIMING } from '../../dist/io/http/client.js';
 import { assertNothingWritten, refuses, warningCodes } from '../support/command.js';
 import { isolateProcess, startHub } from '../support/hub-server.js';
 import { flipByte, outputHashes } from '../support/long-jobs.js';

@@ -7,7 +7,7 @@ import { openPage } from '../../dist/cli/page.js';
 import { inspectReceipt, inspectWithReceipt } from '../../dist/commands/inspect/recorded.js';
 import { convert, diff, editMetadata } from '../../dist/index.js';
 import { pageData } from '../../dist/report/page/contents.js';
-import { inspectionPage, receiptPage } from '../../dist/report/page/inspection.js';
+import { inspectionPage, receiptPage } from '../../dist/report/page/pages.js';
 import { refuses, warningCodes, weightsmith } from '../support/command.js';
 import { floatTensor, safetensorsWith, toGguf, toyLlama } from '../support/models.js';
 import { pageOf } from '../support/page.js';

@@ -4,7 +4,7 @@ import os from 'node:os';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { convert } from '../../dist/index.js';
-import { asidePath } from '../../dist/io/output/siblings.js';
+import { asidePath } from '../../dist/io/output/workspace.js';
 import { assertNothingWritten, refuses, warningCodes, withFailingDisk } from '../support/command.js';
 import { folderWith } from '../support/hub-server.js';
 import { fileHash, toGguf, toyLlama } from '../support/models.js';

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, convert, join, pack } from '../../dist/index.js';
-import { asidePath } from '../../dist/io/output/siblings.js';
+import { asidePath } from '../../dist/io/output/workspace.js';
 import { assertNothingWritten, refuses, warningCodes, weightsmith, withFailingDisk } from '../support/command.js';
 import { flipByte, inWorkspace, outputHashes, resultsIn, stopAt } from '../support/long-jobs.js';
 import { jsonIn, toyExperts } from '../support/mlx.js';

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { workspacePath } from '../../dist/io/output/siblings.js';
+import { workspacePath } from '../../dist/io/output/workspace.js';
 import { randomTensors } from '../../examples/sample/model.js';
 import { writeShards } from '../../examples/sample/safetensors.js';
 import { refuses } from './command.js';

@@ -1,5 +1,5 @@
 import { withDtype } from '../../checkpoint/config-edits.js';
-import { INDEX_NAME, shardIndexText } from '../../containers/safetensors/shard-index.js';
+import { INDEX_NAME, shardIndexText } from '../../containers/safetensors.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { copiedFile, literalFile, type PlannedFile } from '../../plan/plan.js';
 import { CONFIG_NAME } from '../../text/config.js';

@@ -1,6 +1,7 @@
 // Compares how two models generate: sampling defaults, and between folders the stop tokens and lengths too.
-import { jsonValue } from '../../containers/gguf/describe-value.js';
+
 import type { GgufMetadata } from '../../containers/gguf/values.js';
+import { jsonValue } from '../../containers/gguf/values.js';
 import { GENERATION_CONFIG_NAME, SUPPRESS_KEY, tokenIdsOf } from '../../formats/gguf/generation.js';
 import { textConfig } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';

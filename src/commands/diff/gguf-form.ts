@@ -1,7 +1,6 @@
 // A model's settings under their GGUF keys, wherever a table can give them, so that any two spellings compare.
 import type { Model } from '../../checkpoint/model.js';
-import { jsonValue } from '../../containers/gguf/describe-value.js';
-import { type GgufMetadata, metadataString } from '../../containers/gguf/values.js';
+import { type GgufMetadata, jsonValue, metadataString } from '../../containers/gguf/values.js';
 import { MTP_GGUF_KEY } from '../../models/shared/mtp.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';

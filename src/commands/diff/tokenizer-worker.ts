@@ -3,11 +3,10 @@ import { createHash } from 'node:crypto';
 import { metadataString } from '../../containers/gguf/values.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { serve } from '../../threads/serve.js';
-import { chatTemplateMetadata } from '../../tokenizers/chat-templates.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
-import { stripIndentation } from '../../tokenizers/indentation.js';
-import { postProcessorSchema, readPostProcessing } from '../../tokenizers/post-processor.js';
-import { readSettings, type Settings as TokenizerSettings } from '../../tokenizers/settings.js';
+import { stripIndentation } from '../../tokenizers/files.js';
+import { chatTemplateMetadata, readSettings, type Settings as TokenizerSettings } from '../../tokenizers/settings.js';
+import { postProcessorSchema, readPostProcessing } from '../../tokenizers/tokenizer-json.js';
 import { SPACE_MARK } from '../../tokenizers/vocabulary.js';
 import { flatSettings, isSame, type Settings } from './differences.js';
 

@@ -1,11 +1,11 @@
 import { WeightsmithError } from '../../errors.js';
+import { explainSystemError } from '../../io/descriptor.js';
 import { statIfPresent } from '../../io/local.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { WHOLE } from '../../io/output/lock.js';
 import { isBeingPublished } from '../../io/output/publish.js';
 import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
-import { explainSystemError } from '../../io/system-error.js';
 import { checkPartFiles, noParts, readParts } from '../../run/gather.js';
 import { differenceBetween } from '../../run/identity.js';
 import { checkInterrupted, checkJobOptions, WarningLog } from '../../run/job.js';

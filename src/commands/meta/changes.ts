@@ -1,7 +1,12 @@
 import { definitionOf } from '../../containers/gguf/defined-keys.js';
-import { typeName } from '../../containers/gguf/describe-value.js';
-import { parseValue, SCALAR_TYPES, type WritableType } from '../../containers/gguf/parse-value.js';
-import { type GgufMetadata, metadataString } from '../../containers/gguf/values.js';
+import {
+  type GgufMetadata,
+  metadataString,
+  parseValue,
+  SCALAR_TYPES,
+  typeName,
+  type WritableType,
+} from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { checkEditable } from '../../formats/gguf/overrides.js';
 import type { ExtraInputs } from '../../run/inputs.js';

@@ -1,8 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { type GgufCheckpoint, requireGguf, type WeightFile } from '../../checkpoint/checkpoint.js';
-import { ggufShardName } from '../../containers/gguf/split.js';
-import { ggufHeader } from '../../containers/gguf/write.js';
+import { ggufHeader, ggufShardName } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
 import { unchangedDraft } from '../../formats/shared/drafts.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';

@@ -1,6 +1,6 @@
 import { requireGguf } from '../../checkpoint/checkpoint.js';
-import { briefValue, jsonValue, typeName } from '../../containers/gguf/describe-value.js';
 import type { GgufMetadata, GgufValue } from '../../containers/gguf/values.js';
+import { briefValue, jsonValue, typeName } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type JobOptions, withCheckpoint } from '../../run/job.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';

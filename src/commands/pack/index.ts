@@ -1,6 +1,6 @@
 import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { trainingFault } from '../../checkpoint/training-state.js';
-import { ENGINE_QUANTIZATION, EXPERT_BITS } from '../../containers/flat/experts.js';
+import { ENGINE_QUANTIZATION, EXPERT_BITS } from '../../containers/flat.js';
 import { WeightsmithError } from '../../errors.js';
 import { planPack } from '../../formats/flash-moe/plan.js';
 import { destinationAt } from '../../io/output/destination.js';

@@ -4,11 +4,9 @@ import { z } from 'zod';
 import { allShards } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../../io/output/destination.js';
-import { staysInFolder } from '../../io/relative-name.js';
-import { readWhole, type Source } from '../../io/source.js';
+import { readWhole, type Source, staysInFolder } from '../../io/source.js';
 import { CONFIG_NAME } from '../../text/config.js';
-import { type JsonObject, parseJsonObject } from '../../text/json.js';
-import { MAX_RECEIPT_DEPTH } from '../../text/json-limits.js';
+import { type JsonObject, MAX_RECEIPT_DEPTH, parseJsonObject } from '../../text/json.js';
 import { RUNTIME_NAME } from '../cast/patches.js';
 import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
 

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
-import { staysInFolder } from '../../io/relative-name.js';
+import { staysInFolder } from '../../io/source.js';
 import { fileNameOf } from '../../run/inputs.js';
 import type { StoredReceipt } from './receipt-schema.js';
 

@@ -1,6 +1,6 @@
 // Finds special tokens that no row of the embedding stands for. A model with such an end token never stops.
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { jsonValue } from '../../containers/gguf/describe-value.js';
+import { jsonValue } from '../../containers/gguf/values.js';
 import type { JsonObject } from '../../text/json.js';
 import { counted } from '../../text/phrases.js';
 import type { Finding } from './outcome.js';

@@ -5,9 +5,8 @@ import { counted } from '../../text/phrases.js';
 import { serve } from '../../threads/serve.js';
 import { forEachMerge, readVocab } from '../../tokenizers/bpe.js';
 import type { TokenizerFile } from '../../tokenizers/files.js';
-import { stripIndentation } from '../../tokenizers/indentation.js';
+import { damaged, refuseLfsPointer, stripIndentation } from '../../tokenizers/files.js';
 import { parseSentencePieceModel } from '../../tokenizers/sentencepiece-model.js';
-import { damaged, refuseLfsPointer } from '../../tokenizers/validate.js';
 import { type Finding, findingOf } from './outcome.js';
 
 export interface TokenizerCheck {

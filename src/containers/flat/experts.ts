@@ -1,77 +1,9 @@
-// flash-moe's experts: a file for each layer, with no header and no padding.
-//
-//   | expert 0: gate weight, scales, biases | up weight, scales, biases | down weight, scales, biases | expert 1: …
-import { byteLength, valueCount } from '../../tensor/encoding.js';
-import type { StoredTensor, TensorInfo } from '../../tensor/weight.js';
-import { formatDocument } from '../../text/json-document.js';
-import type { Layout } from '../stored-tensor.js';
-
-export const PROJECTIONS = ['gate_proj', 'up_proj', 'down_proj'] as const;
-/** What the engine has built in. Its experts may have 2 bits instead. */
-export const ENGINE_QUANTIZATION = { bits: 4, group: 64, floatType: 'BF16' } as const;
-export const EXPERT_BITS: readonly number[] = [4, 2];
-
-export function expertFolder(bits: number): string {
-  return bits === ENGINE_QUANTIZATION.bits ? 'packed_experts' : `packed_experts_${bits}bit`;
-}
-
-export function layerFileName(bits: number, layer: number): string {
-  return `${expertFolder(bits)}/layer_${String(layer).padStart(2, '0')}.bin`;
-}
-
-export function expertModule(layer: number, projection: string): string {
-  return `model.layers.${layer}.mlp.switch_mlp.${projection}`;
-}
-
-/** As in `gate_proj.scales`. */
-function componentName({ name }: TensorInfo): string {
-  return name.split('.').slice(-2).join('.');
-}
-
-/** Interleaves tensors that have the experts along their first axis. */
-export function layerLayout<Tensor extends TensorInfo>(components: readonly Tensor[]): Layout<Tensor> {
-  const sliceBytes = ({ dtype, shape }: Tensor): number => byteLength(dtype, valueCount(shape.slice(1)));
-  const stride = components.reduce((sum, component) => sum + sliceBytes(component), 0);
-  let end = 0;
-  const tensors = components.map((component) => {
-    const offset = end;
-    end += sliceBytes(component);
-    return { ...component, offset, stride, bytes: byteLength(component.dtype, valueCount(component.shape)) };
-  });
-  return { header: new Uint8Array(), tensors, bytes: tensors.reduce((sum, { bytes }) => sum + bytes, 0) };
-}
-
-/** layout.json, from one layer's components. */
-export function layoutText(components: readonly StoredTensor[], layers: number): string {
-  const experts = components[0]?.shape[0] ?? 1;
-  const described = components.map((component) => ({
-    name: componentName(component),
-    offset: component.offset,
-    size: component.bytes / experts,
-    dtype: component.dtype,
-    shape: component.shape.slice(1),
-  }));
-  return formatDocument(
-    { expert_size: components[0]?.stride, num_layers: layers, num_experts: experts, components: described },
-    { indent: 2 },
-  );
-}
-
-/** expert_index.json: where each layer's components lie, in files below `modelPath`. */
-export function expertIndexText(
-  modelPath: string,
-  layers: readonly (readonly (StoredTensor & { readonly file: string })[])[],
-): string {
-  const reads = layers.map((components, layer) => {
-    const entries = components.map((component) => {
-      const { file, offset, bytes, shape, stride } = component;
-      const size = bytes / (shape[0] ?? 1);
-      return [
-        componentName(component),
-        { file, abs_offset: offset, expert_stride: stride ?? size, expert_size: size, total_size: bytes, shape },
-      ] as const;
-    });
-    return [String(layer), new Map(entries)] as const;
-  });
-  return formatDocument({ model_path: modelPath, expert_reads: new Map(reads) }, { indent: 2 });
-}
+export { EXPERT_BITS } from '../flat.js';
+export { layerFileName } from '../flat.js';
+export { expertFolder } from '../flat.js';
+export { expertIndexText } from '../flat.js';
+export { expertModule } from '../flat.js';
+export { layerLayout } from '../flat.js';
+export { layoutText } from '../flat.js';
+export { PROJECTIONS } from '../flat.js';
+export { ENGINE_QUANTIZATION } from '../flat.js';

@@ -1,5 +1,5 @@
 // The metadata keys that GGUF defines, with the types in which gguf-py writes them. llama.cpp refuses most in any other.
-import type { WritableType } from './parse-value.js';
+import type { WritableType } from './values.js';
 
 /**
  * By type, each prefix and the last parts that follow it. A key with two types is one value, or one for each layer.

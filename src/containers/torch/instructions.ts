@@ -1,7 +1,26 @@
 // Cuts a pickle into instructions. Opcodes go by the names that Python's pickletools gives them.
+import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
+import { limitExceeded } from '../../text/phrases.js';
 import { MAX_HEADER_BYTES, truncated } from '../stored-tensor.js';
-import { badPickle, pastLimit } from './faults.js';
+
+export const SAVE_AGAIN = 'Load it in PyTorch and save its state dictionary with torch.save.';
+
+export function badPickle(source: Source, fault: string): WeightsmithError {
+  return new WeightsmithError(
+    'bad-pickle',
+    `${source.location} has a damaged pickle: ${fault}. Download or export it again.`,
+  );
+}
+
+/** `what` is a plural: "tensors". */
+export function pastLimit(source: Source, limit: number, what: string): WeightsmithError {
+  return limitExceeded(source.location, limit, what, 'If it is sound, save its weights alone, or in shards.');
+}
+
+export function unsupported(source: Source, found: string, remedy = SAVE_AGAIN): WeightsmithError {
+  return new WeightsmithError('unsupported', `${source.location} ${found}. ${remedy}`);
+}
 
 /** An argument has a fixed number of bytes, or follows its own length, or is lines of text. */
 type ArgumentForm = number | { readonly lengthBytes: 1 | 4 | 8 } | { readonly lines: number };

@@ -1,9 +1,195 @@
 // Python's pickle machine without its power: a call is recorded, never made.
-import { pastLimit } from './faults.js';
-import type { Instruction, InstructionReader } from './instructions.js';
-import { globalName, literalOf, nameInLines } from './literals.js';
-import { Stack } from './stack.js';
-import { isKind, PLAIN_DATA, type Reference, type Value } from './values.js';
+import { badPickle, type Instruction, type InstructionReader, pastLimit } from './instructions.js';
+
+// What a pickle is read into. These are inert records: nothing that a pickle names is looked up, built or called.
+
+/** A class or function, such as `torch.FloatStorage`. */
+interface Name {
+  readonly kind: 'name';
+  readonly name: string;
+}
+
+/** What Python would get by calling `name`. */
+export interface Call {
+  readonly kind: 'call';
+  readonly name: string;
+  readonly args: readonly Value[];
+}
+
+interface Dictionary {
+  readonly kind: 'dictionary';
+  /** Keys and values in turn. */
+  readonly items: Value[];
+}
+
+/** Data outside the pickle. torch.save refers to each storage so. */
+export interface Reference {
+  readonly kind: 'reference';
+  readonly id: Value;
+}
+
+/** Stands for what can never lead to a tensor: bytes, a set, or an integer too large to be a size. */
+export const PLAIN_DATA = { kind: 'plain' } as const;
+
+/** Lists and tuples are both arrays. */
+export type Value =
+  null | boolean | number | string | Value[] | Name | Call | Dictionary | Reference | typeof PLAIN_DATA;
+
+type Tagged = Extract<Value, { kind: string }>;
+
+export function isKind<Kind extends Tagged['kind']>(
+  value: Value | undefined,
+  kind: Kind,
+): value is Extract<Tagged, { kind: Kind }> {
+  return typeof value === 'object' && value !== null && 'kind' in value && value.kind === kind;
+}
+
+/** As in Python, a key that is set twice keeps its first place and its last value. */
+export function entriesOf({ items }: Dictionary): Map<Value, Value> {
+  const entries = new Map<Value, Value>();
+  for (let at = 0; at < items.length; at += 2) entries.set(items[at] as Value, items[at + 1] as Value);
+  return entries;
+}
+
+/** The pickle machine's stack, with its marks, and its memo of values to be used again. */
+export class Stack {
+  readonly #reader: InstructionReader;
+  readonly #values: Value[] = [];
+  readonly #marks: number[] = [];
+  readonly #memo = new Map<number, Value>();
+
+  constructor(reader: InstructionReader) {
+    this.#reader = reader;
+  }
+
+  fault(found: string): Error {
+    return badPickle(this.#reader.source, `the instruction before byte ${this.#reader.offset} ${found}`);
+  }
+
+  push(value: Value): void {
+    this.#values.push(value);
+  }
+
+  pop(): Value {
+    return this.take(1)[0] as Value;
+  }
+
+  top(): Value {
+    const value = this.pop();
+    this.push(value);
+    return value;
+  }
+
+  take(count: number): Value[] {
+    const from = this.#values.length - count;
+    if (from < (this.#marks.at(-1) ?? 0)) throw this.fault('lacks a value to work on');
+    return this.#values.splice(from);
+  }
+
+  mark(): undefined {
+    this.#marks.push(this.#values.length);
+  }
+
+  takeMarked(): Value[] {
+    const mark = this.#marks.pop();
+    if (mark === undefined) throw this.fault('closes a list that was never opened');
+    return this.#values.splice(mark);
+  }
+
+  /** Drops what came last, be it a value or a mark. */
+  drop(): undefined {
+    if (this.#marks.at(-1) === this.#values.length) this.#marks.pop();
+    else this.pop();
+  }
+
+  remember(index = this.#memo.size): undefined {
+    this.#memo.set(index, this.top());
+  }
+
+  recall(index: number): Value {
+    const value = this.#memo.get(index);
+    if (value === undefined) throw this.fault(`recalls value ${index}, which was never stored`);
+    return value;
+  }
+}
+
+const NAME_PART_CHARACTERS = 100;
+
+const exact = (integer: number): Value => (Number.isSafeInteger(integer) ? integer : PLAIN_DATA);
+
+/** Little-endian two's complement, of any length. */
+function longInteger(bytes: Buffer): Value {
+  if (bytes.length === 0) return 0;
+  if (bytes.length > 8) return PLAIN_DATA;
+  const unsigned = BigInt(`0x${Buffer.from(bytes).reverse().toString('hex')}`);
+  return exact(Number(BigInt.asIntN(8 * bytes.length, unsigned)));
+}
+
+/** Protocol 1 has no other way to write a boolean or a long integer. */
+function textInteger(text: string): Value {
+  if (text === '00' || text === '01') return text === '01';
+  return /^-?\d{1,16}L?$/.test(text) ? exact(Number.parseInt(text, 10)) : PLAIN_DATA;
+}
+
+/** Clipped far beyond any name that means something here, since the others end up in messages. */
+export function globalName(module: string, name: string): string {
+  return `${module.slice(0, NAME_PART_CHARACTERS)}.${name.slice(0, NAME_PART_CHARACTERS)}`;
+}
+
+export function nameInLines(lines: Buffer): string {
+  const [module = '', name = ''] = lines.toString().split('\n');
+  return globalName(module, name);
+}
+
+/** The value that an instruction spells out by itself, or undefined if it needs the stack. */
+export function literalOf({ opcode, argument }: Instruction): Value | undefined {
+  switch (opcode) {
+    case 'NONE':
+      return null;
+    case 'NEWTRUE':
+      return true;
+    case 'NEWFALSE':
+      return false;
+    case 'INT':
+    case 'LONG':
+      return textInteger(argument.toString('latin1'));
+    case 'BININT':
+      return argument.readInt32LE();
+    case 'BININT1':
+    case 'BININT2':
+      return argument.readUIntLE(0, argument.length);
+    case 'LONG1':
+    case 'LONG4':
+      return longInteger(argument);
+    case 'BINFLOAT':
+      return argument.readDoubleBE();
+    case 'SHORT_BINSTRING':
+    case 'BINSTRING':
+    case 'SHORT_BINUNICODE':
+    case 'BINUNICODE':
+    case 'BINUNICODE8':
+      return argument.toString();
+    case 'SHORT_BINBYTES':
+    case 'BINBYTES':
+    case 'BINBYTES8':
+    case 'BYTEARRAY8':
+    case 'EMPTY_SET':
+      return PLAIN_DATA;
+    case 'EMPTY_TUPLE':
+    case 'EMPTY_LIST':
+      return [];
+    case 'EMPTY_DICT':
+      return { kind: 'dictionary', items: [] };
+    case 'GLOBAL':
+      return { kind: 'name', name: nameInLines(argument) };
+    case 'EXT1':
+    case 'EXT2':
+    case 'EXT4':
+      return { kind: 'name', name: 'a registered extension' };
+    default:
+      return undefined;
+  }
+}
 
 /** A tensor takes 30 to 45. Each adds at most one small record, so this bounds the memory too. */
 const MAX_INSTRUCTIONS = 2_500_000;

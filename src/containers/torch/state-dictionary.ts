@@ -1,8 +1,8 @@
 // Finds the tensors in whatever was saved, and names each by the keys that lead to it.
 import type { Source } from '../../io/source.js';
-import { pastLimit } from './faults.js';
+import { pastLimit } from './instructions.js';
+import { entriesOf, isKind, type Value } from './pickle.js';
 import { type StorageView, tensorOf } from './tensor.js';
-import { entriesOf, isKind, type Value } from './values.js';
 
 const MAX_TENSORS = 50_000;
 const MAX_DEPTH = 100;

@@ -1,14 +1,98 @@
 // The allow-list: the calls by which torch.save describes a tensor, and what each of them means.
-
 import type { Source } from '../../io/source.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { badHeader, checkAxes, isSizeList } from '../stored-tensor.js';
-import { TORCH_TYPES } from './dtypes.js';
-import { badPickle } from './faults.js';
-import { type ByteRange, storageOf } from './storage.js';
-import { type Call, entriesOf, isKind, type Value } from './values.js';
+import { badPickle, unsupported } from './instructions.js';
+import { type Call, entriesOf, isKind, type Reference, type Value } from './pickle.js';
+
+export interface TorchType {
+  /** Without `torch.`. */
+  readonly name: string;
+  /** Of one element. */
+  readonly bytes: number;
+  /** Its name in safetensors, where it has one. */
+  readonly dtype: string | undefined;
+}
+
+type Row = readonly [name: string, bytes: number, dtype: string | undefined, storageClass?: string];
+
+/** The older types each have a storage class. The newer ones lie in an untyped storage. */
+const ROWS: readonly Row[] = [
+  ['float64', 8, 'F64', 'DoubleStorage'],
+  ['float32', 4, 'F32', 'FloatStorage'],
+  ['float16', 2, 'F16', 'HalfStorage'],
+  ['bfloat16', 2, 'BF16', 'BFloat16Storage'],
+  ['int64', 8, 'I64', 'LongStorage'],
+  ['int32', 4, 'I32', 'IntStorage'],
+  ['int16', 2, 'I16', 'ShortStorage'],
+  ['int8', 1, 'I8', 'CharStorage'],
+  ['uint8', 1, 'U8', 'ByteStorage'],
+  ['uint8', 1, 'U8', 'storage.UntypedStorage'],
+  ['bool', 1, 'BOOL', 'BoolStorage'],
+  ['complex64', 8, 'C64', 'ComplexFloatStorage'],
+  ['uint64', 8, 'U64'],
+  ['uint32', 4, 'U32'],
+  ['uint16', 2, 'U16'],
+  ['float8_e5m2', 1, 'F8_E5M2'],
+  ['float8_e4m3fn', 1, 'F8_E4M3'],
+  ['float8_e5m2fnuz', 1, 'F8_E5M2FNUZ'],
+  ['float8_e4m3fnuz', 1, 'F8_E4M3FNUZ'],
+  ['float8_e8m0fnu', 1, 'F8_E8M0'],
+  ['float4_e2m1fn_x2', 1, 'F4'],
+  // Their tensors are not read, but their sizes place the other storages of a legacy file.
+  ['complex128', 16, undefined, 'ComplexDoubleStorage'],
+  ['qint8', 1, undefined, 'QInt8Storage'],
+  ['qint32', 4, undefined, 'QInt32Storage'],
+  ['quint8', 1, undefined, 'QUInt8Storage'],
+  ['quint4x2', 1, undefined, 'QUInt4x2Storage'],
+  ['quint2x4', 1, undefined, 'QUInt2x4Storage'],
+];
+
+/** By the full name of the dtype, and of the storage class. */
+export const TORCH_TYPES: ReadonlyMap<string, TorchType> = new Map(
+  ROWS.flatMap(([name, bytes, dtype, storageClass]) =>
+    (storageClass ? [name, storageClass] : [name]).map((key) => [`torch.${key}`, { name, bytes, dtype }] as const),
+  ),
+);
+
+/** A run of elements in the file, which any number of tensors may view. */
+export interface Storage {
+  readonly key: string;
+  readonly type: TorchType;
+  readonly elements: number;
+  /** Early releases could save a storage that is a part of another. This is where it begins in the whole. */
+  readonly firstElement: number;
+}
+
+export interface ByteRange {
+  readonly offset: number;
+  readonly bytes: number;
+}
+
+/** What the zip format and the legacy one both come down to. */
+export interface Archive {
+  readonly root: Value;
+  /** Finds storages by their keys. One that the file lacks is left out. */
+  locate(keys: ReadonlySet<string>): Promise<ReadonlyMap<string, ByteRange>>;
+}
+
+const MAX_KEY_CHARACTERS = 100;
+
+/** Reads `('storage', class, key, device, elements[, part])`. Other references, to a module's source, give undefined. */
+export function storageOf(source: Source, { id }: Reference): Storage | undefined {
+  if (!Array.isArray(id) || id[0] !== 'storage') return undefined;
+  const [, storageClass, key, , elements, part] = id;
+  const sizes = [elements, Array.isArray(part) ? part[1] : 0];
+  const hasKey = typeof key === 'string' && key.length <= MAX_KEY_CHARACTERS;
+  if (!isKind(storageClass, 'name') || !hasKey || !isSizeList(sizes)) {
+    throw badPickle(source, 'a storage lacks its class, its key or its size');
+  }
+  const type = TORCH_TYPES.get(storageClass.name);
+  if (!type) throw unsupported(source, `has a storage of the unknown class ${storageClass.name}`);
+  return { key, type, elements: sizes[0] as number, firstElement: sizes[1] as number };
+}
 
 /** Each takes a storage, an offset, a shape and strides first. These are the places of its later arguments. */
 const REBUILDERS: ReadonlyMap<string, { dtypeAt?: number; flagsAt?: number }> = new Map([

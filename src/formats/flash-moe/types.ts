@@ -1,4 +1,4 @@
-import { ENGINE_QUANTIZATION } from '../../containers/flat/experts.js';
+import { ENGINE_QUANTIZATION } from '../../containers/flat.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { affineName } from '../../quant/mlx/types.js';

@@ -1,7 +1,7 @@
 // What a source says of itself: the front matter of its model card, and the name of its folder.
 import path from 'node:path';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { decodePercents } from '../../io/http/names.js';
+import { decodePercents } from '../../io/http/url.js';
 import { type Folder, readRange } from '../../io/source.js';
 import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';

@@ -14,7 +14,7 @@ import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.
 import { pythonFloat } from '../../text/json-document.js';
 import { listSome } from '../../text/phrases.js';
 import type { TokenizerFromGguf } from '../../tokenizers/from-gguf/rebuild.js';
-import { STOP_ROLES } from '../../tokenizers/stops.js';
+import { STOP_ROLES } from '../../tokenizers/special-tokens.js';
 
 export const GENERATION_CONFIG_NAME = 'generation_config.json';
 export const SUPPRESS_KEY = 'tokenizer.ggml.suppress_tokens';

@@ -1,7 +1,7 @@
 import { ALIGNMENT_KEY } from '../../containers/gguf/format.js';
-import { parseValue } from '../../containers/gguf/parse-value.js';
-import { isSplitKey } from '../../containers/gguf/split.js';
 import type { GgufMetadata, ScalarType } from '../../containers/gguf/values.js';
+import { parseValue } from '../../containers/gguf/values.js';
+import { isSplitKey } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
 
 const OVERRIDE_TYPES: Readonly<Record<string, ScalarType>> = {

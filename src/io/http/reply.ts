@@ -1,5 +1,72 @@
 import type { Dispatcher } from 'undici';
-import { connectionFailure } from './failure.js';
+
+interface FailureDetails {
+  /** Whether another attempt may go better. */
+  readonly transient?: boolean;
+  /** How long the server asked to be left alone. */
+  readonly waitMs?: number;
+  readonly remedy?: string;
+}
+
+/** Why one attempt failed. The retry loop adds the file's name, and makes it an error for the user. */
+export class TransferFailure extends Error {
+  readonly details: FailureDetails;
+
+  constructor(reason: string, details: FailureDetails = {}) {
+    super(reason);
+    this.details = details;
+  }
+}
+
+const BAD_CERTIFICATE = /CERT|^UNABLE_TO_|^INVALID_(CA|PURPOSE)$|^UND_ERR_PRX_TLS$/;
+const UNREACHABLE: Readonly<Record<string, string>> = {
+  ENOTFOUND: 'is not a known host',
+  EAI_AGAIN: 'could not be looked up',
+  ECONNREFUSED: 'refused the connection',
+  EHOSTUNREACH: 'cannot be reached',
+  ENETUNREACH: 'cannot be reached',
+  UND_ERR_CONNECT_TIMEOUT: 'did not accept a connection in time',
+};
+
+/** Words a failure of a socket. Only its code is used: the text may quote a URL or a header. */
+export function connectionFailure(error: unknown, peer: string, hasAnswered: boolean): TransferFailure {
+  if (error instanceof TransferFailure) return error;
+  const code = error instanceof Error && 'code' in error ? String(error.code) : 'no code';
+  if (BAD_CERTIFICATE.test(code)) {
+    const remedy = 'If your network has its own certificate authority, name its PEM file in NODE_EXTRA_CA_CERTS.';
+    return new TransferFailure(`the certificate of ${peer} is not trusted (${code})`, { remedy });
+  }
+  if (code === 'ERR_SSL_WRONG_VERSION_NUMBER' || code === 'ERR_SSL_PACKET_LENGTH_TOO_LONG') {
+    return new TransferFailure(`${peer} does not speak TLS`, { remedy: 'Check the scheme and the port.' });
+  }
+  const unreachable = UNREACHABLE[code];
+  if (unreachable) {
+    // A host that has answered before is not a typing mistake: the network may come back.
+    const remedy = 'Check the address, the network and any proxy (HTTPS_PROXY).';
+    return new TransferFailure(`${peer} ${unreachable} (${code})`, { transient: hasAnswered, remedy });
+  }
+  const what = code.endsWith('_TIMEOUT') ? 'stalled' : `broke (${code})`;
+  return new TransferFailure(`the connection to ${peer} ${what}`, { transient: true });
+}
+
+export function isTransientStatus(status: number): boolean {
+  return status === 408 || status === 429 || status >= 500;
+}
+
+export function proxyRefusal(status: number): TransferFailure {
+  const remedy = 'Check the proxy variable (HTTPS_PROXY, HTTP_PROXY or ALL_PROXY) and its password, or use NO_PROXY.';
+  return new TransferFailure(`the proxy answered HTTP ${status}`, { transient: isTransientStatus(status), remedy });
+}
+
+/** An answer that breaks the protocol, which asking again would not mend. */
+export function badAnswer(found: string, expected: string): TransferFailure {
+  const remedy = 'Check the server and any proxy before it, or download the file and name the copy.';
+  return new TransferFailure(`the server sent ${found}, where ${expected} was expected`, { remedy });
+}
+
+export function endedEarly(): TransferFailure {
+  return new TransferFailure('the server ended its answer early', { transient: true });
+}
 
 /** Where a request goes, and the Authorization header that it may carry there. */
 export interface Address {

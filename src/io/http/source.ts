@@ -1,10 +1,139 @@
+import fs from 'node:fs';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
-import type { Source } from '../source.js';
+import { type OpenFile, readExactly, writeExactly } from '../descriptor.js';
+import { createTemporaryFile } from '../files.js';
+import { type Folder, type Source, staysInFolder } from '../source.js';
 import type { HttpClient } from './client.js';
-import { badAnswer, endedEarly } from './failure.js';
-import { promisedLength } from './range.js';
-import { type FileDescription, RemoteFile } from './remote-file.js';
-import { WholeCopy } from './whole-copy.js';
+import { type FileDescription, promisedLength, RemoteFile } from './remote-file.js';
+import { badAnswer, endedEarly, TransferFailure } from './reply.js';
+
+/** A growing run of bytes: in memory up to a limit, and in a temporary file beyond it. */
+export class Spool {
+  readonly #memoryLimit: number;
+  readonly #onSpill: () => void;
+  #memory = new Uint8Array(0);
+  #file: OpenFile | undefined;
+  #size = 0;
+
+  constructor(memoryLimit: number, onSpill: () => void) {
+    this.#memoryLimit = memoryLimit;
+    this.#onSpill = onSpill;
+  }
+
+  get size(): number {
+    return this.#size;
+  }
+
+  append(bytes: Uint8Array): void {
+    const size = this.#size + bytes.length;
+    if (!this.#file && size > this.#memoryLimit) this.#spill();
+    if (this.#file) writeExactly(this.#file, this.#size, bytes);
+    else this.#reserve(size).set(bytes, this.#size);
+    this.#size = size;
+  }
+
+  read(offset: number, target: Uint8Array): void {
+    if (this.#file) readExactly(this.#file, offset, target);
+    else target.set(this.#memory.subarray(offset, offset + target.length));
+  }
+
+  close(): void {
+    if (this.#file) fs.closeSync(this.#file.descriptor);
+    this.#file = undefined;
+    this.#memory = new Uint8Array(0);
+  }
+
+  #reserve(size: number): Uint8Array {
+    if (size > this.#memory.length) {
+      const larger = new Uint8Array(Math.min(2 * size, this.#memoryLimit));
+      larger.set(this.#memory);
+      this.#memory = larger;
+    }
+    return this.#memory;
+  }
+
+  #spill(): void {
+    this.#file = createTemporaryFile();
+    this.#onSpill();
+    writeExactly(this.#file, 0, this.#memory.subarray(0, this.#size));
+    this.#memory = new Uint8Array(0);
+  }
+}
+
+/** Serves reads of a small file, or one whose server ignores ranges, from one download that goes only as far as they need. */
+export class WholeCopy {
+  readonly #file: RemoteFile;
+  readonly #spool: Spool;
+  #download: AsyncGenerator<void, void> | undefined;
+  #advancing: Promise<void> | undefined;
+  #failure: unknown;
+
+  constructor(file: RemoteFile) {
+    const { name } = file.description;
+    const problem = `The server of ${name} ignores range requests, so the file is downloaded to a temporary copy.`;
+    const message = `${problem} This may need as much free space in the temporary folder as the file is large.`;
+    this.#file = file;
+    this.#spool = new Spool(file.memoryLimit, () => file.client.warn({ code: 'range-unsupported', message }));
+  }
+
+  async read(offset: number, target: Uint8Array): Promise<void> {
+    while (this.#spool.size < offset + target.length) await this.#advance();
+    throwIfAborted(this.#file.client.signal);
+    this.#spool.read(offset, target);
+  }
+
+  /** Where the server states no length, only the end of the download tells it. */
+  async measure(): Promise<number> {
+    while (this.#file.size === undefined) await this.#advance();
+    return this.#file.size;
+  }
+
+  close(): void {
+    this.#spool.close();
+  }
+
+  /** All waiting reads share one step. */
+  #advance(): Promise<void> {
+    const { client, description } = this.#file;
+    this.#advancing ??= client
+      .retrying(description.location, () => this.#step())
+      .finally(() => {
+        this.#advancing = undefined;
+      });
+    return this.#advancing;
+  }
+
+  async #step(): Promise<void> {
+    if (this.#failure) throw this.#failure;
+    this.#download ??= this.#downloadFromStart();
+    try {
+      await this.#download.next();
+    } catch (error) {
+      this.#download = undefined;
+      // After a full disk or a changed file, the copy cannot be trusted to go on.
+      if (!(error instanceof TransferFailure)) this.#failure = error;
+      throw error;
+    }
+  }
+
+  /** Pauses after each gain. A restarted download passes over the bytes that are already held. */
+  async *#downloadFromStart(): AsyncGenerator<void, void> {
+    const file = this.#file;
+    const reply = await file.requestWhole();
+    let received = 0;
+    for await (const chunk of reply.chunks()) {
+      throwIfAborted(file.client.signal);
+      const fresh = chunk.subarray(this.#spool.size - received);
+      received += chunk.length;
+      if (received > (file.size ?? Infinity)) throw file.changed(`${received} bytes or more`, `a size of ${file.size}`);
+      if (fresh.length === 0) continue;
+      this.#spool.append(fresh);
+      yield;
+    }
+    if (received < (file.size ?? this.#spool.size)) throw endedEarly();
+    file.size = received;
+  }
+}
 
 /** A source that holds something which its folder must give back. */
 export interface OwnedSource extends Source {
@@ -62,4 +191,33 @@ export async function openHttpSource(description: FileDescription, client: HttpC
     if (file.ignoresRanges) await copy.read(offset, target);
   };
   return { name, location, size, version: file.version, read, release: () => copy.close() };
+}
+
+interface FolderDescription extends Pick<Folder, 'location' | 'origin' | 'names' | 'nestedNames'> {
+  /** Called once for a name, and only for one that stays in the folder. */
+  readonly openFile: (name: string) => Promise<OwnedSource | undefined>;
+}
+
+/** A folder that opens each file once, and closes the files and the client together. */
+export function remoteFolder({ openFile, ...facts }: FolderDescription, client: HttpClient): Folder {
+  const opened = new Map<string, Promise<OwnedSource | undefined>>();
+
+  const open = async (name: string): Promise<Source | undefined> => {
+    throwIfAborted(client.signal);
+    if (!staysInFolder(name)) return undefined;
+    const opening = opened.get(name) ?? openFile(name);
+    opened.set(name, opening);
+    return opening;
+  };
+
+  const close = async (): Promise<void> => {
+    const openings = [...opened.values()];
+    opened.clear();
+    await client.close();
+    for (const outcome of await Promise.allSettled(openings)) {
+      if (outcome.status === 'fulfilled') outcome.value?.release();
+    }
+  };
+
+  return { ...facts, open, close };
 }

@@ -2,13 +2,51 @@ import type { WeightsmithError } from '../../errors.js';
 import type { HttpClient } from '../http/client.js';
 import type { Reply } from '../http/reply.js';
 import { type OwnedSource, openHttpSource } from '../http/source.js';
-import { staysInFolder } from '../relative-name.js';
-import { HubApi, type TreeEntry } from './api.js';
+import { readRange, staysInFolder } from '../source.js';
+import { absentPathError, HubApi, type TreeEntry } from './api.js';
 import { findCachedFile, openCachedFile } from './cache.js';
-import { ReadAhead } from './read-ahead.js';
-import { type HubReference, splitPath } from './reference.js';
-import { absentPathError } from './refusal.js';
-import { type Snapshot, snapshotUrl } from './snapshot.js';
+import { type HubReference, type Snapshot, snapshotUrl, splitPath } from './reference.js';
+
+// Planning reads the start of each file several times, a few bytes at first. Each read would be a round trip.
+
+const KIB = 2 ** 10;
+/** Configs and indexes, which are read whole in the end. */
+const WHOLE_JSON_BYTES = 1024 * KIB;
+/** A header of about a thousand tensors, but never more than a small share of the file. */
+const HEAD_BYTES = 128 * KIB;
+const HEAD_SHARE = 1 / 512;
+const BUDGET_BYTES = 16 * 1024 * KIB;
+
+function headLength({ name, size }: OwnedSource): number {
+  if (name.endsWith('.json')) return size <= WHOLE_JSON_BYTES ? size : 0;
+  return Math.min(HEAD_BYTES, Math.floor(size * HEAD_SHARE));
+}
+
+/** Keeps the starts of one repository's files, within a fixed budget. */
+export class ReadAhead {
+  #bytesLeft = BUDGET_BYTES;
+
+  of(source: OwnedSource): OwnedSource {
+    const length = headLength(source);
+    if (length === 0 || length > this.#bytesLeft) return source;
+    this.#bytesLeft -= length;
+    let head: Promise<Uint8Array> | undefined;
+
+    const fetchHead = (): Promise<Uint8Array> =>
+      readRange(source, 0, length).catch((error: unknown) => {
+        head = undefined;
+        throw error;
+      });
+
+    const read = async (offset: number, target: Uint8Array): Promise<void> => {
+      if (offset === 0 && target.length <= length) head ??= fetchHead();
+      const held = head && offset < length ? (await head).subarray(offset, offset + target.length) : [];
+      target.set(held);
+      await source.read(offset + held.length, target.subarray(held.length));
+    };
+    return { ...source, read };
+  }
+}
 
 /** The Hub takes no larger file into Git itself. It serves those from `/resolve/`, where each request counts. */
 const MAX_GIT_FILE_BYTES = 10 * 2 ** 20;

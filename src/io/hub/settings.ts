@@ -4,9 +4,9 @@ import os from 'node:os';
 import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
 import { decodeText } from '../../text/decode.js';
-import { basicAuthorization, parseHttpUrl, requireHttpUrl } from '../http/names.js';
+import { explainSystemError } from '../descriptor.js';
+import { basicAuthorization, parseHttpUrl, requireHttpUrl } from '../http/url.js';
 import { statIfPresent } from '../local.js';
-import { explainSystemError } from '../system-error.js';
 
 export interface Login {
   readonly authorization: string;

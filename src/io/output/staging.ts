@@ -1,9 +1,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { type Descriptor, hold, type LocalFile, release, stampOf, statsOf, writeExactly } from '../descriptor.js';
+import { flush, removeIfEmpty, removeTree } from '../files.js';
 import { lstatIfPresent, statIfPresent } from '../local.js';
-import { removeIfEmpty, removeTree } from '../remove.js';
-import { flush } from './flush.js';
 
 const DISK_BLOCK_BYTES = 512;
 

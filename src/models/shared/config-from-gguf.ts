@@ -2,10 +2,9 @@
 import { type GgufMetadata, type GgufValue, type PlainValue, plainValue } from '../../containers/gguf/values.js';
 import type { Warning } from '../../errors.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
-import { shortestFloat32 } from '../../text/float32.js';
 import type { JsonObject } from '../../text/json.js';
 import { pythonFloat } from '../../text/json-document.js';
-import { listSome } from '../../text/phrases.js';
+import { listSome, shortestFloat32 } from '../../text/phrases.js';
 import { type Architecture, type StoredModel, textModelOf } from './architecture.js';
 import { MTP_CONFIG_KEY, MTP_GGUF_KEY } from './mtp.js';
 

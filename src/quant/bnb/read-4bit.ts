@@ -2,8 +2,7 @@
 
 import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
-import { mapInBatches } from '../../io/batches.js';
-import { readRange } from '../../io/source.js';
+import { mapInBatches, readRange } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
 import { packedWeight, valuesOfWeight, type Weight } from '../../tensor/weight.js';

@@ -1,7 +1,6 @@
 // bitsandbytes' int8. SCB has each row's largest magnitude.
 
-import { mapInBatches } from '../../io/batches.js';
-import { readRange } from '../../io/source.js';
+import { mapInBatches, readRange } from '../../io/source.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { asConv1d, conv1dTest } from '../shared/conv1d.js';

@@ -1,7 +1,6 @@
 // compressed-tensors' config: groups of modules, each with a scheme for its weights.
 
-import { mapInBatches } from '../../io/batches.js';
-import { readRange } from '../../io/source.js';
+import { mapInBatches, readRange } from '../../io/source.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { blockOf, describeTiles, fp8Weight, isFp8Weight, type Tile, tileCounts } from '../fp8/read.js';

@@ -1,7 +1,7 @@
 import { sniff } from '../../checkpoint/sniff.js';
 import { throwIfAborted } from '../../errors.js';
 import type { Source } from '../../io/source.js';
-import { lfsPointerError } from '../../text/lfs.js';
+import { lfsPointerError } from '../../text/decode.js';
 import { readDatMatrix } from './dat.js';
 import { readGgufMatrix } from './gguf.js';
 import { badMatrix, type ImportanceMatrix } from './matrix.js';

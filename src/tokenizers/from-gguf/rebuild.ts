@@ -1,14 +1,131 @@
 import { type GgufMetadata, metadataNumber, metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import type { Warn } from '../request.js';
+import { formatDocument } from '../../text/json-document.js';
+import { quote } from '../files.js';
 import { GGUF_ROLES, type Role } from '../special-tokens.js';
-import { quote } from '../validate.js';
-import { byteLevelPipeline } from './byte-level.js';
-import { readSpecialTokens } from './roles.js';
-import { sentencePiecePipeline } from './sentencepiece.js';
-import { tokenizerConfigText } from './tokenizer-config.js';
-import { tokenizerJsonBytes } from './tokenizer-json.js';
-import { beyondRepair, PREFIX, readTokens } from './tokens.js';
+import type { Warn } from '../vocabulary.js';
+import { readSpecialTokens, type SpecialTokens } from './roles.js';
+import {
+  beyondRepair,
+  byteLevelPipeline,
+  PREFIX,
+  readTokens,
+  sentencePiecePipeline,
+  type Token,
+  type Tokens,
+} from './tokens.js';
+
+/** What differs between the kinds of tokenizer. The steps are as tokenizer.json declares them. */
+export interface Pipeline {
+  readonly normalizer: object | null;
+  readonly preTokenizer: object | null;
+  readonly decoder: object;
+  readonly byteFallback: boolean;
+  readonly ignoreMerges: boolean;
+  /** By rank, each "left right". */
+  readonly merges: Iterable<string>;
+  /** What llama.cpp takes where the GGUF does not say. */
+  readonly addsBosByDefault: boolean;
+  readonly defaultIds: Readonly<Partial<Record<Role, number>>>;
+}
+
+const BATCH_LENGTH = 4096;
+/** How the model, and with it the file, ends. */
+const CLOSING = '\n  }\n}';
+
+function postProcessor({ before, after }: SpecialTokens): object | null {
+  const used = [before, after].filter((token) => token !== undefined);
+  if (used.length === 0) return null;
+
+  function wrapped(sequence: 'A' | 'B', typeId: number): object[] {
+    const piece = (token: Token | undefined): object[] =>
+      token ? [{ SpecialToken: { id: token.text, type_id: typeId } }] : [];
+    return [...piece(before), { Sequence: { id: sequence, type_id: typeId } }, ...piece(after)];
+  }
+
+  return {
+    type: 'TemplateProcessing',
+    single: wrapped('A', 0),
+    pair: [...wrapped('A', 0), ...wrapped('B', 1)],
+    special_tokens: Object.fromEntries(used.map(({ id, text }) => [text, { id: text, ids: [id], tokens: [text] }])),
+  };
+}
+
+/** The members of a long list, one to a line. Held as one text, they would take many times the file's size. */
+function inBatches<Item>(items: Iterable<Item>, format: (item: Item) => string): Buffer[] {
+  const batches: Buffer[] = [];
+  let text = '';
+  let comma = '';
+  for (const item of items) {
+    text += `${comma}\n      ${format(item)}`;
+    comma = ',';
+    if (text.length < BATCH_LENGTH) continue;
+    batches.push(Buffer.from(text));
+    text = '';
+  }
+  return [...batches, Buffer.from(text)];
+}
+
+export function tokenizerJsonBytes(tokens: Tokens, pipeline: Pipeline, special: SpecialTokens): Buffer {
+  const model = {
+    type: 'BPE',
+    dropout: null,
+    unk_token: (pipeline.byteFallback && special.named.get('unk')?.text) || null,
+    continuing_subword_prefix: null,
+    end_of_word_suffix: null,
+    fuse_unk: pipeline.byteFallback,
+    byte_fallback: pipeline.byteFallback,
+    ignore_merges: pipeline.ignoreMerges,
+  };
+  const json = {
+    version: '1.0',
+    truncation: null,
+    padding: null,
+    added_tokens: special.added,
+    normalizer: pipeline.normalizer,
+    pre_tokenizer: pipeline.preTokenizer,
+    post_processor: postProcessor(special),
+    decoder: pipeline.decoder,
+    model,
+  };
+  const opening = JSON.stringify(json, undefined, 2).slice(0, -CLOSING.length);
+  return Buffer.concat([
+    Buffer.from(`${opening},\n    "vocab": {`),
+    // Added tokens are here too: the library renumbers any that its vocabulary lacks.
+    ...inBatches(tokens.values(), ({ text, id }) => `${JSON.stringify(text)}: ${id}`),
+    Buffer.from('\n    },\n    "merges": ['),
+    ...inBatches(pipeline.merges, (merge) => JSON.stringify(merge)),
+    Buffer.from(`\n    ]${CLOSING}\n`),
+  ]);
+}
+
+const TEMPLATE_KEY = 'tokenizer.chat_template';
+
+/** One template, or a list of them by name. */
+function chatTemplates(metadata: GgufMetadata): unknown {
+  const templates = [...metadata.keys()]
+    .filter((key) => key === TEMPLATE_KEY || key.startsWith(`${TEMPLATE_KEY}.`))
+    .map((key) => ({ name: key.slice(TEMPLATE_KEY.length + 1) || 'default', template: metadataString(metadata, key) }))
+    .filter(({ template }) => template !== undefined);
+  return templates.some(({ name }) => name !== 'default') ? templates : templates[0]?.template;
+}
+
+export function tokenizerConfigText(metadata: GgufMetadata, { named, added, before, after }: SpecialTokens): string {
+  const roles = ['bos', 'eos', 'unk', 'pad', 'sep', 'mask'] as const;
+  const template = chatTemplates(metadata);
+  const config = {
+    // The one class that runs the steps of tokenizer.json as they are.
+    tokenizer_class: 'PreTrainedTokenizerFast',
+    ...Object.fromEntries(roles.map((role) => [`${role}_token`, named.get(role)?.text ?? null])),
+    add_bos_token: before !== undefined,
+    ...(after && { add_eos_token: true }),
+    clean_up_tokenization_spaces: false,
+    model_input_names: ['input_ids', 'attention_mask'],
+    added_tokens_decoder: new Map(added.map(({ id, ...entry }) => [String(id), entry])),
+    ...(template !== undefined && { chat_template: template }),
+  };
+  return `${formatDocument(config, { indent: 2 })}\n`;
+}
 
 export interface FromGgufTask {
   readonly metadata: GgufMetadata;

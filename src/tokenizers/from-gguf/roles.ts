@@ -1,12 +1,11 @@
 // Which token has which role in a GGUF, and which tokens are matched whole.
 import { type GgufMetadata, metadataNumber, metadataString } from '../../containers/gguf/values.js';
-import type { Warn } from '../request.js';
-import { GGUF_ROLES, type Role } from '../special-tokens.js';
-import { KNOWN_STOPS, knownStops, STOP_ROLES } from '../stops.js';
-import { stripsAfter } from '../stripping.js';
-import { quote } from '../validate.js';
+import { stripsAfter } from '../added-tokens.js';
+import { quote } from '../files.js';
+import { GGUF_ROLES, KNOWN_STOPS, knownStops, type Role, STOP_ROLES } from '../special-tokens.js';
+import type { Warn } from '../vocabulary.js';
 import { TOKEN_TYPE } from '../vocabulary.js';
-import type { Pipeline } from './tokenizer-json.js';
+import type { Pipeline } from './rebuild.js';
 import { isAdded, PREFIX, readFlag, type Token, type Tokens } from './tokens.js';
 
 interface AddedEntry {

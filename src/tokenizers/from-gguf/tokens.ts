@@ -1,9 +1,17 @@
 // A GGUF's token list, as llama.cpp reads it.
-import { arrayHead, type GgufMetadata, plainValue, type ValueType } from '../../containers/gguf/values.js';
+import {
+  arrayHead,
+  type GgufMetadata,
+  metadataString,
+  plainValue,
+  type ValueType,
+} from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
-import { counted } from '../../text/phrases.js';
-import { quote } from '../validate.js';
-import { TOKEN_TYPE } from '../vocabulary.js';
+import { counted, listSome } from '../../text/phrases.js';
+import { quote } from '../files.js';
+import { PRE_TOKENIZERS, type PreTokenizer } from '../pre-tokenizer.js';
+import { SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
+import type { Pipeline } from './rebuild.js';
 
 export interface Token {
   readonly id: number;
@@ -68,4 +76,113 @@ export function readTokens(metadata: GgufMetadata, rows: number): Tokens {
     tokens.set(text, { id, text, type, score: scores?.[id] ?? 0 });
   }
   return tokens;
+}
+
+function preTokenizerNamed(name: string | undefined): PreTokenizer {
+  const known = PRE_TOKENIZERS.find(
+    (each) => name !== undefined && [each.name, ...(each.aliases ?? [])].includes(name),
+  );
+  if (known) return known;
+  const found = name === undefined ? 'names no pre-tokenizer' : `names the unknown pre-tokenizer ${quote(name)}`;
+  throw beyondRepair(`${found} (\`weightsmith meta\` can set ${PREFIX}pre)`);
+}
+
+/** The tokenizers library refuses a whole file for one merge whose tokens it lacks. */
+function usableMerges(metadata: GgufMetadata, tokens: Tokens, warn: Warn): string[] {
+  const merges = readList<string>(metadata, 'merges', 'string');
+  if (!merges) throw beyondRepair('has no merges');
+  const usable: string[] = [];
+  const others: string[] = [];
+  for (const merge of merges) {
+    const pair = merge.split(' ');
+    const isUsable = pair.length === 2 && [...pair, pair.join('')].every((text) => tokens.has(text));
+    (isUsable ? usable : others).push(merge);
+  }
+  if (others.length > 0) {
+    const found = `${counted(others.length, 'merge')} (${listSome(others.map(quote))})`;
+    warn('tokenizer-merges', `Left out ${found} whose parts or results are not tokens.`);
+  }
+  return usable;
+}
+
+export function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
+  const { steps, ignoreMerges = false } = preTokenizerNamed(metadataString(metadata, `${PREFIX}pre`));
+  return {
+    normalizer: readFlag(metadata, 'normalizer.nfc', false) ? { type: 'NFC' } : null,
+    preTokenizer: steps.length === 1 ? (steps[0] ?? null) : { type: 'Sequence', pretokenizers: steps },
+    decoder: { type: 'ByteLevel', add_prefix_space: true, trim_offsets: true, use_regex: true },
+    byteFallback: false,
+    ignoreMerges,
+    merges: usableMerges(metadata, tokens, warn),
+    // llama.cpp adds a BOS by default for just the families that ignore merges.
+    addsBosByDefault: ignoreMerges,
+    defaultIds: {},
+  };
+}
+
+// SentencePiece joins the neighbours that make the token with the highest score. As BPE, every split of a token is a merge.
+
+interface Merge {
+  readonly made: Token;
+  readonly cut: number;
+}
+
+function splitsOf(tokens: Tokens): Merge[] {
+  const lengths = new Set([...tokens.keys()].map((text) => text.length));
+  const merges: Merge[] = [];
+  for (const made of tokens.values()) {
+    const { text } = made;
+    // By the time of merging, text holds no plain space.
+    if (isAdded(made) || text.includes(' ')) continue;
+    for (let cut = 1; cut < text.length; cut++) {
+      if (lengths.has(cut) && tokens.has(text.slice(0, cut)) && tokens.has(text.slice(cut))) merges.push({ made, cut });
+    }
+  }
+  return merges;
+}
+
+/** Of equal scores the leftmost pair wins, so a token grows to the right. Ranking longer pairs first does the same. */
+function byScore(a: Merge, b: Merge): number {
+  return b.made.score - a.made.score || b.cut - a.cut || b.made.text.length - a.made.text.length;
+}
+
+function* spelled(merges: readonly Merge[]): Iterable<string> {
+  for (const { made, cut } of merges) yield `${made.text.slice(0, cut)} ${made.text.slice(cut)}`;
+}
+
+function mergesOf(tokens: Tokens, warn: Warn): Iterable<string> {
+  const merges = splitsOf(tokens);
+  const learned = merges.filter(({ made }) => made.type === TOKEN_TYPE.normal);
+  const isUnranked =
+    new Set(learned.map(({ made }) => made.score)).size === 1 && learned[0]?.made !== learned.at(-1)?.made;
+  if (isUnranked) {
+    warn(
+      'tokenizer-merges',
+      "All the GGUF's tokens have one score, so merges are ranked by token id. Some text may get other ids than in llama.cpp.",
+    );
+  } else merges.sort(byScore);
+  return spelled(merges);
+}
+
+export function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
+  const hasPrefix = readFlag(metadata, 'add_space_prefix', true);
+  const markSpaces = { type: 'Replace', pattern: { String: ' ' }, content: SPACE_MARK };
+  const decoders = [
+    { type: 'Replace', pattern: { String: SPACE_MARK }, content: ' ' },
+    { type: 'ByteFallback' },
+    { type: 'Fuse' },
+    ...(hasPrefix ? [{ type: 'Strip', content: ' ', start: 1, stop: 0 }] : []),
+  ];
+  return {
+    normalizer: hasPrefix
+      ? { type: 'Sequence', normalizers: [{ type: 'Prepend', prepend: SPACE_MARK }, markSpaces] }
+      : markSpaces,
+    preTokenizer: null,
+    decoder: { type: 'Sequence', decoders },
+    byteFallback: true,
+    ignoreMerges: false,
+    merges: mergesOf(tokens, warn),
+    addsBosByDefault: true,
+    defaultIds: { unk: 0, bos: 1, eos: 2 },
+  };
 }

@@ -4,8 +4,8 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { listNested } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME } from '../../checkpoint/training-state.js';
 import type { Warning } from '../../errors.js';
-import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
+import { mapInBatches } from '../../io/source.js';
 import { listSome } from '../../text/phrases.js';
 import { TEMPLATE_FOLDER, VOCABULARIES } from '../../tokenizers/files.js';
 

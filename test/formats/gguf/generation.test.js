@@ -6,7 +6,7 @@ import { readGeneration } from '../../../dist/formats/gguf/generation.js';
 import { openCheckpoint } from '../../../dist/formats/index.js';
 import { convert } from '../../../dist/index.js';
 import { openLocal } from '../../../dist/io/local.js';
-import { stopIds } from '../../../dist/tokenizers/stops.js';
+import { stopIds } from '../../../dist/tokenizers/special-tokens.js';
 import { warningCodes } from '../../support/command.js';
 import { addingTokens, keysUnder, modelWith } from '../../support/described.js';
 import { toGguf } from '../../support/models.js';

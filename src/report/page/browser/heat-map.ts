@@ -1,8 +1,80 @@
 import { counted, formatPercent } from '../../../text/phrases.js';
 import type { HeatCell, HeatMap, HeatRow } from '../data.js';
 import { html, section } from './elements.js';
-import { moveByKeys } from './grid-keys.js';
-import { endOfStep, isFlat, type Scale, STEPS, scaleOf, stepOf } from './scale.js';
+
+// The heat maps' scale: steps of equal ratio. The style sheet gives each a lightness of its own.
+export const STEPS = 7;
+/** One nearly exact tensor should not squeeze all others into the last step. */
+const WIDEST_RATIO = 1000;
+
+export interface Scale {
+  readonly lowest: number;
+  readonly highest: number;
+}
+
+/** Of the positive values, if there are any. */
+export function scaleOf(values: readonly number[]): Scale | undefined {
+  const positive = values.filter((value) => value > 0);
+  if (positive.length === 0) return undefined;
+  const highest = Math.max(...positive);
+  return { lowest: Math.max(Math.min(...positive), highest / WIDEST_RATIO), highest };
+}
+
+export const isFlat = ({ lowest, highest }: Scale): boolean => highest / lowest < 1.001;
+
+/** From 1 to STEPS, or 0 for zero. */
+export function stepOf(value: number, scale: Scale | undefined): number {
+  if (!scale || value <= 0) return 0;
+  if (isFlat(scale)) return 2;
+  const share = Math.log(value / scale.lowest) / Math.log(scale.highest / scale.lowest);
+  return Math.max(1, Math.min(STEPS, 1 + Math.floor(share * STEPS)));
+}
+
+/** The value at which a step ends. */
+export function endOfStep(step: number, { lowest, highest }: Scale): number {
+  return lowest * (highest / lowest) ** (step / STEPS);
+}
+
+/** Makes a grid one stop for the Tab key. Arrow keys, Home and End move within it, and Enter or Space chooses. */
+export function moveByKeys(body: HTMLTableSectionElement): void {
+  const rows = [...body.rows]
+    .map((row) => [...row.cells].filter((cell) => cell.hasAttribute('tabindex')))
+    .filter((cells) => cells.length > 0);
+  const first = rows[0]?.[0];
+  if (!first) return;
+  let current = first;
+  current.tabIndex = 0;
+
+  function nearestIn(row: readonly HTMLTableCellElement[] = []): HTMLTableCellElement | undefined {
+    return row.find(({ cellIndex }) => cellIndex >= current.cellIndex) ?? row.at(-1);
+  }
+
+  function destination(key: string): HTMLTableCellElement | undefined {
+    const at = rows.findIndex((cells) => cells.includes(current));
+    const row = rows[at] ?? [];
+    if (key === 'ArrowLeft') return row[row.indexOf(current) - 1] ?? current;
+    if (key === 'ArrowRight') return row[row.indexOf(current) + 1] ?? current;
+    if (key === 'ArrowUp') return nearestIn(rows[at - 1]) ?? current;
+    if (key === 'ArrowDown') return nearestIn(rows[at + 1]) ?? current;
+    if (key === 'Home') return row[0];
+    return key === 'End' ? row.at(-1) : undefined;
+  }
+
+  body.addEventListener('focusin', ({ target }) => {
+    if (!(target instanceof HTMLTableCellElement)) return;
+    current.tabIndex = -1;
+    current = target;
+    current.tabIndex = 0;
+  });
+  body.addEventListener('keydown', (event) => {
+    if (event.altKey || event.metaKey) return;
+    const chooses = event.key === 'Enter' || event.key === ' ';
+    const next = destination(event.key);
+    if (chooses || next) event.preventDefault();
+    if (chooses) current.click();
+    next?.focus();
+  });
+}
 
 const HINT = 'Choose a cell to list its tensors. Arrow keys move between cells.';
 

@@ -1,10 +1,24 @@
 // The page's script. scripts/link-page.js joins it with what it imports, so none of that may need Node.
-import type { PageData } from '../data.js';
+import { formatBytes } from '../../../text/phrases.js';
+import type { PageData, Sizes } from '../data.js';
 import { curveSection } from './curve.js';
-import { html } from './elements.js';
+import { html, section } from './elements.js';
 import { heatMapSection } from './heat-map.js';
-import { sizesSection } from './sizes.js';
 import { tensorTable } from './table.js';
+
+export function sizesSection({ title, shares }: Sizes): HTMLElement {
+  const total = shares.reduce((sum, { bytes }) => sum + bytes, 0) || 1;
+  const largest = Math.max(1, ...shares.map(({ bytes }) => bytes));
+  const rows = shares.map(({ name, bytes, parameters }) => {
+    const share = `${((100 * bytes) / total).toFixed(1)}%`;
+    const bar = html('div', { class: 'bar' });
+    bar.style.width = `${(100 * bytes) / largest}%`;
+    const bits = parameters === 0 ? '' : `${((8 * bytes) / parameters).toFixed(2)} bits`;
+    const numbers = [formatBytes(bytes), share, bits].map((text) => html('td', { class: 'number' }, text));
+    return html('tr', {}, html('th', { scope: 'row' }, name), html('td', { class: 'track' }, bar), ...numbers);
+  });
+  return section('sizes', title, html('table', { 'aria-label': title }, html('tbody', {}, ...rows)));
+}
 
 function pageHeader({ command, title, facts }: PageData): HTMLElement {
   const entries = facts.map(([label, value]) => html('div', {}, html('dt', {}, label), html('dd', {}, value)));

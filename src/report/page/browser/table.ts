@@ -1,10 +1,58 @@
 // The table of tensors. Only the rows in view exist, between two spacers as tall as the others would be.
+
+import { roleOf } from '../../../tensor/roles.js';
 import { sortNaturally } from '../../../text/order.js';
-import { counted, groupDigits } from '../../../text/phrases.js';
+import { counted, formatBytes, formatPercent, formatShape, groupDigits } from '../../../text/phrases.js';
 import type { PlacedTensor } from '../data.js';
-import { TENSOR_COLUMNS, type TensorColumn } from './columns.js';
 import { html, section } from './elements.js';
-import { searcher } from './search.js';
+
+export interface TensorColumn {
+  readonly title: string;
+  /** Its class in the style sheet. */
+  readonly kind: string;
+  /** Empty where the tensor has no such value. */
+  readonly text: (tensor: PlacedTensor) => string;
+  /** What it is sorted by, if not by its text. */
+  readonly number?: (tensor: PlacedTensor) => number | undefined;
+}
+
+const bitsOf = ({ bytes, parameters }: PlacedTensor): number | undefined =>
+  bytes === undefined || parameters === 0 ? undefined : (8 * bytes) / parameters;
+
+export const TENSOR_COLUMNS: readonly TensorColumn[] = [
+  { title: 'Tensor', kind: 'name', text: ({ name }) => name },
+  { title: 'Type', kind: 'type', text: ({ type }) => type },
+  { title: 'Shape', kind: 'shape', text: ({ shape }) => formatShape(shape), number: ({ parameters }) => parameters },
+  { title: 'Bits', kind: 'number', text: (tensor) => bitsOf(tensor)?.toFixed(2) ?? '', number: bitsOf },
+  {
+    title: 'Size',
+    kind: 'number',
+    text: ({ bytes }) => (bytes === undefined ? '' : formatBytes(bytes)),
+    number: ({ bytes }) => bytes,
+  },
+  {
+    title: 'Error',
+    kind: 'number',
+    text: ({ error }) => (error === undefined ? '' : formatPercent(error)),
+    number: ({ error }) => error,
+  },
+  { title: 'Note', kind: 'note', text: ({ note = '', isFault }) => (isFault ? `! ${note}` : note) },
+];
+
+/** Gives the tensors that have every word of a query. `role:` and `layer:` words must match whole. */
+export function searcher(tensors: readonly PlacedTensor[]): (query: string) => PlacedTensor[] {
+  const indexed = tensors.map((tensor) => {
+    const { name, type, note = '', role, layer = 'none', isFault } = tensor;
+    const text = [name, type, note, roleOf(name), isFault ? 'fault' : ''].join('\n').toLowerCase();
+    return { tensor, text, places: [`role:${role.toLowerCase()}`, `layer:${layer}`] };
+  });
+  return (query) => {
+    const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+    return indexed
+      .filter(({ text, places }) => words.every((word) => places.includes(word) || text.includes(word)))
+      .map(({ tensor }) => tensor);
+  };
+}
 
 /** In pixels. */
 const ROW_HEIGHT = 28;

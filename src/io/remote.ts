@@ -1,11 +1,11 @@
-import { WeightsmithError } from '../../errors.js';
-import { staysInFolder } from '../relative-name.js';
-import type { Location } from '../source.js';
-import type { HttpClient } from './client.js';
-import { remoteFolder } from './folder.js';
-import { decodePercents, encodePath, publicUrl } from './names.js';
-import type { Address, Reply } from './reply.js';
-import { type OwnedSource, openHttpSource } from './source.js';
+import { WeightsmithError } from '../errors.js';
+import { type ClientOptions, HttpClient } from './http/client.js';
+import type { Address, Reply } from './http/reply.js';
+import { type OwnedSource, openHttpSource, remoteFolder } from './http/source.js';
+import { basicAuthorization, decodePercents, encodePath, publicUrl, requireHttpUrl } from './http/url.js';
+import { type HubReference, parseHubPageUrl, parseHubReference } from './hub/reference.js';
+import { endpointIfValid, hubAuthorizationFor } from './hub/settings.js';
+import { type Location, staysInFolder } from './source.js';
 
 function refusalError(location: string, { status }: Reply): WeightsmithError {
   if (status === 404 || status === 410) {
@@ -52,4 +52,29 @@ export async function openUrl({ url, authorization }: Address, client: HttpClien
   if (file === undefined) return { folder };
   await folder.open(file);
   return { folder, file };
+}
+
+/** Loaded late, as a plain URL needs no schemas. */
+async function openRepository(reference: HubReference, client: HttpClient): Promise<Location> {
+  const { openHub } = await import('./hub/open.js');
+  return openHub(reference, client);
+}
+
+function route(target: string, client: HttpClient): Promise<Location> {
+  if (/^hf:/i.test(target)) return openRepository(parseHubReference(target), client);
+  const url = requireHttpUrl(target, 'The source');
+  const reference = parseHubPageUrl(url, endpointIfValid());
+  if (reference) return openRepository(reference, client);
+  return openUrl({ url, authorization: basicAuthorization(url) ?? hubAuthorizationFor(url) }, client);
+}
+
+/** Opens a remote target as a Hub repository if it names one, and as a plain URL otherwise. */
+export async function openRemote(target: string, options: ClientOptions): Promise<Location> {
+  const client = new HttpClient(options);
+  try {
+    return await route(target, client);
+  } catch (error) {
+    await client.close();
+    throw error;
+  }
 }

@@ -1,0 +1,110 @@
+// Small files that are written in one piece.
+
+import { randomUUID } from 'node:crypto';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import { promisify } from 'node:util';
+import { borrow, explainSystemError, type LocalFile, type OpenFile, systemErrorCode } from './descriptor.js';
+
+/**
+ * Removes a file, or a folder with all that is in it, if it is there. Links are not followed.
+ * It stands in for `fs.rmSync`, which fails on non-ASCII paths on Windows from Node 23 to 24.13.
+ */
+export function removeTree(target: string): void {
+  try {
+    if (!fs.lstatSync(target).isDirectory()) {
+      fs.unlinkSync(target);
+      return;
+    }
+    for (const name of fs.readdirSync(target)) removeTree(path.join(target, name));
+    fs.rmdirSync(target);
+  } catch (error) {
+    if (systemErrorCode(error) !== 'ENOENT') throw error;
+  }
+}
+
+export function removeIfEmpty(folder: string): void {
+  try {
+    fs.rmdirSync(folder);
+  } catch {
+    // Something is in it, or it is gone already.
+  }
+}
+
+/** An empty file that has no name, so its space comes back on close even if the process is killed. */
+export function createTemporaryFile(): OpenFile {
+  const location = path.join(os.tmpdir(), `weightsmith-download-${randomUUID()}`);
+  try {
+    const descriptor = fs.openSync(location, 'wx+', 0o600);
+    fs.unlinkSync(location);
+    return { descriptor, location };
+  } catch (error) {
+    throw explainSystemError(error, 'write', location);
+  }
+}
+
+/** Files that must be opened for it take turns, or a slow disk would have them all open at once. */
+let lastTurn: Promise<unknown> = Promise.resolve();
+
+async function flushNow(file: LocalFile): Promise<void> {
+  try {
+    const [number, giveBack] = borrow(file, 'write');
+    await promisify(fs.fsync)(number).finally(giveBack);
+  } catch (error) {
+    throw explainSystemError(error, 'write', file.location);
+  }
+}
+
+/** Waits until what was written to a file is on the disk. */
+export function flush(file: LocalFile): Promise<void> {
+  const { descriptor } = file;
+  if (typeof descriptor === 'number' || descriptor.number !== undefined) return flushNow(file);
+  const turn = lastTurn.then(() => flushNow(file));
+  lastTurn = turn.catch(() => {});
+  return turn;
+}
+
+/** Makes renames within a folder last. */
+export function flushFolder(folder: string): void {
+  let descriptor: number | undefined;
+  try {
+    descriptor = fs.openSync(folder, 'r');
+    fs.fsyncSync(descriptor);
+  } catch {
+    // Windows and some network disks cannot do this, and the files themselves are already safe.
+  } finally {
+    if (descriptor !== undefined) fs.closeSync(descriptor);
+  }
+}
+
+/** The file is on the disk, and whole, before it has its name. By default, several processes may write it at once. */
+export function writeWhole(file: string, text: string | Uint8Array, temporary = `${file}.${randomUUID()}.new`): void {
+  const descriptor = fs.openSync(temporary, 'w');
+  try {
+    try {
+      fs.writeFileSync(descriptor, text);
+      fs.fsyncSync(descriptor);
+    } finally {
+      fs.closeSync(descriptor);
+    }
+    fs.renameSync(temporary, file);
+  } catch (error) {
+    removeTree(temporary);
+    throw error;
+  }
+  flushFolder(path.dirname(file));
+}
+
+export function writeRecord(file: string, record: object): void {
+  writeWhole(file, JSON.stringify(record), `${file}.new`);
+}
+
+/** Undefined for one that is absent or damaged. */
+export function readRecord(file: string): unknown {
+  try {
+    return JSON.parse(fs.readFileSync(file, 'utf8'));
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,166 @@
+// The pages of a model and of a receipt.
+
+import { isFault, type WeightComparison } from '../../commands/diff/findings.js';
+import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
+import type { Inspection } from '../../commands/inspect/index.js';
+import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
+import type { OutputRecord } from '../../commands/verify/record.js';
+import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
+import { type SizedTensor, summarize } from '../../run/summary.js';
+import { valueCount } from '../../tensor/encoding.js';
+import { formatBytes, formatParameters, groupDigits, listSome } from '../../text/phrases.js';
+import { settingState, statusCounts, statusText } from '../diff.js';
+import { type Fact, inspectionFacts } from '../inspection.js';
+import { sizePhrase } from '../tensors.js';
+import { type PageContents, pageTensor, sizesOf } from './contents.js';
+import type { CurvePoint, PageTensor } from './data.js';
+
+const ERROR_CAPTION =
+  'From the receipt: the root mean square error over that of the values, on a sample. A cell shows its worst tensor.';
+
+/** The types in which MLX and bitsandbytes store codes. */
+const CODE_TYPES = ['U32', 'U8'];
+
+function recordedTensor(weight: RecordedWeight): PageTensor {
+  const { relativeError, reason } = weight;
+  if (relativeError === null) return { ...pageTensor(weight), isFault: true, note: 'its values are not finite' };
+  return { ...pageTensor(weight), error: relativeError, note: reason };
+}
+
+function runFacts({ receipts }: OutputRecord): Fact[] {
+  return receipts.slice(0, 1).flatMap(({ source, command, weightsmithVersion, createdAt }): Fact[] => [
+    ['Source', source.origin],
+    ['Written by', `weightsmith ${weightsmithVersion} ${command}, ${createdAt.slice(0, 10)}`],
+  ]);
+}
+
+export function inspectionPage(inspection: Inspection, { weights, record }: Recorded): PageContents {
+  return {
+    command: 'inspect',
+    title: inspection.source,
+    facts: [...inspectionFacts(inspection), ...(record ? runFacts(record) : [])],
+    sizes: sizesOf(inspection),
+    tensors: weights.map(recordedTensor),
+    errorCaption: record && ERROR_CAPTION,
+  };
+}
+
+export function receiptPage({ weights, record, hasModel }: RecordedReceipt): PageContents {
+  const files = record.files.map(({ bytes = 0 }) => ({ bytes }));
+  const summary = summarize(weights, files);
+  const warnings = new Set(record.receipts.flatMap((receipt) => receipt.warnings.map(({ code }) => code)));
+  const dropped = record.receipts.flatMap((receipt) => receipt.dropped.map(({ name }) => name));
+  const mayBePacked = !hasModel && weights.some(({ dtype }) => CODE_TYPES.includes(dtype));
+  const caveat: Fact = ['Counts', 'Of stored numbers. Beside its model, a receipt shows the weights packed in them.'];
+  return {
+    command: 'receipt',
+    title: record.name,
+    facts: [
+      ...runFacts(record),
+      ['Parameters', `${formatParameters(summary.parameters)} (${groupDigits(summary.parameters)})`],
+      ['Size', sizePhrase(summary)],
+      ['Dropped', listSome(dropped) || 'nothing'],
+      ['Warnings', [...warnings].join(', ') || 'none'],
+      ...(mayBePacked ? [caveat] : []),
+    ],
+    sizes: sizesOf(summary),
+    tensors: weights.map(recordedTensor),
+    errorCaption: ERROR_CAPTION,
+  };
+}
+
+const MOST_KEYS = 8;
+
+/** B may hold the weight as a part of a stack, or in several pieces, so its size there follows from B's bits. */
+function bytesInB(weight: SizedTensor, counterpart: SizedTensor | undefined): number | undefined {
+  if (!counterpart) return undefined;
+  return Math.round((counterpart.bytes / (valueCount(counterpart.shape) || 1)) * valueCount(weight.shape));
+}
+
+function comparedTensor(finding: WeightComparison, { inA, inB }: ComparedWeights): PageTensor {
+  const { name, status, nameInB, dtypeA, dtypeB, relativeError, cause, explanation, leftOut } = finding;
+  const isOnlyInB = status === 'only-in-b';
+  const weight = (isOnlyInB ? inB : inA).get(name) as SizedTensor;
+  const counterpart = isOnlyInB ? weight : nameInB === undefined ? undefined : inB.get(nameInB);
+  return {
+    ...pageTensor(weight),
+    type: [...new Set([dtypeA, dtypeB])].filter(Boolean).join(' → '),
+    bytes: bytesInB(weight, counterpart),
+    error: relativeError !== null && Number.isFinite(relativeError) ? relativeError : undefined,
+    note: [statusText(finding), cause, explanation, leftOut].filter(Boolean).join(': '),
+    isFault: isFault(finding),
+  };
+}
+
+function settingsFact(differences: Comparison['config']): string {
+  const keys = (differences ?? []).filter(({ matters }) => matters).map(({ key }) => key);
+  return settingState(differences) + (keys.length > 0 ? `: ${listSome(keys, MOST_KEYS)}` : '');
+}
+
+export function diffPage(compared: ComparedWeights): PageContents {
+  const { a, b, differs, weights, config, tokenizer, warnings } = compared.comparison;
+  return {
+    command: 'diff',
+    title: differs ? 'The models differ' : 'The models match',
+    facts: [
+      ['A', a.origin],
+      ['B', b.origin],
+      ['Weights', statusCounts(weights)],
+      ['Config', settingsFact(config)],
+      ['Tokenizer', settingsFact(tokenizer)],
+      ['Warnings', [...new Set(warnings.map(({ code }) => code))].join(', ') || 'none'],
+    ],
+    sizes: [
+      { title: 'Size by role in A', shares: summarize([...compared.inA.values()], []).roles },
+      { title: 'Size by role in B', shares: summarize([...compared.inB.values()], []).roles },
+    ],
+    tensors: weights.map((finding) => comparedTensor(finding, compared)),
+    bitsTitle: 'Bits per weight in B',
+    errorCaption: 'The root mean square of B − A over that of A. A cell shows its worst tensor.',
+  };
+}
+
+/** The long tail towards 16 bits would crowd the presets together. It is drawn only for a budget that nears it. */
+const FEWEST_BITS_SHOWN = 9.1;
+const SHOWN_BEYOND_FIT = 1.5;
+
+const curvePoint = ({ bytes, cost }: FitPoint): CurvePoint => ({ bytes, error: cost });
+const rounded = (value: number): number => Number(value.toPrecision(3));
+
+function fittedTensor(tensor: FittedTensor, totalCost: number): PageTensor {
+  const { error, cost, pinned } = tensor;
+  const share = cost ? `${((100 * cost) / totalCost).toFixed(2)}% of the cost` : '';
+  const note = [pinned ? 'pinned' : '', share].filter(Boolean).join(', ');
+  // The root, as on every other page.
+  return { ...pageTensor(tensor), error: error && Math.sqrt(error), note };
+}
+
+export function fitPage(result: FitResult): PageContents {
+  const { source, to, budget, parameters, cost, curve, presets, tensors, warnings } = result;
+  const mostBits = Math.max(FEWEST_BITS_SHOWN, SHOWN_BEYOND_FIT * result.bitsPerWeight);
+  const isShown = ({ bitsPerWeight }: FitPoint): boolean => bitsPerWeight <= mostBits;
+  return {
+    command: 'fit',
+    title: source,
+    facts: [
+      ['Format', to.toUpperCase()],
+      ['Parameters', `${formatParameters(parameters)} (${groupDigits(parameters)})`],
+      ['Budget', budget.size === undefined ? `${budget.bpw} bits per weight` : formatBytes(budget.size)],
+      ['Size', sizePhrase(result)],
+      ['Cost', String(rounded(cost))],
+      ['Warnings', [...new Set(warnings.map(({ code }) => code))].join(', ') || 'none'],
+    ],
+    curve: {
+      errorTitle: 'Cost',
+      caption:
+        "The cost is the sum of each tensor's squared error times its sensitivity. It is an estimate, and lower is better. Zero is drawn on the lower edge.",
+      points: curve.filter(isShown).map(curvePoint),
+      presets: presets.filter(isShown).map((preset) => ({ ...curvePoint(preset), name: preset.name })),
+      chosen: { ...curvePoint(result), name: 'this fit' },
+    },
+    sizes: sizesOf(result),
+    tensors: tensors.map((tensor) => fittedTensor(tensor, cost)),
+    errorCaption:
+      'The root mean square error over that of the values, on sampled rows, weighted by any importance matrix. A cell shows its worst tensor.',
+  };
+}
