@@ -4,6 +4,9 @@ import { CONFIG_NAME } from '../text/config.js';
 import type { Checkpoint } from './checkpoint.js';
 import { isHidden, isWeightFileName } from './choose-files.js';
 
+/** MTPLX's settings, which name the precision of the floats. */
+export const RUNTIME_NAME = 'mtplx_runtime.json';
+
 /** sentence-transformers' list of the steps that follow the model. */
 export const MODULES_NAME = 'modules.json';
 

@@ -1,6 +1,6 @@
-import type { SettingDifference } from '../commands/diff/differences.js';
 import { isFault, type WeightComparison } from '../commands/diff/findings.js';
 import type { Comparison } from '../commands/diff/index.js';
+import type { SettingDifference } from '../formats/shared/examine-settings.js';
 import { groupBy } from '../group-by.js';
 import { counted, formatPercent, groupDigits } from '../text/phrases.js';
 import { foldLayers } from './tensors.js';

@@ -1,12 +1,12 @@
 // The manifest of a cast, in the shape that MTPLX's own script gives it.
 
+import { RUNTIME_NAME } from '../../checkpoint/side-files.js';
 import type { PlannedFile, PlannedTensor } from '../../plan/plan.js';
 import { TORCH_DTYPES } from '../../tensor/encoding.js';
 import { formatDocument } from '../../text/json-document.js';
 import { compareBytewise } from '../../text/order.js';
 import { type Casting, SHORT_NAMES } from './casting.js';
 import type { CastSources } from './files.js';
-import { RUNTIME_NAME } from './patches.js';
 
 export interface ManifestFacts extends Casting {
   readonly sources: CastSources;

@@ -1,4 +1,5 @@
 import { withDtype } from '../../checkpoint/config-edits.js';
+import { RUNTIME_NAME } from '../../checkpoint/side-files.js';
 import { INDEX_NAME, shardIndexText } from '../../containers/safetensors.js';
 import { readWhole, type Source } from '../../io/source.js';
 import { copiedFile, literalFile, type PlannedFile } from '../../plan/plan.js';
@@ -7,8 +8,6 @@ import { decodeText } from '../../text/decode.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 import { type Casting, SHORT_NAMES } from './casting.js';
-
-export const RUNTIME_NAME = 'mtplx_runtime.json';
 
 /** MTPLX offers an F16 sibling to the chips that run it faster. */
 function patchedRuntime(text: string, location: string, { to }: Casting): string {

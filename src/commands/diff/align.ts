@@ -3,6 +3,7 @@ import type { Dialect } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import type { Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
+import { orFault } from '../../formats/shared/examine.js';
 import { mlxSteps } from '../../models/shared/mlx.js';
 import { valueCount } from '../../tensor/encoding.js';
 import { sliceOf } from '../../tensor/rearrange.js';
@@ -11,7 +12,7 @@ import { type NamedView, viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import type { Arithmetic } from './compare-task.js';
 import { misfitOf, type Piece, shapeMisfit } from './pieces.js';
-import { type Compared, orFault } from './tables.js';
+import type { Compared } from './sides.js';
 
 /** A rule as one checkpoint stores it. */
 interface Stored {

@@ -2,13 +2,19 @@
 import { createHash } from 'node:crypto';
 import { openSideFiles } from '../../checkpoint/side-files.js';
 import { openSubfolders } from '../../checkpoint/subfolders.js';
+import {
+  differencesOf,
+  flatSettings,
+  parsedOrText,
+  type SettingDifference,
+  type Settings,
+} from '../../formats/shared/examine-settings.js';
 import { readRange, readWhole, type Source } from '../../io/source.js';
 import { isHarmlessKey } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
 import { isJsonObject } from '../../text/json.js';
 import { TEMPLATE_FOLDER } from '../../tokenizers/files.js';
-import { differencesOf, flatSettings, parsedOrText, type SettingDifference, type Settings } from './differences.js';
-import { type Compared, haveOneWriter } from './tables.js';
+import { type Compared, haveOneWriter } from './sides.js';
 
 /** Without these the model's output changes, so neither side may lack one. So it is with a subfolder's files. */
 const NEEDED = /^(modules|sentence_bert_config|config_sentence_transformers|hadamard_packing)\.json$|\//;

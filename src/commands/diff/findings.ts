@@ -1,10 +1,10 @@
 // What is said of each weight.
 import type { Weight } from '../../tensor/weight.js';
-import type { CauseCode } from './causes.js';
 import { addTally, emptyTally, type Tally } from './compare-task.js';
 import type { Judged } from './judge.js';
 import type { Piece } from './pieces.js';
 import type { Unpaired } from './unpaired.js';
+import type { CauseCode } from './verdict.js';
 import { allowedError, cosineOf, relativeError, type Verdict } from './verdict.js';
 
 export interface WeightComparison {

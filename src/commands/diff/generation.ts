@@ -3,8 +3,6 @@
 import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { jsonValue } from '../../containers/gguf/values.js';
 import { GENERATION_CONFIG_NAME, SUPPRESS_KEY, tokenIdsOf } from '../../formats/gguf/generation.js';
-import { textConfig } from '../../text/config.js';
-import type { JsonObject } from '../../text/json.js';
 import {
   differencesOf,
   flatSettings,
@@ -12,8 +10,10 @@ import {
   readSideJson,
   type SettingDifference,
   type Settings,
-} from './differences.js';
-import { type Compared, configOf, haveOneWriter, isThroughGguf } from './tables.js';
+} from '../../formats/shared/examine-settings.js';
+import { textConfig } from '../../text/config.js';
+import type { JsonObject } from '../../text/json.js';
+import { type Compared, configOf, haveOneWriter, isThroughGguf } from './sides.js';
 
 const SAMPLING = 'general.sampling.';
 /** What transformers takes for a sampler that is not set. llama.cpp has other defaults. */

@@ -1,12 +1,12 @@
 // A model's settings under their GGUF keys, wherever a table can give them, so that any two spellings compare.
 import type { Model } from '../../checkpoint/model.js';
 import { type GgufMetadata, jsonValue, metadataString } from '../../containers/gguf/values.js';
+import { flatSettings, isSame, type Settings } from '../../formats/shared/examine-settings.js';
 import { MTP_GGUF_KEY } from '../../models/shared/mtp.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { JsonObject } from '../../text/json.js';
-import { flatSettings, isSame, type Settings } from './differences.js';
-import type { Compared } from './tables.js';
+import type { Compared } from './sides.js';
 
 /** These describe the model or the file, or are compared with the tokenizer or the sampling defaults. */
 const OTHER_NAMESPACES = /^(general|tokenizer|split|quantize)\./;

@@ -1,6 +1,7 @@
 import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
+import { anyMatters, type SettingDifference } from '../../formats/shared/examine-settings.js';
 import { groupBy } from '../../group-by.js';
 import { checkJobOptions, type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
@@ -9,12 +10,11 @@ import { describeTensors } from '../../text/phrases.js';
 import { type Alignment, align } from './align.js';
 import { compareCompanions } from './companions.js';
 import { Comparer } from './compare.js';
-import { anyMatters, type SettingDifference } from './differences.js';
 import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
 import { compareGeneration } from './generation.js';
 import { type Judged, judge } from './judge.js';
 import { compareSettings } from './settings.js';
-import { type Compared, openSide } from './tables.js';
+import { type Compared, openSide } from './sides.js';
 import { compareTokenizers } from './tokenizer.js';
 import { explainUnpaired } from './unpaired.js';
 

@@ -1,13 +1,159 @@
 // The two passes: every value of each piece, and then samples of those whose difference has no cause yet.
 
 import { groupBy } from '../../group-by.js';
-import { type Cause, causeInSums, localDamage } from './causes.js';
-import type { Comparer, Pair } from './compare.js';
-import type { Tally } from './compare-task.js';
+import { counted } from '../../text/phrases.js';
+import type { Comparer, Pair, SampleRequest } from './compare.js';
+import type { Sampled, Tally } from './compare-task.js';
+import {
+  allowedIn,
+  columnStrip,
+  distance,
+  findInterleaving,
+  findReordering,
+  isTransposed,
+  type Strip,
+} from './orders.js';
 import { isNumeric, misfitOf, type Piece, pairOf, withoutOnes } from './pieces.js';
-import { rearrangementRequests, type Suspect } from './rearranged.js';
-import { familyOf, siblingRequests } from './siblings.js';
-import { noiseShare, relativeError, type Verdict, verdictOf } from './verdict.js';
+import {
+  type Cause,
+  causeInSums,
+  isExplained,
+  localDamage,
+  noiseShare,
+  relativeError,
+  type Verdict,
+  verdictOf,
+} from './verdict.js';
+
+// Looks in samples of one piece for a transpose or for permuted heads.
+
+interface Suspect {
+  readonly piece: Piece;
+  /** The squared error that the encodings explain, as a share of the squared values. */
+  readonly noise: number;
+  cause?: Cause;
+}
+
+const STRIP_WIDTH = 64;
+const MOST_SAMPLED_VALUES = 2 ** 20;
+/** Only embeddings have more, and they have no heads. */
+const MOST_LINES = 2 ** 16;
+const FUSED_FEED_FORWARD = /gate_up|ffn_up/;
+const ROUTER = /(\.gate|router\.layer|ffn_gate_inp)\.weight$/;
+
+function permutationIn(strip: Strip, line: 'row' | 'column', label: string): Cause | undefined {
+  const interleaving = findInterleaving(strip);
+  if (interleaving) {
+    const found = `${interleaving.side} interleaves the halves of each head of ${counted(interleaving.size, line)}`;
+    return { cause: 'permuted-heads', explanation: `${found}, as when the rotary permutation is done twice or never.` };
+  }
+  const reordering = findReordering(strip);
+  if (!reordering) return undefined;
+  const { size, moved } = reordering;
+  if (FUSED_FEED_FORWARD.test(label) && 2 * size === strip.lines)
+    return { cause: 'swapped-gate-up', explanation: 'The halves that hold gate and up have changed places.' };
+  if (ROUTER.test(label) && line === 'row')
+    return { cause: 'reordered-experts', explanation: "The experts' rows are in another order." };
+  return {
+    cause: 'permuted-heads',
+    explanation: `${moved} of ${strip.lines / size} heads of ${counted(size, line)} have changed places.`,
+  };
+}
+
+const TRANSPOSED: Cause = { cause: 'transposed', explanation: 'B is A transposed.' };
+
+/** The samples that may show how a suspect's values were moved. Each sets its cause if it finds the first. */
+function rearrangementRequests(suspect: Suspect, { onlyTransposed = false } = {}): SampleRequest[] {
+  const { piece, noise } = suspect;
+  const pair = pairOf(piece);
+  const columns = pair.shape.length > 1 ? pair.columns : 1;
+  const rows = pair.count / columns;
+
+  function searchTop(top: Sampled): Cause | undefined {
+    if (isTransposed(top, rows, columns, noise)) return TRANSPOSED;
+    if (onlyTransposed) return undefined;
+    // Values that were transposed under an unchanged shape may be A's as well as B's.
+    if (rows !== columns && isTransposed(top, columns, rows, noise)) return TRANSPOSED;
+    return columns > MOST_LINES ? undefined : permutationIn(columnStrip(top, columns, noise), 'column', piece.label);
+  }
+
+  const searching =
+    (search: (sampled: Sampled) => Cause | undefined) =>
+    (sampled: Sampled): void => {
+      suspect.cause ??= search(sampled);
+    };
+  const count = Math.min(pair.count, STRIP_WIDTH * Math.max(rows, columns), MOST_SAMPLED_VALUES);
+  const top = { pair, count, columns: count, width: count, receive: searching(searchTop) };
+  const side = {
+    pair,
+    count: pair.count,
+    columns,
+    width: Math.min(columns, STRIP_WIDTH, Math.floor(MOST_SAMPLED_VALUES / rows)),
+    receive: searching((sampled) => permutationIn({ ...sampled, lines: rows, noise }, 'row', piece.label)),
+  };
+  const hasHeads = !onlyTransposed && rows <= MOST_LINES && columns <= MOST_SAMPLED_VALUES;
+  return [...(columns > 1 ? [top] : []), ...(hasHeads ? [side] : [])];
+}
+
+// Looks among the different pieces of one layer for those that have changed places.
+
+const OPENING_VALUES = 2048;
+/** Up to the first number that is not an expert's. */
+const LAYER = /^.*?(?<!experts)\.\d+\.(?=.)/;
+const NUMBERS = /\.\d+(?=\.)/g;
+const GATE_OR_UP = /(?<=[._])(gate|up|w1|w3|v1)(?=[._])/;
+
+/** Pieces of one layer and one shape. */
+function familyOf({ label, a }: Piece): string {
+  return `${LAYER.exec(label)?.[0] ?? ''} ${a.shape}`;
+}
+
+const withoutNumbers = (label: string): string => label.replace(NUMBERS, '');
+const lastNumber = (label: string): string | undefined => label.match(NUMBERS)?.at(-1)?.slice(1);
+
+/** B's `own` holds A's `source`. */
+function swapCause(own: Piece, source: Piece): Cause {
+  const [kind, sourceKind] = [withoutNumbers(own.label), withoutNumbers(source.label)];
+  if (kind === sourceKind) {
+    const explanation = `B's expert ${lastNumber(own.label)} is A's expert ${lastNumber(source.label)}.`;
+    return { cause: 'reordered-experts', explanation };
+  }
+  if (kind.replace(GATE_OR_UP, '') === sourceKind.replace(GATE_OR_UP, ''))
+    return { cause: 'swapped-gate-up', explanation: 'Gate and up have changed places.' };
+  return {
+    cause: 'swapped-weights',
+    explanation: `B holds what A has as this layer's ${source.weight.name.replace(LAYER, '')}.`,
+  };
+}
+
+function findSwaps(openings: ReadonlyMap<Suspect, Sampled>): void {
+  for (const [suspect, { a, b }] of openings) {
+    const error = distance(a, b);
+    let nearest = { source: suspect, residual: error };
+    for (const [source, opening] of openings) {
+      const residual = distance(opening.a, b, Math.min(nearest.residual, error / 2));
+      if (residual < Math.min(nearest.residual, error / 2)) nearest = { source, residual };
+    }
+    if (isExplained(nearest.residual, error, allowedIn(b, suspect.noise)))
+      suspect.cause ??= swapCause(suspect.piece, nearest.source.piece);
+  }
+}
+
+/** Asks for the first values of each member. Once all have come, it sets the causes that it finds. */
+function siblingRequests(family: readonly Suspect[]): SampleRequest[] {
+  if (family.length < 2) return [];
+  const openings = new Map<Suspect, Sampled>();
+  return family.map((suspect) => {
+    const pair = pairOf(suspect.piece);
+    const count = Math.min(pair.count, OPENING_VALUES);
+    const receive = (opening: Sampled): void => {
+      if (openings.set(suspect, opening).size < family.length) return;
+      findSwaps(openings);
+      openings.clear();
+    };
+    return { pair, count, columns: count, width: count, receive };
+  });
+}
 
 export interface Judged {
   readonly verdict: Verdict;

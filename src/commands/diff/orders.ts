@@ -1,8 +1,8 @@
 // Tests whether samples of two weights hold the same values in another order.
 
 import { interleavedOrder } from '../../tensor/steps.js';
-import { isExplained } from './causes.js';
 import type { Sampled } from './compare-task.js';
+import { isExplained } from './verdict.js';
 
 /** The same few values from each of a matrix's rows, or from each of its columns. */
 export interface Strip extends Sampled {

@@ -6,10 +6,10 @@ import { applySteps, flattened } from '../../tensor/rearrange.js';
 import type { View } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import type { Cause } from './causes.js';
 import type { Pair } from './compare.js';
 import type { Arithmetic } from './compare-task.js';
 import { noiseBetween } from './noise.js';
+import type { Cause } from './verdict.js';
 
 export interface Piece {
   /** What it is part of in A and in B. Where one side computes its values, `weight` is the other's. */

@@ -3,12 +3,7 @@
 import { generates } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { WeightsmithError } from '../../errors.js';
-import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
-import { MTP_CONFIG_KEY } from '../../models/shared/mtp.js';
-import type { WarningLog } from '../../run/job.js';
-import { Config, isHarmlessKey, textConfig } from '../../text/config.js';
-import { listSome } from '../../text/phrases.js';
-import { lacksHead } from '../verify/tensors.js';
+import { lacksHead, orFault } from '../../formats/shared/examine.js';
 import {
   anyMatters,
   differencesOf,
@@ -16,9 +11,14 @@ import {
   type SettingDifference,
   type Settings,
   sharedDifferences,
-} from './differences.js';
+} from '../../formats/shared/examine-settings.js';
+import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
+import { MTP_CONFIG_KEY } from '../../models/shared/mtp.js';
+import type { WarningLog } from '../../run/job.js';
+import { Config, isHarmlessKey, textConfig } from '../../text/config.js';
+import { listSome } from '../../text/phrases.js';
 import { inGgufForm, mayLackGgufKey } from './gguf-form.js';
-import { type Compared, configOf, haveOneWriter, isThroughGguf, orFault } from './tables.js';
+import { type Compared, configOf, haveOneWriter, isThroughGguf } from './sides.js';
 import { constantsOf } from './unpaired.js';
 
 /** Compared with the weights, or with the stop tokens. */

@@ -1,4 +1,5 @@
 // Compares two tokenizers in their GGUF form, and then in the steps that this form leaves out.
+
 import { locationOf } from '../../checkpoint/checkpoint.js';
 import { jsonValue } from '../../containers/gguf/describe-value.js';
 import {
@@ -6,10 +7,20 @@ import {
   type GgufMetadata,
   type GgufValue,
   metadataString,
+  plainValue,
   scalarValue,
 } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { SUPPRESS_KEY } from '../../formats/gguf/generation.js';
+import type { TokenizerSteps } from '../../formats/hf/examine-steps.js';
+import {
+  differencesOf,
+  flatSettings,
+  OWN_THREAD_BYTES,
+  type SettingDifference,
+  type Settings,
+  sharedDifferences,
+} from '../../formats/shared/examine-settings.js';
 import type { WarningLog } from '../../run/job.js';
 import { Config, textConfig } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
@@ -19,17 +30,34 @@ import { readGgufTokenizer } from '../../tokenizers/index.js';
 import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer-table.js';
 import { STOP_ROLES, stopIds } from '../../tokenizers/stops.js';
 import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
-import {
-  differencesOf,
-  flatSettings,
-  OWN_THREAD_BYTES,
-  type SettingDifference,
-  type Settings,
-  sharedDifferences,
-} from './differences.js';
-import { firstOutOfOrder, SCORES } from './scores.js';
-import { type Compared, isThroughGguf } from './tables.js';
-import type { TokenizerSteps } from './tokenizer-worker.js';
+import { type Compared, isThroughGguf } from './sides.js';
+
+// SentencePiece scores only rank merges. tokenizer.json keeps that order and not the numbers, so the order is compared.
+
+const SCORES = 'tokenizer.ggml.scores';
+
+function listOf(metadata: GgufMetadata, key: string): readonly unknown[] {
+  const value = metadata.get(key);
+  const plain = value && plainValue(value);
+  return Array.isArray(plain) ? plain : [];
+}
+
+/** A token that B ranks above one that A ranks above it. */
+function firstOutOfOrder(a: GgufMetadata, b: GgufMetadata): { id: number; a: number; b: number } | undefined {
+  const [scoresA, scoresB] = [listOf(a, SCORES), listOf(b, SCORES)];
+  const types = listOf(a, 'tokenizer.ggml.token_type');
+  const merged = listOf(a, 'tokenizer.ggml.tokens').flatMap((text, id) => {
+    const isMerged = types[id] === TOKEN_TYPE.normal && [...String(text)].length > 1 && id < scoresB.length;
+    return isMerged ? [{ id, a: Number(scoresA[id]), b: Number(scoresB[id]) }] : [];
+  });
+  // A token that no merge makes is given the lowest score.
+  const lowest = (side: 'a' | 'b'): number => merged.reduce((least, token) => Math.min(least, token[side]), Infinity);
+  const [lowestA, lowestB] = [lowest('a'), lowest('b')];
+  const ranked = merged
+    .filter((token) => token.a > lowestA && token.b > lowestB)
+    .sort((x, y) => y.a - x.a || y.b - x.b);
+  return ranked.find((token, place) => token.b > (ranked[place - 1]?.b ?? Infinity));
+}
 
 const TOKENS = 'tokenizer.ggml.tokens';
 const PRE_TOKENIZER = 'tokenizer.ggml.pre';
@@ -147,8 +175,8 @@ function formDifferences(a: GgufMetadata, b: GgufMetadata, comparesStops: boolea
 
 async function stepsOf(files: TokenizerFiles, signal: AbortSignal | undefined): Promise<TokenizerSteps> {
   const isSmall = [...files.values()].every(({ bytes }) => bytes.length < OWN_THREAD_BYTES);
-  if (isSmall) return (await import('./tokenizer-worker.js')).tokenizerSteps(files);
-  return runInOwnThread(new URL('./tokenizer-worker.js', import.meta.url), files, [], signal);
+  if (isSmall) return (await import('../../formats/hf/examine-steps.js')).tokenizerSteps(files);
+  return runInOwnThread(new URL('../../formats/hf/examine-steps.js', import.meta.url), files, [], signal);
 }
 
 /**

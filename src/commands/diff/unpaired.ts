@@ -2,14 +2,15 @@
 
 import { hfModel } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
+import { orFault } from '../../formats/shared/examine.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import { roleOf } from '../../tensor/roles.js';
 import { constantView, viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import { namedPiece } from './align.js';
-import type { Side } from './compare-files.js';
+import type { Side } from './compare.js';
 import type { Piece } from './pieces.js';
-import { type Compared, isThroughGguf, orFault } from './tables.js';
+import { type Compared, isThroughGguf } from './sides.js';
 
 export interface Unpaired {
   readonly weight: Weight;

@@ -4,6 +4,7 @@ import { briefValue } from '../../containers/gguf/describe-value.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { PACK_PREFIX } from '../../formats/flash-moe/open.js';
+import { findProblems } from '../../formats/hf/examine.js';
 import { declaredType } from '../../models/index.js';
 import { bnbTypeOf } from '../../quant/bnb/types.js';
 import { recipeText } from '../../recipes/rules/recover.js';
@@ -12,7 +13,6 @@ import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
-import { findProblems } from './problems.js';
 import type { TensorStats } from './stats.js';
 
 export interface InspectOptions extends JobOptions {

@@ -4,12 +4,19 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
 import { openLocation } from '../../io/location.js';
 import { type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
+import {
+  findRecordFile,
+  MANIFESTS,
+  type OutputRecord,
+  type RecordedTensor,
+  readReceipt,
+  type Target,
+  targetOf,
+} from '../../run/read-receipt.js';
+import type { StoredReceipt } from '../../run/receipt-schema.js';
 import type { SizedTensor } from '../../run/summary.js';
 import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import { findRecordFile, MANIFESTS, type Target, targetOf } from '../verify/find-record.js';
-import type { StoredReceipt } from '../verify/receipt-schema.js';
-import { type OutputRecord, type RecordedTensor, readReceipt } from '../verify/record.js';
 import { describeCheckpoint, type Inspection, type InspectOptions } from './index.js';
 
 export interface RecordedWeight extends SizedTensor {

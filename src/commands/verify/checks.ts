@@ -1,18 +1,18 @@
-import type { JobOptions, WarningLog } from '../../run/job.js';
-import { counted } from '../../text/phrases.js';
-import type { Survey } from './files.js';
-import { findRecordFile, isOfFolder, readRecord, type Target } from './find-record.js';
-import { compareFiles, unlistedFindings } from './hashes.js';
-import { findingOf, type Outcome, skipped } from './outcome.js';
-import { readBack } from './read-back.js';
-import type { OutputRecord, RecordedFile } from './record.js';
 import {
   checkConfig,
   checkGgufMetadata,
   checkGgufTokenizer,
   checkPackTokenizer,
   checkTokenizer,
-} from './side-files.js';
+} from '../../formats/hf/examine-files.js';
+import { findingOf, type Outcome, skipped } from '../../formats/shared/examine.js';
+import type { JobOptions, WarningLog } from '../../run/job.js';
+import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
+import { findRecordFile, isOfFolder, readRecord, type Target } from '../../run/read-receipt.js';
+import { counted } from '../../text/phrases.js';
+import type { Survey } from './files.js';
+import { compareFiles, unlistedFindings } from './hashes.js';
+import { readBack } from './read-back.js';
 import { checkTensors, isWholeModel } from './tensors.js';
 import { checkValues, planScan } from './values.js';
 

@@ -8,14 +8,13 @@ import { BLOB_NAME, MANIFEST_NAME } from '../../containers/flat.js';
 import { readGguf } from '../../containers/gguf/read.js';
 import { readSafetensors, readShardIndex, type ShardIndex } from '../../containers/safetensors.js';
 import { WeightsmithError } from '../../errors.js';
+import { packReaders, type Readers } from '../../formats/flash-moe/examine.js';
 import { openCheckpoint } from '../../formats/index.js';
-import type { Folder, Location, Source } from '../../io/source.js';
-import { mapInBatches } from '../../io/source.js';
+import { type Finding, findingOf, isFault, missingFile, type Outcome } from '../../formats/shared/examine.js';
+import { type Folder, type Location, mapInBatches, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { lfsPointerError } from '../../text/decode.js';
 import { counted, formatBytes } from '../../text/phrases.js';
-import { type Finding, findingOf, isFault, type Outcome } from './outcome.js';
-import { packReaders, type Readers } from './pack-files.js';
 
 export interface Survey extends Outcome {
   /** Set if the model opens as a whole. */
@@ -35,10 +34,6 @@ interface Expected {
 
 /** A file of such a name is damaged if it is in no format that is read. */
 const MODEL_FILE = /\.(safetensors|gguf|index\.json)$|^pytorch_model.*\.bin$/i;
-
-export function missingFile(folder: Folder, name: string, code = 'missing-file'): Finding {
-  return { code, message: `${folder.location} lacks ${name}. Finish the download, or copy it again.`, file: name };
-}
 
 async function expectedFiles({ folder, file }: Location): Promise<Expected> {
   const chosen = file === undefined ? await chooseFiles(folder) : [file];

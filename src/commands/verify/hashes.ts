@@ -4,12 +4,10 @@ import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { placementOf } from '../../engine/extent.js';
 import type { Digests } from '../../engine/file-digest.js';
 import type { Placement } from '../../engine/task.js';
-import type { Folder, Source } from '../../io/source.js';
-import { mapInBatches } from '../../io/source.js';
+import { type Finding, missingFile } from '../../formats/shared/examine.js';
+import { type Folder, mapInBatches, type Source } from '../../io/source.js';
+import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
 import { groupDigits } from '../../text/phrases.js';
-import { missingFile } from './files.js';
-import type { Finding } from './outcome.js';
-import type { OutputRecord, RecordedFile } from './record.js';
 
 interface Comparison {
   /** The files to hash, each with its tensors. One of another size is not read. */

@@ -1,12 +1,12 @@
 import { originOf } from '../../checkpoint/checkpoint.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
+import { type Finding, type Outcome, skipped } from '../../formats/shared/examine.js';
 import { groupBy } from '../../group-by.js';
 import { openLocation } from '../../io/location.js';
 import { checkJobOptions, type JobOptions, WarningLog } from '../../run/job.js';
+import { findRecordFile, targetOf } from '../../run/read-receipt.js';
 import { type CheckName, checkContents, checkStructure, type Outcomes, recordOf } from './checks.js';
 import { surveyFiles } from './files.js';
-import { findRecordFile, targetOf } from './find-record.js';
-import { type Finding, type Outcome, skipped } from './outcome.js';
 import type { Replay } from './replay.js';
 
 export interface VerifyOptions extends JobOptions {

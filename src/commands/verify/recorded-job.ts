@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
 import { type ConversionSettings, SOURCE_NAME, type Target } from '../../formats/shared/target.js';
 import type { JobOptions } from '../../run/job.js';
+import type { StoredReceipt } from '../../run/receipt-schema.js';
 import type { PlanTaking, WriteOptions } from '../../run/write.js';
 import { cast } from '../cast/index.js';
 import { convert } from '../convert/index.js';
@@ -11,7 +12,6 @@ import { editMetadata } from '../meta/edit.js';
 import { pack } from '../pack/index.js';
 import { type QuantizeOptions, quantize } from '../quantize/index.js';
 import { Corrections } from './corrections.js';
-import type { StoredReceipt } from './receipt-schema.js';
 import type { InputFinder } from './replay-inputs.js';
 
 type RecordedJob = (source: string, destination: string, options: JobOptions & PlanTaking) => Promise<unknown>;

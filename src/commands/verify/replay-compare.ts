@@ -1,19 +1,19 @@
 // Compares the plan that a source gives with what a receipt records.
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import type { Finding, Outcome } from '../../formats/shared/examine.js';
 import { type Folder, readRange, readWhole, type Source } from '../../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../../plan/plan.js';
 import type { WarningLog } from '../../run/job.js';
+import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
+import { isOfFolder } from '../../run/read-receipt.js';
 import type { WriteJob } from '../../run/write.js';
 import { sourceNames } from '../../tensor/view.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { counted, formatShape, listSome } from '../../text/phrases.js';
 import type { Corrections } from './corrections.js';
-import { isOfFolder } from './find-record.js';
-import type { Finding, Outcome } from './outcome.js';
 import { readBack } from './read-back.js';
-import type { OutputRecord, RecordedFile } from './record.js';
 import { replayTensors } from './replay-tensors.js';
 
 interface Replaying {

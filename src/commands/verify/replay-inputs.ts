@@ -5,7 +5,7 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
 import { staysInFolder } from '../../io/source.js';
 import { fileNameOf } from '../../run/inputs.js';
-import type { StoredReceipt } from './receipt-schema.js';
+import type { StoredReceipt } from '../../run/receipt-schema.js';
 
 /** A remote adapter is recorded by its address, with the commit. */
 const shortName = (target: string): string => fileNameOf(target.replace(/@[^/]*$|[\\/]+$/, '')) ?? target;

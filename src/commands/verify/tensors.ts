@@ -1,18 +1,17 @@
 // Checks a model's tensors against its architecture's table.
-import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { AmissListener } from '../../checkpoint/matching.js';
 import { ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
-import { generates, settleTying } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { lacksF32 } from '../../formats/gguf/runnable.js';
+import { type Finding, findingOf, lacksHead, type Outcome, skipped } from '../../formats/shared/examine.js';
 import { architectureOfConfig, declaredType } from '../../models/index.js';
 import type { WarningLog } from '../../run/job.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import { counted, describeTensors, listSome } from '../../text/phrases.js';
-import { type Finding, findingOf, type Outcome, skipped } from './outcome.js';
 
 interface TableOutcome extends Outcome {
   readonly model?: Model;
@@ -52,12 +51,6 @@ function shapeFindings(model: Model): Finding[] {
   });
   // A fused tensor serves several rules.
   return [...new Map(findings.map((finding) => [finding.message, finding])).values()];
-}
-
-/** transformers fills a head that is neither tied nor stored with random numbers. */
-export function lacksHead(checkpoint: HfCheckpoint, { architecture, config }: Model): boolean {
-  const isLanguageModel = checkpoint.config instanceof Config && generates(checkpoint.config) === true;
-  return isLanguageModel && settleTying(architecture, config, checkpoint.weights).headMissing;
 }
 
 /** More layers or experts than the config counts are a fault. Anything else may be a head for another task. */

@@ -3,6 +3,7 @@ import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { placementOf } from '../../engine/extent.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
 import { measureWeights } from '../../engine/statistics.js';
+import { type Finding, type Outcome, skipped } from '../../formats/shared/examine.js';
 import type { Source } from '../../io/source.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
@@ -10,9 +11,7 @@ import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { counted, describeTensors } from '../../text/phrases.js';
 import { canBeNonFinite, type NonFinite } from './non-finite.js';
-import { type Finding, type Outcome, skipped } from './outcome.js';
-import type { ReadBack } from './read-back.js';
-import type { ScannedTensor } from './stretches.js';
+import type { ReadBack, ScannedTensor } from './read-back.js';
 
 /** Attention masks, and the bounds of clipping and of observers. */
 const MAY_BE_INFINITE = /(^|[._])(mask|masked_bias|(input|output)_(min|max)|(min|max)_val)$|\.(attn|attention)\.bias$/;

@@ -4,8 +4,8 @@ import { isFault, type WeightComparison } from '../../commands/diff/findings.js'
 import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
 import type { Inspection } from '../../commands/inspect/index.js';
 import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
-import type { OutputRecord } from '../../commands/verify/record.js';
 import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
+import type { OutputRecord } from '../../run/read-receipt.js';
 import { type SizedTensor, summarize } from '../../run/summary.js';
 import { valueCount } from '../../tensor/encoding.js';
 import { formatBytes, formatParameters, groupDigits, listSome } from '../../text/phrases.js';

@@ -1,4 +1,9 @@
+import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import type { Model } from '../../checkpoint/model.js';
+import { generates, settleTying } from '../../checkpoint/tying.js';
 import { type ErrorCode, WeightsmithError } from '../../errors.js';
+import type { Folder } from '../../io/source.js';
+import { Config } from '../../text/config.js';
 
 /** A fault in the model. */
 export interface Finding {
@@ -30,4 +35,24 @@ export function isFault(error: unknown): error is WeightsmithError {
 export function findingOf(error: unknown, place: Pick<Finding, 'file' | 'tensor'> = {}): Finding {
   if (!isFault(error)) throw error;
   return { code: error.code, message: error.message, ...place };
+}
+
+/** Gives a fault of the input as a value. */
+export function orFault<Result>(action: () => Result): Result | WeightsmithError {
+  try {
+    return action();
+  } catch (error) {
+    if (error instanceof WeightsmithError) return error;
+    throw error;
+  }
+}
+
+/** transformers fills a head that is neither tied nor stored with random numbers. */
+export function lacksHead(checkpoint: HfCheckpoint, { architecture, config }: Model): boolean {
+  const isLanguageModel = checkpoint.config instanceof Config && generates(checkpoint.config) === true;
+  return isLanguageModel && settleTying(architecture, config, checkpoint.weights).headMissing;
+}
+
+export function missingFile(folder: Folder, name: string, code = 'missing-file'): Finding {
+  return { code, message: `${folder.location} lacks ${name}. Finish the download, or copy it again.`, file: name };
 }

@@ -8,7 +8,7 @@ import { stripIndentation } from '../../tokenizers/files.js';
 import { chatTemplateMetadata, readSettings, type Settings as TokenizerSettings } from '../../tokenizers/settings.js';
 import { postProcessorSchema, readPostProcessing } from '../../tokenizers/tokenizer-json.js';
 import { SPACE_MARK } from '../../tokenizers/vocabulary.js';
-import { flatSettings, isSame, type Settings } from './differences.js';
+import { flatSettings, isSame, type Settings } from '../shared/examine-settings.js';
 
 export interface TokenizerSteps {
   /** Of tokenizer.json's model. One that is absent is off. */

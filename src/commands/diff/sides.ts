@@ -7,6 +7,8 @@ import { metadataNumber, metadataString } from '../../containers/gguf/values.js'
 import { WeightsmithError } from '../../errors.js';
 import { readGeneration } from '../../formats/gguf/generation.js';
 import { readPooling } from '../../formats/gguf/pooling.js';
+import { orFault } from '../../formats/shared/examine.js';
+import { readSideJson, type Settings } from '../../formats/shared/examine-settings.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';
 import type { Folder } from '../../io/source.js';
 import { architectureOfConfig, architectureOfGguf } from '../../models/index.js';
@@ -16,7 +18,6 @@ import { completeSettings, settingsFromMetadata } from '../../models/shared/sett
 import type { WarningLog } from '../../run/job.js';
 import { Config, textConfig } from '../../text/config.js';
 import { isJsonObject } from '../../text/json.js';
-import { readSideJson, type Settings } from './differences.js';
 
 /** One of the two checkpoints. */
 export interface Compared {
@@ -49,16 +50,6 @@ interface Identified {
   readonly declared: Config;
   readonly find: Finder;
   readonly rows: number | undefined;
-}
-
-/** Gives a fault of the input as a value. */
-export function orFault<Result>(action: () => Result): Result | WeightsmithError {
-  try {
-    return action();
-  } catch (error) {
-    if (error instanceof WeightsmithError) return error;
-    throw error;
-  }
 }
 
 function identifyHf({ config, weights }: HfCheckpoint): Identified | undefined {

@@ -1,13 +1,13 @@
 // Reads a receipt or a cast's manifest, as the list of files that it vouches for.
-
 import { z } from 'zod';
-import { allShards } from '../../checkpoint/choose-files.js';
-import { WeightsmithError } from '../../errors.js';
-import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../../io/output/destination.js';
-import { readWhole, type Source, staysInFolder } from '../../io/source.js';
-import { CONFIG_NAME } from '../../text/config.js';
-import { type JsonObject, MAX_RECEIPT_DEPTH, parseJsonObject } from '../../text/json.js';
-import { RUNTIME_NAME } from '../cast/patches.js';
+import { allShards, isHidden } from '../checkpoint/choose-files.js';
+import { RUNTIME_NAME } from '../checkpoint/side-files.js';
+import { WeightsmithError } from '../errors.js';
+import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../io/output/destination.js';
+import { type Folder, type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
+import { CONFIG_NAME } from '../text/config.js';
+import { decodeText } from '../text/decode.js';
+import { type JsonObject, MAX_RECEIPT_DEPTH, parseJsonObject } from '../text/json.js';
 import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
 
 export type RecordedTensor = StoredReceipt['files'][number]['tensors'][number];
@@ -109,7 +109,7 @@ function keepsItsSize(name: string): boolean {
   return ![CONFIG_NAME, RUNTIME_NAME, 'README.md'].includes(base) && !base.endsWith('.index.json');
 }
 
-export async function readCastManifest(source: Source): Promise<OutputRecord> {
+async function readCastManifest(source: Source): Promise<OutputRecord> {
   const manifest = parsed(manifestSchema, parseJsonObject(await readWhole(source), source.location), source);
   const hashed = (side: 'output' | 'source'): RecordedFile[] =>
     manifest.safetensors.map((file) => ({
@@ -127,3 +127,55 @@ export async function readCastManifest(source: Source): Promise<OutputRecord> {
   for (const file of files) checkFile(file, source);
   return { name: source.name, files, receipts: [], sourceFiles: hashed('source') };
 }
+
+// Finds the receipt or manifest of what PATH names, and the model of a receipt that it names.
+
+const MTPLX_MANIFEST = 'MTPLX_FP16_CONVERSION_MANIFEST.json';
+export const MANIFESTS = [MTPLX_MANIFEST, 'conversion_manifest.json'];
+
+export interface Target extends Location {
+  /** Set where the user named a receipt or a manifest, instead of its model. */
+  readonly recordName?: string;
+}
+
+export function targetOf({ folder, file }: Location): Target {
+  if (file === undefined) return { folder };
+  if (file === FOLDER_RECEIPT || MANIFESTS.includes(file)) return { folder, recordName: file };
+  if (!file.endsWith(RECEIPT_SUFFIX)) return { folder, file };
+  return { folder, file: file.slice(0, -RECEIPT_SUFFIX.length), recordName: file };
+}
+
+async function openListed(folder: Folder, name: string): Promise<Source | undefined> {
+  return folder.names?.includes(name) === false ? undefined : folder.open(name);
+}
+
+/** Other tools use the plain name too, for other things. */
+async function isOfACast(source: Source): Promise<boolean> {
+  return source.name === MTPLX_MANIFEST || decodeText(await readWhole(source)).includes('"output_sha256"');
+}
+
+/** `firstFile` is the model's first weight file, where that is known. */
+function candidates({ folder, file, recordName }: Target, firstFile: string | undefined): string[] {
+  if (recordName !== undefined) return [recordName];
+  const beside = (name: string): string => name + RECEIPT_SUFFIX;
+  const ofFolder = [FOLDER_RECEIPT, ...MANIFESTS];
+  if (file !== undefined) return [beside(file), ...(allShards(file)?.slice(0, 1).map(beside) ?? []), ...ofFolder];
+  if (firstFile !== undefined) return [...ofFolder, beside(firstFile)];
+  const receipts = folder.names?.filter((name) => name.endsWith(RECEIPT_SUFFIX) && !isHidden(name)) ?? [];
+  return receipts.length === 1 ? [...ofFolder, ...receipts] : ofFolder;
+}
+
+export async function findRecordFile(target: Target, firstFile?: string): Promise<Source | undefined> {
+  for (const name of candidates(target, firstFile)) {
+    // Listing the folder of a named file could take long, or be forbidden.
+    const source = await (target.file === undefined ? openListed(target.folder, name) : target.folder.open(name));
+    if (source && (!MANIFESTS.includes(name) || (await isOfACast(source)))) return source;
+  }
+  return undefined;
+}
+
+export function readRecord(source: Source): Promise<OutputRecord> {
+  return MANIFESTS.includes(source.name) ? readCastManifest(source) : readReceipt(source);
+}
+
+export const isOfFolder = ({ name }: OutputRecord): boolean => name === FOLDER_RECEIPT || MANIFESTS.includes(name);

@@ -7,7 +7,7 @@ import { forEachMerge, readVocab } from '../../tokenizers/bpe.js';
 import type { TokenizerFile } from '../../tokenizers/files.js';
 import { damaged, refuseLfsPointer, stripIndentation } from '../../tokenizers/files.js';
 import { parseSentencePieceModel } from '../../tokenizers/sentencepiece-model.js';
-import { type Finding, findingOf } from './outcome.js';
+import { type Finding, findingOf } from '../shared/examine.js';
 
 export interface TokenizerCheck {
   readonly files: readonly TokenizerFile[];

@@ -3,12 +3,12 @@
 import type { WeightFile } from '../../checkpoint/checkpoint.js';
 import { EXPERT_BITS, layerFileName } from '../../containers/flat/experts.js';
 import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/manifest.js';
-import { expertFile } from '../../formats/flash-moe/open.js';
 import { mapInBatches } from '../../io/batches.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { layerNumbers } from '../../models/shared/architecture.js';
 import { Config } from '../../text/config.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
+import { expertFile } from './open.js';
 
 /** By a file's name, what reads its tensors. */
 export type Readers = Map<string, (source: Source) => WeightFile | Promise<WeightFile>>;

@@ -16,15 +16,18 @@ import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { counted, listSome } from '../../text/phrases.js';
 import { runInOwnThread } from '../../threads/once.js';
-import type { TokenizerFile } from '../../tokenizers/files.js';
-import { TEMPLATE_FOLDER, VOCABULARIES } from '../../tokenizers/files.js';
-import { OWN_THREAD_BYTES, parsedOrText } from '../diff/differences.js';
-import { findProblems } from '../inspect/problems.js';
-import { folderTemplates, ggufTemplates, templateFindings } from './chat-templates.js';
-import { missingFile } from './files.js';
-import { type Finding, findingOf, type Outcome, skipped } from './outcome.js';
-import { configIdFindings, ggufIdFindings } from './token-ids.js';
-import { type TokenizerCheck, tokenizerFindings } from './tokenizer-worker.js';
+import { TEMPLATE_FOLDER, type TokenizerFile, VOCABULARIES } from '../../tokenizers/files.js';
+import { type Finding, findingOf, missingFile, type Outcome, skipped } from '../shared/examine.js';
+import { OWN_THREAD_BYTES, parsedOrText } from '../shared/examine-settings.js';
+import {
+  configIdFindings,
+  folderTemplates,
+  ggufIdFindings,
+  ggufTemplates,
+  templateFindings,
+} from '../shared/examine-tokens.js';
+import { findProblems } from './examine.js';
+import { type TokenizerCheck, tokenizerFindings } from './examine-worker.js';
 
 const WITH_TOKEN_IDS = [CONFIG_NAME, 'generation_config.json'];
 const CONFIGS = [...WITH_TOKEN_IDS, 'preprocessor_config.json', 'processor_config.json', 'adapter_config.json'];
@@ -111,7 +114,7 @@ export async function checkTokenizer(folder: Folder, model?: Model, signal?: Abo
   if (sources.every(({ size }) => size < OWN_THREAD_BYTES)) findings.push(...tokenizerFindings(task));
   else {
     const buffers = files.map(({ bytes }) => bytes.buffer as ArrayBuffer);
-    const worker = new URL('./tokenizer-worker.js', import.meta.url);
+    const worker = new URL('./examine-worker.js', import.meta.url);
     findings.push(...(await runInOwnThread<TokenizerCheck, Finding[]>(worker, task, buffers, signal)));
   }
 
