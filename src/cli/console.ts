@@ -1,8 +1,9 @@
 import type { Warning } from '../errors.js';
-import { jsonText, type Paint, ProgressLine, paintFor, plainText } from '../report/terminal.js';
+import { jsonText, type Paint, ProgressLine, paintFor } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
 import type { JobOptions } from '../run/job.js';
 import type { WriteResult } from '../run/write.js';
+import { plainText } from '../text/phrases.js';
 import { onStopSignal } from './process.js';
 
 export interface OutputFlags {

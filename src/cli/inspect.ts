@@ -2,7 +2,7 @@ import { Command } from '@commander-js/extra-typings';
 import type { Inspection, InspectOptions } from '../commands/inspect/index.js';
 import { WeightsmithError } from '../errors.js';
 import { inspectionReport } from '../report/inspection.js';
-import { plainLines } from '../report/terminal.js';
+import { plainLines } from '../text/phrases.js';
 import { type OutputFlags, printResult, runJob } from './console.js';
 import { htmlFlag, SOURCE_HELP, withReadingFlags } from './flags.js';
 import { openPage, type Page } from './page.js';

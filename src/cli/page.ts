@@ -1,5 +1,5 @@
 import type { PageContents } from '../report/page/contents.js';
-import { plainText } from '../report/terminal.js';
+import { plainText } from '../text/phrases.js';
 import type { OutputFlags } from './console.js';
 
 export interface Page {

@@ -1,6 +1,6 @@
 import type { Warning } from '../errors.js';
-import { plainText, sections } from '../report/terminal.js';
-import { counted } from '../text/phrases.js';
+import { sections } from '../report/terminal.js';
+import { counted, plainText } from '../text/phrases.js';
 import { shellWord } from './slurm-scripts.js';
 
 interface SlurmJob {

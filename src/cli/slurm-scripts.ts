@@ -1,6 +1,6 @@
 // The two shell scripts of a job on Slurm. Whatever a user's words hold, they stay text.
 import { fileURLToPath } from 'node:url';
-import { plainText } from '../report/terminal.js';
+import { plainText } from '../text/phrases.js';
 
 export interface ScriptedJob {
   /** The command's name, and then the words that every part is given. */

@@ -1,9 +1,9 @@
 import { groupBy } from '../group-by.js';
-import { counted, formatShape, groupDigits, listSome } from '../text/phrases.js';
+import { counted, formatShape, groupDigits, listSome, plainText } from '../text/phrases.js';
 import type { Audit } from '../transforms/audit/record.js';
 import type { Suggestion } from '../transforms/audit/suggest.js';
 import { type Fold, foldLayers } from './tensors.js';
-import { type Paint, plainText, sections, table } from './terminal.js';
+import { type Paint, sections, table } from './terminal.js';
 
 const MOST_ROWS = 60;
 const MOST_SIBLINGS = 4;

@@ -2,9 +2,9 @@ import { isFault, type WeightComparison } from '../commands/diff/findings.js';
 import type { Comparison } from '../commands/diff/index.js';
 import type { SettingDifference } from '../formats/shared/examine-settings.js';
 import { groupBy } from '../group-by.js';
-import { counted, formatPercent, groupDigits } from '../text/phrases.js';
+import { counted, formatPercent, groupDigits, plainText } from '../text/phrases.js';
 import { foldLayers } from './tensors.js';
-import { type Paint, plainText, sections, table } from './terminal.js';
+import { type Paint, sections, table } from './terminal.js';
 
 const LONGEST_VALUE = 60;
 const COUNTED = ['identical', 'close', 'different', 'only in A', 'only in B', 'left out by design'];

@@ -3,9 +3,18 @@ import type { MetadataEntry } from '../commands/meta/read.js';
 import type { Verification } from '../commands/verify/index.js';
 import { groupBy } from '../group-by.js';
 import { sortNaturally } from '../text/order.js';
-import { counted, formatBytes, formatParameters, formatShape, groupDigits, shortestFloat32 } from '../text/phrases.js';
+import {
+  counted,
+  formatBytes,
+  formatParameters,
+  formatShape,
+  groupDigits,
+  plainLines,
+  plainText,
+  shortestFloat32,
+} from '../text/phrases.js';
 import { FOLD_COLUMNS, foldCells, foldLayers, rightAligned, sharesTable, sizePhrase } from './tensors.js';
-import { type Paint, plainLines, plainText, sections, table } from './terminal.js';
+import { type Paint, sections, table } from './terminal.js';
 
 const MOST_FOLDED_ROWS = 60;
 

@@ -1,19 +1,6 @@
 import { styleText } from 'node:util';
 import type { Progress } from '../engine/feed.js';
-import { formatBytes } from '../text/phrases.js';
-
-/** Control characters, line separators, and the marks that reverse the direction of text. */
-const UNSAFE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
-
-/** Spells out characters that a terminal would act on, so that a checkpoint's names stay text. */
-export function plainText(text: string): string {
-  return text.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
-}
-
-/** The same, but line ends and tabs stay. */
-export function plainLines(text: string): string {
-  return text.replace(/[^\n\t]+/g, plainText);
-}
+import { formatBytes, plainLines, plainText } from '../text/phrases.js';
 
 export function jsonText(value: unknown): string {
   return plainLines(JSON.stringify(value, null, 2));

@@ -1,9 +1,9 @@
 import type { FitPoint, FitResult } from '../fit/result.js';
 import type { TensorDescription } from '../plan/description.js';
 import type { WriteResult } from '../run/write.js';
-import { counted, formatBytes } from '../text/phrases.js';
+import { counted, formatBytes, plainText } from '../text/phrases.js';
 import { FOLD_COLUMNS, foldCells, foldLayers, rightAligned, sharesTable, sizePhrase } from './tensors.js';
-import { type Paint, plainText, sections, table } from './terminal.js';
+import { type Paint, sections, table } from './terminal.js';
 
 function howOf({ treatment, roundsScales }: TensorDescription): string {
   return roundsScales ? `${treatment}, scales rounded` : treatment;

@@ -9,12 +9,12 @@ import { explainSystemError } from '../../io/descriptor.js';
 import { writeWhole } from '../../io/files.js';
 import { statIfPresent } from '../../io/local.js';
 import { checkWritable, destinationAt } from '../../io/output/destination.js';
+import { plainText } from '../../text/phrases.js';
 import { packageVersion } from '../../version.js';
-import { plainText } from '../terminal.js';
 import { type PageContents, pageData } from './contents.js';
 
 /** How every page starts, in every release. It tells which files may be replaced. */
-export const PAGE_MARK = '<!doctype html>\n<!-- weightsmith page -->\n';
+const PAGE_MARK = '<!doctype html>\n<!-- weightsmith page -->\n';
 
 /** With the line ends that a browser makes before it takes the hash. */
 const builtFile = (name: string): string =>
