@@ -1,23 +1,60 @@
 // Runs the *.test.js files below a folder; further words keep only the files whose path holds one of them.
-// Node 20 has no glob for this, and Node 22 no longer takes a folder.
-import { spawnSync } from 'node:child_process';
+// Loading the library and warming its threads costs more than most files' tests, so one process on each core takes
+// file after file from a queue.
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
+import { run } from 'node:test';
+import { spec } from 'node:test/reporters';
+import { fileURLToPath } from 'node:url';
+
+/** These measure their process, replace its globals, or share fixtures that must outlive a file's scratch folder. */
+const NEEDS_OWN_PROCESS = /^conformance\/|^test\/(examples\/(docs|help)|fuzz\/(models|parsers))\./;
+/** These start first, so that no core is left to finish one of them alone. */
+const SLOW = /promises|\/run\/|\/io\/|\/commands\//;
+
+const ROOT = fileURLToPath(new URL('..', import.meta.url));
+const QUEUE_READER = path.join(ROOT, 'test/support/run-queue.js');
+const CORES = os.availableParallelism();
+
+function findFiles(folder, words) {
+  // Node 20 has no glob for this, and Node 22 no longer takes a folder.
+  return fs
+    .readdirSync(folder, { recursive: true })
+    .filter((name) => name.endsWith('.test.js'))
+    .filter((name) => words.length === 0 || words.some((word) => name.includes(word)))
+    .map((name) => path.relative(ROOT, path.join(folder, name)).replaceAll(path.sep, '/'))
+    .sort((a, b) => SLOW.test(b) - SLOW.test(a) || (a < b ? -1 : 1));
+}
+
+/** Gives the folder in which the processes find the list of files, and claim them. */
+function makeQueue(files) {
+  const queue = fs.mkdtempSync(path.join(os.tmpdir(), 'weightsmith-queue-'));
+  process.on('exit', () => fs.rmSync(queue, { recursive: true, force: true }));
+  fs.writeFileSync(path.join(queue, 'files.json'), JSON.stringify(files));
+  return queue;
+}
 
 const [folder, ...words] = process.argv.slice(2);
-const files = fs
-  .readdirSync(folder, { recursive: true })
-  .filter((name) => name.endsWith('.test.js'))
-  .filter((name) => words.length === 0 || words.some((word) => name.includes(word)))
-  .map((name) => path.join(folder, name))
-  .sort();
+const files = findFiles(folder, words);
 if (files.length === 0) {
   console.error(`No test file below ${folder} matches.`);
   process.exit(1);
 }
-const flags = ['--test', '--test-reporter=spec', `--test-concurrency=${os.availableParallelism()}`];
+const alone = files.filter((file) => NEEDS_OWN_PROCESS.test(file));
+const queued = files.filter((file) => !alone.includes(file));
+
 // Test files share the cores, and the idle threads of llama.cpp and torch would otherwise spin on them.
-const env = { OMP_WAIT_POLICY: 'PASSIVE', KMP_BLOCKTIME: '0', ...process.env };
-const { status } = spawnSync(process.execPath, [...flags, ...files], { stdio: 'inherit', env });
-process.exit(status ?? 1);
+process.env.OMP_WAIT_POLICY ??= 'PASSIVE';
+process.env.KMP_BLOCKTIME ??= '0';
+// Node would parse them at every start, and the offline tests trust only certificates that they make.
+if (files.every((file) => file.startsWith('test/'))) delete process.env.NODE_EXTRA_CA_CERTS;
+process.env.TEST_QUEUE = makeQueue(queued);
+
+const readers = Array(Math.min(CORES, queued.length)).fill(QUEUE_READER);
+run({ files: [...alone.map((file) => path.join(ROOT, file)), ...readers], concurrency: CORES })
+  .on('test:fail', () => {
+    process.exitCode = 1;
+  })
+  .compose(new spec())
+  .pipe(process.stdout);

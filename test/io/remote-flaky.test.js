@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
-import { describe, test } from 'node:test';
+import { after, describe, test } from 'node:test';
 import { convert } from '../../dist/index.js';
 import { DEFAULT_TIMING } from '../../dist/io/http/client.js';
 import { assertNothingWritten, refuses, warningCodes } from '../support/command.js';
@@ -13,8 +13,9 @@ import { toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
 
 // No job takes a timing, and these should not wait for minutes.
+const { stallMs, wait } = DEFAULT_TIMING;
 Object.assign(DEFAULT_TIMING, { wait: async () => {} });
-const { stallMs } = DEFAULT_TIMING;
+after(() => Object.assign(DEFAULT_TIMING, { wait }));
 
 const REPOSITORY = 'hf://acme/tiny';
 const OPTIONS = { type: 'f16', threads: 1 };

@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import http from 'node:http';
 import path from 'node:path';
 import { pipeline } from 'node:stream';
+import { replaceEnvironment } from './environment.js';
 import { scratchFolder } from './scratch.js';
 
 const USER_SETTING = /^(HF_|HUGGING_?FACE_|TRANSFORMERS_OFFLINE$|XDG_CACHE_HOME$|(HTTPS?|ALL|NO)_PROXY$)/i;
@@ -19,9 +20,7 @@ export function isolatedEnvironment(variables = {}) {
 
 /** Makes `isolatedEnvironment(variables)` this process's own. */
 export function isolateProcess(variables) {
-  const environment = isolatedEnvironment(variables);
-  for (const name of Object.keys(process.env)) delete process.env[name];
-  Object.assign(process.env, environment);
+  replaceEnvironment(isolatedEnvironment(variables));
 }
 
 /** A new folder that holds `{ relativeName: content }`. */

@@ -5,6 +5,11 @@ import path from 'node:path';
 const root = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'weightsmith-test-')));
 process.on('exit', () => fs.rmSync(root, { recursive: true, force: true }));
 
+/** For a process that goes on to another test file. */
+export function emptyScratch() {
+  for (const name of fs.readdirSync(root)) fs.rmSync(path.join(root, name), { recursive: true, force: true });
+}
+
 /** A new empty folder, removed when the test file ends. */
 export const scratchFolder = () => fs.mkdtempSync(path.join(root, 'case-'));
 

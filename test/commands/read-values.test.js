@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { convert } from '../../dist/index.js';
-import { readValues } from '../../dist/run/read-values.js';
+import { convert, readValues } from '../../dist/index.js';
 import { refuses } from '../support/command.js';
 import { hubForTest } from '../support/hub-server.js';
 import { toFolder } from '../support/mlx.js';
