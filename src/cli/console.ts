@@ -2,14 +2,13 @@ import type { Warning } from '../errors.js';
 import { jsonText, type Paint, ProgressLine, paintFor } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
 import type { JobOptions } from '../run/job.js';
+import type { OptionsOf } from '../run/options.js';
 import type { WriteResult } from '../run/write.js';
 import { plainText } from '../text/phrases.js';
+import type { OUTPUT_FLAGS } from './flags.js';
 import { onStopSignal } from './process.js';
 
-export interface OutputFlags {
-  readonly json?: boolean;
-  readonly quiet?: boolean;
-}
+export type OutputFlags = OptionsOf<typeof OUTPUT_FLAGS>;
 
 export function printWarning({ code, message }: Warning): void {
   process.stderr.write(`${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}\n`);

@@ -1,7 +1,7 @@
-import { Command } from '@commander-js/extra-typings';
-import { WeightsmithError } from '../errors.js';
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import { DIFF_OPTIONS } from '../commands/diff/options.js';
 import { printResult, runJob } from './console.js';
-import { htmlFlag, SOURCE_HELP, withReadingFlags } from './flags.js';
+import { PAGE_FLAGS, READING_FLAGS, SOURCE_HELP, withFlags } from './flags.js';
 import { openPage } from './page.js';
 
 const EXAMPLES = `
@@ -12,28 +12,13 @@ Examples:
   weightsmith diff hf://openai-community/gpt2 gpt2-mlx --json
   weightsmith diff base tuned --tolerance 0.01 --html changes.html`;
 
-function parseTolerance(text: string): number {
-  if (/^(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text)) return Number(text);
-  throw new WeightsmithError(
-    'usage',
-    `--tolerance takes a relative error of zero or more, such as 0.01, not "${text}".`,
-  );
-}
-
-export const diffCommand = withReadingFlags(
-  new Command('diff')
+export function diffCommand(): CommandUnknownOpts {
+  const command = new Command('diff')
     .description('compare two models in any formats, and name the cause of each difference')
     .argument('<A>', SOURCE_HELP)
     .argument('<B>', 'the same')
-    .option(
-      '--tolerance <x>',
-      'the relative error up to which a weight is close (default: what its encodings explain)',
-      parseTolerance,
-    )
-    .addOption(htmlFlag),
-)
-  .addHelpText('after', EXAMPLES)
-  .action(async (a, b, flags) => {
+    .addHelpText('after', EXAMPLES);
+  return withFlags(command, { ...DIFF_OPTIONS, ...PAGE_FLAGS, ...READING_FLAGS }).action(async (a, b, flags) => {
     const page = await openPage(flags, [a, b]);
     const { diffWithWeights } = await import('../commands/diff/index.js');
     const { diffReport } = await import('../report/diff.js');
@@ -44,3 +29,4 @@ export const diffCommand = withReadingFlags(
       printResult(flags, comparison, (paint) => diffReport(comparison, paint));
     if (comparison.differs) process.exitCode = 1;
   });
+}

@@ -1,10 +1,12 @@
-import { Command } from '@commander-js/extra-typings';
-import type { Inspection, InspectOptions } from '../commands/inspect/index.js';
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import type { Inspection } from '../commands/inspect/index.js';
+import { INSPECT_OPTIONS } from '../commands/inspect/options.js';
 import { WeightsmithError } from '../errors.js';
 import { inspectionReport } from '../report/inspection.js';
+import { type OptionsOf, toggle } from '../run/options.js';
 import { plainLines } from '../text/phrases.js';
-import { type OutputFlags, printResult, runJob } from './console.js';
-import { htmlFlag, SOURCE_HELP, withReadingFlags } from './flags.js';
+import { printResult, runJob } from './console.js';
+import { PAGE_FLAGS, READING_FLAGS, SOURCE_HELP, withFlags } from './flags.js';
 import { openPage, type Page } from './page.js';
 
 const EXAMPLES = `
@@ -17,7 +19,14 @@ Examples:
 /** A URL may have a query. */
 const RECEIPT_NAME = /\.receipt\.json($|\?)/;
 
-type InspectFlags = OutputFlags & InspectOptions & { readonly tensors?: boolean };
+const FLAGS = {
+  tensors: toggle('--tensors', 'list every tensor instead of folding repeated layers'),
+  ...INSPECT_OPTIONS,
+  ...PAGE_FLAGS,
+  ...READING_FLAGS,
+};
+
+type InspectFlags = OptionsOf<typeof FLAGS>;
 
 async function showReceipt(source: string, flags: InspectFlags, page: Page | undefined): Promise<void> {
   if (!page || flags.tensors || flags.stats || flags.recipe) {
@@ -43,17 +52,12 @@ async function inspectModel(source: string, flags: InspectFlags, page: Page | un
   return recorded.inspection;
 }
 
-export const inspectCommand = withReadingFlags(
-  new Command('inspect')
+export function inspectCommand(): CommandUnknownOpts {
+  const command = new Command('inspect')
     .description('describe a model from its headers: architecture, sizes, tensors and problems')
     .argument('<SRC>', `${SOURCE_HELP}; with --html, also a receipt`)
-    .option('--tensors', 'list every tensor instead of folding repeated layers')
-    .option('--stats', "read every value too: each tensor's range, mean, zeros, NaN and infinities")
-    .option('--recipe', 'print only the recipe that gives each tensor its type again')
-    .addOption(htmlFlag),
-)
-  .addHelpText('after', EXAMPLES)
-  .action(async (source, flags) => {
+    .addHelpText('after', EXAMPLES);
+  return withFlags(command, FLAGS).action(async (source, flags) => {
     const page = await openPage(flags, [source]);
     if (RECEIPT_NAME.test(source)) return showReceipt(source, flags, page);
     const inspection = await inspectModel(source, flags, page);
@@ -63,3 +67,4 @@ export const inspectCommand = withReadingFlags(
         : plainLines(inspection.recipe.trimEnd()),
     );
   });
+}

@@ -1,9 +1,11 @@
-import { Argument, Command } from '@commander-js/extra-typings';
+import { Argument, Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import type { MetadataChange } from '../commands/meta/changes.js';
+import { EDIT_METADATA_OPTIONS } from '../commands/meta/options.js';
 import { WeightsmithError } from '../errors.js';
 import { metadataReport } from '../report/inspection.js';
+import { text } from '../run/options.js';
 import { type OutputFlags, printResult, printWarning, printWritten, runJob } from './console.js';
-import { withWritingFlags } from './flags.js';
+import { WRITING_FLAGS, withFlags } from './flags.js';
 
 const EXAMPLES = `
 Examples:
@@ -12,6 +14,16 @@ Examples:
   weightsmith meta model.gguf set general.name "My model" llama.context_length 4096
   weightsmith meta model.gguf set tokenizer.chat_template --from-file template.jinja
   weightsmith meta model.gguf delete tokenizer.chat_template`;
+
+const FLAGS = {
+  fromFile: text('--from-file <file>', 'take the value to set from a text file'),
+  type: text(
+    '--type <type>',
+    "such as uint32, float32, bool, string or string[] (default: the key's own, or as GGUF defines it)",
+  ),
+  ...EDIT_METADATA_OPTIONS,
+  ...WRITING_FLAGS,
+};
 
 /** The flags that each action has no use for. */
 const IDLE_FLAGS = {
@@ -47,21 +59,14 @@ function deletions(keys: readonly string[]): MetadataChange[] {
   return keys.map((key) => ({ delete: key }));
 }
 
-export const metaCommand = withWritingFlags(
-  new Command('meta')
+export function metaCommand(): CommandUnknownOpts {
+  const command = new Command('meta')
     .description("get, set and delete a GGUF's metadata")
     .argument('<FILE.gguf>', 'a GGUF, or any part of a split one')
     .addArgument(new Argument('<action>', 'what to do').choices(['get', 'set', 'delete'] as const))
     .argument('[words...]', 'get [KEY...], set KEY VALUE..., or delete KEY...')
-    .option('--from-file <file>', 'take the value to set from a text file')
-    .option(
-      '--type <type>',
-      "such as uint32, float32, bool, string or string[] (default: the key's own, or as GGUF defines it)",
-    )
-    .option('--output <file>', 'write the edited model here, instead of replacing it'),
-)
-  .addHelpText('after', EXAMPLES)
-  .action(async (source, action, words, flags) => {
+    .addHelpText('after', EXAMPLES);
+  return withFlags(command, FLAGS).action(async (source, action, words, flags) => {
     warnOfIdleFlags(action, flags);
     if (action === 'get') {
       const { getMetadata } = await import('../commands/meta/read.js');
@@ -74,3 +79,4 @@ export const metaCommand = withWritingFlags(
     const result = await runJob(flags, (hooks) => editMetadata(source, changes, { ...flags, ...hooks }));
     printWritten(flags, result, flags.output ?? source);
   });
+}

@@ -1,14 +1,10 @@
 // Runs a writing command here, or hands it to Slurm.
-import type { Option } from '@commander-js/extra-typings';
+import type { CommandUnknownOpts } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
+import type { OptionsOf } from '../run/options.js';
 import type { WriteOptions, WriteResult } from '../run/write.js';
 import { printResult, printWritten, runJob } from './console.js';
-import type { ClusterFlags, WritingFlags } from './flags.js';
-
-interface ParsedCommand {
-  readonly options: readonly Option[];
-  opts(): WritingFlags & ClusterFlags;
-}
+import type { CLUSTER_FLAGS } from './flags.js';
 
 /** These are for the command that submits, or are written into the scripts by it. */
 const NOT_FOR_PARTS = [
@@ -24,7 +20,7 @@ const NOT_FOR_PARTS = [
 ];
 
 /** The command line as it was typed, so that every flag reaches the parts with no code of its own. */
-function wordsForParts({ options }: ParsedCommand): string[] {
+function wordsForParts({ options }: CommandUnknownOpts): string[] {
   const left = process.argv.slice(2);
   const kept: string[] = [];
   while (left.length > 0 && left[0] !== '--') {
@@ -37,11 +33,11 @@ function wordsForParts({ options }: ParsedCommand): string[] {
 
 /** `run` does the job, with these options over the command's own. */
 export async function writeOrSubmit(
-  command: ParsedCommand,
+  command: CommandUnknownOpts,
+  flags: OptionsOf<typeof CLUSTER_FLAGS>,
   destination: string,
   run: (options: WriteOptions) => Promise<WriteResult>,
 ): Promise<void> {
-  const flags = command.opts();
   const { slurm: count, sbatch: sbatchOptions = [] } = flags;
   if (count === undefined) {
     if (sbatchOptions.length > 0) throw new WeightsmithError('usage', '--sbatch needs --slurm N.');

@@ -1,7 +1,8 @@
-import { Command } from '@commander-js/extra-typings';
+import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import { VERIFY_OPTIONS } from '../commands/verify/options.js';
 import { verificationReport } from '../report/inspection.js';
 import { printResult, runJob } from './console.js';
-import { collect, SOURCE_HELP, withReadingFlags } from './flags.js';
+import { READING_FLAGS, SOURCE_HELP, withFlags } from './flags.js';
 
 const EXAMPLES = `
 Exits with 0 if no fault is found, and with 1 on a finding.
@@ -11,22 +12,16 @@ Examples:
   weightsmith verify hf://openai-community/gpt2
   weightsmith verify mixed.gguf --source my-model --input recipes/mine.txt`;
 
-export const verifyCommand = withReadingFlags(
-  new Command('verify')
+export function verifyCommand(): CommandUnknownOpts {
+  const command = new Command('verify')
     .description("check a model's structure and values, and its hashes if it has a receipt")
     .argument('<PATH>', `a receipt, ${SOURCE_HELP}`)
-    .option('--source <SRC>', 'replay the receipt, to confirm that the model comes from this source')
-    .option(
-      '--input <file>',
-      'a recipe, map, adapter or importance matrix that the receipt names; may be repeated',
-      collect,
-    ),
-)
-  .addHelpText('after', EXAMPLES)
-  .action(async (path, flags) => {
+    .addHelpText('after', EXAMPLES);
+  return withFlags(command, { ...VERIFY_OPTIONS, ...READING_FLAGS }).action(async (path, flags) => {
     const { verify } = await import('../commands/verify/index.js');
-    const verification = await runJob(flags, (hooks) => verify(path, { ...flags, inputs: flags.input, ...hooks }));
+    const verification = await runJob(flags, (hooks) => verify(path, { ...flags, ...hooks }));
     if (flags.json || !flags.quiet || !verification.ok)
       printResult(flags, verification, (paint) => verificationReport(verification, paint));
     if (!verification.ok) process.exitCode = 1;
   });
+}

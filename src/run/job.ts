@@ -1,25 +1,18 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import type { Progress } from '../engine/feed.js';
-import { checkLimits, type ResourceLimits } from '../engine/resources.js';
+import { checkLimits } from '../engine/resources.js';
 import { throwIfAborted, type Warning } from '../errors.js';
 import { openCheckpoint } from '../formats/index.js';
 import { type OpenOptions, openLocation } from '../io/location.js';
 import { ExtraInputs } from './inputs.js';
-import { checkOptionTypes } from './option-types.js';
+import { checkOptionKinds, type Declarations, type JOB_OPTIONS, type OptionsOf, WRITE_OPTIONS } from './options.js';
 
 /** What every job takes. */
-export interface JobOptions extends ResourceLimits {
-  /** Aborting stops the job, which rejects with the code `interrupted`. A writing job can then be resumed. */
-  readonly signal?: AbortSignal;
-  readonly onProgress?: (progress: Progress) => void;
-  /** Hears each warning as it arises. The result lists them all too. */
-  readonly onWarning?: (warning: Warning) => void;
-}
+export interface JobOptions extends OptionsOf<typeof JOB_OPTIONS> {}
 
-/** A job calls this before it reads an option, since a JavaScript program may pass anything. */
-export function checkJobOptions(options: JobOptions): void {
-  checkOptionTypes(options);
+/** Each function of the library calls this before it reads an option. `own` are the options of its command. */
+export function checkJobOptions(options: JobOptions, own: Declarations = {}): void {
+  checkOptionKinds(options, { ...own, ...WRITE_OPTIONS });
   checkLimits(options);
 }
 

@@ -11,19 +11,13 @@ import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
 import type { Plan } from '../plan/plan.js';
 import { Execution } from './execution.js';
 import type { ExtraInputs } from './inputs.js';
-import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
+import { checkInterrupted, type WarningLog } from './job.js';
+import type { OptionsOf, WRITE_OPTIONS } from './options.js';
 import type { Receipt, Request } from './receipt.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
 
 /** What every writing job takes. */
-export interface WriteOptions extends JobOptions {
-  /** Plan and check, but write nothing. */
-  readonly dryRun?: boolean;
-  /** Replace an existing destination. */
-  readonly force?: boolean;
-  /** Write only this part's files, for `join` to publish. */
-  readonly part?: JobPart;
-}
+export interface WriteOptions extends OptionsOf<typeof WRITE_OPTIONS> {}
 
 /** Not public. `verify` gives a job a function under this key of its options, which takes the plan instead of a run. */
 export const TAKE_PLAN = Symbol('take the plan');

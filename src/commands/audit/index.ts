@@ -1,16 +1,8 @@
 import { openSideFiles } from '../../checkpoint/side-files.js';
 import type { Warning } from '../../errors.js';
-import { type CheckpointJob, checkJobOptions, type JobOptions, withCheckpoint } from '../../run/job.js';
+import { type CheckpointJob, checkJobOptions, withCheckpoint } from '../../run/job.js';
 import type { Audit } from '../../transforms/audit/record.js';
-
-export interface AuditOptions extends Pick<JobOptions, 'signal' | 'onWarning'> {
-  /** A checkpoint, local or remote, or the JSON file of an earlier audit. By default, the mapped source itself. */
-  readonly against?: string;
-  /** A YAML file of steps to apply to the source first. */
-  readonly map?: string;
-  /** Further keys for the result. They cannot replace a finding. */
-  readonly notes?: Readonly<Record<string, string>>;
-}
+import { AUDIT_OPTIONS, type AuditOptions } from './options.js';
 
 /**
  * Maps a source's tensors onto a target's, from their headers. Faults are part of the result: see `fault_count`.
@@ -18,7 +10,7 @@ export interface AuditOptions extends Pick<JobOptions, 'signal' | 'onWarning'> {
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
 export async function audit(source: string, options: AuditOptions = {}): Promise<Audit> {
-  checkJobOptions(options);
+  checkJobOptions(options, AUDIT_OPTIONS);
   // Loaded late, so that importing the library does not pay for the YAML and PyTorch readers.
   const [{ mappingOf }, { withoutNormalizers }, { auditRecord }, { readTarget }] = await Promise.all([
     import('../../transforms/map/index.js'),

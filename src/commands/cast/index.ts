@@ -4,23 +4,13 @@ import { WeightsmithError } from '../../errors.js';
 import { checkAffineShapes } from '../../formats/mlx/check.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { withoutHome } from '../../io/shown-path.js';
-import type { OverflowPolicy } from '../../plan/plan.js';
 import { type CheckpointJob, checkJobOptions, withCheckpoint } from '../../run/job.js';
-import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
+import { type WriteResult, writePlan } from '../../run/write.js';
 import { type Casting, parseCasting } from './casting.js';
 import { findCastSources } from './files.js';
 import { draftManifest, type ManifestFacts } from './manifest.js';
+import { CAST_OPTIONS, type CastOptions } from './options.js';
 import { planCast } from './plan.js';
-
-export interface CastOptions extends WriteOptions {
-  /** `f32`, `f16` or `bf16`. By default from `bf16` to `f16`. */
-  readonly from?: string;
-  readonly to?: string;
-  /** What becomes of a value beyond the new type: an `error` by default, or the largest value, or infinity. */
-  readonly overflow?: OverflowPolicy;
-  /** The repository that the result is meant for, for the manifest. */
-  readonly repoId?: string;
-}
 
 function checkCastable(checkpoint: Checkpoint, { from }: Casting): asserts checkpoint is HfCheckpoint {
   if (checkpoint.dialect === 'gguf' || checkpoint.container !== 'safetensors') {
@@ -35,7 +25,7 @@ function checkCastable(checkpoint: Checkpoint, { from }: Casting): asserts check
 
 /** Changes one float type to another across a folder. Packed integers, file names and shard membership stay. */
 export async function cast(source: string, destination: string, options: CastOptions = {}): Promise<WriteResult> {
-  checkJobOptions(options);
+  checkJobOptions(options, CAST_OPTIONS);
   const casting = parseCasting(options.from, options.to);
   const { overflow = 'error', repoId } = options;
   if (!['error', 'clamp', 'keep'].includes(overflow)) {

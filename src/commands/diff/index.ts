@@ -3,7 +3,7 @@ import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { anyMatters, type SettingDifference } from '../../formats/shared/examine-settings.js';
 import { groupBy } from '../../group-by.js';
-import { checkJobOptions, type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
@@ -13,15 +13,11 @@ import { Comparer } from './compare.js';
 import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
 import { compareGeneration } from './generation.js';
 import { type Judged, judge } from './judge.js';
+import { DIFF_OPTIONS, type DiffOptions } from './options.js';
 import { compareSettings } from './settings.js';
 import { type Compared, openSide } from './sides.js';
 import { compareTokenizers } from './tokenizer.js';
 import { explainUnpaired } from './unpaired.js';
-
-export interface DiffOptions extends JobOptions {
-  /** The relative error up to which a weight is close, in place of what its encodings explain. */
-  readonly tolerance?: number;
-}
 
 export interface Comparison {
   readonly a: { readonly origin: string; readonly dialect: Dialect };
@@ -123,7 +119,7 @@ export interface ComparedWeights {
 }
 
 export async function diffWithWeights(a: string, b: string, options: DiffOptions): Promise<ComparedWeights> {
-  checkJobOptions(options);
+  checkJobOptions(options, DIFF_OPTIONS);
   const { tolerance } = options;
   if (tolerance !== undefined && !(Number.isFinite(tolerance) && tolerance >= 0))
     throw new WeightsmithError(

@@ -8,19 +8,13 @@ import { findProblems } from '../../formats/hf/examine.js';
 import { declaredType } from '../../models/index.js';
 import { bnbTypeOf } from '../../quant/bnb/types.js';
 import { recipeText } from '../../recipes/rules/recover.js';
-import { type JobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
+import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
 import type { TensorStats } from './stats.js';
-
-export interface InspectOptions extends JobOptions {
-  /** Read every value too, for each tensor's range, mean and count of NaN. Otherwise only headers are read. */
-  readonly stats?: boolean;
-  /** Give the recipe that reproduces each tensor's type. */
-  readonly recipe?: boolean;
-}
 
 export interface InspectedTensor extends StoredTensor {
   /** With `stats`, for each weight whose type can be decoded; of several parts, the first has them. */
@@ -109,6 +103,7 @@ export async function describeCheckpoint(
  *
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
-export function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
+export async function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
+  checkJobOptions(options, INSPECT_OPTIONS);
   return withCheckpoint(source, options, (checkpoint, warnings) => describeCheckpoint(checkpoint, options, warnings));
 }

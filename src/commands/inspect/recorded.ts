@@ -17,7 +17,8 @@ import type { StoredReceipt } from '../../run/receipt-schema.js';
 import type { SizedTensor } from '../../run/summary.js';
 import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import { describeCheckpoint, type Inspection, type InspectOptions } from './index.js';
+import { describeCheckpoint, type Inspection } from './index.js';
+import type { InspectOptions } from './options.js';
 
 export interface RecordedWeight extends SizedTensor {
   /** Absent without a receipt. Null where values are not finite. */

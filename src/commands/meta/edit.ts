@@ -8,16 +8,12 @@ import { type Destination, destinationAt } from '../../io/output/destination.js'
 import type { Source } from '../../io/source.js';
 import { copiedFile } from '../../plan/plan.js';
 import { fileNameOf } from '../../run/inputs.js';
-import { withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, withCheckpoint } from '../../run/job.js';
 import { finishEdit } from '../../run/publishing.js';
-import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
+import { type WriteResult, writePlan } from '../../run/write.js';
 import { applyChanges, checkedChanges, type MetadataChange } from './changes.js';
+import { EDIT_METADATA_OPTIONS, type EditMetadataOptions } from './options.js';
 import { ONLY_GGUF_HAS_METADATA } from './read.js';
-
-export interface EditMetadataOptions extends Omit<WriteOptions, 'part'> {
-  /** Write the edited model here, instead of replacing it. */
-  readonly output?: string;
-}
 
 /** As in the stores of huggingface_hub, Ollama and Git LFS, where an edit would make the name false. */
 const NAMED_BY_CONTENT = /^(sha256[-:])?[\da-f]{40,64}$/;
@@ -47,6 +43,7 @@ export async function editMetadata(
   options: EditMetadataOptions = {},
 ): Promise<WriteResult> {
   const changes = checkedChanges(requested);
+  checkJobOptions(options, EDIT_METADATA_OPTIONS);
   return withCheckpoint(source, options, async (opened, warnings, inputs) => {
     const checkpoint = requireGguf(opened, ONLY_GGUF_HAS_METADATA);
     // Of a split model, only the first part holds its metadata.

@@ -8,16 +8,8 @@ import { architectureOfConfig, declaredType } from '../../models/index.js';
 import { qwen35Moe } from '../../models/qwen35.js';
 import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
 import { checkJobOptions, withCheckpoint } from '../../run/job.js';
-import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
-
-export interface PackOptions extends WriteOptions {
-  /** `mlx-4bit`, the engine's only type. It says that a float source is meant to be quantized. */
-  readonly type?: string;
-  /** False leaves the routed experts out. */
-  readonly experts?: boolean;
-  /** 4 by default, or 2. */
-  readonly expertBits?: number;
-}
+import { type WriteResult, writePlan } from '../../run/write.js';
+import { PACK_OPTIONS, type PackOptions } from './options.js';
 
 function checkOptions({ type, expertBits }: PackOptions): void {
   const engineType = affineTypeName(ENGINE_QUANTIZATION);
@@ -45,7 +37,7 @@ function checkPackable(checkpoint: Checkpoint): asserts checkpoint is HfCheckpoi
 
 /** Writes all that flash-moe's engine loads, for a Qwen3.5 mixture of experts. */
 export async function pack(source: string, destination: string, options: PackOptions = {}): Promise<WriteResult> {
-  checkJobOptions(options);
+  checkJobOptions(options, PACK_OPTIONS);
   checkOptions(options);
   const { type, experts = true, expertBits = ENGINE_QUANTIZATION.bits, signal } = options;
   const output = destinationAt(destination, 'folder');

@@ -17,29 +17,9 @@ import { parseRule, parseTensorType, type Rule } from '../../recipes/rules/parse
 import { llamaTypeName, presetNamed } from '../../recipes/type-names.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, withCheckpoint } from '../../run/job.js';
-import { type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
+import { type WriteResult, writePlan } from '../../run/write.js';
 import { keyTypeWarnings } from '../meta/changes.js';
-
-/** llama-quantize's flags. */
-export interface QuantizeOptions extends WriteOptions {
-  /** One of llama-quantize's type names or numbers, or `COPY`. */
-  readonly type: string;
-  readonly allowRequantize?: boolean;
-  readonly leaveOutputTensor?: boolean;
-  readonly pure?: boolean;
-  readonly imatrix?: string;
-  /** Use the importance matrix only for, or not for, the tensors whose names hold one of these. */
-  readonly includeWeights?: readonly string[];
-  readonly excludeWeights?: readonly string[];
-  readonly outputTensorType?: string;
-  readonly tokenEmbeddingType?: string;
-  /** `pattern=type` rules and files of them, in order. */
-  readonly tensorTypes?: readonly (string | { readonly file: string })[];
-  readonly pruneLayers?: readonly number[];
-  readonly keepSplit?: boolean;
-  /** Each is `KEY=TYPE:VALUE`, with the type `int`, `float`, `bool` or `str`. */
-  readonly overrideKv?: readonly string[];
-}
+import { QUANTIZE_OPTIONS, type QuantizeOptions } from './options.js';
 
 /** llama.cpp marks a file type that it had to guess with this bit. */
 const GUESSED_FILE_TYPE = 1024;
@@ -109,7 +89,7 @@ export async function quantize(source: string, output: string, options: Quantize
   if (typeof options?.type !== 'string') {
     throw new WeightsmithError('usage', "quantize needs a type in its options, such as { type: 'q4_k_m' }.");
   }
-  checkJobOptions(options);
+  checkJobOptions(options, QUANTIZE_OPTIONS);
   const isCopy = llamaTypeName(options.type) === 'COPY';
   if (options.includeWeights?.length && options.excludeWeights?.length) {
     throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');

@@ -7,14 +7,8 @@ import { checkJobOptions, type JobOptions, WarningLog } from '../../run/job.js';
 import { findRecordFile, targetOf } from '../../run/read-receipt.js';
 import { type CheckName, checkContents, checkStructure, type Outcomes, recordOf } from './checks.js';
 import { surveyFiles } from './files.js';
+import { VERIFY_OPTIONS, type VerifyOptions } from './options.js';
 import type { Replay } from './replay.js';
-
-export interface VerifyOptions extends JobOptions {
-  /** Replay the receipt on this source, to confirm that the model comes from it. */
-  readonly source?: string;
-  /** For the replay: the recipes, maps, adapters and importance matrices that the receipt names. */
-  readonly inputs?: readonly string[];
-}
 
 export interface Verification {
   readonly model: string;
@@ -48,7 +42,7 @@ function verificationOf(model: string, outcomes: Outcomes<CheckName>, warnings: 
  * @param path A file, a folder, an index file or a receipt; local, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  */
 export async function verify(path: string, options: VerifyOptions = {}): Promise<Verification> {
-  checkJobOptions(options);
+  checkJobOptions(options, VERIFY_OPTIONS);
   const { source, inputs = [], signal, onProgress, threads, memory } = options;
   const running: JobOptions = { signal, onProgress, threads, memory };
   if (source === undefined && inputs.length > 0) throw new WeightsmithError('usage', '--input needs --source.');

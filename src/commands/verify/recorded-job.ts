@@ -10,7 +10,8 @@ import { convert } from '../convert/index.js';
 import type { MetadataChange } from '../meta/changes.js';
 import { editMetadata } from '../meta/edit.js';
 import { pack } from '../pack/index.js';
-import { type QuantizeOptions, quantize } from '../quantize/index.js';
+import { quantize } from '../quantize/index.js';
+import type { QuantizeOptions } from '../quantize/options.js';
 import { Corrections } from './corrections.js';
 import type { InputFinder } from './replay-inputs.js';
 

@@ -1,0 +1,72 @@
+import { BNB_TYPES_HELP } from '../../quant/bnb/types.js';
+import { AFFINE_TYPES_HELP } from '../../quant/mlx/types.js';
+import { PRESETS } from '../../recipes/presets.js';
+import { inputFile, type OptionsOf, oneOf, size, text, toggle } from '../../run/options.js';
+import type { WriteOptions } from '../../run/write.js';
+import { ALLOW_REQUANTIZE, IMATRIX, PRE_TOKENIZER, RULES_FILE } from '../shared/options.js';
+
+const PRESET_NAMES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');
+
+export const CONVERT_OPTIONS = {
+  /** By default it follows from a `.gguf` destination or from the type, and is otherwise the source's, or `hf` for a GGUF. */
+  to: oneOf(['hf', 'gguf', 'mlx'], {
+    usage: '--to <dialect>',
+    help: 'hf, gguf or mlx (default: told by DST, --type and SRC)',
+  }),
+  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
+  type: text(
+    '--type <type>',
+    `${PRESET_NAMES}, ${BNB_TYPES_HELP}, ${AFFINE_TYPES_HELP} (default: keep each tensor's type)`,
+  ),
+  /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
+  fit: size('--fit <size>', "choose each tensor's type for the best model of this size, as `fit` does"),
+  /** False keeps the absmax values of bitsandbytes' blocks as floats. */
+  doubleQuant: toggle('--no-double-quant', "keep the scales of bitsandbytes' blocks as floats"),
+  /** For the hf dialect: write each expert's matrices as linear layers of their own. */
+  splitExperts: toggle(
+    '--split-experts',
+    "write each expert's matrices as linear layers, which bitsandbytes can quantize",
+  ),
+  /** A YAML file of steps that rename and rearrange the source's tensors before their types are chosen. */
+  map: inputFile(
+    'map',
+    '--map <file>',
+    'a YAML file of steps that rename, drop, cast, transpose, split and join tensors first',
+  ),
+  /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
+  recipe: inputFile(
+    RULES_FILE,
+    '--recipe <file>',
+    'pattern=type rules that beat --type; a pattern covers whole parts of a name',
+  ),
+  /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
+  tensorTypeFile: inputFile(RULES_FILE, '--tensor-type-file <file>', 'such rules, read as llama-quantize reads them'),
+  /** An importance matrix from llama-imatrix. */
+  imatrix: IMATRIX,
+  /** A PEFT or MLX adapter to merge: its folder or a file in it, local or remote. */
+  lora: inputFile(
+    'adapter',
+    '--lora <adapter>',
+    'a PEFT or MLX adapter to merge: a folder or a file in one, local or remote',
+  ),
+  /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
+  maxShardSize: size(
+    '--max-shard-size <size>',
+    'tensor data in each shard (default: 5GB for hf, 5GiB for MLX, no limit for GGUF)',
+  ),
+  /** Fail where a tensor's rows do not fit its type, instead of falling back to another. */
+  strict: toggle('--strict', "fail where a tensor's rows do not fit its type, instead of falling back"),
+  /** Allow quantizing tensors that are quantized already. */
+  allowRequantize: ALLOW_REQUANTIZE,
+  /** Let NaN and infinite values into float tensors, with a warning. */
+  allowNonFinite: toggle('--allow-non-finite', 'let NaN and infinite values into float tensors'),
+  /** llama.cpp's name for the pre-tokenizer, in place of the one told from tokenizer.json. */
+  preTokenizer: PRE_TOKENIZER,
+  /** The GGUF's `general.name`. By default it comes from the model card, config.json or the source's folder. */
+  name: text(
+    '--name <text>',
+    "the GGUF's general.name (default: from the model card, config.json or the source's folder)",
+  ),
+};
+
+export interface ConvertOptions extends OptionsOf<typeof CONVERT_OPTIONS>, WriteOptions {}

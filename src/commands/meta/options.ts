@@ -1,0 +1,9 @@
+import { type OptionsOf, text } from '../../run/options.js';
+import type { WriteOptions } from '../../run/write.js';
+
+export const EDIT_METADATA_OPTIONS = {
+  /** Write the edited model here, instead of replacing it. */
+  output: text('--output <file>', 'write the edited model here, instead of replacing it'),
+};
+
+export interface EditMetadataOptions extends OptionsOf<typeof EDIT_METADATA_OPTIONS>, Omit<WriteOptions, 'part'> {}
