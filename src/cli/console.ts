@@ -1,4 +1,7 @@
+// What the commands share of the terminal: progress, warnings, results and the page that `--html` asks for.
+
 import type { Warning } from '../errors.js';
+import type { PageContents } from '../report/page/contents.js';
 import { jsonText, type Paint, ProgressLine, paintFor } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
 import type { JobOptions } from '../run/job.js';
@@ -41,4 +44,29 @@ export function printResult(flags: OutputFlags, result: unknown, report: (paint:
 export function printWritten(flags: OutputFlags, result: WriteResult, destination: string): void {
   if (flags.quiet && !flags.json && !result.dryRun) return;
   printResult(flags, result, (paint) => writtenReport(result, destination, process.uptime(), paint));
+}
+
+export interface Page {
+  write(contents: PageContents): void;
+}
+
+/**
+ * For `--html`. A file that may not be replaced is refused now, before the job has taken its time.
+ * `others` are the paths that the job reads or writes.
+ */
+export async function openPage(
+  { html, quiet, dryRun }: OutputFlags & { readonly html?: string; readonly dryRun?: boolean },
+  others: readonly (string | undefined)[],
+): Promise<Page | undefined> {
+  if (html === undefined) return undefined;
+  const { checkPageFile, pageHtml, writePageFile } = await import('../report/page/file.js');
+  const paths = others.filter((other) => other !== undefined);
+  checkPageFile(html, paths);
+  if (dryRun) return undefined;
+  return {
+    write(contents) {
+      writePageFile(html, pageHtml(contents), paths);
+      if (!quiet) process.stderr.write(`Wrote ${plainText(html)}.\n`);
+    },
+  };
 }

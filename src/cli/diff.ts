@@ -1,8 +1,7 @@
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { DIFF_OPTIONS } from '../commands/diff/options.js';
-import { printResult, runJob } from './console.js';
+import { openPage, printResult, runJob } from './console.js';
 import { PAGE_FLAGS, READING_FLAGS, SOURCE_HELP, withFlags } from './flags.js';
-import { openPage } from './page.js';
 
 const EXAMPLES = `
 Exits with 0 if every weight is identical or close, and with 1 on a difference.

@@ -1,8 +1,7 @@
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { FIT_OPTIONS } from '../commands/fit/options.js';
-import { printResult, runJob } from './console.js';
+import { openPage, printResult, runJob } from './console.js';
 import { PAGE_FLAGS, SOURCE_HELP, WRITING_FLAGS, withFlags } from './flags.js';
-import { openPage } from './page.js';
 
 const EXAMPLES = `
 Examples:

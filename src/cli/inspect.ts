@@ -5,9 +5,8 @@ import { WeightsmithError } from '../errors.js';
 import { inspectionReport } from '../report/inspection.js';
 import { type OptionsOf, toggle } from '../run/options.js';
 import { plainLines } from '../text/phrases.js';
-import { printResult, runJob } from './console.js';
+import { openPage, type Page, printResult, runJob } from './console.js';
 import { PAGE_FLAGS, READING_FLAGS, SOURCE_HELP, withFlags } from './flags.js';
-import { openPage, type Page } from './page.js';
 
 const EXAMPLES = `
 Examples:

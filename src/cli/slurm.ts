@@ -44,10 +44,8 @@ export async function writeOrSubmit(
     if (flags.slurmParallel !== undefined) throw new WeightsmithError('usage', '--slurm-parallel needs --slurm N.');
     return printWritten(flags, await runJob(flags, run), destination);
   }
-  const [{ submitToSlurm }, { submittedReport }] = await Promise.all([
-    import('./slurm-submit.js'),
-    import('./slurm-report.js'),
-  ]);
+  const { submitToSlurm } = await import('../run/slurm.js');
+  const { submittedReport } = await import('../report/slurm.js');
   const request = { ...flags, count, sbatchOptions, words: wordsForParts(command), destination, run };
   const result = await runJob(flags, (hooks) => submitToSlurm(request, hooks));
   // The ids are the result, so --quiet keeps them.

@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { shellWord } from '../../dist/cli/slurm-scripts.js';
+import { shellWord } from '../../dist/run/slurm.js';
 import { scratchFolder } from './scratch.js';
 
 /** Puts a program of this name into a folder. It runs a Node script. */
