@@ -5,7 +5,8 @@ import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, convert, getMetadata, inspect } from '../../dist/index.js';
 import { writeSafetensors } from '../../examples/sample/safetensors.js';
-import { refuses, weightsmith } from '../support/command.js';
+import { refuses } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { ggufWith, stringEntry } from '../support/gguf.js';
 import { hubForTest } from '../support/hub-server.js';
 import { jsonIn } from '../support/mlx.js';
@@ -119,7 +120,7 @@ test("the token goes to the Hub's host only, and into nothing that is written", 
 });
 
 // slurm.test.js does the same for the shell scripts of --slurm.
-describe('names stay text in a terminal', { concurrency: 2 }, () => {
+describe('names stay text in a terminal', () => {
   const NAME = 'a\u001b[2J\u009b\u202e\rb';
   const SPELLED = /a\\u001b\[2J\\u009b\\u202e/;
   const floats = safetensorsWith([floatTensor(NAME, [1], [NaN])]);
@@ -151,7 +152,7 @@ describe('names stay text in a terminal', { concurrency: 2 }, () => {
 
   for (const [shown, words, stream] of CASES) {
     test(`${words[0]}: ${shown}`, async () => {
-      const ended = await weightsmith(words);
+      const ended = await commandLine(words);
       assert.match(ended[stream], SPELLED);
       assert.doesNotMatch((ended.stdout + ended.stderr).replaceAll('\n', ''), /[\p{Cc}\p{Bidi_Control}]/u);
     });

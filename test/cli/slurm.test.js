@@ -8,7 +8,8 @@ import fc from 'fast-check';
 import { scriptsFor, shellWord } from '../../dist/cli/slurm-scripts.js';
 import { submitToSlurm } from '../../dist/cli/slurm-submit.js';
 import { convert } from '../../dist/index.js';
-import { assertNothingWritten, refuses, weightsmith } from '../support/command.js';
+import { assertNothingWritten, refuses } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { folderWith, isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { outputHashes } from '../support/long-jobs.js';
 import { toyExperts } from '../support/mlx.js';
@@ -35,7 +36,7 @@ function standIn(settings) {
 
 async function submit(words, settings = ONLY_RECORDS, cwd = undefined) {
   const { variables, readCalls } = standIn(settings);
-  const ended = await weightsmith(words, { env: isolatedEnvironment(variables), cwd });
+  const ended = await commandLine(words, { env: isolatedEnvironment(variables), cwd });
   return { ...ended, calls: readCalls() };
 }
 

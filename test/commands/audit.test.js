@@ -4,7 +4,8 @@ import path from 'node:path';
 import { test } from 'node:test';
 import { audit } from '../../dist/index.js';
 import { auditReport } from '../../dist/report/audit.js';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { isolateProcess, startHub } from '../support/hub-server.js';
 import { bagOf, mapFile, textFile } from '../support/maps.js';
 import { toyLlama } from '../support/models.js';
@@ -80,9 +81,9 @@ test('a suggestion says when spelling alone chose it, and none is made without a
 test('the command folds faults by pattern and exits 1, or 0 without one', async () => {
   const source = bagOf(layers({ 'h.N.w': [2, 3] }));
   const [failed, passed, misused] = await Promise.all([
-    weightsmith(['audit', source, '--against', bagOf(layers({ 'h.N.w': [3, 2] }))]),
-    weightsmith(['audit', source, '--json', '--note', 'by=a=b', '--note', 'source_repository=x/y']),
-    weightsmith(['audit', source, '--note', 'by']),
+    commandLine(['audit', source, '--against', bagOf(layers({ 'h.N.w': [3, 2] }))]),
+    commandLine(['audit', source, '--json', '--note', 'by=a=b', '--note', 'source_repository=x/y']),
+    commandLine(['audit', source, '--note', 'by']),
   ]);
   assert.deepEqual([failed.status, passed.status, misused.status], [1, 0, 2]);
   assert.match(failed.stdout, /^h\.\{0-2\}\.w +3 +\[2, 3\], but the target has \[3, 2\]$/m);

@@ -4,7 +4,8 @@ import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, inspect } from '../../dist/index.js';
 import { writeJson, writeSafetensors } from '../../examples/sample/safetensors.js';
-import { assertNothingWritten, refuses, warningCodes, weightsmith } from '../support/command.js';
+import { assertNothingWritten, refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { jsonIn, toFolder, toyExperts } from '../support/mlx.js';
 import { fileHash, floatTensor, readTensors, toGguf, toyLlama } from '../support/models.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
@@ -84,7 +85,7 @@ describe('values', () => {
   })) {
     test(`that overflow follow --overflow ${overflow}`, async () => {
       const destination = scratchPath('out');
-      const { stdout } = await weightsmith(['cast', folderWith(LARGE), destination, '--overflow', overflow, '--json']);
+      const { stdout } = await commandLine(['cast', folderWith(LARGE), destination, '--overflow', overflow, '--json']);
       assert.deepEqual(warningCodes(JSON.parse(stdout)), ['overflow']);
       assert.deepEqual(wordsOf((await readTensors(destination))['odd.weight']), expected);
     });

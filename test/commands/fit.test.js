@@ -3,7 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { convert, fit, join, readValues, verify } from '../../dist/index.js';
-import { assertNothingWritten, refuses, warningCodes, weightsmith } from '../support/command.js';
+import { assertNothingWritten, refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { startHub } from '../support/hub-server.js';
 import { datMatrix, ggufMatrix, importanceEntries } from '../support/imatrix.js';
 import { outputHashes, stopAt } from '../support/long-jobs.js';
@@ -279,7 +280,7 @@ test('the command writes the recipe, and says how to use it', async () => {
   const words = ['fit', gguf, '--bpw', '6', '--types', 'q4_0, Q8_0', '--output', output, '--threads', '1'];
   const dry = await fit(gguf, { ...ONE, bpw: 6, types: ['q4_0', 'q8_0'], output, dryRun: true });
   assertNothingWritten(output);
-  const { status, stdout } = await weightsmith(words);
+  const { status, stdout } = await commandLine(words);
   assert.deepEqual([status, fs.readFileSync(output, 'utf8')], [0, dry.recipe]);
   assert.match(stdout, /> this fit .*\nq8_0 [\s\S]*convert SRC DST --to gguf --recipe /);
 });

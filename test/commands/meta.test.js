@@ -3,7 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { editMetadata, getMetadata } from '../../dist/index.js';
-import { refuses, warningCodes, weightsmith, withFailingDisk } from '../support/command.js';
+import { refuses, warningCodes, withFailingDisk } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { fileWith, ggufBytes, ggufWith, stringEntry, u32Entry } from '../support/gguf.js';
 import { fileHash, fingerprints, floatTensor, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
@@ -14,10 +15,10 @@ const entryOf = async (file, key) => (await getMetadata(file, [key])).entries[0]
 
 test('get lists every key, or prints one value bare', async () => {
   const file = await newModel();
-  const { stdout } = await weightsmith(['meta', file, 'get']);
+  const { stdout } = await commandLine(['meta', file, 'get']);
   assert.match(stdout, /\nllama\.attention\.layer_norm_rms_epsilon +float32 +0\.00001\n/);
   assert.match(stdout, /\ntokenizer\.ggml\.tokens +string\[\] +300 items\n/);
-  assert.equal((await weightsmith(['meta', file, 'get', 'llama.block_count'])).stdout, '2\n');
+  assert.equal((await commandLine(['meta', file, 'get', 'llama.block_count'])).stdout, '2\n');
   assert.equal((await entryOf(file, 'tokenizer.ggml.tokens')).value[299], '<|endoftext|>');
   await refuses(getMetadata(file, ['block_cuont']), 'not-found', /The nearest is llama\.block_count/);
 });
@@ -27,11 +28,11 @@ test('a template comes from a file as people save it, and the tensors stay', asy
   const before = await fingerprints(file);
   const template = fileWith('\ufeff{% for m in messages %}\r\n\t{{ m }} é\r\n{% endfor %}\r\n', 'chat.jinja');
   assert.equal(
-    (await weightsmith(['meta', file, 'set', 'tokenizer.chat_template', '--from-file', template])).status,
+    (await commandLine(['meta', file, 'set', 'tokenizer.chat_template', '--from-file', template])).status,
     0,
   );
   assert.equal(
-    (await weightsmith(['meta', file, 'get', 'tokenizer.chat_template'])).stdout,
+    (await commandLine(['meta', file, 'get', 'tokenizer.chat_template'])).stdout,
     '{% for m in messages %}\n\t{{ m }} é\n{% endfor %}\n',
   );
   assert.deepEqual(await fingerprints(file), before);

@@ -3,7 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { inspect, quantize } from '../../dist/index.js';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { fileWith } from '../support/gguf.js';
 import { datBytes, datMatrix, ggufMatrix, importanceEntries } from '../support/imatrix.js';
 import { fileHash, fingerprints, toGguf, toyLlama } from '../support/models.js';
@@ -16,7 +17,7 @@ describe("llama-quantize's command line gives its whole file", () => {
   for (const { name, cwd, flags, type } of commandLines()) {
     test(name, async () => {
       const output = scratchPath('out.gguf');
-      const { status, stderr } = await weightsmith(['quantize', ...flags, 'in.gguf', output, type, '2'], { cwd });
+      const { status, stderr } = await commandLine(['quantize', ...flags, 'in.gguf', output, type, '2'], { cwd });
       assert.equal(status, 0, stderr);
       assert.equal(fileHash(output), EXPECTED[name]);
     });
@@ -46,7 +47,7 @@ const run = async (options) => {
 test('the default output lies beside the input and is named after the type', async () => {
   const input = moeGguf();
   for (const words of [['q8_0'], ['15', '1'], ['Q4_K_M', '0'], ['copy']])
-    assert.equal((await weightsmith(['quantize', input, ...words])).status, 0);
+    assert.equal((await commandLine(['quantize', input, ...words])).status, 0);
   const written = fs.readdirSync(path.dirname(input)).filter((name) => name.endsWith('.gguf'));
   assert.deepEqual(written.sort(), [
     'ggml-model-COPY.gguf',
@@ -55,8 +56,8 @@ test('the default output lies beside the input and is named after the type', asy
     'ggml-model-Q8_0.gguf',
     'in.gguf',
   ]);
-  assert.equal((await weightsmith(['quantize', '--dry-run', input, 'q8_0'])).status, 0);
-  assert.match((await weightsmith(['quantize', input, 'q8_0'])).stderr, /already exists.*--force/);
+  assert.equal((await commandLine(['quantize', '--dry-run', input, 'q8_0'])).status, 0);
+  assert.match((await commandLine(['quantize', input, 'q8_0'])).stderr, /already exists.*--force/);
 });
 
 test('rules apply under --pure and under a float type, with a word on the difference', async () => {

@@ -3,7 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
 import { convert, inspect } from '../../dist/index.js';
-import { warningCodes, weightsmith } from '../support/command.js';
+import { warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { floatsOf, readTensors } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
 import {
@@ -45,14 +46,14 @@ test('a file is told by its content, and its safetensors copy is marked for PyTo
   const output = scratchPath('out.safetensors');
   await convert(file, output);
   assert.deepEqual((await inspect(output)).metadata, { format: 'pt' });
-  assert.match((await weightsmith(['inspect', file])).stdout, /PyTorch/);
+  assert.match((await commandLine(['inspect', file])).stdout, /PyTorch/);
 });
 
 test('what a training checkpoint holds beside its weights is named, and not run', async () => {
   for (const name of ['training.pt', 'training-legacy.pt']) {
     const file = vectorFile(name);
     const cwd = path.dirname(file);
-    const { status, stdout } = await weightsmith(['inspect', name, '--json'], { cwd });
+    const { status, stdout } = await commandLine(['inspect', name, '--json'], { cwd });
     const result = JSON.parse(stdout);
     assert.deepEqual(
       [status, warningCodes(result), fs.readdirSync(cwd)],

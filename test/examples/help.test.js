@@ -1,12 +1,12 @@
 // Every command's --help has examples, and they work.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { weightsmith } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { codeBlocks, PAGES, readPage } from '../support/markdown.js';
 import { commandsIn, NEEDS_BASH, Workspace } from './workspace.js';
 
 async function helpOf(...words) {
-  const { status, stdout } = await weightsmith([...words, '--help']);
+  const { status, stdout } = await commandLine([...words, '--help']);
   assert.equal(status, 0);
   return stdout;
 }

@@ -4,6 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { after } from 'node:test';
 import { COMMAND, run } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { ROOT } from '../support/markdown.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
@@ -51,6 +52,19 @@ function inputsOf(command) {
   return words.filter((_, index) => !isOutput(index)).map((word) => word.replace(/\.receipt\.json$/, ''));
 }
 
+/** Bash reads every line. Where that is one plain call of the command, it only splits it, and the call is made here. */
+async function runLine(line, options) {
+  const isPlainCall = line.startsWith('weightsmith ') && !/[|&;<>]/.test(line);
+  if (!isPlainCall) return run('bash', ['-c', line], options);
+  const { stdout } = succeeded(await run('bash', ['-c', `printf '%s\\0' ${line}`], options), line);
+  return commandLine(stdout.split('\0').slice(1, -1), options);
+}
+
+function succeeded(ended, shown) {
+  assert.equal(ended.status, 0, `${shown}\n${ended.stdout}${ended.stderr}`);
+  return ended;
+}
+
 export class Workspace {
   folder = scratchFolder();
 
@@ -61,8 +75,8 @@ export class Workspace {
   /** Gives what the command printed. It must exit with 0. */
   async command(line, variables) {
     await this.#supply(inputsOf(line));
-    const { stdout } = await this.#run('bash', ['-c', withSmallShards(line)], line, variables);
-    return stdout;
+    const options = { cwd: this.folder, env: { ...ENVIRONMENT, ...variables } };
+    return succeeded(await runLine(withSmallShards(line), options), line).stdout;
   }
 
   /** Runs an ES module, in a project that depends on the package. It must print no error. */
@@ -72,13 +86,8 @@ export class Workspace {
     fs.mkdirSync(path.dirname(link), { recursive: true });
     if (!fs.existsSync(link)) fs.symlinkSync(ROOT, link);
     this.write('example.mjs', code);
-    assert.equal((await this.#run(process.execPath, ['example.mjs'], code)).stderr, '');
-  }
-
-  async #run(program, words, shown, variables) {
-    const ended = await run(program, words, { cwd: this.folder, env: { ...ENVIRONMENT, ...variables } });
-    assert.equal(ended.status, 0, `${shown}\n${ended.stdout}${ended.stderr}`);
-    return ended;
+    const ended = await run(process.execPath, ['example.mjs'], { cwd: this.folder, env: ENVIRONMENT });
+    assert.equal(succeeded(ended, code).stderr, '');
   }
 
   async #supply(words) {

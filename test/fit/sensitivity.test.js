@@ -8,7 +8,8 @@ import { passagesOf } from '../../dist/fit/measure-text.js';
 import { priorOf } from '../../dist/fit/prior.js';
 import { groupOf, outlineOf } from '../../dist/fit/prior-groups.js';
 import { fit } from '../../dist/index.js';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { floatTensor, toyLlama } from '../support/models.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
 import { installPerplexity } from '../support/stand-ins.js';
@@ -188,7 +189,7 @@ describe('--measure', { skip: process.platform === 'win32' && 'the stand-in is a
     await refuses(fit(source, { ...OPTIONS, timeLimit: 0 }), 'usage', /above zero/);
     await refuses(fit(source, { ...OPTIONS, measure: undefined }), 'usage', /only with --measure/);
     const words = ['fit', source, '--bpw', '5', '--measure', measure, '--time-limit', '60'];
-    const { status, stderr } = await weightsmith(words, { env: { ...process.env, PATH: scratchFolder() } });
+    const { status, stderr } = await commandLine(words, { env: { ...process.env, PATH: scratchFolder() } });
     assert.equal(status, 2);
     assert.match(stderr, /llama-cpp-missing.*not on PATH.*--llama-cpp/);
   });

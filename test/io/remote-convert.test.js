@@ -5,7 +5,8 @@ import { test } from 'node:test';
 import fc from 'fast-check';
 import { Ring } from '../../dist/engine/ring.js';
 import { inspect } from '../../dist/index.js';
-import { assertNothingWritten, weightsmith } from '../support/command.js';
+import { assertNothingWritten } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { jsonIn, toFolder, toyExperts } from '../support/mlx.js';
 import { fileHash, toGguf, toyLlama } from '../support/models.js';
@@ -20,7 +21,7 @@ async function convertFrom(context, hubOptions, sourceOf, variables = {}) {
   context.after(() => hub.close());
   const output = scratchPath('out.gguf');
   const env = isolatedEnvironment({ HF_ENDPOINT: hub.url, ...variables });
-  const ended = await weightsmith(['convert', sourceOf(hub), output, '--type', 'q8_0', '--name', 'Tiny', '--json'], {
+  const ended = await commandLine(['convert', sourceOf(hub), output, '--type', 'q8_0', '--name', 'Tiny', '--json'], {
     env,
   });
   return { hub, output, ...ended };
@@ -93,7 +94,7 @@ for (const [command, ...flags] of [['cast'], ['pack', '--expert-bits', '2'], ['c
     const env = isolatedEnvironment({ HF_ENDPOINT: hub.url });
     const weightsFrom = async (source) => {
       const output = scratchPath('out');
-      const { status, stderr } = await weightsmith([command, source, output, ...flags], { env });
+      const { status, stderr } = await commandLine([command, source, output, ...flags], { env });
       assert.equal(status, 0, stderr);
       const { files } = await inspect(output);
       const sources = command === 'cast' ? jsonIn(output, 'conversion_manifest.json').safetensors : [];

@@ -3,7 +3,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { convert, inspect } from '../../dist/index.js';
-import { assertNothingWritten, refuses, warningCodes, weightsmith } from '../support/command.js';
+import { assertNothingWritten, refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { edited, jsonIn, recipeFile, toFolder } from '../support/mlx.js';
 import {
@@ -67,7 +68,7 @@ describe('writing', () => {
 
   test('the command takes --no-double-quant, in any letter case of the type', async () => {
     const folder = scratchPath('out');
-    assert.equal((await weightsmith(['convert', llama, folder, '--type', 'BNB-FP4', '--no-double-quant'])).status, 0);
+    assert.equal((await commandLine(['convert', llama, folder, '--type', 'BNB-FP4', '--no-double-quant'])).status, 0);
     assert.equal((await readTensors(folder))[`${QUERY}.absmax`].dtype, 'F32');
     assert.equal(settingsIn(folder).bnb_4bit_use_double_quant, false);
   });
@@ -187,7 +188,7 @@ describe('reading', () => {
     const hub = await startHub(quantized.folder);
     context.after(() => hub.close());
     const output = scratchPath('out.gguf');
-    await weightsmith(['convert', 'hf://acme/tiny', output], { env: isolatedEnvironment({ HF_ENDPOINT: hub.url }) });
+    await commandLine(['convert', 'hf://acme/tiny', output], { env: isolatedEnvironment({ HF_ENDPOINT: hub.url }) });
     assert.deepEqual(await fingerprints(output), expected);
   });
 

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { convert, inspect } from '../../dist/index.js';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { fileWith, ggufWith } from '../support/gguf.js';
 import { fingerprints, floatTensor, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
@@ -152,7 +153,7 @@ test('a pattern that would make a backtracking matcher run for years is answered
 describe('inspect --recipe', () => {
   test('gives anchored rules in loader order that reproduce the model under both readings', async () => {
     const { file: mixed } = await toGguf(model, { type: 'q3_k_m' });
-    const { stdout } = await weightsmith(['inspect', mixed, '--recipe']);
+    const { stdout } = await commandLine(['inspect', mixed, '--recipe']);
     assert.deepEqual(stdout.split('\n').slice(0, 4), [
       '^output\\.weight$=q6_k',
       '^output_norm\\.weight$=f32',

@@ -8,7 +8,8 @@ import { inspectReceipt, inspectWithReceipt } from '../../dist/commands/inspect/
 import { convert, diff, editMetadata } from '../../dist/index.js';
 import { pageData } from '../../dist/report/page/contents.js';
 import { inspectionPage, receiptPage } from '../../dist/report/page/pages.js';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { floatTensor, safetensorsWith, toGguf, toyLlama } from '../support/models.js';
 import { pageOf } from '../support/page.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
@@ -84,7 +85,7 @@ describe('a model and its receipt', () => {
     const { data, stdout } = await pageOf(['inspect', `${file}.receipt.json`, '--json']);
     assert.deepEqual(errorsOf(data), receiptErrors);
     assert.equal(JSON.parse(stdout).format, 'weightsmith-receipt');
-    assert.match((await weightsmith(['inspect', `${file}.receipt.json`])).stderr, /\[usage\].*--html FILE/);
+    assert.match((await commandLine(['inspect', `${file}.receipt.json`])).stderr, /\[usage\].*--html FILE/);
   });
 });
 
@@ -175,7 +176,7 @@ describe("the page's file", () => {
   test('is not the source, which stays whole', async () => {
     const source = safetensorsWith([floatTensor('w', [1], [1])]);
     const before = fs.readFileSync(source);
-    const { status, stderr } = await weightsmith(['inspect', source, '--html', source]);
+    const { status, stderr } = await commandLine(['inspect', source, '--html', source]);
     assert.deepEqual([status, fs.readFileSync(source)], [2, before]);
     assert.match(stderr, /destination-is-source/);
   });

@@ -4,7 +4,8 @@ import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, convert, join, pack } from '../../dist/index.js';
 import { asidePath } from '../../dist/io/output/workspace.js';
-import { assertNothingWritten, refuses, warningCodes, weightsmith, withFailingDisk } from '../support/command.js';
+import { assertNothingWritten, refuses, warningCodes, withFailingDisk } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { flipByte, inWorkspace, outputHashes, resultsIn, stopAt } from '../support/long-jobs.js';
 import { jsonIn, toyExperts } from '../support/mlx.js';
 import { toyLlama } from '../support/models.js';
@@ -132,9 +133,9 @@ test('the command runs parts, and refuses what cannot be shared', async () => {
   await refuses(convert(llama, destination, partOf(1, 2, {})), 'usage', /one file.*--max-shard-size/);
   await refuses(join(destination), 'not-found', /--part I\/N/);
   for (const text of ['0/2', '3/2', '1', 'a/b']) {
-    assert.equal((await weightsmith(['cast', llama, destination, '--part', text])).status, 2);
+    assert.equal((await commandLine(['cast', llama, destination, '--part', text])).status, 2);
   }
   assertNothingWritten(destination);
-  assert.match((await weightsmith(['cast', llama, destination, '--part', '1/1'])).stdout, /Wrote part 1 of 1/);
-  assert.match((await weightsmith(['join', destination])).stdout, /Wrote .*out and its receipt/);
+  assert.match((await commandLine(['cast', llama, destination, '--part', '1/1'])).stdout, /Wrote part 1 of 1/);
+  assert.match((await commandLine(['join', destination])).stdout, /Wrote .*out and its receipt/);
 });

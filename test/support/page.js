@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
-import { weightsmith } from './command.js';
+import { commandLine } from './command-line.js';
 import { scratchFolder, scratchPath } from './scratch.js';
 
 /** Runs a command with `--html`. Gives its output, the page's `file` and `html`, and the `data` for its script. */
@@ -8,7 +8,7 @@ export async function pageOf(words, expectedStatus = 0) {
   const file = scratchPath('page.html');
   // `fit` keeps its cache there.
   const env = { ...process.env, XDG_CACHE_HOME: scratchFolder() };
-  const ended = await weightsmith([...words, '--html', file], { env });
+  const ended = await commandLine([...words, '--html', file], { env });
   assert.equal(ended.status, expectedStatus, ended.stderr);
   const html = fs.readFileSync(file, 'utf8');
   const [, json] = /<script type="application\/json" id="data">(.*?)<\/script>/s.exec(html);

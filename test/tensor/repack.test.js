@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { convert, quantize } from '../../dist/index.js';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { edited, jsonIn, recipeFile, toFolder } from '../support/mlx.js';
 import { fingerprints, floatsOf, readTensors, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
@@ -70,7 +71,7 @@ test('scales of another float type are said to be rounded, and the receipt has t
     .filter(({ roundsScales }) => roundsScales)
     .map(({ relativeError }) => relativeError);
   assert.ok(errors.length === 9 && errors.every((error) => error > 0 && error < 2e-3), `${errors}`);
-  const { stdout } = await weightsmith(['convert', folder, scratchPath('out.gguf'), '--dry-run']);
+  const { stdout } = await commandLine(['convert', folder, scratchPath('out.gguf'), '--dry-run']);
   assert.match(stdout, /attn_q\.weight .*Q4_1 .*repacked, scales rounded +the same grid/);
 });
 

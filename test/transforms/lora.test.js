@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { refuses, warningCodes } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { hubForTest } from '../support/hub-server.js';
 import { mlxAdapter, peftAdapter, peftPair, plusProduct, steps, transposed } from '../support/lora.js';
 import { bf16Values, jsonIn, toFolder, toyExperts } from '../support/mlx.js';
@@ -286,7 +287,7 @@ describe('where an adapter may be', async () => {
   test("in the model's own folder, whose adapter config is then not copied", async () => {
     const [both, output] = [scratchPath('both'), scratchPath('out')];
     for (const from of [llama, plain]) fs.cpSync(from, both, { recursive: true });
-    const { status, stderr } = await weightsmith(['convert', both, output, '--lora', both, '--threads', '1']);
+    const { status, stderr } = await commandLine(['convert', both, output, '--lora', both, '--threads', '1']);
     assert.equal(status, 0, stderr);
     assert.deepEqual(await fingerprints(output), expected);
     assert.ok(!fs.existsSync(path.join(output, 'adapter_config.json')));

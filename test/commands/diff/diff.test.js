@@ -6,7 +6,8 @@ import { encodingNoise } from '../../../dist/commands/diff/noise.js';
 import { diff } from '../../../dist/index.js';
 import { EVERY_ENCODING } from '../../../dist/tensor/encoding.js';
 import { normalSource } from '../../../examples/sample/random.js';
-import { refuses, warningCodes, weightsmith } from '../../support/command.js';
+import { refuses, warningCodes } from '../../support/command.js';
+import { commandLine } from '../../support/command-line.js';
 import { changing, faultsOf, rotary, withNoise } from '../../support/diff.js';
 import { ggufWith, string, u32, u64 } from '../../support/gguf.js';
 import { isolatedEnvironment, startHub } from '../../support/hub-server.js';
@@ -200,7 +201,7 @@ test('the command is short when all is well, and folds layers and exits with 1 w
       [llama, q4],
       [damaged, q4],
       [llama, q4, '--tolerance', 'a', '--json'],
-    ].map((words) => weightsmith(['diff', ...words, '--threads', '1'])),
+    ].map((words) => commandLine(['diff', ...words, '--threads', '1'])),
   );
   assert.equal(sound.status, 0);
   assert.match(
@@ -224,7 +225,7 @@ test('a remote model gives the result of its local copy, and is read once', asyn
   const hub = await startHub(damaged);
   context.after(() => hub.close());
   const env = isolatedEnvironment({ HF_ENDPOINT: hub.url });
-  const { status, stdout } = await weightsmith(['diff', sound, 'hf://acme/tiny', '--json'], { env });
+  const { status, stdout } = await commandLine(['diff', sound, 'hf://acme/tiny', '--json'], { env });
   assert.equal(status, 1);
   assert.deepEqual(JSON.parse(stdout).weights, (await compared(sound, damaged)).weights);
   const stored = fs.readdirSync(damaged).reduce((sum, name) => sum + fs.statSync(path.join(damaged, name)).size, 0);

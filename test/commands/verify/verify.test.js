@@ -7,7 +7,8 @@ import { batchesOf, replayTensors } from '../../../dist/commands/verify/replay-t
 import { cast, convert, editMetadata, join, pack, quantize, verify } from '../../../dist/index.js';
 import { receiptJsonSchema } from '../../../dist/run/receipt-schema.js';
 import { TAKE_PLAN } from '../../../dist/run/write.js';
-import { refuses, warningCodes, weightsmith } from '../../support/command.js';
+import { refuses, warningCodes } from '../../support/command.js';
+import { commandLine } from '../../support/command-line.js';
 import { ggufWith } from '../../support/gguf.js';
 import { folderWith, isolateProcess, startHub } from '../../support/hub-server.js';
 import { datMatrix, importanceEntries } from '../../support/imatrix.js';
@@ -47,7 +48,7 @@ describe('without a receipt', () => {
     editJson(path.join(model, 'model.safetensors.index.json'), (index) =>
       Object.assign(index.weight_map, { ghost: whole }),
     );
-    const { status, stdout } = await weightsmith(['verify', model, '--json']);
+    const { status, stdout } = await commandLine(['verify', model, '--json']);
     const findings = found(JSON.parse(stdout));
     assert.equal(status, 1);
     assert.deepEqual(findings.slice(0, -1), [
@@ -226,7 +227,7 @@ describe('with a receipt', () => {
 
 describe('--source', () => {
   test('confirms a cast, in a short report', async () => {
-    const { status, stdout } = await weightsmith(['verify', casted, '--source', llama]);
+    const { status, stdout } = await commandLine(['verify', casted, '--source', llama]);
     assert.deepEqual([status, stdout.match(/ passed /g).length], [0, ALL.length]);
     checkReceipt(path.join(casted, RECEIPT));
   });

@@ -8,7 +8,8 @@ import { llama3Divisors } from '../../../dist/models/shared/rope.js';
 import { findLlama3Scaling } from '../../../dist/models/shared/rope-from-gguf.js';
 import { Config } from '../../../dist/text/config.js';
 import { rebuildTokenizer } from '../../../dist/tokenizers/from-gguf/rebuild.js';
-import { refuses, warningCodes, weightsmith } from '../../support/command.js';
+import { refuses, warningCodes } from '../../support/command.js';
+import { commandLine } from '../../support/command-line.js';
 import { ggufWith } from '../../support/gguf.js';
 import { fileHash, fingerprints, floatTensor, readTensors, toGguf, toyGpt2, toyLlama } from '../../support/models.js';
 import { scratchPath } from '../../support/scratch.js';
@@ -29,7 +30,7 @@ async function toFolder(source, options) {
 async function edited(gguf, ...args) {
   const file = scratchPath('edited.gguf');
   fs.copyFileSync(gguf, file);
-  const { status, stderr } = await weightsmith(['meta', file, ...args]);
+  const { status, stderr } = await commandLine(['meta', file, ...args]);
   assert.equal(status, 0, stderr);
   return file;
 }
