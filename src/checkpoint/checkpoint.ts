@@ -14,10 +14,14 @@ export interface WeightFile {
 }
 
 interface Opened {
+  /** The name of the format that opened it. */
+  readonly format: string;
   readonly folder: Folder;
   /** The file that the user named, if they did not name the folder. */
   readonly namedFile: string | undefined;
   readonly files: readonly WeightFile[];
+  /** Whether its config and tokenizer lie beside those files. If not, whatever does is a stranger. */
+  readonly hasSideFiles: boolean;
   /** By name, in the order of the files. */
   readonly weights: ReadonlyMap<string, Weight>;
   readonly warnings: readonly Warning[];
@@ -35,14 +39,16 @@ export interface HfCheckpoint extends Opened {
   readonly quantization?: { readonly method: string; readonly refusal?: string };
   /** Set where a trainer's wrappers, which `pattern` matches, are taken out of the weights' names. Files keep theirs. */
   readonly wrapping?: { readonly pattern: RegExp; readonly storedNames: ReadonlyMap<string, string> };
-  /** Set once a head that the config ties has been compared with the embedding. */
-  readonly headIsCopy?: boolean;
+  /** Set where the files list the tensors in the order of the model's modules, as a state dictionary does. */
+  readonly isInModuleOrder?: boolean;
 }
 
 export interface GgufCheckpoint extends Opened {
   readonly dialect: 'gguf';
   readonly container: 'gguf';
+  /** A GGUF keeps all this in its metadata. */
   readonly config?: undefined;
+  readonly configText?: undefined;
   readonly quantization?: undefined;
   readonly wrapping?: undefined;
   readonly metadata: GgufMetadata;
@@ -52,7 +58,8 @@ export interface GgufCheckpoint extends Opened {
 export type Checkpoint = HfCheckpoint | GgufCheckpoint;
 
 /** What a checkpoint's own files say. */
-export type Contents = Omit<HfCheckpoint, 'folder' | 'namedFile'> | Omit<GgufCheckpoint, 'folder' | 'namedFile'>;
+export type Contents = Omit<HfCheckpoint, Placing> | Omit<GgufCheckpoint, Placing>;
+type Placing = 'format' | 'folder' | 'namedFile';
 
 /** How receipts and reports name a checkpoint: no home folder and no token. */
 export function originOf({ folder, namedFile }: Pick<Checkpoint, 'folder' | 'namedFile'>): string {

@@ -43,17 +43,24 @@ export async function openShards(folder: Folder, names: readonly string[]): Prom
   return sources.filter((source) => source !== undefined);
 }
 
-/** The format of one set of files, naming all that are LFS pointers. */
+const CONTAINERS: readonly FileKind[] = ['gguf', 'safetensors', 'pytorch'];
+
+/** The container of one set of files, naming all that are LFS pointers. */
 export async function kindOfShards(sources: readonly Source[]): Promise<FileKind> {
   const sniffed = await mapInBatches(sources, async (source) => ({ source, kind: await sniff(source) }));
   const pointers = sniffed.filter(({ kind }) => kind === 'lfs-pointer');
   if (pointers.length > 0) throw lfsPointerError(pointers.map(({ source }) => source.location));
   const [first] = sniffed;
   if (first?.kind === 'json' && sniffed.length === 1) return first.kind;
-  const expected = first?.kind === 'gguf' || first?.kind === 'pytorch' ? first.kind : 'safetensors';
+  const expected = CONTAINERS.find((kind) => kind === first?.kind) ?? 'safetensors';
   const odd = sniffed.find(({ kind }) => kind !== expected);
   if (odd) throw notWeights(odd.source, odd.kind);
   return expected;
+}
+
+export async function requireKind(sources: readonly Source[], expected: FileKind): Promise<void> {
+  const kind = await kindOfShards(sources);
+  if (sources[0] && kind !== expected) throw notWeights(sources[0], kind);
 }
 
 /** An unfinished download has some of the listed shards, or nothing whole. A stale index has none, beside a whole other set. */

@@ -42,7 +42,8 @@ export function describesWeights(name: string): boolean {
  * The files that go with the weights: all else at the top of a named folder.
  * A named file may lie among strangers, so beside it only the usual names count.
  */
-export async function openSideFiles({ folder, namedFile, files }: Checkpoint): Promise<Source[]> {
+export async function openSideFiles({ folder, namedFile, files, hasSideFiles }: Checkpoint): Promise<Source[]> {
+  if (!hasSideFiles) return [];
   const weightFiles = new Set(files.map((file) => file.source.name));
   const candidates = namedFile === undefined ? (folder.names ?? USUAL_SIDE_FILES) : USUAL_SIDE_FILES;
   const names = candidates.filter(
@@ -51,3 +52,6 @@ export async function openSideFiles({ folder, namedFile, files }: Checkpoint): P
   const sources = await mapInBatches(names, (name) => folder.open(name));
   return sources.filter((source) => source !== undefined);
 }
+
+/** Where MTPLX looks for the layers that mlx-lm must not see. The first is the one written. */
+export const MTP_FILE_NAMES = ['mtp.safetensors', 'mtp/weights.safetensors', 'model-mtp.safetensors'] as const;

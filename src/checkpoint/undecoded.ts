@@ -2,7 +2,7 @@ import { WeightsmithError } from '../errors.js';
 import { mlxQuantization } from '../quant/mlx/read.js';
 import { Config } from '../text/config.js';
 import { isJsonObject } from '../text/json.js';
-import { type HfCheckpoint, locationOf } from './checkpoint.js';
+import { type Checkpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
 
 /** The `method` of a checkpoint whose weights are in a rotated basis, whether or not they are quantized. */
 export const ROTATED = 'rotated';
@@ -15,7 +15,9 @@ const QUANTIZED_SUBTENSOR =
  * Says how a model shows itself to be quantized in a way that is not decoded here, if it does. Such weights mean nothing without their
  * companions, so they can be copied but not cast one tensor at a time.
  */
-export function quantizationSign({ config, weights, quantization }: HfCheckpoint): string | undefined {
+export function quantizationSign({ config, weights, quantization, hasSideFiles }: Checkpoint): string | undefined {
+  // A file that stands alone names each tensor's type in its header.
+  if (!hasSideFiles) return undefined;
   if (quantization?.refusal) return quantization.refusal;
   for (const key of quantization ? [] : ['quantization_config', 'quantization']) {
     const section = config instanceof Config ? config.get(key) : undefined;
@@ -31,7 +33,7 @@ export function quantizationSign({ config, weights, quantization }: HfCheckpoint
   return undefined;
 }
 
-export function refuseUndecodable(checkpoint: HfCheckpoint, remedy: string): void {
+export function refuseUndecodable(checkpoint: Checkpoint, remedy: string): void {
   const sign = quantizationSign(checkpoint);
   if (!sign) return;
   throw new WeightsmithError('unsupported', `${locationOf(checkpoint)} cannot be dequantized: ${sign}. ${remedy}`);

@@ -60,7 +60,7 @@ export function unwrapped<Contents extends Named>(contents: Contents): Contents 
 
 /** The weights under the names that their files give them. */
 export function weightsAsStored(checkpoint: Checkpoint): ReadonlyMap<string, Weight> {
-  const storedNames = checkpoint.dialect === 'gguf' ? undefined : checkpoint.wrapping?.storedNames;
+  const storedNames = checkpoint.wrapping?.storedNames;
   if (!storedNames) return checkpoint.weights;
   const weights = [...checkpoint.weights.values()].map((weight) => ({
     ...weight,
@@ -71,6 +71,6 @@ export function weightsAsStored(checkpoint: Checkpoint): ReadonlyMap<string, Wei
 
 /** A map works on the stored names, and may have left the source's wrappers in them. */
 export function unwrappedAgain(mapped: Checkpoint): Checkpoint {
-  if (mapped.dialect === 'gguf' || !mapped.wrapping) return mapped;
+  if (!mapped.wrapping) return mapped;
   return { ...mapped, weights: renamed(mapped.weights, mapped.wrapping.pattern)?.weights ?? mapped.weights };
 }

@@ -1,15 +1,11 @@
-import { GGML_TYPE_IDS } from '../containers/gguf/format.js';
 import { type Warning, WeightsmithError } from '../errors.js';
-import { AFFINE_FLOAT_TYPES, AFFINE_TYPES_HELP, parseAffineScheme } from '../quant/mlx/types.js';
+import type { Fitting, Output, OutputFormat, Space } from '../formats/shared/format.js';
 import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
 import { describeNeed, isUsuallyMeasured } from '../recipes/importance/need.js';
 import { typeName } from '../recipes/rules/recover.js';
 import { type TypedTensor, tensorBytes } from '../tensor/draft.js';
-import { encodingOf } from '../tensor/encoding.js';
 import { describeTensors } from '../text/phrases.js';
 import type { Candidate } from './context.js';
-import type { FitDialect } from './result.js';
-import type { Space } from './space.js';
 
 export interface Contender {
   readonly tensor: TypedTensor;
@@ -17,18 +13,19 @@ export interface Contender {
   readonly candidates: readonly Candidate[];
 }
 
-const GGUF_TYPES = [...GGML_TYPE_IDS.keys()].filter((type) => encodingOf(type).encodes);
+export function fittingOf({ output }: OutputFormat): Promise<Fitting> {
+  return (output.fitting as NonNullable<Output['fitting']>)();
+}
 
 /** Gives `--types` in capitals. */
-export function checkedTypes(types: readonly string[], to: FitDialect): string[] {
+export async function checkedTypes(types: readonly string[], format: OutputFormat): Promise<string[]> {
   if (types.length === 0) throw new WeightsmithError('usage', '--types needs at least one type, as in q4_k,q6_k.');
+  const { canWrite, typesHelp } = await fittingOf(format);
   return types.map((written) => {
     const type = written.toUpperCase();
-    if (to === 'gguf' ? GGUF_TYPES.includes(type) : parseAffineScheme(type) || AFFINE_FLOAT_TYPES.includes(type))
-      return type;
-    const known = to === 'gguf' ? GGUF_TYPES.join(', ').toLowerCase() : `f32, f16, bf16 and ${AFFINE_TYPES_HELP}`;
-    const found = `--types: "${written}" is not a tensor type that can be written to ${to.toUpperCase()}.`;
-    throw new WeightsmithError('usage', `${found} Those are ${known}.`);
+    if (canWrite(type)) return type;
+    const found = `--types: "${written}" is not a tensor type that can be written to ${format.name.toUpperCase()}.`;
+    throw new WeightsmithError('usage', `${found} Those are ${typesHelp}.`);
   });
 }
 

@@ -1,10 +1,9 @@
 // What is known once the errors are measured, from which the sensitivities are told.
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import type { Space } from '../formats/shared/format.js';
 import type { JobOptions, WarningLog } from '../run/job.js';
 import type { FitCache } from './cache.js';
-import type { FitDialect } from './result.js';
 import type { SensitivityOptions } from './sensitivity.js';
-import type { Space } from './space.js';
 
 /** A type that a tensor could have. */
 export interface Candidate {
@@ -41,7 +40,7 @@ export interface SensitivityContext {
   readonly source: string;
   /** Under `convert --fit`, with its adapter and map applied. */
   readonly checkpoint: Checkpoint;
-  readonly to: FitDialect;
+
   readonly space: Space;
   /** The importance matrix's path or URL. */
   readonly imatrix: string | undefined;

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { type Checkpoint, locationOf, weightSources } from '../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { importanceOf } from '../formats/gguf/importance.js';
+import type { Space } from '../formats/shared/format.js';
 import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
 import type { JobOptions } from '../run/job.js';
 import { kept, type TypedTensor } from '../tensor/draft.js';
@@ -12,7 +13,6 @@ import { describeTensors, listSome } from '../text/phrases.js';
 import { type FitCache, keyOf } from './cache.js';
 import type { Contender } from './candidates.js';
 import type { MeasuredTensor } from './context.js';
-import type { Space } from './space.js';
 import { runTrials, type TensorTrial } from './trials.js';
 
 export interface Measuring {

@@ -1,11 +1,9 @@
 // From an open checkpoint and a budget to the plan of the best model. `fit` and `convert --fit` share it.
+
 import { locationOf, weightSources } from '../checkpoint/checkpoint.js';
 import { alignUp } from '../containers/stored-tensor.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
-import { ggufSpace } from '../formats/gguf/fit-space.js';
-import { mlxSpace } from '../formats/mlx/fit-space.js';
-import { withHeadCompared } from '../formats/mlx/head.js';
-import type { Target } from '../formats/shared/target.js';
+import type { OutputFormat, Space, Target } from '../formats/shared/format.js';
 import { groupBy } from '../group-by.js';
 import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
 import { bytesOf, type Option, upgradesOf } from '../recipes/knapsack.js';
@@ -13,15 +11,15 @@ import { assignRules } from '../recipes/rules/assign.js';
 import type { Rule, RuleList } from '../recipes/rules/parse.js';
 import { budgetTooSmall, budgetUnused, roomIn, type Sized, sized } from './budget.js';
 import { FitCache } from './cache.js';
-import { type Contender, candidatesOf, contendersIn, withoutUnweighted } from './candidates.js';
+import { type Contender, candidatesOf, contendersIn, fittingOf, withoutUnweighted } from './candidates.js';
 import type { Candidate, MeasuredTensor, SensitivityContext } from './context.js';
 import { matrixGaps, measureErrors } from './errors.js';
 import type { Budget } from './result.js';
 import { sensitivitiesFor } from './sensitivity.js';
 import { settle } from './settle.js';
-import type { Space } from './space.js';
 
 interface FitRequest extends Omit<SensitivityContext, 'space' | 'cache' | 'tensors' | 'imatrix'> {
+  readonly format: OutputFormat;
   readonly target: Target;
   readonly budget: Budget;
   /** In capitals. */
@@ -68,18 +66,15 @@ function checkHasType({ name, candidates }: MeasuredTensor, pin: string | undefi
 }
 
 export async function solve(request: FitRequest): Promise<Solution> {
-  const { source, checkpoint, to, target, budget, types, pins, matrix, options, warnings } = request;
+  const { source, checkpoint, format, target, budget, types, pins, matrix, options, warnings } = request;
   const { signal } = options;
-  const space =
-    to === 'gguf'
-      ? await ggufSpace(checkpoint, target, matrix, signal)
-      : mlxSpace(await withHeadCompared(checkpoint, signal), target, signal);
+  const space = await (await fittingOf(format)).space(checkpoint, target, { matrix, signal });
   const names = space.tensors.map(({ name }) => name);
   const pinned = new Set(pins && assignRules(pins, names).ruleOf.keys());
   const isPinned = (name: string): boolean => pinned.has(name);
   const offered = contendersIn(space, types, isPinned);
   if (offered.contenders.length === 0) {
-    const found = `${locationOf(checkpoint)} has no tensor that ${to.toUpperCase()} quantizes, so there is nothing to fit.`;
+    const found = `${locationOf(checkpoint)} has no tensor that ${format.name.toUpperCase()} quantizes, so there is nothing to fit.`;
     throw new WeightsmithError('usage', `${found} Only weight matrices are quantized.`);
   }
   warnings.add(offered.warnings);
@@ -113,8 +108,8 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const free = tensors.filter(({ name }) => !pinned.has(name));
   for (const tensor of tensors)
     checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
-  if (matrix && to === 'mlx') warnings.add(matrixGaps(tensors, matrix));
-  const context = { source, checkpoint, to, space, imatrix: target.imatrix, options, warnings, cache, tensors };
+  if (matrix && !space.usesImportance) warnings.add(matrixGaps(tensors, matrix));
+  const context = { source, checkpoint, space, imatrix: target.imatrix, options, warnings, cache, tensors };
   const sensitivities = await sensitivitiesFor(context);
 
   const items = free.map(({ name, candidates }) =>

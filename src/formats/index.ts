@@ -1,51 +1,33 @@
-import type { Checkpoint, Contents, WeightFile } from '../checkpoint/checkpoint.js';
-import {
-  allShards,
-  ambiguous,
-  chooseFiles,
-  collectWeights,
-  isHidden,
-  isWeightFileName,
-} from '../checkpoint/choose-files.js';
-import { kindOfShards, openIndexedShards, openShards } from '../checkpoint/shards.js';
-import { notWeights } from '../checkpoint/sniff.js';
+// The registry of formats, and the opening of a checkpoint in any of them.
+import type { Checkpoint, WeightFile } from '../checkpoint/checkpoint.js';
+import { allShards, chooseFiles, isHidden, isWeightFileName } from '../checkpoint/choose-files.js';
+import { openShards } from '../checkpoint/shards.js';
 import { ADAPTER_FILE } from '../checkpoint/training-state.js';
-import { BLOB_NAME, MANIFEST_NAME, TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat/manifest.js';
+import { TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat/manifest.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Location, Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
-import { readGgufShards } from './gguf/shards.js';
-import { hfContents, packContents } from './hf/open.js';
-import { torchContents } from './hf/torch.js';
-import { safetensorsOfShards } from './shared/open-safetensors.js';
+import { flashMoe } from './flash-moe/index.js';
+import { gguf } from './gguf/index.js';
+import { hf } from './hf/index.js';
+import { mlx } from './mlx/index.js';
+import type { Format, OutputFormat } from './shared/format.js';
+import { FoundFiles } from './shared/found-files.js';
 
-async function ggufContents(folder: Folder, first: Source, sources: readonly Source[]): Promise<Contents> {
-  const files = await readGgufShards(folder, first);
-  if (files.length < sources.length) throw ambiguous(folder, listSome(sources.map(({ name }) => name)));
-  return {
-    dialect: 'gguf',
-    container: 'gguf',
-    files,
-    weights: collectWeights(folder, files),
-    metadata: files[0].metadata,
-    warnings: [],
-  };
+/** From the most general to the most particular, which is asked first whether some files are its own. */
+const FORMATS: readonly Format[] = [hf, mlx, gguf, flashMoe];
+
+export const OUTPUT_FORMATS = FORMATS.filter((format): format is OutputFormat => format.output !== undefined);
+
+export function formatOf(checkpoint: Checkpoint): Format {
+  return FORMATS.find(({ name }) => name === checkpoint.format) as Format;
 }
 
-async function readContents({ folder, file }: Location, sources: readonly Source[]): Promise<Contents> {
-  const first = sources[0] as Source;
-  // A pack's blob has no header by which to tell it.
-  if (first.name === MANIFEST_NAME || first.name === BLOB_NAME) return packContents(folder);
-  const kind = await kindOfShards(sources);
-  if (kind === 'gguf') return ggufContents(folder, first, sources);
-  const isIndexed = kind === 'json';
-  const shards = isIndexed ? await openIndexedShards(folder, first) : { sources, warnings: [] };
-  const shardKind = isIndexed ? await kindOfShards(shards.sources) : kind;
-  const isWholeModel = file === undefined || isIndexed;
-  if (shardKind === 'pytorch') return torchContents(folder, shards, isWholeModel);
-  if (shardKind !== 'safetensors') throw notWeights(shards.sources[0] as Source, shardKind);
-  const found = { files: await safetensorsOfShards(shards), warnings: [...shards.warnings] };
-  return hfContents(folder, found, isWholeModel, 'safetensors');
+async function detectFormat(found: FoundFiles): Promise<Format> {
+  for (const format of FORMATS.toReversed()) {
+    if (await format.detect(found)) return format;
+  }
+  throw new Error('The most general format takes any files.');
 }
 
 /** Says what was passed over or put together, where the user named only the folder. */
@@ -89,8 +71,10 @@ export async function openCheckpoint(location: Location): Promise<Checkpoint> {
   const { folder, file } = location;
   const chosen = file === undefined ? await chooseFiles(folder) : [file];
   const sources = file === undefined ? await openShards(folder, chosen) : [await openNamedFile(folder, file)];
-  const contents = await readContents(location, sources);
+  const found = new FoundFiles(location, sources);
+  const format = await detectFormat(found);
+  const contents = await format.open(found);
   const warnings =
     file === undefined ? choiceWarnings(folder, chosen, contents.files) : namedFileWarnings(file, contents.files);
-  return { ...contents, folder, namedFile: file, warnings: [...contents.warnings, ...warnings] };
+  return { ...contents, format: format.name, folder, namedFile: file, warnings: [...contents.warnings, ...warnings] };
 }

@@ -7,7 +7,7 @@ import { describesWeights, openSideFiles } from '../../checkpoint/side-files.js'
 import { openSubfolders } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME, ADAPTER_FILE, isAdapter } from '../../checkpoint/training-state.js';
 import type { Warning } from '../../errors.js';
-import { readSafetensorsFiles, type SafetensorsFile } from '../../formats/shared/open-safetensors.js';
+import { readSafetensorsFiles, type SafetensorsFile } from '../../formats/shared/found-files.js';
 import { STALE_ADAPTER } from '../../formats/shared/side-files.js';
 import type { Folder, Source } from '../../io/source.js';
 import { compareBytewise } from '../../text/order.js';

@@ -1,7 +1,7 @@
 import { type Checkpoint, type HfCheckpoint, locationOf, originOf } from '../../checkpoint/checkpoint.js';
 import { refuseCastingScales } from '../../checkpoint/undecoded.js';
 import { WeightsmithError } from '../../errors.js';
-import { checkAffineShapes } from '../../formats/mlx/check.js';
+import { checkAffineShapes } from '../../formats/mlx/draft.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { withoutHome } from '../../io/shown-path.js';
 import { type CheckpointJob, checkJobOptions, withCheckpoint } from '../../run/job.js';

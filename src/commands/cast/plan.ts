@@ -1,11 +1,11 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
+import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
 import { checkTrainingState, isAdapter } from '../../checkpoint/training-state.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import type { Warning } from '../../errors.js';
-import { MTP_FILE_NAMES } from '../../formats/hf/open.js';
 import { outgrownF16Warnings } from '../../formats/shared/drafts.js';
-import type { SafetensorsFile } from '../../formats/shared/open-safetensors.js';
+import type { SafetensorsFile } from '../../formats/shared/found-files.js';
 import { pointerWarnings } from '../../formats/shared/side-files.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { OverflowPolicy, Plan, PlannedFile } from '../../plan/plan.js';

@@ -1,20 +1,20 @@
-import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
-import type { FitDialect } from '../../fit/result.js';
 import { sourceNameOf } from '../../formats/gguf/card.js';
-import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
-import { nameWarnings, typeNameWarnings } from '../../formats/shared/destination-name.js';
+import { refuseRotated } from '../../formats/gguf/runnable.js';
+import { formatOf } from '../../formats/index.js';
 import { decodedEarly, outgrownF16Warnings } from '../../formats/shared/drafts.js';
+import type { Target } from '../../formats/shared/format.js';
 import {
   type ConvertOptions,
+  nameWarnings,
   resolveTarget,
   SOURCE_NAME,
   type SourceNaming,
   settingsOf,
-  type Target,
-} from '../../formats/shared/target.js';
+  settledFormat,
+  typeNameWarnings,
+} from '../../formats/target.js';
 import type { Plan } from '../../plan/plan.js';
-import { parseCodebook } from '../../quant/bnb/types.js';
-import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
+import { affineTypeName } from '../../quant/mlx/types.js';
 import { checkRequantizing } from '../../quant/shared/requantize.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
@@ -26,11 +26,6 @@ async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs
   const file = recipe ?? tensorTypeFile;
   const reading = recipe === undefined ? 'search' : 'segments';
   return file === undefined ? undefined : { reading, rules: await inputs.rules(file, reading) };
-}
-
-function impliedDialect({ dialect }: Checkpoint, rules: RuleList | undefined): Dialect {
-  if (rules?.rules.some(({ type }) => parseCodebook(type))) return 'hf';
-  return dialect === 'mlx' || rules?.rules.some(({ type }) => parseAffineScheme(type)) ? 'mlx' : 'hf';
 }
 
 /**
@@ -51,11 +46,13 @@ export async function convert(source: string, destination: string, options: Conv
   };
   const type = asked.grid ? affineTypeName(asked.grid) : (asked.preset?.name ?? asked.type)?.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
-    const needsName = asked.to === 'gguf' && base.dialect !== 'gguf' && asked.name === undefined;
+    // A format that holds the model's name takes it from the source's folder, unless the source holds it too.
+    const needsName =
+      asked.format?.output.settings.includes('name') && asked.format !== formatOf(base) && asked.name === undefined;
     const sourceName = needsName ? ((options as SourceNaming)[SOURCE_NAME] ?? sourceNameOf(base.folder)) : undefined;
     const target = { ...asked, sourceName };
     warnings.add(nameWarnings(target.destination));
-    // Start-up is a quarter of a quick job, so only the planners in use are loaded.
+
     const { lora } = target;
     if (lora !== undefined) refuseRotated(base, 'an adapter is trained for plain ones');
     if (target.map !== undefined) refuseRotated(base, 'a map would part them from those keys');
@@ -66,34 +63,29 @@ export async function convert(source: string, destination: string, options: Conv
     const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
     const rules = await readRules(target, inputs);
     const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
-    const to = target.to ?? impliedDialect(checkpoint, rules);
-    if (to !== 'gguf') refuseRotated(base, 'only llama.cpp applies that rotation');
-    const planners = {
-      gguf: async () =>
-        (await import('../../formats/gguf/index.js')).planToGguf(checkpoint, target, { rules, matrix }, options),
-      hf: async () =>
-        (await import('../../formats/hf/index.js')).planSafetensors(checkpoint, target, rules, options.signal),
-      mlx: async () => (await import('../../formats/mlx/index.js')).planMlx(checkpoint, target, rules, options.signal),
-    };
+    const format = settledFormat(target, checkpoint, rules);
+    const guidance = { rules, matrix, signal: options.signal, dryRun: options.dryRun };
     const planFitted = async (): Promise<Plan> => {
       const { solve } = await import('../../fit/solve.js');
       // Only what the receipt records may decide the types.
       const { signal, onProgress, threads, memory } = options;
       const job = { source, checkpoint, target, warnings, options: { signal, onProgress, threads, memory } };
-      const solution = await solve({ ...job, to: to as FitDialect, budget: { size: target.fit }, pins: rules, matrix });
+      const solution = await solve({ ...job, format, budget: { size: target.fit }, pins: rules, matrix });
       return solution.model.plan;
     };
     const request = {
       command: 'convert',
-      options: { ...settings, ...files, lora: merged?.origin, to, type, sourceName },
+      options: { ...settings, ...files, lora: merged?.origin, to: format.name, type, sourceName },
     };
     const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    const planned = await planWith(target.fit === undefined ? planners[to] : planFitted);
+    const planned = await planWith(
+      target.fit === undefined ? () => format.output.plan(checkpoint, target, guidance) : planFitted,
+    );
     const plan = merged?.complete(planned, target) ?? planned;
     const requantizing = checkpoint === base ? [] : checkRequantizing(decodedEarly(plan, base), target);
-    const ofTypes = [...outgrownF16Warnings(checkpoint, plan.files), ...typeNameWarnings({ ...target, to }, plan)];
+    const ofTypes = [...outgrownF16Warnings(checkpoint, plan.files), ...typeNameWarnings({ ...target, format }, plan)];
     return writePlan(
-      { ...job, importanceFile: to === 'gguf' ? matrix?.source : undefined },
+      { ...job, importanceFile: matrix?.source },
       { ...plan, warnings: [...plan.warnings, ...requantizing, ...ofTypes] },
     );
   });

@@ -8,12 +8,12 @@ import type { Budget, FitDialect, FitResult } from '../../fit/result.js';
 import { checkSensitivityOptions, type SensitivityOptions } from '../../fit/sensitivity.js';
 import { solve } from '../../fit/solve.js';
 import { sourceNameOf } from '../../formats/gguf/card.js';
-import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
-import { resolveTarget } from '../../formats/shared/target.js';
+import { gguf } from '../../formats/gguf/index.js';
+import type { OutputFormat } from '../../formats/shared/format.js';
+import { FIT_FORMATS, formatNamed, impliedFormat, resolveTarget } from '../../formats/target.js';
 import { checkDestination, type Destination, destinationAt } from '../../io/output/destination.js';
 import { writeWhole } from '../../io/output/records.js';
 import { explainSystemError } from '../../io/system-error.js';
-import { parseAffineScheme } from '../../quant/mlx/types.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import type { ExtraInputs } from '../../run/inputs.js';
 import { checkJobOptions, withCheckpoint } from '../../run/job.js';
@@ -36,19 +36,14 @@ export interface FitOptions extends Budget, SensitivityOptions, Omit<WriteOption
   readonly preTokenizer?: string;
 }
 
-function dialectOf({ to, types = [] }: FitOptions, { dialect }: Checkpoint, pins: RuleList | undefined): FitDialect {
+function formatFor({ to, types = [] }: FitOptions, checkpoint: Checkpoint, pins: RuleList | undefined): OutputFormat {
+  if (to !== undefined) return formatNamed(to, FIT_FORMATS);
   const named = [...types, ...(pins?.rules.map(({ type }) => type) ?? [])];
-  if (to === undefined) {
-    if (named.some(parseAffineScheme)) return 'mlx';
-    return dialect === 'mlx' && !named.some((type) => /^[it]?q|^mxfp/i.test(type)) ? 'mlx' : 'gguf';
-  }
-  const asked = to.toLowerCase();
-  if (asked === 'gguf' || asked === 'mlx') return asked;
-  throw new WeightsmithError('usage', `--to must be gguf or mlx, not "${to}".`);
+  return impliedFormat(FIT_FORMATS, named, checkpoint) ?? gguf;
 }
 
 async function guard(output: Destination, checkpoint: Checkpoint, inputs: ExtraInputs, force = false): Promise<void> {
-  const sideFiles = checkpoint.dialect !== 'gguf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
+  const sideFiles = checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
   checkDestination(output, [...checkpoint.files.map(({ source }) => source), ...sideFiles, ...inputs.sources], force);
 }
 
@@ -78,16 +73,27 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
   return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
     const pins: RuleList | undefined =
       recipe === undefined ? undefined : { reading: 'segments', rules: await inputs.rules(recipe, 'segments') };
-    const to = dialectOf(options, checkpoint, pins);
-    if (to !== 'gguf') refuseRotated(checkpoint, 'only llama.cpp applies that rotation');
-    const types = options.types && checkedTypes(options.types, to);
+    const format = formatFor(options, checkpoint, pins);
+    const to = format.name as FitDialect;
+    const types = options.types && (await checkedTypes(options.types, format));
     const matrix = imatrix === undefined ? undefined : await inputs.importanceMatrix(imatrix);
     if (output) await guard(output, checkpoint, inputs, options.force);
 
     // The output's name has no bearing on its size.
     const asked = resolveTarget('model', { to, allowRequantize, preTokenizer });
     const target = { ...asked, imatrix, sourceName: sourceNameOf(checkpoint.folder) };
-    const solution = await solve({ source, checkpoint, to, target, budget, types, pins, matrix, options, warnings });
+    const solution = await solve({
+      source,
+      checkpoint,
+      format,
+      target,
+      budget,
+      types,
+      pins,
+      matrix,
+      options,
+      warnings,
+    });
     const { model, cached } = solution;
     warnings.add(model.plan.warnings);
     const described = describeSolution(solution);

@@ -3,7 +3,7 @@ import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { briefValue } from '../../containers/gguf/describe-value.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { PACK_PREFIX } from '../../formats/flash-moe/open.js';
+import { PACK_PREFIX } from '../../formats/flash-moe/index.js';
 import { findProblems } from '../../formats/hf/examine.js';
 import { declaredType } from '../../models/index.js';
 import { bnbTypeOf } from '../../quant/bnb/types.js';

@@ -3,11 +3,12 @@ import { type GgufCheckpoint, requireGguf } from '../../checkpoint/checkpoint.js
 import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
-import { refuseRotated } from '../../formats/gguf/foreign-keys.js';
+import { gguf } from '../../formats/gguf/index.js';
 import { parseOverrides } from '../../formats/gguf/overrides.js';
 import { planGguf } from '../../formats/gguf/plan.js';
-import { typeNameWarnings } from '../../formats/shared/destination-name.js';
+import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { outgrownF16Warnings, unchangedDraft } from '../../formats/shared/drafts.js';
+import { typeNameWarnings } from '../../formats/target.js';
 import { groupBy } from '../../group-by.js';
 import { destinationAt } from '../../io/output/destination.js';
 import type { Recipe } from '../../recipes/choose.js';
@@ -128,7 +129,7 @@ export async function quantize(source: string, output: string, options: Quantize
       },
     );
     const { preset } = recipe;
-    warnings.add(typeNameWarnings({ destination, to: 'gguf', type: preset?.name, preset }, plan));
+    warnings.add(typeNameWarnings({ destination, format: gguf, type: preset?.name, preset }, plan));
     const request = { command: 'quantize', options: recordedOptions(options) };
     return writePlan(
       { checkpoint, destination, request, options, warnings, inputs, importanceFile: importance?.matrix.source },

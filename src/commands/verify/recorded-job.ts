@@ -1,7 +1,9 @@
 // Turns a receipt's command and options back into a job. Only options that decide the output are taken from it.
+
 import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
-import { type ConversionSettings, SOURCE_NAME, type Target } from '../../formats/shared/target.js';
+import type { ConversionSettings, Target } from '../../formats/shared/format.js';
+import { SOURCE_NAME } from '../../formats/target.js';
 import type { JobOptions } from '../../run/job.js';
 import type { StoredReceipt } from '../../run/receipt-schema.js';
 import type { PlanTaking, WriteOptions } from '../../run/write.js';

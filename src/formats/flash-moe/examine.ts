@@ -8,7 +8,7 @@ import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { layerNumbers } from '../../models/shared/architecture.js';
 import { Config } from '../../text/config.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
-import { expertFile } from './open.js';
+import { expertFile } from './index.js';
 
 /** By a file's name, what reads its tensors. */
 export type Readers = Map<string, (source: Source) => WeightFile | Promise<WeightFile>>;

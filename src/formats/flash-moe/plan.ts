@@ -1,5 +1,16 @@
+// Plans a flash-moe pack: the blob of dense weights with its manifest, a file of experts for each layer, and the tokenizer.
+
 import { type HfCheckpoint, originOf } from '../../checkpoint/checkpoint.js';
-import { ENGINE_QUANTIZATION } from '../../containers/flat/experts.js';
+import {
+  ENGINE_QUANTIZATION,
+  expertFolder,
+  expertIndexText,
+  expertModule,
+  layerFileName,
+  layerLayout,
+  layoutText,
+  PROJECTIONS,
+} from '../../containers/flat/experts.js';
 import {
   BLOB_NAME,
   blobLayout,
@@ -11,19 +22,103 @@ import {
 import type { Warning } from '../../errors.js';
 import { withoutHome } from '../../io/shown-path.js';
 import { layerNumbers } from '../../models/shared/architecture.js';
-import { literalFile, type Plan } from '../../plan/plan.js';
+import { hasFullAttention } from '../../models/shared/attention-span.js';
+import { ropeParameters } from '../../models/shared/rope.js';
+import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { checkConvertible, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
 import { sourceNames } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
+import type { Config } from '../../text/config.js';
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
 import { compareBytewise } from '../../text/order.js';
 import { readFlashTokenizer } from '../../tokenizers/index.js';
 import { mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { planSideFiles } from '../shared/side-files.js';
-import { engineConfig } from './config.js';
-import { expertFiles, expertIndexFile, stacksByLayer } from './experts.js';
-import { PACK_PREFIX } from './open.js';
+import { PACK_PREFIX } from './index.js';
 import { conversionWarnings, isExpertStack, withEngineTypes } from './types.js';
+
+/** The `config` of model_weights.json, in flash-moe's order. `config` has every setting filled in. */
+function engineConfig(config: Config): JsonObject {
+  const sizes = (...keys: readonly string[]): JsonObject =>
+    Object.fromEntries(keys.map((key) => [key, config.size(key)]));
+  const period = config.size('full_attention_interval');
+  const rope = ropeParameters(config);
+  return {
+    ...sizes(
+      'hidden_size',
+      'num_hidden_layers',
+      'num_attention_heads',
+      'num_key_value_heads',
+      'head_dim',
+      'vocab_size',
+    ),
+    rms_norm_eps: pythonFloat(config.number('rms_norm_eps')),
+    ...sizes('num_experts', 'num_experts_per_tok', 'moe_intermediate_size', 'shared_expert_intermediate_size'),
+    ...sizes('full_attention_interval', 'linear_num_value_heads', 'linear_num_key_heads', 'linear_key_head_dim'),
+    linear_value_head_dim: config.size('linear_value_head_dim', config.size('linear_key_head_dim')),
+    ...sizes('linear_conv_kernel_dim'),
+    partial_rotary_factor: pythonFloat(rope.number('partial_rotary_factor', config.number('partial_rotary_factor'))),
+    rope_theta: pythonFloat(rope.number('rope_theta')),
+    layer_types: layerNumbers(config, 'num_hidden_layers').map((layer) =>
+      hasFullAttention(layer, period) ? 'full_attention' : 'linear_attention',
+    ),
+  };
+}
+
+const INDEX_NAME = 'expert_index.json';
+
+/** Each layer's three stacks, in the engine's order. */
+function stacksByLayer(stacks: readonly TypedTensor[], layers: readonly number[]): TypedTensor[][] {
+  const byName = new Map(stacks.map((stack) => [stack.name, stack]));
+  return layers.map((layer) =>
+    PROJECTIONS.map((projection) => byName.get(`${expertModule(layer, projection)}.weight`) as TypedTensor),
+  );
+}
+
+function expertFiles(layers: readonly (readonly TypedTensor[])[], bits: number): PlannedFile[] {
+  const files = layers.map((stacks, layer) => ({
+    name: layerFileName(bits, layer),
+    ...layerLayout(stacks.flatMap(storedTensors)),
+  }));
+  return [
+    ...files,
+    literalFile(`${expertFolder(bits)}/layout.json`, layoutText(files[0]?.tensors ?? [], files.length)),
+  ];
+}
+
+/** The source's own parts of each layer, if they lie just as the engine's scripts expect them. */
+function subtensorsInSource(
+  { weights }: HfCheckpoint,
+  layers: readonly (readonly TypedTensor[])[],
+): Weight[][] | undefined {
+  const subtensorsOf = ({ name, dtype }: TypedTensor): readonly Weight[] => {
+    const stored = weights.get(PACK_PREFIX + name);
+    return (stored?.dtype === dtype && stored.subtensors) || [];
+  };
+  const isAsStored = layers.flat().every((stack) => subtensorsOf(stack).length > 0);
+  return isAsStored ? layers.map((stacks) => stacks.flatMap(subtensorsOf)) : undefined;
+}
+
+/** As flash-moe's does, it points into the source's shards. Where those do not hold the experts as packed, it points into the pack. */
+function expertIndexFile(
+  checkpoint: HfCheckpoint,
+  layers: readonly (readonly TypedTensor[])[],
+  packed: readonly PlannedFile[],
+): PlannedFile[] {
+  const inSource = subtensorsInSource(checkpoint, layers)?.map((subtensors) =>
+    subtensors.map((subtensor) => ({ ...subtensor, file: subtensor.source.name })),
+  );
+  // flash-moe's script opens this path as it stands, from any folder, and expands no `~`.
+  const modelPath = checkpoint.folder.path;
+  if (inSource && modelPath !== undefined) return [literalFile(INDEX_NAME, expertIndexText(modelPath, inSource))];
+  const inPack = packed
+    .filter(({ tensors }) => tensors.length > 0)
+    .map(({ name, tensors }) => tensors.map((tensor) => ({ ...tensor, file: name })));
+  return inPack.length > 0 ? [literalFile(INDEX_NAME, expertIndexText('.', inPack))] : [];
+}
 
 interface PackRequest {
   readonly experts: boolean;

@@ -1,20 +1,20 @@
+// The GGUFs among which `fit` chooses.
+
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT } from '../../containers/gguf/format.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
-import type { Space } from '../../fit/space.js';
 import { TypeChooser } from '../../recipes/choose.js';
 import { isQuantizable } from '../../recipes/eligibility.js';
 import { typeThatFits } from '../../recipes/fallback.js';
-import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { needsImportance } from '../../recipes/importance/need.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
 import { PRESETS, type Preset } from '../../recipes/presets.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, LARGEST_BLOCK, rowLength } from '../../tensor/encoding.js';
 import { treatmentOf } from '../../tensor/treatment.js';
-import type { Target } from '../shared/target.js';
+import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
 import { importanceOf } from './importance.js';
-import { ggufDraftOf, planGgufDraft } from './index.js';
+import { ggufDraftOf, planGgufDraft } from './write.js';
 
 const WIDE_TYPES = ['Q2_K', 'Q3_K', 'IQ4_XS', 'Q4_K', 'Q5_K', 'Q6_K', 'Q8_0'];
 /** For rows that are not whole blocks of 256. */
@@ -25,11 +25,10 @@ function defaultTypes({ shape, dtype }: TypedTensor): string[] {
   return [...quantized, ...(dtype === 'F32' ? ['F16'] : []), dtype];
 }
 
-export async function ggufSpace(
+async function space(
   checkpoint: Checkpoint,
   target: Target,
-  matrix: ImportanceMatrix | undefined,
-  signal: AbortSignal | undefined,
+  { matrix, signal }: Omit<Guidance, 'rules'>,
 ): Promise<Space> {
   const draft = await ggufDraftOf(checkpoint, target, signal);
   const tensors = draft.tensors.toSorted(inLoaderOrder);
@@ -52,6 +51,7 @@ export async function ggufSpace(
   return {
     tensors,
     alignment: metadataNumber(draft.metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT,
+    usesImportance: true,
     isQuantizable: (tensor) => isQuantizable(tensor) && encodingOf(tensor.view.dtype).decodes,
     defaultTypes,
     dtypeUnder: ({ shape }, type) => (typeThatFits(type, rowLength(shape)) === type ? type : undefined),
@@ -62,3 +62,11 @@ export async function ggufSpace(
     plan: async (rules) => planGgufDraft(draft, target, { rules, matrix }),
   };
 }
+
+const GGUF_TYPES = [...GGML_TYPE_IDS.keys()].filter((type) => encodingOf(type).encodes);
+
+export const ggufFitting: Fitting = {
+  typesHelp: GGUF_TYPES.join(', ').toLowerCase(),
+  canWrite: (type) => GGUF_TYPES.includes(type),
+  space,
+};

@@ -1,80 +1,78 @@
-import path from 'node:path';
-import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { scalarValue } from '../../containers/gguf/values.js';
-import type { Warning } from '../../errors.js';
-import type { Plan } from '../../plan/plan.js';
-import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
-import type { WriteOptions } from '../../run/write.js';
-import { treatmentOf } from '../../tensor/treatment.js';
-import { describeTensors } from '../../text/phrases.js';
-import { unchangedDraft } from '../shared/drafts.js';
-import type { Target } from '../shared/target.js';
-import { hfToGguf } from './draft.js';
-import { type GgufDraft, planGguf } from './plan.js';
-import { widened } from './runnable.js';
+// GGUF: one file, or numbered shards, with the settings and the tokenizer in its metadata.
 
-interface Guidance {
-  readonly rules: RuleList | undefined;
-  readonly matrix: ImportanceMatrix | undefined;
+import type { Contents } from '../../checkpoint/checkpoint.js';
+import { allShards, ambiguous, collectWeights } from '../../checkpoint/choose-files.js';
+import { openShards, readHeaders, requireKind } from '../../checkpoint/shards.js';
+import { type GgufHeader, readGguf } from '../../containers/gguf/read.js';
+import { splitPlace } from '../../containers/gguf/split.js';
+import { WeightsmithError } from '../../errors.js';
+import type { Folder, Source } from '../../io/source.js';
+import { findPreset } from '../../recipes/presets.js';
+import { listSome } from '../../text/phrases.js';
+import type { OutputFormat } from '../shared/format.js';
+import type { FoundFiles } from '../shared/found-files.js';
+
+interface GgufShard extends GgufHeader {
+  readonly source: Source;
 }
 
-/** The model before its types are chosen. */
-export async function ggufDraftOf(
-  checkpoint: Checkpoint,
-  target: Target,
-  signal: AbortSignal | undefined,
-): Promise<GgufDraft> {
-  const isGguf = checkpoint.dialect === 'gguf';
-  const draft = isGguf
-    ? { ...widened(unchangedDraft(checkpoint)), metadata: checkpoint.metadata }
-    : await hfToGguf(checkpoint, target, signal);
-  const metadata = new Map(draft.metadata);
-  if (target.name !== undefined) metadata.set('general.name', scalarValue('string', target.name));
-  if (isGguf && target.preTokenizer !== undefined)
-    metadata.set('tokenizer.ggml.pre', scalarValue('string', target.preTokenizer));
-  return { ...draft, metadata };
-}
-
-/** Of the quantized tensors for which no type was asked. */
-function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): Warning[] {
-  const decoded = tensors
-    .filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded')
-    .filter(({ name }) => !rules?.rules.some(({ matches }) => matches(name)));
-  const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
-  return decoded.length > 0 ? [{ code: 'dequantized', message }] : [];
-}
-
-export function planGgufDraft(
-  draft: GgufDraft,
-  target: Target,
-  { rules, matrix }: Guidance,
-  { isPlainCopy = false, dryRun = false } = {},
-): Plan {
-  const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
-  const warnings = [...draft.warnings, ...(preset ? [] : decodingWarnings(draft, rules))];
-  return planGguf(
-    { ...draft, warnings },
-    {
-      name: path.basename(target.destination.path),
-      recipe: isPlainCopy ? undefined : { preset, rules },
-      // Without its folder, so that the bytes do not depend on where the matrix lies.
-      importance: matrix && { matrix, label: matrix.source.name },
-      split: maxShardSize === undefined ? undefined : { maxBytes: maxShardSize },
-      strict,
-      allowRequantize,
-      allowNonFinite,
-      dryRun,
-    },
+function mismatch(source: Source, fault: string): WeightsmithError {
+  return new WeightsmithError(
+    'index-mismatch',
+    `${source.location} ${fault}. Its parts come from different splits: download them all again.`,
   );
 }
 
-export async function planToGguf(
-  checkpoint: Checkpoint,
-  target: Target,
-  guidance: Guidance,
-  { signal, dryRun }: WriteOptions,
-): Promise<Plan> {
-  const isPlainCopy = checkpoint.dialect === 'gguf' && !target.preset && !guidance.rules;
-  return planGgufDraft(await ggufDraftOf(checkpoint, target, signal), target, guidance, { isPlainCopy, dryRun });
+function checkShards(shards: readonly GgufShard[]): void {
+  const held = shards.reduce((sum, { tensors }) => sum + tensors.length, 0);
+  for (const [index, { source, metadata }] of shards.entries()) {
+    const { shard = 0, shards: count = 1, tensors = held } = splitPlace(metadata) ?? {};
+    if (shard !== index || count !== shards.length)
+      throw mismatch(source, `says that it is part ${shard + 1} of ${count}`);
+    if (tensors !== held)
+      throw mismatch(source, `says that the model has ${tensors} tensors, but the parts hold ${held}`);
+  }
 }
+
+/** Reads a GGUF, and if it is one shard of several, all the others too. The first has the model's metadata. */
+async function readGgufShards(folder: Folder, named: Source): Promise<[GgufShard, ...GgufShard[]]> {
+  const own = { source: named, ...(await readGguf(named)) };
+  const place = splitPlace(own.metadata);
+  const names = allShards(named.name);
+  if (!place) return [own];
+  if (names?.length !== place.shards) {
+    const found = `${named.location} is part ${place.shard + 1} of ${place.shards}, but its name does not lead to the others.`;
+    throw new WeightsmithError(
+      'missing-shard',
+      `${found} Restore the names, which end like -00001-of-${String(place.shards).padStart(5, '0')}.gguf.`,
+    );
+  }
+  const sources = await openShards(folder, names);
+  await requireKind(sources, 'gguf');
+  const shards = await readHeaders(sources, async (source) => (source === named ? own : readGguf(source)));
+  checkShards(shards);
+  return shards as [GgufShard, ...GgufShard[]];
+}
+
+async function open({ folder, sources }: FoundFiles): Promise<Contents> {
+  const files = await readGgufShards(folder, sources[0]);
+  if (files.length < sources.length) throw ambiguous(folder, listSome(sources.map(({ name }) => name)));
+  const { metadata } = files[0];
+  const weights = collectWeights(folder, files);
+  return { dialect: 'gguf', container: 'gguf', hasSideFiles: false, files, weights, metadata, warnings: [] };
+}
+
+export const gguf: OutputFormat = {
+  name: 'gguf',
+  detect: (found) => found.areOfKind('gguf'),
+  open,
+  output: {
+    suffix: '.gguf',
+    writesFolders: false,
+    settings: ['imatrix', 'tensorTypeFile', 'preTokenizer', 'name'],
+    ownsType: (type) => /^[it]?q|^mxfp/i.test(type),
+    typeOfWidth: (bits) => (findPreset(`Q${bits}_K`) ?? findPreset(`Q${bits}_0`))?.name.toLowerCase(),
+    plan: async (...request) => (await import('./write.js')).planToGguf(...request),
+    fitting: async () => (await import('./fit-space.js')).ggufFitting,
+  },
+};

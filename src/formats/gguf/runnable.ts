@@ -1,10 +1,12 @@
-// What makes llama.cpp abort on a GGUF that it loads without complaint.
+// What makes llama.cpp abort on a GGUF that it loads without complaint, or run it otherwise than its tensors suggest.
+
+import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { type GgufMetadata, metadataString, plainValue } from '../../containers/gguf/values.js';
-import type { Warning } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { runsInAnyType } from '../../recipes/eligibility.js';
 import { type Draft, typed } from '../../tensor/draft.js';
 import type { TensorInfo } from '../../tensor/weight.js';
-import { describeTensors } from '../../text/phrases.js';
+import { describeTensors, listSome } from '../../text/phrases.js';
 
 /** Other programs keep their models in GGUF too, under other names and with other kernels. */
 const LANGUAGE_MODEL_TENSOR = /^((enc\.|dec\.)?(blk\.\d+\.|output_norm\.)|token_embd_norm\.|output\.bias$|rope_f)/;
@@ -61,4 +63,27 @@ export function abortWarnings(fileName: string, metadata: GgufMetadata, tensors:
     warnings.push({ code: 'adds-eos', message: `${found} and llama-imatrix abort on that. ${remedy}` });
   }
   return warnings;
+}
+
+const ROTATION_PREFIX = 'prism.hadamard.';
+/** These describe the model or the file, or are read when the folder is rebuilt. */
+const KNOWN_NAMESPACES = ['general', 'tokenizer', 'split', 'quantize'];
+
+/**
+ * Rotated weights are right only where the activations are rotated to match, by keys that name each tensor.
+ * `obstacle` says why the job would lose that.
+ */
+export function refuseRotated(checkpoint: Checkpoint, obstacle: string): void {
+  if (![...checkpoint.metadata.keys()].some((key) => key.startsWith(ROTATION_PREFIX))) return;
+  const found = `${locationOf(checkpoint)} has rotated weights (${ROTATION_PREFIX}*), and ${obstacle}.`;
+  const remedy =
+    'It can be copied or quantized as a GGUF. For anything else, start from the model before its rotation.';
+  throw new WeightsmithError('unsupported', `${found} ${remedy}`);
+}
+
+export function foreignKeyWarnings(metadata: GgufMetadata): Warning[] {
+  const known = [...KNOWN_NAMESPACES, metadataString(metadata, 'general.architecture')];
+  const foreign = [...metadata.keys()].filter((key) => !known.some((name) => key.startsWith(`${name}.`)));
+  const message = `The folder has no place for ${listSome(foreign, 20)}. If the GGUF's runtime reads that, results will differ.`;
+  return foreign.length > 0 ? [{ code: 'setting-ignored', message }] : [];
 }

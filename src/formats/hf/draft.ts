@@ -1,24 +1,77 @@
-// A checkpoint's tensors under the names and in the layout of transformers.
+// A model from any format under the names and in the layout of transformers, with the files that go beside it.
 
-import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { hfModel, type Model } from '../../checkpoint/model.js';
+import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { withDtype, withTiedEmbeddings } from '../../checkpoint/config-edits.js';
+import { architectureOfCheckpoint, hfModel, type Model } from '../../checkpoint/model.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
+import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
+import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { architectureOfConfig } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
-import { type Draft, kept } from '../../tensor/draft.js';
+import { literalFile } from '../../plan/plan.js';
+import { mlxQuantization } from '../../quant/mlx/read.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
+import { type Draft, kept, type TypedTensor } from '../../tensor/draft.js';
 import { viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
-import { Config } from '../../text/config.js';
+import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
+import { formatDocument, parseDocument } from '../../text/json-document.js';
+import { modelFromGguf, sideFilesFromGguf } from '../gguf/from-gguf.js';
+import { asTextModel, setQuantization } from '../mlx/settings.js';
 import { unchangedDraft } from '../shared/drafts.js';
+import type { Guidance, Target } from '../shared/format.js';
+import { planSideFiles, type SideFiles } from '../shared/side-files.js';
 
-export interface HfDraft extends Draft {
-  /** Absent for a model without a table. */
+interface HfConfigRequest {
+  readonly floatType?: string;
+  /** Whether the source's `quantization_config` is still true. */
+  readonly keepsQuantization: boolean;
+  /** One to write in its place. */
+  readonly quantization?: object;
+}
+
+function withQuantization(text: string, quantization: object | undefined): string {
+  const document = parseDocument(text, CONFIG_NAME);
+  setQuantization(document, [], undefined);
+  if (quantization) document.set('quantization_config', quantization);
+  return `${formatDocument(document, { indent: 2 })}\n`;
+}
+
+/** config.json for the hf dialect, kept true to the new weights and otherwise as written. */
+function hfConfig(
+  checkpoint: HfCheckpoint,
+  { floatType, keepsQuantization, quantization }: HfConfigRequest,
+): { text?: string; warnings: readonly Warning[] } {
+  const { config, configText, weights } = checkpoint;
+  if (!(config instanceof Config) || configText === undefined) return { warnings: [] };
+  const architecture = architectureOfConfig(config);
+  const settings = textConfig(config);
+  // An embedding model or a reward model has no head to tie.
+  const isLanguageModel =
+    architecture && generates(config) !== false && taskHead(architecture, settings, weights).length === 0;
+  const tying = isLanguageModel ? settleTying(architecture, settings, weights) : undefined;
+  const isOutdated = mlxQuantization(config) || (checkpoint.quantization && !keepsQuantization);
+  const plain = quantization || isOutdated ? withQuantization(configText, quantization) : configText;
+  const cast = floatType === undefined ? plain : withDtype(plain, floatType);
+  // Left untied without a head, transformers would make up a random one.
+  return { text: tying?.headMissing ? withTiedEmbeddings(cast) : cast, warnings: tying?.warnings ?? [] };
+}
+
+interface Tensors extends Draft {
+  /** Absent for a model without a tensor map. */
   readonly architecture?: Architecture;
 }
 
-export function noExpertsToSplit(checkpoint: Checkpoint): WeightsmithError {
+export interface HfDraft extends Tensors {
+  /** Set where the source is transformers' own, so that its header's metadata and its quantized weights can stay. */
+  readonly native?: HfCheckpoint;
+  /** config.json, the tokenizer and the like, true of the tensors as they will be written. */
+  sideFiles(tensors: readonly TypedTensor[], request: HfConfigRequest): Promise<SideFiles>;
+}
+
+function noExpertsToSplit(checkpoint: Checkpoint): WeightsmithError {
   return new WeightsmithError(
     'usage',
     `${locationOf(checkpoint)} is not a known architecture with experts. Leave out --split-experts.`,
@@ -34,7 +87,7 @@ function splitWarnings(checkpoint: Checkpoint, { matches, architecture }: Model)
 }
 
 /** A model that comes from another dialect, or whose experts are split. */
-export function translatedDraft(checkpoint: Checkpoint, model: Model, splitExperts = false): HfDraft {
+function translatedDraft(checkpoint: Checkpoint, model: Model, splitExperts = false): Tensors {
   return {
     architecture: model.architecture,
     tensors: translate(model, 'hf', { splitExperts }).map(kept),
@@ -44,7 +97,7 @@ export function translatedDraft(checkpoint: Checkpoint, model: Model, splitExper
 }
 
 /** Within the dialect, names keep their prefix, and what the table has no place for stays. */
-function splitDraft(checkpoint: HfCheckpoint): HfDraft {
+function splitDraft(checkpoint: HfCheckpoint): Tensors {
   const model = hfModel(checkpoint);
   const { embedding, prefixes } = model.architecture;
   const holdsEmbedding = ([stored, table]: readonly [string, string]): boolean =>
@@ -57,15 +110,66 @@ function splitDraft(checkpoint: HfCheckpoint): HfDraft {
   return { ...draft, tensors: [...renamed, ...others], dropped: [] };
 }
 
-export function hfDraft(checkpoint: HfCheckpoint, splitExperts = false): HfDraft {
-  const architecture = checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config) : undefined;
-  if (splitExperts && !architecture) throw noExpertsToSplit(checkpoint);
-  if (checkpoint.dialect === 'hf') {
-    return splitExperts
-      ? splitDraft(checkpoint)
-      : { ...unchangedDraft(checkpoint), architecture, warnings: checkTrainingState(checkpoint) };
-  }
-  if (architecture) return translatedDraft(checkpoint, hfModel(checkpoint), splitExperts);
-  const message = "This architecture has no table, so its tensors keep mlx-lm's names and layout.";
+async function copiedSideFiles(checkpoint: HfCheckpoint, request: HfConfigRequest): Promise<SideFiles> {
+  const config = hfConfig(checkpoint, request);
+  const side = await planSideFiles(checkpoint, config.text, request.keepsQuantization && !request.quantization);
+  return { files: side.files, warnings: [...config.warnings, ...side.warnings] };
+}
+
+/** `kept` completes "its tensors keep". */
+function unmappedDraft(checkpoint: Checkpoint, { splitExperts }: Target, kept: string): Tensors {
+  if (splitExperts) throw noExpertsToSplit(checkpoint);
+  const message = `This architecture has no tensor map, so its tensors keep ${kept}.`;
   return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
+}
+
+function nativeDraft(checkpoint: HfCheckpoint, { splitExperts }: Target): HfDraft {
+  const architecture = architectureOfCheckpoint(checkpoint);
+  if (splitExperts && !architecture) throw noExpertsToSplit(checkpoint);
+  const draft = splitExperts
+    ? splitDraft(checkpoint)
+    : { ...unchangedDraft(checkpoint), architecture, warnings: checkTrainingState(checkpoint) };
+  return { ...draft, native: checkpoint, sideFiles: (_, request) => copiedSideFiles(checkpoint, request) };
+}
+
+function draftFromMlx(checkpoint: HfCheckpoint, target: Target): HfDraft {
+  const architecture = architectureOfCheckpoint(checkpoint);
+  const draft = architecture
+    ? translatedDraft(checkpoint, hfModel(checkpoint), target.splitExperts)
+    : unmappedDraft(checkpoint, target, "mlx-lm's names and layout");
+  const { configText: written } = checkpoint;
+  const configText = architecture && written !== undefined ? asTextModel(written, architecture) : written;
+  return { ...draft, sideFiles: (_, request) => copiedSideFiles({ ...checkpoint, configText }, request) };
+}
+
+function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, signal: AbortSignal | undefined): HfDraft {
+  const model = modelFromGguf(checkpoint);
+  if (!model) {
+    const draft = unmappedDraft(checkpoint, target, 'their GGUF names and layout, and its metadata is left out');
+    return { ...draft, sideFiles: async () => ({ files: [], warnings: [] }) };
+  }
+  return {
+    ...translatedDraft(checkpoint, model, target.splitExperts),
+    async sideFiles(tensors, { quantization }) {
+      const { configText, files, warnings } = await sideFilesFromGguf(checkpoint, model, tensors, signal);
+      return { files: [literalFile(CONFIG_NAME, withQuantization(configText, quantization)), ...files], warnings };
+    },
+  };
+}
+
+/** Only a plain copy can carry weights that are not decoded. */
+export function hfDraft(checkpoint: Checkpoint, target: Target, { rules, signal }: Guidance): HfDraft {
+  if (checkpoint.dialect === 'gguf') return draftFromGguf(checkpoint, target, signal);
+  const isNative = checkpoint.dialect === 'hf';
+  if (!isNative || changesWeights(target, rules)) {
+    refuseUndecodable(
+      checkpoint,
+      'It can be resharded as it is, without --type. To convert it, use the original model.',
+    );
+  }
+  return isNative ? nativeDraft(checkpoint, target) : draftFromMlx(checkpoint, target);
+}
+
+export function changesWeights({ type, splitExperts }: Target, rules: RuleList | undefined): boolean {
+  return Boolean(type ?? rules ?? splitExperts);
 }

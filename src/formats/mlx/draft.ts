@@ -1,17 +1,23 @@
-import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+// A model from any format as mlx-lm holds it after loading: under its names, in its layout and in its float type.
+
+import { type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, type Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
-import type { Warning } from '../../errors.js';
+import { metadataString } from '../../containers/gguf/values.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { unknownArchitecture } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { MTP_TENSOR, mlxName, mlxSteps } from '../../models/shared/mlx.js';
 import { settleMtpLayers } from '../../models/shared/mtp.js';
 import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf, TORCH_DTYPES } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
-import { constantView, viewOf } from '../../tensor/view.js';
+import type { Step } from '../../tensor/steps.js';
+import { constantView, type NamedView, viewOf } from '../../tensor/view.js';
 import { Config, textConfig } from '../../text/config.js';
-import { refuseHeadWithoutPlace, storedHead } from './head.js';
+import { mainFloatType, modelFromGguf } from '../gguf/from-gguf.js';
+import { followsTying, refuseHeadWithoutPlace, storedHead } from './head.js';
 import { mlxSettingWarnings } from './settings.js';
 
 /** A whole model under mlx-lm's names, with the multi-token prediction layers apart. */
@@ -19,23 +25,51 @@ export interface MlxDraft extends Draft {
   readonly model: Model;
   readonly mtp: readonly TypedTensor[];
   readonly hasHead: boolean;
+  /** Whether the source was in mlx-lm's layout already. */
+  readonly isAsStored: boolean;
 }
 
+/** What mlx-lm does to a model as it loads it. It has done so already to one that it saved. */
+interface Loading {
+  readonly isAsStored: boolean;
+  checkSettings(architecture: Architecture, settings: Config): Warning[];
+  /** For a tensor that goes by its name alone. */
+  stepsOf(architecture: Architecture, name: string): readonly Step[];
+  cast(tensors: TypedTensor[], config: HfCheckpoint['config']): TypedTensor[];
+  /** Why a stored head that the config ties is not needed, if it is not. */
+  whyTiedHeadIsUnused(headIsCopy: boolean): string | undefined;
+}
+
+const FROM_MLX: Loading = {
+  isAsStored: true,
+  checkSettings: () => [],
+  stepsOf: () => [],
+  cast: (tensors) => tensors,
+  whyTiedHeadIsUnused: () => 'the config ties the head to the embedding, and mlx-lm follows it',
+};
+
+const FROM_TRANSFORMERS: Loading = {
+  isAsStored: false,
+  checkSettings: mlxSettingWarnings,
+  stepsOf: ({ mlx }, name) => mlxSteps(mlx, name),
+  cast: withConfiguredFloats,
+  whyTiedHeadIsUnused: (headIsCopy) =>
+    headIsCopy ? 'the config ties the head to the embedding, of which it is a copy' : undefined,
+};
+
 /** MTP tensors go by name alone: their readers differ on what belongs there, and mlx-lm reads none. */
-function modelWithoutMtp(checkpoint: HfCheckpoint): Model {
+function modelWithoutMtp(checkpoint: HfCheckpoint, { checkSettings }: Loading): Model {
   const weights = new Map([...checkpoint.weights].filter(([name]) => !MTP_TENSOR.test(name)));
-  const checkSettings = (architecture: Architecture, settings: Config): Warning[] =>
-    checkpoint.dialect === 'hf' ? mlxSettingWarnings(architecture, settings) : [];
+
   const model = hfModel({ ...checkpoint, weights }, checkSettings);
   return { ...model, warnings: model.warnings.filter(({ code }) => code !== 'mtp-layers') };
 }
 
-function mtpTensors(checkpoint: HfCheckpoint, { architecture }: Model): TypedTensor[] {
+function mtpTensors(checkpoint: HfCheckpoint, { architecture }: Model, { stepsOf }: Loading): TypedTensor[] {
   return [...checkpoint.weights.values()].flatMap((weight) => {
     const name = MTP_TENSOR.exec(weight.name)?.[1];
     if (name === undefined) return [];
-    const steps = checkpoint.dialect === 'mlx' ? [] : mlxSteps(architecture.mlx, name);
-    return [kept({ name, view: applySteps(viewOf(weight), steps) })];
+    return [kept({ name, view: applySteps(viewOf(weight), stepsOf(architecture, name)) })];
   });
 }
 
@@ -59,14 +93,6 @@ function shiftedAsStored(tensor: TypedTensor): TypedTensor {
   return rounds ? { ...tensor, view: { ...view, mapsInStoredType: true } } : tensor;
 }
 
-/** Why a stored head is not needed, if it is not. Any other is kept, and the config is then written untied. */
-function whyHeadIsUnused({ dialect, headIsCopy }: HfCheckpoint, { architecture, config }: Model): string | undefined {
-  if (architecture.mlx.prefersStoredHead || !config.flag('tie_word_embeddings', architecture.tiedByDefault))
-    return undefined;
-  if (dialect === 'mlx') return 'the config ties the head to the embedding, and mlx-lm follows it';
-  return headIsCopy ? 'the config ties the head to the embedding, of which it is a copy' : undefined;
-}
-
 /** Where the config asks for biases that are not stored, transformers takes zeros, and mlx-lm does not load. */
 function absentBiases({ architecture, config, matches }: Model): TypedTensor[] {
   const stored = new Map(matches.map(({ rule, weights }) => [rule.hf, weights[0]]));
@@ -83,23 +109,25 @@ function absentBiases({ architecture, config, matches }: Model): TypedTensor[] {
 }
 
 /** The model as mlx-lm holds it after loading. An MLX source comes out as it is, so nothing is shifted twice. */
-export function mlxDraft(checkpoint: HfCheckpoint): MlxDraft {
+export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft {
+  const loading = checkpoint.dialect === 'mlx' ? FROM_MLX : FROM_TRANSFORMERS;
   refuseUndecodable(checkpoint, 'Use the original model.');
-  const model = modelWithoutMtp(checkpoint);
+  const model = modelWithoutMtp(checkpoint, loading);
   const head = storedHead(model);
-  const reason = head && whyHeadIsUnused(checkpoint, model);
+  // Any other head is kept, and the config is then written untied.
+  const reason = head && followsTying(model.architecture, model.config) && loading.whyTiedHeadIsUnused(headIsCopy);
   const used = reason ? { ...model, matches: model.matches.filter(({ weights }) => weights[0] !== head) } : model;
   refuseHeadWithoutPlace(used);
   const tensors = [...translate(used, 'mlx').map(kept), ...absentBiases(model)];
-  const mtp = mtpTensors(checkpoint, model);
+  const mtp = mtpTensors(checkpoint, model, loading);
   const declared = checkpoint.config instanceof Config ? textConfig(checkpoint.config) : model.config;
   const settled = settleMtpLayers(model.architecture, declared, checkpoint.weights.keys());
-  const asLoaded = (list: TypedTensor[]): TypedTensor[] =>
-    checkpoint.dialect === 'mlx' ? list : withConfiguredFloats(list, checkpoint.config);
+
   return {
     model,
-    tensors: asLoaded(tensors),
-    mtp: asLoaded(mtp),
+    tensors: loading.cast(tensors, checkpoint.config),
+    mtp: loading.cast(mtp, checkpoint.config),
+    isAsStored: loading.isAsStored,
     hasHead: storedHead(used) !== undefined,
     dropped: [...model.dropped, ...(reason ? [{ name: head.name, reason }] : [])],
     // The warning that a stored head is kept would not be true here.
@@ -108,4 +136,62 @@ export function mlxDraft(checkpoint: HfCheckpoint): MlxDraft {
       ...(mtp.length > 0 ? settled.warnings : []),
     ],
   };
+}
+
+/** As from a folder, the experts of MTP layers stay apart. */
+function mlxViews(model: Model): NamedView[] {
+  return model.matches.flatMap((match) => {
+    const staysApart = match.rule.experts && MTP_TENSOR.test(match.rule.hf);
+    return translate({ ...model, matches: [match] }, staysApart ? 'hf' : 'mlx');
+  });
+}
+
+/** ggml's scales are F16, which keeps three more bits of a decoded value than BF16. */
+function floatTypeFor({ architecture }: Model, tensors: readonly TypedTensor[]): string {
+  if (tensors.some(({ dtype }) => encodingOf(dtype).kind === 'quantized')) {
+    return architecture.outgrowsF16 ? 'BF16' : 'F16';
+  }
+  const main = mainFloatType(tensors);
+  return main === 'F64' ? 'F32' : main;
+}
+
+/** A GGUF's model under mlx-lm's names, in one float type: a single F32 norm would make MLX compute in F32. */
+export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
+  const stored = modelFromGguf(checkpoint);
+  if (!stored) {
+    const name = metadataString(checkpoint.metadata, 'general.architecture') ?? '';
+    throw unknownArchitecture(`${locationOf(checkpoint)} has the unknown architecture "${name}"`);
+  }
+  const hasHead = stored.matches.some(({ rule }) => rule.hf === stored.architecture.head);
+  const model = { ...stored, config: stored.config.with({ tie_word_embeddings: !hasHead }) };
+  refuseHeadWithoutPlace(model);
+  const asStored = mlxViews(model).map(kept);
+  const floatType = floatTypeFor(model, asStored);
+  const all = asStored.map((tensor) =>
+    tensor.dtype === floatType || tensor.name.endsWith('A_log')
+      ? tensor
+      : typed(tensor, floatType, "the model's float type"),
+  );
+  return {
+    model,
+    tensors: all.filter(({ name }) => !MTP_TENSOR.test(name)),
+    mtp: all.filter(({ name }) => MTP_TENSOR.test(name)),
+    hasHead,
+    isAsStored: false,
+    dropped: model.dropped,
+    warnings: model.warnings,
+  };
+}
+
+/**
+ * Shapes fix only the product of bits and group size, so 8 bits in groups of 32 pass for 4 in groups of 64.
+ * Where the model is whole and has a table, each matrix's width tells them apart.
+ */
+export function checkAffineShapes(checkpoint: HfCheckpoint): void {
+  if (![...checkpoint.weights.values()].some(({ subtensors }) => subtensors)) return;
+  try {
+    mlxDraft(checkpoint);
+  } catch (error) {
+    if (!(error instanceof WeightsmithError) || error.code === 'bad-shape') throw error;
+  }
 }

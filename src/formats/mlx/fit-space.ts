@@ -1,12 +1,15 @@
+// The MLX models among which `fit` chooses.
+
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
-import type { Space } from '../../fit/space.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import {
   AFFINE_BITS,
+  AFFINE_FLOAT_TYPES,
   AFFINE_GROUPS,
+  AFFINE_TYPES_HELP,
   type AffineScheme,
   affineTypeName,
   parseAffineScheme,
@@ -14,18 +17,18 @@ import {
 import { floatTypeOf, type TypedTensor } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { NamedView } from '../../tensor/view.js';
-import type { Target } from '../shared/target.js';
+import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
 import { mlxDraft } from './draft.js';
-import { draftOf, planMlx, tableOf } from './index.js';
 import { byType, isQuantizable } from './types.js';
+import { draftOf, planMlxDraft } from './write.js';
 
-const GRID_TYPES = AFFINE_BITS.flatMap((bits) => AFFINE_GROUPS.map((group) => affineTypeName({ bits, group })));
+const AFFINE_TYPES = AFFINE_BITS.flatMap((bits) => AFFINE_GROUPS.map((group) => affineTypeName({ bits, group })));
 const UNIFORM_TYPES = AFFINE_BITS.map((bits) => `mlx-${bits}bit`);
 
-/** An MLX source needs no table, and may have none. */
+/** An MLX source needs no tensor map, and may have none. */
 function modelIfKnown(checkpoint: Checkpoint): Model | undefined {
   try {
-    return checkpoint.dialect === 'gguf' ? undefined : mlxDraft(checkpoint).model;
+    return checkpoint.config && mlxDraft(checkpoint).model;
   } catch (error) {
     if (error instanceof WeightsmithError) return undefined;
     throw error;
@@ -42,13 +45,12 @@ function ggufViews(model: Model): Map<string, NamedView> {
   return new Map(pairs);
 }
 
-export function mlxSpace(checkpoint: Checkpoint, target: Target, signal: AbortSignal | undefined): Space {
-  const draft = draftOf(checkpoint, true);
-  const whole = 'model' in draft ? draft : undefined;
-  const routers = tableOf(checkpoint, whole)?.routers;
+async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Guidance, 'rules'>): Promise<Space> {
+  const draft = await draftOf(checkpoint, true, signal);
+  const { tensors, whole } = draft;
+  const routers = draft.layout?.routers;
   const model = whole?.model ?? modelIfKnown(checkpoint);
   const inGguf = model && ggufViews(model);
-  const tensors = [...draft.tensors, ...(whole?.mtp ?? [])];
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
     const grid = parseAffineScheme(type);
@@ -62,14 +64,21 @@ export function mlxSpace(checkpoint: Checkpoint, target: Target, signal: AbortSi
   return {
     tensors,
     alignment: 1,
+    usesImportance: false,
     isQuantizable: (tensor) =>
       isQuantizable(tensor) && !MTP_TENSOR.test(tensor.name) && encodingOf(tensor.view.dtype).decodes,
-    defaultTypes: (tensor) => [...GRID_TYPES, floatTypeOf(tensor)],
+    defaultTypes: (tensor) => [...AFFINE_TYPES, floatTypeOf(tensor)],
     dtypeUnder,
     fallback: floatTypeOf,
     lacksImportance: () => false,
     inGguf: ({ name }) => inGguf?.get(name),
     presets: () => new Map(UNIFORM_TYPES.map((type) => [type, typesUnder(parseAffineScheme(type))])),
-    plan: (rules) => planMlx(checkpoint, target, rules, signal),
+    plan: (rules) => planMlxDraft(checkpoint, draft, target, rules),
   };
 }
+
+export const mlxFitting: Fitting = {
+  typesHelp: `f32, f16, bf16 and ${AFFINE_TYPES_HELP}`,
+  canWrite: (type) => parseAffineScheme(type) !== undefined || AFFINE_FLOAT_TYPES.includes(type),
+  space,
+};

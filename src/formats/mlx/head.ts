@@ -1,13 +1,13 @@
 // A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
-import { type Checkpoint, weightSources } from '../../checkpoint/checkpoint.js';
-import type { Model } from '../../checkpoint/model.js';
+import { type Checkpoint, type HfCheckpoint, weightSources } from '../../checkpoint/checkpoint.js';
+import { architectureOfCheckpoint, type Model } from '../../checkpoint/model.js';
 import { findMappedWeight } from '../../checkpoint/tying.js';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
-import { architectureOfConfig } from '../../models/index.js';
+import type { Architecture } from '../../models/shared/architecture.js';
 import { type Span, spansOf } from '../../tensor/values.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import { Config, textConfig } from '../../text/config.js';
+import { type Config, textConfig } from '../../text/config.js';
 
 const PIECE_BYTES = 4 * 2 ** 20;
 const PLACE_KEYS = ['name', 'tensor', 'file', 'offset'];
@@ -40,17 +40,19 @@ async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: A
   return true;
 }
 
-/** Sets `headIsCopy` where it matters. As in transformers, only the values can tell, so they are read while planning. */
-export async function withHeadCompared(checkpoint: Checkpoint, signal?: AbortSignal): Promise<Checkpoint> {
-  if (checkpoint.dialect !== 'hf' || checkpoint.headIsCopy !== undefined) return checkpoint;
+/** Whether mlx-lm takes the embedding for the head, whatever is stored. */
+export function followsTying(architecture: Architecture, config: Config): boolean {
+  return !architecture.mlx.prefersStoredHead && config.flag('tie_word_embeddings', architecture.tiedByDefault);
+}
+
+/** Answers only where it matters. As in transformers, only the values can tell, so they are read while planning. */
+export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal): Promise<boolean> {
   const { config, weights } = checkpoint;
-  const architecture = config instanceof Config ? architectureOfConfig(config) : undefined;
-  if (!architecture || architecture.mlx.prefersStoredHead) return checkpoint;
-  if (!textConfig(config as Config).flag('tie_word_embeddings', architecture.tiedByDefault)) return checkpoint;
+  const architecture = architectureOfCheckpoint(checkpoint);
+  if (!architecture || !followsTying(architecture, textConfig(config as Config))) return false;
   const embedding = findMappedWeight(architecture, weights, architecture.embedding);
   const head = findMappedWeight(architecture, weights, architecture.head);
-  if (!embedding || !head) return checkpoint;
-  return { ...checkpoint, headIsCopy: await areEqual(checkpoint, embedding, head, signal) };
+  return embedding !== undefined && head !== undefined && areEqual(checkpoint, embedding, head, signal);
 }
 
 export function storedHead({ architecture, matches }: Model): Weight | undefined {

@@ -1,103 +1,48 @@
-import path from 'node:path';
-import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { checkTrainingState } from '../../checkpoint/training-state.js';
-import { refuseUndecodable } from '../../checkpoint/undecoded.js';
-import { safetensorsHeader } from '../../containers/safetensors/write.js';
+// MLX's format: a folder of safetensors as mlx-lm loads it, under its names and in its layout.
+
+import type { Contents } from '../../checkpoint/checkpoint.js';
+import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
+import { mapInBatches } from '../../io/batches.js';
+import type { Folder } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
-import { inModuleOrder, type MlxLayout, MTP_TENSOR } from '../../models/shared/mlx.js';
-import type { Plan, PlannedFile } from '../../plan/plan.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
-import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
-import { valueCount } from '../../tensor/encoding.js';
-import { storedTensors } from '../../tensor/stored-tensors.js';
+import { mlxQuantization } from '../../quant/mlx/read.js';
+import { parseAffineScheme } from '../../quant/mlx/types.js';
 import { Config } from '../../text/config.js';
-import { MTP_FILE_NAMES } from '../hf/open.js';
-import { unchangedDraft } from '../shared/drafts.js';
-import { planShards } from '../shared/shards.js';
-import { refuseLosingRotation } from '../shared/side-files.js';
-import type { Target } from '../shared/target.js';
-import { checkAffineShapes } from './check.js';
-import { type MlxDraft, mlxDraft } from './draft.js';
-import { ggufMlxDraft } from './gguf-draft.js';
-import { withHeadCompared } from './head.js';
-import { copiedSideFiles, rebuiltSideFiles } from './side-files.js';
-import { applyMlxRecipe } from './types.js';
+import type { OutputFormat } from '../shared/format.js';
+import { type FoundFiles, folderContents, readSafetensorsFiles, type SafetensorsFile } from '../shared/found-files.js';
 
-const MLX_SHARD_BYTES = 5 * 2 ** 30;
-const METADATA = new Map([['format', 'mlx']]);
-
-/** Within the dialect no table is needed, so any bag of tensors converts. */
-export function draftOf(checkpoint: Checkpoint, changesTypes: boolean): Draft | MlxDraft {
-  if (checkpoint.dialect === 'gguf') return ggufMlxDraft(checkpoint);
-  if (checkpoint.dialect === 'hf' || checkpoint.container === 'flash-moe') return mlxDraft(checkpoint);
-  if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
-  const warnings = checkTrainingState(checkpoint);
-  checkAffineShapes(checkpoint);
-  return { ...unchangedDraft(checkpoint), warnings };
+/** Where MLX and transformers hold different values, only the tensors' layout can be trusted to tell which is here. */
+async function detect(found: FoundFiles): Promise<boolean> {
+  const { config, files } = await found.headers();
+  const sign = config instanceof Config ? architectureOfConfig(config)?.mlx.sign : undefined;
+  const telling = sign && files.flatMap((file) => file.tensors).find(({ name }) => sign.pattern.test(name));
+  if (sign && telling) return sign.hasShape(telling.shape);
+  return mlxQuantization(config) !== undefined || files.some(({ metadata }) => metadata.get('format') === mlx.name);
 }
 
-export function tableOf(checkpoint: Checkpoint, whole: MlxDraft | undefined): MlxLayout | undefined {
-  const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
-  return (config instanceof Config ? architectureOfConfig(config) : whole?.model.architecture)?.mlx;
+async function readMtpFile(folder: Folder, files: readonly SafetensorsFile[]): Promise<SafetensorsFile[]> {
+  if (files.some(({ tensors }) => tensors.some(({ name }) => /(^|\.)mtp\./.test(name)))) return [];
+  const sources = await mapInBatches(MTP_FILE_NAMES, (name) => folder.open(name));
+  const source = sources.find((each) => each && !files.some((file) => file.source === each));
+  return source ? readSafetensorsFiles([source]) : [];
 }
 
-function folderFiles(tensors: readonly TypedTensor[], table: MlxLayout | undefined, limit: number): PlannedFile[] {
-  const trunk = inModuleOrder(
-    tensors.filter(({ name }) => !MTP_TENSOR.test(name)),
-    table,
-  );
-  const mtp = tensors.filter(({ name }) => MTP_TENSOR.test(name));
-  // mlx-lm counts only the parameters of modules that hold no others.
-  const parameters = trunk
-    .filter(({ name }) => /\.(weight|bias)$/.test(name))
-    .reduce((sum, { shape }) => sum + valueCount(shape), 0);
-  // mlx-lm lets a weight's parts fall into different shards.
-  const singles = trunk.flatMap(storedTensors).map((tensor) => [tensor]);
-  const shards = planShards(singles, METADATA, limit, parameters);
-  return mtp.length === 0
-    ? shards
-    : [...shards, { name: MTP_FILE_NAMES[0], ...safetensorsHeader(METADATA, mtp.flatMap(storedTensors)) }];
+async function open(found: FoundFiles): Promise<Contents> {
+  const headers = await found.headers();
+  const mtp = headers.isWholeModel ? await readMtpFile(found.folder, headers.files) : [];
+  return folderContents(found.folder, { ...headers, files: [...headers.files, ...mtp] }, 'mlx');
 }
 
-export async function planMlx(
-  checkpoint: Checkpoint,
-  target: Target,
-  rules: RuleList | undefined,
-  signal?: AbortSignal,
-): Promise<Plan> {
-  const { destination, grid } = target;
-  const floatType = target.preset?.base;
-  const changesTypes = Boolean(grid ?? floatType ?? rules);
-  const draft = draftOf(await withHeadCompared(checkpoint, signal), changesTypes);
-  const whole = 'model' in draft ? draft : undefined;
-  const table = tableOf(checkpoint, whole);
-  const { tensors, warnings } = applyMlxRecipe(
-    [...draft.tensors, ...(whole?.mtp ?? [])],
-    { grid, floatType, rules, routers: table?.routers },
-    target,
-  );
-  checkConvertible(tensors);
-  const common = {
-    dropped: draft.dropped,
-    keepsNonFinite: (checkpoint.dialect === 'mlx' && !changesTypes) || (target.allowNonFinite ?? false),
-  };
-  warnings.unshift(...draft.warnings, ...droppedWarnings(draft.dropped));
-
-  if (destination.kind === 'file') {
-    refuseLosingRotation(checkpoint);
-    const file = {
-      name: path.basename(destination.path),
-      ...safetensorsHeader(METADATA, tensors.flatMap(storedTensors)),
-    };
-    const message =
-      "Only the weights are written. MLX keeps each module's bits and group size in config.json, which a folder would have.";
-    return { ...common, files: [file], warnings: [...warnings, { code: 'weights-only', message }] };
-  }
-  const request = { draft: whole, tensors, grid, floatType, listed: grid && table?.routers };
-  const side =
-    checkpoint.dialect === 'gguf'
-      ? await rebuiltSideFiles(checkpoint, { ...request, draft: draft as MlxDraft }, signal)
-      : await copiedSideFiles(checkpoint, request);
-  const files = [...folderFiles(tensors, table, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
-  return { ...common, files, warnings: [...warnings, ...side.warnings] };
-}
+export const mlx: OutputFormat = {
+  name: 'mlx',
+  detect,
+  open,
+  output: {
+    suffix: '.safetensors',
+    writesFolders: true,
+    settings: [],
+    ownsType: (type) => parseAffineScheme(type) !== undefined,
+    plan: async (...request) => (await import('./write.js')).planMlx(...request),
+    fitting: async () => (await import('./fit-space.js')).mlxFitting,
+  },
+};

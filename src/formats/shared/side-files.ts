@@ -1,15 +1,43 @@
+// The files of a folder of safetensors: its shards, its index, and the side files that are copied from the source.
+import path from 'node:path';
 import type { Checkpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { openSideFiles } from '../../checkpoint/side-files.js';
 import { sniff } from '../../checkpoint/sniff.js';
 import { openSubfolders } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME, isAdapter } from '../../checkpoint/training-state.js';
 import { quantizationSign, ROTATED, refuseUndecodable } from '../../checkpoint/undecoded.js';
+import type { SafetensorsMetadata } from '../../containers/safetensors/format.js';
+import { INDEX_NAME, shardIndexText, shardName } from '../../containers/safetensors/shard-index.js';
+import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import type { Warning } from '../../errors.js';
+import type { Destination } from '../../io/output/destination.js';
 import type { Source } from '../../io/source.js';
 import { copiedFile, literalFile, type PlannedFile } from '../../plan/plan.js';
+import { fillShards } from '../../plan/shards.js';
 import { isSettingsFile } from '../../quant/shared/settings-files.js';
+import { type TypedTensor, tensorBytes } from '../../tensor/draft.js';
+import { storedTensors } from '../../tensor/stored-tensors.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { lfsPointerError } from '../../text/lfs.js';
+
+/**
+ * Shards filled in the order given, and a fresh index. Each group of tensors stays in one shard.
+ * With `mlxParameters` the shards and the index are mlx-lm's.
+ */
+export function planShards(
+  groups: readonly (readonly TypedTensor[])[],
+  metadata: SafetensorsMetadata,
+  limit: number,
+  mlxParameters?: number,
+): PlannedFile[] {
+  const bytesOf = (group: readonly TypedTensor[]): number => group.reduce((sum, each) => sum + tensorBytes(each), 0);
+  const shards = fillShards(groups, bytesOf, limit, mlxParameters === undefined ? 'before' : 'after');
+  const files = shards.map((members, index) => ({
+    name: shardName(index, shards.length),
+    ...safetensorsHeader(metadata, members.flat()),
+  }));
+  return groups.length === 0 ? files : [...files, literalFile(INDEX_NAME, shardIndexText(files, mlxParameters))];
+}
 
 export interface SideFiles {
   readonly files: readonly PlannedFile[];
@@ -28,10 +56,16 @@ export async function pointerWarnings(sources: readonly Source[]): Promise<Warni
   return warnings;
 }
 
-/** For an output of one file, which has no side files. Without their settings, rotated weights pass for plain ones. */
-export function refuseLosingRotation(checkpoint: Checkpoint): void {
-  if (checkpoint.dialect === 'gguf' || checkpoint.quantization?.method !== ROTATED) return;
-  refuseUndecodable(checkpoint, 'Write a folder, which keeps those settings.');
+/** An output of one file has no side files, and without their settings rotated weights would pass for plain ones. */
+export function singleFile(
+  checkpoint: Checkpoint,
+  destination: Destination,
+  metadata: SafetensorsMetadata,
+  tensors: readonly TypedTensor[],
+): PlannedFile {
+  if (checkpoint.quantization?.method === ROTATED)
+    refuseUndecodable(checkpoint, 'Write a folder, which keeps those settings.');
+  return { name: path.basename(destination.path), ...safetensorsHeader(metadata, tensors.flatMap(storedTensors)) };
 }
 
 /** Beside that file, transformers looks for the adapter's weights, and fails without them. */

@@ -2,7 +2,7 @@ import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { unwrappedAgain, weightsAsStored } from '../../checkpoint/wrappers.js';
 import { type ErrorCode, WeightsmithError } from '../../errors.js';
-import type { Target } from '../../formats/shared/target.js';
+import type { Target } from '../../formats/shared/format.js';
 import type { Destination } from '../../io/output/destination.js';
 import { literalFile, type Plan } from '../../plan/plan.js';
 import type { ExtraInputs } from '../../run/inputs.js';

@@ -1,6 +1,7 @@
-// Reads a flash-moe pack as the MLX model that it holds.
+// A flash-moe pack, which is read as the MLX model that it holds. `pack` writes one, by ./plan.ts.
 
-import type { WeightFile } from '../../checkpoint/checkpoint.js';
+import type { Contents, WeightFile } from '../../checkpoint/checkpoint.js';
+import { collectWeights } from '../../checkpoint/choose-files.js';
 import { openShards } from '../../checkpoint/shards.js';
 import {
   ENGINE_QUANTIZATION,
@@ -12,26 +13,19 @@ import {
 } from '../../containers/flat/experts.js';
 import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/manifest.js';
 import { badHeader, truncated } from '../../containers/stored-tensor.js';
-import type { Warning } from '../../errors.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
 import { boundedCount, layerNumbers } from '../../models/shared/architecture.js';
-import type { AffineLookup } from '../../quant/mlx/read.js';
+import { groupAffineWeights } from '../../quant/mlx/read.js';
 import { affineName } from '../../quant/mlx/types.js';
 import { subtensorsOf } from '../../tensor/subtensors.js';
 import { Config } from '../../text/config.js';
 import { formatDocument, pythonFloat } from '../../text/json-document.js';
+import type { Format } from '../shared/format.js';
+import { type FoundFiles, parseConfig, readConfig } from '../shared/found-files.js';
 
 /** What mlx-lm puts before each name, and the pack leaves out. */
 export const PACK_PREFIX = 'language_model.';
-
-interface Pack {
-  readonly files: readonly WeightFile[];
-  /** For a pack without a config.json of its own. */
-  readonly configText: string;
-  readonly gridOf: AffineLookup;
-  readonly warnings: readonly Warning[];
-}
 
 export function expertFile(source: Source, layer: number, bits: number, config: Config): WeightFile {
   const dtype = affineName({ ...ENGINE_QUANTIZATION, bits, arithmetic: 'MLX' });
@@ -68,24 +62,45 @@ async function expertBitsIn(folder: Folder): Promise<number | undefined> {
   return EXPERT_BITS.find((_, index) => firstLayers[index]);
 }
 
-export async function readPack(folder: Folder): Promise<Pack> {
+async function open({ folder }: FoundFiles): Promise<Contents> {
   const [manifestFile, blob] = (await openShards(folder, [MANIFEST_NAME, BLOB_NAME])) as [Source, Source];
   const manifest = await readManifest(manifestFile, blob);
-  const config = new Config(manifest.config, `${manifestFile.location} (config)`);
+  const sizes = new Config(manifest.config, `${manifestFile.location} (config)`);
   const bits = await expertBitsIn(folder);
   const layerNames =
-    bits === undefined ? [] : layerNumbers(config, 'num_hidden_layers').map((layer) => layerFileName(bits, layer));
+    bits === undefined ? [] : layerNumbers(sizes, 'num_hidden_layers').map((layer) => layerFileName(bits, layer));
   const layers = (await openShards(folder, layerNames)).map((source, layer) =>
-    expertFile(source, layer, bits ?? 0, config),
+    expertFile(source, layer, bits ?? 0, sizes),
   );
+  const files = [{ source: blob, tensors: manifest.tensors }, ...layers];
+
+  const implied = Buffer.from(configTextOf(sizes));
+  const config = (await readConfig(folder)) ?? parseConfig(implied, `The config of ${folder.location}`);
+  const stored = [...collectWeights(folder, files).values()].map((weight) => ({
+    ...weight,
+    name: PACK_PREFIX + weight.name,
+  }));
+  const weights = groupAffineWeights(new Map(stored.map((weight) => [weight.name, weight])), (module) => ({
+    ...ENGINE_QUANTIZATION,
+    bits: (module.includes('.switch_mlp.') && bits) || ENGINE_QUANTIZATION.bits,
+  }));
+  const message = 'This pack has no folder of experts beside it.';
+  const warnings = bits === undefined ? [{ code: 'no-experts', message }] : [];
   return {
-    files: [{ source: blob, tensors: manifest.tensors }, ...layers],
-    configText: configTextOf(config),
-    gridOf: (module) => ({
-      ...ENGINE_QUANTIZATION,
-      bits: (module.includes('.switch_mlp.') && bits) || ENGINE_QUANTIZATION.bits,
-    }),
-    warnings:
-      bits === undefined ? [{ code: 'no-experts', message: 'This pack has no folder of experts beside it.' }] : [],
+    container: 'flash-moe',
+    dialect: 'mlx',
+    hasSideFiles: true,
+    files,
+    weights,
+    metadata: new Map(),
+    ...config,
+    warnings,
   };
 }
+
+export const flashMoe: Format = {
+  name: 'flash-moe',
+  // Its blob has no header by which to tell it.
+  detect: ({ sources }) => [MANIFEST_NAME, BLOB_NAME].includes(sources[0].name),
+  open,
+};

@@ -1,23 +1,33 @@
-import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+// Drafts a GGUF from a model in any format, as llama.cpp's converter would write it.
+
+import path from 'node:path';
+import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { hfModel, withZeroBiases } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
+import type { Warning } from '../../errors.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/shared/settings.js';
+import type { Plan } from '../../plan/plan.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
 import { kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { coincidingType } from '../../tensor/repack.js';
+import { treatmentOf } from '../../tensor/treatment.js';
 import { constantView, type NamedView } from '../../tensor/view.js';
 import type { Config } from '../../text/config.js';
+import { describeTensors } from '../../text/phrases.js';
 import { readGgufTokenizer } from '../../tokenizers/index.js';
 import { nameThatStrips } from '../../tokenizers/stripping.js';
-import type { Target } from '../shared/target.js';
+import { unchangedDraft } from '../shared/drafts.js';
+import type { Guidance, Target } from '../shared/format.js';
 import { readCard } from './card.js';
 import { generalMetadata } from './general.js';
 import { readGeneration } from './generation.js';
-import type { GgufDraft } from './plan.js';
+import { type GgufDraft, planGguf } from './plan.js';
 import { readPooling } from './pooling.js';
+import { widened } from './runnable.js';
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
 const ALWAYS_F32 = /(_norm|^position_embd|ssm_conv1d)\.weight$/;
@@ -36,11 +46,7 @@ function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { pr
 }
 
 /** The model as llama.cpp's converter would write it, with its float types kept. */
-export async function hfToGguf(
-  checkpoint: HfCheckpoint,
-  target: Target,
-  signal: AbortSignal | undefined,
-): Promise<GgufDraft> {
+async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortSignal | undefined): Promise<GgufDraft> {
   refuseUndecodable(checkpoint, 'Use the original model.');
   const model = await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions));
   const { architecture, config } = model;
@@ -93,4 +99,56 @@ export async function hfToGguf(
       ...[card, generation, pooling, tokenizer].flatMap((each) => each.warnings),
     ],
   };
+}
+
+/** A GGUF source keeps its metadata, but for the pre-tokenizer where one is named. */
+function ownDraft(checkpoint: GgufCheckpoint, { preTokenizer }: Target): GgufDraft {
+  const metadata = new Map(checkpoint.metadata);
+  if (preTokenizer !== undefined) metadata.set('tokenizer.ggml.pre', scalarValue('string', preTokenizer));
+  return { ...widened(unchangedDraft(checkpoint)), metadata, isLaidOut: true };
+}
+
+/** The model before its types are chosen. */
+export async function ggufDraftOf(
+  checkpoint: Checkpoint,
+  target: Target,
+  signal: AbortSignal | undefined,
+): Promise<GgufDraft> {
+  const draft =
+    checkpoint.dialect === 'gguf' ? ownDraft(checkpoint, target) : await hfToGguf(checkpoint, target, signal);
+  if (target.name !== undefined) draft.metadata.set('general.name', scalarValue('string', target.name));
+  return draft;
+}
+
+/** Of the quantized tensors for which no type was asked. */
+function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): Warning[] {
+  const decoded = tensors
+    .filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded')
+    .filter(({ name }) => !rules?.rules.some(({ matches }) => matches(name)));
+  const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
+  return decoded.length > 0 ? [{ code: 'dequantized', message }] : [];
+}
+
+export function planGgufDraft(draft: GgufDraft, target: Target, { rules, matrix, dryRun }: Guidance): Plan {
+  const isPlainCopy = draft.isLaidOut && !target.preset && !rules;
+  const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
+  const warnings = [...draft.warnings, ...(preset ? [] : decodingWarnings(draft, rules))];
+  return planGguf(
+    { ...draft, warnings },
+    {
+      name: path.basename(target.destination.path),
+      recipe: isPlainCopy ? undefined : { preset, rules },
+      // Without its folder, so that the bytes do not depend on where the matrix lies.
+      importance: matrix && { matrix, label: matrix.source.name },
+      split: maxShardSize === undefined ? undefined : { maxBytes: maxShardSize },
+      strict,
+      allowRequantize,
+      allowNonFinite,
+      dryRun,
+    },
+  );
+}
+
+export async function planToGguf(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan> {
+  return planGgufDraft(await ggufDraftOf(checkpoint, target, guidance.signal), target, guidance);
 }

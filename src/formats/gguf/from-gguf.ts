@@ -1,6 +1,6 @@
 // What a folder holds beside its weights, rebuilt from a GGUF's metadata.
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import type { Model } from '../../checkpoint/model.js';
+import { ggufModel, type Model } from '../../checkpoint/model.js';
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
 import { configFromGguf, StoredSettings } from '../../models/shared/config-from-gguf.js';
@@ -14,11 +14,11 @@ import type { JsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import { tokenizerFromGguf } from '../../tokenizers/index.js';
 import { CARD_NAME } from './card.js';
-import { foreignKeyWarnings } from './foreign-keys.js';
 import { cardText } from './general.js';
 import { GENERATION_CONFIG_NAME, generationConfig, tokenIds } from './generation.js';
+import { foreignKeyWarnings, refuseRotated } from './runnable.js';
 
-interface HfSide {
+interface RebuiltSideFiles {
   readonly config: Config;
   readonly configText: string;
   /** The tokenizer's files, generation_config.json and the model card. */
@@ -56,13 +56,19 @@ function jsonText(values: JsonObject): string {
   return `${formatDocument(new Map(present), { indent: 2, sortDepth: 1 })}\n`;
 }
 
+/** A GGUF's model, for another format. Undefined if its architecture has no tensor map. */
+export function modelFromGguf(checkpoint: GgufCheckpoint): Model | undefined {
+  refuseRotated(checkpoint, 'only llama.cpp applies that rotation');
+  return ggufModel(checkpoint);
+}
+
 /** `tensors` are those to be written, whose types decide the config's `dtype`. */
-export async function hfSideOfGguf(
+export async function sideFilesFromGguf(
   checkpoint: GgufCheckpoint,
   { architecture, config: settings, matches }: Model,
   tensors: readonly TypedTensor[],
   signal?: AbortSignal,
-): Promise<HfSide> {
+): Promise<RebuiltSideFiles> {
   const { metadata } = checkpoint;
   const location = locationOf(checkpoint);
   const restored = configFromGguf(architecture, {

@@ -1,0 +1,160 @@
+// Writes a model for mlx-lm: gives each tensor its type, and lays out the shards and the side files as mlx-lm does.
+
+import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import { architectureOfCheckpoint } from '../../checkpoint/model.js';
+import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
+import { checkTrainingState } from '../../checkpoint/training-state.js';
+import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
+import { safetensorsHeader } from '../../containers/safetensors/write.js';
+import type { Warning } from '../../errors.js';
+import { inModuleOrder, type MlxLayout, MTP_TENSOR } from '../../models/shared/mlx.js';
+import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
+import { affineSchemesOfConfig, mlxQuantization } from '../../quant/mlx/read.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
+import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
+import { valueCount } from '../../tensor/encoding.js';
+import { storedTensors } from '../../tensor/stored-tensors.js';
+import { CONFIG_NAME } from '../../text/config.js';
+import { VOCABULARIES } from '../../tokenizers/files.js';
+import { sideFilesFromGguf } from '../gguf/from-gguf.js';
+import { unchangedDraft } from '../shared/drafts.js';
+import type { Guidance, Target } from '../shared/format.js';
+import { planShards, planSideFiles, type SideFiles, singleFile } from '../shared/side-files.js';
+import { type MlxConfigRequest, mlxConfig } from './config.js';
+import { checkAffineShapes, ggufMlxDraft, type MlxDraft, mlxDraft } from './draft.js';
+import { isHeadACopy } from './head.js';
+import { ignoredByMlx } from './settings.js';
+import { applyMlxRecipe } from './types.js';
+
+/** A tokenizer with code of its own may keep its vocabulary under any name. */
+function tokenizerWarnings({ folder }: HfCheckpoint, { files }: SideFiles): Warning[] {
+  if (
+    files.some(
+      ({ name }) => VOCABULARIES.includes(name) || /^tekken\.json$|tiktoken|^tokenization_|\.model$/.test(name),
+    )
+  )
+    return [];
+  const remedy =
+    'Copy tokenizer.json and tokenizer_config.json into the result from the model that it was trained from.';
+  return [
+    {
+      code: 'no-tokenizer',
+      message: `${folder.location} has no tokenizer, and mlx-lm loads no model without one. ${remedy}`,
+    },
+  ];
+}
+
+async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigRequest): Promise<SideFiles> {
+  // What cannot be decoded here cannot be described either, so its config stays.
+  if (quantizationSign(checkpoint)) return planSideFiles(checkpoint, checkpoint.configText);
+  const quantization = mlxQuantization(checkpoint.config);
+  const grid = request.grid ?? (quantization && affineSchemesOfConfig(quantization)(''));
+  const text = mlxConfig(checkpoint, { ...request, grid });
+  const side = await planSideFiles(checkpoint, text);
+  const ignored = text !== undefined && request.draft ? ignoredByMlx(text, request.draft.model.architecture) : [];
+  const untokenized = text === undefined ? [] : tokenizerWarnings(checkpoint, side);
+  return { files: side.files, warnings: [...side.warnings, ...ignored, ...untokenized] };
+}
+
+async function rebuiltSideFiles(
+  checkpoint: GgufCheckpoint,
+  request: MlxConfigRequest & { readonly draft: MlxDraft },
+  signal: AbortSignal | undefined,
+): Promise<SideFiles> {
+  const { model } = request.draft;
+  const side = await sideFilesFromGguf(checkpoint, model, request.tensors, signal);
+  const draft = { ...request.draft, model: { ...model, config: model.config.with(side.config.values) } };
+  const text = mlxConfig(side, { ...request, draft }) ?? side.configText;
+  return {
+    files: [literalFile(CONFIG_NAME, text), ...side.files],
+    warnings: [...side.warnings, ...ignoredByMlx(text, model.architecture)],
+  };
+}
+
+const MLX_SHARD_BYTES = 5 * 2 ** 30;
+const METADATA = new Map([['format', 'mlx']]);
+
+/** A source on its way to MLX, before its types are chosen. */
+interface Drafted extends Draft {
+  /** Absent for an MLX source, which needs no tensor map. */
+  readonly whole?: MlxDraft;
+  readonly layout: MlxLayout | undefined;
+  sideFiles(request: MlxConfigRequest): Promise<SideFiles>;
+}
+
+function wholeModel(whole: MlxDraft, sideFiles: Drafted['sideFiles']): Drafted {
+  return {
+    ...whole,
+    tensors: [...whole.tensors, ...whole.mtp],
+    whole,
+    layout: whole.model.architecture.mlx,
+    sideFiles,
+  };
+}
+
+export async function draftOf(checkpoint: Checkpoint, changesTypes: boolean, signal?: AbortSignal): Promise<Drafted> {
+  if (checkpoint.dialect === 'gguf') {
+    const draft = ggufMlxDraft(checkpoint);
+    return wholeModel(draft, (request) => rebuiltSideFiles(checkpoint, { ...request, draft }, signal));
+  }
+  const sideFiles: Drafted['sideFiles'] = (request) => copiedSideFiles(checkpoint, request);
+  if (checkpoint.format !== 'mlx')
+    return wholeModel(mlxDraft(checkpoint, await isHeadACopy(checkpoint, signal)), sideFiles);
+
+  // Within the format, any bag of tensors converts.
+  if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
+  const warnings = checkTrainingState(checkpoint);
+  checkAffineShapes(checkpoint);
+  return { ...unchangedDraft(checkpoint), warnings, layout: architectureOfCheckpoint(checkpoint)?.mlx, sideFiles };
+}
+
+function folderFiles(tensors: readonly TypedTensor[], layout: MlxLayout | undefined, limit: number): PlannedFile[] {
+  const trunk = inModuleOrder(
+    tensors.filter(({ name }) => !MTP_TENSOR.test(name)),
+    layout,
+  );
+  const mtp = tensors.filter(({ name }) => MTP_TENSOR.test(name));
+  // mlx-lm counts only the parameters of modules that hold no others.
+  const parameters = trunk
+    .filter(({ name }) => /\.(weight|bias)$/.test(name))
+    .reduce((sum, { shape }) => sum + valueCount(shape), 0);
+  // mlx-lm lets a weight's parts fall into different shards.
+  const singles = trunk.flatMap(storedTensors).map((tensor) => [tensor]);
+  const shards = planShards(singles, METADATA, limit, parameters);
+  return mtp.length === 0
+    ? shards
+    : [...shards, { name: MTP_FILE_NAMES[0], ...safetensorsHeader(METADATA, mtp.flatMap(storedTensors)) }];
+}
+
+const changesTypes = ({ type }: Target, rules: RuleList | undefined): boolean => Boolean(type ?? rules);
+
+export async function planMlxDraft(
+  checkpoint: Checkpoint,
+  draft: Drafted,
+  target: Target,
+  rules: RuleList | undefined,
+): Promise<Plan> {
+  const { destination, grid } = target;
+  const { whole, layout } = draft;
+  const floatType = target.preset?.base;
+  const chosen = applyMlxRecipe(draft.tensors, { grid, floatType, rules, routers: layout?.routers }, target);
+  const { tensors } = chosen;
+  checkConvertible(tensors);
+  const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);
+  const common = { dropped: draft.dropped, keepsNonFinite: isCopy || (target.allowNonFinite ?? false) };
+  const warnings = [...draft.warnings, ...droppedWarnings(draft.dropped), ...chosen.warnings];
+
+  if (destination.kind === 'file') {
+    const message =
+      "Only the weights are written. MLX keeps each module's bits and group size in config.json, which a folder would have.";
+    const files = [singleFile(checkpoint, destination, METADATA, tensors)];
+    return { ...common, files, warnings: [...warnings, { code: 'weights-only', message }] };
+  }
+  const side = await draft.sideFiles({ draft: whole, tensors, grid, floatType, listed: grid && layout?.routers });
+  const files = [...folderFiles(tensors, layout, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
+  return { ...common, files, warnings: [...warnings, ...side.warnings] };
+}
+
+export async function planMlx(checkpoint: Checkpoint, target: Target, { rules, signal }: Guidance): Promise<Plan> {
+  return planMlxDraft(checkpoint, await draftOf(checkpoint, changesTypes(target, rules), signal), target, rules);
+}

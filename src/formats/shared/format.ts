@@ -1,0 +1,138 @@
+// What a format is to the rest of the program. Each has a folder, and a line in ../index.ts.
+
+import type { Checkpoint, Contents, Dialect } from '../../checkpoint/checkpoint.js';
+import type { Destination } from '../../io/output/destination.js';
+import type { Plan } from '../../plan/plan.js';
+import type { CodebookName } from '../../quant/bnb/codebooks.js';
+import type { AffineScheme } from '../../quant/mlx/types.js';
+import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import type { Preset } from '../../recipes/presets.js';
+import type { RuleList } from '../../recipes/rules/parse.js';
+import type { TypedTensor } from '../../tensor/draft.js';
+import type { NamedView } from '../../tensor/view.js';
+import type { FoundFiles } from './found-files.js';
+
+export interface Format {
+  /** As `--to` and a checkpoint's `format` spell it. */
+  readonly name: string;
+  /** Whether these are its files. It is asked only if the formats after it in the registry have said no. */
+  detect(found: FoundFiles): boolean | Promise<boolean>;
+  /** Reads their headers. */
+  open(found: FoundFiles): Promise<Contents>;
+  /** Absent where `convert` does not write it. */
+  readonly output?: Output;
+}
+
+export interface OutputFormat extends Format {
+  readonly name: Dialect;
+  readonly output: Output;
+}
+
+/** The settings of `convert` that only some formats read. */
+export type FormatSetting = 'splitExperts' | 'doubleQuant' | 'imatrix' | 'tensorTypeFile' | 'preTokenizer' | 'name';
+
+/** What is needed to check a request. The code that writes is loaded only for the format that is chosen. */
+export interface Output {
+  /** Ends the name of a destination that is one file. */
+  readonly suffix: string;
+  /** Whether a destination without that suffix is a folder. If not, it is a file, and its shards lie beside it. */
+  readonly writesFolders: boolean;
+  readonly settings: readonly FormatSetting[];
+  /** Whether a type, as a user writes it, is a quantized one that only this format holds. */
+  ownsType(type: string): boolean;
+  /** The `--type` for a destination that is named as `4bit`, where that is not MLX's or bitsandbytes'. */
+  typeOfWidth?(bits: number): string | undefined;
+  /** Drafts the model's tensors under the format's names, gives each its type, and lays out the files. */
+  plan(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan>;
+  /** Absent where `fit` cannot choose its types. */
+  readonly fitting?: () => Promise<Fitting>;
+}
+
+/** The options that decide what is written. A receipt records them. */
+export interface ConversionSettings {
+  /** By default it follows from a `.gguf` destination or from the type, and is otherwise the source's, or `hf` for a GGUF. */
+  readonly to?: Dialect;
+  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
+  readonly type?: string;
+  /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
+  readonly fit?: number;
+  /** False keeps the absmax values of bitsandbytes' blocks as floats. */
+  readonly doubleQuant?: boolean;
+  /** For the hf dialect: write each expert's matrices as linear layers of their own. */
+  readonly splitExperts?: boolean;
+  /** A YAML file of steps that rename and rearrange the source's tensors before their types are chosen. */
+  readonly map?: string;
+  /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
+  readonly recipe?: string;
+  /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
+  readonly tensorTypeFile?: string;
+  /** An importance matrix from llama-imatrix. */
+  readonly imatrix?: string;
+  /** A PEFT or MLX adapter to merge: its folder or a file in it, local or remote. */
+  readonly lora?: string;
+  /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
+  readonly maxShardSize?: number;
+  /** Allow quantizing tensors that are quantized already. */
+  readonly allowRequantize?: boolean;
+  /** Let NaN and infinite values into float tensors, with a warning. */
+  readonly allowNonFinite?: boolean;
+  /** Fail where a tensor's rows do not fit its type, instead of falling back to another. */
+  readonly strict?: boolean;
+  /** llama.cpp's name for the pre-tokenizer, in place of the one told from tokenizer.json. */
+  readonly preTokenizer?: string;
+  /** The GGUF's `general.name`. By default it comes from the model card, config.json or the source's folder. */
+  readonly name?: string;
+}
+
+/** A checked request. */
+export interface Target extends Omit<ConversionSettings, 'to'> {
+  /** Undefined where only the source can tell. */
+  readonly format: OutputFormat | undefined;
+  readonly preset: Preset | undefined;
+  readonly grid: AffineScheme | undefined;
+  readonly book: CodebookName | undefined;
+  readonly destination: Destination;
+  /** Of the source's folder, where a new GGUF is named after it. */
+  readonly sourceName?: string;
+}
+
+/** What a plan follows besides its target. */
+export interface Guidance {
+  readonly rules: RuleList | undefined;
+  readonly matrix: ImportanceMatrix | undefined;
+  readonly signal?: AbortSignal;
+  readonly dryRun?: boolean;
+}
+
+/** What `fit` needs of a format. */
+export interface Fitting {
+  /** The types to choose among, for people. */
+  readonly typesHelp: string;
+  /** `type` is in capitals. */
+  canWrite(type: string): boolean;
+  space(checkpoint: Checkpoint, target: Target, guidance: Omit<Guidance, 'rules'>): Promise<Space>;
+}
+
+/** The models that one format could make of a source. A `type` is as a parsed rule has it, such as `MLX-4BIT`. */
+export interface Space {
+  /** With the types that they would keep. */
+  readonly tensors: readonly TypedTensor[];
+  /** A tensor's bytes in a file are a multiple of this. */
+  readonly alignment: number;
+  /** Whether its plans encode with an importance matrix, and so report that matrix's gaps themselves. */
+  readonly usesImportance: boolean;
+  isQuantizable(tensor: TypedTensor): boolean;
+  defaultTypes(tensor: TypedTensor): readonly string[];
+  /** Undefined if the tensor's rows do not fit the type. */
+  dtypeUnder(tensor: TypedTensor, type: string): string | undefined;
+  /** The dtype that `convert` gives in place of a type that does not fit. */
+  fallback(tensor: TypedTensor, type: string): string;
+  /** Whether `convert` would refuse the dtype for want of importances. */
+  lacksImportance(tensor: TypedTensor, dtype: string): boolean;
+  /** The same weight as a GGUF has it, which is how an importance matrix knows it. */
+  inGguf(tensor: TypedTensor): NamedView | undefined;
+  /** By the name of each preset, the dtype that it gives each tensor. */
+  presets(): Map<string, ReadonlyMap<string, string>>;
+  /** What `convert` plans under these rules. */
+  plan(rules: RuleList): Promise<Plan>;
+}

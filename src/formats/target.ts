@@ -1,0 +1,232 @@
+// Checks a request to convert, settles which format it means, and warns of a destination that is named as another.
+
+import path from 'node:path';
+import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import { type Warning, WeightsmithError } from '../errors.js';
+import { type Destination, destinationAt } from '../io/output/destination.js';
+import type { Plan, PlannedTensor } from '../plan/plan.js';
+import { parseCodebook } from '../quant/bnb/types.js';
+import { type AffineScheme, parseAffineScheme } from '../quant/mlx/types.js';
+import { typeThatFits } from '../recipes/fallback.js';
+import { findPreset, type Preset } from '../recipes/presets.js';
+import type { RuleList } from '../recipes/rules/parse.js';
+import { presetNamed } from '../recipes/type-names.js';
+import type { WriteOptions } from '../run/write.js';
+import { encodingOf, rowLength } from '../tensor/encoding.js';
+import { listSome } from '../text/phrases.js';
+import { OUTPUT_FORMATS } from './index.js';
+import type { ConversionSettings, Format, FormatSetting, Output, OutputFormat, Target } from './shared/format.js';
+
+export interface ConvertOptions extends ConversionSettings, WriteOptions {}
+
+/** Not public. Under this key of its options, a replay gives the `sourceName` that the receipt records. */
+export const SOURCE_NAME = Symbol('the name of the source');
+
+export interface SourceNaming {
+  readonly [SOURCE_NAME]?: string;
+}
+
+const usage = (message: string): WeightsmithError => new WeightsmithError('usage', message);
+
+const formatsWhere = (test: (output: Output) => unknown): OutputFormat[] =>
+  OUTPUT_FORMATS.filter(({ output }) => test(output));
+
+const formatsReading = (setting: FormatSetting): OutputFormat[] =>
+  formatsWhere(({ settings }) => settings.includes(setting));
+
+/** As in `gguf, hf or mlx`. */
+function formatNames(formats: readonly Format[]): string {
+  const names = formats.map(({ name }) => name).sort();
+  return [names.slice(0, -1).join(', '), names.at(-1)].filter(Boolean).join(' or ');
+}
+
+export const FIT_FORMATS = formatsWhere(({ fitting }) => fitting);
+
+/** The one of `formats` that `--to` names. */
+export function formatNamed(to: string, formats: readonly OutputFormat[]): OutputFormat {
+  const format = formats.find(({ name }) => name === to.toLowerCase());
+  if (!format) throw usage(`--to must be ${formatNames(formats)}, not "${to}".`);
+  return format;
+}
+
+/** Where `--to` is not given: the first of `formats` that owns one of the types, or else the source's, if it is among them. */
+export function impliedFormat(
+  formats: readonly OutputFormat[],
+  types: readonly string[],
+  { dialect }: Checkpoint,
+): OutputFormat | undefined {
+  const owner = formats.find(({ output }) => types.some(output.ownsType));
+  return owner ?? formats.find(({ name }) => name === dialect);
+}
+
+/** The format of a conversion. Where the request leaves it open, the destination is a folder or a safetensors file. */
+export function settledFormat({ format }: Target, checkpoint: Checkpoint, rules: RuleList | undefined): OutputFormat {
+  const possible = formatsWhere(({ writesFolders }) => writesFolders);
+  const types = rules?.rules.map(({ type }) => type) ?? [];
+  return format ?? impliedFormat(possible, types, checkpoint) ?? (possible[0] as OutputFormat);
+}
+
+/** The formats that agree with everything in the request. */
+function formatsFor(
+  destination: string,
+  { to, type, fit, splitExperts, doubleQuant }: ConversionSettings,
+): OutputFormat[] {
+  const asked = to === undefined ? [] : [formatNamed(to, OUTPUT_FORMATS)];
+  const all: [cause: string, allowed: readonly OutputFormat[]][] = [
+    [`--to ${asked[0]?.name}`, asked],
+    [`--type ${type}`, formatsWhere(({ ownsType }) => ownsType(type ?? ''))],
+    ['--fit', fit === undefined ? [] : FIT_FORMATS],
+    ['--split-experts', splitExperts ? formatsReading('splitExperts') : []],
+    ['--no-double-quant', doubleQuant === false ? formatsReading('doubleQuant') : []],
+    [`the name ${destination}`, formatsWhere(({ suffix }) => destination.toLowerCase().endsWith(suffix))],
+  ];
+  const demands = all.filter(([, allowed]) => allowed.length > 0);
+  const possible = OUTPUT_FORMATS.filter((format) => demands.every(([, allowed]) => allowed.includes(format)));
+  if (possible.length > 0) return possible;
+  const meanings = demands.map(
+    ([cause, allowed]) => `${cause} means ${formatNames(allowed).toUpperCase().replace(' OR ', ' or ')}`,
+  );
+  throw usage(`These disagree: ${listSome(meanings)}. Change one of them.`);
+}
+
+const SETTING_NAMES: Readonly<Record<keyof ConversionSettings, true>> = {
+  to: true,
+  type: true,
+  fit: true,
+  doubleQuant: true,
+  splitExperts: true,
+  map: true,
+  recipe: true,
+  tensorTypeFile: true,
+  imatrix: true,
+  lora: true,
+  maxShardSize: true,
+  allowRequantize: true,
+  allowNonFinite: true,
+  strict: true,
+  preTokenizer: true,
+  name: true,
+};
+
+export function settingsOf(options: ConvertOptions): ConversionSettings {
+  return Object.fromEntries(Object.entries(options).filter(([name]) => Object.hasOwn(SETTING_NAMES, name)));
+}
+
+function checkFit({ fit, type, tensorTypeFile }: ConversionSettings, format: Format | undefined): void {
+  if (fit === undefined) return;
+  if (!(Number.isFinite(fit) && fit > 0)) throw usage(`--fit must be a number of bytes above zero, not ${fit}.`);
+  if ((type ?? tensorTypeFile) !== undefined) {
+    throw usage('--fit chooses the types, so it takes no --type or --tensor-type-file. Pin tensors with --recipe.');
+  }
+  if (!format) throw usage('--fit writes GGUF or MLX. Name a .gguf file, or pass --to mlx.');
+}
+
+function checkShardSize({ maxShardSize }: ConversionSettings, { kind, location }: Destination, output: Output): void {
+  if (maxShardSize === undefined) return;
+  if (!(maxShardSize >= 1)) throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
+  if (output.writesFolders && kind === 'file') {
+    throw usage(`--max-shard-size needs a folder for safetensors, and ${location} is one file.`);
+  }
+}
+
+function checkSettingsAreRead(settings: ConversionSettings, format: OutputFormat | undefined): void {
+  // Under --fit a matrix weighs any format's errors.
+  const given = settings.fit === undefined ? settings : { ...settings, imatrix: undefined };
+  const isUnread = (name: FormatSetting): boolean =>
+    (given[name] ?? undefined) !== undefined && !format?.output.settings.includes(name);
+  if ((['imatrix', 'tensorTypeFile', 'preTokenizer', 'name'] as const).some(isUnread)) {
+    throw usage('--imatrix, --tensor-type-file, --pre-tokenizer and --name apply only to GGUF output.');
+  }
+  if (settings.recipe !== undefined && settings.tensorTypeFile !== undefined) {
+    throw usage('--recipe and --tensor-type-file read rules in different ways. Give only one.');
+  }
+}
+
+/** Refuses all that can be refused without the source. */
+export function resolveTarget(location: string, settings: ConversionSettings): Target {
+  const { type } = settings;
+  const grid = parseAffineScheme(type ?? '');
+  const book = parseCodebook(type ?? '');
+  const preset = type === undefined || grid || book ? undefined : presetNamed(type);
+  const [first, ...others] = formatsFor(location, settings);
+  const format = others.length === 0 ? first : undefined;
+  checkFit(settings, format);
+  const { output } = first as OutputFormat;
+  const isFile = !output.writesFolders || location.toLowerCase().endsWith(output.suffix);
+  const destination = destinationAt(location, isFile ? 'file' : 'folder');
+  checkShardSize(settings, destination, output);
+  checkSettingsAreRead(settings, format);
+  return { ...settings, format, preset, grid, book, destination };
+}
+
+/** Suffixes of model files that are never written. */
+const OTHER_FORMAT = /\.(pt|pth|bin|ckpt|onnx|npz|h5|ggml|tflite)$/i;
+/** A type as a word of a name: `Q4_K_M`, `IQ4_XS`, `bf16`, `4bit`, `nf4`. */
+const TYPE_WORD =
+  /(?<![a-z\d])(?:[it]?q\d(?:_[a-z\d]{1,3}(?![a-z\d])){1,2}|mxfp4(?:_moe)?|b?fp?16|fp?32|\d-?bits?|nf4)(?![a-z\d])/gi;
+
+const warning = (message: string): Warning[] => [{ code: 'destination-name', message }];
+
+/** Warns where a destination is named like something other than what is written there. */
+export function nameWarnings({ kind, location }: Destination): Warning[] {
+  const name = path.basename(location);
+  if (kind === 'folder' && OTHER_FORMAT.test(location)) {
+    return warning(`${name} will be a folder of safetensors. For one file, end its name in .safetensors or .gguf.`);
+  }
+  if (kind === 'file' && OTHER_FORMAT.test(location)) return warning(`${name} will be a GGUF, whatever its suffix.`);
+  if (kind === 'file' && /[\\/]$/.test(location)) {
+    return warning(`${name} will be a GGUF file, not a folder. To have it in one, name ${name}/model.gguf.`);
+  }
+  return [];
+}
+
+/** What was asked for. */
+interface Request {
+  readonly destination: Destination;
+  readonly format: OutputFormat;
+  readonly type?: string;
+  readonly preset?: Preset;
+  readonly grid?: AffineScheme;
+  readonly book?: string;
+}
+
+const isPlainFloat = ({ dtype }: PlannedTensor): boolean => ['F32', 'F16', 'BF16', 'F64'].includes(dtype);
+
+/** Each of these gives the `--type` that the word stands for, unless the output is of that type. */
+function unmetPreset(word: string, { preset }: Request, matrices: readonly PlannedTensor[]): string | undefined {
+  const spelled = word.replace(/^(B?)FP(?=\d)/, '$1F').replace(/^MXFP4$/, 'MXFP4_MOE');
+  // Publishers' own mixes, such as Q4_K_XL, are named after a base type.
+  const named = findPreset(spelled) ?? findPreset(spelled.replace(/_[^_]+$/, ''));
+  if (!named) return undefined;
+  const holdsBase = matrices.some(({ dtype, shape }) => dtype === typeThatFits(named.base, rowLength(shape)));
+  const isOtherMix = preset !== undefined && preset !== named && preset.base === named.base && named.name === spelled;
+  const isMet = preset === named || preset?.base === named.base || (holdsBase && !preset);
+  return isMet && !isOtherMix ? undefined : named.name.toLowerCase();
+}
+
+function unmetWidth(word: string, request: Request, matrices: readonly PlannedTensor[]): string | undefined {
+  const { format, grid, book } = request;
+  const bits = Number(/\d/.exec(word)?.[0]);
+  const askedBits = book === undefined ? grid?.bits : 4;
+  if (askedBits === undefined ? !matrices.every(isPlainFloat) : askedBits === bits) return undefined;
+  if (format.output.typeOfWidth) return format.output.typeOfWidth(bits);
+  if (word === 'NF4' || (bits === 4 && /bnb/i.test(path.basename(request.destination.location)))) return 'bnb-nf4';
+  return parseAffineScheme(`mlx-${bits}bit`) && `mlx-${bits}bit`;
+}
+
+/** Warns where the last type in a destination's name is not what it will hold. Earlier ones are often the source's. */
+export function typeNameWarnings(request: Request, { files }: Plan): Warning[] {
+  const { destination, format, type } = request;
+  const name = path.basename(destination.location);
+  const word = name.match(TYPE_WORD)?.at(-1)?.toUpperCase();
+  const matrices = files.flatMap(({ tensors }) => tensors).filter(({ shape }) => shape.length > 1);
+  if (word === undefined || matrices.length === 0) return [];
+  const meant = (/BIT|NF4/.test(word) ? unmetWidth : unmetPreset)(word, request, matrices);
+  if (meant === undefined) return [];
+  const kept = matrices.every(isPlainFloat) ? matrices.reduce((a, b) => (b.bytes > a.bytes ? b : a)).dtype : undefined;
+  const found =
+    type === undefined ? `no type was asked for, so it will be ${kept ?? 'of other types'}` : `it will be ${type}`;
+  const needsGguf = !format.output.ownsType(meant) && encodingOf(findPreset(meant)?.base ?? 'F32').kind === 'quantized';
+  const remedy = `Pass --type ${meant}${needsGguf ? ' and end the name in .gguf' : ''}, or choose another name.`;
+  return warning(`${name} is named as ${word}, but ${found}. ${remedy}`);
+}
