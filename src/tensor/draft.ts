@@ -45,8 +45,8 @@ export interface Draft {
   readonly warnings: readonly Warning[];
 }
 
-export function typed({ name, view }: NamedView, dtype: string, reason: string): TypedTensor {
-  return { name, view, shape: view.shape, dtype, reason };
+export function typed({ name, view, role }: NamedView, dtype: string, reason: string): TypedTensor {
+  return { name, view, role, shape: view.shape, dtype, reason };
 }
 
 export const kept = (tensor: NamedView): TypedTensor => typed(tensor, tensor.view.dtype, 'kept');

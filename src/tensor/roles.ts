@@ -1,4 +1,47 @@
-/** The first match wins. The patterns cover the usual names of both dialects, in architectures with no table too. */
+// What a tensor is for. A tensor map declares that; without one it can only be guessed from the name.
+
+/** A bias has the role of its matrix. */
+export type Role =
+  | 'embedding'
+  | 'position-embedding'
+  | 'head'
+  | 'norm'
+  | 'attention-q'
+  | 'attention-k'
+  | 'attention-v'
+  | 'attention-qkv'
+  | 'attention-output'
+  | 'feed-forward'
+  | 'convolution'
+  /** A vector of a recurrent layer, such as its rates of decay. */
+  | 'state'
+  /** Any other linear layer. */
+  | 'projection'
+  | 'router'
+  | 'expert'
+  /** Weighs the shared expert against the routed ones. */
+  | 'shared-expert-gate'
+  /** A router that is a linear layer like any other, so that no converter keeps it more precise. */
+  | 'linear-router'
+  /** An expert that is a linear layer wherever it is stored apart. transformers fuses the others as it loads them. */
+  | 'linear-expert';
+
+const NOT_LINEAR: readonly Role[] = [
+  'embedding',
+  'position-embedding',
+  'norm',
+  'convolution',
+  'state',
+  'router',
+  'expert',
+];
+
+/** Whether transformers makes a linear layer of it, which a quantizer can replace. */
+export function isLinear(role: Role): boolean {
+  return !NOT_LINEAR.includes(role);
+}
+
+/** The first match wins. The patterns cover the usual names of both dialects, in architectures with no tensor map too. */
 const ROLE_PATTERNS = [
   ['vision', /(^|\.)(visual|vision_\w+|multi_modal_projector)\.|^(v|mm)\./],
   ['norm', /(norm|ln_\w+|\bln\d*|norm_?[\df]+)\.(weight|bias|gamma|beta)$/i],
@@ -9,9 +52,9 @@ const ROLE_PATTERNS = [
   ['feed-forward', /mlp|ffn|feed_forward|moe|intermediate|output\.dense|DenseReluDense|\.fc\d\./],
 ] as const;
 
-type Role = (typeof ROLE_PATTERNS)[number][0] | 'other';
+type RoleGroup = (typeof ROLE_PATTERNS)[number][0] | 'other';
 
-/** What a tensor is for, as far as its name tells. For reports only: no conversion depends on it. */
-export function roleOf(name: string): Role {
+/** The group under which a report lists a tensor, as far as its name tells. No conversion depends on it. */
+export function roleOf(name: string): RoleGroup {
   return ROLE_PATTERNS.find(([, pattern]) => pattern.test(name))?.[0] ?? 'other';
 }

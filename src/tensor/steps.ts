@@ -1,15 +1,21 @@
+// The ways in which one layout of a weight differs from another. A tensor map's rules and `--map` both take these
+// steps, and rearrange.ts carries them out. Every step has an inverse.
+
 /** Arithmetic on every value, in f32. */
 export type ValueMap = 'add-one' | 'subtract-one' | 'negate-exp' | 'log-negated';
 
-/** Cuts `groups × length` pieces into `groups` runs and takes one piece of each in turn: a0 a1 b0 b1 → a0 b0 a1 b1. */
+/** Cuts `groups × length` pieces into `groups` and takes one piece of each in turn: a0 a1 b0 b1 → a0 b0 a1 b1. */
 export interface Interleaving {
   readonly groups: number;
   readonly length: number;
 }
 
-/** One way in which another dialect's layout of a tensor differs from Hugging Face's. Every step has an inverse. */
-export type Step =
+/** Changes each tensor by itself. */
+export type TensorStep =
+  /** Of a matrix. The engine does this in bands, which is faster than `permute`. */
   | { readonly kind: 'transpose' }
+  /** Axis `i` of the result is the old `axes[i]`. */
+  | { readonly kind: 'permute'; readonly axes: readonly number[] }
   /** The pieces are single rows, and the pattern repeats to the end of the tensor. */
   | ({ readonly kind: 'interleave' } & Interleaving)
   /** The pieces are heads of `size` rows. They end the tensor, and any rows before them stay. */
@@ -18,7 +24,17 @@ export type Step =
   | ({ readonly kind: 'interleave-column-heads'; readonly size: number } & Interleaving)
   /** Of an axis of size one. No value moves. */
   | { readonly kind: 'drop-axis' | 'add-axis'; readonly axis: number }
+  /** One axis becomes two, of which the outer has `count` indices, or the reverse. No value moves. */
+  | { readonly kind: 'unflatten' | 'flatten'; readonly axis: number; readonly count: number }
   | { readonly kind: 'map'; readonly map: ValueMap };
+
+export type Step =
+  /** With `only`, it changes the tensor at that place and leaves the others. */
+  | (TensorStep & { readonly only?: number })
+  /** One tensor becomes several, or the reverse. `sizes` are their lengths along the axis. */
+  | { readonly kind: 'split' | 'concatenate'; readonly axis: number; readonly sizes: readonly number[] }
+  /** The same, along an axis that only the whole has. */
+  | { readonly kind: 'unstack' | 'stack'; readonly axis: number };
 
 const INVERSE_MAPS: Readonly<Record<ValueMap, ValueMap>> = {
   'add-one': 'subtract-one',
@@ -27,20 +43,31 @@ const INVERSE_MAPS: Readonly<Record<ValueMap, ValueMap>> = {
   'log-negated': 'negate-exp',
 };
 
+const INVERSE_KINDS = {
+  'drop-axis': 'add-axis',
+  'add-axis': 'drop-axis',
+  unflatten: 'flatten',
+  flatten: 'unflatten',
+  split: 'concatenate',
+  concatenate: 'split',
+  unstack: 'stack',
+  stack: 'unstack',
+} as const;
+
 function invertStep(step: Step): Step {
   switch (step.kind) {
     case 'transpose':
       return step;
+    case 'permute':
+      return { ...step, axes: step.axes.map((_, axis) => step.axes.indexOf(axis)) };
     case 'interleave':
     case 'interleave-row-heads':
     case 'interleave-column-heads':
       return { ...step, groups: step.length, length: step.groups };
-    case 'drop-axis':
-      return { ...step, kind: 'add-axis' };
-    case 'add-axis':
-      return { ...step, kind: 'drop-axis' };
     case 'map':
       return { ...step, map: INVERSE_MAPS[step.map] };
+    default:
+      return { ...step, kind: INVERSE_KINDS[step.kind] } as Step;
   }
 }
 

@@ -1,4 +1,5 @@
 import { extended } from '../extended.js';
+import type { Role } from './roles.js';
 import type { ValueMap } from './steps.js';
 import type { Extent, Values } from './values.js';
 import { valuesOfWeight, type Weight } from './weight.js';
@@ -30,6 +31,8 @@ export interface View extends Values {
 export interface NamedView {
   readonly name: string;
   readonly view: View;
+  /** Set where a tensor map declares it. */
+  readonly role?: Role;
 }
 
 export function viewOf(weight: Weight): View {

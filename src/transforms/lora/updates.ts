@@ -29,8 +29,8 @@ function afterStep(sides: Sides, step: Step): Sides {
     case 'drop-axis':
     case 'add-axis':
       return sides;
-    case 'map':
-      throw new Error('No matrix or bias is mapped.');
+    default:
+      throw new Error(`A product's factors cannot take the step ${step.kind}.`);
   }
 }
 

@@ -1,6 +1,6 @@
 // The steps that make one tensor of several: concatenate and stack.
 import { groupBy } from '../../group-by.js';
-import { concatenated, withAxis } from '../../tensor/axes.js';
+import { applyStep, type Shaped } from '../../tensor/rearrange.js';
 import { sortNaturally } from '../../text/order.js';
 import type { MapStep } from './parse.js';
 import type { Template } from './patterns.js';
@@ -64,8 +64,10 @@ function joinedTensor(members: readonly MappedTensor[], name: string, step: Join
   }
   const axis = axisOf(step.written.axis ?? 0, first.view.shape.length + (isStack ? 1 : 0), first, step);
   for (const member of members) checkFit(first, member, axis, step);
-  const views = members.map(({ view }) => (isStack ? withAxis(view, axis) : view));
-  return renamed(derived(members, concatenated(views, axis), step), name, step);
+  const views = members.map(({ view }) => view);
+  const sizes = views.map(({ shape }) => shape[axis] as number);
+  const [whole] = applyStep(views, isStack ? { kind: 'stack', axis } : { kind: 'concatenate', axis, sizes });
+  return renamed(derived(members, whole as Shaped, step), name, step);
 }
 
 /** What takes each matched tensor's place: for the first of a group the whole, and for the others nothing. */

@@ -1,7 +1,7 @@
 // The steps that work on one tensor's values: transpose, split and cast.
 
-import { narrowed, permuted, rounded, withoutAxis } from '../../tensor/axes.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import { applyStep, rounded, type Shaped } from '../../tensor/rearrange.js';
 import { formatShape, groupDigits } from '../../text/phrases.js';
 import type { MapStep } from './parse.js';
 import type { Template } from './patterns.js';
@@ -18,7 +18,7 @@ export function transposed(tensor: MappedTensor, step: MapStep<'transpose'>): Ma
   if (axes.length !== rank || new Set(axes).size !== rank) {
     throw step.fault(`${formatShape(axes)} does not name each axis of ${describe(tensor)} once.`, 'axes');
   }
-  return derived([tensor], permuted(tensor.view, axes), step);
+  return derived([tensor], applyStep([tensor.view], { kind: 'permute', axes })[0] as Shaped, step);
 }
 
 function pieceSizes(tensor: MappedTensor, axis: number, count: number, step: MapStep<'split'>): readonly number[] {
@@ -41,11 +41,9 @@ export function split({ tensor, captures }: Matched, step: MapStep<'split'>): Ma
   // With nothing to say how many pieces there are, this undoes a stack.
   const unstacks = names.length === 1 && !written.sizes && !written.parts;
   const count = unstacks ? (tensor.view.shape[axis] as number) : (written.parts ?? names.length);
-  let first = 0;
-  return pieceSizes(tensor, axis, count, step).map((size, number) => {
-    const piece = narrowed(tensor.view, axis, first, size);
-    first += size;
-    const view = unstacks ? withoutAxis(piece, axis) : piece;
+  const sizes = pieceSizes(tensor, axis, count, step);
+  const pieces = applyStep([tensor.view], unstacks ? { kind: 'unstack', axis } : { kind: 'split', axis, sizes });
+  return pieces.map((view, number) => {
     const name = ((names[number] ?? names[0]) as Template).fill(captures, number);
     return renamed(derived([tensor], view, step), name, step);
   });

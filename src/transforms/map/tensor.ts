@@ -1,6 +1,6 @@
-import type { Shaped } from '../../tensor/axes.js';
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { gather } from '../../tensor/gathered.js';
+import type { Shaped } from '../../tensor/rearrange.js';
 import type { Weight } from '../../tensor/weight.js';
 import { formatShape, groupDigits } from '../../text/phrases.js';
 import type { MapStep } from './parse.js';
