@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
-import { openPage } from '../../dist/cli/page.js';
+import { openPage } from '../../dist/cli/console.js';
 import { inspectReceipt, inspectWithReceipt } from '../../dist/commands/inspect/recorded.js';
 import { convert, diff, editMetadata } from '../../dist/index.js';
 import { pageData } from '../../dist/report/page/contents.js';
