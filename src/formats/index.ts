@@ -11,6 +11,7 @@ import { flashMoe } from './flash-moe/index.js';
 import { gguf } from './gguf/index.js';
 import { hf } from './hf/index.js';
 import { mlx } from './mlx/index.js';
+import type { Examiner } from './shared/examine.js';
 import type { Format, OutputFormat } from './shared/format.js';
 import { FoundFiles } from './shared/found-files.js';
 
@@ -21,6 +22,16 @@ export const OUTPUT_FORMATS = FORMATS.filter((format): format is OutputFormat =>
 
 export function formatOf(checkpoint: Checkpoint): Format {
   return FORMATS.find(({ name }) => name === checkpoint.format) as Format;
+}
+
+/** From the most particular format to the most general. */
+export function allExaminers(): Promise<Examiner[]> {
+  return Promise.all(FORMATS.toReversed().flatMap((format) => format.examine?.() ?? []));
+}
+
+export async function examinerOf(checkpoint: Checkpoint): Promise<Examiner> {
+  const format = formatOf(checkpoint);
+  return (await (format.examine ? format : hf).examine?.()) as Examiner;
 }
 
 async function detectFormat(found: FoundFiles): Promise<Format> {

@@ -1,13 +1,11 @@
 // Compares the other files that a loader reads from two folders: pooling and further modules, processors and code.
 import { createHash } from 'node:crypto';
-import { openSideFiles } from '../../checkpoint/side-files.js';
-import { openSubfolders } from '../../checkpoint/subfolders.js';
 import {
   differencesOf,
+  type FlatSettings,
   flatSettings,
   parsedOrText,
   type SettingDifference,
-  type Settings,
 } from '../../formats/shared/examine-settings.js';
 import { readRange, readWhole, type Source } from '../../io/source.js';
 import { isHarmlessKey } from '../../text/config.js';
@@ -33,23 +31,22 @@ async function digestOf(source: Source): Promise<string> {
 }
 
 /** A config by its keys, code and lists as they read, and anything else by its hash. */
-async function contentsOf(source: Source): Promise<Settings> {
+async function contentsOf(source: Source): Promise<FlatSettings> {
   const { name, size } = source;
   const isText = name.endsWith('.py') || (name.endsWith('.json') && size <= LARGEST_CONFIG_BYTES);
   const value = isText ? parsedOrText(decodeText(await readWhole(source))) : await digestOf(source);
   return isJsonObject(value) ? flatSettings(value, `${name}: `, isHarmlessKey) : new Map([[name, value]]);
 }
 
-async function companionsOf({ checkpoint }: Compared): Promise<Map<string, Source>> {
-  const sources = [...(await openSideFiles(checkpoint)), ...(await openSubfolders(checkpoint)).sources];
+function companionsAmong(sources: readonly Source[]): Map<string, Source> {
   const counts = (name: string): boolean =>
     (NEEDED.test(name) || OPTIONAL.test(name)) && !DESCRIPTIVE.test(name) && !name.startsWith(TEMPLATE_FOLDER);
   return new Map(sources.filter(({ name }) => counts(name)).map((source) => [source.name, source]));
 }
 
 export async function compareCompanions(a: Compared, b: Compared): Promise<SettingDifference[]> {
-  if (a.checkpoint.dialect === 'gguf' || b.checkpoint.dialect === 'gguf') return [];
-  const [filesA, filesB] = [await companionsOf(a), await companionsOf(b)];
+  if (!a.sideFiles || !b.sideFiles) return [];
+  const [filesA, filesB] = [companionsAmong(await a.sideFiles.open()), companionsAmong(await b.sideFiles.open())];
   const differences: SettingDifference[] = [];
   for (const name of new Set([...filesA.keys(), ...filesB.keys()])) {
     const [inA, inB] = [filesA.get(name), filesB.get(name)];

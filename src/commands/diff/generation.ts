@@ -1,19 +1,19 @@
 // Compares how two models generate: sampling defaults, and between folders the stop tokens and lengths too.
 
-import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { jsonValue } from '../../containers/gguf/values.js';
 import { GENERATION_CONFIG_NAME, SUPPRESS_KEY, tokenIdsOf } from '../../formats/gguf/generation.js';
+import type { GgufForm } from '../../formats/shared/examine.js';
 import {
   differencesOf,
+  type FlatSettings,
   flatSettings,
   isSame,
   readSideJson,
   type SettingDifference,
-  type Settings,
 } from '../../formats/shared/examine-settings.js';
 import { textConfig } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
-import { type Compared, configOf, haveOneWriter, isThroughGguf } from './sides.js';
+import { type Compared, configOf, haveOneWriter, isGguf, isThroughGguf } from './sides.js';
 
 const SAMPLING = 'general.sampling.';
 /** What transformers takes for a sampler that is not set. llama.cpp has other defaults. */
@@ -32,25 +32,17 @@ const SEARCH_DEFAULTS: JsonObject = {
   num_return_sequences: 1,
 };
 
-function samplersIn(metadata: GgufMetadata): Settings {
+function samplersIn({ metadata, unstated }: GgufForm): FlatSettings {
   const entries = [...metadata].filter(([key]) => key.startsWith(SAMPLING) || key === SUPPRESS_KEY);
-  const settings: Settings = new Map(entries.map(([key, value]) => [key, jsonValue(value)]));
+  const settings: FlatSettings = new Map(entries.map(([key, value]) => [key, jsonValue(value)]));
   // Any number below one turns it off.
   if (Number(settings.get(`${SAMPLING}top_k`)) < 0) settings.set(`${SAMPLING}top_k`, 0);
-  return settings;
-}
-
-function samplingOf({ checkpoint, generation }: Compared): Settings {
-  if (checkpoint.dialect === 'gguf') return samplersIn(checkpoint.metadata);
-  return new Map([
-    ...samplersIn(generation?.metadata ?? new Map()),
-    ...flatSettings(generation?.lost ?? {}, 'generation.'),
-  ]);
+  return new Map([...settings, ...unstated]);
 }
 
 function samplingDifferences(a: Compared, b: Compared): SettingDifference[] {
-  const [inA, inB] = [samplingOf(a), samplingOf(b)];
-  const areBothGguf = a.checkpoint.dialect === 'gguf' && b.checkpoint.dialect === 'gguf';
+  const [inA, inB] = [samplersIn(a.sampling), samplersIn(b.sampling)];
+  const areBothGguf = isGguf(a) && isGguf(b);
   // A folder says that it is greedy by having no sampler at all.
   const isGreedy = [inA, inB].some((settings) => Number(settings.get(`${SAMPLING}temp`)) <= 0);
   return differencesOf(inA, inB, (key, value) => {
@@ -66,7 +58,7 @@ function stopsIn(value: unknown): number[] | undefined {
 }
 
 /** Transformers follows generation_config.json, and other runtimes config.json, so both count. */
-async function folderSettings(side: Compared): Promise<{ inConfig: Settings; inForce: Settings }> {
+async function folderSettings(side: Compared): Promise<{ inConfig: FlatSettings; inForce: FlatSettings }> {
   const written = configOf(side);
   // A multimodal model's own ids overrule its language part's.
   const config = {

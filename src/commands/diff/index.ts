@@ -33,7 +33,7 @@ export interface Comparison {
 
 function pairingWarnings(a: Compared, b: Compared): Warning[] {
   const warnings = [a, b].flatMap(({ checkpoint }) => {
-    const sign = checkpoint.dialect === 'gguf' ? undefined : quantizationSign(checkpoint);
+    const sign = quantizationSign(checkpoint);
     const message = `${locationOf(checkpoint)} is quantized in a way that is not decoded (${sign}), so its tensors are compared as they are stored.`;
     return sign === undefined ? [] : [{ code: 'not-decoded', message }];
   });

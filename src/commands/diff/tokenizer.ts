@@ -1,6 +1,5 @@
 // Compares two tokenizers in their GGUF form, and then in the steps that this form leaves out.
 
-import { locationOf } from '../../checkpoint/checkpoint.js';
 import { jsonValue } from '../../containers/gguf/describe-value.js';
 import {
   arrayHead,
@@ -10,23 +9,19 @@ import {
   plainValue,
   scalarValue,
 } from '../../containers/gguf/values.js';
-import { WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { SUPPRESS_KEY } from '../../formats/gguf/generation.js';
-import type { TokenizerSteps } from '../../formats/hf/examine-steps.js';
+import type { TokenizerSteps } from '../../formats/shared/examine.js';
 import {
   differencesOf,
+  type FlatSettings,
   flatSettings,
-  OWN_THREAD_BYTES,
   type SettingDifference,
-  type Settings,
   sharedDifferences,
 } from '../../formats/shared/examine-settings.js';
 import type { WarningLog } from '../../run/job.js';
-import { Config, textConfig } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
-import { runInOwnThread } from '../../threads/once.js';
-import { readTokenizerFiles, type TokenizerFiles, VOCABULARIES } from '../../tokenizers/files.js';
-import { readGgufTokenizer } from '../../tokenizers/index.js';
+import type { TokenizerFiles } from '../../tokenizers/files.js';
 import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer-table.js';
 import { STOP_ROLES, stopIds } from '../../tokenizers/stops.js';
 import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
@@ -59,7 +54,6 @@ function firstOutOfOrder(a: GgufMetadata, b: GgufMetadata): { id: number; a: num
   return ranked.find((token, place) => token.b > (ranked[place - 1]?.b ?? Infinity));
 }
 
-const TOKENS = 'tokenizer.ggml.tokens';
 const PRE_TOKENIZER = 'tokenizer.ggml.pre';
 /** The others have defaults, which writers may spell out or not. */
 const NEEDED = /\.(tokens|merges|eos_token_id|precompiled_charsmap|chat_template(\..*)?)$/;
@@ -70,50 +64,11 @@ const SAME_TYPES = new Map<unknown, number>([
   [TOKEN_TYPE.unknown, TOKEN_TYPE.control],
   [TOKEN_TYPE.unused, TOKEN_TYPE.normal],
 ]);
-/** Stands for any pre-tokenizer that llama.cpp has no name for. */
-const UNNAMED = 'default';
-
-async function hasTokenizer({ checkpoint }: Compared): Promise<boolean> {
-  if (checkpoint.dialect === 'gguf') return checkpoint.metadata.has(TOKENS);
-  return (await Promise.all(VOCABULARIES.map((name) => checkpoint.folder.open(name)))).some(Boolean);
-}
-
-async function filesOf({ checkpoint }: Compared): Promise<TokenizerFiles | undefined> {
-  return checkpoint.dialect === 'gguf' ? undefined : readTokenizerFiles(checkpoint.folder);
-}
 
 function areSameFiles(filesA: TokenizerFiles, filesB: TokenizerFiles): boolean {
   const isInB = (name: string, bytes: Uint8Array): boolean =>
     Buffer.compare(bytes, filesB.get(name)?.bytes ?? new Uint8Array()) === 0;
   return filesA.size === filesB.size && [...filesA].every(([name, { bytes }]) => isInB(name, bytes));
-}
-
-async function inGgufForm(
-  { checkpoint, model, generation }: Compared,
-  warnings: WarningLog,
-  signal: AbortSignal | undefined,
-): Promise<GgufMetadata> {
-  if (checkpoint.dialect === 'gguf')
-    return new Map([...checkpoint.metadata].filter(([key]) => key.startsWith('tokenizer.')));
-  const written = checkpoint.config instanceof Config ? checkpoint.config : new Config({}, locationOf(checkpoint));
-  const config = model?.config ?? textConfig(written);
-  const request = {
-    rows: config.size('vocab_size'),
-    config: config.values,
-    stops: generation?.stops,
-    unusedTokens: model?.architecture.unusedTokens,
-    mayStrip: model?.architecture.strippingLabel !== undefined,
-  };
-  try {
-    return (await readGgufTokenizer(checkpoint.folder, request, signal)).metadata;
-  } catch (error) {
-    if (!(error instanceof WeightsmithError && error.code === 'unknown-pre-tokenizer')) throw error;
-    const message = `The pre-tokenizer of ${checkpoint.folder.location} is compared only with another folder's, since llama.cpp has no name for it.`;
-    warnings.add([{ code: 'not-compared', message }]);
-    const { metadata } = await readGgufTokenizer(checkpoint.folder, { ...request, preTokenizer: UNNAMED }, signal);
-    metadata.delete(PRE_TOKENIZER);
-    return metadata;
-  }
 }
 
 /** A long list is shown by its length alone. */
@@ -173,17 +128,11 @@ function formDifferences(a: GgufMetadata, b: GgufMetadata, comparesStops: boolea
   return [...byKey, ...differencesOf(new Map([['stop tokens', stopIds(a)]]), new Map([['stop tokens', stopIds(b)]]))];
 }
 
-async function stepsOf(files: TokenizerFiles, signal: AbortSignal | undefined): Promise<TokenizerSteps> {
-  const isSmall = [...files.values()].every(({ bytes }) => bytes.length < OWN_THREAD_BYTES);
-  if (isSmall) return (await import('../../formats/hf/examine-steps.js')).tokenizerSteps(files);
-  return runInOwnThread(new URL('../../formats/hf/examine-steps.js', import.meta.url), files, [], signal);
-}
-
 /**
  * The steps that a GGUF drops, which are none in a GGUF. NFC is let pass: it changes only text that is not composed
  * already, and llama.cpp runs every Qwen without it.
  */
-function droppedSteps(steps: TokenizerSteps | undefined, form: GgufMetadata): Settings {
+function droppedSteps(steps: TokenizerSteps | undefined, form: GgufMetadata): FlatSettings {
   const normalizers = (steps?.stated.get('normalizer') ?? []) as JsonObject[];
   const prefixes = ['add_prefix_space', 'tokenizer_config.add_prefix_space'].map((key) => steps?.stated.get(key));
   return flatSettings({
@@ -210,12 +159,13 @@ async function differencesBetween(
   warnings: WarningLog,
   signal: AbortSignal | undefined,
 ): Promise<SettingDifference[]> {
-  const [filesA, filesB] = [await filesOf(a), await filesOf(b)];
+  const [inA, inB] = [await a.readTokenizer(signal), await b.readTokenizer(signal)];
   const isThrough = isThroughGguf(a, b);
-  if (!isThrough && filesA && filesB && areSameFiles(filesA, filesB)) return [];
-  const [stepsA, stepsB] = [filesA && (await stepsOf(filesA, signal)), filesB && (await stepsOf(filesB, signal))];
-  const formA = await inGgufForm(a, warnings, signal).catch(asFault);
-  const formB = await inGgufForm(b, warnings, signal).catch(asFault);
+  if (!isThrough && inA.files && inB.files && areSameFiles(inA.files, inB.files)) return [];
+  const [stepsA, stepsB] = [await inA.steps?.(), await inB.steps?.()];
+  const warn = (warning: Warning): void => warnings.add([warning]);
+  const formA = await inA.metadata(warn).catch(asFault);
+  const formB = await inB.metadata(warn).catch(asFault);
   if (formA instanceof Error || formB instanceof Error) {
     if (!stepsA || !stepsB) throw formA instanceof Error ? formA : formB;
     return [...stepDifferences(stepsA, stepsB, false), ...differencesOf(stepsA.besidesGguf, stepsB.besidesGguf)];
@@ -235,7 +185,7 @@ export async function compareTokenizers(
   warnings: WarningLog,
   signal: AbortSignal | undefined,
 ): Promise<SettingDifference[] | null> {
-  if (!(await hasTokenizer(a)) || !(await hasTokenizer(b))) return null;
+  if (!(await a.hasTokenizer()) || !(await b.hasTokenizer())) return null;
   const differences = await differencesBetween(a, b, warnings, signal).catch(asFault);
   if (Array.isArray(differences)) return differences;
   warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${differences.message}` }]);

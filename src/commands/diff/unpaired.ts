@@ -1,8 +1,5 @@
 // Decides whether a weight that only one checkpoint stores is left out of the other by design.
 
-import { hfModel } from '../../checkpoint/model.js';
-import { WeightsmithError } from '../../errors.js';
-import { orFault } from '../../formats/shared/examine.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import { roleOf } from '../../tensor/roles.js';
 import { constantView, viewOf } from '../../tensor/view.js';
@@ -10,7 +7,7 @@ import type { Weight } from '../../tensor/weight.js';
 import { namedPiece } from './align.js';
 import type { Side } from './compare.js';
 import type { Piece } from './pieces.js';
-import { type Compared, isThroughGguf } from './sides.js';
+import { type Compared, isGguf, isThroughGguf } from './sides.js';
 
 export interface Unpaired {
   readonly weight: Weight;
@@ -43,13 +40,6 @@ function optionalParts({ checkpoint, model }: Compared): Map<Weight, string> {
   return parts;
 }
 
-/** What a GGUF stores and the other dialects compute from their config. */
-export function constantsOf({ model }: Compared): readonly { name: string; values: readonly number[] }[] {
-  if (!model || model.dialect === 'gguf') return [];
-  const extras = orFault(() => model.architecture.extras?.(model.config));
-  return extras instanceof WeightsmithError ? [] : (extras?.constants ?? []);
-}
-
 /** Whatever the config says: transformers runs a stored head that differs from the embedding. */
 function loneHead(weight: Weight, other: Compared, side: Side): Unpaired {
   const embedding = tableWeight(other, 'embedding');
@@ -57,30 +47,23 @@ function loneHead(weight: Weight, other: Compared, side: Side): Unpaired {
   return { weight, leftOut: TIED, proof: side === 'a' ? namedPiece(weight, embedding) : namedPiece(embedding, weight) };
 }
 
-/** By name, why a conversion to another dialect drops a tensor of a model that is otherwise whole. */
-function droppedByConversion({ checkpoint }: Compared): Map<string, string> {
-  const model = checkpoint.dialect === 'gguf' ? undefined : orFault(() => hfModel(checkpoint));
-  const dropped = !model || model instanceof WeightsmithError ? [] : model.dropped;
-  return new Map(dropped.map(({ name, reason }) => [name, reason]));
-}
-
 /** `weights` are `owner`'s, which is on this `side`. */
 export function explainUnpaired(weights: readonly Weight[], owner: Compared, other: Compared, side: Side): Unpaired[] {
   const parts = optionalParts(owner);
   const partsOfOther = new Set(optionalParts(other).values());
-  const constants = constantsOf(other);
+  const constants = other.constants();
   const head = tableWeight(owner, 'head');
   const dialects = new Set([owner.checkpoint.dialect, other.checkpoint.dialect]);
   const isConverted = weights.length > 0 && (dialects.size > 1 || isThroughGguf(owner, other));
-  const dropped = isConverted ? droppedByConversion(owner) : undefined;
+  const dropped = new Map(isConverted ? owner.dropped().map(({ name, reason }) => [name, reason]) : []);
 
   return weights.map((weight): Unpaired => {
     if (weight === head) return loneHead(weight, other, side);
-    const part = parts.get(weight) ?? dropped?.get(weight.name);
+    const part = parts.get(weight) ?? dropped.get(weight.name);
     // A part is left out whole or not at all, though across dialects the names of some cannot be paired.
     const isIncomplete = part !== undefined && partsOfOther.has(part) && (dialects.size === 1 || part === MTP);
     // Between two GGUFs, no config can stand in for a tensor.
-    const isNeeded = dialects.size === 1 && dialects.has('gguf') && part !== MTP && part !== VISION;
+    const isNeeded = isGguf(owner) && isGguf(other) && part !== MTP && part !== VISION;
     if (part === undefined || isIncomplete || isNeeded) return { weight };
     const constant = constants.find(({ name }) => name === weight.name);
     if (!constant) return { weight, leftOut: part };

@@ -1,23 +1,18 @@
 import { type Checkpoint, type Dialect, locationOf, originOf } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
-import { briefValue } from '../../containers/gguf/describe-value.js';
-import { metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { PACK_PREFIX } from '../../formats/flash-moe/index.js';
-import { findProblems } from '../../formats/hf/examine.js';
-import { declaredType } from '../../models/index.js';
+import { examinerOf } from '../../formats/index.js';
 import { bnbTypeOf } from '../../quant/bnb/types.js';
 import { recipeText } from '../../recipes/rules/recover.js';
 import { checkJobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
-import { Config } from '../../text/config.js';
 import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
 import type { TensorStats } from './stats.js';
 
 export interface InspectedTensor extends StoredTensor {
-  /** With `stats`, for each weight whose type can be decoded; of several parts, the first has them. */
+  /** With `stats`, for each weight whose type can be decoded; of several subtensors, the first has them. */
   readonly stats?: TensorStats;
 }
 
@@ -42,7 +37,7 @@ export interface Inspection extends Summary {
 function recoverRecipe(checkpoint: Checkpoint): string {
   const isNameless = (dtype: string): boolean => encodingOf(dtype).loadedAs !== undefined && !bnbTypeOf(dtype);
   const nameless = [...checkpoint.weights.values()].find(({ dtype }) => isNameless(dtype))?.dtype;
-  const sign = checkpoint.dialect === 'gguf' ? undefined : (quantizationSign(checkpoint) ?? nameless);
+  const sign = quantizationSign(checkpoint) ?? nameless;
   if (sign)
     throw new WeightsmithError(
       'unsupported',
@@ -51,25 +46,16 @@ function recoverRecipe(checkpoint: Checkpoint): string {
   return recipeText([...checkpoint.weights.values()].filter(({ dtype }) => encodingOf(dtype).kind !== 'opaque'));
 }
 
-function identity(checkpoint: Checkpoint): Pick<Inspection, 'architecture' | 'metadata'> {
-  if (checkpoint.dialect === 'gguf') {
-    const metadata = Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, briefValue(value)]));
-    return { architecture: metadataString(checkpoint.metadata, 'general.architecture') ?? null, metadata };
-  }
-  const architecture = checkpoint.config instanceof Config ? declaredType(checkpoint.config) : undefined;
-  return { architecture: architecture ?? null, metadata: Object.fromEntries(checkpoint.metadata) };
-}
-
 export async function describeCheckpoint(
   checkpoint: Checkpoint,
   options: InspectOptions,
   warnings: WarningLog,
 ): Promise<Inspection> {
-  warnings.add(findProblems(checkpoint));
+  const { architecture, metadata, problems, weightPrefix = '' } = (await examinerOf(checkpoint)).describe(checkpoint);
+  warnings.add(problems);
   // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
   const stats = options.stats ? await (await import('./stats.js')).readStats(checkpoint, options, warnings) : undefined;
-  const prefix = checkpoint.dialect !== 'gguf' && checkpoint.container === 'flash-moe' ? PACK_PREFIX : '';
-  const storedNames = checkpoint.dialect === 'gguf' ? undefined : checkpoint.wrapping?.storedNames;
+  const storedNames = checkpoint.wrapping?.storedNames;
   const weightOf = new Map(
     [...checkpoint.weights.values()].map(({ name, subtensors }) => [
       subtensors?.[0]?.name ?? storedNames?.get(name),
@@ -77,7 +63,7 @@ export async function describeCheckpoint(
     ]),
   );
   const withStats = (tensor: StoredTensor): InspectedTensor => {
-    const own = stats?.get(weightOf.get(tensor.name) ?? prefix + tensor.name);
+    const own = stats?.get(weightOf.get(tensor.name) ?? weightPrefix + tensor.name);
     return own ? { ...tensor, stats: own } : tensor;
   };
   const files = checkpoint.files.map(({ source: { name, size }, tensors }) => ({
@@ -85,12 +71,13 @@ export async function describeCheckpoint(
     bytes: size,
     tensors: tensors.map(withStats),
   }));
-  const { dialect } = checkpoint;
+
   return {
     source: originOf(checkpoint),
-    dialect,
-    container: checkpoint.dialect === 'gguf' ? 'gguf' : checkpoint.container,
-    ...identity(checkpoint),
+    dialect: checkpoint.dialect,
+    container: checkpoint.container,
+    architecture: architecture ?? null,
+    metadata,
     ...summarize([...checkpoint.weights.values()], files),
     files,
     recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,

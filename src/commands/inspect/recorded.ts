@@ -121,7 +121,7 @@ export function inspectWithReceipt(
   });
 }
 
-/** A receipt lists stored tensors. Only the model's config tells how to put a packed weight's parts together. */
+/** A receipt lists stored tensors. Only the model's config tells how to put a packed weight's subtensors together. */
 async function modelBeside(
   target: Target,
   record: OutputRecord,

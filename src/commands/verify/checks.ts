@@ -1,19 +1,18 @@
-import {
-  checkConfig,
-  checkGgufMetadata,
-  checkGgufTokenizer,
-  checkPackTokenizer,
-  checkTokenizer,
-} from '../../formats/hf/examine-files.js';
 import { findingOf, type Outcome, skipped } from '../../formats/shared/examine.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
-import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
-import { findRecordFile, isOfFolder, readRecord, type Target } from '../../run/read-receipt.js';
+import {
+  findRecordFile,
+  isOfFolder,
+  type OutputRecord,
+  type RecordedFile,
+  readRecord,
+  type Target,
+} from '../../run/read-receipt.js';
 import { counted } from '../../text/phrases.js';
 import type { Survey } from './files.js';
 import { compareFiles, unlistedFindings } from './hashes.js';
 import { readBack } from './read-back.js';
-import { checkTensors, isWholeModel } from './tensors.js';
+import { checkTensors } from './tensors.js';
 import { checkValues, planScan } from './values.js';
 
 export type CheckName = 'files' | 'config' | 'tensors' | 'tokenizer' | 'values' | 'hashes' | 'source';
@@ -21,24 +20,15 @@ export type CheckName = 'files' | 'config' | 'tensors' | 'tokenizer' | 'values' 
 export type Outcomes<Name extends CheckName> = Record<Name, Outcome>;
 
 export async function checkStructure(
-  { folder, file }: Target,
-  { checkpoint, names }: Survey,
+  target: Target,
+  survey: Survey,
   { signal }: JobOptions,
   warnings: WarningLog,
 ): Promise<Outcomes<'config' | 'tensors' | 'tokenizer'>> {
-  const tensors = checkTensors(checkpoint, warnings);
-  const { model } = tensors;
-  if (checkpoint?.dialect === 'gguf') {
-    return { config: checkGgufMetadata(checkpoint), tensors, tokenizer: await checkGgufTokenizer(checkpoint, model) };
-  }
-  const isGguf = /\.gguf$/i.test(names[0] ?? '');
-  if (isGguf || !isWholeModel(file)) {
-    const none = skipped(isGguf ? 'the model does not open' : 'one file was named, not a whole model');
-    return { config: none, tensors, tokenizer: none };
-  }
-  const isPack = checkpoint?.container === 'flash-moe';
-  const tokenizer = await (isPack ? checkPackTokenizer(folder) : checkTokenizer(folder, model, signal));
-  return { config: await checkConfig(folder, model), tensors, tokenizer };
+  const tensors = checkTensors(survey, warnings);
+  const subject = { ...target, checkpoint: survey.checkpoint, model: tensors.model };
+  const { config, tokenizer } = await survey.examiner.checkSideData(subject, signal);
+  return { config, tensors, tokenizer };
 }
 
 /** Of a folder's record, only what a named file brings with it. */

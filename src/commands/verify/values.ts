@@ -28,7 +28,7 @@ interface Scan {
 
 /** The float type of scales that are stored as U8, where the config tells it. */
 function byteScaleType(checkpoint: Checkpoint | undefined): string | undefined {
-  if (checkpoint?.dialect === 'gguf' || !(checkpoint?.config instanceof Config)) return undefined;
+  if (!(checkpoint?.config instanceof Config)) return undefined;
   const { quantization, quantization_config } = textConfig(checkpoint.config).values;
   const text = JSON.stringify([quantization, quantization_config]);
   // Where both occur, E8M0's one NaN is one in E4M3 too.

@@ -37,7 +37,7 @@ import { readFlashTokenizer } from '../../tokenizers/index.js';
 import { mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { planSideFiles } from '../shared/side-files.js';
-import { PACK_PREFIX } from './index.js';
+import { PACK_PREFIX } from './open.js';
 import { conversionWarnings, isExpertStack, withEngineTypes } from './types.js';
 
 /** The `config` of model_weights.json, in flash-moe's order. `config` has every setting filled in. */

@@ -66,6 +66,7 @@ export const gguf: OutputFormat = {
   name: 'gguf',
   detect: (found) => found.areOfKind('gguf'),
   open,
+  examine: async () => (await import('./examine.js')).ggufExaminer,
   output: {
     suffix: '.gguf',
     writesFolders: false,

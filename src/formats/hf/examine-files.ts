@@ -1,33 +1,20 @@
-// The config and the tokenizer: files beside the weights, or a GGUF's metadata.
-
+// Verifies the files beside a folder's weights: its configs and its tokenizer.
 import { join, posix } from 'node:path';
-import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { MODULES_NAME } from '../../checkpoint/side-files.js';
-import { TOKENIZER_NAME, VOCABULARY_NAME } from '../../containers/flat/manifest.js';
-import { arrayHead, metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
-import { mapInBatches } from '../../io/batches.js';
 import { statIfPresent } from '../../io/local.js';
 import { staysInFolder } from '../../io/relative-name.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
-import { counted, listSome } from '../../text/phrases.js';
-import { runInOwnThread } from '../../threads/once.js';
+import { listSome } from '../../text/phrases.js';
 import { TEMPLATE_FOLDER, type TokenizerFile, VOCABULARIES } from '../../tokenizers/files.js';
-import { type Finding, findingOf, missingFile, type Outcome, skipped } from '../shared/examine.js';
-import { OWN_THREAD_BYTES, parsedOrText } from '../shared/examine-settings.js';
-import {
-  configIdFindings,
-  folderTemplates,
-  ggufIdFindings,
-  ggufTemplates,
-  templateFindings,
-} from '../shared/examine-tokens.js';
-import { findProblems } from './examine.js';
-import { type TokenizerCheck, tokenizerFindings } from './examine-worker.js';
+import { type Finding, findingOf, missingFile, type Outcome, orFault, skipped } from '../shared/examine.js';
+import { openPresent, parsedOrText } from '../shared/examine-settings.js';
+import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
+import { examineTokenizer } from './examine-worker.js';
 
 const WITH_TOKEN_IDS = [CONFIG_NAME, 'generation_config.json'];
 const CONFIGS = [...WITH_TOKEN_IDS, 'preprocessor_config.json', 'processor_config.json', 'adapter_config.json'];
@@ -40,18 +27,24 @@ const TOKENIZER_EXTRAS = [
   'chat_template.jinja',
 ];
 
-async function present(folder: Folder, names: readonly string[]): Promise<Source[]> {
-  const listed = names.filter((name) => name.includes('/') || (folder.names?.includes(name) ?? true));
-  return (await mapInBatches(listed, (name) => folder.open(name))).filter((source) => source !== undefined);
-}
+/** An image's token is replaced before the embedding, so it needs no row. */
+const TOKEN_ID_KEY = /^((forced_)?(bos|eos)|pad|sep|cls|unk|mask)_token_id$|^(begin_)?suppress_tokens$/;
 
 const namesOf = (sources: readonly Source[]): string[] => sources.map(({ name }) => name);
 
-/** Without a table, the config's own count is all that is known. */
+/** Without a tensor map, the config's own count is all that is known. */
 function tokenCount(model: Model | undefined, config: JsonObject | undefined): number | undefined {
   if (model) return model.config.size('vocab_size');
   const stated = (isJsonObject(config?.text_config) ? config.text_config : config)?.vocab_size;
   return typeof stated === 'number' ? stated : undefined;
+}
+
+/** For config.json and generation_config.json. */
+function configIdFindings(values: JsonObject, location: string, tokens: number): Finding[] {
+  return Object.entries(values).flatMap(([key, value]) => {
+    if (key === 'text_config' && value) return configIdFindings(value as JsonObject, location, tokens);
+    return TOKEN_ID_KEY.test(key) ? strayIds(location, key, value, tokens) : [];
+  });
 }
 
 /** sentence-transformers loads each step from a folder, but for one that has no settings. */
@@ -75,7 +68,7 @@ async function absentModules(folder: Folder, source: Source): Promise<Finding[]>
 }
 
 export async function checkConfig(folder: Folder, model: Model | undefined): Promise<Outcome> {
-  const sources = await present(folder, [...CONFIGS, MODULES_NAME]);
+  const sources = await openPresent(folder, [...CONFIGS, MODULES_NAME]);
   if (sources.length === 0) return skipped(`there is no ${CONFIG_NAME}`);
   let tokens: number | undefined;
   async function findingsIn(source: Source): Promise<Finding[]> {
@@ -98,8 +91,27 @@ async function namedTemplates(folder: Folder): Promise<string[]> {
   return nested.filter((name) => name.startsWith(`${TEMPLATE_FOLDER}/`) && name.endsWith('.jinja'));
 }
 
+/** One template, a list of named ones, or an object of them. JSON that does not parse is another check's finding. */
+function statedIn({ name, location, bytes }: TokenizerFile): ChatTemplate[] {
+  const values = orFault(() => parseJsonObject(bytes, location));
+  const stated = values instanceof Error ? undefined : values.chat_template;
+  const entries = typeof stated === 'object' ? Object.values(stated ?? {}) : [stated];
+  return entries.flatMap((entry) => {
+    const text = isJsonObject(entry) ? entry.template : entry;
+    return typeof text === 'string' ? [{ text, place: `The chat_template of ${location}`, file: name }] : [];
+  });
+}
+
+function folderTemplates(files: readonly TokenizerFile[]): ChatTemplate[] {
+  return files.flatMap((file) => {
+    const { name, location, bytes } = file;
+    if (name.endsWith('.jinja')) return [{ text: decodeText(bytes), place: location, file: name }];
+    return name === 'tokenizer_config.json' || name === 'chat_template.json' ? statedIn(file) : [];
+  });
+}
+
 export async function checkTokenizer(folder: Folder, model?: Model, signal?: AbortSignal): Promise<Outcome> {
-  const sources = await present(folder, [...VOCABULARIES, ...TOKENIZER_EXTRAS, ...(await namedTemplates(folder))]);
+  const sources = await openPresent(folder, [...VOCABULARIES, ...TOKENIZER_EXTRAS, ...(await namedTemplates(folder))]);
   const findings: Finding[] = [];
   const files: TokenizerFile[] = [];
   for (const source of sources) {
@@ -110,13 +122,10 @@ export async function checkTokenizer(folder: Folder, model?: Model, signal?: Abo
     );
   }
   findings.push(...(await templateFindings(folderTemplates(files))));
-  const task: TokenizerCheck = { files, rows: model?.config.size('vocab_size') };
-  if (sources.every(({ size }) => size < OWN_THREAD_BYTES)) findings.push(...tokenizerFindings(task));
-  else {
-    const buffers = files.map(({ bytes }) => bytes.buffer as ArrayBuffer);
-    const worker = new URL('./examine-worker.js', import.meta.url);
-    findings.push(...(await runInOwnThread<TokenizerCheck, Finding[]>(worker, task, buffers, signal)));
-  }
+  const byName = new Map(files.map((file) => [file.name, file]));
+  findings.push(
+    ...(await examineTokenizer('findings', { files: byName, rows: model?.config.size('vocab_size') }, signal)),
+  );
 
   const names = namesOf(sources);
   const vocabularies = names.filter((name) => VOCABULARIES.includes(name));
@@ -125,47 +134,4 @@ export async function checkTokenizer(folder: Folder, model?: Model, signal?: Abo
   }
   if (vocabularies.length === 0) return { ...skipped('there is no vocabulary in a known file'), findings };
   return { detail: listSome(names), findings };
-}
-
-export async function checkPackTokenizer(folder: Folder): Promise<Outcome> {
-  const found = namesOf(await present(folder, [TOKENIZER_NAME, VOCABULARY_NAME]));
-  return skipped(found.length === 0 ? 'the pack has none' : `only a receipt's hashes cover ${listSome(found)}`);
-}
-
-/** With a `model`, the architecture is one of which llama.cpp's demands are known. */
-export async function checkGgufTokenizer(checkpoint: GgufCheckpoint, model: Model | undefined): Promise<Outcome> {
-  const { metadata } = checkpoint;
-  const lengthOf = (key: string): number | undefined => {
-    const value = metadata.get(`tokenizer.ggml.${key}`);
-    return value?.type === 'array' ? arrayHead(value.bytes).length : undefined;
-  };
-  const kind = metadataString(metadata, 'tokenizer.ggml.model');
-  const tokens = lengthOf('tokens');
-  const needsTokens = model !== undefined && kind !== 'none' && kind !== 'no_vocab';
-  if (tokens === undefined && !needsTokens) return skipped('the metadata has no tokens');
-
-  const faults: string[] = [];
-  if (needsTokens && kind === undefined) faults.push('has no tokenizer.ggml.model');
-  if (tokens === undefined) faults.push('has no tokenizer.ggml.tokens');
-  if (model && kind === 'gpt2' && lengthOf('merges') === undefined) faults.push('has no tokenizer.ggml.merges');
-  for (const key of ['scores', 'token_type']) {
-    const length = lengthOf(key) ?? Infinity;
-    if (length < (tokens ?? 0)) faults.push(`has ${tokens} tokens, but only ${length} in tokenizer.ggml.${key}`);
-  }
-  const findings = faults.map((fault) => ({
-    code: 'bad-tokenizer',
-    message: `${locationOf(checkpoint)} ${fault}. Download or convert it again.`,
-  }));
-  const otherRows = model ? findProblems(checkpoint).filter(({ code }) => code === 'vocabulary-size') : [];
-  const ids = tokens === undefined ? [] : ggufIdFindings(checkpoint, tokens);
-  const templates = await templateFindings(ggufTemplates(checkpoint));
-  return {
-    detail: `${counted(tokens ?? 0, 'token')} in the metadata`,
-    findings: [...findings, ...otherRows, ...ids, ...templates],
-  };
-}
-
-export function checkGgufMetadata(checkpoint: GgufCheckpoint): Outcome {
-  const findings = findProblems(checkpoint).filter(({ code }) => code === 'name-too-long');
-  return { detail: `${counted(checkpoint.metadata.size, 'key')} of metadata`, findings };
 }

@@ -2,22 +2,12 @@
 import { createHash } from 'node:crypto';
 import { metadataString } from '../../containers/gguf/values.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
-import { serve } from '../../threads/serve.js';
-import type { TokenizerFiles } from '../../tokenizers/files.js';
-import { stripIndentation } from '../../tokenizers/files.js';
+import { stripIndentation, type TokenizerFiles } from '../../tokenizers/files.js';
 import { chatTemplateMetadata, readSettings, type Settings as TokenizerSettings } from '../../tokenizers/settings.js';
 import { postProcessorSchema, readPostProcessing } from '../../tokenizers/tokenizer-json.js';
 import { SPACE_MARK } from '../../tokenizers/vocabulary.js';
-import { flatSettings, isSame, type Settings } from '../shared/examine-settings.js';
-
-export interface TokenizerSteps {
-  /** Of tokenizer.json's model. One that is absent is off. */
-  readonly model: Settings;
-  /** These count where both sides state them. */
-  readonly stated: Settings;
-  /** These are compared in GGUF's form, wherever both sides have one. */
-  readonly besidesGguf: Settings;
-}
+import type { TokenizerSteps } from '../shared/examine.js';
+import { type FlatSettings, flatSettings, isSame } from '../shared/examine-settings.js';
 
 const TOKEN_FLAGS = ['special', 'lstrip', 'rstrip', 'single_word'];
 /** Offsets aside, a ByteLevel step depends on no other key. */
@@ -64,11 +54,11 @@ function addsSpace(step: JsonObject): boolean {
 }
 
 /** The tokenizers library reads tokenizer.json's flags, and transformers lets tokenizer_config.json overrule them. */
-function tokenFlags(added: readonly JsonObject[], { config }: TokenizerSettings, normalizes: boolean): Settings {
+function tokenFlags(added: readonly JsonObject[], { config }: TokenizerSettings, normalizes: boolean): FlatSettings {
   const overrules = new Map(
     objectsIn(Object.values(config.added_tokens_decoder ?? {})).map((each) => [each.content, each]),
   );
-  const flags: Settings = new Map();
+  const flags: FlatSettings = new Map();
   for (const token of [...overrules.values(), ...added]) {
     for (const flag of normalizes ? [...TOKEN_FLAGS, 'normalized'] : TOKEN_FLAGS) {
       const values = new Set([token[flag], overrules.get(token.content)?.[flag] ?? token[flag]].map(Boolean));
@@ -134,5 +124,3 @@ export function tokenizerSteps(files: TokenizerFiles): TokenizerSteps {
     besidesGguf: flatSettings(besidesGguf),
   };
 }
-
-export default serve(tokenizerSteps);

@@ -1,19 +1,28 @@
-// Judges a tokenizer's files as transformers would load them, whether or not they convert to GGUF.
-
+// Parses a folder's tokenizer, in a thread of its own if it is large: to judge its files as transformers would load them,
+// whether or not they convert to GGUF, or to list its steps.
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { counted } from '../../text/phrases.js';
+import { runInOwnThread } from '../../threads/once.js';
 import { serve } from '../../threads/serve.js';
 import { forEachMerge, readVocab } from '../../tokenizers/bpe.js';
-import type { TokenizerFile } from '../../tokenizers/files.js';
-import { damaged, refuseLfsPointer, stripIndentation } from '../../tokenizers/files.js';
+import {
+  damaged,
+  refuseLfsPointer,
+  stripIndentation,
+  type TokenizerFile,
+  type TokenizerFiles,
+} from '../../tokenizers/files.js';
 import { parseSentencePieceModel } from '../../tokenizers/sentencepiece-model.js';
-import { type Finding, findingOf } from '../shared/examine.js';
+import { type Finding, findingOf, type TokenizerSteps } from '../shared/examine.js';
 
-export interface TokenizerCheck {
-  readonly files: readonly TokenizerFile[];
-  /** Of the embedding, where the table finds it. */
-  readonly rows: number | undefined;
+interface TokenizerInput {
+  readonly files: TokenizerFiles;
+  /** Of the embedding, where the tensor map finds it. */
+  readonly rows?: number;
 }
+
+/** Below this, parsing a tokenizer leaves too little on the heap to be worth a thread. */
+const OWN_THREAD_BYTES = 2 ** 20;
 
 /** The tag of a SentencePiece model's first field. A tiktoken file of the same name is text. */
 const PIECE_TAG = 0x0a;
@@ -50,8 +59,8 @@ function checkFile(file: TokenizerFile, rows: number | undefined): void {
   }
 }
 
-export function tokenizerFindings({ files, rows }: TokenizerCheck): Finding[] {
-  return files.flatMap((file) => {
+async function findings({ files, rows }: TokenizerInput): Promise<Finding[]> {
+  return [...files.values()].flatMap((file) => {
     try {
       checkFile(file, rows);
       return [];
@@ -61,4 +70,30 @@ export function tokenizerFindings({ files, rows }: TokenizerCheck): Finding[] {
   });
 }
 
-export default serve(tokenizerFindings);
+async function steps({ files }: TokenizerInput): Promise<TokenizerSteps> {
+  return (await import('./examine-steps.js')).tokenizerSteps(files);
+}
+
+interface Answers {
+  readonly findings: Finding[];
+  readonly steps: TokenizerSteps;
+}
+
+const QUESTIONS: { [Name in keyof Answers]: (input: TokenizerInput) => Promise<Answers[Name]> } = { findings, steps };
+
+/** A thread takes the bytes of the files over. */
+export function examineTokenizer<Name extends keyof Answers>(
+  question: Name,
+  input: TokenizerInput,
+  signal: AbortSignal | undefined,
+): Promise<Answers[Name]> {
+  const contents = [...input.files.values()].map(({ bytes }) => bytes);
+  if (contents.every(({ length }) => length < OWN_THREAD_BYTES)) return QUESTIONS[question](input);
+  const buffers = contents.map(({ buffer }) => buffer as ArrayBuffer);
+  return runInOwnThread(new URL('./examine-worker.js', import.meta.url), { question, ...input }, buffers, signal);
+}
+
+export default serve(
+  ({ question, ...input }: TokenizerInput & { question: keyof Answers }): Promise<unknown> =>
+    QUESTIONS[question](input),
+);

@@ -1,15 +1,41 @@
-import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+// What a folder with a config.json tells `inspect`, `verify` and `diff`. It serves MLX too.
+// Whatever reads side files is loaded only on demand, to keep it out of an inspection's start-up.
+
+import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import type { Finder } from '../../checkpoint/matching.js';
 import { hfModel } from '../../checkpoint/model.js';
 import { ungatheredFault } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
+import { findMappedWeight, settleTying } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
-import { MAX_NAME_BYTES } from '../../containers/gguf/format.js';
-import { arrayHead } from '../../containers/gguf/values.js';
+import { readSafetensors, readShardIndex } from '../../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { architectureOfConfig } from '../../models/index.js';
-import { listSome } from '../../text/phrases.js';
+import type { Folder } from '../../io/source.js';
+import { architectureOfConfig, declaredType } from '../../models/index.js';
+import { settleMtpLayers } from '../../models/shared/mtp.js';
+import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
+import {
+  type Description,
+  type Examiner,
+  type ExpectedFiles,
+  type Identified,
+  lacksHead,
+  type MatchedTensors,
+  noTensorMap,
+  type Outcome,
+  type SideDataOutcomes,
+  type Subject,
+  skipped,
+} from '../shared/examine.js';
 
-function hfProblems(checkpoint: HfCheckpoint): readonly Warning[] {
+/** Any other file may be an adapter or one shard, beside the config of a whole model. */
+const WHOLE_MODEL = /^(model\.safetensors|pytorch_model\.bin|model_weights\.(json|bin)|.*\.index\.json)$/;
+
+const ONE_FILE = 'one file was named, not a whole model';
+
+const isWholeModel = (namedFile: string | undefined): boolean => namedFile === undefined || WHOLE_MODEL.test(namedFile);
+
+function problemsOf(checkpoint: HfCheckpoint): readonly Warning[] {
   const sign = quantizationSign(checkpoint);
   if (sign) {
     const message = `This model is quantized (${sign}). Parameters and bits count its stored numbers, not the weights packed in them.`;
@@ -30,28 +56,73 @@ function hfProblems(checkpoint: HfCheckpoint): readonly Warning[] {
   }
 }
 
-function ggufProblems({ metadata, weights }: GgufCheckpoint): Warning[] {
-  const problems: Warning[] = [];
-  const tooLong = [...weights.keys()].filter((name) => Buffer.byteLength(name) > MAX_NAME_BYTES);
-  if (tooLong.length > 0) {
-    problems.push({
-      code: 'name-too-long',
-      message: `llama.cpp loads no name above ${MAX_NAME_BYTES} bytes: ${listSome(tooLong)}.`,
-    });
-  }
-  const tokens = metadata.get('tokenizer.ggml.tokens');
-  const count = tokens?.type === 'array' ? arrayHead(tokens.bytes).length : undefined;
-  const rows = weights.get('token_embd.weight')?.shape[0];
-  if (count !== undefined && rows !== undefined && count !== rows) {
-    problems.push({
-      code: 'vocabulary-size',
-      message: `There are ${count} tokens, but token_embd.weight has ${rows} rows.`,
-    });
-  }
-  return problems;
+function describe(checkpoint: HfCheckpoint): Description {
+  const { config, metadata } = checkpoint;
+  return {
+    architecture: config instanceof Config ? declaredType(config) : undefined,
+    metadata: Object.fromEntries(metadata),
+    problems: problemsOf(checkpoint),
+  };
 }
 
-/** What the headers show to be wrong with a checkpoint that could still be opened. */
-export function findProblems(checkpoint: Checkpoint): readonly Warning[] {
-  return checkpoint.dialect === 'gguf' ? ggufProblems(checkpoint) : hfProblems(checkpoint);
+function matchTensors(checkpoint: HfCheckpoint): MatchedTensors | string {
+  const { config, namedFile } = checkpoint;
+  if (!isWholeModel(namedFile)) return ONE_FILE;
+  if (!(config instanceof Config)) return `there is no ${config ? 'sound ' : ''}${CONFIG_NAME}`;
+  if (!architectureOfConfig(config)) return noTensorMap(declaredType(config));
+  const sign = quantizationSign(checkpoint);
+  if (sign) return `the model is quantized in a way that is not decoded (${sign})`;
+
+  let amiss: Omit<MatchedTensors, 'model'> = { missing: [], unexpected: [] };
+  const model = hfModel(checkpoint, undefined, (missing, unexpected) => {
+    amiss = { missing, unexpected };
+  });
+  const head = lacksHead(checkpoint, model) ? [model.architecture.head] : [];
+  return { model, missing: [...amiss.missing, ...head], unexpected: amiss.unexpected };
 }
+
+/** `checkOwnTokenizer` is for a format that keeps its tokenizer in other files than transformers does. */
+export async function checkSideFiles(
+  { folder, file, model }: Subject<HfCheckpoint>,
+  signal: AbortSignal | undefined,
+  checkOwnTokenizer?: (folder: Folder) => Promise<Outcome>,
+): Promise<SideDataOutcomes> {
+  if (!isWholeModel(file)) return { config: skipped(ONE_FILE), tokenizer: skipped(ONE_FILE) };
+  const { checkConfig, checkTokenizer } = await import('./examine-files.js');
+  const tokenizer = await (checkOwnTokenizer?.(folder) ?? checkTokenizer(folder, model, signal));
+  return { config: await checkConfig(folder, model), tokenizer };
+}
+
+async function expectedFiles(folder: Folder, chosen: readonly string[]): Promise<ExpectedFiles> {
+  const [first = ''] = chosen;
+  const file = /\.json$/i.test(first) ? await folder.open(first) : undefined;
+  if (!file) return { names: chosen };
+  const shardOf = await readShardIndex(file);
+  return { names: [...new Set(shardOf.values())].sort(), index: { file, shardOf } };
+}
+
+function identify({ config, weights }: HfCheckpoint): Identified | undefined {
+  if (config instanceof Error) throw config;
+  const architecture = config && architectureOfConfig(config);
+  if (!config || !architecture) return undefined;
+  const declared = settleMtpLayers(architecture, textConfig(config), weights.keys()).config;
+  const { embedding } = settleTying(architecture, declared, weights);
+  const find: Finder = (name) =>
+    name === architecture.embedding ? embedding : findMappedWeight(architecture, weights, name);
+  return { architecture, declared, find, rows: embedding?.shape[0] };
+}
+
+export const hfExaminer: Examiner<HfCheckpoint> = {
+  describe,
+  matchTensors,
+  checkSideData: checkSideFiles,
+  claimsFile: () => true,
+  expectedFiles,
+  headerReaders: {
+    safetensors: readSafetensors,
+    pytorch: async (source) => (await import('../../containers/torch/read.js')).readTorch(source),
+  },
+  identify,
+  comparable: async (checkpoint, model) =>
+    (await import('./examine-comparable.js')).comparableFolder(checkpoint, model),
+};

@@ -9,6 +9,7 @@ export const hf: OutputFormat = {
   // Any bag of tensors that no other format claims.
   detect: () => true,
   open: async (found) => folderContents(found.folder, await found.headers(), 'hf'),
+  examine: async () => (await import('./examine.js')).hfExaminer,
   output: {
     suffix: '.safetensors',
     writesFolders: true,

@@ -1,6 +1,8 @@
 // Settings as flat lists of keys, and the differences between two such lists.
+
+import type { Model } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
-import { type Folder, readWhole } from '../../io/source.js';
+import { type Folder, mapInBatches, readWhole, type Source } from '../../io/source.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 
 export interface SettingDifference {
@@ -12,13 +14,10 @@ export interface SettingDifference {
   readonly matters: boolean;
 }
 
-export type Settings = Map<string, unknown>;
-
-/** Below this, parsing a tokenizer leaves too little on the heap to be worth a thread. */
-export const OWN_THREAD_BYTES = 2 ** 20;
+export type FlatSettings = Map<string, unknown>;
 
 /** Nested keys are joined by dots. Null counts as absent, and so does all under a key that `skips`. */
-export function flatSettings(values: JsonObject, prefix = '', skips = (_key: string): boolean => false): Settings {
+export function flatSettings(values: JsonObject, prefix = '', skips = (_key: string): boolean => false): FlatSettings {
   const entries = Object.entries(values).flatMap(([key, value]): [string, unknown][] => {
     if (value === null || value === undefined || skips(key)) return [];
     return isJsonObject(value) ? [...flatSettings(value, `${prefix}${key}.`, skips)] : [[prefix + key, value]];
@@ -37,8 +36,8 @@ export function isSame(a: unknown, b: unknown): boolean {
 
 /** `mayLack` says whether a key that only one side has, with this value, leaves the model as it is. */
 export function differencesOf(
-  a: Settings,
-  b: Settings,
+  a: FlatSettings,
+  b: FlatSettings,
   mayLack = (_key: string, _value: unknown): boolean => false,
 ): SettingDifference[] {
   return [...new Set([...a.keys(), ...b.keys()])]
@@ -50,7 +49,7 @@ export function differencesOf(
 }
 
 /** Only the keys that both sides state. */
-export function sharedDifferences(a: Settings, b: Settings): SettingDifference[] {
+export function sharedDifferences(a: FlatSettings, b: FlatSettings): SettingDifference[] {
   return differencesOf(a, b, () => true).filter(({ matters }) => matters);
 }
 
@@ -76,4 +75,17 @@ export function parsedOrText(text: string): unknown {
   } catch {
     return text.replaceAll('\r\n', '\n');
   }
+}
+
+/** What llama.cpp has built in for an architecture: each key with the spellings of its value. */
+export function assumedValues({ architecture, config }: Model): [key: string, spellings: readonly unknown[]][] {
+  return Object.entries(architecture.assumes).map(([key, assumption]) => [
+    key,
+    typeof assumption === 'function' ? assumption(config) : assumption,
+  ]);
+}
+
+export async function openPresent(folder: Folder, names: readonly string[]): Promise<Source[]> {
+  const listed = names.filter((name) => name.includes('/') || (folder.names?.includes(name) ?? true));
+  return (await mapInBatches(listed, (name) => folder.open(name))).filter((source) => source !== undefined);
 }

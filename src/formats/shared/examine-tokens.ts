@@ -1,19 +1,12 @@
-// Finds special tokens that no row of the embedding stands for. A model with such an end token never stops.
-import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { jsonValue, metadataString } from '../../containers/gguf/values.js';
-import { decodeText } from '../../text/decode.js';
-import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
+// The checks of a tokenizer that are the same in every format: the ids of its special tokens, and its chat templates.
 import { counted } from '../../text/phrases.js';
-import type { TokenizerFile } from '../../tokenizers/files.js';
-import { type Finding, orFault } from './examine.js';
+import type { Finding } from './examine.js';
 
-/** An image's token is replaced before the embedding, so it needs no row. */
-const CONFIG_KEY = /^((forced_)?(bos|eos)|pad|sep|cls|unk|mask)_token_id$|^(begin_)?suppress_tokens$/;
-const GGUF_KEY = /^tokenizer\.ggml\.(\w+_token_id|suppress_tokens)$/;
 /** −1 says that there is no such token. Some writers stored it as a uint32. */
 const NO_TOKEN: readonly unknown[] = [-1, 2 ** 32 - 1];
 
-function strayIds(location: string, key: string, value: unknown, tokens: number): Finding[] {
+/** Finds special tokens that no row of the embedding stands for. A model with such an end token never stops. */
+export function strayIds(location: string, key: string, value: unknown, tokens: number): Finding[] {
   const isId = (id: unknown): boolean => typeof id === 'number' && Number.isInteger(id) && id >= 0 && id < tokens;
   const stray = [value ?? []].flat().filter((id) => !isId(id) && !NO_TOKEN.includes(id));
   if (stray.length === 0) return [];
@@ -21,23 +14,7 @@ function strayIds(location: string, key: string, value: unknown, tokens: number)
   return [{ code: 'bad-token-id', message: `${found}. Set it to the id that the tokenizer gives that token.` }];
 }
 
-/** For config.json and generation_config.json. */
-export function configIdFindings(values: JsonObject, location: string, tokens: number): Finding[] {
-  return Object.entries(values).flatMap(([key, value]) => {
-    if (key === 'text_config' && value) return configIdFindings(value as JsonObject, location, tokens);
-    return CONFIG_KEY.test(key) ? strayIds(location, key, value, tokens) : [];
-  });
-}
-
-export function ggufIdFindings(checkpoint: GgufCheckpoint, tokens: number): Finding[] {
-  return [...checkpoint.metadata].flatMap(([key, value]) =>
-    GGUF_KEY.test(key) ? strayIds(locationOf(checkpoint), key, jsonValue(value), tokens) : [],
-  );
-}
-
-// Finds chat templates that are not Jinja, so that no runtime can start a chat with them.
-
-interface ChatTemplate {
+export interface ChatTemplate {
   readonly text: string;
   /** How a message names it. */
   readonly place: string;
@@ -64,32 +41,7 @@ const STAND_INS: readonly (readonly [RegExp, string])[] = [
 const withStandIns = (text: string): string =>
   STAND_INS.reduce((changed, [pattern, standIn]) => changed.replace(pattern, standIn), text);
 
-/** One template, a list of named ones, or an object of them. JSON that does not parse is another check's finding. */
-function statedIn({ name, location, bytes }: TokenizerFile): ChatTemplate[] {
-  const values = orFault(() => parseJsonObject(bytes, location));
-  const stated = values instanceof Error ? undefined : values.chat_template;
-  const entries = typeof stated === 'object' ? Object.values(stated ?? {}) : [stated];
-  return entries.flatMap((entry) => {
-    const text = isJsonObject(entry) ? entry.template : entry;
-    return typeof text === 'string' ? [{ text, place: `The chat_template of ${location}`, file: name }] : [];
-  });
-}
-
-export function folderTemplates(files: readonly TokenizerFile[]): ChatTemplate[] {
-  return files.flatMap((file) => {
-    const { name, location, bytes } = file;
-    if (name.endsWith('.jinja')) return [{ text: decodeText(bytes), place: location, file: name }];
-    return name === 'tokenizer_config.json' || name === 'chat_template.json' ? statedIn(file) : [];
-  });
-}
-
-export function ggufTemplates(checkpoint: GgufCheckpoint): ChatTemplate[] {
-  return [...checkpoint.metadata.keys()].flatMap((key) => {
-    const text = /^tokenizer\.chat_template(\.|$)/.test(key) && metadataString(checkpoint.metadata, key);
-    return text ? [{ text, place: `${key} of ${locationOf(checkpoint)}` }] : [];
-  });
-}
-
+/** Finds chat templates that are not Jinja, so that no runtime can start a chat with them. */
 export async function templateFindings(templates: readonly ChatTemplate[]): Promise<Finding[]> {
   if (templates.length === 0) return [];
   const { Template } = await import('@huggingface/jinja');

@@ -1,9 +1,129 @@
-import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+// What a format can tell about a checkpoint, so that `inspect`, `verify` and `diff` need to know no format.
+
+import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
+import type { Finder } from '../../checkpoint/matching.js';
 import type { Model } from '../../checkpoint/model.js';
+import type { Shards } from '../../checkpoint/shards.js';
+import type { FileKind } from '../../checkpoint/sniff.js';
 import { generates, settleTying } from '../../checkpoint/tying.js';
-import { type ErrorCode, WeightsmithError } from '../../errors.js';
-import type { Folder } from '../../io/source.js';
+import type { GgufMetadata } from '../../containers/gguf/values.js';
+import { type ErrorCode, type Warning, WeightsmithError } from '../../errors.js';
+import type { Folder, Location, Source } from '../../io/source.js';
+import type { Architecture } from '../../models/shared/architecture.js';
+import type { Dropped } from '../../tensor/draft.js';
 import { Config } from '../../text/config.js';
+import type { TokenizerFiles } from '../../tokenizers/files.js';
+import type { FlatSettings } from './examine-settings.js';
+
+export interface Examiner<Opened extends Checkpoint = Checkpoint> {
+  /** What the headers say, for `inspect`. */
+  describe(checkpoint: Opened): Description;
+
+  /** Matches the tensors to their tensor map in spite of those that are amiss, or says why there is no map to match. */
+  matchTensors(checkpoint: Opened): MatchedTensors | string;
+  /** Tensors of a type that the format's runtime cannot run. */
+  typeFindings?(checkpoint: Opened): Finding[];
+  /** Throws if a checkpoint has lost files that it opens without. */
+  checkComplete?(checkpoint: Opened): Promise<void>;
+  checkSideData(subject: Subject<Opened>, signal: AbortSignal | undefined): Promise<SideDataOutcomes>;
+
+  /** For a model that does not open: whether its first file is one of this format, by the name alone. */
+  claimsFile(name: string): boolean;
+  /** The files that such a model should have, given those that were chosen from its folder. */
+  expectedFiles(folder: Folder, chosen: readonly string[]): Promise<ExpectedFiles>;
+  /** What reads one file by itself, for each kind of content that the format is stored as. */
+  readonly headerReaders: Partial<Record<FileKind, HeaderReader>>;
+
+  /** Undefined for an architecture that has no tensor map. No tensor but the embedding has to be there. */
+  identify(checkpoint: Opened): Identified | undefined;
+  /** The checkpoint in the forms in which `diff` compares it with one of any other format. */
+  comparable(checkpoint: Opened, model: Model | undefined): Promise<Comparable>;
+}
+
+export interface Description {
+  /** As the checkpoint declares it. */
+  readonly architecture: string | undefined;
+  readonly metadata: Readonly<Record<string, unknown>>;
+  /** What is wrong with a checkpoint that could still be opened. */
+  readonly problems: readonly Warning[];
+  /** What the names of its weights have before those of the stored tensors. */
+  readonly weightPrefix?: string;
+}
+
+export interface MatchedTensors {
+  readonly model: Model;
+  readonly missing: readonly string[];
+  readonly unexpected: readonly string[];
+}
+
+/** What is being verified, as far as it could be opened and matched. */
+export interface Subject<Opened> extends Location {
+  readonly checkpoint: Opened | undefined;
+  readonly model: Model | undefined;
+}
+
+export type SideDataOutcomes = Record<'config' | 'tokenizer', Outcome>;
+
+export type HeaderReader = (source: Source) => Promise<Pick<WeightFile, 'tensors'>>;
+
+export interface ExpectedFiles {
+  readonly names: readonly string[];
+  /** By name, for files that cannot be told by their content. */
+  readonly readers?: ReadonlyMap<string, HeaderReader>;
+  readonly index?: Shards['index'];
+}
+
+export interface Identified {
+  readonly architecture: Architecture;
+  readonly declared: Config;
+  readonly find: Finder;
+  /** Of the embedding. */
+  readonly rows: number | undefined;
+}
+
+/** GGUF's keys are the common form of settings and tokenizers, since every format can be converted to it. */
+export interface Comparable {
+  /** Whether it is a GGUF or was made from one, and so has only what a GGUF can say. */
+  readonly isOfGguf: boolean;
+  /** Undefined where they cannot be put in that form. */
+  settings(isThroughGguf: boolean): GgufForm | undefined;
+  readonly sampling: GgufForm;
+  /** Its side files, and the GGUF keys that they would give. Absent where a format keeps everything in its header. */
+  readonly sideFiles?: { readonly pooling: FlatSettings; open(): Promise<Source[]> };
+  /** Keys that its tensor map does not read, which are those that a conversion warns of. */
+  unknownSettings(): FlatSettings;
+  /** Switches that tell its runtime which tensors to load. */
+  loadingSettings(): FlatSettings;
+  /** Tensors that a GGUF stores, and that this format computes from its settings. */
+  constants(): readonly { readonly name: string; readonly values: readonly number[] }[];
+  /** The tensors that a conversion drops from a model that is otherwise whole. */
+  dropped(): readonly Dropped[];
+  hasTokenizer(): Promise<boolean>;
+  readTokenizer(signal: AbortSignal | undefined): Promise<ComparableTokenizer>;
+}
+
+export interface GgufForm {
+  readonly metadata: GgufMetadata;
+  /** What metadata does not state: that which a GGUF would lose, or which llama.cpp has built in. */
+  readonly unstated: FlatSettings;
+}
+
+export interface ComparableTokenizer {
+  /** Absent for a tokenizer that is kept as metadata, and so are its steps. */
+  readonly files?: TokenizerFiles;
+  /** The files cannot be read after this, as a thread may take them over. */
+  steps?(): Promise<TokenizerSteps>;
+  metadata(warn: (warning: Warning) => void): Promise<GgufMetadata>;
+}
+
+export interface TokenizerSteps {
+  /** Of tokenizer.json's model. One that is absent is off. */
+  readonly model: FlatSettings;
+  /** These count where both sides state them. */
+  readonly stated: FlatSettings;
+  /** These are compared in GGUF's form, wherever both sides have one. */
+  readonly besidesGguf: FlatSettings;
+}
 
 /** A fault in the model. */
 export interface Finding {
@@ -47,12 +167,16 @@ export function orFault<Result>(action: () => Result): Result | WeightsmithError
   }
 }
 
-/** transformers fills a head that is neither tied nor stored with random numbers. */
-export function lacksHead(checkpoint: HfCheckpoint, { architecture, config }: Model): boolean {
-  const isLanguageModel = checkpoint.config instanceof Config && generates(checkpoint.config) === true;
-  return isLanguageModel && settleTying(architecture, config, checkpoint.weights).headMissing;
-}
+export const doesNotOpen = skipped('the model does not open');
+
+export const noTensorMap = (architecture = ''): string => `there is no table for the architecture "${architecture}"`;
 
 export function missingFile(folder: Folder, name: string, code = 'missing-file'): Finding {
   return { code, message: `${folder.location} lacks ${name}. Finish the download, or copy it again.`, file: name };
+}
+
+/** transformers fills a head that is neither tied nor stored with random numbers. */
+export function lacksHead(checkpoint: Checkpoint, { architecture, config }: Model): boolean {
+  const isLanguageModel = checkpoint.config instanceof Config && generates(checkpoint.config) === true;
+  return isLanguageModel && settleTying(architecture, config, checkpoint.weights).headMissing;
 }

@@ -10,6 +10,7 @@ import type { Preset } from '../../recipes/presets.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import type { NamedView } from '../../tensor/view.js';
+import type { Examiner } from './examine.js';
 import type { FoundFiles } from './found-files.js';
 
 export interface Format {
@@ -19,6 +20,8 @@ export interface Format {
   detect(found: FoundFiles): boolean | Promise<boolean>;
   /** Reads their headers. */
   open(found: FoundFiles): Promise<Contents>;
+  /** What it tells `inspect`, `verify` and `diff`. Absent where it is examined as the most general format is. */
+  examine?(): Promise<Examiner>;
   /** Absent where `convert` does not write it. */
   readonly output?: Output;
 }

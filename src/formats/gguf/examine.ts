@@ -1,0 +1,172 @@
+// What a GGUF tells `inspect`, `verify` and `diff`. All of it is in the metadata.
+
+import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { allShards } from '../../checkpoint/choose-files.js';
+import { architectureOfCheckpoint, ggufModel, type Model } from '../../checkpoint/model.js';
+import { MAX_NAME_BYTES } from '../../containers/gguf/format.js';
+import { readGguf } from '../../containers/gguf/read.js';
+import { arrayHead, briefValue, jsonValue, metadataString } from '../../containers/gguf/values.js';
+import type { Folder } from '../../io/source.js';
+import { settingsFromMetadata } from '../../models/shared/settings.js';
+import { counted, describeTensors, listSome } from '../../text/phrases.js';
+import {
+  type Comparable,
+  type Description,
+  doesNotOpen,
+  type Examiner,
+  type ExpectedFiles,
+  type Finding,
+  type Identified,
+  type MatchedTensors,
+  noTensorMap,
+  type Outcome,
+  type SideDataOutcomes,
+  type Subject,
+  skipped,
+} from '../shared/examine.js';
+import { assumedValues, type FlatSettings } from '../shared/examine-settings.js';
+import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
+import { lacksF32 } from './runnable.js';
+
+const TOKEN_ID_KEY = /^tokenizer\.ggml\.(\w+_token_id|suppress_tokens)$/;
+
+const architectureName = ({ metadata }: GgufCheckpoint): string | undefined =>
+  metadataString(metadata, 'general.architecture');
+
+function tokenListLength({ metadata }: GgufCheckpoint, key: string): number | undefined {
+  const value = metadata.get(`tokenizer.ggml.${key}`);
+  return value?.type === 'array' ? arrayHead(value.bytes).length : undefined;
+}
+
+function longNames({ weights }: GgufCheckpoint): Finding[] {
+  const tooLong = [...weights.keys()].filter((name) => Buffer.byteLength(name) > MAX_NAME_BYTES);
+  if (tooLong.length === 0) return [];
+  const message = `llama.cpp loads no name above ${MAX_NAME_BYTES} bytes: ${listSome(tooLong)}.`;
+  return [{ code: 'name-too-long', message }];
+}
+
+function vocabularyMismatch(checkpoint: GgufCheckpoint): Finding[] {
+  const count = tokenListLength(checkpoint, 'tokens');
+  const rows = checkpoint.weights.get('token_embd.weight')?.shape[0];
+  if (count === undefined || rows === undefined || count === rows) return [];
+  return [{ code: 'vocabulary-size', message: `There are ${count} tokens, but token_embd.weight has ${rows} rows.` }];
+}
+
+function describe(checkpoint: GgufCheckpoint): Description {
+  return {
+    architecture: architectureName(checkpoint),
+    metadata: Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, briefValue(value)])),
+    problems: [...longNames(checkpoint), ...vocabularyMismatch(checkpoint)],
+  };
+}
+
+function matchTensors(checkpoint: GgufCheckpoint): MatchedTensors | string {
+  const type = metadataString(checkpoint.metadata, 'general.type') ?? 'model';
+  if (type !== 'model') return `this GGUF is of the type "${type}", not a model`;
+  let amiss: Omit<MatchedTensors, 'model'> = { missing: [], unexpected: [] };
+  const model = ggufModel(checkpoint, (missing, unexpected) => {
+    amiss = { missing, unexpected };
+  });
+  return model ? { model, ...amiss } : noTensorMap(architectureName(checkpoint));
+}
+
+function typeFindings(checkpoint: GgufCheckpoint): Finding[] {
+  const narrow = [...checkpoint.weights.values()].filter(lacksF32);
+  const [first] = narrow;
+  if (!first) return [];
+  const found = `${locationOf(checkpoint)} makes llama.cpp abort, which runs ${describeTensors(narrow)} only as F32`;
+  const message = `${found}. \`weightsmith convert\` widens them.`;
+  return [{ code: 'needs-f32', message, file: first.source.name, tensor: first.name }];
+}
+
+function tokenIdFindings(checkpoint: GgufCheckpoint, tokens: number): Finding[] {
+  return [...checkpoint.metadata].flatMap(([key, value]) =>
+    TOKEN_ID_KEY.test(key) ? strayIds(locationOf(checkpoint), key, jsonValue(value), tokens) : [],
+  );
+}
+
+function chatTemplates(checkpoint: GgufCheckpoint): ChatTemplate[] {
+  return [...checkpoint.metadata.keys()].flatMap((key) => {
+    const text = /^tokenizer\.chat_template(\.|$)/.test(key) && metadataString(checkpoint.metadata, key);
+    return text ? [{ text, place: `${key} of ${locationOf(checkpoint)}` }] : [];
+  });
+}
+
+/** With a `model`, the architecture is one of which llama.cpp's demands are known. */
+async function checkTokenizer(checkpoint: GgufCheckpoint, model: Model | undefined): Promise<Outcome> {
+  const { metadata } = checkpoint;
+  const lengthOf = (key: string): number | undefined => tokenListLength(checkpoint, key);
+  const kind = metadataString(metadata, 'tokenizer.ggml.model');
+  const tokens = lengthOf('tokens');
+  const needsTokens = model !== undefined && kind !== 'none' && kind !== 'no_vocab';
+  if (tokens === undefined && !needsTokens) return skipped('the metadata has no tokens');
+
+  const faults: string[] = [];
+  if (needsTokens && kind === undefined) faults.push('has no tokenizer.ggml.model');
+  if (tokens === undefined) faults.push('has no tokenizer.ggml.tokens');
+  if (model && kind === 'gpt2' && lengthOf('merges') === undefined) faults.push('has no tokenizer.ggml.merges');
+  for (const key of ['scores', 'token_type']) {
+    const length = lengthOf(key) ?? Infinity;
+    if (length < (tokens ?? 0)) faults.push(`has ${tokens} tokens, but only ${length} in tokenizer.ggml.${key}`);
+  }
+  const findings = faults.map((fault) => ({
+    code: 'bad-tokenizer',
+    message: `${locationOf(checkpoint)} ${fault}. Download or convert it again.`,
+  }));
+  const otherRows = model ? vocabularyMismatch(checkpoint) : [];
+  const ids = tokens === undefined ? [] : tokenIdFindings(checkpoint, tokens);
+  const templates = await templateFindings(chatTemplates(checkpoint));
+  return {
+    detail: `${counted(tokens ?? 0, 'token')} in the metadata`,
+    findings: [...findings, ...otherRows, ...ids, ...templates],
+  };
+}
+
+async function checkSideData({ checkpoint, model }: Subject<GgufCheckpoint>): Promise<SideDataOutcomes> {
+  if (!checkpoint) return { config: doesNotOpen, tokenizer: doesNotOpen };
+  return {
+    config: { detail: `${counted(checkpoint.metadata.size, 'key')} of metadata`, findings: longNames(checkpoint) },
+    tokenizer: await checkTokenizer(checkpoint, model),
+  };
+}
+
+async function expectedFiles(_folder: Folder, chosen: readonly string[]): Promise<ExpectedFiles> {
+  return { names: allShards(chosen[0] ?? '') ?? chosen };
+}
+
+function identify(checkpoint: GgufCheckpoint): Identified | undefined {
+  const { metadata, weights } = checkpoint;
+  const architecture = architectureOfCheckpoint(checkpoint);
+  if (!architecture) return undefined;
+  const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
+  const rows = weights.get('token_embd.weight')?.shape[0];
+  return { architecture, declared, find: (name) => weights.get(name), rows };
+}
+
+async function comparable({ metadata }: GgufCheckpoint, model: Model | undefined): Promise<Comparable> {
+  const builtIn = (): FlatSettings => new Map(model && assumedValues(model).map(([key, [value]]) => [key, value]));
+  const tokenizer = new Map([...metadata].filter(([key]) => key.startsWith('tokenizer.')));
+  return {
+    isOfGguf: true,
+    settings: () => ({ metadata, unstated: builtIn() }),
+    sampling: { metadata, unstated: new Map() },
+    unknownSettings: () => new Map(),
+    loadingSettings: () => new Map(),
+    constants: () => [],
+    dropped: () => [],
+    hasTokenizer: async () => metadata.has('tokenizer.ggml.tokens'),
+    readTokenizer: async () => ({ metadata: async () => tokenizer }),
+  };
+}
+
+export const ggufExaminer: Examiner<GgufCheckpoint> = {
+  describe,
+  matchTensors,
+  typeFindings,
+  checkSideData,
+  claimsFile: (name) => /\.gguf$/i.test(name),
+  expectedFiles,
+  headerReaders: { gguf: readGguf },
+  identify,
+  comparable,
+};

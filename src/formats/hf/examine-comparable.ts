@@ -1,0 +1,194 @@
+// Puts a folder's settings and tokenizer in the forms in which `diff` compares them, whatever the other side's format.
+
+import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { hfModel, type Model } from '../../checkpoint/model.js';
+import { openSideFiles } from '../../checkpoint/side-files.js';
+import { openSubfolders } from '../../checkpoint/subfolders.js';
+import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { FOLDER_RECEIPT } from '../../io/output/destination.js';
+import type { Folder } from '../../io/source.js';
+import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
+import { ropeParameters } from '../../models/shared/rope.js';
+import { settingsToMetadata } from '../../models/shared/settings.js';
+import type { Dropped } from '../../tensor/draft.js';
+import { Config, textConfig } from '../../text/config.js';
+import { isJsonObject, type JsonObject } from '../../text/json.js';
+import { readTokenizerFiles, VOCABULARIES } from '../../tokenizers/files.js';
+import { readGgufTokenizer } from '../../tokenizers/index.js';
+import type { TokenizerRequest } from '../../tokenizers/vocabulary.js';
+import { readGeneration } from '../gguf/generation.js';
+import { readPooling } from '../gguf/pooling.js';
+import { type Comparable, type ComparableTokenizer, type GgufForm, lacksHead, orFault } from '../shared/examine.js';
+import { assumedValues, type FlatSettings, flatSettings, isSame, readSideJson } from '../shared/examine-settings.js';
+import { examineTokenizer } from './examine-worker.js';
+
+const WINDOW_KEY = 'attention.sliding_window';
+
+/** RoPE's finer settings, which GGUF has no key for, each with transformers' default. */
+const FINE_ROPE: JsonObject = {
+  attention_factor: undefined,
+  beta_fast: 32,
+  beta_slow: 1,
+  mrope_interleaved: true,
+  mscale: undefined,
+  mscale_all_dim: undefined,
+  truncate: true,
+};
+
+const BIAS_FLAGS = ['attention_bias', 'mlp_bias'];
+
+/** Stands for any pre-tokenizer that llama.cpp has no name for. */
+const UNNAMED = 'default';
+
+/** The layers that see only the last tokens. `layer_types` overrules the older keys, as in transformers. */
+function slidingLayers({ architecture: { reads = [] }, config }: Model): number[] {
+  const isUsed = !reads.includes('use_sliding_window') || config.flag('use_sliding_window', false);
+  if (!isUsed || !config.get('sliding_window')) return [];
+  const types = config.get('layer_types');
+  const first = reads.includes('max_window_layers') ? config.number('max_window_layers', 0) : 0;
+  const layers = Array.from({ length: config.size('num_hidden_layers', 1) }, (_, layer) => layer);
+  return layers.filter((layer) => (Array.isArray(types) ? types[layer] === 'sliding_attention' : layer >= first));
+}
+
+/** For an architecture that llama.cpp runs with full attention. It is right as long as the window holds the context. */
+function windowSettings(model: Model, isThroughGguf: boolean): [string, unknown][] {
+  const { config } = model;
+  const layers = slidingLayers(model);
+  const window = config.number('sliding_window', 0);
+  if (layers.length === 0 || (isThroughGguf && window >= config.size('max_position_embeddings', window))) return [];
+  const isEveryLayer = layers.length === config.get('num_hidden_layers');
+  return Object.entries({ [WINDOW_KEY]: window, ...(!isEveryLayer && { sliding_layers: layers }) });
+}
+
+function fineRopeSettings({ config }: Model, hasAttentionFactor: boolean): FlatSettings {
+  if (!config.has('max_position_embeddings')) return new Map();
+  const rope = ropeParameters(config);
+  const isDynamic = rope.text('rope_type') === 'dynamic';
+  const dynamic = isDynamic ? { type: 'dynamic', factor: rope.get('factor') } : {};
+  const fine = Object.keys(FINE_ROPE)
+    .filter((key) => rope.get(key) !== FINE_ROPE[key] && !hasAttentionFactor)
+    .map((key) => [key, rope.get(key)]);
+  return flatSettings({ ...dynamic, ...Object.fromEntries(fine) }, 'rope.scaling.');
+}
+
+/** A value that llama.cpp would take is given in its first spelling. */
+function assumedSettings(model: Model): [string, unknown][] {
+  return assumedValues(model).map(([key, spellings]) => {
+    const [outer = key, inner] = key.split('.');
+    const value = inner === undefined ? model.config.get(outer) : model.config.section(outer).get(inner);
+    const isAssumed = value === undefined || spellings.some((each) => isSame(each, value));
+    return [key, isAssumed ? spellings[0] : value];
+  });
+}
+
+function settingsOf(model: Model, isThroughGguf: boolean): GgufForm {
+  const { architecture, config } = model;
+  const assumed = assumedSettings(model);
+  const metadata = new Map(settingsToMetadata(architecture, config, architecture.extras?.(config).metadata ?? []));
+  metadata.set('general.architecture', scalarValue('string', architecture.gguf));
+  const states = (key: string): boolean => metadata.has(`${architecture.gguf}.${key}`);
+  const window = states(WINDOW_KEY) ? [] : windowSettings(model, isThroughGguf);
+  const fineRope = fineRopeSettings(model, states('rope.scaling.attn_factor'));
+  return { metadata, unstated: new Map([...window, ...fineRope, ...assumed]) };
+}
+
+function unknownSettings({ architecture, config }: Model): FlatSettings {
+  const unknown = Object.entries(config.values).filter(
+    ([key, value]) => unknownSettingWarnings(architecture, new Config({ [key]: value }, ''), '').length > 0,
+  );
+  return flatSettings(Object.fromEntries(unknown));
+}
+
+function loadingSettings(checkpoint: HfCheckpoint, model: Model): FlatSettings {
+  const flags = BIAS_FLAGS.filter((key) => model.architecture.reads?.includes(key) && model.config.get(key) === true);
+  const settings: FlatSettings = new Map(flags.map((key) => [key, true]));
+  return lacksHead(checkpoint, model) ? settings.set('tie_word_embeddings', false) : settings;
+}
+
+function constantsOf(model: Model | undefined): ReturnType<Comparable['constants']> {
+  const extras = orFault(() => model?.architecture.extras?.(model.config));
+  return extras instanceof WeightsmithError ? [] : (extras?.constants ?? []);
+}
+
+function droppedByConversion(checkpoint: HfCheckpoint): readonly Dropped[] {
+  const model = orFault(() => hfModel(checkpoint));
+  return model instanceof WeightsmithError ? [] : model.dropped;
+}
+
+function tokenizerRequest(
+  checkpoint: HfCheckpoint,
+  model: Model | undefined,
+  stops: TokenizerRequest['stops'],
+): TokenizerRequest {
+  const written = checkpoint.config instanceof Config ? checkpoint.config : new Config({}, locationOf(checkpoint));
+  const config = model?.config ?? textConfig(written);
+  return {
+    rows: config.size('vocab_size'),
+    config: config.values,
+    stops,
+    unusedTokens: model?.architecture.unusedTokens,
+    mayStrip: model?.architecture.strippingLabel !== undefined,
+  };
+}
+
+async function tokenizerMetadata(
+  folder: Folder,
+  request: TokenizerRequest,
+  warn: (warning: Warning) => void,
+  signal: AbortSignal | undefined,
+): Promise<GgufMetadata> {
+  try {
+    return (await readGgufTokenizer(folder, request, signal)).metadata;
+  } catch (error) {
+    if (!(error instanceof WeightsmithError && error.code === 'unknown-pre-tokenizer')) throw error;
+    const message = `The pre-tokenizer of ${folder.location} is compared only with another folder's, since llama.cpp has no name for it.`;
+    warn({ code: 'not-compared', message });
+    const { metadata } = await readGgufTokenizer(folder, { ...request, preTokenizer: UNNAMED }, signal);
+    metadata.delete('tokenizer.ggml.pre');
+    return metadata;
+  }
+}
+
+async function wasMadeFromGguf(folder: Folder): Promise<boolean> {
+  const source = (await readSideJson(folder, FOLDER_RECEIPT))?.source;
+  const files = isJsonObject(source) && Array.isArray(source.files) ? source.files : [];
+  return files.some((file) => isJsonObject(file) && /\.gguf$/i.test(String(file.name)));
+}
+
+export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | undefined): Promise<Comparable> {
+  const { folder, config } = checkpoint;
+  const [isOfGguf = false, generation, pooling] =
+    config instanceof Config
+      ? await Promise.all([wasMadeFromGguf(folder), readGeneration(folder, config.values), readPooling(folder)])
+      : [];
+
+  async function readTokenizer(signal: AbortSignal | undefined): Promise<ComparableTokenizer> {
+    const files = await readTokenizerFiles(folder);
+    return {
+      files,
+      steps: () => examineTokenizer('steps', { files }, signal),
+      metadata: async (warn) =>
+        tokenizerMetadata(folder, tokenizerRequest(checkpoint, model, generation?.stops), warn, signal),
+    };
+  }
+
+  return {
+    isOfGguf,
+    settings: (isThroughGguf) => model && settingsOf(model, isThroughGguf),
+    sampling: {
+      metadata: generation?.metadata ?? new Map(),
+      unstated: flatSettings(generation?.lost ?? {}, 'generation.'),
+    },
+    sideFiles: {
+      pooling: new Map(pooling?.metadata.map(([key, , value]) => [key, value])),
+      open: async () => [...(await openSideFiles(checkpoint)), ...(await openSubfolders(checkpoint)).sources],
+    },
+    unknownSettings: () => (model ? unknownSettings(model) : new Map()),
+    loadingSettings: () => (model ? loadingSettings(checkpoint, model) : new Map()),
+    constants: () => constantsOf(model),
+    dropped: () => droppedByConversion(checkpoint),
+    hasTokenizer: async () => (await Promise.all(VOCABULARIES.map((name) => folder.open(name)))).some(Boolean),
+    readTokenizer,
+  };
+}
