@@ -1,7 +1,7 @@
 import { Argument, Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
-import type { MetadataChange } from '../commands/meta/changes.js';
 import { EDIT_METADATA_OPTIONS } from '../commands/meta/options.js';
 import { WeightsmithError } from '../errors.js';
+import type { MetadataChange } from '../formats/gguf/metadata-changes.js';
 import { metadataReport } from '../report/inspection.js';
 import { text } from '../run/options.js';
 import { type OutputFlags, printResult, printWarning, printWritten, runJob } from './console.js';

@@ -47,7 +47,7 @@ export class ExtraInputs {
     return readImportanceMatrix(await this.#open(target), this.#options.signal);
   }
 
-  /** The caller adds what it reads there to `sources`. */
+  /** Stays open until the job ends. The caller adds any input that it reads there to `sources`. */
   async location(target: string): Promise<Location> {
     const location = await openLocation(target, this.#options);
     this.#folders.push(location.folder);

@@ -1,9 +1,9 @@
+// A job is one call of the library: its options, its warnings and the files that it has open.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import { checkLimits } from '../engine/resources.js';
 import { throwIfAborted, type Warning } from '../errors.js';
 import { openCheckpoint } from '../formats/index.js';
-import { type OpenOptions, openLocation } from '../io/location.js';
 import { ExtraInputs } from './inputs.js';
 import { checkOptionKinds, type Declarations, type JOB_OPTIONS, type OptionsOf, WRITE_OPTIONS } from './options.js';
 
@@ -41,32 +41,44 @@ export class WarningLog {
   }
 }
 
-export type CheckpointJob<Result> = (
-  checkpoint: Checkpoint,
-  warnings: WarningLog,
-  inputs: ExtraInputs,
-) => Promise<Result>;
+export interface Job<Options extends JobOptions = JobOptions> {
+  readonly options: Options;
+  readonly warnings: WarningLog;
+  readonly inputs: ExtraInputs;
+}
 
-/** Opens a source for the length of a job. */
-export async function withCheckpoint<Result>(
-  source: string,
-  options: JobOptions,
-  job: CheckpointJob<Result>,
-  { readsEveryFile = false } = {},
+/** Closes whatever the work has opened. The options have been checked by now. */
+export async function withJob<Options extends JobOptions, Result>(
+  options: Options,
+  work: (job: Job<Options>) => Promise<Result>,
 ): Promise<Result> {
-  checkJobOptions(options);
-  throwIfAborted(options.signal);
   const warnings = new WarningLog(options.onWarning);
-  const opening: OpenOptions = { signal: options.signal, warn: (warning) => warnings.add([warning]) };
-  const inputs = new ExtraInputs(opening);
-  const location = await openLocation(source, opening);
+  const inputs = new ExtraInputs({ signal: options.signal, warn: (warning) => warnings.add([warning]) });
   try {
-    const checkpoint = await openCheckpoint(location);
-    await checkInterrupted(options.signal);
-    warnings.add(checkpoint.warnings.filter(({ code }) => !(readsEveryFile && code === 'ignored-files')));
-    return await job(checkpoint, warnings, inputs);
+    return await work({ options, warnings, inputs });
   } finally {
-    await location.folder.close();
     await inputs.close();
   }
+}
+
+/** The source stays open until the job ends. A job that reads every file is not warned of those passed over. */
+export async function openSource(
+  { options, warnings, inputs }: Job,
+  source: string,
+  { readsEveryFile = false } = {},
+): Promise<Checkpoint> {
+  throwIfAborted(options.signal);
+  const checkpoint = await openCheckpoint(await inputs.location(source));
+  await checkInterrupted(options.signal);
+  warnings.add(checkpoint.warnings.filter(({ code }) => !(readsEveryFile && code === 'ignored-files')));
+  return checkpoint;
+}
+
+/** For a job that begins by opening its source. */
+export function withCheckpoint<Result>(
+  source: string,
+  options: JobOptions,
+  work: (checkpoint: Checkpoint, warnings: WarningLog, inputs: ExtraInputs) => Promise<Result>,
+): Promise<Result> {
+  return withJob(options, async (job) => work(await openSource(job, source), job.warnings, job.inputs));
 }

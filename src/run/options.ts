@@ -171,7 +171,7 @@ export function checkOptionKinds(options: unknown, declared: Declarations): void
 }
 
 /** In the order in which they were given. */
-function declaredAmong(
+export function declaredAmong(
   options: object,
   declared: Declarations,
 ): [name: string, value: unknown, declaration: OptionDeclaration<unknown>][] {

@@ -1,11 +1,11 @@
 // What a finished part leaves for `join`.
 import path from 'node:path';
-import type { ManifestDraft } from '../commands/cast/manifest.js';
 import { readRecord, writeRecord } from '../io/files.js';
 import type { Destination } from '../io/output/destination.js';
 import type { JobPart } from '../plan/parts.js';
 import { isJsonObject } from '../text/json.js';
 import type { Identity } from './journal.js';
+import type { ManifestDraft } from './manifest.js';
 import type { Receipt } from './receipt.js';
 import type { Summary } from './summary.js';
 

@@ -2,7 +2,6 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { manifestText } from '../commands/cast/manifest.js';
 import { hashLocalFiles } from '../engine/hash-files.js';
 import { explainSystemError, stagedFileChanged } from '../io/descriptor.js';
 import { readRecord, writeWhole } from '../io/files.js';
@@ -15,6 +14,7 @@ import type { Staging } from '../io/output/staging.js';
 import { Workspace } from '../io/output/workspace.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
+import { manifestText } from './manifest.js';
 import type { Outcome, WholeJob } from './part-record.js';
 import type { Receipt } from './receipt.js';
 import type { Replacement } from './replacing.js';

@@ -9,7 +9,7 @@ import { encodingOf, valueCount } from '../tensor/encoding.js';
 import { ValueLoader } from '../tensor/load-values.js';
 import { valuesOfWeight, type Weight } from '../tensor/weight.js';
 import { describeTensors, groupDigits } from '../text/phrases.js';
-import { type JobOptions, withCheckpoint } from './job.js';
+import { checkJobOptions, type JobOptions, withCheckpoint } from './job.js';
 
 /** In one call. They take 64 MiB. */
 const MAX_VALUES = 2 ** 24;
@@ -86,11 +86,12 @@ export async function valuesOf(weights: readonly Weight[], signal?: AbortSignal)
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
  * @param tensors Their names, or a test of each name. By default, all of them.
  */
-export function readValues(
+export async function readValues(
   source: string,
   tensors: readonly string[] | ((name: string) => boolean) = () => true,
   options: ReadValuesOptions = {},
 ): Promise<Map<string, TensorValues>> {
+  checkJobOptions(options);
   return withCheckpoint(source, options, async (checkpoint) => {
     if (typeof tensors !== 'function' && !Array.isArray(tensors)) {
       throw new WeightsmithError('usage', 'readValues takes a list of tensor names, or a function that tests a name.');

@@ -1,5 +1,5 @@
+// Carries out a plan, and describes what was written.
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import type { ManifestDraft } from '../commands/cast/manifest.js';
 import type { Inputs } from '../engine/run.js';
 import type { Warning } from '../errors.js';
 import { groupBy } from '../group-by.js';
@@ -10,8 +10,8 @@ import { checkPlanLimits } from '../plan/limits.js';
 import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
 import type { Plan } from '../plan/plan.js';
 import { Execution } from './execution.js';
-import type { ExtraInputs } from './inputs.js';
-import { checkInterrupted, type WarningLog } from './job.js';
+import { checkInterrupted, type Job } from './job.js';
+import type { ManifestDraft } from './manifest.js';
 import type { OptionsOf, WRITE_OPTIONS } from './options.js';
 import type { Receipt, Request } from './receipt.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
@@ -41,13 +41,10 @@ export interface WriteResult extends Summary {
   readonly receipt?: Receipt;
 }
 
-export interface WriteJob extends Omit<Inputs, 'sources'> {
+export interface WriteJob extends Job<WriteOptions & PlanTaking>, Omit<Inputs, 'sources'> {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
   readonly request: Pick<Request, 'command' | 'options'>;
-  readonly options: WriteOptions & PlanTaking;
-  readonly warnings: WarningLog;
-  readonly inputs: ExtraInputs;
   /** For `cast`: a file that needs the run's hashes. */
   readonly manifest?: ManifestDraft;
 }

@@ -1,6 +1,6 @@
 import { openSideFiles } from '../../checkpoint/side-files.js';
 import type { Warning } from '../../errors.js';
-import { type CheckpointJob, checkJobOptions, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, openSource, withJob } from '../../run/job.js';
 import type { Audit } from '../../transforms/audit/record.js';
 import { AUDIT_OPTIONS, type AuditOptions } from './options.js';
 
@@ -19,7 +19,9 @@ export async function audit(source: string, options: AuditOptions = {}): Promise
     import('../../transforms/audit/target.js'),
   ]);
   const { against, map, notes, signal } = options;
-  const job: CheckpointJob<Audit> = async (checkpoint, warnings, inputs) => {
+  return withJob(options, async (job) => {
+    const { warnings, inputs } = job;
+    const checkpoint = await openSource(job, source, { readsEveryFile: true });
     const warn = (warning: Warning): void => warnings.add([warning]);
     warnings.add(withoutNormalizers(checkpoint).filter(({ code }) => code === 'ignored-files'));
     const mapping = await mappingOf(checkpoint, map, inputs);
@@ -28,6 +30,5 @@ export async function audit(source: string, options: AuditOptions = {}): Promise
     const record = await auditRecord(checkpoint, mapping, { target, sideFiles, notes, signal });
     warnings.add(record.warnings);
     return { ...record, warnings: warnings.all };
-  };
-  return withCheckpoint(source, options, job, { readsEveryFile: true });
+  });
 }

@@ -2,13 +2,12 @@
 
 import { RUNTIME_NAME } from '../../checkpoint/side-files.js';
 import type { PlannedFile, PlannedTensor } from '../../plan/plan.js';
+import type { ManifestDraft } from '../../run/manifest.js';
 import { TORCH_DTYPES } from '../../tensor/encoding.js';
-import { formatDocument } from '../../text/json-document.js';
 import { compareBytewise } from '../../text/order.js';
-import { type Casting, SHORT_NAMES } from './casting.js';
-import type { CastSources } from './files.js';
+import { type Casting, type CastSources, SHORT_NAMES } from './plan.js';
 
-export interface ManifestFacts extends Casting {
+interface ManifestFacts extends Casting {
   readonly sources: CastSources;
   /** In the order of the sources, and first in the plan. */
   readonly weightFiles: readonly PlannedFile[];
@@ -17,16 +16,6 @@ export interface ManifestFacts extends Casting {
   readonly sourceRepository: string | undefined;
   readonly repoId: string | undefined;
 }
-
-/** All but the hashes and the time, as plain data. */
-export interface ManifestDraft {
-  readonly name: string;
-  readonly manifest: object;
-  readonly safetensors: readonly { readonly name: string }[];
-}
-
-/** SHA-256, by the files' names. */
-type Hashes = ReadonlyMap<string, string>;
 
 /** `uint32`, as numpy and MLX spell it. */
 function arrayTypeName(dtype: string): string {
@@ -38,14 +27,6 @@ function arrayTypeName(dtype: string): string {
       .replace(/^i(?=\d)/, 'int')
       .replace(/^c64$/, 'complex64')
   );
-}
-
-/** Local time with its offset: `2026-08-15T01:03:44-0700`. */
-function localTime(now: Date): string {
-  const ahead = -now.getTimezoneOffset();
-  const twoDigits = (number: number): string => String(Math.trunc(Math.abs(number))).padStart(2, '0');
-  const clock = new Date(now.getTime() + ahead * 60_000).toISOString().slice(0, 19);
-  return `${clock}${ahead < 0 ? '-' : '+'}${twoDigits(ahead / 60)}${twoDigits(ahead % 60)}`;
 }
 
 const isConverted = ({ dtype, view }: PlannedTensor): boolean => dtype !== view.dtype;
@@ -92,18 +73,4 @@ export function draftManifest(facts: ManifestFacts): ManifestDraft {
     manifest,
     safetensors,
   };
-}
-
-export function manifestText(
-  { manifest, safetensors }: ManifestDraft,
-  sourceHashes: Hashes,
-  outputHashes: Hashes,
-): string {
-  const hashed = safetensors.map((file) => ({
-    ...file,
-    source_sha256: sourceHashes.get(file.name),
-    output_sha256: outputHashes.get(file.name),
-  }));
-  const complete = { ...manifest, created_at: localTime(new Date()), safetensors: hashed };
-  return `${formatDocument(complete, { indent: 2, sortDepth: Infinity })}\n`;
 }

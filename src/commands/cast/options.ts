@@ -1,7 +1,7 @@
 import { type OptionsOf, oneOf, text } from '../../run/options.js';
 import type { WriteOptions } from '../../run/write.js';
 
-const OVERFLOW_POLICIES = ['error', 'clamp', 'keep'] as const;
+export const OVERFLOW_POLICIES = ['error', 'clamp', 'keep'] as const;
 
 export const CAST_OPTIONS = {
   /** `f32`, `f16` or `bf16`. By default from `bf16` to `f16`. */

@@ -1,22 +1,150 @@
+// Plans a cast: finds every file of the folder, gives its floats the new type, and patches the side files that name it.
+
+import { realpathSync } from 'node:fs';
+import path from 'node:path';
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { isWeightFileName } from '../../checkpoint/choose-files.js';
-import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
-import { checkTrainingState, isAdapter } from '../../checkpoint/training-state.js';
+import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
+import { withDtype } from '../../checkpoint/config-edits.js';
+import { openShards } from '../../checkpoint/shards.js';
+import { describesWeights, MTP_FILE_NAMES, openSideFiles, RUNTIME_NAME } from '../../checkpoint/side-files.js';
+import { openSubfolders } from '../../checkpoint/subfolders.js';
+import { ADAPTER_CONFIG_NAME, ADAPTER_FILE, checkTrainingState, isAdapter } from '../../checkpoint/training-state.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
-import type { Warning } from '../../errors.js';
+import { INDEX_NAME, shardIndexText } from '../../containers/safetensors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { outgrownF16Warnings } from '../../formats/shared/drafts.js';
-import type { SafetensorsFile } from '../../formats/shared/found-files.js';
-import { pointerWarnings } from '../../formats/shared/side-files.js';
+import { readSafetensorsFiles, type SafetensorsFile } from '../../formats/shared/found-files.js';
+import { pointerWarnings, STALE_ADAPTER } from '../../formats/shared/side-files.js';
 import { mapInBatches } from '../../io/batches.js';
-import type { OverflowPolicy, Plan, PlannedFile } from '../../plan/plan.js';
+import { type Folder, readWhole, type Source } from '../../io/source.js';
+import { copiedFile, literalFile, type OverflowPolicy, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { affineName } from '../../quant/mlx/types.js';
 import { kept, type Subtensor, typed } from '../../tensor/draft.js';
-import { encodingOf } from '../../tensor/encoding.js';
+import { encodingOf, TORCH_DTYPES } from '../../tensor/encoding.js';
 import { viewOf } from '../../tensor/view.js';
+import { CONFIG_NAME } from '../../text/config.js';
+import { decodeText } from '../../text/decode.js';
+import { isJsonObject, parseJsonObject } from '../../text/json.js';
+import { formatDocument, parseDocument } from '../../text/json-document.js';
+import { compareBytewise } from '../../text/order.js';
 import { listSome } from '../../text/phrases.js';
-import type { Casting } from './casting.js';
-import type { CastSources } from './files.js';
-import { planCastSideFile } from './patches.js';
+
+/** Two float types, in capitals. */
+export interface Casting {
+  readonly from: string;
+  readonly to: string;
+}
+
+/** As MTPLX spells them. */
+export const SHORT_NAMES: ReadonlyMap<string, string> = new Map(
+  Object.entries({ F32: 'fp32', F16: 'fp16', BF16: 'bf16' }),
+);
+
+function floatType(text: string, flag: string): string {
+  const spelling = text.toLowerCase();
+  const type = [...SHORT_NAMES.keys()].find((name) =>
+    [name.toLowerCase(), SHORT_NAMES.get(name), TORCH_DTYPES.get(name)].includes(spelling),
+  );
+  if (type === undefined) throw new WeightsmithError('usage', `${flag} takes f32, f16 or bf16, not "${text}".`);
+  return type;
+}
+
+export function parseCasting(from = 'bf16', to = 'f16'): Casting {
+  const casting = { from: floatType(from, '--from'), to: floatType(to, '--to') };
+  if (casting.from !== casting.to) return casting;
+  throw new WeightsmithError('usage', `--from and --to are both ${casting.to.toLowerCase()}. Give the other one too.`);
+}
+
+export interface CastSources {
+  readonly weightFiles: readonly SafetensorsFile[];
+  readonly sideFiles: readonly Source[];
+  readonly warnings: readonly Warning[];
+}
+
+const byName = (a: Source, b: Source): number => compareBytewise(a.name, b.name);
+
+/** An earlier result may lie inside the source's folder. */
+function liesIn(destination: string, { path: root }: Folder, name: string): boolean {
+  return (
+    root !== undefined && name.includes('/') && path.join(realpathSync(root), name).startsWith(destination + path.sep)
+  );
+}
+
+/** Every file of a named folder and its subfolders. Beside a named file, or where there is no listing, only the model's own. */
+export async function findCastSources(checkpoint: HfCheckpoint, destination: string): Promise<CastSources> {
+  const { folder, namedFile, files } = checkpoint;
+  const own = files.map(({ source }) => source);
+  const listed =
+    namedFile === undefined && folder.names ? [...folder.names, ...((await folder.nestedNames?.()) ?? [])] : undefined;
+  const wanted = listed?.filter(
+    (name) => !isHidden(name.split('/').at(-1) ?? '') && !describesWeights(name) && !liesIn(destination, folder, name),
+  );
+  const found = wanted
+    ? await openShards(folder, wanted)
+    : [...own, ...(await openSideFiles(checkpoint)), ...(await openSubfolders(checkpoint)).sources];
+  const hasAdapter = isAdapter(checkpoint) || found.some(({ name }) => ADAPTER_FILE.test(name));
+  const all = found.filter(({ name }) => hasAdapter || name !== ADAPTER_CONFIG_NAME);
+  const holdsWeights = (source: Source): boolean => own.includes(source) || /\.safetensors$/i.test(source.name);
+  return {
+    weightFiles: await readSafetensorsFiles(all.filter(holdsWeights).sort(byName)),
+    sideFiles: all.filter((source) => !holdsWeights(source)).sort(byName),
+    warnings: all.length < found.length ? [STALE_ADAPTER] : [],
+  };
+}
+
+/** MTPLX offers an F16 sibling to the chips that run it faster. */
+function patchedRuntime(text: string, location: string, { to }: Casting): string {
+  const runtime = parseDocument(text, location);
+  runtime.set('precision_variant', SHORT_NAMES.get(to));
+  runtime.delete('precision_policy');
+  if (to === 'F16') {
+    runtime.set('precision_policy', {
+      variant: 'fp16',
+      intended_default_for: ['m1', 'm2'],
+      routing: 'MTPLX picks this variant on M1 and M2 chips.',
+      note: 'The same model with its floats in F16. It is not faster on every chip.',
+    });
+  }
+  if (!runtime.has('recommended_profile')) runtime.set('recommended_profile', 'turbo');
+  return `${formatDocument(runtime, { indent: 2, sortDepth: Infinity })}\n`;
+}
+
+/** Each tensor stays in its shard, so of an index only the total can change. */
+function patchedIndex(text: string, weightMap: unknown, folder: string, weightFiles: readonly PlannedFile[]): string {
+  const shards = new Set(
+    isJsonObject(weightMap)
+      ? Object.values(weightMap).flatMap((shard) => (typeof shard === 'string' ? [folder + shard] : []))
+      : [],
+  );
+  const listed = weightFiles.filter(({ name }) => shards.has(name));
+  const total = listed.flatMap((file) => file.tensors).reduce((sum, { bytes }) => sum + bytes, 0);
+  return text.replace(/("total_size"\s*:\s*)\d+/, (_, key: string) => key + total);
+}
+
+interface Patching extends Casting {
+  readonly weightFiles: readonly PlannedFile[];
+  /** The model's shards, if its index is not true of them. */
+  readonly unindexed?: readonly PlannedFile[];
+}
+
+/** A side file, copied, or patched where it speaks of the floats. */
+async function planCastSideFile(source: Source, patching: Patching): Promise<PlannedFile> {
+  const { name, location } = source;
+  const base = name.split('/').at(-1) ?? name;
+  if (name === INDEX_NAME && patching.unindexed) return literalFile(name, shardIndexText(patching.unindexed));
+  const isIndex = base.endsWith('.safetensors.index.json');
+  if (!isIndex && base !== CONFIG_NAME && base !== RUNTIME_NAME) return copiedFile(source, name);
+
+  const bytes = await readWhole(source);
+  const { weight_map: weightMap } = parseJsonObject(bytes, location);
+  const text = decodeText(bytes);
+  if (isIndex)
+    return literalFile(name, patchedIndex(text, weightMap, name.slice(0, -base.length), patching.weightFiles));
+  return literalFile(
+    name,
+    base === RUNTIME_NAME ? patchedRuntime(text, location, patching) : withDtype(text, patching.to, patching.from),
+  );
+}
 
 /** By file and name, so that the summary counts a quantized weight once. */
 function subtensorsOfWeights({ weights }: HfCheckpoint, { from, to }: Casting): Map<string, Subtensor> {

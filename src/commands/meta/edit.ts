@@ -3,15 +3,17 @@ import path from 'node:path';
 import { type GgufCheckpoint, requireGguf, type WeightFile } from '../../checkpoint/checkpoint.js';
 import { ggufHeader, ggufShardName } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
+import { applyChanges, type MetadataChange } from '../../formats/gguf/metadata-changes.js';
 import { unchangedDraft } from '../../formats/shared/drafts.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';
 import type { Source } from '../../io/source.js';
 import { copiedFile } from '../../plan/plan.js';
-import { fileNameOf } from '../../run/inputs.js';
-import { checkJobOptions, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type Job, openSource } from '../../run/job.js';
+import type { OptionsOf } from '../../run/options.js';
 import { finishEdit } from '../../run/publishing.js';
-import { type WriteResult, writePlan } from '../../run/write.js';
-import { applyChanges, checkedChanges, type MetadataChange } from './changes.js';
+import type { WriteOptions, WriteResult } from '../../run/write.js';
+import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
+import { isChange, RECORDED_EDIT } from '../shared/options.js';
 import { EDIT_METADATA_OPTIONS, type EditMetadataOptions } from './options.js';
 import { ONLY_GGUF_HAS_METADATA } from './read.js';
 
@@ -36,6 +38,47 @@ function inPlace({ folder }: GgufCheckpoint, { location }: Source): Destination 
   return { ...destinationAt(fs.realpathSync(location), 'file'), location, editsSource: true };
 }
 
+type EditOptions = WriteOptions & OptionsOf<typeof RECORDED_EDIT>;
+
+/** Without an output, the source is edited in place. */
+async function planJob(job: Job<EditOptions>, source: string, output: string | undefined): Promise<PlannedJob> {
+  const { options, warnings } = job;
+  const checkpoint = requireGguf(await openSource(job, source), ONLY_GGUF_HAS_METADATA);
+  // Of a split model, only the first shard holds the metadata.
+  const [first, ...others] = checkpoint.files as [WeightFile, ...WeightFile[]];
+  const destination = output === undefined ? inPlace(checkpoint, first.source) : destinationAt(output, 'file');
+  if (destination.editsSource) await finishEdit(destination, options, warnings);
+
+  const metadata = await applyChanges(checkpoint.metadata, options.changes, job);
+  const tensors = unchangedDraft(checkpoint).tensors.slice(0, first.tensors.length);
+  const copies = destination.editsSource ? [] : others;
+  const name = path.basename(destination.path);
+  const nameOf = (shard: number): string => (copies.length > 0 ? ggufShardName(name, shard, copies.length + 1) : name);
+  const files = [
+    { name: nameOf(0), ...ggufHeader(metadata, tensors) },
+    ...copies.map((file, index) => copiedFile(file.source, nameOf(index + 1))),
+  ];
+  const request = { command: 'meta', options: recordedOptions(options, RECORDED_EDIT) };
+  return {
+    job: { ...job, checkpoint, destination, request },
+    plan: { files, dropped: [], warnings: [], keepsNonFinite: true },
+  };
+}
+
+const META: WritingCommand<EditOptions, string | undefined> = { options: RECORDED_EDIT, plan: planJob };
+
+/** Gives the changes without their undefined fields. A JavaScript program may pass anything. */
+function checkedChanges(changes: readonly MetadataChange[]): MetadataChange[] {
+  const forms =
+    '{ set: KEY, value: TEXT }, { set: KEY, fromFile: PATH } or { delete: KEY }, with a string in each field';
+  if (!Array.isArray(changes)) throw new WeightsmithError('usage', `The changes must be a list of ${forms}.`);
+  const faulty = changes.findIndex((change) => !isChange(change));
+  if (faulty >= 0) throw new WeightsmithError('usage', `Change ${faulty + 1} must be ${forms}.`);
+  return changes.map(
+    (change) => Object.fromEntries(Object.entries(change).filter(([, value]) => value !== undefined)) as MetadataChange,
+  );
+}
+
 /** Sets and deletes a GGUF's metadata. The file is rewritten beside itself and then renamed, so it is never half-written. */
 export async function editMetadata(
   source: string,
@@ -44,30 +87,5 @@ export async function editMetadata(
 ): Promise<WriteResult> {
   const changes = checkedChanges(requested);
   checkJobOptions(options, EDIT_METADATA_OPTIONS);
-  return withCheckpoint(source, options, async (opened, warnings, inputs) => {
-    const checkpoint = requireGguf(opened, ONLY_GGUF_HAS_METADATA);
-    // Of a split model, only the first part holds its metadata.
-    const [first, ...others] = checkpoint.files as [WeightFile, ...WeightFile[]];
-    const destination =
-      options.output === undefined ? inPlace(checkpoint, first.source) : destinationAt(options.output, 'file');
-    if (destination.editsSource) await finishEdit(destination, options, warnings);
-    const metadata = await applyChanges(checkpoint.metadata, changes, inputs, warnings);
-    const tensors = unchangedDraft(checkpoint).tensors.slice(0, first.tensors.length);
-
-    const copies = destination.editsSource ? [] : others;
-    const name = path.basename(destination.path);
-    const nameOf = (part: number): string => (copies.length > 0 ? ggufShardName(name, part, copies.length + 1) : name);
-    const files = [
-      { name: nameOf(0), ...ggufHeader(metadata, tensors) },
-      ...copies.map((file, index) => copiedFile(file.source, nameOf(index + 1))),
-    ];
-    const recorded = changes.map((change) =>
-      'fromFile' in change ? { ...change, fromFile: fileNameOf(change.fromFile) } : change,
-    );
-    const request = { command: 'meta', options: { changes: recorded } };
-    return writePlan(
-      { checkpoint, destination, request, options, warnings, inputs },
-      { files, dropped: [], warnings: [], keepsNonFinite: true },
-    );
-  });
+  return runCommand(META, source, options.output, { ...options, changes });
 }

@@ -1,9 +1,8 @@
 import { requireGguf } from '../../checkpoint/checkpoint.js';
-import type { GgufMetadata, GgufValue } from '../../containers/gguf/values.js';
 import { briefValue, jsonValue, typeName } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { type JobOptions, withCheckpoint } from '../../run/job.js';
-import { nearest, segmentRuns } from '../../text/nearest.js';
+import { requireKey } from '../../formats/gguf/metadata-changes.js';
+import { checkJobOptions, type JobOptions, withCheckpoint } from '../../run/job.js';
 
 export interface MetadataEntry {
   readonly key: string;
@@ -19,22 +18,13 @@ export interface MetadataListing {
 
 export const ONLY_GGUF_HAS_METADATA = 'Only GGUF metadata can be read and edited here.';
 
-export function requireKey(metadata: GgufMetadata, key: string): GgufValue {
-  const value = metadata.get(key);
-  if (value) return value;
-  const closest = nearest(key, [...metadata.keys()], segmentRuns);
-  throw new WeightsmithError(
-    'not-found',
-    `There is no metadata key ${key}.${closest === undefined ? '' : ` The nearest is ${closest}.`}`,
-  );
-}
-
 /** Reads these keys of a GGUF in full, or with none given, all of them with long arrays as `{ elementType, length }`. */
-export function getMetadata(
+export async function getMetadata(
   source: string,
   keys: readonly string[] = [],
   options: JobOptions = {},
 ): Promise<MetadataListing> {
+  checkJobOptions(options);
   return withCheckpoint(source, options, async (checkpoint, warnings) => {
     if (!Array.isArray(keys) || keys.some((key) => typeof key !== 'string')) {
       throw new WeightsmithError('usage', "The keys must be a list, such as ['general.name'].");

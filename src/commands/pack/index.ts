@@ -7,14 +7,15 @@ import { destinationAt } from '../../io/output/destination.js';
 import { architectureOfConfig, declaredType } from '../../models/index.js';
 import { qwen35Moe } from '../../models/qwen35.js';
 import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
-import { checkJobOptions, withCheckpoint } from '../../run/job.js';
-import { type WriteResult, writePlan } from '../../run/write.js';
+import { checkJobOptions, type Job, openSource } from '../../run/job.js';
+import type { WriteResult } from '../../run/write.js';
+import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { PACK_OPTIONS, type PackOptions } from './options.js';
 
 function checkOptions({ type, expertBits }: PackOptions): void {
   const engineType = affineTypeName(ENGINE_QUANTIZATION);
-  const grid = type === undefined ? ENGINE_QUANTIZATION : parseAffineScheme(type);
-  if (!grid || affineTypeName(grid) !== engineType) {
+  const scheme = type === undefined ? ENGINE_QUANTIZATION : parseAffineScheme(type);
+  if (!scheme || affineTypeName(scheme) !== engineType) {
     throw new WeightsmithError('usage', `flash-moe reads only ${engineType}, not "${type}".`);
   }
   if (expertBits !== undefined && !EXPERT_BITS.includes(expertBits)) {
@@ -35,16 +36,22 @@ function checkPackable(checkpoint: Checkpoint): asserts checkpoint is HfCheckpoi
   );
 }
 
+async function planJob(job: Job<PackOptions>, source: string, location: string): Promise<PlannedJob> {
+  checkOptions(job.options);
+  const { type, experts = true, expertBits = ENGINE_QUANTIZATION.bits, signal, ...others } = job.options;
+  const destination = destinationAt(location, 'folder');
+  const checkpoint = await openSource(job, source);
+  checkPackable(checkpoint);
+  const plan = await planPack(checkpoint, { experts, expertBits, quantizesOnRequest: type !== undefined, signal });
+  const settled = { type: type?.toLowerCase(), experts, expertBits, ...others };
+  const request = { command: 'pack', options: recordedOptions(settled, PACK_OPTIONS) };
+  return { job: { ...job, checkpoint, destination, request }, plan };
+}
+
+const PACK: WritingCommand<PackOptions> = { options: PACK_OPTIONS, plan: planJob };
+
 /** Writes all that flash-moe's engine loads, for a Qwen3.5 mixture of experts. */
 export async function pack(source: string, destination: string, options: PackOptions = {}): Promise<WriteResult> {
   checkJobOptions(options, PACK_OPTIONS);
-  checkOptions(options);
-  const { type, experts = true, expertBits = ENGINE_QUANTIZATION.bits, signal } = options;
-  const output = destinationAt(destination, 'folder');
-  const request = { command: 'pack', options: { type: type?.toLowerCase(), experts, expertBits } };
-  return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
-    checkPackable(checkpoint);
-    const plan = await planPack(checkpoint, { experts, expertBits, quantizesOnRequest: type !== undefined, signal });
-    return writePlan({ checkpoint, destination: output, request, options, warnings, inputs }, plan);
-  });
+  return runCommand(PACK, source, destination, options);
 }

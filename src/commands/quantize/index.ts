@@ -4,6 +4,7 @@ import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { gguf } from '../../formats/gguf/index.js';
+import { keyTypeWarnings } from '../../formats/gguf/metadata-changes.js';
 import { parseOverrides } from '../../formats/gguf/overrides.js';
 import { planGguf } from '../../formats/gguf/plan.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
@@ -17,9 +18,9 @@ import { findPreset } from '../../recipes/presets.js';
 import { parseRule, parseTensorType, type Rule } from '../../recipes/rules/parse.js';
 import { llamaTypeName, presetNamed } from '../../recipes/type-names.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
-import { checkJobOptions, withCheckpoint } from '../../run/job.js';
-import { type WriteResult, writePlan } from '../../run/write.js';
-import { keyTypeWarnings } from '../meta/changes.js';
+import { checkJobOptions, type Job, openSource } from '../../run/job.js';
+import type { WriteResult } from '../../run/write.js';
+import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { QUANTIZE_OPTIONS, type QuantizeOptions } from './options.js';
 
 /** llama.cpp marks a file type that it had to guess with this bit. */
@@ -77,13 +78,58 @@ function filtered(
   return { ...matrix, entries: new Map([...matrix.entries].filter(([name]) => isWanted(name))) };
 }
 
-function recordedOptions(options: QuantizeOptions): Record<string, unknown> {
-  const { signal, onProgress, onWarning, threads, memory, dryRun, force, part, ...deciding } = options;
-  const tensorTypes = options.tensorTypes?.map((entry) =>
-    typeof entry === 'string' ? entry : { file: fileNameOf(entry.file) },
+async function planJob(job: Job<QuantizeOptions>, source: string, output: string): Promise<PlannedJob> {
+  const { options, warnings, inputs } = job;
+  const isCopy = llamaTypeName(options.type) === 'COPY';
+  if (options.includeWeights?.length && options.excludeWeights?.length) {
+    throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');
+  }
+  const overrides = parseOverrides(options.overrideKv ?? []);
+  const destination = destinationAt(output, 'file');
+  const checkpoint = requireGguf(
+    await openSource(job, source),
+    '`weightsmith convert --type` quantizes it in one pass.',
   );
-  return { ...deciding, type: llamaTypeName(options.type), imatrix: fileNameOf(options.imatrix), tensorTypes };
+  warnings.add(keyTypeWarnings(overrides));
+  if (options.pruneLayers?.length) refuseRotated(checkpoint, 'pruning would part them from those keys');
+  if (isCopy && (options.tensorTypes?.length || options.outputTensorType || options.tokenEmbeddingType)) {
+    warnings.add([
+      { code: 'unused-option', message: 'COPY changes no tensor, so the types given for some are not applied.' },
+    ]);
+  }
+  const { imatrix } = options;
+  const importance = imatrix
+    ? {
+        matrix: filtered(await inputs.importanceMatrix(imatrix), options),
+        label: imatrix.includes('://') ? (fileNameOf(imatrix) ?? '') : imatrix,
+      }
+    : undefined;
+  const recipe: Recipe = isCopy ? {} : await readRecipe(options, inputs);
+  const plan = planGguf(
+    { ...unchangedDraft(checkpoint), metadata: checkpoint.metadata },
+    {
+      name: path.basename(destination.path),
+      recipe,
+      fileType: copiedFileType(checkpoint),
+      importance,
+      overrides,
+      prunedLayers: options.pruneLayers,
+      split: options.keepSplit ? { likeFiles: checkpoint.files.map((file) => file.source.name) } : undefined,
+      allowRequantize: options.allowRequantize,
+      dryRun: options.dryRun,
+    },
+  );
+  const { preset } = recipe;
+  warnings.add(typeNameWarnings({ destination, format: gguf, type: preset?.name, preset }, plan));
+  const recorded = { ...recordedOptions(options, QUANTIZE_OPTIONS), type: llamaTypeName(options.type) };
+  const request = { command: 'quantize', options: recorded };
+  return {
+    job: { ...job, checkpoint, destination, request, importanceFile: importance?.matrix.source },
+    plan: { ...plan, warnings: [...plan.warnings, ...outgrownF16Warnings(checkpoint, plan.files)] },
+  };
 }
+
+const QUANTIZE: WritingCommand<QuantizeOptions> = { options: QUANTIZE_OPTIONS, plan: planJob };
 
 /** Does what llama-quantize does, to a GGUF of any architecture. */
 export async function quantize(source: string, output: string, options: QuantizeOptions): Promise<WriteResult> {
@@ -91,49 +137,5 @@ export async function quantize(source: string, output: string, options: Quantize
     throw new WeightsmithError('usage', "quantize needs a type in its options, such as { type: 'q4_k_m' }.");
   }
   checkJobOptions(options, QUANTIZE_OPTIONS);
-  const isCopy = llamaTypeName(options.type) === 'COPY';
-  if (options.includeWeights?.length && options.excludeWeights?.length) {
-    throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');
-  }
-  const overrides = parseOverrides(options.overrideKv ?? []);
-  const destination = destinationAt(output, 'file');
-  return withCheckpoint(source, options, async (opened, warnings, inputs) => {
-    const checkpoint = requireGguf(opened, '`weightsmith convert --type` quantizes it in one pass.');
-    warnings.add(keyTypeWarnings(overrides));
-    if (options.pruneLayers?.length) refuseRotated(checkpoint, 'pruning would part them from those keys');
-    if (isCopy && (options.tensorTypes?.length || options.outputTensorType || options.tokenEmbeddingType)) {
-      warnings.add([
-        { code: 'unused-option', message: 'COPY changes no tensor, so the types given for some are not applied.' },
-      ]);
-    }
-    const { imatrix } = options;
-    const importance = imatrix
-      ? {
-          matrix: filtered(await inputs.importanceMatrix(imatrix), options),
-          label: imatrix.includes('://') ? (fileNameOf(imatrix) ?? '') : imatrix,
-        }
-      : undefined;
-    const recipe: Recipe = isCopy ? {} : await readRecipe(options, inputs);
-    const plan = planGguf(
-      { ...unchangedDraft(checkpoint), metadata: checkpoint.metadata },
-      {
-        name: path.basename(destination.path),
-        recipe,
-        fileType: copiedFileType(checkpoint),
-        importance,
-        overrides,
-        prunedLayers: options.pruneLayers,
-        split: options.keepSplit ? { likeFiles: checkpoint.files.map((file) => file.source.name) } : undefined,
-        allowRequantize: options.allowRequantize,
-        dryRun: options.dryRun,
-      },
-    );
-    const { preset } = recipe;
-    warnings.add(typeNameWarnings({ destination, format: gguf, type: preset?.name, preset }, plan));
-    const request = { command: 'quantize', options: recordedOptions(options) };
-    return writePlan(
-      { checkpoint, destination, request, options, warnings, inputs, importanceFile: importance?.matrix.source },
-      { ...plan, warnings: [...plan.warnings, ...outgrownF16Warnings(checkpoint, plan.files)] },
-    );
-  });
+  return runCommand(QUANTIZE, source, output, options);
 }

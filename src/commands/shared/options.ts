@@ -1,5 +1,8 @@
-// Options that several commands declare alike.
-import { inputFile, text, toggle } from '../../run/options.js';
+// Declarations of options that several commands share.
+
+import type { MetadataChange } from '../../formats/gguf/metadata-changes.js';
+import { inputFile, listOf, required, text, toggle } from '../../run/options.js';
+import { isJsonObject } from '../../text/json.js';
 
 /** The kind of input file for which a replay can stand in, if it is lost. */
 export const RULES_FILE = 'recipe';
@@ -12,3 +15,24 @@ export const PRE_TOKENIZER = text(
   '--pre-tokenizer <name>',
   "llama.cpp's name for the pre-tokenizer, where it cannot be told",
 );
+
+export function isChange(change: unknown): boolean {
+  if (!isJsonObject(change)) return false;
+  const given = ['set', 'value', 'fromFile', 'delete', 'type'].filter((field) => change[field] !== undefined);
+  return (
+    /^(delete|set (value|fromFile)( type)?)$/.test(given.join(' ')) &&
+    given.every((field) => typeof change[field] === 'string')
+  );
+}
+
+/** What a receipt of `meta` records. A replay also reads it from the edits that followed another command. */
+export const RECORDED_EDIT = {
+  changes: required<readonly MetadataChange[]>({
+    ...listOf('a list of changes', isChange),
+    flags: [],
+    renameFiles: (changes, rename) =>
+      changes.map((change) =>
+        'fromFile' in change ? { ...change, fromFile: rename(change.fromFile, 'text file') } : change,
+      ),
+  }),
+};

@@ -2,6 +2,7 @@
 
 import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
+import type { MetadataChange } from '../../formats/gguf/metadata-changes.js';
 import type { ConversionSettings, Target } from '../../formats/shared/format.js';
 import { SOURCE_NAME } from '../../formats/target.js';
 import type { JobOptions } from '../../run/job.js';
@@ -9,7 +10,6 @@ import type { StoredReceipt } from '../../run/receipt-schema.js';
 import type { PlanTaking, WriteOptions } from '../../run/write.js';
 import { cast } from '../cast/index.js';
 import { convert } from '../convert/index.js';
-import type { MetadataChange } from '../meta/changes.js';
 import { editMetadata } from '../meta/edit.js';
 import { pack } from '../pack/index.js';
 import { quantize } from '../quantize/index.js';

@@ -4,10 +4,10 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { readGguf } from '../../containers/gguf/read.js';
 import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { ggufHeader } from '../../containers/gguf/write.js';
+import { applyChanges, type MetadataChange } from '../../formats/gguf/metadata-changes.js';
 import type { Source } from '../../io/source.js';
 import type { Plan, PlannedFile } from '../../plan/plan.js';
 import type { WriteJob } from '../../run/write.js';
-import { applyChanges, type MetadataChange } from '../meta/changes.js';
 import type { Corrections } from './corrections.js';
 
 /** It holds the matrix's path as it was typed, which a receipt does not record. */
@@ -52,7 +52,7 @@ export async function withHistory(
   for (const edit of edits) {
     // The source may be a copy from between two edits.
     if ('delete' in edit && !metadata.has(edit.delete)) continue;
-    metadata = await applyChanges(metadata, [edit], job.inputs, job.warnings);
+    metadata = await applyChanges(metadata, [edit], job);
   }
   const isExplained = (key: string): boolean =>
     (key === MATRIX_KEY && job.importanceFile !== undefined) ||

@@ -1,6 +1,8 @@
+// Sets and deletes keys of a GGUF's metadata, and warns of values that a reader may refuse.
 import { definitionOf } from '../../containers/gguf/defined-keys.js';
 import {
   type GgufMetadata,
+  type GgufValue,
   metadataString,
   parseValue,
   SCALAR_TYPES,
@@ -8,11 +10,8 @@ import {
   type WritableType,
 } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { checkEditable } from '../../formats/gguf/overrides.js';
-import type { ExtraInputs } from '../../run/inputs.js';
-import type { WarningLog } from '../../run/job.js';
-import { isJsonObject } from '../../text/json.js';
-import { requireKey } from './read.js';
+import { nearest, segmentRuns } from '../../text/nearest.js';
+import { checkEditable } from './overrides.js';
 
 interface Setting {
   readonly set: string;
@@ -24,24 +23,13 @@ interface Setting {
 export type MetadataChange =
   (Setting & { readonly value: string }) | (Setting & { readonly fromFile: string }) | { readonly delete: string };
 
-function isChange(change: unknown): boolean {
-  if (!isJsonObject(change)) return false;
-  const given = ['set', 'value', 'fromFile', 'delete', 'type'].filter((field) => change[field] !== undefined);
-  return (
-    /^(delete|set (value|fromFile)( type)?)$/.test(given.join(' ')) &&
-    given.every((field) => typeof change[field] === 'string')
-  );
-}
-
-/** Gives the changes without their undefined fields. A JavaScript program may pass anything. */
-export function checkedChanges(changes: readonly MetadataChange[]): MetadataChange[] {
-  const forms =
-    '{ set: KEY, value: TEXT }, { set: KEY, fromFile: PATH } or { delete: KEY }, with a string in each field';
-  if (!Array.isArray(changes)) throw new WeightsmithError('usage', `The changes must be a list of ${forms}.`);
-  const faulty = changes.findIndex((change) => !isChange(change));
-  if (faulty >= 0) throw new WeightsmithError('usage', `Change ${faulty + 1} must be ${forms}.`);
-  return changes.map(
-    (change) => Object.fromEntries(Object.entries(change).filter(([, value]) => value !== undefined)) as MetadataChange,
+export function requireKey(metadata: GgufMetadata, key: string): GgufValue {
+  const value = metadata.get(key);
+  if (value) return value;
+  const closest = nearest(key, [...metadata.keys()], segmentRuns);
+  throw new WeightsmithError(
+    'not-found',
+    `There is no metadata key ${key}.${closest === undefined ? '' : ` The nearest is ${closest}.`}`,
   );
 }
 
@@ -102,12 +90,17 @@ export function keyTypeWarnings(written: GgufMetadata): Warning[] {
   });
 }
 
+/** What editing needs of its job. */
+interface EditingJob {
+  readonly inputs: { text(file: string): Promise<{ text: string }> };
+  readonly warnings: { add(warnings: readonly Warning[]): void };
+}
+
 /** Keys keep their places, and new ones come last. */
 export async function applyChanges(
   original: GgufMetadata,
   changes: readonly MetadataChange[],
-  inputs: ExtraInputs,
-  warnings: WarningLog,
+  { inputs, warnings }: EditingJob,
 ): Promise<GgufMetadata> {
   const metadata = new Map(original);
   for (const change of changes) {
