@@ -1,10 +1,10 @@
 import { readShardIndex, type ShardIndex } from '../containers/safetensors.js';
 import { MAX_FILES, MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../errors.js';
-import type { Folder, Source } from '../io/source.js';
-import { mapInBatches } from '../io/source.js';
+import { type Folder, mapInBatches, type Source } from '../io/source.js';
 import { lfsPointerError } from '../text/decode.js';
-import { counted, limitExceeded, listSome } from '../text/phrases.js';
+import { limitExceeded } from '../text/limits.js';
+import { counted, listSome } from '../text/phrases.js';
 import type { WeightFile } from './checkpoint.js';
 import { allShards, shardCount } from './choose-files.js';
 import { type FileKind, notWeights, sniff } from './sniff.js';

@@ -1,4 +1,7 @@
-// flash-moe's weights: model_weights.bin holds the tensors without a header, and model_weights.json says where.
+// flash-moe's files, none of which has a header. model_weights.bin holds the tensors other than the experts, and
+// model_weights.json says where. The experts have a file for each layer, with no padding:
+//
+//   | expert 0: gate weight, scales, biases | up weight, scales, biases | down weight, scales, biases | expert 1: …
 import { readWhole, type Source } from '../io/source.js';
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
@@ -82,10 +85,6 @@ export async function readManifest(source: Source, blob: Source): Promise<Manife
   checkNotTruncated(blob, tensors);
   return { tensors, config };
 }
-
-// flash-moe's experts: a file for each layer, with no header and no padding.
-//
-//   | expert 0: gate weight, scales, biases | up weight, scales, biases | down weight, scales, biases | expert 1: …
 
 export const PROJECTIONS = ['gate_proj', 'up_proj', 'down_proj'] as const;
 /** What the engine has built in. Its experts may have 2 bits instead. */

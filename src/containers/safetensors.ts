@@ -1,9 +1,13 @@
+// Reads and lays out safetensors files, and the index that says which shard holds each tensor.
+//
+//   length of the header: u64 | header: JSON | the tensors' bytes, with no gaps
 import { WeightsmithError } from '../errors.js';
 import { extended } from '../extended.js';
 import { readRange, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
-import { checkJsonLimits, isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
+import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
+import { checkJsonLimits } from '../text/limits.js';
 import { compareBytewise } from '../text/order.js';
 import { formatShape } from '../text/phrases.js';
 import {
@@ -17,12 +21,13 @@ import {
   type Layout,
   MAX_HEADER_BYTES,
   MAX_TENSORS,
+  shardNumbering,
   tooManyTensors,
   truncated,
 } from './stored-tensor.js';
 
 /** Every dtype of the format, in the order that the safetensors library stores them: widest first, so all stay aligned. */
-export const SAFETENSORS_DTYPES: readonly string[] = [
+const SAFETENSORS_DTYPES: readonly string[] = [
   'U64',
   'I64',
   'F64',
@@ -48,8 +53,8 @@ export const SAFETENSORS_DTYPES: readonly string[] = [
 ];
 
 /** The header's length comes first, as a 64-bit number. */
-export const LENGTH_BYTES = 8;
-export const METADATA_KEY = '__metadata__';
+const LENGTH_BYTES = 8;
+const METADATA_KEY = '__metadata__';
 
 export type SafetensorsMetadata = ReadonlyMap<string, string>;
 
@@ -220,9 +225,8 @@ export async function readShardIndex(source: Source): Promise<ShardIndex> {
   return index;
 }
 
-export function shardName(index: number, count: number): string {
-  const fiveDigits = (number: number): string => String(number).padStart(5, '0');
-  return count === 1 ? SINGLE_FILE_NAME : `model-${fiveDigits(index + 1)}-of-${fiveDigits(count)}.safetensors`;
+export function shardName(shard: number, shards: number): string {
+  return shards === 1 ? SINGLE_FILE_NAME : `model-${shardNumbering(shard, shards)}.safetensors`;
 }
 
 /** As transformers writes it, or given the number of parameters, as mlx-lm does. */

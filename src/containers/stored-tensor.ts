@@ -1,7 +1,9 @@
+// What the readers and writers of all containers share: limits, the errors of a damaged file, and layouts.
 import { WeightsmithError } from '../errors.js';
 import type { Source } from '../io/source.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
-import { groupDigits, limitExceeded } from '../text/phrases.js';
+import { limitExceeded } from '../text/limits.js';
+import { groupDigits } from '../text/phrases.js';
 
 /** A file laid out from its tensors' sizes alone. Each tensor keeps whatever else it was given with. */
 export interface Layout<Tensor extends TensorInfo> {
@@ -15,7 +17,7 @@ export const MAX_HEADER_BYTES = 100_000_000;
 
 /** In a file, and in a model. Mixtures of a trillion parameters have about 140,000. */
 export const MAX_TENSORS = 1_000_000;
-/** In a model. It is what GGUF's count of parts can hold. */
+/** In a model. It is what GGUF's count of shards can hold. */
 export const MAX_FILES = 65_535;
 const MAX_AXES = 32;
 const MAX_NAME_CHARACTERS = 4096;
@@ -37,11 +39,11 @@ export function badHeader(source: Source, fault: string): WeightsmithError {
   return new WeightsmithError('bad-header', `${source.location} is damaged: ${fault}. Download or export it again.`);
 }
 
-export function truncated(source: Source, needed: number, part: string): WeightsmithError {
+export function truncated(source: Source, needed: number, place: string): WeightsmithError {
   const sizes = `it has ${groupDigits(source.size)} bytes and needs at least ${groupDigits(needed)}`;
   return new WeightsmithError(
     'truncated',
-    `${source.location} is truncated in ${part}: ${sizes}. Download or copy it again.`,
+    `${source.location} is truncated in ${place}: ${sizes}. Download or copy it again.`,
   );
 }
 
@@ -71,4 +73,9 @@ export function alignUp(offset: number, alignment: number): number {
 
 export function isSizeList(value: unknown): value is number[] {
   return Array.isArray(value) && value.every((size) => Number.isSafeInteger(size) && size >= 0);
+}
+
+/** As in `00001-of-00004`. `shard` counts from zero. */
+export function shardNumbering(shard: number, shards: number): string {
+  return [shard + 1, shards].map((number) => String(number).padStart(5, '0')).join('-of-');
 }

@@ -1,47 +1,7 @@
-// Reads and writes local files from any thread. A model may have more shards than a process may have files open.
+// Reads and writes local files from any thread, and words the system's failures. A model may have more shards than a
+// process may have files open, so only some are held open.
 import fs from 'node:fs';
-import { WeightsmithError } from '../errors.js';
-
-export function systemErrorCode(error: unknown): string | undefined {
-  const isSystemError = error instanceof Error && 'syscall' in error && 'code' in error;
-  return isSystemError ? String(error.code) : undefined;
-}
-
-/** Words an operating-system failure for the user. Any other error is given back as it is. */
-export function explainSystemError(error: unknown, action: 'read' | 'write', file: string): unknown {
-  const code = systemErrorCode(error);
-  if (code === undefined) return error;
-  const failed = `Cannot ${action} ${file}`;
-  const options = { cause: error };
-  if (code === 'ENOSPC' || code === 'EDQUOT') {
-    const message = `${failed}: the disk is full. Free some space, or choose a destination on another disk.`;
-    return new WeightsmithError('disk-full', message, options);
-  }
-  if (code === 'EFBIG') {
-    const message = `${failed}: the disk does not allow a file this large. Choose another disk, or use --max-shard-size.`;
-    return new WeightsmithError('disk-full', message, options);
-  }
-  if (code === 'EMFILE' || code === 'ENFILE') {
-    const message = `${failed}: too many files are open. Raise \`ulimit -n\`, or use fewer --threads.`;
-    return new WeightsmithError('io-failed', message, options);
-  }
-  if (code === 'EROFS') {
-    const message = `${failed}: the disk is read-only (EROFS). Choose a destination on another disk.`;
-    return new WeightsmithError('io-failed', message, options);
-  }
-  if (code === 'EACCES' || code === 'EPERM') {
-    return new WeightsmithError(
-      'io-failed',
-      `${failed}: permission denied (${code}). Check who may ${action} it.`,
-      options,
-    );
-  }
-  return new WeightsmithError(
-    'io-failed',
-    `${failed}: the system reported ${code}. Check the path and the disk.`,
-    options,
-  );
-}
+import { type ErrorCode, WeightsmithError } from '../errors.js';
 
 /** How to reach a file. It is plain data, and the numbers belong to the process, so it can be handed to a thread. */
 export interface Descriptor {
@@ -61,6 +21,39 @@ export interface OpenFile {
 export interface LocalFile {
   readonly descriptor: Descriptor | number;
   readonly location: string;
+}
+
+export function systemErrorCode(error: unknown): string | undefined {
+  const isSystemError = error instanceof Error && 'syscall' in error && 'code' in error;
+  return isSystemError ? String(error.code) : undefined;
+}
+
+function meaningOf(code: string, action: 'read' | 'write'): [ErrorCode, string] {
+  switch (code) {
+    case 'ENOSPC':
+    case 'EDQUOT':
+      return ['disk-full', 'the disk is full. Free some space, or choose a destination on another disk.'];
+    case 'EFBIG':
+      return ['disk-full', 'the disk does not allow a file this large. Choose another disk, or use --max-shard-size.'];
+    case 'EMFILE':
+    case 'ENFILE':
+      return ['io-failed', 'too many files are open. Raise `ulimit -n`, or use fewer --threads.'];
+    case 'EROFS':
+      return ['io-failed', 'the disk is read-only (EROFS). Choose a destination on another disk.'];
+    case 'EACCES':
+    case 'EPERM':
+      return ['io-failed', `permission denied (${code}). Check who may ${action} it.`];
+    default:
+      return ['io-failed', `the system reported ${code}. Check the path and the disk.`];
+  }
+}
+
+/** Words an operating-system failure for the user. Any other error is given back as it is. */
+export function explainSystemError(error: unknown, action: 'read' | 'write', file: string): unknown {
+  const systemCode = systemErrorCode(error);
+  if (systemCode === undefined) return error;
+  const [code, meaning] = meaningOf(systemCode, action);
+  return new WeightsmithError(code, `Cannot ${action} ${file}: ${meaning}`, { cause: error });
 }
 
 /** macOS's default, for systems that do not tell their limit. */

@@ -1,4 +1,5 @@
-// Small files that are written in one piece.
+// Changes to local files that hold up when the process is killed: removing, temporary files, flushing, and small files
+// that are written in one piece.
 
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';

@@ -1,3 +1,4 @@
+// Opens a file or a folder on this machine as a source.
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';

@@ -1,3 +1,4 @@
+// Opens what a user names as a source: a path, a URL or a Hub repository.
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import { checkRoomForMemory } from '../threads/address-space.js';
 import { openLocal } from './local.js';

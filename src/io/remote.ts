@@ -1,3 +1,4 @@
+// Opens a source on a server: as a Hub repository if the address names one, and as a plain URL otherwise.
 import { WeightsmithError } from '../errors.js';
 import { type ClientOptions, HttpClient } from './http/client.js';
 import type { Address, Reply } from './http/reply.js';
@@ -34,7 +35,7 @@ function fileNameOf(url: URL): string | undefined {
 }
 
 /** Opens the URL of a file, or of a folder if it ends in a slash. */
-export async function openUrl({ url, authorization }: Address, client: HttpClient): Promise<Location> {
+async function openUrl({ url, authorization }: Address, client: HttpClient): Promise<Location> {
   const base = publicUrl(new URL('.', url));
   const file = fileNameOf(url);
 
@@ -68,7 +69,6 @@ function route(target: string, client: HttpClient): Promise<Location> {
   return openUrl({ url, authorization: basicAuthorization(url) ?? hubAuthorizationFor(url) }, client);
 }
 
-/** Opens a remote target as a Hub repository if it names one, and as a plain URL otherwise. */
 export async function openRemote(target: string, options: ClientOptions): Promise<Location> {
   const client = new HttpClient(options);
   try {

@@ -1,3 +1,4 @@
+// The one seam between parsers and the places where files lie: a Source is a file, and a Folder holds those of a model.
 import { WeightsmithError } from '../errors.js';
 import type { Descriptor } from './descriptor.js';
 

@@ -1,5 +1,5 @@
 import { MAX_FILES, MAX_HEADER_BYTES, MAX_TENSORS } from '../containers/stored-tensor.js';
-import { limitExceeded } from '../text/phrases.js';
+import { limitExceeded } from '../text/limits.js';
 import type { Plan } from './plan.js';
 
 /** Refuses an output that could not be read back. */

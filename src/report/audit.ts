@@ -1,9 +1,10 @@
+// The report of `audit`: what a map leaves unmatched, and the steps that may mend it.
 import { groupBy } from '../group-by.js';
 import { counted, formatShape, groupDigits, listSome, plainText } from '../text/phrases.js';
 import type { Audit } from '../transforms/audit/record.js';
 import type { Suggestion } from '../transforms/audit/suggest.js';
-import { type Fold, foldLayers } from './tensors.js';
-import { type Paint, sections, table } from './terminal.js';
+import { type Fold, foldNames, withoutNumbers } from './tensors.js';
+import { type Paint, rightAligned, sections, table } from './terminal.js';
 
 const MOST_ROWS = 60;
 const MOST_SIBLINGS = 4;
@@ -14,25 +15,27 @@ interface Row {
   readonly detail: string;
 }
 
-/** Many names that differ only in their last part, as a statistic of each dataset does, become one row. */
+/** Many names that differ only in their last segment, as a statistic of each dataset does, become one row. */
 function withSiblingsFolded(folds: readonly Fold<Row>[]): Fold<Row>[] {
   const parentOf = ({ name }: Fold<Row>): string => name.slice(0, name.lastIndexOf('.') + 1);
   const families = groupBy(folds, (fold) => `${parentOf(fold)}\n${fold.first.detail}`);
   return [...families.values()].flatMap((family) => {
     if (family.length <= MOST_SIBLINGS || parentOf(family[0]) === '') return family;
-    const count = family.reduce((sum, fold) => sum + fold.count, 0);
-    return [{ ...family[0], name: `${parentOf(family[0])}*`, count }];
+    const members = family.flatMap((fold) => fold.members);
+    return [{ ...family[0], name: `${parentOf(family[0])}*`, members }];
   });
 }
 
 function foldedTable(title: string, detailTitle: string, rows: readonly Row[], paint: Paint): string[] {
   if (rows.length === 0) return [];
-  const distinct = new Map(rows.map((row) => [row.name, { ...row, dtype: '', shape: [], offset: 0, bytes: 0 }]));
-  const folds = withSiblingsFolded(foldLayers([...distinct.values()], ({ detail }) => detail));
-  const cells = folds.slice(0, MOST_ROWS).map(({ name, count, first }) => [name, groupDigits(count), first.detail]);
+  const distinct = new Map(rows.map((row) => [row.name, row]));
+  const folds = withSiblingsFolded(foldNames([...distinct.values()], ({ detail }) => detail));
+  const cells = folds
+    .slice(0, MOST_ROWS)
+    .map((fold) => [fold.name, groupDigits(fold.members.length), fold.first.detail]);
   const rest =
     folds.length > MOST_ROWS ? [`and ${counted(folds.length - MOST_ROWS, 'more row')}, which --json lists`] : [];
-  return [...table([{ title }, { title: 'Count', alignRight: true }, { title: detailTitle }], cells, paint), ...rest];
+  return [...table([{ title }, ...rightAligned('Count'), { title: detailTitle }], cells, paint), ...rest];
 }
 
 function faultTables({ missing, unexpected, shape_mismatched, duplicate }: Audit, paint: Paint): string[][] {
@@ -46,7 +49,7 @@ function faultTables({ missing, unexpected, shape_mismatched, duplicate }: Audit
   }));
   const collisions = duplicate.map(({ destination, sources }) => ({
     name: destination,
-    detail: listSome([...new Set(sources.map((source) => source.replace(/(?<=^|\.)\d+(?=\.)/g, 'N')))]),
+    detail: listSome([...new Set(sources.map((source) => withoutNumbers(source, 'N')))]),
   }));
   return [
     foldedTable('Missing from the source', 'Shape', missing.map(shaped), paint),

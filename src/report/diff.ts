@@ -1,10 +1,11 @@
+// The report of `diff`: the weights and settings that differ, and a verdict.
 import { isFault, type WeightComparison } from '../commands/diff/findings.js';
 import type { Comparison } from '../commands/diff/index.js';
 import type { SettingDifference } from '../formats/shared/examine-settings.js';
 import { groupBy } from '../group-by.js';
 import { counted, formatPercent, groupDigits, plainText } from '../text/phrases.js';
-import { foldLayers } from './tensors.js';
-import { type Paint, sections, table } from './terminal.js';
+import { foldedName, withoutNumbers } from './tensors.js';
+import { type Paint, rightAligned, sections, table } from './terminal.js';
 
 const LONGEST_VALUE = 60;
 const COUNTED = ['identical', 'close', 'different', 'only in A', 'only in B', 'left out by design'];
@@ -12,34 +13,25 @@ const COUNTED = ['identical', 'close', 'different', 'only in A', 'only in B', 'l
 export const statusText = ({ status }: WeightComparison): string =>
   status.replace(/^only-in-(.)$/, (_, side) => `only in ${side.toUpperCase()}`);
 
-/** Weights that differ only in their layer or expert numbers, and have the same finding. */
-function folded(weights: readonly WeightComparison[]): { name: string; members: WeightComparison[] }[] {
-  const kindOf = ({ name, status, cause }: WeightComparison): string =>
-    [name.replace(/(?<=^|\.)\d+(?=\.)/g, '0'), status, cause].join('\n');
-  return [...groupBy(weights, kindOf).values()].map((members) => {
-    const [fold] = foldLayers(members.map(({ name }) => ({ name, dtype: '', shape: [], offset: 0, bytes: 0 })));
-    return { name: fold?.name ?? '', members };
-  });
-}
-
 function worstOf(weights: readonly WeightComparison[]): WeightComparison | undefined {
   const error = (weight: WeightComparison | undefined): number => weight?.relativeError ?? -1;
   return weights.reduce((worst, weight) => (error(weight) > error(worst) ? weight : worst), weights[0]);
 }
 
+/** Weights that differ only in their layer or expert numbers, and have the same finding, share a row. */
 function faultTable(faults: readonly WeightComparison[], paint: Paint): string[] {
-  const rows = folded(faults).map(({ name, members }) => {
+  if (faults.length === 0) return [];
+  const groups = groupBy(faults, ({ name, status, cause }) => [withoutNumbers(name), status, cause].join('\n'));
+  const rows = [...groups.values()].map((members) => {
     const worst = worstOf(members) as WeightComparison;
     const errors = [worst.relativeError, worst.allowedError].map((error) =>
       typeof error === 'number' ? formatPercent(error) : '',
     );
     const cause = [worst.cause, worst.explanation].filter(Boolean).join(': ');
-    return [name, statusText(worst), ...errors, cause];
+    return [foldedName(members), statusText(worst), ...errors, cause];
   });
-  const errors = ['Error', 'Allowed'].map((title) => ({ title, alignRight: true }));
-  return rows.length === 0
-    ? []
-    : table([{ title: 'Weight' }, { title: 'Status' }, ...errors, { title: 'Cause' }], rows, paint);
+  const columns = [{ title: 'Weight' }, { title: 'Status' }, ...rightAligned('Error', 'Allowed'), { title: 'Cause' }];
+  return table(columns, rows, paint);
 }
 
 /** Two long texts are shown from just before the place where they part. */

@@ -1,3 +1,4 @@
+// The reports of the commands that examine one model: `inspect`, `meta` and `verify`.
 import type { InspectedTensor, Inspection } from '../commands/inspect/index.js';
 import type { MetadataEntry } from '../commands/meta/read.js';
 import type { Verification } from '../commands/verify/index.js';
@@ -6,15 +7,22 @@ import { sortNaturally } from '../text/order.js';
 import {
   counted,
   formatBytes,
-  formatParameters,
   formatShape,
   groupDigits,
   plainLines,
   plainText,
   shortestFloat32,
 } from '../text/phrases.js';
-import { FOLD_COLUMNS, foldCells, foldLayers, rightAligned, sharesTable, sizePhrase } from './tensors.js';
-import { type Paint, sections, table } from './terminal.js';
+import {
+  FOLD_COLUMNS,
+  foldCells,
+  foldLayers,
+  parametersPhrase,
+  sharesTable,
+  sizePhrase,
+  tensorsPhrase,
+} from './tensors.js';
+import { type Paint, rightAligned, sections, table } from './terminal.js';
 
 const MOST_FOLDED_ROWS = 60;
 
@@ -25,17 +33,22 @@ function formatName({ container, dialect }: Inspection): string {
 
 export type Fact = readonly [label: string, value: string];
 
+/** Each code once. It is empty if there is no warning. */
+export function warningCodes(warnings: readonly { readonly code: string }[]): string {
+  return [...new Set(warnings.map(({ code }) => code))].join(', ');
+}
+
 export function inspectionFacts(inspection: Inspection): Fact[] {
   const { dialect, architecture, metadata, files, parameters, warnings } = inspection;
   const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
-  const tensorCount = files.reduce((sum, { tensors }) => sum + tensors.length, 0);
+
   return [
     ...(typeof name === 'string' ? [['Name', name] as const] : []),
     ['Architecture', architecture ?? 'not declared'],
-    ['Format', `${formatName(inspection)}, ${counted(tensorCount, 'tensor')} in ${counted(files.length, 'file')}`],
-    ['Parameters', `${formatParameters(parameters)} (${groupDigits(parameters)})`],
+    ['Format', `${formatName(inspection)}, ${tensorsPhrase(files)} in ${counted(files.length, 'file')}`],
+    ['Parameters', parametersPhrase(parameters)],
     ['Size', sizePhrase(inspection)],
-    ['Problems', warnings.length === 0 ? 'none found' : [...new Set(warnings.map(({ code }) => code))].join(', ')],
+    ['Problems', warningCodes(warnings) || 'none found'],
   ];
 }
 

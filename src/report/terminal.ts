@@ -1,3 +1,4 @@
+// What every report is drawn with: colours, tables, sections and the line of progress.
 import { styleText } from 'node:util';
 import type { Progress } from '../engine/feed.js';
 import { formatBytes, plainLines, plainText } from '../text/phrases.js';
@@ -19,6 +20,9 @@ export interface Column {
   readonly title: string;
   readonly alignRight?: boolean;
 }
+
+export const rightAligned = (...titles: readonly string[]): Column[] =>
+  titles.map((title) => ({ title, alignRight: true }));
 
 /** One odd name should not push every other row off the screen. */
 const WIDEST_PADDING = 80;

@@ -1,9 +1,10 @@
+// The reports of the commands that write: a dry run's plan, the line about a finished run, and the recipe of `fit`.
 import type { FitPoint, FitResult } from '../fit/result.js';
 import type { TensorDescription } from '../plan/description.js';
 import type { WriteResult } from '../run/write.js';
 import { counted, formatBytes, plainText } from '../text/phrases.js';
-import { FOLD_COLUMNS, foldCells, foldLayers, rightAligned, sharesTable, sizePhrase } from './tensors.js';
-import { type Paint, sections, table } from './terminal.js';
+import { FOLD_COLUMNS, foldCells, foldLayers, sharesTable, sizePhrase, tensorsPhrase } from './tensors.js';
+import { type Paint, rightAligned, sections, table } from './terminal.js';
 
 function howOf({ treatment, roundsScales }: TensorDescription): string {
   return roundsScales ? `${treatment}, scales rounded` : treatment;
@@ -31,18 +32,15 @@ function planReport(result: WriteResult, destination: string, paint: Paint): str
 /** A dry run's plan, or one line about a finished run. */
 export function writtenReport(result: WriteResult, destination: string, seconds: number, paint: Paint): string {
   if (result.dryRun) return planReport(result, destination, paint);
-  const tensors = counted(
-    result.files.reduce((sum, file) => sum + file.tensors.length, 0),
-    'tensor',
-  );
+  const tensors = tensorsPhrase(result.files);
   if (result.part) {
     const { index, count } = result.part;
     const done = `Wrote part ${index} of ${count} in ${seconds.toFixed(1)} s: ${counted(result.files.length, 'file')}, ${tensors}.`;
     return `${done} Once every part is written, \`weightsmith join\` publishes ${plainText(destination)}.`;
   }
-  const parts = result.files.filter(({ name }) => /-\d{5}-of-\d{5}\.gguf$/.test(name));
-  const [first] = parts;
-  const written = first && parts.length > 1 ? `${counted(parts.length, 'part')} from ${first.name}` : destination;
+  const shards = result.files.filter(({ name }) => /-\d{5}-of-\d{5}\.gguf$/.test(name));
+  const [first] = shards;
+  const written = first && shards.length > 1 ? `${counted(shards.length, 'part')} from ${first.name}` : destination;
   return `Wrote ${plainText(written)} and its receipt in ${seconds.toFixed(1)} s: ${tensors}, ${sizePhrase(result)}.`;
 }
 
@@ -55,7 +53,7 @@ interface FitNotes {
 }
 
 /** The result in its place among the presets. */
-function comparison(result: FitResult, paint: Paint): string[] {
+function presetTable(result: FitResult, paint: Paint): string[] {
   if (result.presets.length === 0) return [];
   const points: (FitPoint & { name: string })[] = [...result.presets, { ...result, name: '> this fit' }];
   const rows = points
@@ -87,7 +85,7 @@ export function fitReport(result: FitResult, notes: FitNotes, paint: Paint): str
   return sections(
     sharesTable('Type', result.types, paint),
     sharesTable('Role', result.roles, paint),
-    comparison(result, paint),
+    presetTable(result, paint),
     closingLines(result, notes),
   );
 }

@@ -7,7 +7,8 @@ import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../io/output/destination.js';
 import { type Folder, type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
-import { type JsonObject, MAX_RECEIPT_DEPTH, parseJsonObject } from '../text/json.js';
+import { type JsonObject, parseJsonObject } from '../text/json.js';
+import { MAX_RECEIPT_DEPTH } from '../text/limits.js';
 import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
 
 export type RecordedTensor = StoredReceipt['files'][number]['tensors'][number];

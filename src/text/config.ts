@@ -1,3 +1,4 @@
+// A model's config.json: checked access to its keys, and which keys never change what the model computes.
 import { WeightsmithError } from '../errors.js';
 import { isJsonObject, type JsonObject } from './json.js';
 

@@ -1,3 +1,4 @@
+// Turns a file's bytes into text, and tells a Git LFS pointer from the file that it stands for.
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { WeightsmithError } from '../errors.js';
 import { listSome } from './phrases.js';

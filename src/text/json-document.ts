@@ -1,6 +1,8 @@
 // JSON for editing. Keys keep their order and every literal keeps its spelling, so `1.0`, `NaN` and big integers
 // come out as they went in: Python tells 1.0 from 1, and some configs depend on it.
-import { checkJsonLimits, endOfString } from './json.js';
+
+import { jsonTokens } from './json.js';
+import { checkJsonLimits } from './limits.js';
 import { compareBytewise } from './order.js';
 
 /** A string, number, boolean or null, as its JSON text. */
@@ -13,15 +15,6 @@ export class Literal {
 }
 
 export type JsonDocument = Map<string, unknown>;
-
-/** Strings, brackets and bare words, each with the place where it ends. */
-export function* jsonTokens(text: string): Generator<{ token: string; end: number }> {
-  const start = /["{}[\]]|[^\s,:{}[\]"]+/g;
-  for (let match = start.exec(text); match; match = start.exec(text)) {
-    if (match[0] === '"') start.lastIndex = endOfString(text, match.index);
-    yield { token: text.slice(match.index, start.lastIndex), end: start.lastIndex };
-  }
-}
 
 /** Parses text that `parseJsonObject` has accepted. Objects become Maps. */
 export function parseDocument(text: string, location: string): JsonDocument {

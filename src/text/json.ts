@@ -1,61 +1,21 @@
+// Reads JSON files as Python writes them, and words their faults for the user.
 import { WeightsmithError } from '../errors.js';
 import { decodeText, isLfsPointer, lfsPointerError } from './decode.js';
-import { jsonTokens } from './json-document.js';
-import { limitExceeded } from './phrases.js';
-
-// JSON.parse takes up to twenty times a text's size in memory, and whatever walks its result recurses.
-
-const MAX_DEPTH = 100;
-/** Each edit of a file in place puts its last receipt one level deeper. */
-export const MAX_RECEIPT_DEPTH = 1000;
-/** A header with a million tensors has about nine million, and the largest tokenizers two million. */
-const MAX_VALUES = 16_000_000;
-/** V8 all but stops on an object with 2^23 keys. */
-const MAX_ENTRIES = 2_000_000;
-
-const code = (character: string): number => character.charCodeAt(0);
-const [QUOTE, BACKSLASH, COMMA] = [code('"'), code('\\'), code(',')];
-const [OPEN_OBJECT, CLOSE_OBJECT, OPEN_LIST, CLOSE_LIST] = [code('{'), code('}'), code('['), code(']')];
-
-/** The place after the string that opens at `start`. A regular expression would overflow on many escapes. */
-export function endOfString(text: string, start: number): number {
-  for (let at = start + 1; at < text.length; at++) {
-    const character = text.charCodeAt(at);
-    if (character === QUOTE) return at + 1;
-    if (character === BACKSLASH) at++;
-  }
-  return text.length;
-}
-
-/** Refuses a text that is too much to parse, valid or not. Gives the number of entries at its top level. */
-export function checkJsonLimits(text: string, location: string, maxDepth = MAX_DEPTH): number {
-  const outerEntries: number[] = [];
-  let entries = 0;
-  let values = 0;
-  for (let at = 0; at < text.length; at++) {
-    const character = text.charCodeAt(at);
-    if (character === QUOTE) {
-      at = endOfString(text, at) - 1;
-    } else if (character === COMMA) {
-      if (++entries > MAX_ENTRIES) throw limitExceeded(location, MAX_ENTRIES, 'entries in one JSON list or object');
-      values++;
-    } else if (character === OPEN_OBJECT || character === OPEN_LIST) {
-      if (outerEntries.push(entries) > maxDepth) throw limitExceeded(location, maxDepth, 'levels of nesting');
-      entries = 1;
-      values++;
-    } else if (character === CLOSE_OBJECT || character === CLOSE_LIST) {
-      if (outerEntries.length <= 1) break;
-      entries = outerEntries.pop() as number;
-    }
-    if (values > MAX_VALUES) throw limitExceeded(location, MAX_VALUES, 'JSON values');
-  }
-  return entries;
-}
+import { checkJsonLimits, endOfString } from './limits.js';
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
 export function isJsonObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** Strings, brackets and bare words, each with the place where it ends. */
+export function* jsonTokens(text: string): Generator<{ token: string; end: number }> {
+  const start = /["{}[\]]|[^\s,:{}[\]"]+/g;
+  for (let match = start.exec(text); match; match = start.exec(text)) {
+    if (match[0] === '"') start.lastIndex = endOfString(text, match.index);
+    yield { token: text.slice(match.index, start.lastIndex), end: start.lastIndex };
+  }
 }
 
 const NON_FINITE_WORDS = ['NaN', 'Infinity', '-Infinity'];

@@ -1,3 +1,4 @@
+// Suggests the name that a user probably meant.
 import { distance } from 'fastest-levenshtein';
 
 /** Comparing costs the product of two lengths, and nothing this long is a typing mistake. */
@@ -23,7 +24,7 @@ export function nearest(
   return best;
 }
 
-/** Every run of whole dot-separated segments in a name. */
+/** Every sequence of whole dot-separated segments in a name. */
 export function segmentRuns(name: string): string[] {
   const segments = name.split('.');
   return segments.flatMap((_, first) =>

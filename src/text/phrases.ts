@@ -1,6 +1,5 @@
-// Small pieces of wording that messages and reports share.
+// The wording that messages, reports and pages share. The page's script includes this file, so it may not need Node.
 
-import { WeightsmithError } from '../errors.js';
 import { sortNaturally } from './order.js';
 
 /** "a, b, c and 4 more". */
@@ -56,17 +55,6 @@ export function formatShape(shape: readonly number[]): string {
   return `[${shape.join(', ')}]`;
 }
 
-const SIZE = /^(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])(i)?)?b?$/i;
-
-/** `5GB` and `5G` are decimal, `5GiB` is binary, and a bare number is bytes. */
-export function parseSize(text: string, flag: string): number {
-  const [, number, prefix, binary] = SIZE.exec(text.trim()) ?? [];
-  const power = prefix === undefined ? 0 : 'kmgt'.indexOf(prefix.toLowerCase()) + 1;
-  const bytes = Math.round(Number(number) * (binary ? 1024 : 1000) ** power);
-  if (bytes >= 1 && Number.isSafeInteger(bytes)) return bytes;
-  throw new WeightsmithError('usage', `${flag} takes a size such as 5GB, 512MiB or a number of bytes, not "${text}".`);
-}
-
 /** Nine digits tell any two f32 values apart. */
 const MOST_DIGITS = 9;
 
@@ -77,21 +65,6 @@ export function shortestFloat32(value: number): number {
     if (Math.fround(short) === Math.fround(value)) return short;
   }
   return value;
-}
-
-// docs/limits.md lists every limit.
-
-/** `what` is a plural: "tensors". */
-export function limitExceeded(
-  location: string,
-  limit: number,
-  what: string,
-  remedy = 'It is probably damaged: download or export it again.',
-): WeightsmithError {
-  return new WeightsmithError(
-    'limit-exceeded',
-    `${location} is past the limit of ${groupDigits(limit)} ${what}. ${remedy}`,
-  );
 }
 
 /** Control characters, line separators, and the marks that reverse the direction of text. */
@@ -106,3 +79,5 @@ export function plainText(text: string): string {
 export function plainLines(text: string): string {
   return text.replace(/[^\n\t]+/g, plainText);
 }
+export { limitExceeded } from './limits.js';
+export { parseSize } from './limits.js';

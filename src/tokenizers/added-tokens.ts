@@ -1,11 +1,18 @@
+// Puts a tokenizer's added tokens into its vocabulary, and settles which of them swallow the space beside them.
 import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
 import { WeightsmithError } from '../errors.js';
 import { counted, listSome } from '../text/phrases.js';
-import { beyondMatrix } from './bpe.js';
 import { quote } from './files.js';
 import type { AddedToken, Settings } from './settings.js';
 import type { TokenizerJson } from './tokenizer-json.js';
-import { SPACE_MARK, TOKEN_TYPE, type TokenizerRequest, type Vocabulary, type Warn } from './vocabulary.js';
+import {
+  beyondMatrix,
+  SPACE_MARK,
+  TOKEN_TYPE,
+  type TokenizerRequest,
+  type Vocabulary,
+  type Warn,
+} from './vocabulary.js';
 
 const ADDED_SCORE = -1000;
 /** Markers that models forget to flag as special. llama.cpp's converter makes them control tokens too. */
@@ -121,8 +128,7 @@ export function addTokens(
   return { added: tokens.filter(({ content }) => !leftOut.has(content)), addedIds: ids };
 }
 
-// GGUF cannot say which tokens swallow the space beside them. llama.cpp has Phi-3's choice built in, by model name.
-
+/** GGUF cannot say which tokens swallow space. llama.cpp has Phi-3's choice built in, by the model's name. */
 const STRIPPING_NAME = /phi-?3/i;
 /** Under such a name, llama.cpp strips the space after every added token but these. */
 const EXEMPT = ['<unk>', '<s>', '<|endoftext|>'];
@@ -175,7 +181,7 @@ export function settleStripping(
     warn(
       'tokenizer-token-options',
       `GGUF cannot hold the lstrip, rstrip or single_word option of ${counted(differing.length, 'added token')} ` +
-        `(${listSome(differing.map(({ content }) => quote(content)))}). Text next to them may get other token ids.`,
+        `(${listTokens(differing)}). Text next to them may get other token ids.`,
     );
   }
   return strips;

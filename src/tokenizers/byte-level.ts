@@ -1,12 +1,12 @@
+// The vocabulary of a byte-level BPE tokenizer, from tokenizer.json or from vocab.json and merges.txt.
 import { parseJsonObject } from '../text/json.js';
-import { type Bpe, forEachMerge, readVocab } from './bpe.js';
 import type { TokenizerFile } from './files.js';
 import { readText } from './files.js';
 import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre-tokenizer.js';
 import type { Settings } from './settings.js';
 import type { TokenizerJson } from './tokenizer-json.js';
 import type { TokenizerRequest, Warn } from './vocabulary.js';
-import { TOKEN_TYPE, type Vocabulary, warnOfLostSteps } from './vocabulary.js';
+import { type Bpe, forEachMerge, readVocab, TOKEN_TYPE, type Vocabulary, warnOfLostSteps } from './vocabulary.js';
 
 const LEADING_SPACE = 'a leading space (add_prefix_space)';
 const END_OF_TEXT = '<|endoftext|>';

@@ -1,3 +1,4 @@
+// Turns the files of a Hugging Face tokenizer into GGUF metadata.
 import { arrayValue, type GgufMetadata, scalarValue } from '../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { counted, groupDigits } from '../text/phrases.js';
@@ -9,6 +10,36 @@ import { chatTemplateMetadata, readSettings, type Settings } from './settings.js
 import { specialTokenMetadata } from './special-tokens.js';
 import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
 import { type GgufTokenizer, TOKEN_TYPE, type TokenizerRequest, type Vocabulary, type Warn } from './vocabulary.js';
+
+export interface TokenizerTask {
+  /** The folder's location, for error messages. */
+  readonly folder: string;
+  readonly files: TokenizerFiles;
+  readonly request: TokenizerRequest;
+}
+
+function readVocabulary(
+  task: TokenizerTask,
+  json: TokenizerJson | undefined,
+  settings: Settings,
+  warn: Warn,
+): Vocabulary {
+  const { files, request } = task;
+  const model = files.get('tokenizer.model');
+  const vocab = files.get('vocab.json');
+  const merges = files.get('merges.txt');
+  if (json?.kind === 'byte-level') return byteLevelFromJson(json, request, warn);
+  if (json) return sentencePieceFromJson(json, model, settings, warn);
+  if (vocab && merges) return byteLevelFromVocab({ vocab, merges }, settings, request, warn);
+  if (model) return sentencePieceFromModel(model, settings, request.rows, warn);
+  const finding = vocab
+    ? 'has vocab.json but no merges.txt'
+    : 'has no tokenizer.json, no tokenizer.model and no vocab.json with merges.txt';
+  throw new WeightsmithError(
+    'bad-tokenizer',
+    `${task.folder} ${finding}, and a GGUF model needs its tokenizer. Copy in the tokenizer files of the base model.`,
+  );
+}
 
 const PADDING_SCORE = -10000;
 
@@ -36,7 +67,7 @@ function distinctTexts({ tokens, file }: Vocabulary): Set<string> {
 }
 
 /** The token list with one token for each row of the embedding matrix, and what goes with it. */
-export function tokenMetadata(vocabulary: Vocabulary, rows: number, warn: Warn): GgufMetadata {
+function tokenMetadata(vocabulary: Vocabulary, rows: number, warn: Warn): GgufMetadata {
   const { tokens } = vocabulary;
   const taken = distinctTexts(vocabulary);
   let padded = 0;
@@ -67,36 +98,6 @@ export function tokenMetadata(vocabulary: Vocabulary, rows: number, warn: Warn):
   if (vocabulary.merges) return metadata.set('tokenizer.ggml.merges', arrayValue('string', vocabulary.merges));
   const scores = byRow((id) => tokens.scores[id] ?? PADDING_SCORE);
   return metadata.set('tokenizer.ggml.scores', arrayValue('float32', scores));
-}
-
-export interface TokenizerTask {
-  /** The folder's location, for error messages. */
-  readonly folder: string;
-  readonly files: TokenizerFiles;
-  readonly request: TokenizerRequest;
-}
-
-function readVocabulary(
-  task: TokenizerTask,
-  json: TokenizerJson | undefined,
-  settings: Settings,
-  warn: Warn,
-): Vocabulary {
-  const { files, request } = task;
-  const model = files.get('tokenizer.model');
-  const vocab = files.get('vocab.json');
-  const merges = files.get('merges.txt');
-  if (json?.kind === 'byte-level') return byteLevelFromJson(json, request, warn);
-  if (json) return sentencePieceFromJson(json, model, settings, warn);
-  if (vocab && merges) return byteLevelFromVocab({ vocab, merges }, settings, request, warn);
-  if (model) return sentencePieceFromModel(model, settings, request.rows, warn);
-  const finding = vocab
-    ? 'has vocab.json but no merges.txt'
-    : 'has no tokenizer.json, no tokenizer.model and no vocab.json with merges.txt';
-  throw new WeightsmithError(
-    'bad-tokenizer',
-    `${task.folder} ${finding}, and a GGUF model needs its tokenizer. Copy in the tokenizer files of the base model.`,
-  );
 }
 
 export function convertTokenizer(task: TokenizerTask): GgufTokenizer {

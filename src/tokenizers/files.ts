@@ -1,3 +1,4 @@
+// Reads the files of a Hugging Face tokenizer, and words what is wrong with one.
 import fs from 'node:fs';
 import path from 'node:path';
 import type { z } from 'zod';
@@ -72,6 +73,14 @@ export async function readTokenizerFiles(folder: Folder): Promise<TokenizerFiles
 /** `fault` continues a sentence that starts with the file. */
 export function damaged(file: TokenizerFile, fault: string): WeightsmithError {
   return new WeightsmithError('bad-tokenizer', `${file.location} ${fault}. Mend it, or download it again.`);
+}
+
+export function unsupportedKind(file: TokenizerFile, kind: string): WeightsmithError {
+  return new WeightsmithError(
+    'unsupported',
+    `${file.location} holds a tokenizer of the kind ${kind}; only byte-level BPE and SentencePiece BPE convert to ` +
+      "GGUF. Check that it is this model's tokenizer; if so, use llama.cpp's convert_hf_to_gguf.py.",
+  );
 }
 
 export function refuseLfsPointer(file: TokenizerFile): void {

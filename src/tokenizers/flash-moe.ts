@@ -1,13 +1,11 @@
-// A worker that makes flash-moe's two tokenizer files. Numbers are little-endian; a text is a u16 length and its bytes.
+// Makes flash-moe's two tokenizer files. Numbers are little-endian; a text is a u16 length and its bytes.
 //
 //   tokenizer.bin   "BPET" | version 1 | counts of tokens, merges, added: u32 each | id: u32, text | text, text | id: u32, text
 //   vocab.bin       count: u32 | highest id: u32 | for each id, the text that it decodes to
 import { WeightsmithError } from '../errors.js';
-import { serve } from '../threads/serve.js';
-import { beyondMatrix, forEachMerge } from './bpe.js';
-import type { TokenizerFile } from './files.js';
-import { damaged, quote } from './files.js';
+import { damaged, quote, type TokenizerFile } from './files.js';
 import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
+import { beyondMatrix, forEachMerge } from './vocabulary.js';
 
 export interface FlashTokenizerTask {
   readonly file: TokenizerFile;
@@ -103,7 +101,7 @@ function vocabularyBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array 
   return writer.finish();
 }
 
-export default serve(({ file, rows }: FlashTokenizerTask): FlashTokenizer => {
+export function flashTokenizer({ file, rows }: FlashTokenizerTask): FlashTokenizer {
   const json = readTokenizerJson(file, rows);
   if (json.kind !== 'byte-level') {
     throw new WeightsmithError(
@@ -114,4 +112,4 @@ export default serve(({ file, rows }: FlashTokenizerTask): FlashTokenizer => {
   const beyond = json.addedTokens.find(({ id }) => id >= rows);
   if (beyond) throw beyondMatrix(file, beyond.content, beyond.id, rows);
   return { tokenizer: tokenizerBytes(json), vocabulary: vocabularyBytes(json) };
-});
+}

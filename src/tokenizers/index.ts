@@ -1,14 +1,18 @@
+// Converts tokenizers between Hugging Face's files, GGUF's metadata and flash-moe's files. The work is done in a
+// thread, whose memory comes back when it ends.
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
 import { type Folder, readWhole } from '../io/source.js';
 import { limitExceeded } from '../text/limits.js';
 import { runInOwnThread } from '../threads/once.js';
-import type { TokenizerTask } from './convert.js';
 import { readTokenizerFiles } from './files.js';
-import type { FlashTokenizer, FlashTokenizerTask } from './flash-moe.js';
+import type { FlashTokenizer } from './flash-moe.js';
 import type { FromGgufTask, TokenizerFromGguf } from './from-gguf/rebuild.js';
 import type { GgufTokenizer, TokenizerRequest } from './request.js';
 import { MAX_TOKENS } from './vocabulary.js';
+import type { TokenizerWork } from './worker.js';
+
+const WORKER = new URL('./worker.js', import.meta.url);
 
 /** Each row of the embedding gets a token, if only one of padding. */
 function checkRows({ location }: Folder, rows: number): void {
@@ -25,8 +29,8 @@ export async function readGgufTokenizer(
   checkRows(folder, request.rows);
   const files = await readTokenizerFiles(folder);
   const buffers = [...files.values()].map((file) => file.bytes.buffer as ArrayBuffer);
-  const task: TokenizerTask = { folder: folder.location, files, request };
-  return runInOwnThread(new URL('./worker.js', import.meta.url), task, buffers, signal);
+  const task: TokenizerWork = { kind: 'metadata', folder: folder.location, files, request };
+  return runInOwnThread(WORKER, task, buffers, signal);
 }
 
 /** Turns a GGUF's tokenizer into Hugging Face's files. `rows` are those of the embedding. */
@@ -43,19 +47,11 @@ export function tokenizerFromGguf(
 export async function readFlashTokenizer(folder: Folder, rows: number, signal?: AbortSignal): Promise<FlashTokenizer> {
   checkRows(folder, rows);
   const source = await folder.open('tokenizer.json');
-  if (!source)
-    throw new WeightsmithError(
-      'bad-tokenizer',
-      `${folder.location} has no tokenizer.json. Copy the model's own into it.`,
-    );
-  const task: FlashTokenizerTask = {
-    file: { name: source.name, location: source.location, bytes: await readWhole(source) },
-    rows,
-  };
-  return runInOwnThread(
-    new URL('./flash-moe.js', import.meta.url),
-    task,
-    [task.file.bytes.buffer as ArrayBuffer],
-    signal,
-  );
+  if (!source) {
+    const message = `${folder.location} has no tokenizer.json. Copy the model's own into it.`;
+    throw new WeightsmithError('bad-tokenizer', message);
+  }
+  const file = { name: source.name, location: source.location, bytes: await readWhole(source) };
+  const task: TokenizerWork = { kind: 'binary', file, rows };
+  return runInOwnThread(WORKER, task, [file.bytes.buffer as ArrayBuffer], signal);
 }

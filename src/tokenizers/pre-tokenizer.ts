@@ -1,9 +1,8 @@
+// The ways in which llama.cpp b9222 splits text before byte-level BPE, and telling which one a tokenizer.json declares.
 import { WeightsmithError } from '../errors.js';
 import { quote } from './files.js';
 import type { Step, TokenizerJson } from './tokenizer-json.js';
 import type { Warn } from './vocabulary.js';
-
-// What llama.cpp b9222 knows about splitting text before byte-level BPE.
 
 /** One of llama.cpp's pre-tokenizers, with the steps that a tokenizer.json declares for it. */
 export interface PreTokenizer {
@@ -23,8 +22,8 @@ const split = (Regex: string): Step => ({ type: 'Split', pattern: { Regex }, beh
 const keepMatches = (pattern: string): Step => ({ ...split(pattern), behavior: 'Removed', invert: true });
 const names = (list: string): string[] => list.trim().split(/\s+/);
 
-export const GPT2_WORDS = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
-export const DIGIT = String.raw`\p{N}`;
+const GPT2_WORDS = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
+const DIGIT = String.raw`\p{N}`;
 const THREE_DIGITS = String.raw`\p{N}{1,3}`;
 const CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 const LEAD = String.raw`[^\r\n\p{L}\p{N}]?`;

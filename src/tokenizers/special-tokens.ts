@@ -1,13 +1,28 @@
-// Which token has which role, and which of them llama.cpp adds to a text.
+// Which token has which role, which of them llama.cpp adds to a text, and where it ends generation: at the tokens of
+// six roles, and at tokens whose text it knows.
 import { type GgufMetadata, metadataNumber, plainValue, scalarValue } from '../containers/gguf/values.js';
-import { tokenIdsOf } from '../formats/gguf/generation.js';
 import { listSome } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { Settings } from './settings.js';
 import type { PostProcessing } from './tokenizer-json.js';
 import { TOKEN_TYPE, type TokenizerRequest, type TokenList, type Vocabulary, type Warn } from './vocabulary.js';
 
-// Where llama.cpp ends generation: at the tokens of six roles, and at tokens whose text it knows.
+/** GGUF's name for each role, misspelling included. */
+export const GGUF_ROLES = {
+  bos: 'bos',
+  eos: 'eos',
+  unk: 'unknown',
+  sep: 'seperator',
+  pad: 'padding',
+  mask: 'mask',
+  eot: 'eot',
+  eom: 'eom',
+  fim_pad: 'fim_pad',
+  fim_rep: 'fim_rep',
+  fim_sep: 'fim_sep',
+} as const;
+
+export type Role = keyof typeof GGUF_ROLES;
 
 /**
  * The roles that end generation besides EOS, in the order in which they are handed out. The last three are for filling
@@ -69,7 +84,7 @@ export function knownStops(tokens: Tokens): number[] {
 }
 
 /** Gives spare roles to the stop tokens that llama.cpp would miss, and names those for which none is left. */
-export function assignStops(
+function assignStops(
   stops: readonly number[],
   eos: number | undefined,
   tokens: Tokens,
@@ -108,23 +123,6 @@ export function stopIds(metadata: GgufMetadata): number[] {
   return [...new Set([...keyedStops(metadata), ...knownStops(tokens)])].sort((a, b) => a - b);
 }
 
-/** GGUF's name for each role, misspelling included. */
-export const GGUF_ROLES = {
-  bos: 'bos',
-  eos: 'eos',
-  unk: 'unknown',
-  sep: 'seperator',
-  pad: 'padding',
-  mask: 'mask',
-  eot: 'eot',
-  eom: 'eom',
-  fim_pad: 'fim_pad',
-  fim_rep: 'fim_rep',
-  fim_sep: 'fim_sep',
-} as const;
-
-export type Role = keyof typeof GGUF_ROLES;
-
 interface SpecialTokenSources {
   readonly vocabulary: Vocabulary;
   readonly addedIds: ReadonlyMap<string, number>;
@@ -133,6 +131,12 @@ interface SpecialTokenSources {
   readonly settings: Settings;
   readonly request: TokenizerRequest;
 }
+
+export const isTokenId = (value: unknown): value is number =>
+  typeof value === 'number' && value === (value | 0) && value >= 0;
+
+/** A config gives one id or a list, and -1 or null for none. */
+export const tokenIdsOf = (value: unknown): number[] => [value].flat().filter(isTokenId);
 
 function idOf({ vocabulary, addedIds }: SpecialTokenSources, text: string | undefined): number | undefined {
   const id = text === undefined ? -1 : (addedIds.get(text) ?? vocabulary.tokens.texts.indexOf(text));

@@ -1,13 +1,12 @@
+// Reads and checks a tokenizer.json: its steps, its post-processor and its BPE model.
 import { z } from 'zod';
-import { WeightsmithError } from '../errors.js';
 import { isJsonObject, type JsonObject } from '../text/json.js';
-import { type Bpe, readVocab } from './bpe.js';
-import { damaged, readJson, stripIndentation, type TokenizerFile } from './files.js';
+import { damaged, readJson, stripIndentation, type TokenizerFile, unsupportedKind } from './files.js';
 import { type TokenEntry, tokenEntrySchema } from './settings.js';
+import { type Bpe, readVocab } from './vocabulary.js';
 
-// The normalizers, pre-tokenizers and decoders that a tokenizer.json declares.
-
-export const stepSchema = z.object({
+/** A normalizer, a pre-tokenizer or a decoder. */
+const stepSchema = z.object({
   type: z.string(),
   pattern: z.object({ Regex: z.string().optional(), String: z.string().optional() }).optional(),
   behavior: z.string().optional(),
@@ -35,7 +34,7 @@ export const stepSchema = z.object({
 export type Step = z.infer<typeof stepSchema>;
 
 /** The steps in the order they run, with every Sequence opened. */
-export function flatten(step: Step | null | undefined): Step[] {
+function flatten(step: Step | null | undefined): Step[] {
   if (!step) return [];
   if (step.type !== 'Sequence') return [step];
   return (step.normalizers ?? step.pretokenizers ?? step.decoders ?? []).flatMap(flatten);
@@ -67,14 +66,14 @@ type PostProcessor = z.infer<typeof postProcessorSchema>;
 
 const NOTHING: PostProcessing = { before: [], after: [], between: [] };
 
-/** A template's runs of special tokens: one before each text, and one after the last. */
-function specialRuns(processor: PostProcessor, template: 'single' | 'pair'): string[][] {
-  const runs: string[][] = [[]];
+/** A template's groups of special tokens: one before each text, and one after the last. */
+function specialGroups(processor: PostProcessor, template: 'single' | 'pair'): string[][] {
+  const groups: string[][] = [[]];
   for (const { SpecialToken: special } of processor[template] ?? []) {
-    if (special) runs.at(-1)?.push(...(processor.special_tokens?.[special.id]?.tokens ?? [special.id]));
-    else runs.push([]);
+    if (special) groups.at(-1)?.push(...(processor.special_tokens?.[special.id]?.tokens ?? [special.id]));
+    else groups.push([]);
   }
-  return runs;
+  return groups;
 }
 
 function wrap(inner: PostProcessing, outer: PostProcessing): PostProcessing {
@@ -93,8 +92,8 @@ export function readPostProcessing(processor: PostProcessor | null | undefined):
     const between = processor.type === 'RobertaProcessing' ? [separator, separator] : [separator];
     return { before: [processor.cls[0]], after: [separator], between };
   }
-  const [before = [], after = []] = specialRuns(processor, 'single');
-  const [, between = []] = specialRuns(processor, 'pair');
+  const [before = [], after = []] = specialGroups(processor, 'single');
+  const [, between = []] = specialGroups(processor, 'pair');
   return { before, after, between };
 }
 
@@ -127,14 +126,6 @@ const schema = z.object({
   decoder: stepSchema.nullish(),
   post_processor: postProcessorSchema.nullish(),
 });
-
-export function unsupportedKind(file: TokenizerFile, kind: string): WeightsmithError {
-  return new WeightsmithError(
-    'unsupported',
-    `${file.location} holds a tokenizer of the kind ${kind}; only byte-level BPE and SentencePiece BPE convert to ` +
-      "GGUF. Check that it is this model's tokenizer; if so, use llama.cpp's convert_hf_to_gguf.py.",
-  );
-}
 
 /** Files from early versions of the tokenizers library do not state the type. */
 function modelType(model: z.infer<typeof modelSchema>): string {

@@ -1,4 +1,11 @@
+// The thread that converts a Hugging Face tokenizer.
 import { serve } from '../threads/serve.js';
-import { convertTokenizer } from './convert.js';
+import { convertTokenizer, type TokenizerTask } from './convert.js';
+import { type FlashTokenizerTask, flashTokenizer } from './flash-moe.js';
 
-export default serve(convertTokenizer);
+export type TokenizerWork =
+  ({ readonly kind: 'metadata' } & TokenizerTask) | ({ readonly kind: 'binary' } & FlashTokenizerTask);
+
+export default serve((task: TokenizerWork) =>
+  task.kind === 'metadata' ? convertTokenizer(task) : flashTokenizer(task),
+);

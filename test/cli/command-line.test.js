@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { describe, test } from 'node:test';
 import { convert, inspect } from '../../dist/index.js';
 import { ProgressLine } from '../../dist/report/terminal.js';
-import { parseSize } from '../../dist/text/phrases.js';
+import { parseSize } from '../../dist/text/limits.js';
 import { refuses, warningCodes, weightsmith } from '../support/command.js';
 import { floatTensor, safetensorsWith, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';

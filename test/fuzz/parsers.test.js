@@ -18,7 +18,7 @@ import { readReceipt } from '../../dist/run/read-receipt.js';
 import { decodeText } from '../../dist/text/decode.js';
 import { parseJsonObject } from '../../dist/text/json.js';
 import { formatDocument, parseDocument } from '../../dist/text/json-document.js';
-import { parseSentencePieceModel } from '../../dist/tokenizers/sentencepiece-model.js';
+import { parseSentencePieceModel } from '../../dist/tokenizers/sentencepiece.js';
 import { datBytes, ggufMatrix, importanceEntries } from '../support/imatrix.js';
 import { scratchPath } from '../support/scratch.js';
 import { vectorBytes } from '../support/torch.js';

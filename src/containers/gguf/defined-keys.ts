@@ -2,7 +2,7 @@
 import type { WritableType } from './values.js';
 
 /**
- * By type, each prefix and the last parts that follow it. A key with two types is one value, or one for each layer.
+ * By type, each prefix and the last segments that follow it. A key with two types is one value, or one for each layer.
  * `ARCH` stands for the architecture, `#` for a number and `?` for any name.
  */
 const KEYS: Readonly<Record<string, string>> = {

@@ -1,8 +1,12 @@
+// Reads and checks a GGUF's header.
+//
+//   magic | version | count of tensors | count of keys | metadata | tensor infos | padding | the tensors' bytes
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
 import { byteLength, encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
-import { formatShape, limitExceeded } from '../../text/phrases.js';
+import { limitExceeded } from '../../text/limits.js';
+import { formatShape } from '../../text/phrases.js';
 import {
   alignUp,
   badHeader,
@@ -22,7 +26,7 @@ import { FIXED_WIDTH, type GgufMetadata, metadataNumber, VALUE_TYPES, type Value
 const FIRST_READ_BYTES = 1 << 18;
 
 /** Walks a header whose length is not known beforehand, reading ahead in doubling steps. */
-export class HeaderCursor {
+class HeaderCursor {
   position = 0;
   readonly #source: Source;
   #loaded = Buffer.alloc(0);

@@ -1,3 +1,4 @@
+// GGUF's metadata values: encoding and decoding them, showing them as JSON, and parsing them from a user's text.
 import { WeightsmithError } from '../../errors.js';
 
 /** GGUF's value types. A type's number in the file is its place in this list. */
@@ -19,8 +20,11 @@ export const VALUE_TYPES = [
 
 export type ValueType = (typeof VALUE_TYPES)[number];
 export type ScalarType = Exclude<ValueType, 'array'>;
-export type Scalar = number | bigint | boolean | string;
+type Scalar = number | bigint | boolean | string;
 export type PlainValue = Scalar | PlainValue[];
+
+/** A scalar type, or an array of one. */
+export type WritableType = ScalarType | `${ScalarType}[]`;
 
 /**
  * A metadata value, kept as the bytes that follow its type number in the file.
@@ -39,54 +43,31 @@ interface FixedWidth {
   set(to: Buffer, at: number, value: Scalar): void;
 }
 
+type NumberKind = `${'UInt' | 'Int'}${'8' | '16LE' | '32LE'}` | 'FloatLE' | 'DoubleLE';
+
+/** `kind` names a pair of Buffer's methods. */
+function numberCodec(width: number, kind: NumberKind): FixedWidth {
+  const [read, write] = [`read${kind}`, `write${kind}`] as const;
+  return { width, get: (from, at) => from[read](at), set: (to, at, value) => to[write](Number(value), at) };
+}
+
+function bigIntCodec(kind: 'BigUInt64LE' | 'BigInt64LE'): FixedWidth {
+  const [read, write] = [`read${kind}`, `write${kind}`] as const;
+  return { width: 8, get: (from, at) => from[read](at), set: (to, at, value) => to[write](BigInt(value), at) };
+}
+
 export const FIXED_WIDTH: Readonly<Record<Exclude<ScalarType, 'string'>, FixedWidth>> = {
-  uint8: { width: 1, get: (from, at) => from.readUInt8(at), set: (to, at, value) => to.writeUInt8(Number(value), at) },
-  int8: { width: 1, get: (from, at) => from.readInt8(at), set: (to, at, value) => to.writeInt8(Number(value), at) },
-  uint16: {
-    width: 2,
-    get: (from, at) => from.readUInt16LE(at),
-    set: (to, at, value) => to.writeUInt16LE(Number(value), at),
-  },
-  int16: {
-    width: 2,
-    get: (from, at) => from.readInt16LE(at),
-    set: (to, at, value) => to.writeInt16LE(Number(value), at),
-  },
-  uint32: {
-    width: 4,
-    get: (from, at) => from.readUInt32LE(at),
-    set: (to, at, value) => to.writeUInt32LE(Number(value), at),
-  },
-  int32: {
-    width: 4,
-    get: (from, at) => from.readInt32LE(at),
-    set: (to, at, value) => to.writeInt32LE(Number(value), at),
-  },
-  float32: {
-    width: 4,
-    get: (from, at) => from.readFloatLE(at),
-    set: (to, at, value) => to.writeFloatLE(Number(value), at),
-  },
-  bool: {
-    width: 1,
-    get: (from, at) => from.readUInt8(at) !== 0,
-    set: (to, at, value) => to.writeUInt8(Number(value), at),
-  },
-  uint64: {
-    width: 8,
-    get: (from, at) => from.readBigUInt64LE(at),
-    set: (to, at, value) => to.writeBigUInt64LE(BigInt(value), at),
-  },
-  int64: {
-    width: 8,
-    get: (from, at) => from.readBigInt64LE(at),
-    set: (to, at, value) => to.writeBigInt64LE(BigInt(value), at),
-  },
-  float64: {
-    width: 8,
-    get: (from, at) => from.readDoubleLE(at),
-    set: (to, at, value) => to.writeDoubleLE(Number(value), at),
-  },
+  uint8: numberCodec(1, 'UInt8'),
+  int8: numberCodec(1, 'Int8'),
+  uint16: numberCodec(2, 'UInt16LE'),
+  int16: numberCodec(2, 'Int16LE'),
+  uint32: numberCodec(4, 'UInt32LE'),
+  int32: numberCodec(4, 'Int32LE'),
+  float32: numberCodec(4, 'FloatLE'),
+  bool: { ...numberCodec(1, 'UInt8'), get: (from, at) => from.readUInt8(at) !== 0 },
+  uint64: bigIntCodec('BigUInt64LE'),
+  int64: bigIntCodec('BigInt64LE'),
+  float64: numberCodec(8, 'DoubleLE'),
 };
 
 const STRING_LENGTH_BYTES = 8;
@@ -196,9 +177,6 @@ export function briefValue(value: GgufValue): unknown {
   const head = value.type === 'array' ? arrayHead(value.bytes) : undefined;
   return head && head.length > LONGEST_ARRAY_SHOWN ? head : jsonValue(value);
 }
-
-/** A scalar type, or an array of one. */
-export type WritableType = ScalarType | `${ScalarType}[]`;
 
 export const SCALAR_TYPES: readonly string[] = ['string', ...Object.keys(FIXED_WIDTH)];
 

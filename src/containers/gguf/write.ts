@@ -1,8 +1,9 @@
+// Lays out a GGUF, and names and marks the shards of a split one.
 import { WeightsmithError } from '../../errors.js';
 import { extended } from '../../extended.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
-import { alignUp, type Layout } from '../stored-tensor.js';
+import { alignUp, type Layout, shardNumbering } from '../stored-tensor.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
 import { type GgufMetadata, metadataNumber, scalarValue, VALUE_TYPES } from './values.js';
 
@@ -52,13 +53,12 @@ export function ggufHeader<Tensor extends TensorInfo>(
   };
 }
 
-// A split GGUF is NAME-00001-of-0000N.gguf and so on. The first part holds the model's metadata, and each holds these keys.
-
+/** What each shard of a split GGUF says of itself. Only the first holds the model's metadata too. */
 interface SplitPlace {
   /** From zero. */
   readonly shard: number;
   readonly shards: number;
-  /** In all the parts. */
+  /** In all the shards. */
   readonly tensors: number | undefined;
 }
 
@@ -84,13 +84,12 @@ export function shardMetadata(model: GgufMetadata, shard: number, shards: number
   ]);
 }
 
-/** llama-gguf-split counts the parts once it has made them, which puts that key last. */
+/** llama-gguf-split counts the shards once it has made them, which puts that key last. */
 export function withCountLast(metadata: GgufMetadata): GgufMetadata {
   const isCount = ([key]: [string, unknown]): number => Number(key === 'split.count');
   return new Map([...metadata].sort((a, b) => isCount(a) - isCount(b)));
 }
 
 export function ggufShardName(file: string, shard: number, shards: number): string {
-  const fiveDigits = (number: number): string => String(number).padStart(5, '0');
-  return `${file.replace(/\.gguf$/i, '')}-${fiveDigits(shard + 1)}-of-${fiveDigits(shards)}.gguf`;
+  return `${file.replace(/\.gguf$/i, '')}-${shardNumbering(shard, shards)}.gguf`;
 }

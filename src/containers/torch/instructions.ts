@@ -1,7 +1,7 @@
-// Cuts a pickle into instructions. Opcodes go by the names that Python's pickletools gives them.
+// Cuts a pickle into instructions, and words the faults of a PyTorch file. Opcodes have the names of Python's pickletools.
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
-import { limitExceeded } from '../../text/phrases.js';
+import { limitExceeded } from '../../text/limits.js';
 import { MAX_HEADER_BYTES, truncated } from '../stored-tensor.js';
 
 export const SAVE_AGAIN = 'Load it in PyTorch and save its state dictionary with torch.save.';

@@ -1,7 +1,6 @@
-// Python's pickle machine without its power: a call is recorded, never made.
+// Python's pickle machine without its power. A pickle is read into inert records: a call is recorded, never made, and
+// nothing that it names is looked up or built.
 import { badPickle, type Instruction, type InstructionReader, pastLimit } from './instructions.js';
-
-// What a pickle is read into. These are inert records: nothing that a pickle names is looked up, built or called.
 
 /** A class or function, such as `torch.FloatStorage`. */
 interface Name {
@@ -29,7 +28,7 @@ export interface Reference {
 }
 
 /** Stands for what can never lead to a tensor: bytes, a set, or an integer too large to be a size. */
-export const PLAIN_DATA = { kind: 'plain' } as const;
+const PLAIN_DATA = { kind: 'plain' } as const;
 
 /** Lists and tuples are both arrays. */
 export type Value =
@@ -52,7 +51,7 @@ export function entriesOf({ items }: Dictionary): Map<Value, Value> {
 }
 
 /** The pickle machine's stack, with its marks, and its memo of values to be used again. */
-export class Stack {
+class Stack {
   readonly #reader: InstructionReader;
   readonly #values: Value[] = [];
   readonly #marks: number[] = [];
@@ -132,17 +131,17 @@ function textInteger(text: string): Value {
 }
 
 /** Clipped far beyond any name that means something here, since the others end up in messages. */
-export function globalName(module: string, name: string): string {
+function globalName(module: string, name: string): string {
   return `${module.slice(0, NAME_PART_CHARACTERS)}.${name.slice(0, NAME_PART_CHARACTERS)}`;
 }
 
-export function nameInLines(lines: Buffer): string {
+function nameInLines(lines: Buffer): string {
   const [module = '', name = ''] = lines.toString().split('\n');
   return globalName(module, name);
 }
 
 /** The value that an instruction spells out by itself, or undefined if it needs the stack. */
-export function literalOf({ opcode, argument }: Instruction): Value | undefined {
+function literalOf({ opcode, argument }: Instruction): Value | undefined {
   switch (opcode) {
     case 'NONE':
       return null;

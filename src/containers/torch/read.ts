@@ -1,3 +1,4 @@
+// Reads a file that torch.save wrote, as data: opens it, finds its tensors, and places each in the file.
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
 import type { StoredTensor } from '../../tensor/weight.js';
@@ -10,12 +11,7 @@ import { findTensors, type NamedView, type Skipped } from './state-dictionary.js
 import { type Archive, type ByteRange, placeTensor, type Storage, storageOf } from './tensor.js';
 import { openZip } from './zip.js';
 
-// The format before PyTorch 1.6:
-//
-//   pickles: magic number | version | system facts | the saved object | the storages' keys
-//   then for each key:  its number of elements, in 8 bytes | its elements, little-endian on any machine
-
-const VERSION = 1001;
+const LEGACY_VERSION = 1001;
 const COUNT_BYTES = 8;
 
 function storagesByKey(source: Source, references: readonly Reference[]): Map<string, Storage> {
@@ -27,7 +23,13 @@ function storagesByKey(source: Source, references: readonly Reference[]): Map<st
   return storages;
 }
 
-export async function openLegacy(source: Source, start: Uint8Array): Promise<Archive> {
+/**
+ * The format before PyTorch 1.6:
+ *
+ *   pickles: magic number | version | system facts | the saved object | the storages' keys
+ *   then for each key:  its number of elements, in 8 bytes | its elements, little-endian on any machine
+ */
+async function openLegacy(source: Source, start: Uint8Array): Promise<Archive> {
   if (!hasLegacyMagic(start)) {
     throw new WeightsmithError(
       'unknown-format',
@@ -37,21 +39,22 @@ export async function openLegacy(source: Source, start: Uint8Array): Promise<Arc
   const reader = new InstructionReader(source, 0);
   await readPickle(reader);
   const { root: version } = await readPickle(reader);
-  if (version !== VERSION) throw unsupported(source, `is not of version ${VERSION} of PyTorch's legacy format`);
+  if (version !== LEGACY_VERSION)
+    throw unsupported(source, `is not of version ${LEGACY_VERSION} of PyTorch's legacy format`);
   await readPickle(reader);
   const { root, references } = await readPickle(reader);
   const { root: keys } = await readPickle(reader);
   if (!Array.isArray(keys)) throw badPickle(source, 'it does not list its storages');
 
   const storages = storagesByKey(source, references);
-  const extents = new Map<string, ByteRange>();
+  const ranges = new Map<string, ByteRange>();
   let end = reader.offset;
   let last: { countOffset: number; storage: Storage } | undefined;
   for (const key of keys) {
     const storage = typeof key === 'string' ? storages.get(key) : undefined;
     if (!storage) throw badPickle(source, 'it lists a storage that nothing uses');
     const range = { offset: end + COUNT_BYTES, bytes: storage.elements * storage.type.bytes };
-    extents.set(storage.key, range);
+    ranges.set(storage.key, range);
     last = { countOffset: end, storage };
     end = range.offset + range.bytes;
   }
@@ -61,7 +64,7 @@ export async function openLegacy(source: Source, start: Uint8Array): Promise<Arc
     const count = Number(Buffer.from(await readRange(source, last.countOffset, COUNT_BYTES)).readBigUInt64LE());
     if (count !== last.storage.elements) throw badHeader(source, 'its storages have other sizes than its pickle says');
   }
-  return { root, locate: async () => extents };
+  return { root, locate: async () => ranges };
 }
 
 /** The keys under which training scripts keep the model's own state dictionary. */
@@ -116,7 +119,6 @@ function skipWarnings(source: Source, skipped: readonly Skipped[]): Warning[] {
   return warnings;
 }
 
-/** Reads a file that torch.save wrote, as data. */
 export async function readTorch(source: Source): Promise<TorchHeader> {
   const start = await readRange(source, 0, Math.min(SIGNATURE_BYTES, source.size));
   const archive = isZip(start) ? await openZip(source) : await openLegacy(source, start);

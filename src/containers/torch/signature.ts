@@ -1,3 +1,4 @@
+// Tells a PyTorch file by its first bytes. It stands apart so that the reader is loaded only for such a file.
 /** 0x1950a86a20f9469cfc6c, as pickle protocol 1 spells it and as the later ones do. */
 const MAGIC_NUMBERS = [Buffer.from('L119547037146038801333356L'), Buffer.from('8a0a6cfc9c46f9206aa85019', 'hex')];
 /** Room for that number after a protocol and a frame. */

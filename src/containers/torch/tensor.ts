@@ -1,4 +1,4 @@
-// The allow-list: the calls by which torch.save describes a tensor, and what each of them means.
+// The allow-list: the types, storages and calls by which torch.save describes a tensor, and what each of them means.
 import type { Source } from '../../io/source.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
@@ -7,7 +7,7 @@ import { badHeader, checkAxes, isSizeList } from '../stored-tensor.js';
 import { badPickle, unsupported } from './instructions.js';
 import { type Call, entriesOf, isKind, type Reference, type Value } from './pickle.js';
 
-export interface TorchType {
+interface TorchType {
   /** Without `torch.`. */
   readonly name: string;
   /** Of one element. */
@@ -51,18 +51,18 @@ const ROWS: readonly Row[] = [
 ];
 
 /** By the full name of the dtype, and of the storage class. */
-export const TORCH_TYPES: ReadonlyMap<string, TorchType> = new Map(
+const TORCH_TYPES: ReadonlyMap<string, TorchType> = new Map(
   ROWS.flatMap(([name, bytes, dtype, storageClass]) =>
     (storageClass ? [name, storageClass] : [name]).map((key) => [`torch.${key}`, { name, bytes, dtype }] as const),
   ),
 );
 
-/** A run of elements in the file, which any number of tensors may view. */
+/** Consecutive elements in the file, which any number of tensors may view. */
 export interface Storage {
   readonly key: string;
   readonly type: TorchType;
   readonly elements: number;
-  /** Early releases could save a storage that is a part of another. This is where it begins in the whole. */
+  /** Early releases could save a storage that lies within another. This is where it begins in the whole. */
   readonly firstElement: number;
 }
 
@@ -80,11 +80,11 @@ export interface Archive {
 
 const MAX_KEY_CHARACTERS = 100;
 
-/** Reads `('storage', class, key, device, elements[, part])`. Other references, to a module's source, give undefined. */
+/** Reads `('storage', class, key, device, elements[, slice])`. Other references, to a module's source, give undefined. */
 export function storageOf(source: Source, { id }: Reference): Storage | undefined {
   if (!Array.isArray(id) || id[0] !== 'storage') return undefined;
-  const [, storageClass, key, , elements, part] = id;
-  const sizes = [elements, Array.isArray(part) ? part[1] : 0];
+  const [, storageClass, key, , elements, slice] = id;
+  const sizes = [elements, Array.isArray(slice) ? slice[1] : 0];
   const hasKey = typeof key === 'string' && key.length <= MAX_KEY_CHARACTERS;
   if (!isKind(storageClass, 'name') || !hasKey || !isSizeList(sizes)) {
     throw badPickle(source, 'a storage lacks its class, its key or its size');

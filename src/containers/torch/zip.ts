@@ -9,7 +9,7 @@ import { readPickle } from './pickle.js';
 import type { Archive, ByteRange } from './tensor.js';
 
 /** A source that answers from memory where it can, since a zip reader makes many tiny reads and each may be a request. */
-export class HeldSource implements Source {
+class HeldSource implements Source {
   readonly name: string;
   readonly location: string;
   readonly size: number;
@@ -42,14 +42,14 @@ const MAX_ZIP_ENTRIES = 100_000;
 /** The record that ends a zip file lies within 64 KiB of its end. The rest usually covers the whole directory. */
 const TAIL_BYTES = 128 * 1024;
 
-export interface ZipDirectory {
+interface ZipDirectory {
   /** In file order. */
   readonly entries: readonly Entry[];
   /** Reads the entry's own header, which alone says where its data starts. */
   dataStart(entry: Entry): Promise<number>;
 }
 
-export function entryName(entry: Entry): string {
+function entryName(entry: Entry): string {
   return entry.fileNameRaw.toString();
 }
 
@@ -86,7 +86,7 @@ async function openZipFile(source: Source): Promise<ZipFile> {
   });
 }
 
-export async function readZipDirectory(source: HeldSource): Promise<ZipDirectory> {
+async function readZipDirectory(source: HeldSource): Promise<ZipDirectory> {
   const fail = (error: unknown): never => {
     throw explain(source, error);
   };
@@ -143,7 +143,7 @@ function startsInTorchLayout(entries: readonly Entry[]): Map<Entry, number> {
   return starts;
 }
 
-function extentFinder(source: Source, { entries, dataStart }: ZipDirectory): (entry: Entry) => Promise<ByteRange> {
+function rangeFinder(source: Source, { entries, dataStart }: ZipDirectory): (entry: Entry) => Promise<ByteRange> {
   const starts = startsInTorchLayout(entries);
   return async (entry) => {
     if (entry.compressionMethod !== 0 || entry.isEncrypted()) {
@@ -182,19 +182,19 @@ export async function openZip(file: Source): Promise<Archive> {
     throw unsupported(file, 'is a TorchScript archive, which is a program', remedy);
   }
 
-  const extentOf = extentFinder(source, directory);
-  const { offset, bytes } = await extentOf(pickle);
+  const rangeOf = rangeFinder(source, directory);
+  const { offset, bytes } = await rangeOf(pickle);
   const byteOrder = entryAt('byteorder');
-  if (byteOrder) await checkByteOrder(source, await extentOf(byteOrder));
+  if (byteOrder) await checkByteOrder(source, await rangeOf(byteOrder));
   const { root } = await readPickle(new InstructionReader(source, offset, bytes));
 
   const locate = async (keys: ReadonlySet<string>): Promise<Map<string, ByteRange>> => {
-    const extents = new Map<string, ByteRange>();
+    const ranges = new Map<string, ByteRange>();
     await mapInBatches([...keys], async (key) => {
       const entry = entryAt(`data/${key}`);
-      if (entry) extents.set(key, await extentOf(entry));
+      if (entry) ranges.set(key, await rangeOf(entry));
     });
-    return extents;
+    return ranges;
   };
   return { root, locate };
 }

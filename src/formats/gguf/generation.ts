@@ -14,7 +14,7 @@ import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.
 import { pythonFloat } from '../../text/json-document.js';
 import { listSome } from '../../text/phrases.js';
 import type { TokenizerFromGguf } from '../../tokenizers/from-gguf/rebuild.js';
-import { STOP_ROLES } from '../../tokenizers/special-tokens.js';
+import { isTokenId, STOP_ROLES, tokenIdsOf } from '../../tokenizers/special-tokens.js';
 
 export const GENERATION_CONFIG_NAME = 'generation_config.json';
 export const SUPPRESS_KEY = 'tokenizer.ggml.suppress_tokens';
@@ -85,10 +85,6 @@ const HARMLESS = [
 ];
 
 const isInt32 = (value: unknown): value is number => typeof value === 'number' && value === (value | 0);
-const isTokenId = (value: unknown): value is number => isInt32(value) && value >= 0;
-
-/** A config gives one id or a list, and -1 or null for none. */
-export const tokenIdsOf = (value: unknown): number[] => [value].flat().filter(isTokenId);
 
 function asksForSomething([name, value]: readonly [string, unknown]): boolean {
   const isEmpty = value === null || (typeof value === 'object' && Object.keys(value).length === 0);
@@ -225,3 +221,4 @@ export function generationConfig(
     warnings: lost.length > 0 ? [{ code: 'generation-setting', message }] : [],
   };
 }
+export { tokenIdsOf } from '../../tokenizers/special-tokens.js';

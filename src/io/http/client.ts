@@ -1,3 +1,4 @@
+// Makes HTTP requests: follows redirects, and tries again after a failure that may pass.
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
@@ -5,7 +6,7 @@ import { Connections } from './connections.js';
 import { type Address, badAnswer, isTransientStatus, type Reply, TransferFailure } from './reply.js';
 import { parseHttpUrl, publicUrl } from './url.js';
 
-export interface Timing {
+interface Timing {
   /** How long a server may stay silent. */
   readonly stallMs: number;
   /** Ends early, without an error, if the signal is aborted. */
@@ -23,7 +24,7 @@ const FIRST_DELAY_MS = 250;
 const MAX_REQUESTED_WAIT_MS = 600_000;
 
 /** Calls `progressed` when it has gained bytes, which restores the whole allowance of attempts. */
-export type Attempt<Result> = (progressed: () => void) => Promise<Result>;
+type Attempt<Result> = (progressed: () => void) => Promise<Result>;
 
 /** Gives the delay before the next attempt, or throws if there is to be none. */
 function delayAfter(failure: TransferFailure, failures: number, location: string): number {
@@ -47,7 +48,7 @@ interface RetryOptions {
   readonly onWait: (milliseconds: number, cause: string) => void;
 }
 
-export async function withRetries<Result>(
+async function withRetries<Result>(
   location: string,
   attempt: Attempt<Result>,
   { timing, signal, onWait }: RetryOptions,

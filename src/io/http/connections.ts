@@ -1,3 +1,4 @@
+// Sends single requests over kept-alive connections, directly or through the proxy that the environment names.
 import net from 'node:net';
 import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { type Address, connectionFailure, proxyRefusal, Reply } from './reply.js';
@@ -73,7 +74,7 @@ function tunnelOpener(proxy: URL, options: Pool.Options): Dispatcher {
   return Object.assign(pool, { connect: openTunnel });
 }
 
-/** Kept-alive connections, direct or through a proxy. Sends single requests: no redirects, no retries. */
+/** Follows no redirects, and makes no second attempt. */
 export class Connections {
   readonly #signal: AbortSignal;
   readonly #timeouts: { readonly headersTimeout: number; readonly bodyTimeout: number };

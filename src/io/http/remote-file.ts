@@ -1,19 +1,20 @@
+// Asks a server for ranges of one file, and checks that each reply is the range asked for, of the same file.
 import { WeightsmithError } from '../../errors.js';
 import type { HttpClient, RequestHeaders } from './client.js';
 import { type Address, badAnswer, type Reply } from './reply.js';
 
 /** `end` is exclusive, unlike in the headers. */
-export interface ByteRange {
+interface ByteRange {
   readonly start: number;
   readonly end: number;
 }
 
-export function rangeHeader({ start, end }: ByteRange): string {
+function rangeHeader({ start, end }: ByteRange): string {
   return `bytes=${start}-${end - 1}`;
 }
 
 /** The size of the whole file, if the reply tells it. */
-export function statedSize(reply: Reply): number | undefined {
+function statedSize(reply: Reply): number | undefined {
   if (reply.status === 200) return reply.contentLength;
   const total = /\/(\d{1,15})$/.exec(reply.header('content-range') ?? '')?.[1];
   return total === undefined ? undefined : Number(total);
@@ -58,7 +59,7 @@ function isRefusal(reply: Reply): boolean {
   return ![200, 206, RANGE_NOT_SATISFIABLE].includes(reply.status);
 }
 
-/** Requests for one file: remembers where its redirects end, and checks that every reply is of the same file. */
+/** Remembers where the redirects end, so that later requests go straight there. */
 export class RemoteFile {
   readonly description: FileDescription;
   readonly client: HttpClient;

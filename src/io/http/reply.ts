@@ -1,3 +1,4 @@
+// What one request comes to: the server's reply, or the reason why there was no usable one.
 import type { Dispatcher } from 'undici';
 
 interface FailureDetails {

@@ -1,3 +1,5 @@
+// Files on a server as Sources and Folders. Reads are range requests; where the server ignores those, they are served
+// from one download of the whole file.
 import fs from 'node:fs';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { type OpenFile, readExactly, writeExactly } from '../descriptor.js';
@@ -7,8 +9,8 @@ import type { HttpClient } from './client.js';
 import { type FileDescription, promisedLength, RemoteFile } from './remote-file.js';
 import { badAnswer, endedEarly, TransferFailure } from './reply.js';
 
-/** A growing run of bytes: in memory up to a limit, and in a temporary file beyond it. */
-export class Spool {
+/** Bytes that are appended: in memory up to a limit, and in a temporary file beyond it. */
+class Spool {
   readonly #memoryLimit: number;
   readonly #onSpill: () => void;
   #memory = new Uint8Array(0);
@@ -61,7 +63,7 @@ export class Spool {
 }
 
 /** Serves reads of a small file, or one whose server ignores ranges, from one download that goes only as far as they need. */
-export class WholeCopy {
+class WholeCopy {
   readonly #file: RemoteFile;
   readonly #spool: Spool;
   #download: AsyncGenerator<void, void> | undefined;

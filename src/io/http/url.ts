@@ -1,3 +1,4 @@
+// Parses and builds URLs, so that no password in one reaches a message or a receipt.
 import { WeightsmithError } from '../../errors.js';
 
 export function encodePath(name: string): string {

@@ -1,3 +1,4 @@
+// The Hub's HTTP interface: pins a revision, lists folders, and explains a refusal.
 import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
 import { followLink, type HttpClient } from '../http/client.js';
@@ -24,7 +25,7 @@ function denied(message: string): WeightsmithError {
 }
 
 /** The Hub's own message is matched but never repeated, as a server could put anything in it. */
-export function hubRefusalError(reply: Reply, context: RefusalContext): WeightsmithError {
+function hubRefusalError(reply: Reply, context: RefusalContext): WeightsmithError {
   const { repository, revision, endpoint, login } = context;
   const { status, address } = reply;
   const code = reply.header('x-error-code');
@@ -102,7 +103,6 @@ function nextPage(reply: Reply): Address | undefined {
   return link === undefined ? undefined : followLink(reply.address, link);
 }
 
-/** The Hub's HTTP interface. */
 export class HubApi {
   readonly #client: HttpClient;
   readonly #endpoint = publicUrl(hubEndpoint()).replace(/\/+$/, '');

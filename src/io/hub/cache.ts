@@ -1,4 +1,6 @@
-// Reads the cache of huggingface_hub, and never writes to it:
+// Reads the cache of huggingface_hub, and never writes to it. It spares downloads, and stands in for the Hub in offline
+// mode or when the Hub cannot be reached.
+//
 //   models--OWNER--REPO/refs/REVISION           the commit that a revision last named
 //                      /snapshots/COMMIT/PATH   a link to a blob, or a copy where links are not allowed
 //                      /blobs/ID                named by SHA-256 for an LFS file, by Git's id for any other
@@ -16,7 +18,7 @@ import { parseJsonAs } from './api.js';
 import { COMMIT, type HubReference, type Snapshot, snapshotUrl, splitPath } from './reference.js';
 import { cacheFolder, readTrimmedText } from './settings.js';
 
-export function cachedRepositoryFolder(repository: string): string {
+function cachedRepositoryFolder(repository: string): string {
   return path.join(cacheFolder(), `models--${repository.replace('/', '--')}`);
 }
 
@@ -55,8 +57,6 @@ export function findCachedFile(repositories: readonly string[], wanted: WantedFi
     .flatMap((repository) => places.map((place) => path.join(cachedRepositoryFolder(repository), place)))
     .find((file) => isReadableWithSize(file, wanted.size));
 }
-
-// A repository as the cache has it: in offline mode, or when the Hub cannot be reached.
 
 const REMEDY = 'Unset HF_HUB_OFFLINE, or fetch it with `hf download` while online.';
 const WEIGHTS = /\.(safetensors|gguf|bin|pt|pth)$/;

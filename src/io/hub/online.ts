@@ -1,3 +1,4 @@
+// A repository on the Hub, pinned to one commit.
 import type { WeightsmithError } from '../../errors.js';
 import type { HttpClient } from '../http/client.js';
 import type { Reply } from '../http/reply.js';
@@ -6,8 +7,6 @@ import { readRange, staysInFolder } from '../source.js';
 import { absentPathError, HubApi, type TreeEntry } from './api.js';
 import { findCachedFile, openCachedFile } from './cache.js';
 import { type HubReference, type Snapshot, snapshotUrl, splitPath } from './reference.js';
-
-// Planning reads the start of each file several times, a few bytes at first. Each read would be a round trip.
 
 const KIB = 2 ** 10;
 /** Configs and indexes, which are read whole in the end. */
@@ -22,8 +21,11 @@ function headLength({ name, size }: OwnedSource): number {
   return Math.min(HEAD_BYTES, Math.floor(size * HEAD_SHARE));
 }
 
-/** Keeps the starts of one repository's files, within a fixed budget. */
-export class ReadAhead {
+/**
+ * Keeps the starts of one repository's files, within a fixed budget. Planning reads each start several times, a few
+ * bytes at first, and each read would be a round trip.
+ */
+class ReadAhead {
   #bytesLeft = BUDGET_BYTES;
 
   of(source: OwnedSource): OwnedSource {

@@ -1,3 +1,4 @@
+// Opens a Hub reference as a folder, or as a file in one, online or from the cache.
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { listSome } from '../../text/phrases.js';
 import type { HttpClient } from '../http/client.js';
@@ -7,8 +8,6 @@ import { fallbackSnapshot, offlineSnapshot } from './cache.js';
 import { onlineSnapshot } from './online.js';
 import { type HubReference, joinPath, type Snapshot, snapshotUrl, splitPath } from './reference.js';
 import { isOffline } from './settings.js';
-
-// `owner/repo:Q8_0` names a GGUF as llama.cpp's `-hf` does.
 
 /** GGUFs that go with a model: projectors, importance matrices and draft models. */
 const COMPANION = /mmproj|imatrix|(mtp|dflash|eagle3|dspark)-/;
@@ -21,8 +20,10 @@ function hasTag(file: string, tag: string): boolean {
   return `-${words(file)}`.includes(`-${words(tag)}-`);
 }
 
-/** The path of the model that has this tag, in the folder named or below it. */
-export async function taggedFile(snapshot: Snapshot, tag: string, warn: (warning: Warning) => void): Promise<string> {
+/**
+ * The path of the GGUF that `owner/repo:Q8_0` names, as in llama.cpp's `-hf`. It lies in the folder named or below it.
+ */
+async function taggedFile(snapshot: Snapshot, tag: string, warn: (warning: Warning) => void): Promise<string> {
   const { repository, path } = snapshot.pinned;
   const own = await snapshot.fileNames(path);
   if (!own) throw snapshot.absentPath();

@@ -1,3 +1,4 @@
+// Names for a place on the Hub: hf:// references, the URLs of the Hub's pages, and paths within a repository.
 import { WeightsmithError } from '../../errors.js';
 import type { OwnedSource } from '../http/source.js';
 import { decodePercents } from '../http/url.js';

@@ -1,7 +1,10 @@
+// Where a job writes, and the checks that come before any work: the destination is no source, its name is free, and its
+// disk will take it. Nothing here writes.
 import fs from 'node:fs';
 import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
-import { MAX_RECEIPT_DEPTH, parseJsonObject } from '../../text/json.js';
+import { parseJsonObject } from '../../text/json.js';
+import { MAX_RECEIPT_DEPTH } from '../../text/limits.js';
 import { formatBytes } from '../../text/phrases.js';
 import { explainSystemError } from '../descriptor.js';
 import { statIfPresent } from '../local.js';
@@ -72,59 +75,7 @@ export function previousReceipt({ editsSource, folder, receiptName }: Destinatio
     : undefined;
 }
 
-const identityOf = ({ dev, ino }: fs.BigIntStats): string => `${dev}:${ino}`;
-
-/** Found once for a list of sources, since a split GGUF may have thousands of them and as many destinations. */
-const knownHolders = new WeakMap<readonly Source[], Map<string, string>>();
-
-/** From each file or folder that is or holds a source, to that source. A source that is a link counts at both its ends. */
-function holdersOf(sources: readonly Source[]): Map<string, string> {
-  const holders = new Map<string, string>();
-  for (const { location } of sources.filter(({ descriptor }) => descriptor !== undefined).reverse()) {
-    const ends = [fs.realpathSync(location), fs.realpathSync(path.dirname(location))];
-    for (const place of ends.flatMap((end) => [...selfAndParents(end)])) {
-      const stats = statIfPresent(place);
-      if (stats) holders.set(identityOf(stats), location);
-    }
-  }
-  return holders;
-}
-
-/** The source that a file is, or that a folder holds. By identity, so that links and letter case cannot hide it. */
-export function sourceAt(existing: fs.BigIntStats | undefined, sources: readonly Source[]): string | undefined {
-  if (!existing) return undefined;
-  if (!knownHolders.has(sources)) knownHolders.set(sources, holdersOf(sources));
-  return knownHolders.get(sources)?.get(identityOf(existing));
-}
-
-export function checkHoldsNoSource(location: string, existing: fs.BigIntStats, sources: readonly Source[]): void {
-  const held = sourceAt(existing, sources);
-  if (held === undefined) return;
-  const found = `The destination ${location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${held}.`;
-  throw new WeightsmithError('destination-is-source', `${found} Choose another destination.`);
-}
-
-export function alreadyExists(location: string): WeightsmithError {
-  const message = `${location} already exists. Pass --force to replace it, or choose another name.`;
-  return new WeightsmithError('destination-exists', message);
-}
-
-/** Refuses a destination that is a source, is of the other kind, cannot be written, or exists without `force`. */
-export function checkDestination(destination: Destination, sources: readonly Source[], force: boolean): void {
-  const { kind, location } = destination;
-  const existing = destination.editsSource ? undefined : statIfPresent(destination.path);
-  if (existing) checkHoldsNoSource(location, existing, sources);
-  if (existing && !(kind === 'file' ? existing.isFile() : existing.isDirectory())) {
-    const message = `${location} exists and is not a ${kind}, which is what this job writes. Choose another name.`;
-    throw new WeightsmithError('destination-exists', message);
-  }
-  checkWritable(destination.folder, location);
-  if (existing && !force) throw alreadyExists(location);
-}
-
-// What a disk allows, found without writing to it.
-
-export function* selfAndParents(start: string): Generator<string> {
+function* selfAndParents(start: string): Generator<string> {
   let current = start;
   for (; path.dirname(current) !== current; current = path.dirname(current)) yield current;
   yield current;
@@ -182,4 +133,54 @@ export function lackOfDisk(folder: string, location: string, bytes: number): str
   if (stats.blocks === 0 || free >= bytes) return undefined;
   const found = `${location} needs ${formatBytes(bytes)}, but its disk has ${formatBytes(free)} free.`;
   return `${found} Free some space, or choose another disk or a smaller type.`;
+}
+
+const identityOf = ({ dev, ino }: fs.BigIntStats): string => `${dev}:${ino}`;
+
+/** Found once for a list of sources, since a split GGUF may have thousands of them and as many destinations. */
+const knownHolders = new WeakMap<readonly Source[], Map<string, string>>();
+
+/** From each file or folder that is or holds a source, to that source. A source that is a link counts at both its ends. */
+function holdersOf(sources: readonly Source[]): Map<string, string> {
+  const holders = new Map<string, string>();
+  for (const { location } of sources.filter(({ descriptor }) => descriptor !== undefined).reverse()) {
+    const ends = [fs.realpathSync(location), fs.realpathSync(path.dirname(location))];
+    for (const place of ends.flatMap((end) => [...selfAndParents(end)])) {
+      const stats = statIfPresent(place);
+      if (stats) holders.set(identityOf(stats), location);
+    }
+  }
+  return holders;
+}
+
+/** The source that a file is, or that a folder holds. By identity, so that links and letter case cannot hide it. */
+export function sourceAt(existing: fs.BigIntStats | undefined, sources: readonly Source[]): string | undefined {
+  if (!existing) return undefined;
+  if (!knownHolders.has(sources)) knownHolders.set(sources, holdersOf(sources));
+  return knownHolders.get(sources)?.get(identityOf(existing));
+}
+
+export function checkHoldsNoSource(location: string, existing: fs.BigIntStats, sources: readonly Source[]): void {
+  const held = sourceAt(existing, sources);
+  if (held === undefined) return;
+  const found = `The destination ${location} ${existing.isDirectory() ? 'holds' : 'is'} the source ${held}.`;
+  throw new WeightsmithError('destination-is-source', `${found} Choose another destination.`);
+}
+
+export function alreadyExists(location: string): WeightsmithError {
+  const message = `${location} already exists. Pass --force to replace it, or choose another name.`;
+  return new WeightsmithError('destination-exists', message);
+}
+
+/** Refuses a destination that is a source, is of the other kind, cannot be written, or exists without `force`. */
+export function checkDestination(destination: Destination, sources: readonly Source[], force: boolean): void {
+  const { kind, location } = destination;
+  const existing = destination.editsSource ? undefined : statIfPresent(destination.path);
+  if (existing) checkHoldsNoSource(location, existing, sources);
+  if (existing && !(kind === 'file' ? existing.isFile() : existing.isDirectory())) {
+    const message = `${location} exists and is not a ${kind}, which is what this job writes. Choose another name.`;
+    throw new WeightsmithError('destination-exists', message);
+  }
+  checkWritable(destination.folder, location);
+  if (existing && !force) throw alreadyExists(location);
 }

@@ -10,9 +10,8 @@ import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { stagedFileChanged, systemErrorCode } from '../descriptor.js';
 import { removeTree } from '../files.js';
 
-// Tells whether the process that made a lock still runs.
-
-export interface ProcessName {
+/** Enough to tell whether the process that made a lock still runs. */
+interface ProcessName {
   /** Process ids can be compared only where this is equal: one boot of one machine or container. */
   readonly machine: string;
   readonly pid: number;
@@ -35,7 +34,7 @@ function statusOf(pid: number): { state?: string; started: string } {
   return { state: fields[0], started: fields[19] ?? '0' };
 }
 
-export function thisProcess(): ProcessName {
+function thisProcess(): ProcessName {
   const facts = [
     os.hostname(),
     linuxFact(() => fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1')),
@@ -46,7 +45,7 @@ export function thisProcess(): ProcessName {
 }
 
 /** For a process of this machine. One that has ended but was not waited for yet counts as dead. */
-export function isRunning({ pid, started }: ProcessName): boolean {
+function isRunning({ pid, started }: ProcessName): boolean {
   try {
     process.kill(pid, 0);
   } catch (error) {

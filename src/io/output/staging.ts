@@ -1,3 +1,4 @@
+// Holds a job's files in its workspace while they are written, and notices if anything else touches them.
 import fs from 'node:fs';
 import path from 'node:path';
 import { type Descriptor, hold, type LocalFile, release, stampOf, statsOf, writeExactly } from '../descriptor.js';

@@ -1,3 +1,4 @@
+// The hidden folders of a destination: where each lies, and the workspace in which unfinished work is kept.
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -5,8 +6,6 @@ import { removeIfEmpty, removeTree } from '../files.js';
 import { statIfPresent } from '../local.js';
 import { checkWritable, type Destination, isMountPoint, isWritable } from './destination.js';
 import { Lock } from './lock.js';
-
-// Where the hidden folders of a destination lie.
 
 export const HIDDEN_PREFIX = '.weightsmith-';
 

@@ -1,3 +1,5 @@
+// Turns what a command has to show into a page's data. Each tensor's layer and role are told from its name, in any
+// architecture, and the heat maps are laid out by those.
 import { groupBy } from '../../group-by.js';
 import type { SizedTensor, Summary } from '../../run/summary.js';
 import { valueCount } from '../../tensor/encoding.js';
@@ -5,7 +7,24 @@ import { sortNaturally } from '../../text/order.js';
 import { counted, listSome } from '../../text/phrases.js';
 import type { HeatCell, HeatMap, HeatRow, PageData, PageTensor, PlacedTensor, Sizes } from './data.js';
 
-// Tells a tensor's layer and role from its name, in any architecture.
+/** What a command has to show. */
+export interface PageContents extends Omit<PageData, 'heatMaps' | 'tensors'> {
+  readonly tensors: readonly PageTensor[];
+  readonly bitsTitle?: string;
+  /** Says what the errors measure. Without it there is no map of them. */
+  readonly errorCaption?: string;
+}
+
+export function pageTensor({ name, dtype, shape, bytes }: SizedTensor): PageTensor {
+  return { name, type: dtype, shape, parameters: valueCount(shape), bytes };
+}
+
+export function sizesOf({ roles, types }: Pick<Summary, 'roles' | 'types'>): Sizes[] {
+  return [
+    { title: 'Size by role', shares: roles },
+    { title: 'Size by type', shares: types },
+  ];
+}
 
 /** A longer number is no layer's, and might not be exact. */
 const NUMBER = /^\d{1,9}$/;
@@ -42,7 +61,7 @@ function largestStack(parsed: readonly Parsed[]): string | undefined {
 }
 
 /** Roles in a further stack, such as a vision tower, keep its name. */
-export function placeTensors(tensors: readonly PageTensor[]): PlacedTensor[] {
+function placeTensors(tensors: readonly PageTensor[]): PlacedTensor[] {
   const parsed = tensors.map(parse);
   const main = largestStack(parsed);
   return parsed.map(({ tensor, stack, layer, rest }) => {
@@ -106,7 +125,7 @@ function heatMap(heading: Omit<HeatMap, 'layers' | 'rows'>, groups: readonly Mem
 }
 
 /** Vectors are tiny and stay floats, so they would only stretch the scale. */
-export function bitsMap(tensors: readonly PlacedTensor[], title: string): HeatMap {
+function bitsMap(tensors: readonly PlacedTensor[], title: string): HeatMap {
   const sized = tensors.filter(({ bytes, parameters }) => bytes !== undefined && parameters > 0);
   const matrices = sized.filter(({ shape }) => shape.length > 1);
   const shown = (matrices.length > 0 ? matrices : sized).map((tensor) => ({ ...tensor, isFault: false }));
@@ -115,30 +134,11 @@ export function bitsMap(tensors: readonly PlacedTensor[], title: string): HeatMa
 }
 
 /** Vectors have a row only where they have an error. */
-export function errorMap(tensors: readonly PlacedTensor[], caption: string): HeatMap {
+function errorMap(tensors: readonly PlacedTensor[], caption: string): HeatMap {
   const matters = ({ shape, error, isFault }: PlacedTensor): boolean =>
     isFault === true || (error !== undefined && (error > 0 || shape.length > 1));
   const groups = [...groupBy(tensors, rowKey).values()].filter((members) => members.some(matters));
   return heatMap({ unit: 'error', title: 'Error, in percent', caption }, groups, worstError);
-}
-
-/** What a command has to show. */
-export interface PageContents extends Omit<PageData, 'heatMaps' | 'tensors'> {
-  readonly tensors: readonly PageTensor[];
-  readonly bitsTitle?: string;
-  /** Says what the errors measure. Without it there is no map of them. */
-  readonly errorCaption?: string;
-}
-
-export function pageTensor({ name, dtype, shape, bytes }: SizedTensor): PageTensor {
-  return { name, type: dtype, shape, parameters: valueCount(shape), bytes };
-}
-
-export function sizesOf({ roles, types }: Pick<Summary, 'roles' | 'types'>): Sizes[] {
-  return [
-    { title: 'Size by role', shares: roles },
-    { title: 'Size by type', shares: types },
-  ];
 }
 
 export function pageData({ bitsTitle = 'Bits per weight', errorCaption, ...contents }: PageContents): PageData {

@@ -1,4 +1,4 @@
-// Where a page may be written, and writing it whole or not at all.
+// Makes a page's HTML, and writes it whole or not at all, in a place where it replaces nothing but an earlier page.
 
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
@@ -93,7 +93,7 @@ export function checkPageFile(location: string, others: readonly string[]): void
     throw new WeightsmithError('destination-exists', `${found} ${REMEDY}`);
   }
   checkWritable(path.dirname(existing ? fs.realpathSync(file) : file), location);
-  // Beside a model, a page of such a name would be read as a part of it.
+  // Beside a model, a page of such a name would be read as one of its files.
   if (isWeightFileName(path.basename(file)) || /\.json$/i.test(file)) {
     throw new WeightsmithError('usage', `${location} is named like a file of a model. ${REMEDY}`);
   }

@@ -1,4 +1,4 @@
-// The pages of a model and of a receipt.
+// What the page of `--html` shows for a model, a receipt, a comparison and a fit.
 
 import { isFault, type WeightComparison } from '../../commands/diff/findings.js';
 import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
@@ -8,14 +8,14 @@ import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
 import type { OutputRecord } from '../../run/read-receipt.js';
 import { type SizedTensor, summarize } from '../../run/summary.js';
 import { valueCount } from '../../tensor/encoding.js';
-import { formatBytes, formatParameters, groupDigits, listSome } from '../../text/phrases.js';
+import { formatBytes, listSome } from '../../text/phrases.js';
 import { settingState, statusCounts, statusText } from '../diff.js';
-import { type Fact, inspectionFacts } from '../inspection.js';
-import { sizePhrase } from '../tensors.js';
+import { type Fact, inspectionFacts, warningCodes } from '../inspection.js';
+import { parametersPhrase, sizePhrase } from '../tensors.js';
 import { type PageContents, pageTensor, sizesOf } from './contents.js';
 import type { CurvePoint, PageTensor } from './data.js';
 
-const ERROR_CAPTION =
+const RECEIPT_ERROR_CAPTION =
   'From the receipt: the root mean square error over that of the values, on a sample. A cell shows its worst tensor.';
 
 /** The types in which MLX and bitsandbytes store codes. */
@@ -41,14 +41,14 @@ export function inspectionPage(inspection: Inspection, { weights, record }: Reco
     facts: [...inspectionFacts(inspection), ...(record ? runFacts(record) : [])],
     sizes: sizesOf(inspection),
     tensors: weights.map(recordedTensor),
-    errorCaption: record && ERROR_CAPTION,
+    errorCaption: record && RECEIPT_ERROR_CAPTION,
   };
 }
 
 export function receiptPage({ weights, record, hasModel }: RecordedReceipt): PageContents {
   const files = record.files.map(({ bytes = 0 }) => ({ bytes }));
   const summary = summarize(weights, files);
-  const warnings = new Set(record.receipts.flatMap((receipt) => receipt.warnings.map(({ code }) => code)));
+  const warnings = record.receipts.flatMap((receipt) => receipt.warnings);
   const dropped = record.receipts.flatMap((receipt) => receipt.dropped.map(({ name }) => name));
   const mayBePacked = !hasModel && weights.some(({ dtype }) => CODE_TYPES.includes(dtype));
   const caveat: Fact = ['Counts', 'Of stored numbers. Beside its model, a receipt shows the weights packed in them.'];
@@ -57,21 +57,21 @@ export function receiptPage({ weights, record, hasModel }: RecordedReceipt): Pag
     title: record.name,
     facts: [
       ...runFacts(record),
-      ['Parameters', `${formatParameters(summary.parameters)} (${groupDigits(summary.parameters)})`],
+      ['Parameters', parametersPhrase(summary.parameters)],
       ['Size', sizePhrase(summary)],
       ['Dropped', listSome(dropped) || 'nothing'],
-      ['Warnings', [...warnings].join(', ') || 'none'],
+      ['Warnings', warningCodes(warnings) || 'none'],
       ...(mayBePacked ? [caveat] : []),
     ],
     sizes: sizesOf(summary),
     tensors: weights.map(recordedTensor),
-    errorCaption: ERROR_CAPTION,
+    errorCaption: RECEIPT_ERROR_CAPTION,
   };
 }
 
 const MOST_KEYS = 8;
 
-/** B may hold the weight as a part of a stack, or in several pieces, so its size there follows from B's bits. */
+/** B may hold the weight within a stack, or in several pieces, so its size there follows from B's bits. */
 function bytesInB(weight: SizedTensor, counterpart: SizedTensor | undefined): number | undefined {
   if (!counterpart) return undefined;
   return Math.round((counterpart.bytes / (valueCount(counterpart.shape) || 1)) * valueCount(weight.shape));
@@ -108,7 +108,7 @@ export function diffPage(compared: ComparedWeights): PageContents {
       ['Weights', statusCounts(weights)],
       ['Config', settingsFact(config)],
       ['Tokenizer', settingsFact(tokenizer)],
-      ['Warnings', [...new Set(warnings.map(({ code }) => code))].join(', ') || 'none'],
+      ['Warnings', warningCodes(warnings) || 'none'],
     ],
     sizes: [
       { title: 'Size by role in A', shares: summarize([...compared.inA.values()], []).roles },
@@ -144,11 +144,11 @@ export function fitPage(result: FitResult): PageContents {
     title: source,
     facts: [
       ['Format', to.toUpperCase()],
-      ['Parameters', `${formatParameters(parameters)} (${groupDigits(parameters)})`],
+      ['Parameters', parametersPhrase(parameters)],
       ['Budget', budget.size === undefined ? `${budget.bpw} bits per weight` : formatBytes(budget.size)],
       ['Size', sizePhrase(result)],
       ['Cost', String(rounded(cost))],
-      ['Warnings', [...new Set(warnings.map(({ code }) => code))].join(', ') || 'none'],
+      ['Warnings', warningCodes(warnings) || 'none'],
     ],
     curve: {
       errorTitle: 'Cost',

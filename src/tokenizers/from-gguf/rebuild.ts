@@ -1,33 +1,22 @@
+// Writes tokenizer.json and tokenizer_config.json from a GGUF's metadata.
 import { type GgufMetadata, metadataNumber, metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { formatDocument } from '../../text/json-document.js';
 import { quote } from '../files.js';
 import { GGUF_ROLES, type Role } from '../special-tokens.js';
 import type { Warn } from '../vocabulary.js';
-import { readSpecialTokens, type SpecialTokens } from './roles.js';
 import {
   beyondRepair,
   byteLevelPipeline,
+  type Pipeline,
   PREFIX,
+  readSpecialTokens,
   readTokens,
+  type SpecialTokens,
   sentencePiecePipeline,
   type Token,
   type Tokens,
-} from './tokens.js';
-
-/** What differs between the kinds of tokenizer. The steps are as tokenizer.json declares them. */
-export interface Pipeline {
-  readonly normalizer: object | null;
-  readonly preTokenizer: object | null;
-  readonly decoder: object;
-  readonly byteFallback: boolean;
-  readonly ignoreMerges: boolean;
-  /** By rank, each "left right". */
-  readonly merges: Iterable<string>;
-  /** What llama.cpp takes where the GGUF does not say. */
-  readonly addsBosByDefault: boolean;
-  readonly defaultIds: Readonly<Partial<Record<Role, number>>>;
-}
+} from './read.js';
 
 const BATCH_LENGTH = 4096;
 /** How the model, and with it the file, ends. */
@@ -66,7 +55,7 @@ function inBatches<Item>(items: Iterable<Item>, format: (item: Item) => string):
   return [...batches, Buffer.from(text)];
 }
 
-export function tokenizerJsonBytes(tokens: Tokens, pipeline: Pipeline, special: SpecialTokens): Buffer {
+function tokenizerJsonBytes(tokens: Tokens, pipeline: Pipeline, special: SpecialTokens): Buffer {
   const model = {
     type: 'BPE',
     dropout: null,
@@ -110,7 +99,7 @@ function chatTemplates(metadata: GgufMetadata): unknown {
   return templates.some(({ name }) => name !== 'default') ? templates : templates[0]?.template;
 }
 
-export function tokenizerConfigText(metadata: GgufMetadata, { named, added, before, after }: SpecialTokens): string {
+function tokenizerConfigText(metadata: GgufMetadata, { named, added, before, after }: SpecialTokens): string {
   const roles = ['bos', 'eos', 'unk', 'pad', 'sep', 'mask'] as const;
   const template = chatTemplates(metadata);
   const config = {

@@ -3,12 +3,11 @@ import { formatBytes } from '../../../text/phrases.js';
 import type { Curve, CurveMark, CurvePoint } from '../data.js';
 import { html, section, svg } from './elements.js';
 
-// Round values at which to label an axis.
 const ROUND_FACTORS = [1, 2, 5];
 const MOST_RATIO_TICKS = 8;
 
-/** Up to about `count`, round in the binary unit in which they are shown. */
-export function byteTicks(smallest: number, largest: number, count: number): number[] {
+/** Up to about `count` sizes at which to label an axis, round in the binary unit in which they are shown. */
+function byteTicks(smallest: number, largest: number, count: number): number[] {
   const unit = 1024 ** Math.floor(Math.log(largest) / Math.log(1024));
   const least = (largest - smallest) / unit / Math.max(2, count);
   const power = 10 ** Math.floor(Math.log10(least));
@@ -18,7 +17,7 @@ export function byteTicks(smallest: number, largest: number, count: number): num
 }
 
 /** At 1, 2 and 5 times the powers of ten, or at fewer where those would crowd. */
-export function ratioTicks(lowest: number, highest: number): number[] {
+function ratioTicks(lowest: number, highest: number): number[] {
   const first = Math.floor(Math.log10(lowest));
   const powers = Array.from(
     { length: Math.ceil(Math.log10(highest)) - first + 1 },

@@ -1,17 +1,19 @@
-// A GGUF's token list, as llama.cpp reads it.
+// What a GGUF says of its tokenizer, as llama.cpp reads it: the tokens, the steps that go with them, and their roles.
 import {
   arrayHead,
   type GgufMetadata,
+  metadataNumber,
   metadataString,
   plainValue,
   type ValueType,
 } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { counted, listSome } from '../../text/phrases.js';
+import { stripsAfter } from '../added-tokens.js';
 import { quote } from '../files.js';
 import { PRE_TOKENIZERS, type PreTokenizer } from '../pre-tokenizer.js';
+import { GGUF_ROLES, KNOWN_STOPS, knownStops, type Role, STOP_ROLES } from '../special-tokens.js';
 import { SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
-import type { Pipeline } from './rebuild.js';
 
 export interface Token {
   readonly id: number;
@@ -28,14 +30,14 @@ export const PREFIX = 'tokenizer.ggml.';
 const MAX_ENTRIES = 2 ** 21;
 const MATCHED_WHOLE: readonly number[] = [TOKEN_TYPE.unknown, TOKEN_TYPE.control, TOKEN_TYPE.userDefined];
 
-export const isAdded = ({ type }: Token): boolean => MATCHED_WHOLE.includes(type);
+const isAdded = ({ type }: Token): boolean => MATCHED_WHOLE.includes(type);
 
 /** `finding` continues a sentence that starts with the GGUF. */
 export function beyondRepair(finding: string): WeightsmithError {
   return new WeightsmithError('bad-tokenizer', finding);
 }
 
-export function readList<Item>(metadata: GgufMetadata, name: string, ...types: ValueType[]): Item[] | undefined {
+function readList<Item>(metadata: GgufMetadata, name: string, ...types: ValueType[]): Item[] | undefined {
   const value = metadata.get(PREFIX + name);
   if (!value) return undefined;
   const head = value.type === 'array' ? arrayHead(value.bytes) : undefined;
@@ -43,7 +45,7 @@ export function readList<Item>(metadata: GgufMetadata, name: string, ...types: V
   throw beyondRepair(`has a ${PREFIX}${name} that is not a list of at most ${MAX_ENTRIES} ${types[0]} values`);
 }
 
-export function readFlag(metadata: GgufMetadata, name: string, fallback: boolean): boolean {
+function readFlag(metadata: GgufMetadata, name: string, fallback: boolean): boolean {
   const value = metadata.get(PREFIX + name);
   if (value && value.type !== 'bool') throw beyondRepair(`has a ${PREFIX}${name} that is neither true nor false`);
   return value ? plainValue(value) === true : fallback;
@@ -76,6 +78,20 @@ export function readTokens(metadata: GgufMetadata, rows: number): Tokens {
     tokens.set(text, { id, text, type, score: scores?.[id] ?? 0 });
   }
   return tokens;
+}
+
+/** What differs between the kinds of tokenizer. The steps are as tokenizer.json declares them. */
+export interface Pipeline {
+  readonly normalizer: object | null;
+  readonly preTokenizer: object | null;
+  readonly decoder: object;
+  readonly byteFallback: boolean;
+  readonly ignoreMerges: boolean;
+  /** By rank, each "left right". */
+  readonly merges: Iterable<string>;
+  /** What llama.cpp takes where the GGUF does not say. */
+  readonly addsBosByDefault: boolean;
+  readonly defaultIds: Readonly<Partial<Record<Role, number>>>;
 }
 
 function preTokenizerNamed(name: string | undefined): PreTokenizer {
@@ -120,13 +136,12 @@ export function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: 
   };
 }
 
-// SentencePiece joins the neighbours that make the token with the highest score. As BPE, every split of a token is a merge.
-
 interface Merge {
   readonly made: Token;
   readonly cut: number;
 }
 
+/** SentencePiece joins the neighbours that make the token with the highest score. As BPE, every split is a merge. */
 function splitsOf(tokens: Tokens): Merge[] {
   const lengths = new Set([...tokens.keys()].map((text) => text.length));
   const merges: Merge[] = [];
@@ -184,5 +199,90 @@ export function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, wa
     merges: mergesOf(tokens, warn),
     addsBosByDefault: true,
     defaultIds: { unk: 0, bos: 1, eos: 2 },
+  };
+}
+
+interface AddedEntry {
+  readonly id: number;
+  readonly content: string;
+  readonly single_word: false;
+  readonly lstrip: false;
+  readonly rstrip: boolean;
+  readonly normalized: false;
+  readonly special: boolean;
+}
+
+export interface SpecialTokens {
+  readonly roles: ReadonlyMap<Role, Token>;
+  /** The roles that tokenizer_config.json may name. transformers matches each named token whole, wherever it occurs. */
+  readonly named: ReadonlyMap<Role, Token>;
+  readonly added: readonly AddedEntry[];
+  /** What goes before and after every text. */
+  readonly before: Token | undefined;
+  readonly after: Token | undefined;
+  /** Where llama.cpp ends generation, although no key says so. */
+  readonly knownStops: readonly number[];
+}
+
+const LOOKS_LIKE_MARKER = /^(<.+>|\[.+\])$/s;
+
+const isMarker = (token: Token): boolean => isAdded(token) || LOOKS_LIKE_MARKER.test(token.text);
+
+/** Such a role ends generation, and does not change how text is split. */
+const onlyStops = (role: Role, { text }: Token): boolean =>
+  STOP_ROLES.some((each) => each === role) && !KNOWN_STOPS.has(text);
+
+function readRoles(metadata: GgufMetadata, byId: readonly Token[], pipeline: Pipeline, warn: Warn): Map<Role, Token> {
+  const roles = new Map<Role, Token>();
+  for (const [role, name] of Object.entries(GGUF_ROLES) as [Role, string][]) {
+    const key = `${PREFIX}${name}_token_id`;
+    const stated = metadataNumber(metadata, key);
+    const token = byId[stated ?? pipeline.defaultIds[role] ?? -1];
+    if (token && (stated !== undefined || isMarker(token))) roles.set(role, token);
+    if (stated === undefined) continue;
+    if (!token) warn('special-token', `The GGUF's ${key} is ${stated}, which no token has. It is left out.`);
+    else if (!isMarker(token) && !onlyStops(role, token)) {
+      warn('special-token', `The GGUF's ${key} is the ordinary token ${quote(token.text)}, which is not made special.`);
+    }
+  }
+  if (!roles.has('eos')) warn('special-token', 'The GGUF names no end-of-text token. Set eos_token_id in config.json.');
+  return roles;
+}
+
+export function readSpecialTokens(
+  metadata: GgufMetadata,
+  tokens: Tokens,
+  pipeline: Pipeline,
+  warn: Warn,
+): SpecialTokens {
+  const byId = [...tokens.values()];
+  const roles = readRoles(metadata, byId, pipeline, warn);
+  const named = new Map([...roles].filter(([role, token]) => isMarker(token) && !onlyStops(role, token)));
+  const withRole = new Set(named.values());
+  const modelName = metadataString(metadata, 'general.name') ?? '';
+
+  const entryOf = (token: Token): AddedEntry => ({
+    id: token.id,
+    content: token.text,
+    single_word: false,
+    lstrip: false,
+    rstrip: stripsAfter(token.text, modelName),
+    normalized: false,
+    special: token.type !== TOKEN_TYPE.userDefined || withRole.has(token),
+  });
+
+  function addedToText(role: 'bos' | 'eos', byDefault: boolean): Token | undefined {
+    if (!readFlag(metadata, `add_${role}_token`, byDefault)) return undefined;
+    if (!roles.has(role)) warn('special-token', `The GGUF adds its ${role} token to every text, but names none.`);
+    return roles.get(role);
+  }
+
+  return {
+    roles,
+    named,
+    added: byId.filter((token) => isAdded(token) || withRole.has(token)).map(entryOf),
+    before: addedToText('bos', pipeline.addsBosByDefault),
+    after: addedToText('eos', false),
+    knownStops: knownStops({ texts: [...tokens.keys()], types: byId.map(({ type }) => type) }),
   };
 }
