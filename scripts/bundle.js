@@ -1,4 +1,4 @@
-// Joins the compiled modules of the command, and those of the engine's threads, into fewer files.
+// Joins the compiled modules of the command, the library and the worker threads into fewer files.
 // Node takes about a millisecond to load a module, and a conversion has over 200.
 import fs from 'node:fs';
 import path from 'node:path';
@@ -7,39 +7,60 @@ import { ROOT } from './build-state.js';
 
 const DIST = path.join(ROOT, 'dist');
 const { dependencies } = JSON.parse(fs.readFileSync(path.join(ROOT, 'package.json'), 'utf8'));
-/** Every command decodes text, and that library's many modules take 18 ms to load one by one. */
-const EXTERNAL = Object.keys(dependencies).filter((name) => name !== '@exodus/bytes');
+/** These libraries have many modules, which take 18 and 90 ms to load one by one. */
+const BUNDLED = ['@exodus/bytes', 'zod'];
+const EXTERNAL = Object.keys(dependencies).filter((name) => !BUNDLED.includes(name));
+/** What the library shares with tests that import single modules: its error class, idle threads and network timing. */
+const SHARED_WITH_TESTS = /^\.\/(errors\.js|threads\/idle\.js|io\/http\/.*)$/;
 
-/** Modules find workers and other files by their own address, which must not change as they move to `folder`. */
-function keepingAddresses(folder) {
-  const rewrite = ({ path: file }) => {
-    const relative = path.relative(folder, file).replaceAll(path.sep, '/');
-    const address = `new URL('./${relative}', import.meta.url).href`;
-    return { contents: fs.readFileSync(file, 'utf8').replaceAll('import.meta.url', address) };
-  };
-  return { name: 'keep addresses', setup: (bundler) => bundler.onLoad({ filter: /\.js$/ }, rewrite) };
+const addressFrom = (folder, file) => `./${path.relative(folder, file).replaceAll(path.sep, '/')}`;
+
+function rewritingFor(folder) {
+  const rewrite = ({ path: file }) => ({
+    contents: fs
+      .readFileSync(file, 'utf8')
+      // Modules find workers and other files by their own address, which must not change as they move to `folder`.
+      .replaceAll('import.meta.url', `new URL('${addressFrom(folder, file)}', import.meta.url).href`)
+      // Only in this form can esbuild leave out the parts of zod that nothing uses.
+      .replace("import { z } from 'zod'", "import * as z from 'zod'"),
+  });
+  return { name: 'rewrite', setup: (bundler) => bundler.onLoad({ filter: /\.js$/ }, rewrite) };
 }
 
-/** Replaces an entry point. With `splitting`, what it imports late goes to files of its own, and is still loaded late. */
-function bundleInPlace(name, { splitting }) {
-  const file = path.join(DIST, name);
-  const folder = path.dirname(file);
+function leavingOut(addresses) {
+  const resolve = ({ path: specifier, resolveDir }) => {
+    const address = addressFrom(DIST, path.resolve(resolveDir, specifier));
+    return addresses.test(address) ? { path: address, external: true } : undefined;
+  };
+  return { name: 'leave out', setup: (bundler) => bundler.onResolve({ filter: /^\./ }, resolve) };
+}
+
+/** The entry points share their modules. What they import late goes to files of its own, and is still loaded late. */
+function bundleInto(folder, entryPoints, plugins = []) {
+  const outdir = path.join(DIST, folder);
   return build({
     absWorkingDir: DIST,
-    entryPoints: [file],
-    outdir: folder,
+    entryPoints,
+    outdir,
     allowOverwrite: true,
     bundle: true,
-    splitting,
+    splitting: true,
     external: EXTERNAL,
     platform: 'node',
     format: 'esm',
-    plugins: [keepingAddresses(folder)],
+    plugins: [rewritingFor(outdir), ...plugins],
   });
 }
 
+/** Each is named after its path, which is how src/threads/thread.ts finds it. */
+function workerEntries() {
+  const names = fs.readdirSync(DIST, { recursive: true }).filter((name) => name.endsWith('worker.js'));
+  const flattened = (name) => name.slice(0, -'.js'.length).replaceAll(path.sep, '-');
+  return names.map((name) => ({ in: path.join(DIST, name), out: flattened(name) }));
+}
+
 export async function bundle() {
-  await bundleInPlace('cli/main.js', { splitting: true });
-  await bundleInPlace('engine/worker.js', { splitting: false });
-  await bundleInPlace('engine/hash-worker.js', { splitting: false });
+  await bundleInto('workers', workerEntries());
+  await bundleInto('cli', [path.join(DIST, 'cli/main.js')]);
+  await bundleInto('.', [path.join(DIST, 'index.js')], [leavingOut(SHARED_WITH_TESTS)]);
 }

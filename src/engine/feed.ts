@@ -49,6 +49,8 @@ export interface Workload<Task, Result> {
   readonly workerModule: URL;
   readonly work: Iterable<Work<Task, Result>>;
   readonly spills: Spills;
+  /** Set where tasks hold shared memory of their own, so that no thread outlives the work with it. */
+  readonly sharesMemory?: boolean;
 }
 
 interface Started<Task, Result> {
@@ -136,7 +138,7 @@ class Feed<Task, Result> {
   }
 }
 
-/** Runs the work on worker threads. However it ends, every thread has stopped by then. */
+/** Runs the work on worker threads. However it ends, none of them is still at work by then. */
 export async function feedWorkers<Task, Result>(
   workload: Workload<Task, Result>,
   resources: Resources,
@@ -145,6 +147,7 @@ export async function feedWorkers<Task, Result>(
   const feed = new Feed(workload, resources, options);
   try {
     await feed.run();
+    if (resources.downloadBytes === 0 && !workload.sharesMemory) await feed.pool.release();
   } finally {
     await feed.pool.close();
     workload.spills.close();

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
+import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { create64 } from './checksum.js';
 import { piecesOf } from './extent.js';
 import type { Placement } from './task.js';
@@ -17,6 +18,8 @@ interface Piece {
   readonly tensor: number;
   readonly isLast: boolean;
 }
+
+const buffer = new Uint8Array(2 ** 18);
 
 const hexOf = (checksum: XXHash<bigint>): string => checksum.digest().toString(16).padStart(16, '0');
 
@@ -59,6 +62,14 @@ export class FileDigest {
       if (!piece.isLast) continue;
       this.#checksums[piece.tensor] = hexOf(checksum);
       this.#open.delete(piece.tensor);
+    }
+  }
+
+  readUpTo(file: LocalFile, end: number): void {
+    while (this.position < end) {
+      const bytes = buffer.subarray(0, Math.min(buffer.length, end - this.position));
+      readExactly(file, this.position, bytes);
+      this.update(bytes);
     }
   }
 

@@ -61,6 +61,7 @@ export async function hashLocalFiles<File extends SizedFile>(
   try {
     onProgress?.({ doneBytes, totalBytes });
     await untilAborted(Promise.all(Array.from({ length: lanes }, hashInTurn)), signal);
+    await Promise.all(hashers.map((hasher) => hasher.release()));
     return hashes;
   } finally {
     // Other lanes must start nothing more after one has failed.

@@ -1,5 +1,5 @@
 // A worker thread that reads each file's finished start, since SHA-256 is sequential and writes are not.
-import { type LocalFile, readExactly } from '../io/descriptor.js';
+import type { LocalFile } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
 import { type Digests, FileDigest } from './file-digest.js';
 import type { Placement } from './task.js';
@@ -15,18 +15,13 @@ export interface HashTask {
   readonly isLast: boolean;
 }
 
-const buffer = new Uint8Array(2 ** 18);
 const digests = new Map<number | string, FileDigest>();
 
 export default serve(({ file, tensors = [], end, isLast }: HashTask): Digests | undefined => {
   const key = typeof file.descriptor === 'number' ? file.descriptor : file.descriptor.path;
   const digest = digests.get(key) ?? new FileDigest(tensors);
   digests.set(key, digest);
-  while (digest.position < end) {
-    const bytes = buffer.subarray(0, Math.min(buffer.length, end - digest.position));
-    readExactly(file, digest.position, bytes);
-    digest.update(bytes);
-  }
+  digest.readUpTo(file, end);
   if (!isLast) return undefined;
   digests.delete(key);
   return digest.digests();

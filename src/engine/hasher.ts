@@ -1,5 +1,6 @@
 import type { LocalFile } from '../io/descriptor.js';
 import { Pool } from '../threads/pool.js';
+import { FileDigest } from './file-digest.js';
 import type { Digests, HashTask } from './hash-worker.js';
 import type { Placement } from './task.js';
 
@@ -11,6 +12,17 @@ export interface FileHash {
   advance(end: number): void;
   /** Hashes the rest. */
   finish(): Promise<Digests>;
+}
+
+function hashHere(file: LocalFile, bytes: number, tensors: readonly Placement[]): Promise<Digests> {
+  const digests = Promise.resolve().then(() => {
+    const digest = new FileDigest(tensors);
+    digest.readUpTo(file, bytes);
+    return digest.digests();
+  });
+  // `finish` reports a failure.
+  digests.catch(() => {});
+  return digests;
 }
 
 class HashThread {
@@ -31,8 +43,10 @@ class HashThread {
 
 /** Threads that follow the finished start of files while later units run. A file stays with one thread. */
 export class Hasher {
-  readonly #threads = [new HashThread()];
+  readonly #threads: HashThread[] = [];
   readonly #mostThreads: number;
+  /** Hashing this much on the main thread takes less time than starting another. */
+  #bytesLeftHere = 2 * HASH_STEP_BYTES;
 
   constructor(mostThreads: number) {
     this.#mostThreads = mostThreads;
@@ -46,6 +60,7 @@ export class Hasher {
       const task = { file, tensors: thread ? undefined : tensors, end, isLast };
       const stepBytes = end - hashedEnd;
       hashedEnd = end;
+      if (!thread && isLast && this.#hashesHere(bytes)) return hashHere(file, bytes, tensors);
       thread ??= this.#leastBusyThread();
       return thread.run(task, stepBytes);
     };
@@ -60,14 +75,25 @@ export class Hasher {
     return { advance, finish };
   }
 
+  /** For when every file is finished. */
+  async release(): Promise<void> {
+    await Promise.all(this.#threads.map(({ pool }) => pool.release()));
+  }
+
   async close(): Promise<void> {
     await Promise.all(this.#threads.map(({ pool }) => pool.close()));
   }
 
+  #hashesHere(bytes: number): boolean {
+    if (this.#threads.length > 0 || bytes > this.#bytesLeftHere) return false;
+    this.#bytesLeftHere -= bytes;
+    return true;
+  }
+
   /** Starts another only if all have fallen behind. */
   #leastBusyThread(): HashThread {
-    const least = this.#threads.reduce((a, b) => (b.waitingBytes < a.waitingBytes ? b : a));
-    if (least.waitingBytes <= HASH_STEP_BYTES || this.#threads.length >= this.#mostThreads) return least;
+    const [least] = [...this.#threads].sort((a, b) => a.waitingBytes - b.waitingBytes);
+    if (least && (least.waitingBytes <= HASH_STEP_BYTES || this.#threads.length >= this.#mostThreads)) return least;
     const added = new HashThread();
     this.#threads.push(added);
     return added;

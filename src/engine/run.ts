@@ -12,7 +12,16 @@ import type { Digests } from './hash-worker.js';
 import { Hasher } from './hasher.js';
 import { SharedBuffers } from './held-scales.js';
 import { importanceReader } from './importance.js';
-import { contentsOf, type Item, itemsOf, type NumberedUnit, type Placed, viewsOf, withUnits } from './items.js';
+import {
+  contentsOf,
+  encodingOfItem,
+  type Item,
+  itemsOf,
+  type NumberedUnit,
+  type Placed,
+  viewsOf,
+  withUnits,
+} from './items.js';
 import { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
 import { checkJournalled, type Kept } from './resume.js';
@@ -160,7 +169,8 @@ export async function runPlan(
     const kept = journal.units.size > 0 ? await checkJournalled(items, journalled, resources, options) : undefined;
     if (kept) onResume(kept);
     const workload = unitWorkload(inputs.sources, viewsOf(plan), writer.work(items, kept?.units ?? new Map()));
-    await feedWorkers(workload, resources, kept ? fromKept(options, kept) : options);
+    const sharesMemory = items.some((item) => encodingOfItem(item).finishing);
+    await feedWorkers({ ...workload, sharesMemory }, resources, kept ? fromKept(options, kept) : options);
     staging.stampAll();
     const hashing = Promise.all([
       Promise.all(writer.files.map((file) => file.digests())),
@@ -170,6 +180,7 @@ export async function runPlan(
     hashing.catch(() => {});
     await writer.checkWritten(items, resources, options);
     const [digests, sourceHashes] = await untilAborted(hashing, options.signal);
+    await writer.hasher.release();
     return { digests, sourceHashes, findings: writer.findings };
   } finally {
     await Promise.all([writer.hasher.close(), writer.sourceHashes.close(), ...writer.files.map((file) => file.idle())]);

@@ -58,6 +58,7 @@ export class SourceHashes {
   /** By the files' names. */
   async finish(): Promise<Map<string, string>> {
     for (const [name, hash] of this.#local) this.#finished.set(name, (await hash.finish()).sha256);
+    await this.#hasher?.release();
     return this.#finished;
   }
 

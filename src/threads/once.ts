@@ -1,7 +1,8 @@
+import { setImmediate } from 'node:timers/promises';
 import { throwIfAborted } from '../errors.js';
 import { Pool } from './pool.js';
 
-/** Runs one task in a thread of its own, since a heap that has held much shrinks only when its thread ends. */
+/** Runs one task off the main thread, for work whose heap may grow large: the thread then ends, and gives that back. */
 export async function runInOwnThread<Task, Result>(
   workerModule: URL,
   task: Task,
@@ -13,7 +14,12 @@ export async function runInOwnThread<Task, Result>(
   const stop = (): void => void pool.close();
   signal?.addEventListener('abort', stop);
   try {
-    return await pool.run(task, transfer);
+    const result = await pool.run(task, transfer);
+    await pool.release();
+    // A thread that was idle may answer before the event loop has turned, and an abort is heard only when it does.
+    await setImmediate();
+    throwIfAborted(signal);
+    return result;
   } finally {
     signal?.removeEventListener('abort', stop);
     await pool.close();

@@ -1,10 +1,16 @@
-import { Worker } from 'node:worker_threads';
+// Runs tasks on worker threads, each of which serves the default export of one worker module.
+
+import type { Worker } from 'node:worker_threads';
 import { interrupted, WeightsmithError } from '../errors.js';
-import { addressSpaceError, THREAD_LIMITS } from './address-space.js';
+import { addressSpaceError } from './address-space.js';
+import { keepThread, takeThread } from './idle.js';
 import type { Reply } from './serve.js';
+import type { Notice, Request } from './thread.js';
 
 /** One running and one waiting, so that a thread does not idle while its reply is handled. */
 const TASKS_PER_THREAD = 2;
+/** A heap or a WebAssembly memory shrinks only when its thread ends, so a thread that has held more is not kept. */
+const MOST_KEPT_BYTES = 24 * 2 ** 20;
 
 interface Pending<Task, Result> {
   readonly task: Task;
@@ -16,9 +22,12 @@ interface Pending<Task, Result> {
 interface Thread<Task, Result> {
   readonly worker: Worker;
   /** Resolves once it has imported its modules, or has died. */
-  readonly loaded: Promise<unknown>;
+  readonly loaded: Promise<void>;
   /** In the order of its replies. */
   readonly given: Pending<Task, Result>[];
+  /** Set once it has failed a task or grown large. */
+  isSpent: boolean;
+  stopListening(): void;
 }
 
 function threadFailure(cause: unknown): WeightsmithError {
@@ -29,26 +38,21 @@ function threadFailure(cause: unknown): WeightsmithError {
   return new WeightsmithError('io-failed', message, { cause });
 }
 
-/** A thread that is ended while it imports leaves the files of its modules open. */
-async function stopThread({ worker, loaded }: Pick<Thread<unknown, unknown>, 'worker' | 'loaded'>): Promise<void> {
-  worker.ref();
-  await loaded;
-  await worker.terminate();
-}
-
 /**
- * Worker threads that run a module whose default export was made by `serve`.
- * With one thread, tasks run in the order given and share that module's state.
+ * Threads that run a module whose default export was made by `serve`. With one thread, tasks run in the order given and
+ * share that module's state. Call `release` after work that went well, and `close` however it went.
  */
 export class Pool<Task, Result> {
+  readonly #module: string;
   readonly #threads: Thread<Task, Result>[] = [];
   readonly #waiting: Pending<Task, Result>[] = [];
   #stopped: Promise<void> | undefined;
   #failure: WeightsmithError | undefined;
 
   constructor(workerModule: URL, threads: number) {
+    this.#module = workerModule.href;
     try {
-      while (this.#threads.length < threads) this.#threads.push(this.#startThread(workerModule));
+      while (this.#threads.length < threads) this.#threads.push(this.#takeThread());
     } catch (error) {
       this.#fail(error);
     }
@@ -63,28 +67,41 @@ export class Pool<Task, Result> {
     });
   }
 
-  /** Resolves once every thread has stopped. Unfinished tasks are rejected as `interrupted`. */
-  close(): Promise<void> {
-    this.#stopped ??= this.#stop();
+  /**
+   * Closes the pool, and lets later ones have its threads. The tasks must have left nothing in the module's state, and
+   * held no shared memory, which a thread frees only when it next collects its garbage.
+   */
+  release(): Promise<void> {
+    this.#stopped ??= this.#stop({ keepsThreads: this.#threads.every(({ given }) => given.length === 0) });
     return this.#stopped;
   }
 
-  #startThread(workerModule: URL): Thread<Task, Result> {
-    const worker = new Worker(new URL('./thread.js', import.meta.url), {
-      workerData: workerModule.href,
-      // Flags such as --input-type stop a worker that inherits them.
-      execArgv: [],
-      // Left alone, each thread's nursery grows to 48 MB over a long job.
-      resourceLimits: { maxYoungGenerationSizeMb: 1, ...THREAD_LIMITS },
+  /** Resolves once no thread works for this pool. Unfinished tasks are rejected as `interrupted`. */
+  close(): Promise<void> {
+    this.#stopped ??= this.#stop({ keepsThreads: false });
+    return this.#stopped;
+  }
+
+  #takeThread(): Thread<Task, Result> {
+    const worker = takeThread(this.#module);
+    let onLoaded: () => void;
+    const loaded = new Promise<void>((resolve) => {
+      onLoaded = resolve;
     });
-    const loaded = new Promise((resolve) => worker.once('message', resolve).once('exit', resolve));
-    const thread: Thread<Task, Result> = { worker, loaded, given: [] };
-    worker.on('message', (reply: Reply<Result> | 'loaded') => {
-      if (reply !== 'loaded') this.#settle(thread, reply);
-    });
-    worker.on('messageerror', (error) => this.#fail(error));
-    worker.on('error', (error) => this.#fail(error));
-    worker.on('exit', (code) => this.#fail(new Error(`it exited with code ${code}`)));
+    const onMessage = (notice: Notice<Result>): void => {
+      if (notice.kind === 'loaded') onLoaded();
+      else this.#settle(thread, notice.reply, notice.heldBytes);
+    };
+    const onError = (error: unknown): void => this.#fail(error);
+    const onExit = (code: number): void => {
+      onLoaded();
+      onError(new Error(`it exited with code ${code}`));
+    };
+    const stopListening = (): void =>
+      void worker.off('message', onMessage).off('messageerror', onError).off('error', onError).off('exit', onExit);
+    const thread: Thread<Task, Result> = { worker, loaded, given: [], isSpent: false, stopListening };
+    worker.on('message', onMessage).on('messageerror', onError).on('error', onError).on('exit', onExit);
+    worker.postMessage({ kind: 'serve', module: this.#module } satisfies Request);
     // Only a thread that has a task keeps the process alive.
     worker.unref();
     return thread;
@@ -96,15 +113,16 @@ export class Pool<Task, Result> {
     given.push(next);
     worker.ref();
     try {
-      worker.postMessage(next.task, next.transfer);
+      worker.postMessage({ kind: 'task', task: next.task } satisfies Request, next.transfer);
     } catch (error) {
       this.#fail(error);
     }
   }
 
-  #settle(thread: Thread<Task, Result>, reply: Reply<Result>): void {
+  #settle(thread: Thread<Task, Result>, reply: Reply<Result>, heldBytes: number): void {
     const pending = thread.given.shift();
     if (!pending) return;
+    thread.isSpent ||= reply.kind !== 'done' || heldBytes > MOST_KEPT_BYTES;
     this.#handOut(thread);
     if (thread.given.length === 0) thread.worker.unref();
     if (reply.kind === 'done') pending.resolve(reply.result);
@@ -113,15 +131,23 @@ export class Pool<Task, Result> {
 
   /** A replacement thread would lack the dead one's state, so one death ends the pool. */
   #fail(cause: unknown): void {
+    for (const thread of this.#threads) thread.isSpent = true;
     if (this.#stopped) return;
     this.#failure = addressSpaceError(cause) ?? threadFailure(cause);
-    this.#stopped = this.#stop();
+    void this.close();
   }
 
-  async #stop(): Promise<void> {
+  async #stop({ keepsThreads }: { keepsThreads: boolean }): Promise<void> {
     const unfinished = [...this.#threads.flatMap(({ given }) => given.splice(0)), ...this.#waiting.splice(0)];
-    const error = this.#failure ?? interrupted();
-    for (const { reject } of unfinished) reject(error);
+    for (const { reject } of unfinished) reject(this.#failure ?? interrupted());
+    const stopThread = async (thread: Thread<Task, Result>): Promise<void> => {
+      const { worker } = thread;
+      worker.ref();
+      // A thread that is ended while it imports leaves the files of its modules open.
+      await thread.loaded;
+      thread.stopListening();
+      if (!keepsThreads || thread.isSpent || !keepThread(worker, this.#module)) await worker.terminate();
+    };
     await Promise.all(this.#threads.map(stopThread));
   }
 }

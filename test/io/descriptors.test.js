@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { test } from 'node:test';
 import { convert } from '../../dist/index.js';
+import { endIdleThreads } from '../../dist/threads/idle.js';
 import { COMMAND, refuses, run } from '../support/command.js';
 import { tinyModel } from '../support/long-jobs.js';
 import { fingerprints, toyLlama } from '../support/models.js';
@@ -35,12 +36,13 @@ test('a dry run hears an abort that comes from the event loop, as Ctrl-C does', 
 
 test('an aborted job leaves no file open', { skip: process.platform !== 'linux' && 'it needs /proc' }, async () => {
   const source = toyLlama({ shards: 3 });
-  const openFiles = () => fs.readdirSync('/proc/self/fd').length;
+  // A thread that waits for the next job has descriptors of its own.
+  const openFiles = () => endIdleThreads().then(() => fs.readdirSync('/proc/self/fd').length);
   await convert(source, scratchPath('out.gguf'));
-  const before = openFiles();
+  const before = await openFiles();
   for (let delay = 0; delay < 200; delay += 20) {
     const options = { signal: AbortSignal.timeout(delay), threads: 1 };
     await convert(source, scratchPath('out.gguf'), options).catch(({ code }) => assert.equal(code, 'interrupted'));
   }
-  assert.equal(openFiles(), before);
+  assert.equal(await openFiles(), before);
 });

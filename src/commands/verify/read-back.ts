@@ -179,6 +179,7 @@ export async function readBack(readings: readonly Reading[], options: FeedOption
   try {
     const threads = resources.threads - (lanes - 1);
     await feedWorkers({ workerModule, work, spills: new Spills(new Map(), []) }, { ...resources, threads }, options);
+    await Promise.all(hashThreads.map((thread) => thread.release()));
     return found;
   } finally {
     await Promise.all(hashThreads.map((thread) => thread.close()));
