@@ -5,7 +5,8 @@ import { customClasses } from '../models/shared/config-keys.js';
 import type { Dropped } from '../tensor/draft.js';
 import type { Weight } from '../tensor/weight.js';
 import { Config } from '../text/config.js';
-import { counted, limitExceeded, listSome } from '../text/phrases.js';
+import { limitExceeded } from '../text/limits.js';
+import { counted, listSome } from '../text/phrases.js';
 import { type Checkpoint, locationOf } from './checkpoint.js';
 
 /** A rule with what is stored for it. */

@@ -4,7 +4,7 @@ import type { Progress } from '../engine/feed.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { JobPart } from '../plan/parts.js';
 import { isJsonObject } from '../text/json.js';
-import { parseSize } from '../text/phrases.js';
+import { parseSize } from '../text/limits.js';
 
 export interface Flag<Value> {
   /** As `--help` shows it: `--fit <size>`. */

@@ -79,5 +79,3 @@ export function plainText(text: string): string {
 export function plainLines(text: string): string {
   return text.replace(/[^\n\t]+/g, plainText);
 }
-export { limitExceeded } from './limits.js';
-export { parseSize } from './limits.js';
