@@ -26,7 +26,8 @@ const MARKS = 'नमस्ते दुनिया สวัสดีครั
 const ONLY_ADD_BOS = ['add_bos_token'];
 
 /**
- * `differs` lists the keys, after "tokenizer.ggml.", in which we depart from the converter; docs/tokenizers.md says why.
+ * `differs` lists the keys, after "tokenizer.ggml.", in which we depart from the converter.
+ * docs/reference/tokenizers.md says why.
  * The converter knows a byte-level tokenizer only with its whole vocabulary, so cases without the list skip it.
  */
 const CASES = [

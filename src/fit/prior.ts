@@ -1,4 +1,4 @@
-// How much KL divergence a unit of error costs, where nothing has been measured. docs/sensitivity.md has the reasoning.
+// How much KL divergence a unit of error costs, where nothing has been measured. docs/reference/fit.md says why.
 import { type FitRole, groupOf, type Outline } from './prior-groups.js';
 
 type ByThird = readonly [first: number, middle: number, last: number];

@@ -1,4 +1,4 @@
-// What a run has finished, so that another can carry on. docs/long-jobs.md gives the format.
+// What a run has finished, so that another can carry on. docs/reference/long-jobs.md gives the format.
 
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';

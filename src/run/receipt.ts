@@ -55,7 +55,7 @@ export interface Request {
   readonly previous?: unknown;
 }
 
-/** What a run did. docs/receipts.md describes each field. */
+/** What a run did. docs/reference/verify.md describes each field. */
 export interface Receipt {
   readonly format: 'weightsmith-receipt';
   readonly formatVersion: 1;

@@ -1,4 +1,5 @@
-// The limits of docs/limits.md. Those of PyTorch files and adapters are in torch-faults.test.js and lora-faults.test.js.
+// The limits of docs/reference/limits.md.
+// Those of PyTorch files and adapters are in torch-faults.test.js and lora-faults.test.js.
 
 import assert from 'node:assert/strict';
 import fs from 'node:fs';

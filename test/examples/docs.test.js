@@ -11,18 +11,20 @@ const NOT_RUN = {
   'npm install': 'it needs a registry, so scripts/check-install.js runs it',
   'npm test': 'it is this suite',
   'npm run demo': '.ci/run runs it',
-  'npm run fuzz': 'it takes minutes, and test/fuzz has the same cases in smaller numbers',
   'npm run conformance': 'it needs the reference tools, and .ci/run runs it',
   'npm run bench': 'it needs the reference tools, and is timed',
-  'llama-quantize': 'it needs llama.cpp, so conformance/fit.test.js gives it a recipe',
+  'llama-': 'it needs llama.cpp',
+  'mlx_lm.': 'it needs mlx-lm',
+  'echo "FROM': 'it writes a file for Ollama',
+  'ollama ': 'it needs Ollama',
   'kubectl ': 'it needs a cluster',
   'open ──►': 'it is a diagram',
 };
 
 /** A command that prints what a page's JSON block shows a part of. */
 const JSON_SOURCES = {
-  'docs/commands.md': 'weightsmith convert dbrx out.gguf --type q4_k_m --dry-run --json',
-  'docs/verify.md': [
+  'docs/reference/commands.md': 'weightsmith convert dbrx out.gguf --type q4_k_m --dry-run --json',
+  'docs/reference/verify.md': [
     'printf damage | dd of=model.gguf bs=1 seek=100000 conv=notrunc',
     '{ weightsmith verify model.gguf --json; test $? = 1; }',
   ].join(' && '),

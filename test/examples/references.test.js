@@ -51,11 +51,11 @@ test('npm scripts exist, and so do the tests that they are asked for', () => {
   assert.deepEqual(faultsOf(/npm (?:run |(?=test))(\w+)(?: -- ([^`]+))?`/g, isRunnable), []);
 });
 
-test('docs/models.md lists every model type that has a table', async () => {
+test('docs/reference/architectures.md lists every model type that has a table', async () => {
   const unknown = toyLlama({ written: { model_type: 'unheard_of' } });
   const { message } = await convert(unknown, scratchPath('out.gguf')).catch((error) => error);
   const types = /written for: (.*?)\. /.exec(message)[1].split(', ');
-  const page = readPage('docs/models.md');
+  const page = readPage('docs/reference/architectures.md');
   assert.deepEqual(
     types.filter((type) => !page.includes(`\`${type}\``)),
     [],

@@ -1,4 +1,4 @@
-// docs/formats.md must say what the registries say.
+// docs/reference/formats.md must say what the registries say.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { test } from 'node:test';
@@ -9,7 +9,9 @@ import { finishingOf } from '../../dist/tensor/subtensors.js';
 /** Forms that values take only in memory, and the one that repacking writes. */
 const INTERNAL = /^(GRID|FP4|NF4|DECODED_\w+|MXFP4_MLX)$/;
 
-const [table] = fs.readFileSync(new URL('../../docs/formats.md', import.meta.url), 'utf8').match(/(^\|.*\r?\n)+/m);
+const [table] = fs
+  .readFileSync(new URL('../../docs/reference/formats.md', import.meta.url), 'utf8')
+  .match(/(^\|.*\r?\n)+/m);
 const namesIn = (cell) => [...cell.matchAll(/`([^`]+)`/g)].map(([, name]) => name);
 const rows = table
   .trim()

@@ -11,7 +11,7 @@ const pagesIn = (folder) =>
     .filter((name) => name.endsWith('.md'))
     .map((name) => path.posix.join(folder, name));
 
-export const PAGES = [...pagesIn('.'), ...pagesIn('docs')];
+export const PAGES = [...pagesIn('.'), ...pagesIn('docs'), ...pagesIn('docs/reference')];
 
 export const readPage = (page) => fs.readFileSync(path.join(ROOT, page), 'utf8').replaceAll('\r\n', '\n');
 

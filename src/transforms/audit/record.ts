@@ -25,7 +25,7 @@ interface Findings extends Comparison, Normalizers {
   readonly warnings: readonly Warning[];
 }
 
-/** What an audit found, with each note as a further key. docs/maps.md describes each field. */
+/** What an audit found, with each note as a further key. docs/reference/maps.md describes each field. */
 export interface Audit extends Findings {
   readonly [note: string]: unknown;
 }
