@@ -1,5 +1,5 @@
-// Reads a receipt or a cast's manifest, as the list of files that it vouches for.
-import { z } from 'zod';
+// Finds a model's receipt or a cast's manifest, and reads it as the list of files that it vouches for.
+import type { z } from 'zod';
 import { allShards, isHidden } from '../checkpoint/choose-files.js';
 import { RUNTIME_NAME } from '../checkpoint/side-files.js';
 import { WeightsmithError } from '../errors.js';
@@ -9,7 +9,7 @@ import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
 import { type JsonObject, parseJsonObject } from '../text/json.js';
 import { MAX_RECEIPT_DEPTH } from '../text/limits.js';
-import { FORMAT_VERSION, receiptSchema, type StoredReceipt } from './receipt-schema.js';
+import type { StoredReceipt } from './receipt-schema.js';
 
 export type RecordedTensor = StoredReceipt['files'][number]['tensors'][number];
 
@@ -33,21 +33,6 @@ export interface OutputRecord {
 
 /** Far above the experts of one layer. It keeps a wrong receipt from taking the memory. */
 const MAX_SLICES = 1_000_000;
-
-const sha256 = z.string().regex(/^[0-9a-f]{64}$/);
-const size = z.int().nonnegative();
-const manifestSchema = z.object({
-  safetensors: z.array(
-    z.object({
-      name: z.string(),
-      output_sha256: sha256,
-      output_size_bytes: size,
-      source_sha256: sha256,
-      source_size_bytes: size,
-    }),
-  ),
-  files_copied: z.array(z.object({ name: z.string(), size_bytes: size.nullish() })).default([]),
-});
 
 function badRecord({ location }: Source, fault: string): WeightsmithError {
   return new WeightsmithError('bad-receipt', `${location} is damaged: ${fault}. Download or copy it again.`);
@@ -73,7 +58,11 @@ function checkFile({ name, bytes = 0, tensors }: RecordedFile, source: Source): 
   }
 }
 
-function parseReceipt(json: JsonObject, source: Source): StoredReceipt {
+/** Loaded late, as the library of schemas is slow to load. */
+const loadSchemas = () => import('./receipt-schema.js');
+
+async function parseReceipt(json: JsonObject, source: Source): Promise<StoredReceipt> {
+  const { FORMAT_VERSION, receiptSchema } = await loadSchemas();
   const { format, formatVersion } = json;
   if (format === 'weightsmith-receipt' && typeof formatVersion === 'number' && formatVersion > FORMAT_VERSION) {
     const found = `${source.location} has format version ${formatVersion}, and this release reads up to ${FORMAT_VERSION}`;
@@ -84,7 +73,7 @@ function parseReceipt(json: JsonObject, source: Source): StoredReceipt {
   return receipt;
 }
 
-/** An edit rewrites only the first part of a split GGUF. Files that were renamed with their receipt follow its name. */
+/** An edit rewrites only the first shard of a split GGUF. Files that were renamed with their receipt follow its name. */
 function filesOf(receipts: readonly StoredReceipt[], receiptName: string): RecordedFile[] {
   const files: RecordedFile[] = [];
   for (const receipt of receipts) {
@@ -99,8 +88,11 @@ function filesOf(receipts: readonly StoredReceipt[], receiptName: string): Recor
 export async function readReceipt(source: Source): Promise<OutputRecord> {
   const receipts: StoredReceipt[] = [];
   let json: JsonObject | undefined = parseJsonObject(await readWhole(source), source.location, MAX_RECEIPT_DEPTH);
-  for (; json; json = receipts.at(-1)?.previous) receipts.push(parseReceipt(json, source));
-  receipts.reverse();
+  while (json) {
+    const receipt = await parseReceipt(json, source);
+    receipts.unshift(receipt);
+    json = receipt.previous;
+  }
   return { name: source.name, files: filesOf(receipts, source.name), receipts, sourceFiles: [] };
 }
 
@@ -111,6 +103,7 @@ function keepsItsSize(name: string): boolean {
 }
 
 async function readCastManifest(source: Source): Promise<OutputRecord> {
+  const { manifestSchema } = await loadSchemas();
   const manifest = parsed(manifestSchema, parseJsonObject(await readWhole(source), source.location), source);
   const hashed = (side: 'output' | 'source'): RecordedFile[] =>
     manifest.safetensors.map((file) => ({
@@ -128,8 +121,6 @@ async function readCastManifest(source: Source): Promise<OutputRecord> {
   for (const file of files) checkFile(file, source);
   return { name: source.name, files, receipts: [], sourceFiles: hashed('source') };
 }
-
-// Finds the receipt or manifest of what PATH names, and the model of a receipt that it names.
 
 const MTPLX_MANIFEST = 'MTPLX_FP16_CONVERSION_MANIFEST.json';
 export const MANIFESTS = [MTPLX_MANIFEST, 'conversion_manifest.json'];

@@ -4,6 +4,7 @@ import { z } from 'zod';
 export const FORMAT_VERSION = 1;
 
 const count = z.int().nonnegative();
+const sha256 = z.string().regex(/^[0-9a-f]{64}$/);
 const sized = z.looseObject({ name: z.string(), bytes: count });
 const castCounts = z
   .looseObject({ exact: count, rounded: count, flushedToZero: count, overflowed: count })
@@ -29,7 +30,7 @@ const tensor = z.looseObject({
 const file = z.looseObject({
   name: z.string().describe("Relative to the receipt's folder, which it may not leave"),
   bytes: count,
-  sha256: z.string().regex(/^[0-9a-f]{64}$/),
+  sha256,
   tensors: z.array(tensor),
 });
 
@@ -56,3 +57,17 @@ export type StoredReceipt = z.infer<typeof receiptSchema>;
 export function receiptJsonSchema(): object {
   return z.toJSONSchema(receiptSchema);
 }
+
+/** As much of a cast's manifest as `verify` reads. */
+export const manifestSchema = z.object({
+  safetensors: z.array(
+    z.object({
+      name: z.string(),
+      output_sha256: sha256,
+      output_size_bytes: count,
+      source_sha256: sha256,
+      source_size_bytes: count,
+    }),
+  ),
+  files_copied: z.array(z.object({ name: z.string(), size_bytes: count.nullish() })).default([]),
+});

@@ -2,8 +2,7 @@
 import type { Weight } from '../../tensor/weight.js';
 import { addTally, emptyTally, type Tally } from './compare-task.js';
 import type { Judged } from './judge.js';
-import type { Piece } from './pieces.js';
-import type { Unpaired } from './unpaired.js';
+import type { Piece, Unpaired } from './pairing.js';
 import type { CauseCode } from './verdict.js';
 import { allowedError, cosineOf, relativeError, type Verdict } from './verdict.js';
 

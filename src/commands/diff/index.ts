@@ -7,17 +7,15 @@ import { checkJobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
-import { type Alignment, align } from './align.js';
-import { compareCompanions } from './companions.js';
 import { Comparer } from './compare.js';
 import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
 import { compareGeneration } from './generation.js';
 import { type Judged, judge } from './judge.js';
 import { DIFF_OPTIONS, type DiffOptions } from './options.js';
-import { compareSettings } from './settings.js';
+import { type Alignment, align, explainUnpaired } from './pairing.js';
+import { compareSettings, compareSideFiles } from './settings.js';
 import { type Compared, openSide } from './sides.js';
 import { compareTokenizers } from './tokenizer.js';
-import { explainUnpaired } from './unpaired.js';
 
 export interface Comparison {
   readonly a: { readonly origin: string; readonly dialect: Dialect };
@@ -37,8 +35,8 @@ function pairingWarnings(a: Compared, b: Compared): Warning[] {
     const message = `${locationOf(checkpoint)} is quantized in a way that is not decoded (${sign}), so its tensors are compared as they are stored.`;
     return sign === undefined ? [] : [{ code: 'not-decoded', message }];
   });
-  const haveOneTable = a.model !== undefined && a.model.architecture === b.model?.architecture;
-  if (haveOneTable || a.checkpoint.dialect === b.checkpoint.dialect) return warnings;
+  const haveOneTensorMap = a.model !== undefined && a.model.architecture === b.model?.architecture;
+  if (haveOneTensorMap || a.checkpoint.dialect === b.checkpoint.dialect) return warnings;
   const found = `A is in the ${a.checkpoint.dialect} dialect and B in ${b.checkpoint.dialect}, and they share no known architecture`;
   return [...warnings, { code: 'compared-by-name', message: `${found}, so tensors are paired by name alone.` }];
 }
@@ -97,7 +95,7 @@ async function compare(
   refuseIncomparable(a, b, alignment);
   warnings.add(pairingWarnings(a, b));
   const settings = compareSettings(a, b, warnings);
-  const config = settings && [...settings, ...(await compareGeneration(a, b)), ...(await compareCompanions(a, b))];
+  const config = settings && [...settings, ...(await compareGeneration(a, b)), ...(await compareSideFiles(a, b))];
   const tokenizer = await compareTokenizers(a, b, warnings, options.signal);
   const weights = await compareWeights(a, b, alignment, options, warnings);
   return {

@@ -1,5 +1,5 @@
-// The two passes: every value of each piece, and then samples of those whose difference has no cause yet.
-
+// Judges the pieces in two passes: every value of each, and then samples of those whose difference has no cause yet.
+// The samples show a transpose, permuted heads, or pieces of one layer that have changed places.
 import { groupBy } from '../../group-by.js';
 import { counted } from '../../text/phrases.js';
 import type { Comparer, Pair, SampleRequest } from './compare.js';
@@ -13,7 +13,7 @@ import {
   isTransposed,
   type Strip,
 } from './orders.js';
-import { isNumeric, misfitOf, type Piece, pairOf, withoutOnes } from './pieces.js';
+import { isNumeric, misfitOf, type Piece, pairOf, withoutOnes } from './pairing.js';
 import {
   type Cause,
   causeInSums,
@@ -25,8 +25,14 @@ import {
   verdictOf,
 } from './verdict.js';
 
-// Looks in samples of one piece for a transpose or for permuted heads.
+export interface Judged {
+  readonly verdict: Verdict;
+  /** Absent where the values could not be paired. */
+  readonly tally?: Tally;
+  readonly cause?: Cause;
+}
 
+/** A piece that differs for no known cause. */
 interface Suspect {
   readonly piece: Piece;
   /** The squared error that the encodings explain, as a share of the squared values. */
@@ -95,16 +101,14 @@ function rearrangementRequests(suspect: Suspect, { onlyTransposed = false } = {}
   return [...(columns > 1 ? [top] : []), ...(hasHeads ? [side] : [])];
 }
 
-// Looks among the different pieces of one layer for those that have changed places.
-
 const OPENING_VALUES = 2048;
 /** Up to the first number that is not an expert's. */
 const LAYER = /^.*?(?<!experts)\.\d+\.(?=.)/;
 const NUMBERS = /\.\d+(?=\.)/g;
 const GATE_OR_UP = /(?<=[._])(gate|up|w1|w3|v1)(?=[._])/;
 
-/** Pieces of one layer and one shape. */
-function familyOf({ label, a }: Piece): string {
+/** Siblings are pieces of one layer and one shape. */
+function siblingKey({ label, a }: Piece): string {
   return `${LAYER.exec(label)?.[0] ?? ''} ${a.shape}`;
 }
 
@@ -140,14 +144,14 @@ function findSwaps(openings: ReadonlyMap<Suspect, Sampled>): void {
 }
 
 /** Asks for the first values of each member. Once all have come, it sets the causes that it finds. */
-function siblingRequests(family: readonly Suspect[]): SampleRequest[] {
-  if (family.length < 2) return [];
+function siblingRequests(siblings: readonly Suspect[]): SampleRequest[] {
+  if (siblings.length < 2) return [];
   const openings = new Map<Suspect, Sampled>();
-  return family.map((suspect) => {
+  return siblings.map((suspect) => {
     const pair = pairOf(suspect.piece);
     const count = Math.min(pair.count, OPENING_VALUES);
     const receive = (opening: Sampled): void => {
-      if (openings.set(suspect, opening).size < family.length) return;
+      if (openings.set(suspect, opening).size < siblings.length) return;
       findSwaps(openings);
       openings.clear();
     };
@@ -155,17 +159,10 @@ function siblingRequests(family: readonly Suspect[]): SampleRequest[] {
   });
 }
 
-export interface Judged {
-  readonly verdict: Verdict;
-  /** Absent where the values could not be paired. */
-  readonly tally?: Tally;
-  readonly cause?: Cause;
-}
-
 /** Moving even two heads of a matrix gives a larger error, so a fine-tune needs no second pass. */
 const LEAST_ERROR_OF_A_MOVE = 0.05;
 /** Of a layer's experts, only this many are searched one by one. */
-const MOST_SEARCHED_IN_FAMILY = 12;
+const MOST_SEARCHED_SIBLINGS = 12;
 
 function hasReversedShape(piece: Piece): boolean {
   const [a, b] = [withoutOnes(piece.a.shape), withoutOnes(piece.b.shape)];
@@ -184,11 +181,11 @@ async function findCauses(comparer: Comparer, judged: ReadonlyMap<Piece, Judged>
   const reversed = [...judged].flatMap(([piece, { tally }]) =>
     !tally && hasReversedShape(piece) ? [{ piece, noise: 1 }] : [],
   );
-  const families = [...groupBy(suspects, ({ piece }) => familyOf(piece)).values()];
+  const siblingGroups = [...groupBy(suspects, ({ piece }) => siblingKey(piece)).values()];
   await comparer.sample([
-    ...families.flatMap(siblingRequests),
-    ...families
-      .flatMap((family) => family.slice(0, MOST_SEARCHED_IN_FAMILY))
+    ...siblingGroups.flatMap(siblingRequests),
+    ...siblingGroups
+      .flatMap((siblings) => siblings.slice(0, MOST_SEARCHED_SIBLINGS))
       .flatMap((each) => rearrangementRequests(each)),
     ...reversed.flatMap((each) => rearrangementRequests(each, { onlyTransposed: true })),
   ]);

@@ -1,23 +1,73 @@
-// Compares what two models compute, by their configs or metadata. A key counts unless it is known not to.
+// Compares what two models compute, by their settings and by the other files that a loader reads. Settings are taken
+// under their GGUF keys wherever a tensor map gives them. A key counts unless it is known not to.
 
+import { createHash } from 'node:crypto';
 import { generates } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
+import { jsonValue, metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
-import { orFault } from '../../formats/shared/examine.js';
+import { type GgufForm, orFault } from '../../formats/shared/examine.js';
 import {
   anyMatters,
   differencesOf,
   type FlatSettings,
   flatSettings,
+  isSame,
+  parsedOrText,
   type SettingDifference,
   sharedDifferences,
 } from '../../formats/shared/examine-settings.js';
-import { MTP_CONFIG_KEY } from '../../models/shared/mtp.js';
+import { readRange, readWhole, type Source } from '../../io/source.js';
+import { MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/mtp.js';
 import type { WarningLog } from '../../run/job.js';
 import { type Config, isHarmlessKey, textConfig } from '../../text/config.js';
+import { decodeText } from '../../text/decode.js';
+import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
-import { flatForm, mayLackGgufKey } from './gguf-form.js';
+import { TEMPLATE_FOLDER } from '../../tokenizers/files.js';
 import { type Compared, configOf, haveOneWriter, isGguf, isThroughGguf } from './sides.js';
+
+/** These describe the model or the file, or are compared with the tokenizer or the sampling defaults. */
+const OTHER_NAMESPACES = /^(general|tokenizer|split|quantize)\./;
+/** llama.cpp works these out, or the tensors' shapes or other keys show them. */
+const IMPLIED_KEYS =
+  /^(vocab_size|(expert_(shared_)?)?feed_forward_length|attention\.(head_count_kv|key_length|value_length)|rope\.(dimension_count|scaling\.(finetuned|original_context_length)))$/;
+/** What llama.cpp takes for a key that is absent. */
+const GGUF_DEFAULTS: JsonObject = {
+  'attention.causal': true,
+  'attention.clamp_kqv': 0,
+  'attention.sliding_window': 0,
+  'attention.sliding_window_pattern': 6,
+  expert_count: 0,
+  expert_used_count: 0,
+  final_logit_softcapping: 0,
+  pooling_type: 0,
+  'rope.freq_base': 10_000,
+  'rope.freq_base_swa': 10_000,
+  'rope.scaling.attn_factor': 1,
+  'rope.scaling.factor': 1,
+  'rope.scaling.type': 'none',
+  'rope.scaling.yarn_beta_fast': 32,
+  'rope.scaling.yarn_beta_slow': 1,
+};
+
+const mayLackGgufKey = (key: string, value: unknown): boolean =>
+  IMPLIED_KEYS.test(key) || isSame(GGUF_DEFAULTS[key], value);
+
+function flatForm({ metadata, unstated }: GgufForm): FlatSettings {
+  const architecture = metadataString(metadata, 'general.architecture');
+  const prefix = `${architecture}.`;
+  const settings: FlatSettings = new Map();
+  for (const [key, value] of metadata) {
+    if (key.startsWith(prefix)) settings.set(key.slice(prefix.length), jsonValue(value));
+    else if (!OTHER_NAMESPACES.test(key)) settings.set(key, jsonValue(value));
+  }
+  // Layers for multi-token prediction may be left out.
+  const mtpLayers = settings.get(MTP_GGUF_KEY);
+  if (typeof mtpLayers === 'number') settings.set('block_count', Number(settings.get('block_count')) - mtpLayers);
+  settings.delete(MTP_GGUF_KEY);
+  return new Map([...settings.set('architecture', architecture), ...unstated]);
+}
 
 /** Compared with the weights, or with the stop tokens. */
 const COMPARED_ELSEWHERE = /^(quantization(_config)?|(bos|eos|pad)_token_id)$/;
@@ -130,4 +180,54 @@ export function compareSettings(a: Compared, b: Compared, warnings: WarningLog):
   const fault = [formA, formB].find((form) => form instanceof WeightsmithError);
   if (fault) warnings.add([{ code: 'not-compared', message: `The settings are not compared. ${fault.message}` }]);
   return null;
+}
+
+/** Without these the model's output changes, so neither side may lack one. So it is with a subfolder's files. */
+const NEEDED_FILE = /^(modules|sentence_bert_config|config_sentence_transformers|hadamard_packing)\.json$|\//;
+/** These go with a part that may be left out, such as a vision encoder, or stand in for tokenizer.json. */
+const OPTIONAL_FILE = /processor_config\.json$|\.(py|tiktoken)$|^(vocab\.txt|spiece\.model)$/;
+const DESCRIPTIVE_FILE = /\.md$/i;
+const HASHED_AT_ONCE = 2 ** 22;
+const LARGEST_CONFIG_BYTES = 2 ** 16;
+
+async function digestOf(source: Source): Promise<string> {
+  const hash = createHash('sha256');
+  for (let offset = 0; offset < source.size; offset += HASHED_AT_ONCE) {
+    hash.update(await readRange(source, offset, Math.min(HASHED_AT_ONCE, source.size - offset)));
+  }
+  return `SHA-256 ${hash.digest('hex').slice(0, 16)}`;
+}
+
+/** A config by its keys, code and lists as they read, and anything else by its hash. */
+async function contentsOf(source: Source): Promise<FlatSettings> {
+  const { name, size } = source;
+  const isText = name.endsWith('.py') || (name.endsWith('.json') && size <= LARGEST_CONFIG_BYTES);
+  const value = isText ? parsedOrText(decodeText(await readWhole(source))) : await digestOf(source);
+  return isJsonObject(value) ? flatSettings(value, `${name}: `, isHarmlessKey) : new Map([[name, value]]);
+}
+
+function loadedFiles(sources: readonly Source[]): Map<string, Source> {
+  const counts = (name: string): boolean =>
+    (NEEDED_FILE.test(name) || OPTIONAL_FILE.test(name)) &&
+    !DESCRIPTIVE_FILE.test(name) &&
+    !name.startsWith(TEMPLATE_FOLDER);
+  return new Map(sources.filter(({ name }) => counts(name)).map((source) => [source.name, source]));
+}
+
+/** Pooling and further modules, processors and code. */
+export async function compareSideFiles(a: Compared, b: Compared): Promise<SettingDifference[]> {
+  if (!a.sideFiles || !b.sideFiles) return [];
+  const [filesA, filesB] = [loadedFiles(await a.sideFiles.open()), loadedFiles(await b.sideFiles.open())];
+  const differences: SettingDifference[] = [];
+  for (const name of new Set([...filesA.keys(), ...filesB.keys()])) {
+    const [inA, inB] = [filesA.get(name), filesB.get(name)];
+    if (inA && inB) {
+      // Another version spells out other defaults.
+      const mayLack = (_: string, value: unknown): boolean => value === false || !haveOneWriter(a, b);
+      differences.push(...differencesOf(await contentsOf(inA), await contentsOf(inB), mayLack));
+    } else if (NEEDED_FILE.test(name)) {
+      differences.push({ key: name, a: inA ? 'present' : null, b: inB ? 'present' : null, matters: true });
+    }
+  }
+  return differences;
 }

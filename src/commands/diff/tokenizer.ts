@@ -1,5 +1,4 @@
 // Compares two tokenizers in their GGUF form, and then in the steps that this form leaves out.
-
 import { jsonValue } from '../../containers/gguf/describe-value.js';
 import {
   arrayHead,
@@ -27,32 +26,7 @@ import { STOP_ROLES, stopIds } from '../../tokenizers/stops.js';
 import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
 import { type Compared, isThroughGguf } from './sides.js';
 
-// SentencePiece scores only rank merges. tokenizer.json keeps that order and not the numbers, so the order is compared.
-
 const SCORES = 'tokenizer.ggml.scores';
-
-function listOf(metadata: GgufMetadata, key: string): readonly unknown[] {
-  const value = metadata.get(key);
-  const plain = value && plainValue(value);
-  return Array.isArray(plain) ? plain : [];
-}
-
-/** A token that B ranks above one that A ranks above it. */
-function firstOutOfOrder(a: GgufMetadata, b: GgufMetadata): { id: number; a: number; b: number } | undefined {
-  const [scoresA, scoresB] = [listOf(a, SCORES), listOf(b, SCORES)];
-  const types = listOf(a, 'tokenizer.ggml.token_type');
-  const merged = listOf(a, 'tokenizer.ggml.tokens').flatMap((text, id) => {
-    const isMerged = types[id] === TOKEN_TYPE.normal && [...String(text)].length > 1 && id < scoresB.length;
-    return isMerged ? [{ id, a: Number(scoresA[id]), b: Number(scoresB[id]) }] : [];
-  });
-  // A token that no merge makes is given the lowest score.
-  const lowest = (side: 'a' | 'b'): number => merged.reduce((least, token) => Math.min(least, token[side]), Infinity);
-  const [lowestA, lowestB] = [lowest('a'), lowest('b')];
-  const ranked = merged
-    .filter((token) => token.a > lowestA && token.b > lowestB)
-    .sort((x, y) => y.a - x.a || y.b - x.b);
-  return ranked.find((token, place) => token.b > (ranked[place - 1]?.b ?? Infinity));
-}
 
 const PRE_TOKENIZER = 'tokenizer.ggml.pre';
 /** The others have defaults, which writers may spell out or not. */
@@ -92,9 +66,37 @@ function differenceAt(key: string, a: GgufValue | undefined, b: GgufValue | unde
     : [{ key: `${key}[${index}]`, a: valueA[index] ?? null, b: valueB[index] ?? null, matters: true }];
 }
 
+function listOf(metadata: GgufMetadata, key: string): readonly unknown[] {
+  const value = metadata.get(key);
+  const plain = value && plainValue(value);
+  return Array.isArray(plain) ? plain : [];
+}
+
+/**
+ * SentencePiece scores only rank merges. tokenizer.json keeps that order and not the numbers, so the difference is the
+ * first token that B ranks above one that A ranks above it.
+ */
 function scoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[] {
-  const token = firstOutOfOrder(a, b);
-  return token ? [{ key: `${SCORES}[${token.id}]`, a: token.a, b: token.b, matters: true }] : [];
+  const [scoresA, scoresB] = [listOf(a, SCORES), listOf(b, SCORES)];
+  const types = listOf(a, 'tokenizer.ggml.token_type');
+  const merged = listOf(a, 'tokenizer.ggml.tokens').flatMap((text, id) => {
+    const isMerged = types[id] === TOKEN_TYPE.normal && [...String(text)].length > 1 && id < scoresB.length;
+    return isMerged ? [{ id, a: Number(scoresA[id]), b: Number(scoresB[id]) }] : [];
+  });
+  // A token that no merge makes is given the lowest score.
+  const lowest = (side: 'a' | 'b'): number => merged.reduce((least, token) => Math.min(least, token[side]), Infinity);
+  const [lowestA, lowestB] = [lowest('a'), lowest('b')];
+  const ranked = merged
+    .filter((token) => token.a > lowestA && token.b > lowestB)
+    .sort((x, y) => y.a - x.a || y.b - x.b);
+  const misplaced = ranked.find((token, place) => token.b > (ranked[place - 1]?.b ?? Infinity));
+  return misplaced ? [{ key: `${SCORES}[${misplaced.id}]`, a: misplaced.a, b: misplaced.b, matters: true }] : [];
+}
+
+function addsBosByDefault(preTokenizer = ''): boolean {
+  return PRE_TOKENIZERS.some(
+    ({ name, aliases = [], ignoreMerges }) => ignoreMerges && [name, ...aliases].includes(preTokenizer),
+  );
 }
 
 /** What llama.cpp takes for a flag that is absent. Undefined where that hangs on the pre-tokenizer. */
@@ -104,12 +106,6 @@ function flagDefault(key: string, form: GgufMetadata): boolean | undefined {
   if (key.endsWith('.add_bos_token')) return kind === 'llama' || addsBosByDefault(metadataString(form, PRE_TOKENIZER));
   if (key.endsWith('.add_space_prefix')) return kind === 'llama';
   return /\.(add_eos_token|remove_extra_whitespaces)$/.test(key) ? false : undefined;
-}
-
-function addsBosByDefault(preTokenizer = ''): boolean {
-  return PRE_TOKENIZERS.some(
-    ({ name, aliases = [], ignoreMerges }) => ignoreMerges && [name, ...aliases].includes(preTokenizer),
-  );
 }
 
 function valueIn(form: GgufMetadata, key: string): GgufValue | undefined {

@@ -1,3 +1,4 @@
+// What the sums over a piece show: whether it is identical, close or different, and some causes of a difference.
 import { counted } from '../../text/phrases.js';
 import { LOCAL_SLACK, SMALLEST_WEIGHT } from './compare-spans.js';
 import type { Noise, Tally } from './compare-task.js';
@@ -49,8 +50,6 @@ export function verdictOf(tally: Tally, { grids }: Noise, tolerance: number | un
   const isDamaged = errorSquares > allowedSquares || hasLocalDamage(tally) || (grids.length > 0 && hasShrunk(tally));
   return isDamaged ? 'different' : 'close';
 }
-
-// The causes that show in the sums over a weight.
 
 /** Codes are a contract: add, never rename. */
 export type CauseCode =

@@ -3,7 +3,7 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
 import { openLocation } from '../../io/location.js';
-import { type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
 import {
   findRecordFile,
   MANIFESTS,
@@ -18,7 +18,7 @@ import type { SizedTensor } from '../../run/summary.js';
 import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { describeCheckpoint, type Inspection } from './index.js';
-import type { InspectOptions } from './options.js';
+import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
 
 export interface RecordedWeight extends SizedTensor {
   /** Absent without a receipt. Null where values are not finite. */
@@ -110,10 +110,11 @@ async function recordBeside(checkpoint: Checkpoint, warnings: WarningLog): Promi
   return undefined;
 }
 
-export function inspectWithReceipt(
+export async function inspectWithReceipt(
   source: string,
   options: InspectOptions,
 ): Promise<Recorded & { inspection: Inspection }> {
+  checkJobOptions(options, INSPECT_OPTIONS);
   return withCheckpoint(source, options, async (checkpoint, warnings) => {
     const record = await recordBeside(checkpoint, warnings);
     const inspection = await describeCheckpoint(checkpoint, options, warnings);

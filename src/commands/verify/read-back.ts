@@ -1,4 +1,4 @@
-// Reads files once, for their hashes and for the NaN and infinite numbers in them.
+// Reads files once, in stretches of a few MB, for their hashes and for the NaN and infinite numbers in them.
 import { piecesOf } from '../../engine/extent.js';
 import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
 import { type Digests, FileDigest } from '../../engine/file-digest.js';
@@ -12,8 +12,6 @@ import type { View } from '../../tensor/view.js';
 import { Pool } from '../../threads/pool.js';
 import type { NonFinite } from './non-finite.js';
 import type { ScanTask } from './scan-worker.js';
-
-// Cuts a file into the stretches in which it is read back.
 
 export interface ScannedTensor extends Placement {
   readonly dtype: string;

@@ -169,3 +169,18 @@ test('a tensor that a conversion drops by design is no fault, and a trained head
   const headless = toyLlama({ ...tied, edit: (tensors) => tensors.slice(0, -1) });
   assert.deepEqual(faultsOf(await diff(toyLlama(tied), headless, ONE_THREAD)), { 'lm_head.weight': 'only-in-a' });
 });
+
+test('biases that the config does not ask for are no fault, whether its GGUF keeps them as zeros or drops them', async () => {
+  const name = 'model.layers.0.self_attn.q_proj.bias';
+  for (const [value, status] of [
+    [0, 'identical'],
+    [1, 'only-in-a'],
+  ]) {
+    const bias = floatTensor(name, [64], new Array(64).fill(value));
+    const folder = toyLlama({ config: SMALL, edit: (tensors) => [...tensors, bias] });
+    const { file } = await toGguf(folder, ONE_THREAD);
+    const { differs, weights } = await diff(folder, file, ONE_THREAD);
+    assert.deepEqual([differs, weights.find((weight) => weight.name === name).status], [false, status]);
+    assert.deepEqual(await differingKeys(file, folder), []);
+  }
+});

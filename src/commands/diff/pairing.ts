@@ -1,0 +1,258 @@
+// Finds each weight's counterpart and brings the two to one layout. Of a weight that has none, it decides whether
+// the other checkpoint leaves it out by design.
+
+import type { Dialect } from '../../checkpoint/checkpoint.js';
+import type { Match } from '../../checkpoint/matching.js';
+import type { Model } from '../../checkpoint/model.js';
+import { translate } from '../../checkpoint/translate.js';
+import { orFault } from '../../formats/shared/examine.js';
+import { MTP_TENSOR, mlxSteps } from '../../models/shared/mlx.js';
+import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
+import { denseStrides } from '../../tensor/gathered.js';
+import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
+import { roleOf } from '../../tensor/roles.js';
+import { constantView, type NamedView, type View, viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
+import { formatShape } from '../../text/phrases.js';
+import type { Pair, Side } from './compare.js';
+import type { Arithmetic } from './compare-task.js';
+import { noiseBetween } from './noise.js';
+import { type Compared, isGguf, isThroughGguf } from './sides.js';
+import type { Cause } from './verdict.js';
+
+/** One matrix or vector of each checkpoint, in one layout: a whole weight, or one expert of a stack. */
+export interface Piece {
+  /** What it is part of in A and in B. Where one side computes its values, `weight` is the other's. */
+  readonly weight: Weight;
+  readonly counterpart: Weight | undefined;
+  /** Its own name, with its expert's number. */
+  readonly label: string;
+  readonly a: View;
+  readonly b: View;
+  readonly arithmetic?: Arithmetic;
+  /** Set where the headers show a difference. */
+  readonly misfit?: Cause;
+}
+
+export const withoutOnes = (shape: readonly number[]): number[] => shape.filter((size) => size !== 1);
+
+/** Quantizers store a Conv1D as a linear layer, and it is read through a transpose. This gives it as it is stored. */
+function asLinear({ dtype, shape, extents, transposed }: View): View | undefined {
+  const packing = extents[0]?.packed?.packing;
+  const source = packing?.operands.source;
+  if (!source || !('strides' in packing) || encodingOf(dtype).kind !== 'quantized' || extents.length > 1)
+    return undefined;
+  const linear = transposed ? shape : shape.toReversed();
+  const isTranspose = shape.length === 2 && String(packing.strides) === String(denseStrides(linear).toReversed());
+  return isTranspose && source.extents[0]?.values === valueCount(shape) ? { ...source, shape: linear } : undefined;
+}
+
+/** An encoding's noise follows from the blocks along its rows, so both views are turned if a quantized one lies across. */
+function alongBlocks(a: View, b: View): [View, View] {
+  const liesAcross = [a, b].some((view) => !view.transposed && asLinear(view));
+  const turn = (view: View): View => {
+    const turned = liesAcross ? applySteps(view, [{ kind: 'transpose' }]) : view;
+    return (turned.transposed && asLinear(turned)) || flattened(turned);
+  };
+  return [turn(a), turn(b)];
+}
+
+function shapeMisfit(a: readonly number[], b: readonly number[]): Cause {
+  return { cause: 'shape', explanation: `A has the shape ${formatShape(a)} and B has ${formatShape(b)}.` };
+}
+
+export function misfitOf({ a, b, misfit, weight, counterpart }: Piece): Cause | undefined {
+  if (misfit) return misfit;
+  if (String(withoutOnes(a.shape)) !== String(withoutOnes(b.shape)))
+    return shapeMisfit(weight.shape, counterpart?.shape ?? b.shape);
+  if (a.dtype === b.dtype || isNumeric({ a, b })) return undefined;
+  return { cause: 'type', explanation: `A is ${a.dtype} and B is ${b.dtype}, which cannot be compared as numbers.` };
+}
+
+export function isNumeric({ a, b }: Pick<Piece, 'a' | 'b'>): boolean {
+  return encodingOf(a.dtype).decodes && encodingOf(b.dtype).decodes;
+}
+
+/** For a piece whose sides have equally many values. */
+export function pairOf(piece: Piece): Pair & { readonly shape: readonly number[] } {
+  const [a, b] = alongBlocks(piece.a, piece.b);
+  const shape = withoutOnes(a.shape);
+  const noise = noiseBetween(piece.weight, piece.counterpart, piece.arithmetic);
+  return { a, b, shape, count: valueCount(shape), columns: Math.max(1, rowLength(shape)), noise };
+}
+
+/** A rule as one checkpoint stores it. */
+interface Stored {
+  readonly model: Model;
+  readonly match: Match;
+}
+
+export interface Alignment {
+  readonly pieces: readonly Piece[];
+  readonly onlyInA: readonly Weight[];
+  readonly onlyInB: readonly Weight[];
+}
+
+/** The first of these that either side has is the common one. So quantized rows stay rows, and no logarithm is taken. */
+const PREFERRED_DIALECTS: readonly Dialect[] = ['gguf', 'mlx', 'hf'];
+
+/** Undefined if what is stored does not have the shape that the config gives. */
+function viewsIn(dialect: Dialect, { model, match }: Stored): NamedView[] | undefined {
+  const views = orFault(() => translate({ ...model, matches: [match] }, dialect, { splitExperts: true }));
+  return Array.isArray(views) ? views : undefined;
+}
+
+function arithmeticOf({ model, match: { rule } }: Stored): Arithmetic | undefined {
+  const steps = [...(rule.steps ?? []), ...mlxSteps(model.architecture.mlx, rule.hf)];
+  const maps = steps.flatMap((step) => (step.kind === 'map' ? [step.map] : []));
+  if (maps.length === 0) return undefined;
+  return maps.includes('negate-exp') ? 'exponential' : 'shift';
+}
+
+function plainPiece(a: Stored, b: Stored): Piece {
+  const [weight, counterpart] = [a.match.weights[0] as Weight, b.match.weights[0] as Weight];
+  // A misshapen tensor cannot be translated, so the other one comes to it.
+  const misshapen = [a, b].filter((side) => !viewsIn(side.model.dialect, side));
+  const candidates = misshapen.length > 0 ? misshapen : [a, b];
+  const dialect = PREFERRED_DIALECTS.find((each) => candidates.some(({ model }) => model.dialect === each)) as Dialect;
+  return {
+    weight,
+    counterpart,
+    label: a.match.rule.hf,
+    a: viewsIn(dialect, a)?.[0]?.view ?? viewOf(weight),
+    b: viewsIn(dialect, b)?.[0]?.view ?? viewOf(counterpart),
+    arithmetic: arithmeticOf(a),
+  };
+}
+
+const holderOf = ({ match: { weights } }: Stored, expert: number): Weight => weights[expert] ?? (weights[0] as Weight);
+
+function expertPieces(a: Stored, b: Stored): Piece[] {
+  const [viewsA, viewsB] = [viewsIn('hf', a), viewsIn('hf', b)];
+  if (viewsA && viewsB && viewsA.length === viewsB.length) {
+    return viewsA.map(({ name, view }, expert) => ({
+      weight: holderOf(a, expert),
+      counterpart: holderOf(b, expert),
+      label: name,
+      a: view,
+      b: (viewsB[expert] as NamedView).view,
+    }));
+  }
+  // Within a dialect, names still pair those that fit.
+  if (a.model.dialect === b.model.dialect) return [];
+  return a.match.weights.map((weight, expert) => {
+    const counterpart = holderOf(b, expert);
+    return { ...namedPiece(weight, counterpart), misfit: shapeMisfit(weight.shape, counterpart.shape) };
+  });
+}
+
+function mappedPieces(modelA: Model, modelB: Model): Piece[] {
+  const matchesB = new Map(modelB.matches.map((match) => [match.rule.hf, match]));
+  return modelA.matches.flatMap((match) => {
+    const other = matchesB.get(match.rule.hf);
+    if (!other) return [];
+    const [a, b] = [
+      { model: modelA, match },
+      { model: modelB, match: other },
+    ];
+    return match.rule.experts ? expertPieces(a, b) : [plainPiece(a, b)];
+  });
+}
+
+function namedPiece(weight: Weight, counterpart: Weight): Piece {
+  return { weight, counterpart, label: weight.name, a: viewOf(weight), b: viewOf(counterpart) };
+}
+
+/** Without a tensor map, a stack of experts is known by its name and its three axes. */
+function withExpertsApart(piece: Piece): Piece[] {
+  const [experts = 0, ...matrix] = piece.a.shape;
+  if (matrix.length !== 2 || experts === 0 || roleOf(piece.label) !== 'experts' || misfitOf(piece)) return [piece];
+  return Array.from({ length: experts }, (_, expert) => ({
+    ...piece,
+    label: `${piece.label}.${expert}.`,
+    a: sliceOf(piece.a, expert * valueCount(matrix), matrix),
+    b: sliceOf(piece.b, expert * valueCount(matrix), matrix),
+  }));
+}
+
+export function align(a: Compared, b: Compared): Alignment {
+  const byTensorMap = a.model && b.model?.architecture === a.model.architecture ? mappedPieces(a.model, b.model) : [];
+  const paired = new Set(byTensorMap.flatMap(({ weight, counterpart }) => [weight, counterpart]));
+  const unpaired = ({ checkpoint }: Compared): Weight[] =>
+    [...checkpoint.weights.values()].filter((weight) => !paired.has(weight));
+  const byName = unpaired(a).flatMap((weight) => {
+    const counterpart = b.checkpoint.weights.get(weight.name);
+    if (!counterpart || paired.has(counterpart)) return [];
+    paired.add(weight).add(counterpart);
+    return withExpertsApart(namedPiece(weight, counterpart));
+  });
+  return { pieces: [...byTensorMap, ...byName], onlyInA: unpaired(a), onlyInB: unpaired(b) };
+}
+
+export interface Unpaired {
+  readonly weight: Weight;
+  /** Why the other checkpoint need not store it. */
+  readonly leftOut?: string;
+  /** Set where the reason holds only if the weight equals something else that the other has. */
+  readonly proof?: Piece;
+}
+
+const MTP = 'multi-token prediction, which only some runtimes use';
+const VISION = 'the vision encoder, which a text model does not need';
+const TIED = 'the head is tied to the embedding';
+
+function mappedWeight({ model }: Compared, role: 'head' | 'embedding'): Weight | undefined {
+  return model?.matches.find(({ rule }) => rule.hf === model.architecture[role])?.weights[0];
+}
+
+/** By weight, the part that a dialect or a runtime may do without. */
+function optionalParts({ checkpoint, model }: Compared): Map<Weight, string> {
+  const parts = new Map<Weight, string>();
+  for (const weight of checkpoint.weights.values()) {
+    const { name } = weight;
+    const dropped = model?.architecture.drops.find(({ pattern }) => pattern.test(name))?.reason;
+    const part = roleOf(name) === 'vision' ? VISION : MTP_TENSOR.test(name) ? MTP : dropped;
+    if (part) parts.set(weight, part);
+  }
+  for (const { rule, weights } of model?.matches ?? []) {
+    if (MTP_TENSOR.test(rule.hf)) for (const weight of weights) parts.set(weight, MTP);
+  }
+  return parts;
+}
+
+/** Whatever the config says: transformers runs a stored head that differs from the embedding. */
+function loneHead(weight: Weight, other: Compared, side: Side): Unpaired {
+  const embedding = mappedWeight(other, 'embedding');
+  if (!embedding) return { weight };
+  return { weight, leftOut: TIED, proof: side === 'a' ? namedPiece(weight, embedding) : namedPiece(embedding, weight) };
+}
+
+/** `weights` are `owner`'s, which is on this `side`. */
+export function explainUnpaired(weights: readonly Weight[], owner: Compared, other: Compared, side: Side): Unpaired[] {
+  const parts = optionalParts(owner);
+  const partsOfOther = new Set(optionalParts(other).values());
+  const constants = other.constants();
+  const head = mappedWeight(owner, 'head');
+  const dialects = new Set([owner.checkpoint.dialect, other.checkpoint.dialect]);
+  const isConverted = weights.length > 0 && (dialects.size > 1 || isThroughGguf(owner, other));
+  const dropped = new Map(isConverted ? owner.dropped().map(({ name, reason }) => [name, reason]) : []);
+
+  return weights.map((weight): Unpaired => {
+    if (weight === head) return loneHead(weight, other, side);
+    const part = parts.get(weight) ?? dropped.get(weight.name);
+    // A part is left out whole or not at all, though across dialects the names of some cannot be paired.
+    const isIncomplete = part !== undefined && partsOfOther.has(part) && (dialects.size === 1 || part === MTP);
+    // Between two GGUFs, no config can stand in for a tensor.
+    const isNeeded = isGguf(owner) && isGguf(other) && part !== MTP && part !== VISION;
+    if (part === undefined || isIncomplete || isNeeded) return { weight };
+    const constant = constants.find(({ name }) => name === weight.name);
+    if (!constant) return { weight, leftOut: part };
+    const [stored, computed] = [viewOf(weight), constantView(constant.values)];
+    const views = side === 'a' ? { a: stored, b: computed } : { a: computed, b: stored };
+    return {
+      weight,
+      leftOut: part,
+      proof: { weight, counterpart: undefined, label: weight.name, ...views, arithmetic: 'exponential' },
+    };
+  });
+}
