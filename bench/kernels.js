@@ -2,6 +2,8 @@
 import { fileURLToPath } from 'node:url';
 import { PYTHON, run } from '../conformance/tools.js';
 import { Kernels } from '../dist/kernels/kernels.js';
+import '../dist/quant/index.js';
+import { encodingOf } from '../dist/tensor/encoding.js';
 import { sampleImportance, sampleValues } from '../test/vectors/kernels/inputs.js';
 import { printHeading, printRow } from './compare.js';
 
@@ -45,7 +47,7 @@ function ourRate(type, values, importance) {
   kernels.floats(at.source, values.length).set(values);
   kernels.floats(at.importance, importance.length).set(importance);
   const importanceAt = importance.length > 0 ? at.importance : 0;
-  return fastestRate(() => kernels.encode(type, at.source, at.output, ROWS, COLUMNS, importanceAt));
+  return fastestRate(() => kernels.encode(encodingOf(type), at.source, at.output, ROWS, COLUMNS, importanceAt));
 }
 
 function llamaCppRate(type, values, importance) {
@@ -75,8 +77,8 @@ function affineKernels() {
   ours.floats(at.source, values.length).set(values);
   printHeading('Affine kernels, million weights a second on one core', ['Type', 'Encode', 'Decode']);
   for (const type of AFFINE_TYPES) {
-    const encode = fastestRate(() => ours.encode(type, at.source, at.blocks, ROWS, COLUMNS));
-    const decode = fastestRate(() => ours.decode(type, at.blocks, at.decoded, values.length));
+    const encode = fastestRate(() => ours.encode(encodingOf(type), at.source, at.blocks, ROWS, COLUMNS));
+    const decode = fastestRate(() => ours.decode(encodingOf(type), at.blocks, at.decoded, values.length));
     printRow([type, rateCell(encode), rateCell(decode)]);
   }
 }

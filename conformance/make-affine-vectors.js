@@ -1,6 +1,6 @@
 // Writes test/vectors/kernels/affine.json: what mlx and numpy make of the inputs in inputs.js beside it.
 import fs from 'node:fs';
-import { affineName, EVERY_AFFINE } from '../dist/quant/mlx/types.js';
+import { affineName, EVERY_AFFINE } from '../dist/quant/mlx/index.js';
 import { comparableBytes, digest, encodedBytes } from '../test/vectors/kernels/harness.js';
 import {
   AFFINE_VALUES_EACH,

@@ -1,7 +1,7 @@
 // Compares the affine kernels with mlx and numpy, live.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { affineName, EVERY_AFFINE } from '../dist/quant/mlx/types.js';
+import { affineName, EVERY_AFFINE } from '../dist/quant/mlx/index.js';
 import { encodingOf } from '../dist/tensor/encoding.js';
 import {
   assertSameBlocks,

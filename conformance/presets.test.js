@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { describe, test } from 'node:test';
-import { GGML_TYPE_IDS } from '../dist/containers/gguf/format.js';
+import { GGML_TYPE_IDS } from '../dist/quant/ggml/index.js';
 import { PRESETS } from '../dist/recipes/presets.js';
 import { randomTensors } from '../examples/sample/model.js';
 import { f32Entry, ggufWith, stringEntry, u32Entry } from '../test/support/gguf.js';

@@ -5,13 +5,13 @@
 //
 // `importance` is the address of one f32 for each column, or 0 for none. Types with no search do not take it.
 // An encoder that can write a block wrongly, as its reference does, gives how many it wrote so.
-// The affine encodings share one such pair, affine_encode and affine_decode, which follows affine_select.
-// Those of bitsandbytes share book_encode and book_decode, which follow book_select.
+// The affine encodings share one such pair, encode_affine and decode_affine, which follows select_affine.
+// Those of bitsandbytes share encode_codebook and decode_codebook, which follow select_codebook.
 //
 // asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
-export { affine_decode, affine_encode, affine_select } from './affine/blocks';
-export { book_decode, book_decode_apart, book_encode } from './bnb/blocks';
-export { book_address, book_select } from './bnb/book';
+export { decode_affine, encode_affine, select_affine } from './affine/blocks';
+export { decode_codebook, decode_codebook_apart, encode_codebook } from './bnb/blocks';
+export { codebook_address, select_codebook } from './bnb/codebook';
 export { count_cast } from './cast-counts';
 export { clamp } from './clamp';
 export { compare, squared_ranges } from './compare';
@@ -52,9 +52,9 @@ export {
 export { decode_tq1_0, decode_tq2_0, encode_tq1_0, encode_tq2_0 } from './ggml/ternary';
 export { decode_grid } from './grid';
 export { add_values, multiply_low_rank, scale_values } from './low-rank';
-export { make_unsigned, pick_nibbles, spread_codes } from './published/codes';
-export { join_mxfp4 } from './published/mxfp4';
-export { reordered_row_to_floats, row_to_floats, row_to_grid } from './published/scaling';
+export { make_unsigned, pick_nibbles, spread_codes } from './prequantized/codes';
+export { join_mxfp4 } from './prequantized/mxfp4';
+export { reordered_row_to_floats, row_to_floats, row_to_grid } from './prequantized/scaling';
 export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';

@@ -22,8 +22,8 @@ let codeBytes: usize = 0;
 let floatBytes: usize = 0;
 let blockBytes: usize = 0;
 
-/** Chooses the encoding for `affine_encode` and `affine_decode`. */
-export function affine_select(codeBits: i32, groupValues: usize, type: FloatType, mlxArithmetic: bool): void {
+/** Chooses the encoding for `encode_affine` and `decode_affine`. */
+export function select_affine(codeBits: i32, groupValues: usize, type: FloatType, mlxArithmetic: bool): void {
   bits = codeBits;
   group = groupValues;
   floatType = type;
@@ -73,7 +73,7 @@ function decodeBatch(blocks: usize, values: usize, count: usize): void {
   if (roundsEachStep) roundFloats(floatType, values, values, count);
 }
 
-export function affine_encode(source: usize, destination: usize, rows: usize, columns: usize): void {
+export function encode_affine(source: usize, destination: usize, rows: usize, columns: usize): void {
   const count = rows * columns;
   for (let done: usize = 0; done < count; done += BATCH_VALUES) {
     const blocks = destination + (done / group) * blockBytes;
@@ -81,7 +81,7 @@ export function affine_encode(source: usize, destination: usize, rows: usize, co
   }
 }
 
-export function affine_decode(source: usize, destination: usize, count: usize): void {
+export function decode_affine(source: usize, destination: usize, count: usize): void {
   for (let done: usize = 0; done < count; done += BATCH_VALUES) {
     const blocks = source + (done / group) * blockBytes;
     decodeBatch(blocks, destination + done * FLOAT_BYTES, min(BATCH_VALUES, count - done));

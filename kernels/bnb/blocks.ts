@@ -1,9 +1,9 @@
-// bitsandbytes' 4-bit blocks: value = book[code] × absmax. They run over the whole tensor, across rows.
+// bitsandbytes' 4-bit blocks: value = codebook[code] × absmax. They run over the whole tensor, across rows.
 //
 //   block of 64 values, 36 bytes in memory:   | 0 1 | 2 3 | … | 62 63 | absmax |      byte:  7      4 3      0
 //                                               u8    u8        u8      f32                 | first  | second |
 import { FLOAT_BYTES, largestLane, VECTOR_BYTES, zeros } from '../vectors';
-import { ENTRIES, entry, MIDPOINTS, PLANES, RANKED_CODES } from './book';
+import { ENTRIES, entry, MIDPOINTS, PLANES, RANKED_CODES } from './codebook';
 
 const BLOCK_VALUES: usize = 64;
 const CODE_BYTES: usize = BLOCK_VALUES / 2;
@@ -63,7 +63,7 @@ function encodeShortBlock(source: usize, destination: usize, count: usize): void
 }
 
 /** The last block may be short. */
-export function book_encode(source: usize, destination: usize, rows: usize, columns: usize): void {
+export function encode_codebook(source: usize, destination: usize, rows: usize, columns: usize): void {
   let count = rows * columns;
   for (; count >= BLOCK_VALUES; count -= BLOCK_VALUES) {
     const absmax = largestMagnitude(source);
@@ -111,7 +111,7 @@ function decodeBlock(codes: usize, absmax: f32, destination: usize, count: usize
   }
 }
 
-export function book_decode(source: usize, destination: usize, count: usize): void {
+export function decode_codebook(source: usize, destination: usize, count: usize): void {
   for (let done: usize = 0; done < count; done += BLOCK_VALUES, source += BLOCK_BYTES) {
     const absmax = load<f32>(source + CODE_BYTES);
     decodeBlock(source, absmax, destination + done * FLOAT_BYTES, min(BLOCK_VALUES, count - done));
@@ -119,7 +119,13 @@ export function book_decode(source: usize, destination: usize, count: usize): vo
 }
 
 /** Decodes blocks of any size, whose codes and absmax values lie apart as they do in a file. */
-export function book_decode_apart(codes: usize, scales: usize, block: usize, destination: usize, count: usize): void {
+export function decode_codebook_apart(
+  codes: usize,
+  scales: usize,
+  block: usize,
+  destination: usize,
+  count: usize,
+): void {
   for (let done: usize = 0; done < count; done += block, scales += FLOAT_BYTES) {
     decodeBlock(codes + done / 2, load<f32>(scales), destination + done * FLOAT_BYTES, min(block, count - done));
   }

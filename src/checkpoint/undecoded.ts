@@ -4,9 +4,6 @@ import { Config } from '../text/config.js';
 import { isJsonObject } from '../text/json.js';
 import { type Checkpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
 
-/** The `method` of a checkpoint whose weights are in a rotated basis, whether or not they are quantized. */
-export const ROTATED = 'rotated';
-
 /** Companions that only a quantized weight has. */
 const QUANTIZED_SUBTENSOR =
   /(\.(qweight|qzeros|absmax|SCB|pre_quant_scale|weight_(packed|scale|scale_2|global_scale|zero_point))|_scale_inv|_proj_blocks)$/;

@@ -1,7 +1,7 @@
 import type { CastCounts, Kernels } from '../kernels/kernels.js';
 import type { OverflowPolicy } from '../plan/plan.js';
-import { surelyFinite } from '../quant/ggml/scale-units.js';
 import { byteLength, encodingOf } from '../tensor/encoding.js';
+import { surelyFinite } from '../tensor/load-values.js';
 import type { ValueMap } from '../tensor/view.js';
 import { type Findings, findingsOf, nonFiniteCount, type Sample } from './findings.js';
 import type { Conversion } from './task.js';
@@ -24,14 +24,6 @@ export interface Chunk {
   readonly decoded: number;
   /** Where the columns' importances are, or 0. */
   readonly importance: number;
-}
-
-/** Gives the address of `count` stored values as f32: where they are, or in `room`. */
-export function asFloats(kernels: Kernels, dtype: string, stored: number, count: number, room: number): number {
-  const { loadedAs = dtype } = encodingOf(dtype);
-  if (loadedAs === 'F32') return stored;
-  kernels.decode(loadedAs, stored, room, count);
-  return room;
 }
 
 /** Compares the start of a chunk's floats with what they were decoded to again. */
@@ -67,11 +59,11 @@ const LARGEST_FINITE: Readonly<Record<string, number>> = { F16: 65_504, BF16: (2
 /** Decodes a cast chunk to see what became of each value, and casts it again if some have to be clamped. */
 function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, chunk: Chunk): CastCounts {
   const count = chunk.rows * chunk.columns;
-  kernels.decode(dtype, chunk.output, chunk.decoded, count);
+  kernels.decode(encodingOf(dtype), chunk.output, chunk.decoded, count);
   const counts = kernels.countCast(chunk.floats, chunk.decoded, count);
   if (counts.overflowed > 0 && overflow === 'clamp') {
     kernels.clamp(chunk.floats, count, LARGEST_FINITE[dtype] ?? Infinity);
-    kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns);
+    kernels.encode(encodingOf(dtype), chunk.floats, chunk.output, chunk.rows, chunk.columns);
   }
   return counts;
 }
@@ -88,7 +80,14 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
     if (nonFiniteCount(range) > 0) return findingsOf(range);
     if (range.largest >= BEYOND_EVERY_SCALE) return findingsOf(range, onlyOverflows(1));
   }
-  const scrambled = kernels.encode(dtype, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
+  const scrambled = kernels.encode(
+    encodingOf(dtype),
+    chunk.floats,
+    chunk.output,
+    chunk.rows,
+    chunk.columns,
+    chunk.importance,
+  );
 
   const sampled = Math.min(count, SAMPLE_VALUES);
   if (overflow) {
@@ -98,7 +97,7 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
   const encoded = kernels.bytes(chunk.output, byteLength(dtype, count));
   // Huge importances can overflow a scale search too.
   const mayOverflow = (range.largest >= SURELY_IN_RANGE || chunk.importance !== 0) && !surelyFinite(dtype, encoded);
-  kernels.decode(dtype, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
+  kernels.decode(encodingOf(dtype), chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
   return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled), scrambled);
 }

@@ -1,7 +1,6 @@
 // Some parts of a weight can be made only once all its blocks are encoded. Until then their scales wait in memory.
 
-import { encodingOf, valueCount } from '../tensor/encoding.js';
-import type { Finishing } from '../tensor/subtensors.js';
+import { encodingOf, type Finishing, valueCount } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 
 /** Shared memory is freed only when every thread has collected it, so it is used again instead. */

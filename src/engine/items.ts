@@ -4,7 +4,7 @@ import { extended } from '../extended.js';
 import { groupBy } from '../group-by.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { type Unit, unitsOf } from '../plan/units.js';
-import { type Finishing, finishingOf } from '../tensor/subtensors.js';
+import { encodingOf, type Finishing } from '../tensor/encoding.js';
 import type { View } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { importanceSpan } from './importance.js';
@@ -62,7 +62,7 @@ export function itemsOf(placed: readonly Placed[]): Item[] {
 /** The weight that an item stores, and the encoding of the blocks that the workers write for it. */
 export function encodingOfItem([{ tensor }]: Item): { weight: TensorInfo; finishing?: Finishing; blocks: string } {
   const weight = tensor.subtensor?.encoded ? tensor.subtensor.weight : tensor;
-  const finishing = finishingOf(weight.dtype);
+  const { finishing } = encodingOf(weight.dtype);
   return { weight, finishing, blocks: finishing?.blocks ?? weight.dtype };
 }
 

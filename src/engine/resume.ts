@@ -3,6 +3,7 @@
 import { sourceBytes } from '../plan/units.js';
 import type { FinishedUnit } from '../run/journal.js';
 import { rowLength, subtensorLengths } from '../tensor/encoding.js';
+import { wholeBlocks } from '../tensor/load-values.js';
 import { checksumOf, type Written } from './check-worker.js';
 import { type FeedOptions, feedWorkers, type Work } from './feed.js';
 import { encodingOfItem, type Item, type NumberedUnit, withUnits } from './items.js';
@@ -10,7 +11,6 @@ import type { OutputFile } from './output-file.js';
 import type { Resources } from './resources.js';
 import { outputOf } from './sink.js';
 import { Spills } from './spills.js';
-import { wholeBlocks } from './transfer.js';
 
 /** Reading this much back takes less time than starting the threads. */
 const SMALL_OUTPUT_BYTES = 64 * 2 ** 20;

@@ -1,45 +1,11 @@
 // Moves a unit between files and the kernels' memory. In memory the parts of an encoding lie together, block by block,
 // so that nothing after this needs to know of parts.
-import { alignUp } from '../containers/stored-tensor.js';
 import { writeExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
-import { encodingOf, subtensorLengths } from '../tensor/encoding.js';
+import { encodingOf } from '../tensor/encoding.js';
 import type { Checksum } from './checksum.js';
 import { piecesOf } from './extent.js';
 import type { Conversion, Output } from './task.js';
-
-/** A tensor may end within a block, where its encoding allows that. */
-export function wholeBlocks(dtype: string, values: number): number {
-  return alignUp(values, encodingOf(dtype).blockValues);
-}
-
-/** How much room `loadParts` and `store` need for one part at a time. */
-export function subtensorRoom(dtype: string, values: number): number {
-  return encodingOf(dtype).subtensors ? Math.max(...subtensorLengths(dtype, wholeBlocks(dtype, values))) : 0;
-}
-
-/** `read` fills some bytes with one part of the values. */
-export function loadSubtensors(
-  kernels: Kernels,
-  dtype: string,
-  values: number,
-  read: (subtensor: number, target: Uint8Array) => void,
-  address: number,
-  room: number,
-): void {
-  const { subtensors, blockBytes, blockValues } = encodingOf(dtype);
-  const blocks = values / blockValues;
-  if (!subtensors) {
-    read(0, kernels.bytes(address, blocks * blockBytes));
-    return;
-  }
-  let inBlock = 0;
-  for (const [index, subtensor] of subtensors.entries()) {
-    read(index, kernels.bytes(room, blocks * subtensor.blockBytes));
-    kernels.copyStrided(room, subtensor.blockBytes, address + inBlock, blockBytes, subtensor.blockBytes, blocks);
-    inBlock += subtensor.blockBytes;
-  }
-}
 
 /** Gives the bytes that went to a file. */
 function write(output: Output, start: number, bytes: Uint8Array): Uint8Array | undefined {

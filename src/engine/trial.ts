@@ -41,8 +41,8 @@ export function tryTypes(kernels: Kernels, chunk: Rows, dtypes: readonly string[
   const valueSquares = weightedDistance(kernels, chunk, decoded);
   const errorSquares = dtypes.map((dtype) => {
     if (encodingOf(dtype).kind === 'quantized' && !fitsScales) return Infinity;
-    kernels.encode(dtype, floats, encoded, rows, columns, importance);
-    kernels.decode(dtype, encoded, decoded, values);
+    kernels.encode(encodingOf(dtype), floats, encoded, rows, columns, importance);
+    kernels.decode(encodingOf(dtype), encoded, decoded, values);
     return weightedDistance(kernels, chunk, decoded);
   });
   return { values, valueSquares, errorSquares };

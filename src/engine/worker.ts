@@ -4,16 +4,18 @@ import { readExactly } from '../io/descriptor.js';
 import { Kernels, type ValueStatistics } from '../kernels/kernels.js';
 import type { FinishedUnit } from '../run/journal.js';
 import { byteLength, encodingOf } from '../tensor/encoding.js';
-import { ValueLoader } from '../tensor/load-values.js';
+import { asFloats, loadSubtensors, subtensorRoom, ValueLoader, wholeBlocks } from '../tensor/load-values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
 import { Checksum } from './checksum.js';
-import { asFloats, CHUNK_VALUES, encodeChunk } from './chunk.js';
+import { CHUNK_VALUES, encodeChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
 import { repackChunk } from './repack-chunk.js';
 import type { Conversion, Input, StoredUnit, Task, Trial } from './task.js';
-import { loadSubtensors, store, subtensorRoom, wholeBlocks } from './transfer.js';
+import { store } from './transfer.js';
 import { type TrialSums, tryTypes } from './trial.js';
+// Registers the schemes' encodings and unpackers in this thread.
+import '../quant/index.js';
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;

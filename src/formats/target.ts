@@ -5,9 +5,8 @@ import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { type Destination, destinationAt } from '../io/output/destination.js';
 import type { Plan, PlannedTensor } from '../plan/plan.js';
-import { parseCodebook } from '../quant/bnb/types.js';
-import { type AffineScheme, parseAffineScheme } from '../quant/mlx/types.js';
-import { typeThatFits } from '../recipes/fallback.js';
+import { typeThatFits } from '../quant/ggml/index.js';
+import { type ParsedType, parseType } from '../quant/index.js';
 import { findPreset, type Preset } from '../recipes/presets.js';
 import type { RuleList } from '../recipes/rules/parse.js';
 import { presetNamed } from '../recipes/type-names.js';
@@ -145,9 +144,8 @@ function checkSettingsAreRead(settings: ConversionSettings, format: OutputFormat
 /** Refuses all that can be refused without the source. */
 export function resolveTarget(location: string, settings: ConversionSettings): Target {
   const { type } = settings;
-  const grid = parseAffineScheme(type ?? '');
-  const book = parseCodebook(type ?? '');
-  const preset = type === undefined || grid || book ? undefined : presetNamed(type);
+  const parsedType = parseType(type ?? '');
+  const preset = type === undefined || parsedType ? undefined : presetNamed(type);
   const [first, ...others] = formatsFor(location, settings);
   const format = others.length === 0 ? first : undefined;
   checkFit(settings, format);
@@ -156,7 +154,7 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   const destination = destinationAt(location, isFile ? 'file' : 'folder');
   checkShardSize(settings, destination, output);
   checkSettingsAreRead(settings, format);
-  return { ...settings, format, preset, grid, book, destination };
+  return { ...settings, format, preset, parsedType, destination };
 }
 
 /** Suffixes of model files that are never written. */
@@ -186,8 +184,7 @@ interface Request {
   readonly format: OutputFormat;
   readonly type?: string;
   readonly preset?: Preset;
-  readonly grid?: AffineScheme;
-  readonly book?: string;
+  readonly parsedType?: ParsedType;
 }
 
 const isPlainFloat = ({ dtype }: PlannedTensor): boolean => ['F32', 'F16', 'BF16', 'F64'].includes(dtype);
@@ -205,13 +202,13 @@ function unmetPreset(word: string, { preset }: Request, matrices: readonly Plann
 }
 
 function unmetWidth(word: string, request: Request, matrices: readonly PlannedTensor[]): string | undefined {
-  const { format, grid, book } = request;
+  const { format, parsedType } = request;
   const bits = Number(/\d/.exec(word)?.[0]);
-  const askedBits = book === undefined ? grid?.bits : 4;
+  const askedBits = parsedType?.bits;
   if (askedBits === undefined ? !matrices.every(isPlainFloat) : askedBits === bits) return undefined;
   if (format.output.typeOfWidth) return format.output.typeOfWidth(bits);
   if (word === 'NF4' || (bits === 4 && /bnb/i.test(path.basename(request.destination.location)))) return 'bnb-nf4';
-  return parseAffineScheme(`mlx-${bits}bit`) && `mlx-${bits}bit`;
+  return parseType(`mlx-${bits}bit`)?.name;
 }
 
 /** Warns where the last type in a destination's name is not what it will hold. Earlier ones are often the source's. */

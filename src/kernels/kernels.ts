@@ -1,8 +1,5 @@
 // The WebAssembly kernels (see kernels/), behind a typed interface.
 
-import { CODEBOOKS } from '../quant/bnb/codebooks.js';
-import { AFFINE_FLOAT_TYPES, affineName, EVERY_AFFINE } from '../quant/mlx/types.js';
-import type { PrequantizedExports, RepackingExports } from './exports.js';
 import { KernelMemory } from './memory.js';
 
 export interface ValueRange {
@@ -49,83 +46,59 @@ export interface PairSums {
   largestError: number;
 }
 
-const AFFINE_BY_NAME = new Map(EVERY_AFFINE.map((affine) => [affineName(affine), affine]));
+/** Names the kernels that turn an encoding's blocks into f32 and back. Every `Encoding` is one. */
+export interface Codec {
+  readonly name: string;
+  /** Its kernels are `encode_KERNEL` and `decode_KERNEL`. */
+  readonly kernel: string;
+  /** Sets up kernels that several encodings share. It is called before each use. */
+  select?(kernels: Kernels): void;
+}
+
+/** For an encoding whose kernels are named after it. */
+export const codecNamed = (name: string): Codec => ({ name, kernel: name.toLowerCase() });
 
 export class Kernels extends KernelMemory {
-  get prequantized(): PrequantizedExports {
-    return this.exports;
-  }
-
-  get repacking(): RepackingExports {
-    return this.exports;
+  /** The kernels of one scheme, as it declares them. */
+  ofScheme<Exports>(): Exports {
+    return this.exports as Exports;
   }
 
   /**
-   * Turns f32 into an encoding such as 'Q4_K'. `columns` is a multiple of its block size.
-   * `importance` is the address of one f32 for each column, or 0 for none. Floats, Q8_0, MXFP4 and the affine
-   * encodings ignore it.
-   * With it, Q4_0, Q4_1, Q5_0 and Q5_1 sum over each row, so only whole rows give llama.cpp's bytes.
-   * Gives how many blocks are scrambled, as llama.cpp's IQ3_S are after a run of zeros.
+   * Turns f32 into an encoding. `columns` is a multiple of its block size.
+   * `importance` is the address of one f32 for each column, or 0 for none. An encoder may sum over each row with it,
+   * so only whole rows give the reference's bytes.
+   * Gives how many blocks came out scrambled, where the reference has such a fault and its bytes are kept.
    */
-  encode(encoding: string, source: number, destination: number, rows: number, columns: number, importance = 0): number {
-    const family = this.#selectFamily(encoding);
-    const encoder =
-      this.exports[family ? (`${family}_encode` as const) : (`encode_${encoding.toLowerCase()}` as const)];
-    if (!encoder) throw new RangeError(`No kernel encodes ${encoding}.`);
+  encode(codec: Codec, source: number, destination: number, rows: number, columns: number, importance = 0): number {
+    const encoder = this.exports[`encode_${codec.kernel}`];
+    if (!encoder) throw new RangeError(`No kernel encodes ${codec.name}.`);
+    codec.select?.(this);
     return encoder(source, destination, rows, columns, importance) ?? 0;
   }
 
   /** Turns `count` values, a whole number of blocks, into f32. */
-  decode(encoding: string, source: number, destination: number, count: number): void {
-    const family = this.#selectFamily(encoding);
-    const decoder =
-      this.exports[family ? (`${family}_decode` as const) : (`decode_${encoding.toLowerCase()}` as const)];
-    if (!decoder) throw new RangeError(`No kernel decodes ${encoding}.`);
+  decode(codec: Codec, source: number, destination: number, count: number): void {
+    const decoder = this.exports[`decode_${codec.kernel}`];
+    if (!decoder) throw new RangeError(`No kernel decodes ${codec.name}.`);
+    codec.select?.(this);
     decoder(source, destination, count);
-  }
-
-  /** Decodes 4-bit codes, the first of each pair in the high half, that have one f32 scale for each `block`. */
-  decodeByCodebook(
-    book: Float32Array,
-    { codes, scales, block }: Readonly<Record<'codes' | 'scales' | 'block', number>>,
-    destination: number,
-    count: number,
-  ): void {
-    this.#selectCodebook(book);
-    this.exports.book_decode_apart(codes, scales, block, destination, count);
   }
 
   /** Rounds f32 in place to the nearest values of a float type. */
   roundTo(floatType: string, values: number, count: number): void {
     if (floatType === 'F32') return;
+    const codec = codecNamed(floatType);
     this.scoped(() => {
       const narrow = this.borrow(2 * count);
-      this.encode(floatType, values, narrow, 1, count);
-      this.decode(floatType, narrow, values, count);
+      this.encode(codec, values, narrow, 1, count);
+      this.decode(codec, narrow, values, count);
     });
-  }
-
-  /** Sets up the kernels that several encodings share, if this is one of them. */
-  #selectFamily(encoding: string): 'affine' | 'book' | undefined {
-    if (encoding === 'FP4' || encoding === 'NF4') {
-      this.#selectCodebook(CODEBOOKS[encoding]);
-      return 'book';
-    }
-    const affine = AFFINE_BY_NAME.get(encoding);
-    if (!affine) return undefined;
-    const { bits, group, floatType, arithmetic } = affine;
-    this.exports.affine_select(bits, group, AFFINE_FLOAT_TYPES.indexOf(floatType), arithmetic === 'MLX');
-    return 'affine';
-  }
-
-  #selectCodebook(book: Float32Array): void {
-    this.floats(this.exports.book_address(), book.length).set(book);
-    this.exports.book_select();
   }
 
   /**
    * Copies `count` pieces of `bytes` bytes between strided places; it gathers
-   * parts into blocks and scatters them again. Strides are in bytes. It writes nothing outside the pieces.
+   * subtensors into blocks and scatters them again. Strides are in bytes. It writes nothing outside the pieces.
    */
   copyStrided(
     source: number,

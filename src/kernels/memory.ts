@@ -1,6 +1,40 @@
+// One WebAssembly instance: what it exports, and the scratch regions in its memory.
 import { readFileSync } from 'node:fs';
 import { addressSpaceError } from '../threads/address-space.js';
-import type { KernelExports } from './exports.js';
+
+type Encoder = (
+  source: number,
+  destination: number,
+  rows: number,
+  columns: number,
+  importance: number,
+) => number | undefined;
+type Decoder = (source: number, destination: number, count: number) => void;
+
+/** What kernels/index.ts exports for every scheme. A scheme declares its own kernels where it calls them. */
+interface KernelExports {
+  readonly [encoder: `encode_${string}`]: Encoder | undefined;
+  readonly [decoder: `decode_${string}`]: Decoder | undefined;
+  readonly memory: WebAssembly.Memory;
+  free_memory_start(): number;
+  copy_strided(from: number, fromStep: number, to: number, toStep: number, bytes: number, count: number): void;
+  clamp(values: number, count: number, limit: number): void;
+  /** Gives the address of the results. */
+  count_cast(before: number, after: number, count: number): number;
+  /** Gives the address of the results. */
+  compare(a: number, b: number, count: number): number;
+  squared_ranges(source: number, count: number, block: number, isSymmetric: boolean): number;
+  largest_magnitude(source: number, count: number): number;
+  /** Gives the address of the results. */
+  measure(source: number, count: number): number;
+  transpose(source: number, stride: number, destination: number, rows: number, columns: number): void;
+  multiply_low_rank(...addressesStrideAndSizes: number[]): void;
+  scale_values(values: number, count: number, factor: number): void;
+  add_values(values: number, addends: number, count: number): void;
+  pow(base: number, exponent: number): number;
+  exp(power: number): number;
+  log(value: number): number;
+}
 
 const PAGE_BYTES = 65_536;
 const REGION_ALIGNMENT = 64;

@@ -1,8 +1,8 @@
 // Deals a plan's files to the parts of a job that runs on many machines.
 
 import { WeightsmithError } from '../errors.js';
-import { encodingOf, valueCount } from '../tensor/encoding.js';
-import { GGML_GRIDS } from '../tensor/grids.js';
+import { quantTypeOf } from '../quant/index.js';
+import { valueCount } from '../tensor/encoding.js';
 import { treatmentOf } from '../tensor/treatment.js';
 import type { Plan, PlannedFile, PlannedTensor } from './plan.js';
 
@@ -29,7 +29,7 @@ function encodingCost({ dtype, view, importance, subtensor }: PlannedTensor): nu
   const type = subtensor?.encoded ? subtensor.weight.dtype : dtype;
   const treatment = treatmentOf(view, type);
   if (treatment === 'copied') return 0;
-  const searches = /_K$|^IQ/.test(encodingOf(type).name) || (importance !== undefined && GGML_GRIDS.has(type));
+  const searches = quantTypeOf(type)?.searches || importance !== undefined;
   return valueCount(view.shape) * (searches ? SEARCH_COST : VALUE_COST);
 }
 

@@ -1,10 +1,10 @@
 import type { Warning } from '../errors.js';
 import { groupBy } from '../group-by.js';
+import { typeThatFits } from '../quant/ggml/index.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { describeTensors } from '../text/phrases.js';
 import { isQuantizable, runsInAnyType } from './eligibility.js';
-import { typeThatFits } from './fallback.js';
 import { isEmbedding, isHead, Mix } from './mix.js';
 import type { Preset } from './presets.js';
 import { assignFittingRules, assignRules } from './rules/assign.js';

@@ -1,6 +1,5 @@
 import { WeightsmithError } from '../errors.js';
-import { BNB_TYPES_HELP } from '../quant/bnb/types.js';
-import { AFFINE_TYPES_HELP } from '../quant/mlx/types.js';
+import { SCHEME_TYPES_HELP } from '../quant/index.js';
 import { findPreset, PRESETS, type Preset } from './presets.js';
 
 /** The types and presets that only ik_llama.cpp has. Those that end in _R4, _R8 or _R16 interleave rows. */
@@ -16,7 +15,8 @@ export function forkOfType(type: string): string | undefined {
 export function presetNamed(type: string): Preset {
   const preset = findPreset(type);
   if (preset) return preset;
-  const known = `The types are: ${PRESETS.map(({ name }) => name.toLowerCase()).join(', ')}, ${BNB_TYPES_HELP}, and ${AFFINE_TYPES_HELP}.`;
+  const names = [...PRESETS.map(({ name }) => name.toLowerCase()), ...SCHEME_TYPES_HELP];
+  const known = `The types are: ${names.slice(0, -1).join(', ')}, and ${names.at(-1)}.`;
   throw new WeightsmithError('usage', `${forkOfType(type) ?? `Unknown type "${type}".`} ${known}`);
 }
 

@@ -1,10 +1,9 @@
+// A model on its way out: tensors that have their types but no place in a file yet.
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import { AFFINE_FLOAT_TYPES } from '../quant/mlx/types.js';
 import { describeTensors } from '../text/phrases.js';
-import { byteLength, encodingOf, valueCount } from './encoding.js';
+import { byteLength, encodingOf, FLOAT_TYPES, rowLength, valueCount } from './encoding.js';
 import { repacks } from './repack.js';
-import { finishingOf, subtensorsOf } from './subtensors.js';
 import { treatmentOf } from './treatment.js';
 import { type NamedView, sourceNames } from './view.js';
 import type { TensorInfo } from './weight.js';
@@ -25,7 +24,7 @@ export interface Importance {
 export interface Subtensor {
   readonly weight: TensorInfo;
   readonly index: number;
-  /** If so, its view is the whole weight's, and one encoding fills all the parts. Otherwise it is written alone. */
+  /** If so, its view is the whole weight's, and one encoding fills all of them. Otherwise it is written alone. */
   readonly encoded: boolean;
 }
 
@@ -62,6 +61,20 @@ export function isRequantized({ dtype, view }: TypedTensor): boolean {
   return treatmentOf(view, dtype) === 'requantized';
 }
 
+/** The tensors in which a weight is stored: itself, or those of its encoding. */
+export function subtensorsOf({ name, dtype, shape }: TensorInfo): TensorInfo[] {
+  const { finishing, subtensors, blockValues } = encodingOf(dtype);
+  if (finishing)
+    return finishing.subtensors(shape).map(({ suffix, ...stored }) => ({ name: name + suffix, ...stored }));
+  if (!subtensors) return [{ name, dtype, shape }];
+  const blocksPerRow = rowLength(shape) / blockValues;
+  return subtensors.map((subtensor) => ({
+    name: name.replace(/weight$/, subtensor.suffix),
+    dtype: subtensor.dtype,
+    shape: [...shape.slice(0, -1), (blocksPerRow * subtensor.blockBytes) / byteLength(subtensor.dtype, 1)],
+  }));
+}
+
 export function tensorBytes(tensor: TypedTensor): number {
   return subtensorsOf(tensor).reduce((sum, { dtype, shape }) => sum + byteLength(dtype, valueCount(shape)), 0);
 }
@@ -69,7 +82,7 @@ export function tensorBytes(tensor: TypedTensor): number {
 /** The float type that a tensor has, or that it is decoded to. */
 export function floatTypeOf({ dtype }: TypedTensor): string {
   const floatType = encodingOf(dtype).floatType ?? dtype;
-  return AFFINE_FLOAT_TYPES.includes(floatType) ? floatType : 'F32';
+  return FLOAT_TYPES.includes(floatType) ? floatType : 'F32';
 }
 
 /** Refuses, while planning, a tensor that needs a kernel which does not exist. */
@@ -77,7 +90,8 @@ export function checkConvertible(tensors: readonly TypedTensor[]): void {
   for (const { name, view, dtype, reason } of tensors) {
     if (dtype === view.dtype && !view.transposed && !view.map) continue;
     if (repacks(view, dtype)) continue;
-    if (!encodingOf(dtype).encodes && !finishingOf(dtype) && dtype !== view.dtype) {
+    const { encodes, finishing } = encodingOf(dtype);
+    if (!encodes && !finishing && dtype !== view.dtype) {
       throw new WeightsmithError(
         'unsupported',
         `Tensor ${name} is to be ${dtype} by ${reason}, but that type cannot be written. Choose another.`,

@@ -1,10 +1,8 @@
-import { AFFINE_FLOAT_TYPES, type Affine, affineName, EVERY_AFFINE } from '../quant/mlx/types.js';
-import { PACKED_METHODS, packedType } from '../quant/shared/packed-types.js';
+// How numbers are stored, and the table of encodings by name. It begins with the plain types; src/quant adds the rest.
+import { type Codec, codecNamed, type Kernels } from '../kernels/kernels.js';
 
-/** How numbers are stored: in blocks of `blockValues` values that take `blockBytes` bytes. */
-interface Encoding {
-  /** In capitals, as both containers spell it. */
-  readonly name: string;
+/** Blocks of `blockValues` values that take `blockBytes` bytes. The name is in capitals, as containers spell it. */
+export interface Encoding extends Codec {
   /** `opaque` data (integers, FP8 without its scales) is only ever copied. */
   readonly kind: 'float' | 'quantized' | 'opaque';
   readonly blockValues: number;
@@ -12,142 +10,122 @@ interface Encoding {
   /** Which kernels exist for it. */
   readonly decodes: boolean;
   readonly encodes: boolean;
-  /** Whether its encoder must be given importances. */
-  readonly needsImportance: boolean;
   /** Set where a weight is stored as several tensors. In memory a block holds its share of each, in this order. */
-  readonly subtensors?: readonly EncodingSubtensor[];
-  readonly affine?: Affine;
+  readonly subtensors?: readonly BlockShare[];
   /** Of a quantized type: the float type that its library decodes it to, where it has one. */
   readonly floatType?: string;
   /** Set for the type of a packed weight: the encoding of its values in memory, whose blocks these are. */
   readonly loadedAs?: string;
+  readonly finishing?: Finishing;
+  readonly grid?: RepackableGrid;
+  readonly sameBlocks?: SameBlocks;
+  /** Where a block has its f16 scales, if all else in it is small whole numbers that they multiply. */
+  readonly f16ScalesAt?: readonly number[];
 }
 
-interface EncodingSubtensor {
-  /** Ends its name, in place of `weight`. */
+interface BlockShare {
+  /** Ends the subtensor's name, in place of `weight`. */
   readonly suffix: string;
   readonly dtype: string;
   readonly blockBytes: number;
 }
 
-/** `weighted` is `both`, with an encoder that needs importances. */
-type KernelSupport = 'both' | 'weighted' | 'decode' | 'none';
-type Row = readonly [
-  name: string,
-  kind: Encoding['kind'],
-  blockValues: number,
-  blockBytes: number,
-  kernels: KernelSupport,
-];
-
-const ROWS: readonly Row[] = [
-  ['F64', 'float', 1, 8, 'decode'],
-  ['F32', 'float', 1, 4, 'both'],
-  ['F16', 'float', 1, 2, 'both'],
-  ['BF16', 'float', 1, 2, 'both'],
-
-  ['Q4_0', 'quantized', 32, 18, 'both'],
-  ['Q4_1', 'quantized', 32, 20, 'both'],
-  ['Q5_0', 'quantized', 32, 22, 'both'],
-  ['Q5_1', 'quantized', 32, 24, 'both'],
-  ['Q8_0', 'quantized', 32, 34, 'both'],
-  ['Q2_K', 'quantized', 256, 84, 'both'],
-  ['Q3_K', 'quantized', 256, 110, 'both'],
-  ['Q4_K', 'quantized', 256, 144, 'both'],
-  ['Q5_K', 'quantized', 256, 176, 'both'],
-  ['Q6_K', 'quantized', 256, 210, 'both'],
-  ['Q8_1', 'quantized', 32, 36, 'decode'],
-  ['Q8_K', 'quantized', 256, 292, 'decode'],
-  ['Q1_0', 'quantized', 128, 18, 'both'],
-  ['IQ1_S', 'quantized', 256, 50, 'weighted'],
-  ['IQ1_M', 'quantized', 256, 56, 'both'],
-  ['IQ2_XXS', 'quantized', 256, 66, 'weighted'],
-  ['IQ2_XS', 'quantized', 256, 74, 'weighted'],
-  ['IQ2_S', 'quantized', 256, 82, 'both'],
-  ['IQ3_XXS', 'quantized', 256, 98, 'both'],
-  ['IQ3_S', 'quantized', 256, 110, 'both'],
-  ['IQ4_NL', 'quantized', 32, 18, 'both'],
-  ['IQ4_XS', 'quantized', 256, 136, 'both'],
-  ['TQ1_0', 'quantized', 256, 54, 'both'],
-  ['TQ2_0', 'quantized', 256, 66, 'both'],
-  ['MXFP4', 'quantized', 32, 17, 'both'],
-  ['NVFP4', 'quantized', 64, 36, 'decode'],
-
-  ['GRID', 'quantized', 32, 40, 'decode'],
-
-  ['BOOL', 'opaque', 1, 1, 'none'],
-  ['U8', 'opaque', 1, 1, 'none'],
-  ['I8', 'opaque', 1, 1, 'none'],
-  ['U16', 'opaque', 1, 2, 'none'],
-  ['I16', 'opaque', 1, 2, 'none'],
-  ['U32', 'opaque', 1, 4, 'none'],
-  ['I32', 'opaque', 1, 4, 'none'],
-  ['U64', 'opaque', 1, 8, 'none'],
-  ['I64', 'opaque', 1, 8, 'none'],
-  ['C64', 'opaque', 1, 8, 'none'],
-  ['F4', 'opaque', 2, 1, 'none'],
-  ['F6_E2M3', 'opaque', 4, 3, 'none'],
-  ['F6_E3M2', 'opaque', 4, 3, 'none'],
-  ['F8_E5M2', 'opaque', 1, 1, 'none'],
-  ['F8_E4M3', 'opaque', 1, 1, 'none'],
-  ['F8_E8M0', 'opaque', 1, 1, 'none'],
-  ['F8_E4M3FNUZ', 'opaque', 1, 1, 'none'],
-  ['F8_E5M2FNUZ', 'opaque', 1, 1, 'none'],
-];
-
-function plainEncoding([name, kind, blockValues, blockBytes, kernels]: Row): Encoding {
-  const needsImportance = kernels === 'weighted';
-  const encodes = kernels === 'both' || needsImportance;
-  return { name, kind, blockValues, blockBytes, decodes: kernels !== 'none', encodes, needsImportance };
+export interface FinishedSubtensor {
+  /** Follows the weight's name. */
+  readonly suffix: string;
+  readonly dtype: string;
+  readonly shape: readonly number[];
 }
 
-function affineEncoding(affine: Affine): Encoding {
-  const floatBytes = affine.floatType === 'F32' ? 4 : 2;
-  const subtensors = [
-    { suffix: 'weight', dtype: 'U32', blockBytes: (affine.group * affine.bits) / 8 },
-    { suffix: 'scales', dtype: affine.floatType, blockBytes: floatBytes },
-    { suffix: 'biases', dtype: affine.floatType, blockBytes: floatBytes },
-  ];
-  const blockBytes = subtensors.reduce((sum, subtensor) => sum + subtensor.blockBytes, 0);
-  const plain = plainEncoding([affineName(affine), 'quantized', affine.group, blockBytes, 'both']);
-  return { ...plain, subtensors, affine, floatType: affine.floatType };
+/** How a type is written whose subtensors depend on the whole weight. */
+export interface Finishing {
+  /** What the workers encode: codes, which go to the first subtensor, and one f32 scale a block, which is held back. */
+  readonly blocks: string;
+  subtensors(shape: readonly number[]): FinishedSubtensor[];
+  /** The bytes of each subtensor after the first. */
+  finish(shape: readonly number[], scales: Float32Array): ArrayBufferView[];
 }
 
-function packedEncodings([method, loadedAs]: readonly [string, string]): Encoding[] {
-  const [, , blockValues, blockBytes] = ROWS.find(([name]) => name === loadedAs) as Row;
-  return AFFINE_FLOAT_TYPES.map((floatType) => ({
-    ...plainEncoding([packedType(method, floatType), 'quantized', blockValues, blockBytes, 'decode']),
-    floatType,
-    loadedAs,
-  }));
+/** Whole numbers of `bits` bits, with one scale and one zero for each `group` values of a row. */
+export interface IntegerGrid {
+  readonly bits: number;
+  readonly group: number;
+  /** Whether every zero is the middle code, 2^(bits − 1). */
+  readonly isSymmetric: boolean;
 }
 
-/** bitsandbytes' blocks as the workers encode them, before the weight is finished. The last may be short. */
-function codebookEncoding(name: string): Encoding {
-  const subtensors = [
-    { suffix: 'weight', dtype: 'U8', blockBytes: 32 },
-    { suffix: 'weight.absmax', dtype: 'F32', blockBytes: 4 },
-  ];
-  return { ...plainEncoding([name, 'quantized', 64, 36, 'both']), subtensors };
+export interface ScaledGrid extends IntegerGrid {
+  /** Of its scales, and of its biases if it stores them. */
+  readonly floatType: string;
 }
 
-const MXFP4_IN_MLX: Encoding = {
-  ...plainEncoding(['MXFP4_MLX', 'quantized', 32, 17, 'none']),
-  subtensors: [
-    { suffix: 'weight', dtype: 'U32', blockBytes: 16 },
-    { suffix: 'scales', dtype: 'U8', blockBytes: 1 },
-  ],
-};
+/** Rewrites `count` values without decoding them. */
+export type Repacker = (kernels: Kernels, source: number, target: number, count: number) => void;
 
-export const EVERY_ENCODING: readonly Encoding[] = [
-  ...ROWS.map(plainEncoding),
-  ...EVERY_AFFINE.map(affineEncoding),
-  ...['FP4', 'NF4'].map(codebookEncoding),
-  MXFP4_IN_MLX,
-  ...Object.entries(PACKED_METHODS).flatMap(packedEncodings),
-];
+/** Of an encoding whose values are code × scale + bias. Its codes can be repacked, by way of `GRID`. */
+interface RepackableGrid extends ScaledGrid {
+  readonly toGrid: Repacker;
+  readonly fromGrid: Repacker;
+  /** Between two types that say so, values are quantized again, because their reference tool does that. */
+  readonly isRequantizedByReference: boolean;
+}
 
-const ENCODINGS: ReadonlyMap<string, Encoding> = new Map(EVERY_ENCODING.map((encoding) => [encoding.name, encoding]));
+/** Of an encoding that holds the very codes and scales of `encoding`, perhaps in another order. */
+interface SameBlocks {
+  readonly encoding: string;
+  readonly from: Repacker;
+}
+
+/** The float types that are written, and that scales are stored in. Kernels know each by its place here. */
+export const FLOAT_TYPES: readonly string[] = ['F32', 'F16', 'BF16'];
+
+/** An encoding with kernels of its own name, or with none if it is opaque. */
+export function blockEncoding(name: string, kind: Encoding['kind'], blockValues: number, blockBytes: number): Encoding {
+  const hasKernels = kind !== 'opaque';
+  return { ...codecNamed(name), kind, blockValues, blockBytes, decodes: hasKernels, encodes: hasKernels };
+}
+
+/** As in `BNB_NF4_BF16`: a packed type's name ends in the float type that its library decodes to. */
+export const packedType = (stem: string, floatType: string): string => `${stem}_${floatType}`;
+
+export function packedEncoding(stem: string, floatType: string, loadedAs: Encoding): Encoding {
+  const blocks = blockEncoding(packedType(stem, floatType), 'quantized', loadedAs.blockValues, loadedAs.blockBytes);
+  return { ...blocks, encodes: false, floatType, loadedAs: loadedAs.name };
+}
+
+const opaque = (names: string, blockValues: number, blockBytes: number): Encoding[] =>
+  names.split(' ').map((name) => blockEncoding(name, 'opaque', blockValues, blockBytes));
+
+export const F32 = blockEncoding('F32', 'float', 1, 4);
+
+/** The common form of integer codes in memory: 32 codes of a byte each, with an f32 scale and bias. */
+export const GRID: Encoding = { ...blockEncoding('GRID', 'quantized', 32, 40), encodes: false };
+
+const ENCODINGS = new Map<string, Encoding>();
+
+export function registerEncodings(encodings: readonly Encoding[]): void {
+  for (const encoding of encodings) ENCODINGS.set(encoding.name, encoding);
+}
+
+registerEncodings([
+  { ...blockEncoding('F64', 'float', 1, 8), encodes: false },
+  F32,
+  blockEncoding('F16', 'float', 1, 2),
+  blockEncoding('BF16', 'float', 1, 2),
+  ...opaque('BOOL U8 I8 F8_E5M2 F8_E4M3 F8_E8M0 F8_E4M3FNUZ F8_E5M2FNUZ', 1, 1),
+  ...opaque('U16 I16', 1, 2),
+  ...opaque('U32 I32', 1, 4),
+  ...opaque('U64 I64 C64', 1, 8),
+  ...opaque('F4', 2, 1),
+  ...opaque('F6_E2M3 F6_E3M2', 4, 3),
+  GRID,
+  // Values that were quantized, and have since been rearranged or added to.
+  ...FLOAT_TYPES.map((floatType) => packedEncoding('DECODED', floatType, F32)),
+]);
+
+export const isEncoding = (name: string): boolean => ENCODINGS.has(name);
+
+export const everyEncoding = (): Encoding[] => [...ENCODINGS.values()];
 
 /** Every block size divides this one, so a multiple of it is a safe place to cut any tensor. */
 export const LARGEST_BLOCK = 256;

@@ -1,8 +1,6 @@
 // Values picked from others by strides, as PyTorch's views do. Transposes, slices and interleavings are all such picks.
-import { packedType } from '../quant/shared/packed-types.js';
-import { byteLength, encodingOf, valueCount } from './encoding.js';
-import type { Loader, Packing, Unpacker } from './packing.js';
-import type { Extent, Values } from './values.js';
+import { byteLength, encodingOf, packedType, valueCount } from './encoding.js';
+import { type Extent, type Loader, type Packing, packedValues, type Unpacker, type Values } from './values.js';
 
 /** The value at an index is the source's at `start + Σ index × stride`. */
 export interface Selection {
@@ -38,9 +36,9 @@ export function movableType(dtype: string): string {
 export function gather({ dtype, extents }: Values, selection: Selection): Values {
   const values = valueCount(selection.shape);
   if (values === 0) return { dtype, extents: [] };
-  const { tensor, file, offset } = extents[0] as Extent;
+
   const packing: Gathered = { kind: 'gathered', operands: { source: { dtype, extents } }, ...selection };
-  return { dtype: movableType(dtype), extents: [{ tensor, file, offset, values, packed: { packing, first: 0 } }] };
+  return packedValues(movableType(dtype), extents[0] as Extent, values, packing);
 }
 
 /** The largest box of the output that begins at `first` and holds at most `count` values. */
@@ -118,3 +116,40 @@ export const gathered: Unpacker<Gathered> = {
     }
   },
 };
+
+/** `rows` pieces of `width` values, `stride` values apart, from `first` on. */
+interface Window {
+  readonly first: number;
+  readonly rows: number;
+  readonly width: number;
+  readonly stride: number;
+}
+
+/** Reading past a gap this short costs less than another system call. */
+const CHEAP_GAP_BYTES = 16_384;
+/** Stays in the second-level cache. */
+const READ_BYTES = 2 ** 18;
+
+/** Gives the address of the pieces, as stored, end to end. */
+export function loadWindow(loader: Loader, values: Values, { first, rows, width, stride }: Window): number {
+  const { kernels } = loader;
+  const [widthBytes, strideBytes] = [byteLength(values.dtype, width), byteLength(values.dtype, stride)];
+  const target = kernels.borrow(rows * widthBytes);
+  const rowsPerRead = strideBytes - widthBytes > CHEAP_GAP_BYTES ? 1 : Math.ceil(READ_BYTES / strideBytes);
+  for (let row = 0; row < rows; row += rowsPerRead) {
+    const count = Math.min(rowsPerRead, rows - row);
+    kernels.scoped(() => {
+      const read = loader.stored(values, first + row * stride, (count - 1) * stride + width);
+      kernels.copyStrided(read, strideBytes, target + row * widthBytes, widthBytes, widthBytes, count);
+    });
+  }
+  return target;
+}
+
+/** For values of 32 bits: gives the address of the window's `width` columns, one after another. */
+export function loadColumns(loader: Loader, words: Values, window: Window): number {
+  const { rows, width } = window;
+  const target = loader.kernels.borrow(byteLength(words.dtype, rows * width));
+  loader.kernels.scoped(() => loader.kernels.transpose(loadWindow(loader, words, window), width, target, rows, width));
+  return target;
+}

@@ -1,8 +1,16 @@
 // Tensors side by side: each row of the output is one row of every member in turn.
 import { byteLength, encodingOf } from './encoding.js';
 import { movableType } from './gathered.js';
-import type { Loader, Packing, Stretch, Unpacker } from './packing.js';
-import type { Extent, Values } from './values.js';
+import {
+  countOf,
+  type Extent,
+  type Loader,
+  type Packing,
+  packedValues,
+  type Stretch,
+  type Unpacker,
+  type Values,
+} from './values.js';
 
 interface Joined extends Packing {
   readonly rows: number;
@@ -21,14 +29,14 @@ const sum = (numbers: readonly number[]): number => numbers.reduce((total, each)
 
 /** The members have one type, and `rows` rows each. Quantized values are decoded. */
 export function joinRows(members: readonly Values[], rows: number): Values {
-  const counts = members.map(({ extents }) => sum(extents.map(({ values }) => values)));
+  const counts = members.map(countOf);
   const { dtype } = members[0] as Values;
   const values = sum(counts);
   if (values === 0) return { dtype, extents: [] };
-  const { tensor, file, offset } = members.flatMap(({ extents }) => extents)[0] as Extent;
+  const origin = members.flatMap(({ extents }) => extents)[0] as Extent;
   const operands = Object.fromEntries(members.map(({ extents }, place) => [place, { dtype, extents }]));
   const packing: Joined = { kind: 'joined', operands, rows, widths: counts.map((count) => count / rows) };
-  return { dtype: movableType(dtype), extents: [{ tensor, file, offset, values, packed: { packing, first: 0 } }] };
+  return packedValues(movableType(dtype), origin, values, packing);
 }
 
 /** How many of a member's values come before a position in the output. */

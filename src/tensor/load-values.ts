@@ -1,13 +1,81 @@
-// Reads any stretch of any values, packed or not, from files that can be read at once.
-
-import { asFloats } from '../engine/chunk.js';
-import { loadSubtensors, subtensorRoom } from '../engine/transfer.js';
+// Brings any stretch of any values, packed or not, into the kernels' memory. There the subtensors of an encoding lie
+// together, block by block, so that nothing after this needs to know of them.
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
-import { byteLength, encodingOf } from './encoding.js';
-import type { Loader } from './packing.js';
-import { unpackerOf } from './unpackers.js';
-import { type Extent, extentsWithin, type Span, spansOf, type Values } from './values.js';
+import { byteLength, encodingOf, subtensorLengths } from './encoding.js';
+import { gathered } from './gathered.js';
+import { joined } from './joined.js';
+import { lowRank } from './low-rank.js';
+import { rounded } from './rounded.js';
+import {
+  type Extent,
+  extentsWithin,
+  type Loader,
+  registerUnpackers,
+  type Span,
+  spansOf,
+  unpackerOf,
+  type Values,
+} from './values.js';
+
+registerUnpackers({ gathered, joined, lowRank, rounded });
+
+/** A tensor may end within a block, where its encoding allows that. */
+export function wholeBlocks(dtype: string, values: number): number {
+  const { blockValues } = encodingOf(dtype);
+  return Math.ceil(values / blockValues) * blockValues;
+}
+
+/** How much room it takes to load or store one subtensor at a time. */
+export function subtensorRoom(dtype: string, values: number): number {
+  return encodingOf(dtype).subtensors ? Math.max(...subtensorLengths(dtype, wholeBlocks(dtype, values))) : 0;
+}
+
+/** `read` fills some bytes with one subtensor's share of the values. */
+export function loadSubtensors(
+  kernels: Kernels,
+  dtype: string,
+  values: number,
+  read: (subtensor: number, target: Uint8Array) => void,
+  address: number,
+  room: number,
+): void {
+  const { subtensors, blockBytes, blockValues } = encodingOf(dtype);
+  const blocks = values / blockValues;
+  if (!subtensors) {
+    read(0, kernels.bytes(address, blocks * blockBytes));
+    return;
+  }
+  let inBlock = 0;
+  for (const [index, subtensor] of subtensors.entries()) {
+    read(index, kernels.bytes(room, blocks * subtensor.blockBytes));
+    kernels.copyStrided(room, subtensor.blockBytes, address + inBlock, blockBytes, subtensor.blockBytes, blocks);
+    inBlock += subtensor.blockBytes;
+  }
+}
+
+/** Gives the address of `count` stored values as f32: where they are, or in `room`. */
+export function asFloats(kernels: Kernels, dtype: string, stored: number, count: number, room: number): number {
+  const { loadedAs = dtype } = encodingOf(dtype);
+  if (loadedAs === 'F32') return stored;
+  kernels.decode(encodingOf(loadedAs), stored, room, count);
+  return room;
+}
+
+/** In the second byte of an f16. Infinity and NaN have all of them set. */
+const EXPONENT_BITS = 0x7c;
+
+/** Whether blocks can be seen to hold only finite values, without decoding them. */
+export function surelyFinite(dtype: string, blocks: Uint8Array): boolean {
+  const { f16ScalesAt, blockBytes } = encodingOf(dtype);
+  if (!f16ScalesAt) return false;
+  for (const offset of f16ScalesAt) {
+    for (let at = offset + 1; at < blocks.length; at += blockBytes) {
+      if (((blocks[at] as number) & EXPONENT_BITS) === EXPONENT_BITS) return false;
+    }
+  }
+  return true;
+}
 
 /** A span of a source file, and the local file that begins with its bytes. */
 export interface Reachable extends Span {
@@ -41,7 +109,7 @@ export class ValueLoader implements Loader {
   floats(values: Values, first: number, count: number): number {
     const { blockValues } = encodingOf(values.dtype);
     const before = first % blockValues;
-    const whole = Math.ceil((before + count) / blockValues) * blockValues;
+    const whole = wholeBlocks(values.dtype, before + count);
     const stored = this.stored(values, first - before, whole);
     const room = this.kernels.borrow(byteLength('F32', whole));
     return asFloats(this.kernels, values.dtype, stored, whole, room) + byteLength('F32', before);
@@ -52,14 +120,8 @@ export class ValueLoader implements Loader {
     if (!extent.packed) {
       const spans = spansOf(extent, dtype);
       const room = kernels.borrow(subtensorRoom(dtype, extent.values));
-      loadSubtensors(
-        kernels,
-        dtype,
-        extent.values,
-        (subtensor, bytes) => this.#read(spans[subtensor] as Span, bytes),
-        target,
-        room,
-      );
+      const read = (subtensor: number, bytes: Uint8Array): void => this.#read(spans[subtensor] as Span, bytes);
+      loadSubtensors(kernels, dtype, extent.values, read, target, room);
       return;
     }
     const { packing } = extent.packed;

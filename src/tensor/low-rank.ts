@@ -1,7 +1,15 @@
 // A matrix plus the scaled product of two thin ones: a weight with its LoRA merged.
 import { byteLength, encodingOf } from './encoding.js';
-import type { Loader, Packing, Stretch, Unpacker } from './packing.js';
-import type { Extent, Values } from './values.js';
+import {
+  countOf,
+  type Extent,
+  type Loader,
+  type Packing,
+  packedValues,
+  type Stretch,
+  type Unpacker,
+  type Values,
+} from './values.js';
 
 /** Where a library rounds. The sums are in f32. */
 export interface Arithmetic {
@@ -38,18 +46,15 @@ const floatBytes = (count: number): number => byteLength('F32', count);
 
 /** `dtype` is a float type, or a packed one that is loaded as F32. */
 export function lowRankSum(base: Values, dtype: string, addend?: Factors & Product): Values {
-  const { tensor, file, offset } = base.extents[0] as Extent;
-  const values = base.extents.reduce((sum, extent) => sum + extent.values, 0);
+  const origin = base.extents[0] as Extent;
+  const values = countOf(base);
   const retyping: LowRank = { kind: 'lowRank', operands: { base }, dtype, values };
-  const named = (name: string, packing: LowRank): Values => ({
-    dtype,
-    extents: [{ tensor: name, file, offset, values, packed: { packing, first: 0 } }],
-  });
-  if (!addend) return named(tensor, retyping);
+  if (!addend) return packedValues(dtype, origin, values, retyping);
   const { left, right, ...product } = addend;
-  const operands = { base, left, ...(right && { right }) };
+  const sum: LowRank = { ...retyping, operands: { base, left, ...(right && { right }) }, product };
   // The name is for errors about its values, which either side may cause.
-  return named(`${tensor} (merged with ${left.extents[0]?.tensor})`, { ...retyping, operands, product });
+  const tensor = `${origin.tensor} (merged with ${left.extents[0]?.tensor})`;
+  return packedValues(dtype, { ...origin, tensor }, values, sum);
 }
 
 /** Whether any of these values come from such a sum. */
@@ -108,7 +113,7 @@ export const lowRank: Unpacker<LowRank> = {
         if (product?.roundsProduct) kernels.roundTo(floatType, addends, length);
         if (product) kernels.add(sums, addends, length);
         if (loadedAs !== floatType) kernels.roundTo(floatType, sums, length);
-        kernels.encode(loadedAs, sums, target + byteLength(dtype, done), 1, length);
+        kernels.encode(encodingOf(loadedAs), sums, target + byteLength(dtype, done), 1, length);
       });
     }
   },

@@ -1,7 +1,7 @@
 // Values cast to a float type on their way to further steps.
 import { WeightsmithError } from '../errors.js';
-import type { Packing, Unpacker } from './packing.js';
-import type { Values } from './values.js';
+import { encodingOf } from './encoding.js';
+import { countOf, type Packing, packedValues, type Unpacker, type Values } from './values.js';
 
 interface Rounded extends Packing {
   readonly operands: { readonly source: Values };
@@ -17,11 +17,10 @@ const SURELY_IN_RANGE = 65_504;
 export function roundedTo(dtype: string, source: Values, overflow: string): Values {
   const [first] = source.extents;
   if (!first) return { dtype, extents: [] };
-  const values = source.extents.reduce((sum, extent) => sum + extent.values, 0);
+  const values = countOf(source);
   const operands = { source: { dtype: source.dtype, extents: source.extents } };
   const packing: Rounded = { kind: 'rounded', operands, dtype, values, overflow };
-  const { tensor, file, offset } = first;
-  return { dtype, extents: [{ tensor, file, offset, values, packed: { packing, first: 0 } }] };
+  return packedValues(dtype, first, values, packing);
 }
 
 export const rounded: Unpacker<Rounded> = {
@@ -30,10 +29,10 @@ export const rounded: Unpacker<Rounded> = {
   unpack({ operands, dtype, overflow }, loader, { first, count, target }) {
     const { kernels } = loader;
     const floats = loader.floats(operands.source, first, count);
-    kernels.encode(dtype, floats, target, 1, count);
+    kernels.encode(encodingOf(dtype), floats, target, 1, count);
     const before = kernels.scan(floats, count);
     if (before.largest <= SURELY_IN_RANGE) return;
-    kernels.decode(dtype, target, floats, count);
+    kernels.decode(encodingOf(dtype), target, floats, count);
     if (kernels.scan(floats, count).infinite > before.infinite) throw new WeightsmithError('overflow', overflow);
   },
 };

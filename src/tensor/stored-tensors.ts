@@ -1,13 +1,11 @@
 // From weights to the tensors in which a safetensors file stores them.
 
 import { extended } from '../extended.js';
-import { type TypedTensor, typed } from './draft.js';
-import { encodingOf, rowLength, valueCount } from './encoding.js';
-import type { StoredSubtensor } from './packing.js';
+import { subtensorsOf, type TypedTensor, typed } from './draft.js';
+import { type Encoding, encodingOf, rowLength, valueCount } from './encoding.js';
 import { asOneExtent } from './rearrange.js';
-import { finishingOf, subtensorsOf } from './subtensors.js';
 import { prequantizedSubtensors } from './treatment.js';
-import { type Place, placesOf } from './values.js';
+import { type Place, placesOf, type StoredSubtensor } from './values.js';
 import type { View } from './view.js';
 import type { TensorInfo } from './weight.js';
 
@@ -18,7 +16,7 @@ function asSubtensors(weight: TypedTensor, subtensors: readonly TypedTensor[], e
   );
 }
 
-/** A part's name follows its weight's. One from further out, such as a KV cache's scale, follows the module they share. */
+/** A subtensor's name follows its weight's. One from further out, such as a KV cache's scale, follows the module they share. */
 function followingName(subtensor: string, from: string, to: string): string {
   const stemOf = (name: string): string => name.replace(/weight$/, '');
   const outer = (stem: string): string => stem.replace(/[^.]*\.?$/, '');
@@ -38,7 +36,7 @@ function encodedSubtensors(weight: TypedTensor, view: View): TypedTensor[] {
   return asSubtensors(weight, subtensors, true);
 }
 
-/** Each part gets a view of its own, and is copied or cast. */
+/** Each subtensor gets a view of its own, and is copied or cast. */
 function keptCodes(weight: TypedTensor): TypedTensor[] {
   const { name, shape, view, reason } = weight;
   const sourceSubtensors = subtensorsOf({ name, dtype: view.dtype, shape });
@@ -62,16 +60,20 @@ function inWholeBlocks(view: View, blocks: string): View {
   return { ...asOneExtent(view), shape: [valueCount(view.shape)] };
 }
 
+/** Whether the subtensors of two encodings differ at most in their float types. */
+function haveSameCodes(from: Encoding, to: Encoding): boolean {
+  const layoutOf = ({ blockValues, subtensors = [] }: Encoding): string =>
+    `${blockValues} ${subtensors.length} ${subtensors[0]?.blockBytes}`;
+  return layoutOf(from) === layoutOf(to);
+}
+
 export function storedTensors(weight: TypedTensor): TypedTensor[] {
   const { dtype, view } = weight;
-  const published = dtype === view.dtype && prequantizedSubtensors(view);
-  if (published) return copiedSubtensors(weight, published);
-  const finishing = finishingOf(dtype);
-  if (finishing) return encodedSubtensors(weight, inWholeBlocks(view, finishing.blocks));
-  if (!encodingOf(dtype).subtensors) return [weight];
-  const [from, to] = [encodingOf(view.dtype).affine, encodingOf(dtype).affine];
-  const keepsCodes = from !== undefined && from.bits === to?.bits && from.group === to.group;
-  return keepsCodes && !view.shuffle && !view.transposed && !view.map
-    ? keptCodes(weight)
-    : encodedSubtensors(weight, view);
+  const prequantized = dtype === view.dtype && prequantizedSubtensors(view);
+  if (prequantized) return copiedSubtensors(weight, prequantized);
+  const encoding = encodingOf(dtype);
+  if (encoding.finishing) return encodedSubtensors(weight, inWholeBlocks(view, encoding.finishing.blocks));
+  if (!encoding.subtensors) return [weight];
+  const keepsCodes = haveSameCodes(encodingOf(view.dtype), encoding) && !view.shuffle && !view.transposed && !view.map;
+  return keepsCodes ? keptCodes(weight) : encodedSubtensors(weight, view);
 }

@@ -1,13 +1,13 @@
 import { encodingOf } from './encoding.js';
 import { isMerged } from './low-rank.js';
-import type { StoredSubtensor } from './packing.js';
 import { repacks } from './repack.js';
+import type { StoredSubtensor } from './values.js';
 import type { View } from './view.js';
 
 /** What happens to a tensor's numbers on their way. Moving them about does not count. */
 export type Treatment = 'copied' | 'cast' | 'computed' | 'decoded' | 'quantized' | 'repacked' | 'requantized';
 
-/** The tensors that a packed weight was published in, if the view is all of it, unchanged. */
+/** The tensors that a prequantized weight is stored in, if the view is all of it, unchanged. */
 export function prequantizedSubtensors({
   extents,
   shuffle,

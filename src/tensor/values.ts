@@ -1,5 +1,7 @@
-import { subtensorLengths } from './encoding.js';
-import type { Packing } from './packing.js';
+// Where a tensor's values come from: extents of source files, or packings that make them from other values.
+
+import type { Kernels } from '../kernels/kernels.js';
+import { type IntegerGrid, subtensorLengths } from './encoding.js';
 
 export interface Place {
   readonly file: string;
@@ -16,13 +18,13 @@ export interface Extent extends Place {
   /** The stored tensor that they belong to. */
   readonly tensor: string;
   readonly values: number;
-  /** Where the encoding's further parts lie for these values. */
+  /** Where the encoding's further subtensors lie for these values. */
   readonly companions?: readonly Place[];
   /** If set, the place only says where the weight begins. */
   readonly packed?: { readonly packing: Packing; readonly first: number };
 }
 
-/** A sequence of values of one type: its runs, end to end. */
+/** A sequence of values of one type: its extents, end to end. */
 export interface Values {
   readonly dtype: string;
   readonly extents: readonly Extent[];
@@ -33,12 +35,12 @@ export function extentAt(tensor: string, [first, ...companions]: readonly Place[
   return companions.length > 0 ? { ...extent, companions } : extent;
 }
 
-/** One for each part of the encoding. */
+/** One for each subtensor of the encoding. */
 export function placesOf({ file, offset, companions = [] }: Extent): Place[] {
   return [{ file, offset }, ...companions];
 }
 
-/** `values` of a run's values, from `start` on. */
+/** `values` of an extent's values, from `start` on. */
 export function subextent(extent: Extent, dtype: string, start: number, values: number): Extent {
   const { packed } = extent;
   if (packed) return { ...extent, values, packed: { packing: packed.packing, first: packed.first + start } };
@@ -50,7 +52,7 @@ export function subextent(extent: Extent, dtype: string, start: number, values: 
   return extentAt(extent.tensor, places, values);
 }
 
-/** The runs that hold `count` values from `first` on. */
+/** The extents that hold `count` values from `first` on. */
 export function extentsWithin({ dtype, extents }: Values, first: number, count: number): Extent[] {
   const within: Extent[] = [];
   let extentStart = 0;
@@ -64,7 +66,7 @@ export function extentsWithin({ dtype, extents }: Values, first: number, count: 
   return within;
 }
 
-/** The bytes that a run is made from: one span for each part, or for a packed run all that its packing reads. */
+/** The bytes that an extent is made from: a span for each subtensor, or if it is packed all that its packing reads. */
 export function spansOf(extent: Extent, dtype: string): Span[] {
   if (extent.packed) {
     const operands = Object.values(extent.packed.packing.operands);
@@ -72,4 +74,76 @@ export function spansOf(extent: Extent, dtype: string): Span[] {
   }
   const lengths = subtensorLengths(dtype, extent.values);
   return placesOf(extent).map(({ file, offset }, subtensor) => ({ file, offset, bytes: lengths[subtensor] ?? 0 }));
+}
+
+export interface StoredSubtensor extends Values {
+  readonly name: string;
+  readonly shape: readonly number[];
+}
+
+/**
+ * Makes a weight's values from stored tensors that cannot be read block by block, in order.
+ * It is plain data, which travels to the workers. Each kind adds what it needs.
+ */
+export interface Packing {
+  readonly kind: string;
+  /** All that it reads. */
+  readonly operands: Readonly<Record<string, Values>>;
+  /** Set for a prequantized weight: its tensors, which can be copied, and how many values they hold. */
+  readonly stored?: { readonly subtensors: readonly StoredSubtensor[]; readonly values: number };
+  /** Set where it is loaded as `GRID`, whose codes can be repacked. */
+  readonly grid?: IntegerGrid;
+}
+
+/**
+ * Brings values into the kernels' memory. Addresses last until the unpacker returns, or `kernels.scoped` ends.
+ * Each call may grow the memory, which ends every typed array made before it.
+ */
+export interface Loader {
+  readonly kernels: Kernels;
+  /** Puts whole blocks, as their encoding lies in memory, at `target`. */
+  fill(values: Values, first: number, count: number, target: number): void;
+  /** Gives the address of such blocks. */
+  stored(values: Values, first: number, count: number): number;
+  /** Gives the address of any stretch of values, as f32. */
+  floats(values: Values, first: number, count: number): number;
+}
+
+export interface Stretch {
+  readonly first: number;
+  readonly count: number;
+  readonly target: number;
+}
+
+export interface Unpacker<Kind extends Packing = Packing> {
+  /** Stretches begin at multiples of `granule`, and end at one or with the last of the `values`. */
+  geometry(packing: Kind): { readonly granule: number; readonly values: number };
+  /** Writes the values, in the encoding that the weight's type is loaded as. */
+  unpack(packing: Kind, loader: Loader, stretch: Stretch): void;
+}
+
+const UNPACKERS = new Map<string, Unpacker>();
+
+/** By the `kind` of their packings. */
+export function registerUnpackers(unpackers: Readonly<Record<string, Unpacker>>): void {
+  for (const [kind, unpacker] of Object.entries(unpackers)) UNPACKERS.set(kind, unpacker);
+}
+
+export function unpackerOf({ kind }: Packing): Unpacker {
+  const unpacker = UNPACKERS.get(kind);
+  if (!unpacker) throw new Error(`No unpacker knows ${kind}.`);
+  return unpacker;
+}
+
+export const countOf = ({ extents }: Values): number => extents.reduce((sum, extent) => sum + extent.values, 0);
+
+/** The first `values` values that a packing makes. They take the name and place of `origin`. */
+export function packedValues(
+  dtype: string,
+  origin: Place & { tensor: string },
+  values: number,
+  packing: Packing,
+): Values {
+  const { tensor, file, offset } = origin;
+  return { dtype, extents: [{ tensor, file, offset, values, packed: { packing, first: 0 } }] };
 }

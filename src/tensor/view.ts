@@ -14,7 +14,7 @@ export interface Shuffle {
   readonly groups: number;
 }
 
-/** How a tensor's values derive from stored ones: its runs end to end, then shuffled or transposed, then mapped. */
+/** How a tensor's values derive from stored ones: its extents end to end, then shuffled or transposed, then mapped. */
 export interface View extends Values {
   /** After rearranging. */
   readonly shape: readonly number[];
@@ -23,7 +23,7 @@ export interface View extends Values {
   readonly map?: ValueMap;
   /** Set where mapped values are rounded to the stored type before anything else is done with them. */
   readonly mapsInStoredType?: boolean;
-  /** In place of runs, for an F32 vector that was computed while planning. */
+  /** In place of extents, for an F32 vector that was computed while planning. */
   readonly constant?: readonly number[];
 }
 

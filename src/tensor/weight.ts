@@ -1,8 +1,7 @@
 import type { Source } from '../io/source.js';
 import { valueCount } from './encoding.js';
 import { gather } from './gathered.js';
-import type { Packing } from './packing.js';
-import type { Extent } from './values.js';
+import type { Extent, Packing } from './values.js';
 import { extentAt, type Values } from './values.js';
 
 export interface TensorInfo {
@@ -55,7 +54,7 @@ export function valuesOfWeight(weight: Weight): Values {
   return { dtype, extents: sliceExtents };
 }
 
-/** The weight that a packing makes of the tensors in which it was published. It takes the place of the first. */
+/** The weight that a packing makes of the tensors in which it is stored. It takes the place of the first. */
 export function packedWeight(
   { name, dtype, shape }: Pick<Weight, 'name' | 'dtype' | 'shape'>,
   subtensors: readonly [Weight, ...Weight[]],

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { affineName, EVERY_AFFINE } from '../../dist/quant/mlx/types.js';
+import { affineName, EVERY_AFFINE } from '../../dist/quant/mlx/index.js';
 import {
   AFFINE_EXPECTED,
   bytesOf,

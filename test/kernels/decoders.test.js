@@ -1,8 +1,8 @@
 // The decoders of the lattice types, and of the ggml types that are read but not written.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { GGML_TYPE_IDS } from '../../dist/containers/gguf/format.js';
 import { convert, inspect } from '../../dist/index.js';
+import { GGML_TYPE_IDS } from '../../dist/quant/ggml/index.js';
 import { encodingOf } from '../../dist/tensor/encoding.js';
 import { ggufWith } from '../support/gguf.js';
 import { floatsOf, readTensors } from '../support/models.js';

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
+import { codecNamed } from '../../dist/kernels/kernels.js';
 import {
   bytesOf,
   comparableBytes,
@@ -86,6 +87,6 @@ for (const [type, expected] of Object.entries(EXPECTED)) {
 }
 
 test('an encoding with no kernel is refused by name', () => {
-  assert.throws(() => kernels.encode('F64', 0, 0, 1, 1), /No kernel encodes F64/);
-  assert.throws(() => kernels.decode('Q9_9', 0, 0, 1), /No kernel decodes Q9_9/);
+  assert.throws(() => kernels.encode(codecNamed('F64'), 0, 0, 1, 1), /No kernel encodes F64/);
+  assert.throws(() => kernels.decode(codecNamed('Q9_9'), 0, 0, 1), /No kernel decodes Q9_9/);
 });

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { describe, test } from 'node:test';
-import { encodingOf } from '../../dist/tensor/encoding.js';
+import { quantTypeOf } from '../../dist/quant/index.js';
 import { bytesOf, digest, encodedBytes, encodeWeighted } from '../vectors/kernels/harness.js';
 import { sampleImportance, sampleValues } from '../vectors/kernels/inputs.js';
 import { encodeLattice, LATTICE_TYPES, latticeInputs, VECTOR_ROWS } from '../vectors/kernels/lattice.js';
@@ -14,7 +14,7 @@ const gaussian = sampleValues('gaussian', 15 * 256);
 for (const type of LATTICE_TYPES) {
   describe(type, () => {
     test('needs importance if libggml does', () => {
-      assert.equal(encodingOf(type).needsImportance, !('none' in EXPECTED[type]));
+      assert.equal(quantTypeOf(type).importance === 'required', !('none' in EXPECTED[type]));
     });
 
     // Where libggml aborts, on values whose errors overflow, there are no bytes to compare. Ours must still return.

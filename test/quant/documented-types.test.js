@@ -2,9 +2,8 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { test } from 'node:test';
-import { METHODS } from '../../dist/quant/index.js';
-import { EVERY_ENCODING } from '../../dist/tensor/encoding.js';
-import { finishingOf } from '../../dist/tensor/subtensors.js';
+import { QUANT_METHODS } from '../../dist/quant/index.js';
+import { everyEncoding } from '../../dist/tensor/encoding.js';
 
 /** Forms that values take only in memory, and the one that repacking writes. */
 const INTERNAL = /^(GRID|FP4|NF4|DECODED_\w+|MXFP4_MLX)$/;
@@ -22,12 +21,12 @@ const rows = table
     const patterns = namesIn(types).map((type) => new RegExp(`^${type.replace('*', '.*')}$`));
     return { methods: namesIn(methods), patterns, decoded, written };
   });
-const encodings = EVERY_ENCODING.filter(({ name }) => !INTERNAL.test(name));
+const encodings = everyEncoding().filter(({ name }) => !INTERNAL.test(name));
 
 test('each encoding is in one row, which says whether it is decoded and written', () => {
-  for (const { name, decodes, encodes } of encodings) {
+  for (const { name, decodes, encodes, finishing } of encodings) {
     const own = rows.filter(({ patterns }) => patterns.some((pattern) => pattern.test(name)));
-    const expected = [decodes ? 'Yes' : 'No', encodes || finishingOf(name) ? 'Yes' : 'Copied'];
+    const expected = [decodes ? 'Yes' : 'No', encodes || finishing ? 'Yes' : 'Copied'];
     assert.deepEqual(
       own.map(({ decoded, written }) => [decoded, written]),
       [expected],
@@ -46,5 +45,5 @@ test('each type in the table exists', () => {
 });
 
 test('the methods are those that are read', () => {
-  assert.deepEqual(rows.flatMap(({ methods }) => methods).sort(), [...METHODS.keys()].sort());
+  assert.deepEqual(rows.flatMap(({ methods }) => methods).sort(), [...QUANT_METHODS.keys()].sort());
 });

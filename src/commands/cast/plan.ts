@@ -18,9 +18,9 @@ import { pointerWarnings, STALE_ADAPTER } from '../../formats/shared/side-files.
 import { mapInBatches } from '../../io/batches.js';
 import { type Folder, readWhole, type Source } from '../../io/source.js';
 import { copiedFile, literalFile, type OverflowPolicy, type Plan, type PlannedFile } from '../../plan/plan.js';
-import { affineName } from '../../quant/mlx/types.js';
+import { affineName, affineOf } from '../../quant/mlx/index.js';
 import { kept, type Subtensor, typed } from '../../tensor/draft.js';
-import { encodingOf, TORCH_DTYPES } from '../../tensor/encoding.js';
+import { TORCH_DTYPES } from '../../tensor/encoding.js';
 import { viewOf } from '../../tensor/view.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
@@ -150,7 +150,7 @@ async function planCastSideFile(source: Source, patching: Patching): Promise<Pla
 function subtensorsOfWeights({ weights }: HfCheckpoint, { from, to }: Casting): Map<string, Subtensor> {
   const subtensors = new Map<string, Subtensor>();
   for (const { name, dtype, shape, subtensors: stored = [] } of weights.values()) {
-    const { affine } = encodingOf(dtype);
+    const affine = affineOf(dtype);
     const weight = {
       name,
       shape,

@@ -14,8 +14,7 @@ import {
   typeNameWarnings,
 } from '../../formats/target.js';
 import type { Plan } from '../../plan/plan.js';
-import { affineTypeName } from '../../quant/mlx/types.js';
-import { checkRequantizing } from '../../quant/shared/requantize.js';
+import { checkRequantizing } from '../../quant/requantize.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, withCheckpoint } from '../../run/job.js';
@@ -44,7 +43,7 @@ export async function convert(source: string, destination: string, options: Conv
     tensorTypeFile: fileNameOf(asked.tensorTypeFile),
     imatrix: fileNameOf(asked.imatrix),
   };
-  const type = asked.grid ? affineTypeName(asked.grid) : (asked.preset?.name ?? asked.type)?.toLowerCase();
+  const type = asked.parsedType?.name ?? asked.preset?.name.toLowerCase();
   return withCheckpoint(source, options, async (base, warnings, inputs) => {
     // A format that holds the model's name takes it from the source's folder, unless the source holds it too.
     const needsName =

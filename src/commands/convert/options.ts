@@ -1,5 +1,4 @@
-import { BNB_TYPES_HELP } from '../../quant/bnb/types.js';
-import { AFFINE_TYPES_HELP } from '../../quant/mlx/types.js';
+import { SCHEME_TYPES_HELP } from '../../quant/index.js';
 import { PRESETS } from '../../recipes/presets.js';
 import { inputFile, type OptionsOf, oneOf, size, text, toggle } from '../../run/options.js';
 import type { WriteOptions } from '../../run/write.js';
@@ -14,10 +13,7 @@ export const CONVERT_OPTIONS = {
     help: 'hf, gguf or mlx (default: told by DST, --type and SRC)',
   }),
   /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
-  type: text(
-    '--type <type>',
-    `${PRESET_NAMES}, ${BNB_TYPES_HELP}, ${AFFINE_TYPES_HELP} (default: keep each tensor's type)`,
-  ),
+  type: text('--type <type>', `${PRESET_NAMES}, ${SCHEME_TYPES_HELP.join(', ')} (default: keep each tensor's type)`),
   /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
   fit: size('--fit <size>', "choose each tensor's type for the best model of this size, as `fit` does"),
   /** False keeps the absmax values of bitsandbytes' blocks as floats. */

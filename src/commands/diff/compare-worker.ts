@@ -8,6 +8,8 @@ import { serve } from '../../threads/serve.js';
 import { precisionShown, roundingBetween } from './compare-rounding.js';
 import { tallyFloats } from './compare-spans.js';
 import { type CompareTask, emptyTally, type Noise, type Operand, type Sampled, type Tally } from './compare-task.js';
+// Registers the schemes' encodings and unpackers in this thread.
+import '../../quant/index.js';
 
 const kernels = new Kernels();
 

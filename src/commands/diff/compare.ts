@@ -5,8 +5,7 @@ import { type ResourceLimits, type Resources, resourcesFor } from '../../engine/
 import { type LoadedExtent, type Sources, Spills } from '../../engine/spills.js';
 import { sourceBytes } from '../../plan/units.js';
 import { encodingOf } from '../../tensor/encoding.js';
-import type { Packing } from '../../tensor/packing.js';
-import { type Extent, extentAt, extentsWithin, type Place, type Values } from '../../tensor/values.js';
+import { type Extent, extentAt, extentsWithin, type Packing, type Place, type Values } from '../../tensor/values.js';
 import type { View } from '../../tensor/view.js';
 import {
   addTally,

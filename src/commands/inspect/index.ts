@@ -2,7 +2,7 @@ import { type Checkpoint, type Dialect, locationOf, originOf } from '../../check
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
-import { bnbTypeOf } from '../../quant/bnb/types.js';
+import { quantTypeOf } from '../../quant/index.js';
 import { recipeText } from '../../recipes/rules/recover.js';
 import { checkJobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
@@ -35,7 +35,8 @@ export interface Inspection extends Summary {
 }
 
 function recoverRecipe(checkpoint: Checkpoint): string {
-  const isNameless = (dtype: string): boolean => encodingOf(dtype).loadedAs !== undefined && !bnbTypeOf(dtype);
+  const isNameless = (dtype: string): boolean =>
+    encodingOf(dtype).kind === 'quantized' && !quantTypeOf(dtype)?.typeName;
   const nameless = [...checkpoint.weights.values()].find(({ dtype }) => isNameless(dtype))?.dtype;
   const sign = quantizationSign(checkpoint) ?? nameless;
   if (sign)

@@ -1,8 +1,8 @@
 // Counts the NaN and infinite numbers in stored bytes.
 
-import { asFloats } from '../../engine/chunk.js';
 import type { Kernels, ValueRange } from '../../kernels/kernels.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import { asFloats } from '../../tensor/load-values.js';
 
 export type NonFinite = Pick<ValueRange, 'nan' | 'infinite'>;
 

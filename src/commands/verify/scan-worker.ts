@@ -7,6 +7,8 @@ import { Kernels } from '../../kernels/kernels.js';
 import { byteLength, encodingOf } from '../../tensor/encoding.js';
 import { serve } from '../../threads/serve.js';
 import { countNonFinite, type NonFinite } from './non-finite.js';
+// Registers the schemes' encodings and unpackers in this thread.
+import '../../quant/index.js';
 
 export interface ScanTask {
   readonly input: Input;

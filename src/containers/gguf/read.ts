@@ -3,6 +3,7 @@
 //   magic | version | count of tensors | count of keys | metadata | tensor infos | padding | the tensors' bytes
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
+import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
 import { byteLength, encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { limitExceeded } from '../../text/limits.js';
@@ -20,7 +21,7 @@ import {
   tooManyTensors,
   truncated,
 } from '../stored-tensor.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC } from './format.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC } from './format.js';
 import { FIXED_WIDTH, type GgufMetadata, metadataNumber, VALUE_TYPES, type ValueType } from './values.js';
 
 const FIRST_READ_BYTES = 1 << 18;

@@ -1,10 +1,11 @@
 // Lays out a GGUF, and names and marks the shards of a split one.
 import { WeightsmithError } from '../../errors.js';
 import { extended } from '../../extended.js';
+import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { alignUp, type Layout, shardNumbering } from '../stored-tensor.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAGIC, MAX_DIMENSIONS } from './format.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, MAX_DIMENSIONS } from './format.js';
 import { type GgufMetadata, metadataNumber, scalarValue, VALUE_TYPES } from './values.js';
 
 const VERSION = 3;

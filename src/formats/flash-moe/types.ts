@@ -1,7 +1,7 @@
 import { ENGINE_QUANTIZATION } from '../../containers/flat.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
-import { affineName } from '../../quant/mlx/types.js';
+import { affineName, affineOf } from '../../quant/mlx/index.js';
 import { isRequantized, kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf, rowLength } from '../../tensor/encoding.js';
 import { describeTensors } from '../../text/phrases.js';
@@ -11,7 +11,7 @@ export const isExpertStack = ({ name }: { readonly name: string }): boolean => n
 
 /** The engine decodes in f32, so those are the values that narrower codes should come close to. */
 function asEngineReads(tensor: TypedTensor): TypedTensor {
-  const { affine } = encodingOf(tensor.view.dtype);
+  const affine = affineOf(tensor.view.dtype);
   return affine
     ? { ...tensor, view: { ...tensor.view, dtype: affineName({ ...affine, arithmetic: 'FLASH' }) } }
     : tensor;

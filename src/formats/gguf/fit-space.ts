@@ -1,28 +1,23 @@
 // The GGUFs among which `fit` chooses.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, GGML_TYPE_IDS } from '../../containers/gguf/format.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT } from '../../containers/gguf/format.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
+import { GGML_TYPE_IDS, typesTriedByFit, typeThatFits } from '../../quant/ggml/index.js';
 import { TypeChooser } from '../../recipes/choose.js';
 import { isQuantizable } from '../../recipes/eligibility.js';
-import { typeThatFits } from '../../recipes/fallback.js';
 import { needsImportance } from '../../recipes/importance/need.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
 import { PRESETS, type Preset } from '../../recipes/presets.js';
 import type { TypedTensor } from '../../tensor/draft.js';
-import { encodingOf, LARGEST_BLOCK, rowLength } from '../../tensor/encoding.js';
+import { encodingOf, rowLength } from '../../tensor/encoding.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
 import { importanceOf } from './importance.js';
 import { ggufDraftOf, planGgufDraft } from './write.js';
 
-const WIDE_TYPES = ['Q2_K', 'Q3_K', 'IQ4_XS', 'Q4_K', 'Q5_K', 'Q6_K', 'Q8_0'];
-/** For rows that are not whole blocks of 256. */
-const NARROW_TYPES = ['IQ4_NL', 'Q4_0', 'Q4_1', 'Q5_0', 'Q5_1', 'Q8_0'];
-
 function defaultTypes({ shape, dtype }: TypedTensor): string[] {
-  const quantized = rowLength(shape) % LARGEST_BLOCK === 0 ? WIDE_TYPES : NARROW_TYPES;
-  return [...quantized, ...(dtype === 'F32' ? ['F16'] : []), dtype];
+  return [...typesTriedByFit(rowLength(shape)), ...(dtype === 'F32' ? ['F16'] : []), dtype];
 }
 
 async function space(

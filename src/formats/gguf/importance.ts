@@ -1,22 +1,21 @@
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
+import { quantTypeOf } from '../../quant/index.js';
 import type { ImportanceEntry, ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { describeNeed, isUsuallyMeasured, needsImportance } from '../../recipes/importance/need.js';
 import { isEmbedding } from '../../recipes/mix.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { Importance, TypedTensor } from '../../tensor/draft.js';
-import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
+import { rowLength, valueCount } from '../../tensor/encoding.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import { counted, describeTensors } from '../../text/phrases.js';
 
-/** Their encoders have no choice to make. */
-const UNWEIGHTED_TYPES = ['Q8_0', 'MXFP4', 'TQ1_0', 'TQ2_0', 'Q1_0'];
 /** llama-quantize cuts its notes to this length. */
 const MAX_NOTE_BYTES = 127;
 
 function usesImportance({ dtype, view }: TypedTensor): boolean {
-  if (encodingOf(dtype).kind !== 'quantized' || UNWEIGHTED_TYPES.includes(dtype)) return false;
-  return treatmentOf(view, dtype) !== 'copied';
+  const importance = quantTypeOf(dtype)?.importance ?? 'ignored';
+  return importance !== 'ignored' && treatmentOf(view, dtype) !== 'copied';
 }
 
 export function importanceOf(

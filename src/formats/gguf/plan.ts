@@ -1,6 +1,6 @@
 // Plans a drafted GGUF as llama-quantize would write it: prunes layers, chooses types, and lays out the shards.
 
-import { DEFAULT_ALIGNMENT, GGML_TYPE_IDS, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
+import { DEFAULT_ALIGNMENT, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
 import { ggufShardName, isSplitKey, shardMetadata, withCountLast } from '../../containers/gguf/split.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { ggufHeader } from '../../containers/gguf/write.js';
@@ -9,7 +9,8 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import type { Plan, PlannedFile } from '../../plan/plan.js';
 import { fillShards } from '../../plan/shards.js';
-import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/shared/requantize.js';
+import { GGML_TYPE_IDS, GGML_TYPES } from '../../quant/ggml/index.js';
+import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
 import { type Recipe, TypeChooser } from '../../recipes/choose.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { inLoaderOrder, layerOf, modelTraits } from '../../recipes/mix.js';
@@ -70,16 +71,13 @@ export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number
   };
 }
 
-/** They hold only a sign, or a sign and zero, under one scale, and their encoders make no search. */
-const TRAINED_TYPES = ['TQ1_0', 'TQ2_0', 'Q1_0'];
+const trainedFor = (dtype: string): string | undefined => GGML_TYPES.get(dtype)?.trainedFor;
 
 function trainingWarnings(tensors: readonly TypedTensor[]): Warning[] {
-  const coarsened = tensors.filter(
-    ({ dtype, view }) => TRAINED_TYPES.includes(dtype) && !TRAINED_TYPES.includes(view.dtype),
-  );
+  const coarsened = tensors.filter(({ dtype, view }) => trainedFor(dtype) && !trainedFor(view.dtype));
   return [...groupBy(coarsened, ({ dtype }) => dtype)].map(([dtype, members]) => ({
     code: 'needs-training',
-    message: `${describeTensors(members)} will be ${dtype}, which is for models trained with ${dtype === 'Q1_0' ? 'one-bit' : 'ternary'} weights. Any other model will give nonsense. The receipt has each tensor's error, which is near 0 if the type suits it.`,
+    message: `${describeTensors(members)} will be ${dtype}, which is for models trained with ${trainedFor(dtype)} weights. Any other model will give nonsense. The receipt has each tensor's error, which is near 0 if the type suits it.`,
   }));
 }
 

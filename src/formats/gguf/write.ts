@@ -10,10 +10,10 @@ import type { Warning } from '../../errors.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { checkAssumptions, settingsToMetadata } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
+import { exactGgmlType } from '../../quant/ggml/index.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
-import { coincidingType } from '../../tensor/repack.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import { constantView, type NamedView } from '../../tensor/view.js';
 import type { Config } from '../../text/config.js';
@@ -38,7 +38,7 @@ function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { pr
   if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name) || (isRouter && !keepsRouterType)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
-  const coinciding = preset || isRouter ? undefined : coincidingType(view, 'gguf');
+  const coinciding = preset || isRouter ? undefined : exactGgmlType(view);
   if (coinciding) return typed(tensor, coinciding, 'the same grid');
   const floatType = encodingOf(view.dtype).floatType ?? view.dtype;
   if (floatType !== view.dtype) return typed(tensor, floatType, 'decoded');

@@ -1,6 +1,6 @@
 // Hugging Face's format: safetensors or PyTorch files beside a config.json, as transformers loads them.
 
-import { parseCodebook } from '../../quant/bnb/types.js';
+import { parseType } from '../../quant/index.js';
 import type { OutputFormat } from '../shared/format.js';
 import { folderContents } from '../shared/found-files.js';
 
@@ -14,7 +14,7 @@ export const hf: OutputFormat = {
     suffix: '.safetensors',
     writesFolders: true,
     settings: ['splitExperts', 'doubleQuant'],
-    ownsType: (type) => parseCodebook(type) !== undefined,
+    ownsType: (type) => parseType(type)?.writing.format === hf.name,
     plan: async (...request) => (await import('./write.js')).planHf(...request),
   },
 };

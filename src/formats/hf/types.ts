@@ -1,9 +1,8 @@
-// Gives each tensor of a safetensors model its type: a float, bitsandbytes' 4 bits, or as it was published.
+// Gives each tensor of a model for transformers its type: a float, a scheme's type, or the one that it has.
 
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { isQuantizedByDefault, type Layers } from '../../quant/bnb/model.js';
-import { type BnbScheme, bnbName, parseCodebook } from '../../quant/bnb/types.js';
-import { parseAffineScheme } from '../../quant/mlx/types.js';
+import { checkHasDoubleQuant, type ParsedType, parseType } from '../../quant/index.js';
+import type { HfWriting, Quantizer } from '../../quant/shared/scheme.js';
 import { assignFittingRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { floatTypeOf, type TypedTensor, typed } from '../../tensor/draft.js';
@@ -11,45 +10,73 @@ import { encodingOf } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
 import { prequantizedSubtensors } from '../../tensor/treatment.js';
 import { describeTensors } from '../../text/phrases.js';
+import type { Target } from '../shared/format.js';
+import type { HfDraft } from './draft.js';
 
-export interface HfRecipe extends Layers {
-  readonly floatType?: string;
-  /** Set if `--type` or a rule names one. */
-  readonly bnb?: BnbScheme;
+interface HfRecipe {
+  readonly floatType: string | undefined;
+  /** Set if `--type` or a rule names a scheme's type. */
+  readonly scheme: { readonly type: ParsedType; readonly quantizer: Quantizer } | undefined;
   /** Whether `--type` does. */
   readonly quantizes: boolean;
-  readonly rules?: RuleList;
+  readonly rules: RuleList | undefined;
+  readonly conv1d: RegExp | undefined;
+}
+
+/** The quantized type that a text names, if transformers can load it. */
+function loadableType(text: string): (ParsedType & { readonly writing: HfWriting }) | undefined {
+  const type = parseType(text);
+  return type?.writing.format === 'hf' ? { ...type, writing: type.writing } : undefined;
+}
+
+export async function hfRecipeOf(
+  target: Target,
+  rules: RuleList | undefined,
+  { architecture }: HfDraft,
+): Promise<HfRecipe> {
+  const { splitExperts = false, doubleQuant = true } = target;
+  const type = loadableType(target.type ?? '') ?? rules?.rules.map((rule) => loadableType(rule.type)).find(Boolean);
+  if (!doubleQuant) checkHasDoubleQuant(type);
+  const model = { architecture, splitExperts, doubleQuant };
+  return {
+    floatType: target.preset?.base,
+    scheme: type && { type, quantizer: await type.writing.quantizer(type.name, model) },
+    quantizes: target.parsedType !== undefined,
+    rules,
+    conv1d: architecture?.conv1d,
+  };
 }
 
 const kindOf = ({ dtype }: TypedTensor): string => encodingOf(dtype).kind;
 
-function quantized(tensor: TypedTensor, { bnb, floatType, architecture }: HfRecipe, reason: string): TypedTensor {
-  const dtype = bnbName({ ...(bnb as BnbScheme), floatType: floatType ?? floatTypeOf(tensor) });
+function quantized(tensor: TypedTensor, quantizer: Quantizer, recipe: HfRecipe, reason: string): TypedTensor {
+  const dtype = quantizer.dtypeFor(recipe.floatType ?? floatTypeOf(tensor));
   if (dtype === tensor.view.dtype && prequantizedSubtensors(tensor.view)) return tensor;
-  const isConv1d = architecture?.conv1d?.test(tensor.name);
-  const view = isConv1d ? applySteps(tensor.view, [{ kind: 'transpose' }]) : tensor.view;
+  // A quantized Conv1D is stored as a linear layer.
+  const view = recipe.conv1d?.test(tensor.name) ? applySteps(tensor.view, [{ kind: 'transpose' }]) : tensor.view;
   return typed({ ...tensor, view }, dtype, reason);
 }
 
 /** Integers and 8-bit floats without scales stay as they are. */
 function chosen(tensor: TypedTensor, rule: Rule | undefined, recipe: HfRecipe): TypedTensor | undefined {
   const { floatType, quantizes } = recipe;
-  if (rule && !parseCodebook(rule.type)) return typed(tensor, rule.type, describeRule(rule));
-  if (rule) return quantized(tensor, recipe, describeRule(rule));
-  if (quantizes && isQuantizedByDefault(tensor, recipe)) return quantized(tensor, recipe, 'a linear layer');
+  const quantizer = recipe.scheme?.quantizer;
+  if (rule && quantizer && parseType(rule.type)) return quantized(tensor, quantizer, recipe, describeRule(rule));
+  if (rule) return typed(tensor, rule.type, describeRule(rule));
+  if (quantizes && quantizer?.takes(tensor)) return quantized(tensor, quantizer, recipe, 'a linear layer');
   if (floatType !== undefined && kindOf(tensor) !== 'opaque') return typed(tensor, floatType, `type ${floatType}`);
   return undefined;
 }
 
-function checkRules(ruleOf: ReadonlyMap<string, Rule>, recipe: HfRecipe): void {
-  const fault = (rule: Rule, found: string): WeightsmithError =>
-    new WeightsmithError('bad-recipe', `${describeRule(rule)}${found}`);
-  for (const rule of ruleOf.values()) {
-    const book = parseCodebook(rule.type);
-    if (!book && (parseAffineScheme(rule.type) || encodingOf(rule.type).kind === 'quantized')) {
-      throw fault(rule, `: safetensors cannot hold ${rule.type}. Write GGUF or MLX, or use a float type.`);
-    }
-    if (book && book !== recipe.bnb?.book) throw fault(rule, ': a model has one bitsandbytes type. Use only one.');
+function checkRule(rule: Rule, { scheme }: HfRecipe): void {
+  const fault = (found: string): WeightsmithError =>
+    new WeightsmithError('bad-recipe', `${describeRule(rule)}: ${found}`);
+  const type = loadableType(rule.type);
+  if (!type && (parseType(rule.type) || encodingOf(rule.type).kind === 'quantized')) {
+    throw fault(`safetensors cannot hold ${rule.type}. Write GGUF or MLX, or use a float type.`);
+  }
+  if (type && type.name !== scheme?.type.name) {
+    throw fault(`a model has one ${scheme?.type.writing.label} type. Use only one.`);
   }
 }
 
@@ -59,23 +86,22 @@ export function applyHfRecipe(
   recipe: HfRecipe,
   isNative: boolean,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
+  const { scheme } = recipe;
   const obstacle = (tensor: TypedTensor, type: string): string | undefined =>
-    parseCodebook(type) && !isQuantizedByDefault(tensor, recipe)
-      ? `matches no linear layer that bitsandbytes replaces, only tensors such as ${tensor.name}.`
+    scheme && loadableType(type) && !scheme.quantizer.takes(tensor)
+      ? `matches no linear layer that ${scheme.type.writing.label} replaces, only tensors such as ${tensor.name}.`
       : undefined;
   const { ruleOf, warnings } = recipe.rules
     ? assignFittingRules(recipe.rules, drafted, obstacle)
     : { ruleOf: new Map(), warnings: [] };
-  checkRules(ruleOf, recipe);
+  for (const rule of ruleOf.values()) checkRule(rule, recipe);
   const choices = drafted.map((tensor) => chosen(tensor, ruleOf.get(tensor.name), recipe));
 
-  // The config describes all of a published model's quantized weights at once, so all of them stay or none does.
+  // The config describes all of a model's prequantized weights at once, so all of them stay or none does.
   const canStay = (tensor: TypedTensor, index: number): boolean =>
     !choices[index] && !!prequantizedSubtensors(tensor.view);
   const allStay =
-    isNative &&
-    !recipe.bnb &&
-    drafted.every((tensor, index) => kindOf(tensor) !== 'quantized' || canStay(tensor, index));
+    isNative && !scheme && drafted.every((tensor, index) => kindOf(tensor) !== 'quantized' || canStay(tensor, index));
   const decoded = new Set(
     drafted.filter((tensor, index) => !allStay && !choices[index] && kindOf(tensor) === 'quantized'),
   );

@@ -1,20 +1,16 @@
 // Writes a model for transformers: gives each tensor its type, and fills shards in the order of the model's modules.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { WeightsmithError } from '../../errors.js';
 import type { Plan } from '../../plan/plan.js';
-import { bnbConfig, bnbWarnings } from '../../quant/bnb/model.js';
-import { parseCodebook } from '../../quant/bnb/types.js';
-import { checkRequantizing } from '../../quant/shared/requantize.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
+import { checkRequantizing } from '../../quant/requantize.js';
 import { checkConvertible, droppedWarnings } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
 import { sortNaturally } from '../../text/order.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, singleFile } from '../shared/side-files.js';
-import { changesWeights, type HfDraft, hfDraft } from './draft.js';
-import { applyHfRecipe, type HfRecipe } from './types.js';
+import { changesWeights, hfDraft } from './draft.js';
+import { applyHfRecipe, hfRecipeOf } from './types.js';
 
 const OTHERS = '*';
 
@@ -48,26 +44,12 @@ function inTransformersOrder<Tensor extends { readonly name: string }>(tensors: 
 
 const DEFAULT_SHARD_BYTES = 5_000_000_000;
 
-function recipeOf(target: Target, rules: RuleList | undefined, { architecture }: HfDraft): HfRecipe {
-  const book = target.book ?? rules?.rules.map(({ type }) => parseCodebook(type)).find(Boolean);
-  if (!book && target.doubleQuant === false) {
-    throw new WeightsmithError('usage', '--no-double-quant applies only to bnb-fp4 and bnb-nf4.');
-  }
-  return {
-    architecture,
-    splitExperts: target.splitExperts ?? false,
-    floatType: target.preset?.base,
-    bnb: book && { book, isNested: target.doubleQuant ?? true },
-    quantizes: target.book !== undefined,
-    rules,
-  };
-}
-
 export async function planHf(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan> {
   const draft = hfDraft(checkpoint, target, guidance);
   const { native } = draft;
   const isCopy = native !== undefined && !changesWeights(target, guidance.rules);
-  const recipe = recipeOf(target, guidance.rules, draft);
+  const recipe = await hfRecipeOf(target, guidance.rules, draft);
+  const quantizer = recipe.scheme?.quantizer;
   const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe, native !== undefined);
   checkConvertible(tensors);
   const warnings = [
@@ -75,10 +57,10 @@ export async function planHf(checkpoint: Checkpoint, target: Target, guidance: G
     ...droppedWarnings(draft.dropped),
     ...typeWarnings,
     ...checkRequantizing(tensors, target),
-    ...(recipe.bnb ? bnbWarnings(tensors, recipe) : []),
+    ...(quantizer?.warnings(tensors) ?? []),
   ];
 
-  const metadata = native && !recipe.bnb ? native.metadata : new Map([...(native?.metadata ?? []), ['format', 'pt']]);
+  const metadata = native && !quantizer ? native.metadata : new Map([...(native?.metadata ?? []), ['format', 'pt']]);
   const common = { dropped: draft.dropped, keepsNonFinite: isCopy || (target.allowNonFinite ?? false) };
   const isQuantized = tensors.some(({ dtype }) => encodingOf(dtype).kind === 'quantized');
   if (target.destination.kind === 'file') {
@@ -94,7 +76,7 @@ export async function planHf(checkpoint: Checkpoint, target: Target, guidance: G
   const side = await draft.sideFiles(tensors, {
     floatType: recipe.floatType,
     keepsQuantization: isQuantized || isCopy,
-    quantization: recipe.bnb && bnbConfig(recipe.bnb, tensors, recipe),
+    quantization: quantizer?.config(tensors),
   });
   return { ...common, files: [...shards, ...side.files], warnings: [...warnings, ...side.warnings] };
 }

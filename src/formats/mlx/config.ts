@@ -1,9 +1,7 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { withDtype } from '../../checkpoint/config-edits.js';
-import type { AffineScheme } from '../../quant/mlx/types.js';
+import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
-import { encodingOf } from '../../tensor/encoding.js';
-import { MLX_MXFP4 } from '../../tensor/grids.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { parseDocument } from '../../text/json-document.js';
 import type { MlxDraft } from './draft.js';
@@ -38,7 +36,7 @@ export function mlxConfig(
     setTied(document, !draft.hasHead);
   }
   const modules = tensors.flatMap(({ name, dtype }) => {
-    const own = dtype === MLX_MXFP4 ? MXFP4_GRID : encodingOf(dtype).affine;
+    const own = dtype === MLX_MXFP4 ? MXFP4_GRID : affineOf(dtype);
     return own ? [{ name: name.replace(/\.weight$/, ''), grid: own, isListed: listed?.test(name) ?? false }] : [];
   });
   setQuantization(document, modules, grid);

@@ -7,15 +7,14 @@ import { WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import {
   AFFINE_BITS,
-  AFFINE_FLOAT_TYPES,
   AFFINE_GROUPS,
   AFFINE_TYPES_HELP,
   type AffineScheme,
   affineTypeName,
   parseAffineScheme,
-} from '../../quant/mlx/types.js';
+} from '../../quant/mlx/index.js';
 import { floatTypeOf, type TypedTensor } from '../../tensor/draft.js';
-import { encodingOf } from '../../tensor/encoding.js';
+import { encodingOf, FLOAT_TYPES } from '../../tensor/encoding.js';
 import type { NamedView } from '../../tensor/view.js';
 import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
 import { mlxDraft } from './draft.js';
@@ -79,6 +78,6 @@ async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Gu
 
 export const mlxFitting: Fitting = {
   typesHelp: `f32, f16, bf16 and ${AFFINE_TYPES_HELP}`,
-  canWrite: (type) => parseAffineScheme(type) !== undefined || AFFINE_FLOAT_TYPES.includes(type),
+  canWrite: (type) => parseAffineScheme(type) !== undefined || FLOAT_TYPES.includes(type),
   space,
 };

@@ -5,8 +5,8 @@ import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { Folder } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
+import { parseType } from '../../quant/index.js';
 import { mlxQuantization } from '../../quant/mlx/read.js';
-import { parseAffineScheme } from '../../quant/mlx/types.js';
 import { Config } from '../../text/config.js';
 import type { OutputFormat } from '../shared/format.js';
 import { type FoundFiles, folderContents, readSafetensorsFiles, type SafetensorsFile } from '../shared/found-files.js';
@@ -41,7 +41,7 @@ export const mlx: OutputFormat = {
     suffix: '.safetensors',
     writesFolders: true,
     settings: [],
-    ownsType: (type) => parseAffineScheme(type) !== undefined,
+    ownsType: (type) => parseType(type)?.writing.format === mlx.name,
     plan: async (...request) => (await import('./write.js')).planMlx(...request),
     fitting: async () => (await import('./fit-space.js')).mlxFitting,
   },

@@ -6,7 +6,7 @@ import { ignoredSlidingWindow } from '../../models/shared/attention-span.js';
 import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { departuresFrom } from '../../models/shared/settings.js';
-import type { AffineScheme } from '../../quant/mlx/types.js';
+import type { AffineScheme } from '../../quant/mlx/index.js';
 import { CONFIG_NAME, type Config } from '../../text/config.js';
 import {
   formatDocument,

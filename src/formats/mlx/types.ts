@@ -1,18 +1,19 @@
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import {
-  AFFINE_FLOAT_TYPES,
   type AffineScheme,
   affineName,
+  affineOf,
   affineTypeName,
+  exactMlxType,
   parseAffineScheme,
-} from '../../quant/mlx/types.js';
-import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/shared/requantize.js';
+} from '../../quant/mlx/index.js';
+import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
 import { assignFittingRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
 import { floatTypeOf, type TypedTensor, typed } from '../../tensor/draft.js';
-import { encodingOf, rowLength } from '../../tensor/encoding.js';
-import { coincidingType, repacks, scaleTypeOf } from '../../tensor/repack.js';
+import { encodingOf, FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
+import { gridOfView, repacks } from '../../tensor/repack.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import { describeTensors } from '../../text/phrases.js';
 
@@ -34,9 +35,9 @@ export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
 
 /** A tensor for which no type was asked. One in a type that MLX lacks keeps its codes if it can, or else is decoded. */
 function asLoadable(tensor: TypedTensor): TypedTensor {
-  const { kind, affine } = encodingOf(tensor.view.dtype);
-  if (kind !== 'quantized' || (affine && tensor.dtype === tensor.view.dtype)) return tensor;
-  const coinciding = isQuantizable(tensor) ? coincidingType(tensor.view, 'mlx') : undefined;
+  const { dtype, view } = tensor;
+  if (encodingOf(view.dtype).kind !== 'quantized' || (dtype === view.dtype && affineOf(dtype))) return tensor;
+  const coinciding = isQuantizable(tensor) ? exactMlxType(view) : undefined;
   return coinciding ? typed(tensor, coinciding, 'the same grid') : typed(tensor, floatTypeOf(tensor), 'decoded');
 }
 
@@ -49,7 +50,7 @@ function onGrid(tensor: TypedTensor, grid: AffineScheme, reason: string, asked?:
     const dtype = asked ?? asLoadable(tensor).dtype;
     return { ...typed(tensor, dtype, `${reason}, but ${misfit}`), misfit };
   }
-  const exact = nameWith(asked ?? scaleTypeOf(tensor.view) ?? floatTypeOf(tensor));
+  const exact = nameWith(asked ?? gridOfView(tensor.view)?.floatType ?? floatTypeOf(tensor));
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
@@ -75,7 +76,7 @@ function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined):
 }
 
 function checkRules(rules: RuleList): void {
-  const foreign = rules.rules.find(({ type }) => !parseAffineScheme(type) && !AFFINE_FLOAT_TYPES.includes(type));
+  const foreign = rules.rules.find(({ type }) => !parseAffineScheme(type) && !FLOAT_TYPES.includes(type));
   if (foreign) {
     throw new WeightsmithError(
       'bad-recipe',

@@ -9,6 +9,7 @@ import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import type { Warning } from '../../errors.js';
 import { inModuleOrder, type MlxLayout, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
+import { parseAffineScheme } from '../../quant/mlx/index.js';
 import { affineSchemesOfConfig, mlxQuantization } from '../../quant/mlx/read.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
@@ -134,7 +135,8 @@ export async function planMlxDraft(
   target: Target,
   rules: RuleList | undefined,
 ): Promise<Plan> {
-  const { destination, grid } = target;
+  const { destination } = target;
+  const grid = parseAffineScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
   const chosen = applyMlxRecipe(draft.tensors, { grid, floatType, rules, routers: layout?.routers }, target);

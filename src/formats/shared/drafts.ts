@@ -2,9 +2,8 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { architectureOfCheckpoint } from '../../checkpoint/model.js';
 import type { Warning } from '../../errors.js';
 import type { Plan, PlannedFile } from '../../plan/plan.js';
-import { packedType } from '../../quant/shared/packed-types.js';
 import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js';
-import { encodingOf } from '../../tensor/encoding.js';
+import { encodingOf, packedType } from '../../tensor/encoding.js';
 import { sourceNames, viewOf } from '../../tensor/view.js';
 
 // Steps on a draft that every output format takes.

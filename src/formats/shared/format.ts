@@ -3,8 +3,7 @@
 import type { Checkpoint, Contents, Dialect } from '../../checkpoint/checkpoint.js';
 import type { Destination } from '../../io/output/destination.js';
 import type { Plan } from '../../plan/plan.js';
-import type { CodebookName } from '../../quant/bnb/codebooks.js';
-import type { AffineScheme } from '../../quant/mlx/types.js';
+import type { ParsedType } from '../../quant/index.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
@@ -92,8 +91,8 @@ export interface Target extends Omit<ConversionSettings, 'to'> {
   /** Undefined where only the source can tell. */
   readonly format: OutputFormat | undefined;
   readonly preset: Preset | undefined;
-  readonly grid: AffineScheme | undefined;
-  readonly book: CodebookName | undefined;
+  /** Set in place of a preset where `type` is a scheme's. */
+  readonly parsedType: ParsedType | undefined;
   readonly destination: Destination;
   /** Of the source's folder, where a new GGUF is named after it. */
   readonly sourceName?: string;

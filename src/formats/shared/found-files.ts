@@ -2,6 +2,7 @@
 
 import type { Contents, HfCheckpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { collectWeights } from '../../checkpoint/choose-files.js';
+import { layerFactsOf } from '../../checkpoint/layer-facts.js';
 import {
   checkIndex,
   kindOfShards,
@@ -19,7 +20,7 @@ import { readSafetensors } from '../../containers/safetensors/read.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
-import { groupQuantizedWeights } from '../../quant/index.js';
+import { groupQuantizedWeights } from '../../quant/read.js';
 import type { Weight } from '../../tensor/weight.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
@@ -190,7 +191,7 @@ export async function folderContents(
   const stored = collectWeights(folder, files);
   const grouped =
     config instanceof Config && !isOneShard
-      ? await groupQuantizedWeights(stored, config, folder)
+      ? await groupQuantizedWeights(stored, config, folder, layerFactsOf(config))
       : { weights: stored, warnings: [] };
   const contents = unwrapped({
     ...headers,

@@ -1,10 +1,17 @@
-// Intel's AutoRound, whose integers are packed as GPTQ's or AWQ's are. `extra_config` has the layers that differ.
+// AutoRound's settings: which packing it used, and in `extra_config` the layers that differ.
 import type { Config } from '../../text/config.js';
 import { awqWeight } from '../awq/read.js';
 import { groupGptq } from '../gptq/read.js';
-import { type SettingsLookup, settingsByModule } from '../shared/gptq-settings.js';
-import { compileModulePattern } from '../shared/module-patterns.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
+import { anyValue, EACH } from '../shared/known-keys.js';
+import type { Reader } from '../shared/scheme.js';
+import {
+  AUTO_ROUND_LAYER,
+  compileModulePattern,
+  GPTQ_MODULE,
+  type SettingsLookup,
+  settingsByModule,
+  withOverrides,
+} from '../shared/settings.js';
 import { notDecoded, subtensorsByCodes } from '../shared/subtensors.js';
 
 /** By `packing_format`. */
@@ -45,13 +52,22 @@ async function settingsByLayer(quantization: Config, modules: ReadonlySet<string
   };
 }
 
-export const autoRound: QuantizationMethod = async (stored, quantization, config) => {
-  const layout = layoutOf(quantization);
-  const all = subtensorsByCodes(stored, 'qweight');
-  const type = quantization.text('data_type', 'int');
-  if (all.length === 0) throw notDecoded(`its config says auto-round's ${type}, and only packed integers are decoded`);
-  const settingsOf = await settingsByLayer(quantization, new Set(all.map(({ module }) => module)));
-  if (layout === 'awq')
-    return { weights: all.map((subtensors) => awqWeight(subtensors, settingsOf(subtensors.module))) };
-  return groupGptq(stored, quantization.with({ checkpoint_format: layout }), config, settingsOf);
+export const reader: Reader = {
+  knownKeys: {
+    ...withOverrides(GPTQ_MODULE),
+    ...anyValue('packing_format data_type'),
+    extra_config: { [EACH]: AUTO_ROUND_LAYER },
+  },
+
+  async group(stored, quantization, model) {
+    const layout = layoutOf(quantization);
+    const all = subtensorsByCodes(stored, 'qweight');
+    const type = quantization.text('data_type', 'int');
+    if (all.length === 0)
+      throw notDecoded(`its config says auto-round's ${type}, and only packed integers are decoded`);
+    const settingsOf = await settingsByLayer(quantization, new Set(all.map(({ module }) => module)));
+    if (layout === 'awq')
+      return { weights: all.map((subtensors) => awqWeight(subtensors, settingsOf(subtensors.module))) };
+    return groupGptq(stored, quantization.with({ checkpoint_format: layout }), model, settingsOf);
+  },
 };

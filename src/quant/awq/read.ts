@@ -1,12 +1,13 @@
 // AWQ's gemm version stores a matrix transposed, with eight outputs in each 32-bit word of qweight and qzeros.
 
+import { FLOAT_TYPES } from '../../tensor/encoding.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
-import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
-import { checkWordType, groupSizeOf, settingsByModule } from '../shared/gptq-settings.js';
-import { integerWeight, transposedValues } from '../shared/integer-grid.js';
+import { integerWeight, transposedValues } from '../shared/integers.js';
+import { anyValue, type KnownKeys } from '../shared/known-keys.js';
 import { AWQ_ROWS_PER_WORD } from '../shared/scaled-layout.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
+import type { Reader } from '../shared/scheme.js';
+import { checkWordType, GPTQ_MODULE, groupSizeOf, settingsByModule, withOverrides } from '../shared/settings.js';
 import { notDecoded, type Subtensors, subtensorsByCodes } from '../shared/subtensors.js';
 
 const BITS = 4;
@@ -28,10 +29,10 @@ export function awqWeight(subtensors: Subtensors, settings: Config): Weight {
   const groups = Math.ceil(columns / group);
   const basis = `${columns} inputs in groups of ${group}`;
   const codes = subtensors.check(subtensors.codes, ['I32'], [columns, words]);
-  const scales = subtensors.check(subtensors.take('scales'), AFFINE_FLOAT_TYPES, [groups, rows], basis);
+  const scales = subtensors.check(subtensors.take('scales'), FLOAT_TYPES, [groups, rows], basis);
   const zeros = subtensors.check(subtensors.take('qzeros'), ['I32'], [groups, words], basis);
   return integerWeight(subtensors, {
-    method: 'AWQ',
+    family: 'AWQ',
     shape: [rows, columns],
     operands: {
       codes: valuesOfWeight(codes),
@@ -46,15 +47,24 @@ export function awqWeight(subtensors: Subtensors, settings: Config): Weight {
   });
 }
 
-export const awq: QuantizationMethod = async (stored, quantization) => {
-  checkVersion(quantization);
-  checkWordType(quantization);
-  const divisor = [...stored.keys()].find((name) => name.endsWith('.act.scales'));
-  if (divisor) throw notDecoded(`AWQ scales its activations by ${divisor}, which a float model has no place for`);
-  const settingsOf = await settingsByModule(quantization);
-  return {
-    weights: subtensorsByCodes(stored, 'qweight').map((subtensors) =>
-      awqWeight(subtensors, settingsOf(subtensors.module)),
-    ),
-  };
+const AWQ_MODULE: KnownKeys = {
+  ...GPTQ_MODULE,
+  ...anyValue('w_bit q_group_size zero_point version do_fuse fuse_max_seq_len modules_to_fuse'),
+};
+
+export const reader: Reader = {
+  knownKeys: withOverrides(AWQ_MODULE),
+
+  async group(stored, quantization) {
+    checkVersion(quantization);
+    checkWordType(quantization);
+    const divisor = [...stored.keys()].find((name) => name.endsWith('.act.scales'));
+    if (divisor) throw notDecoded(`AWQ scales its activations by ${divisor}, which a float model has no place for`);
+    const settingsOf = await settingsByModule(quantization);
+    return {
+      weights: subtensorsByCodes(stored, 'qweight').map((subtensors) =>
+        awqWeight(subtensors, settingsOf(subtensors.module)),
+      ),
+    };
+  },
 };

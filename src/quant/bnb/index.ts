@@ -1,6 +1,84 @@
-import type { QuantizationMethod } from '../shared/scheme.js';
+// bitsandbytes: FP4 and NF4, which are read and written, and int8, which is read.
 
-export const bitsandbytes: QuantizationMethod = async (stored, quantization, config) => {
-  if (quantization.flag('load_in_8bit', false)) return (await import('./read-8bit.js')).groupBnb8(stored, config);
-  return (await import('./read-4bit.js')).groupBnb4(stored, config);
+import { blockEncoding, type Encoding, F32, FLOAT_TYPES, packedEncoding } from '../../tensor/encoding.js';
+import type { Packing } from '../../tensor/values.js';
+import { integerNoise } from '../shared/integers.js';
+import { scaled } from '../shared/scaled.js';
+import {
+  type NoiseModel,
+  packedTypes,
+  type QuantScheme,
+  type QuantType,
+  roundedType,
+  symmetric,
+} from '../shared/scheme.js';
+import { bnbFinishing } from './finish.js';
+import { type BnbScheme, bnbStem, CODEBOOKS, type CodebookName, selectCodebook } from './types.js';
+import { type Bnb4, bnb4 } from './unpack.js';
+
+const BY_TYPE_NAME: ReadonlyMap<string, CodebookName> = new Map([
+  ['bnb-fp4', 'FP4'],
+  ['bnb-nf4', 'NF4'],
+]);
+
+const BLOCK = 64;
+
+/** How many steps of an even grid give the same error. */
+const STEPS: Readonly<Record<CodebookName, number>> = { FP4: 11, NF4: 15 };
+
+/** Blocks as the workers encode them, before the weight is finished. The last may be short. */
+function blocksType(codebook: CodebookName): QuantType {
+  const encoding: Encoding = {
+    ...blockEncoding(codebook, 'quantized', BLOCK, BLOCK / 2 + 4),
+    kernel: 'codebook',
+    select: (kernels) => selectCodebook(kernels, CODEBOOKS[codebook]),
+    subtensors: [
+      { suffix: 'weight', dtype: 'U8', blockBytes: BLOCK / 2 },
+      { suffix: 'weight.absmax', dtype: 'F32', blockBytes: 4 },
+    ],
+  };
+  return roundedType(encoding, undefined, () => symmetric(BLOCK, STEPS[codebook]));
+}
+
+function storedTypes(typeName: string, scheme: BnbScheme): QuantType[] {
+  const noise = (packing: Packing | undefined): NoiseModel => ({
+    ...symmetric(packing ? (packing as Bnb4).block : BLOCK, STEPS[scheme.codebook]),
+    scalesAcrossRows: scheme.isNested,
+  });
+  return FLOAT_TYPES.map((floatType) => {
+    const finishing = bnbFinishing({ ...scheme, floatType });
+    return roundedType({ ...packedEncoding(bnbStem(scheme), floatType, F32), finishing }, typeName, noise);
+  });
+}
+
+export const bitsandbytes: QuantScheme = {
+  types: [
+    ...[...BY_TYPE_NAME].flatMap(([typeName, codebook]) => [
+      blocksType(codebook),
+      ...storedTypes(typeName, { codebook, isNested: false }),
+      ...storedTypes(typeName, { codebook, isNested: true }),
+    ]),
+    ...packedTypes('BNB_INT8', F32, (packing) => integerNoise(255, packing)),
+  ],
+  unpackers: { bnb4, scaled },
+  methods: [
+    {
+      name: 'bitsandbytes',
+      impliedBy: 'load_in_8bit',
+      scalesActivations: false,
+      floatModulesKey: 'llm_int8_skip_modules',
+      load: async () => (await import('./read.js')).reader,
+    },
+  ],
+  writing: {
+    format: 'hf',
+    label: 'bitsandbytes',
+    help: [...BY_TYPE_NAME.keys()],
+    hasDoubleQuant: true,
+    parse: (text) => (BY_TYPE_NAME.has(text.toLowerCase()) ? { name: text.toLowerCase(), bits: 4 } : undefined),
+    async quantizer(type, model) {
+      const { bnbQuantizer } = await import('./write.js');
+      return bnbQuantizer(BY_TYPE_NAME.get(type) as CodebookName, model);
+    },
+  },
 };

@@ -3,15 +3,11 @@
 import { z } from 'zod';
 import { WeightsmithError } from '../../errors.js';
 import { mapInBatches, readRange } from '../../io/source.js';
-import { architectureOfConfig } from '../../models/index.js';
-import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
+import { floatTypeNamed, packedType, valueCount } from '../../tensor/encoding.js';
 import { packedWeight, valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import type { Config } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
-import { asConv1d } from '../shared/conv1d.js';
-import type { Grouping } from '../shared/scheme.js';
-import type { CodebookName } from './codebooks.js';
-import { bnbName, stateSuffix } from './types.js';
+import type { StoredTensors } from '../shared/scheme.js';
+import { bnbStem, type CodebookName, stateSuffix } from './types.js';
 import type { Bnb4 } from './unpack.js';
 
 const STATE_NAME = /^(.*)\.quant_state\.bitsandbytes__(fp4|nf4)$/;
@@ -51,9 +47,9 @@ async function readState(tensor: Weight): Promise<State> {
   throw damaged(tensor, `${tensor.name} has no valid ${error.issues[0]?.path[0]?.toString() ?? 'settings'}`);
 }
 
-function weightOf(stored: ReadonlyMap<string, Weight>, stateTensor: Weight, state: State): Weight {
+function weightOf(stored: StoredTensors, stateTensor: Weight, state: State): Weight {
   const [, name = '', type = ''] = STATE_NAME.exec(stateTensor.name) ?? [];
-  const book = type.toUpperCase() as CodebookName;
+  const codebook = type.toUpperCase() as CodebookName;
   const { shape, blocksize: block, nested_blocksize: nestedBlock, nested_offset: offset = 0 } = state;
   const values = valueCount(shape);
   const blocks = Math.ceil(values / block);
@@ -88,17 +84,15 @@ function weightOf(stored: ReadonlyMap<string, Weight>, stateTensor: Weight, stat
     floatType,
     nested: nestedBlock ? { block: nestedBlock, offset } : undefined,
   };
-  const dtype = bnbName({ book, isNested: nestedBlock !== undefined, floatType });
+  const dtype = packedType(bnbStem({ codebook, isNested: nestedBlock !== undefined }), floatType);
   return packedWeight(
     { name, dtype, shape },
-    [codes, ...Object.values(others), subtensor(stateSuffix(book), stateTensor.bytes)],
+    [codes, ...Object.values(others), subtensor(stateSuffix(codebook), stateTensor.bytes)],
     packing,
   );
 }
 
-export async function groupBnb4(stored: ReadonlyMap<string, Weight>, config: Config): Promise<Grouping> {
+export function fourBitWeights(stored: StoredTensors): Promise<Weight[]> {
   const states = [...stored.values()].filter(({ name }) => STATE_NAME.test(name));
-  const weights = await mapInBatches(states, async (tensor) => weightOf(stored, tensor, await readState(tensor)));
-  const architecture = architectureOfConfig(config);
-  return { weights: weights.map((weight) => (architecture?.conv1d?.test(weight.name) ? asConv1d(weight) : weight)) };
+  return mapInBatches(states, async (tensor) => weightOf(stored, tensor, await readState(tensor)));
 }

@@ -1,10 +1,11 @@
-// bitsandbytes' FP4 and NF4, decoded with the file's own code books.
+// bitsandbytes' FP4 and NF4, decoded with the file's own codebooks.
 
-import type { Loader, Packing, Unpacker } from '../../tensor/packing.js';
-import type { Values } from '../../tensor/values.js';
+import type { Loader, Packing, Unpacker, Values } from '../../tensor/values.js';
+import { type BnbKernels, selectCodebook } from './types.js';
 
 export interface Bnb4 extends Packing {
   readonly kind: 'bnb4';
+  /** `book` is the codebook. Journals hold a digest of these keys. */
   readonly operands: Readonly<Record<'codes' | 'absmax' | 'book', Values>> & Readonly<Record<string, Values>>;
   readonly values: number;
   readonly block: number;
@@ -48,8 +49,8 @@ export const bnb4: Unpacker<Bnb4> = {
     const { kernels } = loader;
     const codes = loader.stored(operands.codes, first / 2, Math.ceil(count / 2));
     const scales = loadAbsmax(packing, loader, first / block, Math.ceil(count / block));
-    const book = kernels.floats(loader.floats(operands.book, 0, CODEBOOK_ENTRIES), CODEBOOK_ENTRIES);
-    kernels.decodeByCodebook(book, { codes, scales, block }, target, count);
+    selectCodebook(kernels, kernels.floats(loader.floats(operands.book, 0, CODEBOOK_ENTRIES), CODEBOOK_ENTRIES));
+    kernels.ofScheme<BnbKernels>().decode_codebook_apart(codes, scales, block, target, count);
     kernels.roundTo(floatType, target, count);
   },
 };

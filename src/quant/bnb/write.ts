@@ -1,111 +1,128 @@
-// Double quantization: a weight's absmax values, less their mean, in blocks of 256 with one byte each.
+// A model in bitsandbytes' 4 bits: which weights are quantized, its section of config.json, and its warnings.
 
-import { encodingOf, TORCH_DTYPES, valueCount } from '../../tensor/encoding.js';
-import type { Described } from '../../tensor/subtensors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { type TypedTensor, tensorBytes } from '../../tensor/draft.js';
+import { encodingOf, packedType } from '../../tensor/encoding.js';
 import { pythonFloat } from '../../text/json-document.js';
-import { CODEBOOKS, dynamicMap } from './codebooks.js';
-import { type BnbType, stateSuffix } from './types.js';
+import { counted, describeTensors, formatBytes } from '../../text/phrases.js';
+import type { ModelToWrite, Quantizer } from '../shared/scheme.js';
+import { type BnbScheme, bnbStem, type CodebookName } from './types.js';
 
-const NESTED_BLOCK = 256;
+// bitsandbytes replaces only linear layers. A checkpoint does not say which those are, so names have to.
+const EMBEDDING = /embed|_emb\.|(^|\.)(wte|wpe|shared|emb|relative_attention_bias)\.weight$|norm\.weight$/i;
+const HEAD = /(^|\.)(lm_head|classifier|score|qa_outputs|cls)\.|^(output|head|proj_out|vocab_projector)\.weight$/;
+const ROUTER = /\.(gate|router)\.weight$/;
+const EXPERT = /\.experts\./;
 
-interface Nested {
-  readonly offset: number;
-  readonly codes: Uint8Array;
-  readonly scales: Float32Array;
+function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
+  return shape.length === 2 && !shape.includes(0) && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
 }
 
-const f32 = Math.fround;
-const STEPS = 65_535;
-
-let codeAtStep: Uint8Array | undefined;
-
-/** On a CPU, bitsandbytes first rounds to one of 65,536 even steps from −1 to 1, and looks that step's code up. */
-function nearestCodes(): Uint8Array {
-  const map = dynamicMap();
-  const midpointAbove = (code: number): number => f32((map[code] as number) + (map[code + 1] ?? Infinity)) / 2;
-  let code = 0;
-  return Uint8Array.from({ length: STEPS + 1 }, (_, step) => {
-    const value = f32(-1 + f32((2 * step) / STEPS));
-    while (value > midpointAbove(code)) code++;
-    return code;
-  });
+function isExpert({ name }: TypedTensor): boolean {
+  return EXPERT.test(name);
 }
 
-function quantizeBlock(values: Float32Array, offset: number, table: Uint8Array, codes: Uint8Array): number {
-  let scale = 0;
-  for (let index = 0; index < values.length; index++) {
-    scale = Math.max(scale, Math.abs(f32((values[index] as number) - offset)));
+/** Whether transformers quantizes this tensor when it is told nothing else. */
+function isQuantizedByDefault(tensor: TypedTensor, { architecture, splitExperts }: ModelToWrite): boolean {
+  if (!isMatrix(tensor) || [EMBEDDING, HEAD, ROUTER].some((pattern) => pattern.test(tensor.name))) return false;
+  // Transformers 5 fuses experts as it loads them, however they are stored. A split DBRX comes with its own code.
+  const isFusedOnLoading = architecture !== undefined && !architecture.splitExpertsAreLinear;
+  return !isExpert(tensor) || splitExperts || !isFusedOnLoading;
+}
+
+const moduleOf = ({ name }: TypedTensor): string => name.replace(/\.(weight|bias)$/, '');
+
+/** Transformers reads each entry as a pattern for the start or the end of a name. `$` keeps it from taking others. */
+function exactEntries(skipped: ReadonlySet<string>, quantized: readonly string[]): string[] {
+  const overreaching = new Set<string>();
+  for (const name of quantized) {
+    for (let cut = 1; cut < name.length; cut++) {
+      for (const piece of [name.slice(0, cut), name.slice(cut)]) if (skipped.has(piece)) overreaching.add(piece);
+    }
   }
-  if (scale === 0) return 0;
-  const factor = f32(1 / scale);
-  for (let index = 0; index < values.length; index++) {
-    const share = Math.min(1, Math.max(-1, f32(f32((values[index] as number) - offset) * factor)));
-    const step = Math.trunc(f32(f32((f32(share + 1) / 2) * STEPS) + 0.5));
-    codes[index] = table[step] as number;
+  return [...skipped].map((name) => (overreaching.has(name) ? `${name}$` : name));
+}
+
+/** `llm_int8_skip_modules`: null where transformers' own choice is the same as ours. */
+function skippedModules(
+  tensors: readonly TypedTensor[],
+  isQuantized: (tensor: TypedTensor) => boolean,
+  model: ModelToWrite,
+): string[] | null {
+  const { architecture, splitExperts } = model;
+  const matrices = tensors.filter(isMatrix);
+  const isDefault = matrices.every((tensor) => isQuantized(tensor) === isQuantizedByDefault(tensor, model));
+  const floats = matrices.filter((tensor) => !isQuantized(tensor));
+  const hasRouters = splitExperts && floats.some(({ name }) => ROUTER.test(name));
+  if (architecture && isDefault && !hasRouters) return null;
+  const names = new Set(tensors.map(({ name }) => name));
+  // A bias without a weight belongs to a head that shares the embedding.
+  const tied = tensors.filter((tensor) => tensor.name.endsWith('.bias') && !names.has(`${moduleOf(tensor)}.weight`));
+  const listed = [...floats.filter((tensor) => !architecture || splitExperts || !isExpert(tensor)), ...tied];
+  const heads = matrices.some((tensor) => moduleOf(tensor) === 'lm_head') ? [] : ['lm_head'];
+  return exactEntries(new Set([...listed.map(moduleOf), ...heads]), matrices.filter(isQuantized).map(moduleOf));
+}
+
+const isBnb = ({ dtype }: TypedTensor): boolean => dtype.startsWith('BNB_');
+const bytesOf = (tensors: readonly TypedTensor[]): number => tensors.reduce((sum, each) => sum + tensorBytes(each), 0);
+
+/** As transformers writes it. */
+function bnbConfig({ codebook, isNested }: BnbScheme, tensors: readonly TypedTensor[], model: ModelToWrite): object {
+  return {
+    _load_in_4bit: true,
+    _load_in_8bit: false,
+    bnb_4bit_compute_dtype: 'float32',
+    bnb_4bit_quant_storage: 'uint8',
+    bnb_4bit_quant_type: codebook.toLowerCase(),
+    bnb_4bit_use_double_quant: isNested,
+    llm_int8_enable_fp32_cpu_offload: false,
+    llm_int8_has_fp16_weight: false,
+    llm_int8_skip_modules: skippedModules(tensors, isBnb, model),
+    llm_int8_threshold: pythonFloat(6),
+    load_in_4bit: true,
+    load_in_8bit: false,
+    quant_method: 'bitsandbytes',
+  };
+}
+
+function guessWarning(tensors: readonly TypedTensor[]): Warning {
+  const floats = tensors.filter((tensor) => isMatrix(tensor) && !isBnb(tensor));
+  const taken = `This architecture has no table, so each matrix named NAME.weight was taken for a linear layer (${counted(tensors.filter(isBnb).length, 'tensor')})`;
+  const left = floats.length > 0 ? `: ${describeTensors(floats)} stay floats` : '';
+  return {
+    code: 'guessed-linear-layers',
+    message: `${taken}, unless it is named like an embedding, a head or a router${left}. --recipe makes exceptions.`,
+  };
+}
+
+function expertWarnings(tensors: readonly TypedTensor[], { architecture, splitExperts }: ModelToWrite): Warning[] {
+  if (splitExperts) {
+    const message = `Transformers 5 fuses the experts of ${architecture?.label}, and cannot load them quantized. They need modelling code with a linear layer for each matrix, as in transformers 4.`;
+    return architecture?.splitExpertsAreLinear ? [] : [{ code: 'split-experts', message }];
   }
-  return scale;
+  const floats = tensors.filter((tensor) => isExpert(tensor) && tensor.shape.length > 1 && !isBnb(tensor));
+  if (floats.length === 0) return [];
+  const share = Math.round((100 * bytesOf(floats)) / bytesOf(tensors));
+  const found = `bitsandbytes quantizes only linear layers, and transformers fuses experts, so ${formatBytes(bytesOf(floats))} of experts stay unquantized: ${share}% of the output.`;
+  return [{ code: 'unquantized-experts', message: architecture ? `${found} --split-experts quantizes them.` : found }];
 }
 
-/** torch's own mean depends on its threads. This one is summed in order in f64, and is within two ulp of it. */
-function nest(absmax: Float32Array): Nested {
-  codeAtStep ??= nearestCodes();
-  let sum = 0;
-  for (let index = 0; index < absmax.length; index++) sum += absmax[index] as number;
-  const offset = f32(sum / absmax.length);
-  const codes = new Uint8Array(absmax.length);
-  const scales = new Float32Array(Math.ceil(absmax.length / NESTED_BLOCK));
-  for (let block = 0; block < scales.length; block++) {
-    const [start, end] = [block * NESTED_BLOCK, (block + 1) * NESTED_BLOCK];
-    scales[block] = quantizeBlock(absmax.subarray(start, end), offset, codeAtStep, codes.subarray(start, end));
+function bnbWarnings(tensors: readonly TypedTensor[], model: ModelToWrite): Warning[] {
+  if (!tensors.some(isBnb)) {
+    throw new WeightsmithError(
+      'unsupported',
+      'No tensor here is a linear layer, so bitsandbytes has none to quantize.',
+    );
   }
-  return { offset, codes, scales };
+  return [...(model.architecture ? [] : [guessWarning(tensors)]), ...expertWarnings(tensors, model)];
 }
 
-// The tensors in which bitsandbytes stores a 4-bit weight, in the order of its state dictionary.
-
-/** The most that an f32 above zero takes, printed as a double. */
-const OFFSET_WIDTH = 22;
-const MAP_ENTRIES = 256;
-
-/** Spaces at the end give it a length that does not depend on the weights. */
-function stateText({ book, isNested, floatType }: BnbType, shape: readonly number[], offset: number): string {
-  const offsetText = pythonFloat(offset).text;
-  const plain = [
-    `"quant_type": "${book.toLowerCase()}"`,
-    `"blocksize": ${encodingOf(book).blockValues}`,
-    `"dtype": "${TORCH_DTYPES.get(floatType)}"`,
-    `"shape": [${shape.join(', ')}]`,
-  ];
-  if (!isNested) return `{${plain.join(', ')}}`;
-  const nested = [`"nested_blocksize": ${NESTED_BLOCK}`, '"nested_dtype": "float32"', `"nested_offset": ${offsetText}`];
-  return `{${[...plain, ...nested].join(', ')}}${' '.repeat(OFFSET_WIDTH - offsetText.length)}`;
-}
-
-export function bnbSubtensors(type: BnbType, { name, shape }: Described): Described[] {
-  const values = valueCount(shape);
-  const blocks = Math.ceil(values / encodingOf(type.book).blockValues);
-  const subtensor = (suffix: string, dtype: string, ...sizes: number[]): Described => ({
-    name: name + suffix,
-    dtype,
-    shape: sizes,
-  });
-  const nested = [
-    subtensor('.nested_absmax', 'F32', Math.ceil(blocks / NESTED_BLOCK)),
-    subtensor('.nested_quant_map', 'F32', MAP_ENTRIES),
-  ];
-  return [
-    subtensor('', 'U8', Math.ceil(values / 2), 1),
-    subtensor('.absmax', type.isNested ? 'U8' : 'F32', blocks),
-    subtensor('.quant_map', 'F32', CODEBOOKS[type.book].length),
-    ...(type.isNested ? nested : []),
-    subtensor(stateSuffix(type.book), 'U8', stateText(type, shape, 0).length),
-  ];
-}
-
-/** What each part after the codes holds, given the absmax of every block. */
-export function bnbContents(type: BnbType, shape: readonly number[], absmax: Float32Array): ArrayBufferView[] {
-  const book = CODEBOOKS[type.book];
-  if (!type.isNested) return [absmax, book, Buffer.from(stateText(type, shape, 0))];
-  const { offset, codes, scales } = nest(absmax);
-  return [codes, book, scales, dynamicMap(), Buffer.from(stateText(type, shape, offset))];
+export function bnbQuantizer(codebook: CodebookName, model: ModelToWrite): Quantizer {
+  const scheme = { codebook, isNested: model.doubleQuant };
+  return {
+    takes: (tensor) => isQuantizedByDefault(tensor, model),
+    dtypeFor: (floatType) => packedType(bnbStem(scheme), floatType),
+    config: (tensors) => bnbConfig(scheme, tensors, model),
+    warnings: (tensors) => bnbWarnings(tensors, model),
+  };
 }

@@ -1,18 +1,18 @@
-// compressed-tensors' config: groups of modules, each with a scheme for its weights.
+// compressed-tensors' config has groups of modules, each with a scheme for its weights.
+// Codes are in `weight`, or several to a value in `weight_packed`.
 
 import { mapInBatches, readRange } from '../../io/source.js';
+import { FLOAT_TYPES } from '../../tensor/encoding.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { blockOf, describeTiles, fp8Weight, isFp8Weight, type Tile, tileCounts } from '../fp8/read.js';
-import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
-import { nvfp4Weight } from '../modelopt/nvfp4.js';
 import { mxfp4Weight } from '../mxfp4/read.js';
-import { integerWeight } from '../shared/integer-grid.js';
-import { compileModulePattern } from '../shared/module-patterns.js';
-import { INT_BITS } from '../shared/packed-types.js';
-import { WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled-layout.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
-import { modelFloatType, notDecoded, Subtensors, stackOf, subtensorsByCodes } from '../shared/subtensors.js';
+import { hasWidth, integerWeight } from '../shared/integers.js';
+import { anyValue, EACH, type KnownKeys } from '../shared/known-keys.js';
+import { type Scaled, stackSizes, WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled-layout.js';
+import type { Reader } from '../shared/scheme.js';
+import { compileModulePattern } from '../shared/settings.js';
+import { notDecoded, Subtensors, subtensorsByCodes } from '../shared/subtensors.js';
 
 const FORMATS = [
   'pack-quantized',
@@ -71,15 +71,13 @@ async function schemesByModule(quantization: Config): Promise<SchemeLookup> {
   };
 }
 
-// compressed-tensors, which llm-compressor writes. Codes are in `weight`, or several to a value in `weight_packed`.
-
 function strategyOf(scheme: Config): string {
   const group = Number(scheme.get('group_size') ?? 0);
   return scheme.text('strategy', (group > 0 && 'group') || (group < 0 && 'channel') || 'tensor').toLowerCase();
 }
 
 function tileOf(scheme: Config, shape: readonly number[]): Tile {
-  const { rows, columns } = stackOf(shape);
+  const { rows, columns } = stackSizes(shape);
   const strategy = strategyOf(scheme);
   if (strategy === 'tensor') return { rows, columns };
   if (strategy === 'channel') return { rows: 1, columns };
@@ -91,7 +89,7 @@ function tileOf(scheme: Config, shape: readonly number[]): Tile {
 /** The last word of a row may be padded. Groups divide a row, so they spare a read of `weight_shape`. */
 async function packedColumns(subtensors: Subtensors, scheme: Config): Promise<number> {
   const stated = subtensors.check(subtensors.take('weight_shape'), ['I64', 'I32'], [subtensors.codes.shape.length]);
-  const groups = stackOf(subtensors.take('weight_scale').shape).columns;
+  const groups = stackSizes(subtensors.take('weight_scale').shape).columns;
   if (strategyOf(scheme) === 'group' && groups > 1) return groups * scheme.size('group_size');
   const bytes = Buffer.from(await readRange(stated.source, stated.offset, stated.bytes));
   return bytes.readUInt32LE(bytes.length - (stated.dtype === 'I64' ? 8 : 4));
@@ -101,7 +99,7 @@ async function packedShape(subtensors: Subtensors, scheme: Config, bits: number)
   const { codes } = subtensors;
   const outer = codes.shape.slice(0, -1);
   const columns = await packedColumns(subtensors, scheme);
-  const words = stackOf(codes.shape).columns;
+  const words = stackSizes(codes.shape).columns;
   if (words !== wordsFor(columns, bits) && words === Math.ceil(columns / Math.floor(WORD_BITS / bits))) {
     throw notDecoded(`${codes.name} has ${bits}-bit codes with spare bits in each word, which are not decoded`);
   }
@@ -118,7 +116,7 @@ function zerosOf(
   const zeros = subtensors.take('weight_zero_point');
   if (zeros.dtype !== 'I32' || tile.rows > 1)
     return { zeros: subtensors.check(zeros, ['I8'], counts), layout: 'signed' };
-  const shape = counts.with(-2, wordsFor(stackOf(counts).rows, bits));
+  const shape = counts.with(-2, wordsFor(stackSizes(counts).rows, bits));
   return { zeros: subtensors.check(zeros, ['I32'], shape), layout: 'packed' };
 }
 
@@ -126,13 +124,13 @@ async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight
   const { codes } = subtensors;
   const isPacked = codes.name !== subtensors.name;
   const bits = isPacked ? scheme.size('num_bits', 8) : 8;
-  if (!INT_BITS.includes(bits)) throw notDecoded(`its config says ${bits}-bit integers, and only 2 to 8 are decoded`);
+  if (!hasWidth('INT', bits)) throw notDecoded(`its config says ${bits}-bit integers, and only 2 to 8 are decoded`);
   const shape = isPacked
     ? await packedShape(subtensors, scheme, bits)
     : subtensors.check(codes, ['I8'], codes.shape).shape;
   const tile = tileOf(scheme, shape);
   const counts = tileCounts(shape, tile);
-  const scales = subtensors.check(subtensors.take('weight_scale'), AFFINE_FLOAT_TYPES, counts, describeTiles(tile));
+  const scales = subtensors.check(subtensors.take('weight_scale'), FLOAT_TYPES, counts, describeTiles(tile));
   const isSymmetric = scheme.flag('symmetric', true);
   const zeros =
     isSymmetric && !subtensors.has('weight_zero_point') ? undefined : zerosOf(subtensors, counts, bits, tile);
@@ -140,7 +138,7 @@ async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight
     subtensors.has('weight_g_idx') || [true, 'group', 'dynamic'].includes(scheme.get('actorder') as string);
   const order = isReordered && subtensors.check(subtensors.take('weight_g_idx'), ['I32'], shape.slice(-1));
   return integerWeight(subtensors, {
-    method: 'INT',
+    family: 'INT',
     shape,
     operands: {
       codes: valuesOfWeight(codes),
@@ -155,6 +153,43 @@ async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight
     isSymmetric,
     isReordered,
   });
+}
+
+/** NVFP4 has 4-bit floats in blocks of 16, each with an FP8 scale, under one more scale for the whole tensor. */
+const NVFP4_TILE = { rows: 1, columns: 16 };
+
+/** ModelOpt's `weight_scale_2` multiplies. compressed-tensors' `weight_global_scale` divides. */
+export function nvfp4Weight(
+  subtensors: Subtensors,
+  global: 'weight_scale_2' | 'weight_global_scale',
+  floatType: string,
+): Weight {
+  const { codes } = subtensors;
+  if (codes.shape.length > 2) throw notDecoded(`${codes.name} holds fused NVFP4 experts, which are not decoded`);
+  const { rows, columns: bytes } = stackSizes(codes.shape);
+  const shape = [rows, 2 * bytes];
+  const scales = subtensors.check(
+    subtensors.take('weight_scale'),
+    ['F8_E4M3'],
+    tileCounts(shape, NVFP4_TILE),
+    describeTiles(NVFP4_TILE),
+  );
+  const packing: Scaled = {
+    kind: 'scaled',
+    operands: {
+      codes: valuesOfWeight(subtensors.check(codes, ['U8'], codes.shape)),
+      scales: valuesOfWeight(scales),
+      global: valuesOfWeight(subtensors.check(subtensors.take(global), FLOAT_TYPES, [1])),
+    },
+    label: subtensors.label,
+    ...stackSizes(shape),
+    tile: NVFP4_TILE,
+    bits: 4,
+    levels: 'E2M1',
+    codeLayout: 'rows',
+    dividesByGlobal: global === 'weight_global_scale',
+  };
+  return subtensors.weight('NVFP4', floatType, shape, packing);
 }
 
 function floatWeight(subtensors: Subtensors, scheme: Config, floatType: string): Weight {
@@ -172,21 +207,44 @@ function floatWeight(subtensors: Subtensors, scheme: Config, floatType: string):
   throw notDecoded(`its config says ${bits}-bit floats that are neither FP8, NVFP4 nor MXFP4`);
 }
 
-export const compressedTensors: QuantizationMethod = async (stored, quantization, config) => {
-  const schemeOf = await schemesByModule(quantization);
-  const unpacked = [...stored.values()]
-    .filter((tensor) => /(^|\.)weight$/.test(tensor.name) && (tensor.dtype === 'I8' || isFp8Weight(tensor)))
-    .map((codes) => new Subtensors(stored, codes.name, codes));
-  const weights = await mapInBatches(
-    [...subtensorsByCodes(stored, 'weight_packed'), ...unpacked],
-    async (subtensors) => {
-      const scheme = schemeOf(subtensors.module);
-      if (!scheme) throw notDecoded(`no group in its compressed-tensors config names ${subtensors.module}`);
-      const type = scheme.text('type', 'int').toLowerCase();
-      if (type === 'int') return intWeight(subtensors, scheme);
-      if (type === 'float') return floatWeight(subtensors, scheme, modelFloatType(config));
-      throw notDecoded(`its config says compressed-tensors' ${type} weights, which are not decoded`);
-    },
-  );
-  return { weights };
+const COMPRESSED_WEIGHTS: KnownKeys = {
+  ...anyValue('num_bits type symmetric group_size block_structure observer observer_kwargs scale_dtype zp_dtype'),
+  strategy: ['tensor', 'channel', 'group', 'block', 'tensor_group'],
+  actorder: ['group', 'dynamic', 'weight', 'static', 'true', 'false'],
+  dynamic: ['false'],
+};
+
+export const CONFIG_GROUPS: KnownKeys = {
+  [EACH]: { ...anyValue('targets format input_activations output_activations'), weights: COMPRESSED_WEIGHTS },
+};
+
+const KNOWN_KEYS: KnownKeys = {
+  ...anyValue(
+    'format version kv_cache_scheme global_compression_ratio sparsity_config run_compressed use_optimized_inference',
+  ),
+  quantization_status: ['initialized', 'calibration', 'frozen', 'compressed', 'decompressed'],
+  config_groups: CONFIG_GROUPS,
+};
+
+export const reader: Reader = {
+  knownKeys: KNOWN_KEYS,
+
+  async group(stored, quantization, model) {
+    const schemeOf = await schemesByModule(quantization);
+    const unpacked = [...stored.values()]
+      .filter((tensor) => /(^|\.)weight$/.test(tensor.name) && (tensor.dtype === 'I8' || isFp8Weight(tensor)))
+      .map((codes) => new Subtensors(stored, codes.name, codes));
+    const weights = await mapInBatches(
+      [...subtensorsByCodes(stored, 'weight_packed'), ...unpacked],
+      async (subtensors) => {
+        const scheme = schemeOf(subtensors.module);
+        if (!scheme) throw notDecoded(`no group in its compressed-tensors config names ${subtensors.module}`);
+        const type = scheme.text('type', 'int').toLowerCase();
+        if (type === 'int') return intWeight(subtensors, scheme);
+        if (type === 'float') return floatWeight(subtensors, scheme, model.floatType);
+        throw notDecoded(`its config says compressed-tensors' ${type} weights, which are not decoded`);
+      },
+    );
+    return { weights };
+  },
 };

@@ -1,20 +1,18 @@
 // FP8 weights, with one scale for the tensor, for each row, or for each block.
 
-import { valueCount } from '../../tensor/encoding.js';
+import { FLOAT_TYPES, valueCount } from '../../tensor/encoding.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
-import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
-import { asConv1d, conv1dTest } from '../shared/conv1d.js';
-import { settingsByModule } from '../shared/gptq-settings.js';
-import type { LevelsName } from '../shared/levels.js';
-import type { Scaled } from '../shared/scaled-layout.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
-import { described, modelFloatType, notDecoded, Subtensors, stackOf } from '../shared/subtensors.js';
+import { anyValue, type KnownKeys } from '../shared/known-keys.js';
+import { type LevelsName, type Scaled, stackSizes } from '../shared/scaled-layout.js';
+import type { Reader } from '../shared/scheme.js';
+import { AUTO_ROUND_TUNING, GPTQMODEL, settingsByModule, withOverrides } from '../shared/settings.js';
+import { asConv1d, described, notDecoded, Subtensors } from '../shared/subtensors.js';
 
 export type Tile = Scaled['tile'];
 
 const FP8_TYPES = ['F8_E4M3', 'F8_E5M2'];
-const SCALE_TYPES = [...AFFINE_FLOAT_TYPES, 'F8_E8M0', 'U8'];
+const SCALE_TYPES = [...FLOAT_TYPES, 'F8_E8M0', 'U8'];
 
 export function blockOf(settings: Config, key: string): Tile {
   const sizes = settings.numbers(key);
@@ -25,7 +23,7 @@ export function blockOf(settings: Config, key: string): Tile {
 
 /** The shape of a tensor that has one number for each tile. */
 export function tileCounts(shape: readonly number[], tile: Tile): number[] {
-  const { rows, columns } = stackOf(shape);
+  const { rows, columns } = stackSizes(shape);
   return [...shape.slice(0, -2), Math.ceil(rows / tile.rows), Math.ceil(columns / tile.columns)];
 }
 
@@ -43,7 +41,7 @@ export function fp8Weight(
     throw notDecoded(`${codes.name} is ${codes.dtype}, and of 8-bit floats only E4M3 and E5M2 are decoded`);
   }
   subtensors.check(scales, SCALE_TYPES, tileCounts(codes.shape, tile), describeTiles(tile));
-  const sizes = stackOf(codes.shape);
+  const sizes = stackSizes(codes.shape);
   const packing: Scaled = {
     kind: 'scaled',
     operands: { codes: valuesOfWeight(codes), scales: valuesOfWeight(scales) },
@@ -60,7 +58,7 @@ export function fp8Weight(
 
 /** Without blocks, the scales' shape tells a whole tensor from a row. A block size is never guessed. */
 export function unblockedTile(subtensors: Subtensors, scales: Weight): Tile {
-  const { matrices, rows, columns } = stackOf(subtensors.codes.shape);
+  const { matrices, rows, columns } = stackSizes(subtensors.codes.shape);
   if (valueCount(scales.shape) === matrices) return { rows, columns };
   // Fused experts may be transposed, which no shape tells when they are square.
   if (subtensors.codes.shape.length > 2) {
@@ -89,25 +87,44 @@ function tileOf(subtensors: Subtensors, scales: Weight, settings: Config): Tile 
   return isBlocked ? blockOf(settings, 'weight_block_size') : unblockedTile(subtensors, scales);
 }
 
-export const fp8: QuantizationMethod = async (stored, quantization, config) => {
-  const settingsOf = await settingsByModule(quantization);
-  const isConv1d = conv1dTest(config);
-  const floatType = modelFloatType(config);
-  const scaleOf = ({ name }: Weight): string | undefined =>
-    ['_scale_inv', '_scale'].find((ending) => stored.has(name + ending));
-  const all = [...stored.values()].filter((tensor) => isFp8Weight(tensor) || scaleOf(tensor));
-  const usual = all.map(scaleOf).find(Boolean);
-  if (all[0] && !usual) throw notDecoded(`${all[0].name} is FP8, with no weight_scale or weight_scale_inv beside it`);
-  const weights = all.map((codes) => {
-    const subtensors = new Subtensors(stored, codes.name, codes);
-    const scales = subtensors.take((codes.name.endsWith('weight') ? 'weight' : '') + (scaleOf(codes) ?? usual));
-    const settings = settingsOf(subtensors.module);
-    const isInverse = hasInverseScales(settings);
-    if (isInverse && !scales.name.endsWith('_inv')) {
-      throw notDecoded(`its config says that the scales are inverse, but ${scales.name} is not named so`);
-    }
-    const weight = fp8Weight(subtensors, scales, tileOf(subtensors, scales, settings), floatType, isInverse);
-    return isInverse && isConv1d(subtensors.name) ? asConv1d(weight) : weight;
-  });
-  return { weights };
+const FP8_FORMATS = ['e4m3', 'e4m3fn', 'e5m2', 'float8_e4m3', 'float8_e4m3fn', 'float8_e5m2', 'fp8'];
+
+const FP8_MODULE: KnownKeys = {
+  ...GPTQMODEL,
+  ...anyValue('weight_block_size weight_scale_semantics activation_scale_ub'),
+  activation_scheme: ['dynamic', 'static'],
+  kv_cache_scheme: ['dynamic', 'static'],
+  weight_scale_method: ['tensor', 'row', 'block'],
+  scale_fmt: ['float', 'ue8m0'],
+  fmt: FP8_FORMATS,
+  format: FP8_FORMATS,
+  checkpoint_format: FP8_FORMATS,
 };
+
+export const reader: Reader = {
+  knownKeys: { ...AUTO_ROUND_TUNING, ...withOverrides(FP8_MODULE) },
+
+  async group(stored, quantization, model) {
+    const settingsOf = await settingsByModule(quantization);
+    const { conv1d, floatType } = model;
+    const scaleOf = ({ name }: Weight): string | undefined =>
+      ['_scale_inv', '_scale'].find((ending) => stored.has(name + ending));
+    const all = [...stored.values()].filter((tensor) => isFp8Weight(tensor) || scaleOf(tensor));
+    const usual = all.map(scaleOf).find(Boolean);
+    if (all[0] && !usual) throw notDecoded(`${all[0].name} is FP8, with no weight_scale or weight_scale_inv beside it`);
+    const weights = all.map((codes) => {
+      const subtensors = new Subtensors(stored, codes.name, codes);
+      const scales = subtensors.take((codes.name.endsWith('weight') ? 'weight' : '') + (scaleOf(codes) ?? usual));
+      const settings = settingsOf(subtensors.module);
+      const isInverse = hasInverseScales(settings);
+      if (isInverse && !scales.name.endsWith('_inv')) {
+        throw notDecoded(`its config says that the scales are inverse, but ${scales.name} is not named so`);
+      }
+      const weight = fp8Weight(subtensors, scales, tileOf(subtensors, scales, settings), floatType, isInverse);
+      return isInverse && conv1d?.test(subtensors.name) ? asConv1d(weight) : weight;
+    });
+    return { weights };
+  },
+};
+
+export const fbgemmReader: Reader = { ...reader, knownKeys: FP8_MODULE };

@@ -2,17 +2,21 @@
 
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
-import { valueCount } from '../../tensor/encoding.js';
+import { FLOAT_TYPES, valueCount } from '../../tensor/encoding.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
-import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
-import { asConv1d, conv1dTest } from '../shared/conv1d.js';
-import { checkWordType, groupSizeOf, type SettingsLookup, settingsByModule } from '../shared/gptq-settings.js';
-import { integerWeight, transposedValues } from '../shared/integer-grid.js';
-import { GPTQ_BITS } from '../shared/packed-types.js';
+import { hasWidth, integerWeight, transposedValues } from '../shared/integers.js';
 import { WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled-layout.js';
-import type { Grouping, QuantizationMethod } from '../shared/scheme.js';
-import { notDecoded, type Subtensors, subtensorsByCodes } from '../shared/subtensors.js';
+import type { Grouping, ModelToRead, Reader, StoredTensors } from '../shared/scheme.js';
+import {
+  checkWordType,
+  GPTQ_MODULE,
+  groupSizeOf,
+  type SettingsLookup,
+  settingsByModule,
+  withOverrides,
+} from '../shared/settings.js';
+import { asConv1d, notDecoded, type Subtensors, subtensorsByCodes } from '../shared/subtensors.js';
 
 /** The first version stores each zero less one. */
 type Format = 'gptq' | 'gptq_v2';
@@ -35,7 +39,7 @@ function declaredFormat(quantization: Config): Format {
 
 function bitsOf(settings: Config): number {
   const bits = settings.size('bits');
-  if (GPTQ_BITS.includes(bits)) return bits;
+  if (hasWidth('GPTQ', bits)) return bits;
   throw notDecoded(`its config says ${bits}-bit GPTQ, and only 2, 3, 4 and 8 bits are decoded`);
 }
 
@@ -92,10 +96,10 @@ function weightOf(
 
   const basis = `${columns} inputs of ${bits} bits in groups of ${group}`;
   const codes = subtensors.check(subtensors.codes, ['I32'], [wordsFor(columns, bits), rows], basis);
-  const scales = subtensors.check(subtensors.take('scales'), AFFINE_FLOAT_TYPES, [groups, rows], basis);
+  const scales = subtensors.check(subtensors.take('scales'), FLOAT_TYPES, [groups, rows], basis);
   const zeros = subtensors.check(subtensors.take('qzeros'), ['I32'], [groups, wordsFor(rows, bits)], basis);
   const weight = integerWeight(subtensors, {
-    method: 'GPTQ',
+    family: 'GPTQ',
     shape: [rows, columns],
     operands: {
       codes: valuesOfWeight(codes),
@@ -115,9 +119,9 @@ function weightOf(
 }
 
 export async function groupGptq(
-  stored: ReadonlyMap<string, Weight>,
+  stored: StoredTensors,
   quantization: Config,
-  config: Config,
+  { conv1d }: ModelToRead,
   settingsOf: SettingsLookup,
 ): Promise<Grouping> {
   const format = declaredFormat(quantization);
@@ -127,12 +131,15 @@ export async function groupGptq(
   const reading = symmetric
     ? await checkLabel(format, symmetric, bitsOf(settingsOf(symmetric.module)))
     : { format, trustsSymmetry: false, warnings: [] };
-  const isConv1d = conv1dTest(config);
+
   const weights = all.map((subtensors) =>
-    weightOf(subtensors, settingsOf(subtensors.module), reading, isConv1d(subtensors.name)),
+    weightOf(subtensors, settingsOf(subtensors.module), reading, conv1d?.test(subtensors.name) ?? false),
   );
   return { weights, warnings: reading.warnings };
 }
 
-export const gptq: QuantizationMethod = async (stored, quantization, config) =>
-  groupGptq(stored, quantization, config, await settingsByModule(quantization));
+export const reader: Reader = {
+  knownKeys: withOverrides(GPTQ_MODULE),
+  group: async (stored, quantization, model) =>
+    groupGptq(stored, quantization, model, await settingsByModule(quantization)),
+};

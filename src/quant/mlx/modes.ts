@@ -4,8 +4,8 @@ import { rowLength } from '../../tensor/encoding.js';
 import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { mxfp4Weight } from '../mxfp4/read.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
-import { modelFloatType, notDecoded, Subtensors } from '../shared/subtensors.js';
+import type { Grouping, StoredTensors } from '../shared/scheme.js';
+import { notDecoded, Subtensors } from '../shared/subtensors.js';
 import { moduleSettings } from './read.js';
 
 /** By the words of codes that share a scale of one byte. */
@@ -19,13 +19,13 @@ function modeOf(subtensors: Subtensors, quantization: Config): string {
   return MODES_BY_SHAPE[words] ?? 'unnamed';
 }
 
-export const mlxModes: QuantizationMethod = (stored, quantization, config) => {
+export function groupOtherModes(stored: StoredTensors, quantization: Config, floatType: string): Grouping {
   const all = [...stored.values()].filter(({ name, dtype }) => dtype === 'U32' && name.endsWith('.weight'));
   const weights = all.map((codes): Weight => {
     const subtensors = new Subtensors(stored, codes.name, codes);
     const mode = modeOf(subtensors, quantization);
-    if (mode === 'mxfp4') return mxfp4Weight(subtensors, 'U32', 'scales', modelFloatType(config));
+    if (mode === 'mxfp4') return mxfp4Weight(subtensors, 'U32', 'scales', floatType);
     throw notDecoded(`its config says MLX's ${mode} mode, and only affine and mxfp4 are decoded`);
   });
   return { weights };
-};
+}

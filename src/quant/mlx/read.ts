@@ -1,20 +1,21 @@
 // MLX stores a quantized module as three tensors, and its bits and group size in config.json.
 
 import { WeightsmithError } from '../../errors.js';
-import { architectureOfConfig } from '../../models/index.js';
-import { mlxName } from '../../models/shared/mlx.js';
-import { completeSettings } from '../../models/shared/settings.js';
-import { rowLength } from '../../tensor/encoding.js';
+import { FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
 import type { Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
+import { anyValue, EACH, type KnownKeys } from '../shared/known-keys.js';
 import { WORD_BITS } from '../shared/scaled-layout.js';
-import { AFFINE_BITS, AFFINE_FLOAT_TYPES, AFFINE_GROUPS, type AffineScheme, affineName } from './types.js';
+import type { StoredTensors } from '../shared/scheme.js';
+import { AFFINE_BITS, AFFINE_GROUPS, type AffineScheme, affineName } from './index.js';
 
-/** Gives a module's grid, or undefined if it is not affine. */
-export type AffineLookup = (module: string) => AffineScheme | undefined;
+/** Gives a module's affine scheme, or undefined if it is not affine. */
+type AffineLookup = (module: string) => AffineScheme | undefined;
 
-const CODE_WORD_BITS = 32;
+const MODULE_KEYS = anyValue('bits group_size mode');
+
+export const MLX_KEYS: KnownKeys = { ...MODULE_KEYS, [EACH]: MODULE_KEYS };
 
 export function mlxQuantization(config: unknown): Config | undefined {
   if (!(config instanceof Config)) return undefined;
@@ -34,10 +35,10 @@ export function affineSchemesOfConfig(quantization: Config): AffineLookup {
   return (module) => {
     const own = moduleSettings(quantization, module);
     if (own.text('mode', 'affine') !== 'affine') return undefined;
-    const grid = { bits: own.size('bits'), group: own.size('group_size') };
-    if (!AFFINE_BITS.includes(grid.bits)) throw own.fault('bits', `one of ${AFFINE_BITS.join(', ')}`);
-    if (!AFFINE_GROUPS.includes(grid.group)) throw own.fault('group_size', `one of ${AFFINE_GROUPS.join(', ')}`);
-    return grid;
+    const scheme = { bits: own.size('bits'), group: own.size('group_size') };
+    if (!AFFINE_BITS.includes(scheme.bits)) throw own.fault('bits', `one of ${AFFINE_BITS.join(', ')}`);
+    if (!AFFINE_GROUPS.includes(scheme.group)) throw own.fault('group_size', `one of ${AFFINE_GROUPS.join(', ')}`);
+    return scheme;
   };
 }
 
@@ -54,7 +55,7 @@ function logicalWeight(
   const haveSameRows = formatShape(codes.shape.slice(0, -1)) === formatShape(scales.shape.slice(0, -1));
   if (
     codes.dtype !== 'U32' ||
-    !AFFINE_FLOAT_TYPES.includes(scales.dtype) ||
+    !FLOAT_TYPES.includes(scales.dtype) ||
     described(scales) !== described(biases) ||
     !haveSameRows
   ) {
@@ -62,7 +63,7 @@ function logicalWeight(
     throw fault(found, 'Download or convert the model again.');
   }
   const columns = rowLength(scales.shape) * group;
-  if (columns * bits !== rowLength(codes.shape) * CODE_WORD_BITS) {
+  if (columns * bits !== rowLength(codes.shape) * WORD_BITS) {
     const found = `has ${bits} bits in groups of ${group} by its config, but its weight is ${described(codes)} and its scales ${described(scales)}`;
     throw fault(found, `Check that "quantization" in config.json lists the module under this name.`);
   }
@@ -77,14 +78,14 @@ function logicalWeight(
 }
 
 /** Replaces the three tensors of each quantized module by one weight. */
-export function groupAffineWeights(stored: ReadonlyMap<string, Weight>, gridOf: AffineLookup): Map<string, Weight> {
+export function groupAffineWeights(stored: StoredTensors, schemeOf: AffineLookup): Map<string, Weight> {
   const weights = new Map(stored);
   for (const { name, dtype, source } of stored.values()) {
     const [, module, suffix] = /^(.*)\.(weight|scales|biases)$/.exec(name) ?? [];
     if (module === undefined || (suffix === 'weight' && dtype !== 'U32') || weights.get(`${module}.weight`)?.subtensors)
       continue;
-    const grid = gridOf(module);
-    if (!grid) continue;
+    const scheme = schemeOf(module);
+    if (!scheme) continue;
     const [codes, scales, biases] = ['weight', 'scales', 'biases'].map((subtensor) => {
       const found = stored.get(`${module}.${subtensor}`);
       if (found) return found;
@@ -93,70 +94,56 @@ export function groupAffineWeights(stored: ReadonlyMap<string, Weight>, gridOf: 
         `${source.location}: the quantized module ${module} lacks its ${subtensor}. Download or convert the model again.`,
       );
     }) as [Weight, Weight, Weight];
-    weights.set(codes.name, logicalWeight(module, grid, codes, scales, biases));
+    weights.set(codes.name, logicalWeight(module, scheme, codes, scales, biases));
     weights.delete(scales.name);
     weights.delete(biases.name);
   }
   return weights;
 }
 
-// The bits and group size of each MLX module. Like mlx-lm, it works them out for a module that the config does not list.
-
 /** What follows the last name that wraps a language model, so that any prefix will do. */
 const unprefixed = (name: string): string => name.replace(/^((language_model|model|transformer)\.)+/, '');
 
-/** Each weight's count of inputs, by the architecture's table. A fault in the config is for a later step to report. */
-function inputsByTable(outer: Config): Map<string, number | undefined> {
-  const architecture = architectureOfConfig(outer);
-  if (!architecture) return new Map();
-  try {
-    const config = completeSettings(architecture, textConfig(outer).with({ vocab_size: 1 }));
-    return new Map(
-      architecture.tensors(config).map((rule) => {
-        const inputs = rule.shape.at(architecture.conv1d?.test(rule.hf) ? 0 : -1);
-        return [unprefixed(mlxName(architecture.mlx, rule, config)), inputs];
-      }),
-    );
-  } catch (error) {
-    if (error instanceof WeightsmithError) return new Map();
-    throw error;
-  }
-}
-
 /** Shapes fix only the product of bits and group size. */
-function gridsThatFit(codes: Weight, scales: Weight): AffineScheme[] {
+function schemesThatFit(codes: Weight, scales: Weight): AffineScheme[] {
   const bitsInGroup = (rowLength(codes.shape) * WORD_BITS) / rowLength(scales.shape);
-  const grids = AFFINE_GROUPS.map((group) => ({ bits: bitsInGroup / group, group }));
-  return grids.filter(({ bits }) => AFFINE_BITS.includes(bits));
+  const schemes = AFFINE_GROUPS.map((group) => ({ bits: bitsInGroup / group, group }));
+  return schemes.filter(({ bits }) => AFFINE_BITS.includes(bits));
 }
 
-/** Without a table: a feed-forward part's last matrix takes an inner size, and most others the hidden state. */
+/** Without a tensor map: a feed-forward block's last matrix takes an inner size, and most others the hidden state. */
 function likelyInputs(module: string, outer: Config): unknown[] {
   const sizeKey = /\.(down_proj|fc2|w2)$/.test(module) ? /intermediate_size$/ : /^hidden_size$/;
   return Object.entries(textConfig(outer).values).flatMap(([key, size]) => (sizeKey.test(key) ? [size] : []));
 }
 
-/** Where nothing settles it, the config's grid is given, and then found not to fit. */
+/**
+ * Like mlx-lm, this works out the bits and group size of a module that the config does not list. `inputWidths` has each
+ * weight's count of inputs, where it is known. If nothing settles it, the config's are given, and found not to fit.
+ */
 export function affineSchemesOfModules(
-  stored: ReadonlyMap<string, Weight>,
+  stored: StoredTensors,
   quantization: Config,
   outer: Config,
+  inputWidths: ReadonlyMap<string, number | undefined>,
 ): AffineLookup {
   const declared = affineSchemesOfConfig(quantization);
-  const inputsOf = inputsByTable(outer);
+  const inputsOf = new Map([...inputWidths].map(([name, inputs]) => [unprefixed(name), inputs]));
   return (module) => {
     const [codes, scales] = [stored.get(`${module}.weight`), stored.get(`${module}.scales`)];
     if (quantization.has(module) || !codes || !scales) return declared(module);
     // Only the other modes have scales of one byte.
     if (scales.dtype === 'U8') return undefined;
     const stated = declared(module);
-    const grids = gridsThatFit(codes, scales);
+    const schemes = schemesThatFit(codes, scales);
     const inputsWith = ({ group }: AffineScheme): number => group * rowLength(scales.shape);
     const inputs = inputsOf.get(unprefixed(codes.name));
-    if (inputs !== undefined) return grids.find((grid) => inputsWith(grid) === inputs) ?? stated;
-    if (grids.some(({ bits, group }) => bits === stated?.bits && group === stated.group)) return stated;
+    if (inputs !== undefined) return schemes.find((scheme) => inputsWith(scheme) === inputs) ?? stated;
+    if (schemes.some(({ bits, group }) => bits === stated?.bits && group === stated.group)) return stated;
     const likely =
-      grids.length > 1 ? grids.filter((grid) => likelyInputs(module, outer).includes(inputsWith(grid))) : grids;
+      schemes.length > 1
+        ? schemes.filter((scheme) => likelyInputs(module, outer).includes(inputsWith(scheme)))
+        : schemes;
     return likely.length === 1 ? likely[0] : stated;
   };
 }

@@ -1,10 +1,11 @@
-// NVIDIA's Model Optimizer.
+// ModelOpt names one algorithm for the model or one for each layer, and the codes' type tells which a weight has.
 import type { Config } from '../../text/config.js';
 import { listSome } from '../../text/phrases.js';
+import { CONFIG_GROUPS, nvfp4Weight } from '../compressed/read.js';
 import { fp8Weight, isFp8Weight, unblockedTile } from '../fp8/read.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
-import { modelFloatType, notDecoded, Subtensors } from '../shared/subtensors.js';
-import { nvfp4Weight } from './nvfp4.js';
+import { anyValue, EACH, type KnownKeys } from '../shared/known-keys.js';
+import type { Reader } from '../shared/scheme.js';
+import { notDecoded, Subtensors } from '../shared/subtensors.js';
 
 const ALGORITHMS = ['FP8', 'FP8_PER_CHANNEL_PER_TOKEN', 'NVFP4', 'W4A16_NVFP4'];
 
@@ -17,22 +18,37 @@ function algorithmsOf(settings: Config): string[] {
   return Object.keys(layers.values).map((layer) => layers.section(layer).text('quant_algo').toUpperCase());
 }
 
-export const modelopt: QuantizationMethod = (stored, quantization, config) => {
-  const settings = quantization.with(quantization.section('quantization').values);
-  const other = algorithmsOf(settings).find((algorithm) => !ALGORITHMS.includes(algorithm));
-  if (other !== undefined) {
-    throw notDecoded(`its config says ModelOpt's ${other}, and only ${listSome(ALGORITHMS, Infinity)} are decoded`);
-  }
-  const floatType = modelFloatType(config);
-  const all = [...stored.values()].filter(
-    (tensor) => isFp8Weight(tensor) || (tensor.dtype === 'U8' && tensor.name.endsWith('weight')),
-  );
-  const weights = all.map((codes) => {
-    if (!codes.name.endsWith('weight')) throw notDecoded(`${codes.name} holds fused experts, which are not decoded`);
-    const subtensors = new Subtensors(stored, codes.name, codes);
-    if (codes.dtype === 'U8') return nvfp4Weight(subtensors, 'weight_scale_2', floatType);
-    const scales = subtensors.take('weight_scale');
-    return fp8Weight(subtensors, scales, unblockedTile(subtensors, scales), floatType);
-  });
-  return { weights };
+const SETTINGS: KnownKeys = {
+  ...anyValue(
+    'quant_algo group_size exclude_modules producer kv_cache_scheme kv_cache_quant_algo kv_cache_quantized_layers',
+    'kv_cache_schema_version kv_cache_deployment_supported',
+  ),
+  has_zero_point: ['false'],
+  pre_quant_scale: ['false'],
+  quantized_layers: { [EACH]: anyValue('quant_algo group_size') },
+  config_groups: CONFIG_GROUPS,
+};
+
+export const reader: Reader = {
+  knownKeys: { ...SETTINGS, quantization: SETTINGS },
+
+  group(stored, quantization, model) {
+    const settings = quantization.with(quantization.section('quantization').values);
+    const other = algorithmsOf(settings).find((algorithm) => !ALGORITHMS.includes(algorithm));
+    if (other !== undefined) {
+      throw notDecoded(`its config says ModelOpt's ${other}, and only ${listSome(ALGORITHMS, Infinity)} are decoded`);
+    }
+    const { floatType } = model;
+    const all = [...stored.values()].filter(
+      (tensor) => isFp8Weight(tensor) || (tensor.dtype === 'U8' && tensor.name.endsWith('weight')),
+    );
+    const weights = all.map((codes) => {
+      if (!codes.name.endsWith('weight')) throw notDecoded(`${codes.name} holds fused experts, which are not decoded`);
+      const subtensors = new Subtensors(stored, codes.name, codes);
+      if (codes.dtype === 'U8') return nvfp4Weight(subtensors, 'weight_scale_2', floatType);
+      const scales = subtensors.take('weight_scale');
+      return fp8Weight(subtensors, scales, unblockedTile(subtensors, scales), floatType);
+    });
+    return { weights };
+  },
 };

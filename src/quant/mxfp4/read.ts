@@ -1,9 +1,10 @@
-// MXFP4: 4-bit floats in blocks of 32, each with a power of two in a tensor of its own.
+// Finds each MXFP4 weight's codes, and its exponents in a tensor of their own.
 
 import type { Values } from '../../tensor/values.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import type { QuantizationMethod } from '../shared/scheme.js';
-import { modelFloatType, notDecoded, Subtensors, stackOf } from '../shared/subtensors.js';
+import { stackSizes } from '../shared/scaled-layout.js';
+import type { Reader } from '../shared/scheme.js';
+import { notDecoded, Subtensors } from '../shared/subtensors.js';
 import { MXFP4_BLOCK, MXFP4_CODE_BYTES, type Mxfp4 } from './unpack.js';
 
 const EXPONENT_TYPES = ['U8', 'F8_E8M0'];
@@ -11,7 +12,7 @@ const EXPONENT_TYPES = ['U8', 'F8_E8M0'];
 const MOST_TRANSPOSED_ROWS = 2 ** 16;
 
 function packingOf(kind: string, codes: Values, exponents: Weight, shape: readonly number[]): Mxfp4 {
-  return { kind, operands: { codes, exponents: valuesOfWeight(exponents) }, ...stackOf(shape) };
+  return { kind, operands: { codes, exponents: valuesOfWeight(exponents) }, ...stackSizes(shape) };
 }
 
 /** For codes whose last axis is a row, in bytes or in words of `dtype`. */
@@ -24,7 +25,7 @@ export function mxfp4Weight(
   const { codes } = subtensors;
   const outer = codes.shape.slice(0, -1);
   const valuesPerBlock = dtype === 'U8' ? MXFP4_CODE_BYTES : MXFP4_CODE_BYTES / 4;
-  const blocks = Math.ceil(stackOf(codes.shape).columns / valuesPerBlock);
+  const blocks = Math.ceil(stackSizes(codes.shape).columns / valuesPerBlock);
   const basis = `MXFP4's blocks of ${MXFP4_BLOCK}`;
   subtensors.check(codes, [dtype], [...outer, blocks * valuesPerBlock], basis);
   const exponents = subtensors.check(subtensors.take(exponentSuffix), EXPONENT_TYPES, [...outer, blocks], basis);
@@ -37,14 +38,14 @@ export function mxfp4Weight(
 /** gpt-oss keeps a block on an axis of its own. Transformers' float experts are these matrices transposed. */
 function blocksWeight(subtensors: Subtensors, floatType: string): Weight {
   const outer = subtensors.codes.shape.slice(0, -2);
-  const blocks = stackOf(subtensors.codes.shape).rows;
+  const blocks = stackSizes(subtensors.codes.shape).rows;
   const codes = valuesOfWeight(subtensors.check(subtensors.codes, ['U8'], [...outer, blocks, MXFP4_CODE_BYTES]));
   const suffix = subtensors.name.endsWith('weight') ? 'weight_scales' : '_scales';
   const exponents = subtensors.check(subtensors.take(suffix), EXPONENT_TYPES, [...outer, blocks]);
   const shape = [...outer, blocks * MXFP4_BLOCK];
   if (shape.length !== 3)
     return subtensors.weight('MXFP4', floatType, shape, packingOf('mxfp4', codes, exponents, shape));
-  const { matrices, rows, columns } = stackOf(shape);
+  const { matrices, rows, columns } = stackSizes(shape);
   if (rows > MOST_TRANSPOSED_ROWS) {
     throw notDecoded(`${subtensors.codes.name} has ${rows} rows, and at most ${MOST_TRANSPOSED_ROWS} are transposed`);
   }
@@ -52,10 +53,14 @@ function blocksWeight(subtensors: Subtensors, floatType: string): Weight {
   return subtensors.weight('MXFP4_T', floatType, [matrices, columns, rows], packing);
 }
 
-export const mxfp4: QuantizationMethod = (stored, _, config) => {
-  const all = [...stored.values()].filter(({ name }) => name.endsWith('_blocks'));
-  const weights = all.map((codes) =>
-    blocksWeight(new Subtensors(stored, codes.name.replace(/_blocks$/, ''), codes), modelFloatType(config)),
-  );
-  return { weights };
+export const reader: Reader = {
+  knownKeys: {},
+
+  group(stored, _, model) {
+    const all = [...stored.values()].filter(({ name }) => name.endsWith('_blocks'));
+    const weights = all.map((codes) =>
+      blocksWeight(new Subtensors(stored, codes.name.replace(/_blocks$/, ''), codes), model.floatType),
+    );
+    return { weights };
+  },
 };

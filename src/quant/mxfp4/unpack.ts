@@ -1,8 +1,7 @@
 // MXFP4 with its codes and its exponents in two tensors, both read as bytes.
-import { byteLength } from '../../tensor/encoding.js';
-import type { Packing, Unpacker } from '../../tensor/packing.js';
-import type { Values } from '../../tensor/values.js';
-import { loadWindow } from '../shared/window.js';
+import { byteLength, encodingOf } from '../../tensor/encoding.js';
+import { loadWindow } from '../../tensor/gathered.js';
+import type { Packing, Unpacker, Values } from '../../tensor/values.js';
 
 export const MXFP4_BLOCK = 32;
 export const MXFP4_CODE_BYTES = 16;
@@ -15,14 +14,18 @@ export interface Mxfp4 extends Packing {
   readonly columns: number;
 }
 
+interface Mxfp4Kernels {
+  join_mxfp4(codes: number, exponents: number, destination: number, blocks: number): void;
+}
+
 /** Gives ggml's blocks. */
-export const mxfp4: Unpacker<Mxfp4> = {
+export const joinedMxfp4: Unpacker<Mxfp4> = {
   geometry: ({ matrices, rows, columns }) => ({ granule: MXFP4_BLOCK, values: matrices * rows * columns }),
 
   unpack({ operands }, loader, { first, count, target }) {
     const codes = loader.stored(operands.codes, first / 2, count / 2);
     const exponents = loader.stored(operands.exponents, first / MXFP4_BLOCK, count / MXFP4_BLOCK);
-    loader.kernels.prequantized.join_mxfp4(codes, exponents, target, count / MXFP4_BLOCK);
+    loader.kernels.ofScheme<Mxfp4Kernels>().join_mxfp4(codes, exponents, target, count / MXFP4_BLOCK);
   },
 };
 
@@ -45,8 +48,8 @@ export const transposedMxfp4: Unpacker<Mxfp4> = {
         const blocks = kernels.borrow(byteLength('MXFP4', values));
         const floats = kernels.borrow(byteLength('F32', values));
         const codes = load(operands.codes, MXFP4_CODE_BYTES);
-        kernels.prequantized.join_mxfp4(codes, load(operands.exponents, 1), blocks, rows * width);
-        kernels.decode('MXFP4', blocks, floats, values);
+        kernels.ofScheme<Mxfp4Kernels>().join_mxfp4(codes, load(operands.exponents, 1), blocks, rows * width);
+        kernels.decode(encodingOf('MXFP4'), blocks, floats, values);
         kernels.transpose(floats, width * MXFP4_BLOCK, target + byteLength('F32', done), rows, width * MXFP4_BLOCK);
       });
       done += values;

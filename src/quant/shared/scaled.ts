@@ -1,13 +1,183 @@
-import { WeightsmithError } from '../../errors.js';
-import { byteLength } from '../../tensor/encoding.js';
-import type { Loader, Unpacker } from '../../tensor/packing.js';
-import { levelsOf } from './levels.js';
-import { CODE_LOADERS } from './scaled-codes.js';
-import type { Band, Scaled } from './scaled-layout.js';
-import { linesOf, loadScales, loadZeros } from './scaled-tiles.js';
+// Unpacks scaled matrices, a band of rows at a time: its codes, then its scales and zeros, then each row's values.
 
-/** Takes the addresses of one row's codes, scales and zeros, and of its output. */
-type RowWriter = (codes: number, scales: number, zeros: number, target: number) => void;
+import { WeightsmithError } from '../../errors.js';
+import { byteLength, encodingOf } from '../../tensor/encoding.js';
+import { loadColumns } from '../../tensor/gathered.js';
+import type { Loader, Unpacker, Values } from '../../tensor/values.js';
+import {
+  AWQ_ROWS_PER_WORD,
+  awqNibble,
+  type Band,
+  type CodeLayout,
+  levelsOf,
+  type Scaled,
+  WORD_BITS,
+  wordsFor,
+} from './scaled-layout.js';
+
+/** The addresses of one row's codes, scales and zeros, and of its output. */
+type RowAddresses = [codes: number, scales: number, zeros: number, target: number];
+
+/** See kernels/prequantized/. */
+interface ScaledKernels {
+  spread_codes(source: number, stride: number, destination: number, rows: number, columns: number, bits: number): void;
+  pick_nibbles(words: number, shift: number, destination: number, count: number): void;
+  make_unsigned(codes: number, count: number): void;
+  row_to_grid(...row: [...RowAddresses, columns: number, group: number]): void;
+  row_to_floats(...row: [...RowAddresses, columns: number, group: number, levels: number, factor: number]): void;
+  reordered_row_to_floats(...row: [...RowAddresses, columns: number, groups: number]): void;
+}
+
+/** Gives the address of a band's codes, one byte each, row after row. */
+type CodeLoader = (packing: Scaled, loader: Loader, band: Band) => number;
+
+function spread({ bits, columns }: Scaled, { kernels }: Loader, packed: number, stride: number, rows: number): number {
+  if (bits === 8 && stride === columns) return packed;
+  const codes = kernels.borrow(rows * columns);
+  kernels.ofScheme<ScaledKernels>().spread_codes(packed, stride, codes, rows, columns, bits);
+  return codes;
+}
+
+const alongRows: CodeLoader = (packing, loader, { matrix, row, rows }) => {
+  const { codes } = packing.operands;
+  const valueBytes = byteLength(codes.dtype, 1);
+  const width = Math.ceil((packing.columns * packing.bits) / (8 * valueBytes));
+  const packed = loader.stored(codes, (matrix * packing.rows + row) * width, rows * width);
+  return spread(packing, loader, packed, width * valueBytes, rows);
+};
+
+const signed: CodeLoader = (packing, loader, band) => {
+  const codes = alongRows(packing, loader, band);
+  loader.kernels.ofScheme<ScaledKernels>().make_unsigned(codes, band.rows * packing.columns);
+  return codes;
+};
+
+const gptq: CodeLoader = (packing, loader, { row, rows }) => {
+  const words = wordsFor(packing.columns, packing.bits);
+  const packed = loadColumns(loader, packing.operands.codes, {
+    first: row,
+    width: rows,
+    rows: words,
+    stride: packing.rows,
+  });
+  return spread(packing, loader, packed, byteLength('I32', words), rows);
+};
+
+const awq: CodeLoader = (packing, loader, { row, rows }) => {
+  const { columns, bits } = packing;
+  const wordOf = (each: number): number => Math.floor(each / AWQ_ROWS_PER_WORD);
+  const first = wordOf(row);
+  const window = { first, width: wordOf(row + rows - 1) + 1 - first, rows: columns, stride: wordOf(packing.rows) };
+  const words = loadColumns(loader, packing.operands.codes, window);
+  const codes = loader.kernels.borrow(rows * columns);
+  for (let index = 0; index < rows; index++) {
+    const own = words + byteLength('I32', (wordOf(row + index) - first) * columns);
+    loader.kernels
+      .ofScheme<ScaledKernels>()
+      .pick_nibbles(own, bits * awqNibble(row + index), codes + index * columns, columns);
+  }
+  return codes;
+};
+
+const CODE_LOADERS: Readonly<Record<CodeLayout, CodeLoader>> = { rows: alongRows, signed, gptq, awq };
+
+/** A band's scales or zeros: a line of them for each row of tiles that it touches. */
+interface Lines {
+  readonly matrix: number;
+  /** Within the matrix. */
+  readonly first: number;
+  readonly count: number;
+  /** Tiles in each. */
+  readonly groups: number;
+}
+
+function linesOf({ tile, columns }: Scaled, { matrix, row, rows }: Band): Lines {
+  const first = Math.floor(row / tile.rows);
+  const count = Math.ceil((row + rows) / tile.rows) - first;
+  return { matrix, first, count, groups: Math.ceil(columns / tile.columns) };
+}
+
+function firstTile({ rows, tile }: Scaled, { matrix, first, groups }: Lines): number {
+  return (matrix * Math.ceil(rows / tile.rows) + first) * groups;
+}
+
+/** A U8 scale is an exponent. */
+function loadByteFloats(loader: Loader, values: Values, first: number, count: number): number {
+  const { kernels } = loader;
+  const levels = levelsOf(values.dtype === 'F8_E4M3' ? 'F8_E4M3' : 'F8_E8M0');
+  const stored = loader.stored(values, first, count);
+  const address = kernels.borrow(byteLength('F32', count));
+  const [bytes, floats] = [kernels.bytes(stored, count), kernels.floats(address, count)];
+  for (let index = 0; index < count; index++) floats[index] = levels[bytes[index] as number] as number;
+  return address;
+}
+
+function loadScales(packing: Scaled, loader: Loader, lines: Lines): number {
+  const { scales, global } = packing.operands;
+  const [first, count] = [firstTile(packing, lines), lines.count * lines.groups];
+  const address = encodingOf(scales.dtype).decodes
+    ? loader.floats(scales, first, count)
+    : loadByteFloats(loader, scales, first, count);
+  if (!global) return address;
+  const [overall = 1] = loader.kernels.floats(loader.floats(global, 0, 1), 1);
+  const floats = loader.kernels.floats(address, count);
+  for (let index = 0; index < count; index++) {
+    const scale = floats[index] as number;
+    floats[index] = packing.dividesByGlobal ? scale / overall : scale * overall;
+  }
+  return address;
+}
+
+function unpackZeros(packing: Scaled, loader: Loader, lines: Lines, address: number): void {
+  const { bits, zeroLayout } = packing;
+  const { matrix, first, count, groups } = lines;
+  const firstWord = Math.floor((first * bits) / WORD_BITS);
+  const wordCount = (wordsFor(first + count, bits) - firstWord) * groups;
+  const start = (matrix * wordsFor(packing.rows, bits) + firstWord) * groups;
+  const stored = loader.stored(packing.operands.zeros as Values, start, wordCount);
+  const words = loader.kernels.integers(stored, wordCount);
+  const zeros = loader.kernels.floats(address, count * groups);
+  const mask = (1 << bits) - 1;
+  const addedToWord = zeroLayout === 'less-one-borrowing' ? 0xffff_ffff / mask : 0;
+  const added = zeroLayout === 'less-one' ? 1 : 0;
+  for (let line = 0; line < count; line++) {
+    const row = first + line;
+    const at = (Math.floor((row * bits) / WORD_BITS) - firstWord) * groups;
+    const shift = zeroLayout === 'awq' ? awqNibble(row) * bits : (row * bits) % WORD_BITS;
+    const crossesWords = shift + bits > WORD_BITS;
+    for (let group = 0; group < groups; group++) {
+      const low = ((words[at + group] as number) + addedToWord) >>> shift;
+      const high = crossesWords ? (words[at + groups + group] as number) << (WORD_BITS - shift) : 0;
+      zeros[line * groups + group] = ((low | high) + added) & mask;
+    }
+  }
+}
+
+function loadZeros(packing: Scaled, loader: Loader, lines: Lines): number {
+  const { kernels } = loader;
+  const count = lines.count * lines.groups;
+  const middle = packing.levels === 'INTEGER' ? 2 ** (packing.bits - 1) : 0;
+  const address = kernels.borrow(byteLength('F32', count));
+  if (!packing.zeroLayout) {
+    kernels.floats(address, count).fill(middle);
+    return address;
+  }
+  if (packing.zeroLayout === 'signed') {
+    const stored = loader.stored(packing.operands.zeros as Values, firstTile(packing, lines), count);
+    const offsets = new Int8Array(kernels.bytes(stored, count));
+    kernels.floats(address, count).set(Float32Array.from(offsets, (offset) => middle + offset));
+  } else unpackZeros(packing, loader, lines, address);
+
+  // A symmetric grid is repacked without its zeros.
+  const stray = packing.grid?.isSymmetric ? kernels.floats(address, count).find((zero) => zero !== middle) : undefined;
+  if (stray === undefined) return address;
+  throw new WeightsmithError(
+    'bad-quantization',
+    `${packing.label} has a zero point of ${stray}, but its config says that all are ${middle}. Mark it as not symmetric there, or download it again.`,
+  );
+}
+
+type RowWriter = (...row: RowAddresses) => void;
 
 /** Gives the address of each column's group, if they are stored. */
 function loadGroups({ operands, columns, tile, grid, label }: Scaled, loader: Loader): number | undefined {
@@ -48,15 +218,15 @@ function dividingWriter({ columns, tile, levels }: Scaled, { kernels }: Loader):
 function rowWriter(packing: Scaled, loader: Loader): RowWriter {
   if (packing.dividesByScales) return dividingWriter(packing, loader);
   const { kernels } = loader;
-  const { prequantized } = kernels;
+  const own = kernels.ofScheme<ScaledKernels>();
   const { columns, tile, factor = 1 } = packing;
   const groups = loadGroups(packing, loader);
-  if (packing.grid) return (...row) => prequantized.row_to_grid(...row, columns, tile.columns);
-  if (groups !== undefined) return (...row) => prequantized.reordered_row_to_floats(...row, columns, groups);
+  if (packing.grid) return (...row) => own.row_to_grid(...row, columns, tile.columns);
+  if (groups !== undefined) return (...row) => own.reordered_row_to_floats(...row, columns, groups);
   const table = levelsOf(packing.levels);
   const levels = kernels.borrow(table.byteLength);
   kernels.floats(levels, table.length).set(table);
-  return (...row) => prequantized.row_to_floats(...row, columns, tile.columns, levels, factor);
+  return (...row) => own.row_to_floats(...row, columns, tile.columns, levels, factor);
 }
 
 const rowBytes = ({ grid, columns }: Scaled): number => byteLength(grid ? 'GRID' : 'F32', columns);

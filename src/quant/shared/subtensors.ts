@@ -1,13 +1,11 @@
 // Finds the tensors of one quantized weight, and checks them against what its method expects.
-
 import { WeightsmithError } from '../../errors.js';
-import { floatTypeNamed, valueCount } from '../../tensor/encoding.js';
-import type { Packing } from '../../tensor/packing.js';
-import { packedWeight, type Weight } from '../../tensor/weight.js';
-import type { Config } from '../../text/config.js';
+import { packedType, valueCount } from '../../tensor/encoding.js';
+import { gather } from '../../tensor/gathered.js';
+import type { Packing } from '../../tensor/values.js';
+import { packedWeight, valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import { AFFINE_FLOAT_TYPES } from '../mlx/types.js';
-import { packedType } from './packed-types.js';
+import type { StoredTensors } from './scheme.js';
 
 /** Whole rows are decoded at once. */
 const LONGEST_SIDE = 2 ** 20;
@@ -17,12 +15,6 @@ export const described = ({ dtype, shape }: Weight): string => `${dtype} ${forma
 /** `found` completes "It cannot be dequantized: …". */
 export const notDecoded = (found: string): WeightsmithError => new WeightsmithError('unsupported', found);
 
-/** For formats whose scales do not tell the model's float type. */
-export function modelFloatType(config: Config): string {
-  const named = floatTypeNamed(config.get('dtype') ?? config.get('torch_dtype'));
-  return named !== undefined && AFFINE_FLOAT_TYPES.includes(named) ? named : 'BF16';
-}
-
 const withoutOnes = (shape: readonly number[]): string => shape.filter((size) => size !== 1).join();
 
 export class Subtensors {
@@ -30,12 +22,12 @@ export class Subtensors {
   readonly name: string;
   readonly module: string;
   readonly codes: Weight;
-  readonly #stored: ReadonlyMap<string, Weight>;
+  readonly #stored: StoredTensors;
   readonly #stem: string;
   readonly #taken: Weight[] = [];
 
-  /** Parts are found by what follows the module's name and its dot, or else the whole of the weight's name. */
-  constructor(stored: ReadonlyMap<string, Weight>, name: string, codes: Weight) {
+  /** Subtensors are found by what follows the module's name and its dot, or else the whole of the weight's name. */
+  constructor(stored: StoredTensors, name: string, codes: Weight) {
     this.name = name;
     this.module = name.replace(/\.?weight$/, '');
     this.codes = codes;
@@ -65,7 +57,7 @@ export class Subtensors {
     return this.#stored.has(this.#stem + suffix);
   }
 
-  /** Makes it one of the weight's parts. */
+  /** Makes it one of the weight's subtensors. */
   take(suffix: string): Weight {
     const subtensor = this.#stored.get(this.#stem + suffix);
     if (!subtensor) throw this.fault(`lacks ${this.#stem}${suffix}`);
@@ -81,20 +73,27 @@ export class Subtensors {
   }
 
   /** The weight, made of the codes and all that was taken. */
-  weight(method: string, floatType: string, shape: readonly number[], packing: Packing): Weight {
-    const dtype = packedType(method, floatType);
+  weight(stem: string, floatType: string, shape: readonly number[], packing: Packing): Weight {
+    const dtype = packedType(stem, floatType);
     return packedWeight({ name: this.name, dtype, shape }, [this.codes, ...this.#taken], packing);
   }
 }
 
 /** The weights whose codes are in a tensor that ends in `suffix`, in place of `weight`. */
-export function subtensorsByCodes(stored: ReadonlyMap<string, Weight>, suffix: string): Subtensors[] {
+export function subtensorsByCodes(stored: StoredTensors, suffix: string): Subtensors[] {
   return [...stored.values()]
     .filter(({ name }) => name === suffix || name.endsWith(`.${suffix}`))
     .map((codes) => new Subtensors(stored, `${codes.name.slice(0, -suffix.length)}weight`, codes));
 }
 
-/** The sizes of a matrix, or of a stack of them. */
-export function stackOf(shape: readonly number[]): { matrices: number; rows: number; columns: number } {
-  return { matrices: valueCount(shape.slice(0, -2)), rows: shape.at(-2) ?? 1, columns: shape.at(-1) ?? 1 };
+/** Quantizers store a Conv1D as a linear layer. This gives such a packed weight, loaded as F32, its own layout back. */
+export function asConv1d(linear: Weight): Weight {
+  const [outputs = 1, inputs = 1] = linear.shape;
+  const shape = [inputs, outputs];
+  const [extent] = gather(valuesOfWeight(linear), { shape, strides: [1, inputs], start: 0 }).extents;
+  return packedWeight(
+    { ...linear, shape },
+    linear.subtensors as [Weight, ...Weight[]],
+    extent?.packed?.packing as Packing,
+  );
 }

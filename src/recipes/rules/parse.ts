@@ -1,8 +1,8 @@
-import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { MAX_TENSORS } from '../../containers/stored-tensor.js';
 import { WeightsmithError } from '../../errors.js';
-import { parseCodebook } from '../../quant/bnb/types.js';
-import { AFFINE_TYPES_HELP, parseAffineScheme } from '../../quant/mlx/types.js';
+import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
+import { parseType } from '../../quant/index.js';
+import { AFFINE_TYPES_HELP } from '../../quant/mlx/index.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { limitExceeded } from '../../text/limits.js';
 import { nearest } from '../../text/nearest.js';
@@ -32,10 +32,10 @@ const MAX_LINES = 2 * MAX_TENSORS;
 const MAX_RULE_LENGTH = 4096;
 const FEWER_RULES = 'Let each pattern cover more tensors.';
 
-/** A type of ggml, MLX or bitsandbytes, in capitals. `where` names what asked for it. */
+/** A type of ggml or of another scheme, in capitals. `where` names what asked for it. */
 export function parseTensorType(text: string, where: string): string {
   const type = text.toUpperCase();
-  if (GGML_TYPE_IDS.has(type) || parseAffineScheme(type) || parseCodebook(type)) return type;
+  if (GGML_TYPE_IDS.has(type) || parseType(type)) return type;
   if (type.startsWith('MLX'))
     throw new WeightsmithError(
       'bad-recipe',

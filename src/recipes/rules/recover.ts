@@ -1,6 +1,4 @@
-import { bnbTypeOf, codebookType } from '../../quant/bnb/types.js';
-import { affineTypeName } from '../../quant/mlx/types.js';
-import { encodingOf } from '../../tensor/encoding.js';
+import { quantTypeOf } from '../../quant/index.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { inLoaderOrder } from '../mix.js';
 
@@ -13,10 +11,7 @@ function literalPattern(name: string): string {
 
 /** As a rule spells it. */
 export function typeName(dtype: string): string {
-  const { affine } = encodingOf(dtype);
-  const bnb = bnbTypeOf(dtype);
-  if (bnb) return codebookType(bnb.book);
-  return affine ? affineTypeName(affine) : dtype.toLowerCase();
+  return quantTypeOf(dtype)?.typeName ?? dtype.toLowerCase();
 }
 
 /** One anchored rule for each tensor, in llama.cpp's order. Both readings give each tensor its own type from it. */

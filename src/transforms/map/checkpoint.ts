@@ -2,9 +2,9 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import type { Warning } from '../../errors.js';
+import { subtensorsOf } from '../../tensor/draft.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import { rounded } from '../../tensor/rearrange.js';
-import { subtensorsOf } from '../../tensor/subtensors.js';
 import type { Weight } from '../../tensor/weight.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { Mapped } from './apply.js';

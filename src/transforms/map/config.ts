@@ -1,6 +1,7 @@
 // A quantized model's config.json names modules. These names follow their weights through a map.
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { groupBy } from '../../group-by.js';
+import { QUANT_METHODS } from '../../quant/index.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import { parseJsonObject } from '../../text/json.js';
@@ -8,14 +9,10 @@ import { formatDocument, type JsonDocument, Literal, parseDocument, sectionOf } 
 import { listSome } from '../../text/phrases.js';
 import type { Mapped } from './apply.js';
 
-/** By `quant_method`, the list of the modules that are not quantized. */
-const FLOAT_LISTS = new Map([
-  ['bitsandbytes', 'llm_int8_skip_modules'],
-  ['awq', 'modules_to_not_convert'],
-  ['fp8', 'modules_to_not_convert'],
-  ['compressed-tensors', 'ignore'],
+const MODULE_LISTS = new Set([
+  ...[...QUANT_METHODS.values()].flatMap(({ floatModulesKey }) => floatModulesKey ?? []),
+  'ignored_layers',
 ]);
-const MODULE_LISTS = new Set([...FLOAT_LISTS.values(), 'ignored_layers']);
 /** GPTQ's, which hold patterns or names within a layer. */
 const UNFOLLOWED_KEYS = ['dynamic', 'modules_in_block_to_quantize'];
 /** Transformers leaves it unquantized, unless it is given a list. */
@@ -85,7 +82,7 @@ function followSection(section: JsonDocument, moves: readonly Move[]): string[] 
   const stale = moves.some(({ from, to = from }) => to !== from) ? patterns.map((key) => `the patterns in ${key}`) : [];
   const decoded = moves.filter(({ wasQuantized, isFloat }) => wasQuantized && isFloat).map(({ to }) => to);
   if (decoded.length === 0 || method === undefined) return stale;
-  const key = FLOAT_LISTS.get(String(method).toLowerCase());
+  const key = QUANT_METHODS.get(String(method).toLowerCase())?.floatModulesKey;
   if (key === undefined) return [...stale, `that ${decoded[0]} is no longer quantized`];
   const listed = section.get(key);
   section.set(key, [...new Set([...(Array.isArray(listed) ? listed : followEntry(USUAL_HEAD, moves)), ...decoded])]);

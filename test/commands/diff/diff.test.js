@@ -4,7 +4,7 @@ import path from 'node:path';
 import { test } from 'node:test';
 import { encodingNoise } from '../../../dist/commands/diff/noise.js';
 import { diff } from '../../../dist/index.js';
-import { EVERY_ENCODING } from '../../../dist/tensor/encoding.js';
+import { everyEncoding } from '../../../dist/tensor/encoding.js';
 import { normalSource } from '../../../examples/sample/random.js';
 import { refuses, warningCodes } from '../../support/command.js';
 import { commandLine } from '../../support/command-line.js';
@@ -50,7 +50,7 @@ test('errors are those of a plain computation, on any number of threads', async 
 });
 
 test('every quantized type that a checkpoint can hold has a bound', () => {
-  const stored = EVERY_ENCODING.filter(
+  const stored = everyEncoding().filter(
     ({ name, kind, decodes }) => kind === 'quantized' && decodes && !/^(GRID$|DECODED_)/.test(name),
   );
   assert.deepEqual(

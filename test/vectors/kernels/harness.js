@@ -3,7 +3,8 @@ import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import { Kernels } from '../../../dist/kernels/kernels.js';
-import { byteLength } from '../../../dist/tensor/encoding.js';
+import { byteLength, encodingOf } from '../../../dist/tensor/encoding.js';
+import '../../../dist/quant/index.js';
 
 const readVectors = (name) => JSON.parse(fs.readFileSync(new URL(name, import.meta.url), 'utf8'));
 
@@ -48,7 +49,7 @@ export function runGuarded(input, outputBytes, misalignment, kernel) {
 
 export function encode(type, values, { misalignment = 0, rows = 1 } = {}) {
   return runGuarded(values, encodedBytes(type, values.length), misalignment, (source, destination) =>
-    kernels.encode(type, source, destination, rows, values.length / rows),
+    kernels.encode(encodingOf(type), source, destination, rows, values.length / rows),
   );
 }
 
@@ -57,13 +58,13 @@ export function encodeWeighted(type, values, importance, { misalignment = 0 } = 
   const columns = importance.length;
   const input = Buffer.concat([bytesOf(values), bytesOf(importance)]);
   return runGuarded(input, encodedBytes(type, values.length), misalignment, (source, destination) =>
-    kernels.encode(type, source, destination, values.length / columns, columns, source + values.byteLength),
+    kernels.encode(encodingOf(type), source, destination, values.length / columns, columns, source + values.byteLength),
   );
 }
 
 export function decode(type, encoded, count, { misalignment = 0 } = {}) {
   const output = runGuarded(encoded, 4 * count, misalignment, (source, destination) =>
-    kernels.decode(type, source, destination, count),
+    kernels.decode(encodingOf(type), source, destination, count),
   );
   return new Float32Array(output.buffer);
 }

@@ -1,9 +1,9 @@
-// The code book in use: sixteen f32 between −1 and 1, in any order, with the tables that the kernels make of it.
+// The codebook in use: sixteen f32 between −1 and 1, in any order, with the tables that the kernels make of it.
 import { FLOAT_BYTES, VECTOR_BYTES } from '../vectors';
 
 export const ENTRIES: usize = 16;
 
-export const BOOK = memory.data(16 * 4, 16);
+export const CODEBOOK = memory.data(16 * 4, 16);
 /** The codes, by ascending value. */
 export const RANKED_CODES = memory.data(16, 16);
 /** Between neighbours in that order, each repeated to fill a vector. */
@@ -12,12 +12,12 @@ export const MIDPOINTS = memory.data(15 * 16, 16);
 export const PLANES = memory.data(4 * 16, 16);
 
 export function entry(code: usize): f32 {
-  return load<f32>(BOOK + code * FLOAT_BYTES);
+  return load<f32>(CODEBOOK + code * FLOAT_BYTES);
 }
 
-/** Where the caller puts the book before `book_select`. */
-export function book_address(): usize {
-  return BOOK;
+/** Where the caller puts the codebook before `select_codebook`. */
+export function codebook_address(): usize {
+  return CODEBOOK;
 }
 
 /** Of equal entries, such as FP4's two zeros, the lower code ranks first. */
@@ -29,11 +29,11 @@ function rankOf(code: usize): usize {
   return rank;
 }
 
-export function book_select(): void {
+export function select_codebook(): void {
   for (let code: usize = 0; code < ENTRIES; code++) {
     store<u8>(RANKED_CODES + rankOf(code), u8(code));
     for (let plane: usize = 0; plane < FLOAT_BYTES; plane++) {
-      store<u8>(PLANES + plane * ENTRIES + code, load<u8>(BOOK + code * FLOAT_BYTES + plane));
+      store<u8>(PLANES + plane * ENTRIES + code, load<u8>(CODEBOOK + code * FLOAT_BYTES + plane));
     }
   }
   for (let rank: usize = 0; rank < ENTRIES - 1; rank++) {

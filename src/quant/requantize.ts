@@ -1,13 +1,13 @@
-import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
-import { groupBy } from '../../group-by.js';
-import { droppedWarnings, isRequantized, type TypedTensor } from '../../tensor/draft.js';
-import { encodingOf } from '../../tensor/encoding.js';
-import { gridOfType } from '../../tensor/grids.js';
-import { coincidingType, repacks, roundsScales } from '../../tensor/repack.js';
-import { treatmentOf } from '../../tensor/treatment.js';
-import { describeTensors } from '../../text/phrases.js';
-import { activationScalesOf } from './activation-scales.js';
+// The requantize check: warns of what the chosen types lose beyond one quantization, or refuses them.
+import { type Warning, WeightsmithError } from '../errors.js';
+import { groupBy } from '../group-by.js';
+import { droppedWarnings, isRequantized, type TypedTensor } from '../tensor/draft.js';
+import { encodingOf } from '../tensor/encoding.js';
+import { repacks, roundsScales } from '../tensor/repack.js';
+import { treatmentOf } from '../tensor/treatment.js';
+import { describeTensors } from '../text/phrases.js';
+import { schemeOfType } from './index.js';
+import { activationScalesOf } from './read.js';
 
 export interface RequantizeOptions {
   readonly strict?: boolean;
@@ -32,9 +32,7 @@ function fallbackWarnings(tensors: readonly Chosen[], { strict }: RequantizeOpti
 }
 
 function exactAlternative({ view, dtype }: TypedTensor): string {
-  const isMlx = encodingOf(dtype).affine !== undefined;
-  if (isMlx && encodingOf(view.dtype).affine) return '';
-  const exact = isMlx || GGML_TYPE_IDS.has(dtype) ? coincidingType(view, isMlx ? 'mlx' : 'gguf') : undefined;
+  const exact = schemeOfType(dtype)?.exactType?.(view);
   return exact === undefined ? '' : ` Without --type, their codes would be kept, as ${exact}.`;
 }
 
@@ -51,7 +49,7 @@ function roundingWarnings(tensors: readonly TypedTensor[]): Warning[] {
   const rounded = tensors.filter(({ view, dtype }) => repacks(view, dtype) && roundsScales(view, dtype));
   return [...groupBy(rounded, ({ view, dtype }) => `${view.dtype} to ${dtype}`)].map(([change, members]) => ({
     code: 'rounded-scales',
-    message: `From ${change}, ${describeTensors(members)} keep their codes, but a scale or bias may be rounded to ${gridOfType(members[0].dtype)?.floatType}. The receipt has each one's error.`,
+    message: `From ${change}, ${describeTensors(members)} keep their codes, but a scale or bias may be rounded to ${encodingOf(members[0].dtype).grid?.floatType}. The receipt has each one's error.`,
   }));
 }
 
@@ -63,11 +61,11 @@ function activationScaleWarnings(tensors: readonly TypedTensor[]): Warning[] {
 }
 
 /** Warns of second quantizations, rounded scales and fallbacks, or refuses them. */
-export function checkRequantizing(tensors: readonly Chosen[], consent: RequantizeOptions): Warning[] {
+export function checkRequantizing(tensors: readonly Chosen[], options: RequantizeOptions): Warning[] {
   return [
-    ...requantizeWarnings(tensors, consent),
+    ...requantizeWarnings(tensors, options),
     ...roundingWarnings(tensors),
-    ...fallbackWarnings(tensors, consent),
+    ...fallbackWarnings(tensors, options),
     ...activationScaleWarnings(tensors),
   ];
 }

@@ -1,12 +1,11 @@
-// bitsandbytes' int8. SCB has each row's largest magnitude.
+// Reads bitsandbytes' models. In int8, SCB has each row's largest magnitude.
 
 import { mapInBatches, readRange } from '../../io/source.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import type { Config } from '../../text/config.js';
-import { asConv1d, conv1dTest } from '../shared/conv1d.js';
-import type { Scaled } from '../shared/scaled-layout.js';
-import type { Grouping } from '../shared/scheme.js';
-import { modelFloatType, notDecoded, Subtensors, stackOf } from '../shared/subtensors.js';
+import { anyValue } from '../shared/known-keys.js';
+import { type Scaled, stackSizes } from '../shared/scaled-layout.js';
+import type { Reader, StoredTensors } from '../shared/scheme.js';
+import { asConv1d, notDecoded, Subtensors } from '../shared/subtensors.js';
 
 const LARGEST_CODE = 127;
 
@@ -19,7 +18,7 @@ async function checkRowOrder(subtensors: Subtensors): Promise<void> {
 }
 
 async function weightOf(subtensors: Subtensors, floatType: string): Promise<Weight> {
-  const { rows, columns } = stackOf(subtensors.codes.shape);
+  const { rows, columns } = stackSizes(subtensors.codes.shape);
   const codes = subtensors.check(subtensors.codes, ['I8'], [rows, columns]);
   const scales = subtensors.check(subtensors.take('SCB'), ['F32'], [rows]);
   await checkRowOrder(subtensors);
@@ -39,11 +38,25 @@ async function weightOf(subtensors: Subtensors, floatType: string): Promise<Weig
   return subtensors.weight('BNB_INT8', floatType, [rows, columns], packing);
 }
 
-export async function groupBnb8(stored: ReadonlyMap<string, Weight>, config: Config): Promise<Grouping> {
+function int8Weights(stored: StoredTensors, floatType: string): Promise<Weight[]> {
   const all = [...stored.values()].filter(({ name, dtype }) => dtype === 'I8' && /(^|\.)weight$/.test(name));
-  const weights = await mapInBatches(all, async (codes) =>
-    weightOf(new Subtensors(stored, codes.name, codes), modelFloatType(config)),
-  );
-  const isConv1d = conv1dTest(config);
-  return { weights: weights.map((weight) => (isConv1d(weight.name) ? asConv1d(weight) : weight)) };
+  return mapInBatches(all, async (codes) => weightOf(new Subtensors(stored, codes.name, codes), floatType));
 }
+
+export const reader: Reader = {
+  knownKeys: {
+    ...anyValue(
+      'load_in_4bit load_in_8bit _load_in_4bit _load_in_8bit bnb_4bit_compute_dtype bnb_4bit_quant_storage',
+      'bnb_4bit_use_double_quant llm_int8_enable_fp32_cpu_offload llm_int8_has_fp16_weight llm_int8_skip_modules',
+      'llm_int8_threshold',
+    ),
+    bnb_4bit_quant_type: ['fp4', 'nf4'],
+  },
+
+  async group(stored, quantization, { floatType, conv1d }) {
+    const weights = quantization.flag('load_in_8bit', false)
+      ? await int8Weights(stored, floatType)
+      : await (await import('./read-4bit.js')).fourBitWeights(stored);
+    return { weights: weights.map((weight) => (conv1d?.test(weight.name) ? asConv1d(weight) : weight)) };
+  },
+};

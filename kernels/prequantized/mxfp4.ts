@@ -1,6 +1,6 @@
 // MXFP4 as safetensors hold it, to ggml's blocks. The codes and the exponents mean the same in both.
 //
-//   published, byte i of 16:   | code 2i + 1 | code 2i |        with the exponents in a tensor of their own
+//   as stored, byte i of 16:   | code 2i + 1 | code 2i |        with the exponents in a tensor of their own
 //   ggml, byte 1 + i of 17:    | code i + 16 | code i  |        with the exponent in byte 0
 import { joinNibbles } from '../ggml/codes';
 import { VECTOR_BYTES } from '../vectors';
