@@ -1,5 +1,6 @@
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { FIT_OPTIONS } from '../commands/fit/options.js';
+import { fitReport } from '../report/written.js';
 import { openPage, printResult, runJob } from './console.js';
 import { PAGE_FLAGS, SOURCE_HELP, WRITING_FLAGS, withFlags } from './flags.js';
 
@@ -21,11 +22,12 @@ export function fitCommand(): CommandUnknownOpts {
   return withFlags(command, FLAGS).action(async (source, flags) => {
     const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe, flags.measure]);
     const { fit } = await import('../commands/fit/index.js');
-    const { fitReport } = await import('../report/written.js');
+    const { FIT_FORMATS, formatNamed } = await import('../formats/target.js');
     const result = await runJob(flags, (hooks) => fit(source, { ...flags, ...hooks }));
     page?.write((await import('../report/page/pages.js')).fitPage(result));
     const written = flags.dryRun ? undefined : flags.output;
+    const imatrix = formatNamed(result.to, FIT_FORMATS).output.settings.includes('imatrix') ? flags.imatrix : undefined;
     if (flags.json || !flags.quiet || written === undefined)
-      printResult(flags, result, (paint) => fitReport(result, { ...flags, written }, paint));
+      printResult(flags, result, (paint) => fitReport(result, { ...flags, written, imatrix }, paint));
   });
 }

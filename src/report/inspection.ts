@@ -26,10 +26,14 @@ import { type Paint, rightAligned, sections, table } from './terminal.js';
 
 const MOST_FOLDED_ROWS = 60;
 
-function formatName({ container, dialect }: Inspection): string {
-  if (container === 'safetensors') return dialect === 'mlx' ? 'MLX safetensors' : 'safetensors';
-  return { gguf: 'GGUF', pytorch: 'PyTorch', 'flash-moe': 'flash-moe pack' }[container];
-}
+/** What people call each container, and a dialect in one where that has a name of its own. */
+const STORAGE_NAMES: Readonly<Record<string, string>> = {
+  safetensors: 'safetensors',
+  'mlx safetensors': 'MLX safetensors',
+  gguf: 'GGUF',
+  pytorch: 'PyTorch',
+  'flash-moe': 'flash-moe pack',
+};
 
 export type Fact = readonly [label: string, value: string];
 
@@ -39,13 +43,14 @@ export function warningCodes(warnings: readonly { readonly code: string }[]): st
 }
 
 export function inspectionFacts(inspection: Inspection): Fact[] {
-  const { dialect, architecture, metadata, files, parameters, warnings } = inspection;
+  const { dialect, container, architecture, metadata, files, parameters, warnings } = inspection;
   const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
+  const storage = STORAGE_NAMES[`${dialect} ${container}`] ?? STORAGE_NAMES[container];
 
   return [
     ...(typeof name === 'string' ? [['Name', name] as const] : []),
     ['Architecture', architecture ?? 'not declared'],
-    ['Format', `${formatName(inspection)}, ${tensorsPhrase(files)} in ${counted(files.length, 'file')}`],
+    ['Format', `${storage}, ${tensorsPhrase(files)} in ${counted(files.length, 'file')}`],
     ['Parameters', parametersPhrase(parameters)],
     ['Size', sizePhrase(inspection)],
     ['Problems', warningCodes(warnings) || 'none found'],

@@ -47,6 +47,7 @@ export function writtenReport(result: WriteResult, destination: string, seconds:
 interface FitNotes {
   /** The recipe's file, if one was written. */
   readonly written: string | undefined;
+  /** Set only where `convert` needs it too. */
   readonly imatrix?: string;
   readonly allowRequantize?: boolean;
   readonly preTokenizer?: string;
@@ -71,7 +72,7 @@ function closingLines(result: FitResult, { written, imatrix, allowRequantize, pr
   if (written === undefined) return [`The best model has ${sizePhrase(result)}. No recipe was written.`];
   const flags = [
     `--to ${result.to} --recipe ${written}`,
-    ...(result.to === 'gguf' && imatrix !== undefined ? [`--imatrix ${imatrix}`] : []),
+    ...(imatrix === undefined ? [] : [`--imatrix ${imatrix}`]),
     ...(allowRequantize ? ['--allow-requantize'] : []),
     ...(preTokenizer === undefined ? [] : [`--pre-tokenizer ${preTokenizer}`]),
   ];

@@ -104,7 +104,7 @@ test('a missing or damaged config is explained', async () => {
 
 test('what another dialect cannot take is refused', async () => {
   const bag = safetensorsWith([steps(`${Q}.weight`, [64, 64])]);
-  await refusesOn(bag, mlxAdapter(mlxPair), 'unsupported', /no table/);
+  await refusesOn(bag, mlxAdapter(mlxPair), 'unsupported', /no tensor map/);
   const resizing = peftAdapter(['model.embed_tokens.weight', 'lm_head.weight'].map((name) => steps(name, [304, 64])));
   await refusesOn((await toGguf(base)).file, resizing, 'unsupported', /resizes the vocabulary/);
 

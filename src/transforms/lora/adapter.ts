@@ -2,6 +2,7 @@
 
 import { ADAPTER_CONFIG_NAME } from '../../checkpoint/training-state.js';
 import { WeightsmithError } from '../../errors.js';
+import type { Architecture } from '../../models/shared/architecture.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { Arithmetic } from '../../tensor/low-rank.js';
 import type { View } from '../../tensor/view.js';
@@ -40,6 +41,8 @@ export interface Update extends Change {
 
 export interface Adapter {
   readonly dialect: 'hf' | 'mlx';
+  /** Whether its library runs a stored head of this architecture even where the config ties it to the embedding. */
+  readonly usesStoredHead: (architecture: Architecture) => boolean;
   readonly saved: readonly Saved[];
   readonly updates: readonly Update[];
 }

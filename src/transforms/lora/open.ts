@@ -1,16 +1,19 @@
-// Finds an adapter's files and reads its config and headers.
+// Finds an adapter's files, and reads its config and headers. A tokenizer that was saved with it is the one that it was
+// trained with, and takes the place of the base's.
 import { type Checkpoint, originOf, type WeightFile } from '../../checkpoint/checkpoint.js';
+import { listNested } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME, ungatheredFault } from '../../checkpoint/training-state.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
-import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';
+import { type Folder, type Location, mapInBatches, readWhole, type Source } from '../../io/source.js';
 import { Config } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
 import { parseJsonObject } from '../../text/json.js';
+import { listSome } from '../../text/phrases.js';
+import { TEMPLATE_FOLDER, VOCABULARIES } from '../../tokenizers/files.js';
 import type { Adapter } from './adapter.js';
 import { mlxAdapter, refuseOtherMlxKinds } from './mlx.js';
-import { peftAdapter } from './peft.js';
-import { refuseOtherKinds } from './peft-kinds.js';
+import { peftAdapter, refuseOtherKinds } from './peft.js';
 
 interface OpenAdapter extends Adapter {
   /** How a receipt names it. */
@@ -76,4 +79,65 @@ export async function openAdapter({ folder, file }: Location, base: Checkpoint):
   if (ungathered) throw new WeightsmithError('bad-adapter', ungathered.message);
   const adapter = isPeft ? await peftAdapter(config, decodeText(bytes), weights) : mlxAdapter(config, weights);
   return { ...adapter, origin: originOf({ ...stored, folder, namedFile }), files, configFile, warnings };
+}
+
+const TOKENIZER_FILES = [
+  ...VOCABULARIES,
+  'merges.txt',
+  'tokenizer_config.json',
+  'special_tokens_map.json',
+  'added_tokens.json',
+  'chat_template.jinja',
+];
+
+const isFurtherTemplate = (name: string): boolean => name.startsWith(`${TEMPLATE_FOLDER}/`);
+
+/** None, unless one of them has a vocabulary. */
+export async function openTokenizer(folder: Folder): Promise<Source[]> {
+  const names = TOKENIZER_FILES.filter((name) => folder.names?.includes(name) ?? true);
+  const open = async (wanted: readonly string[]): Promise<Source[]> =>
+    (await mapInBatches(wanted, (name) => folder.open(name))).filter((source) => source !== undefined);
+  const sources = await open(names);
+  if (!sources.some(({ name }) => VOCABULARIES.includes(name))) return [];
+  return [...sources, ...(await open((await listNested(folder)).names.filter(isFurtherTemplate)))];
+}
+
+/** Two tokenizers' files are never mixed. And beside an adapter's config, transformers would look for the adapter. */
+export function withTokenizer(folder: Folder, tokenizer: readonly Source[]): Folder {
+  const isHidden = (name: string): boolean =>
+    name === ADAPTER_CONFIG_NAME ||
+    (tokenizer.length > 0 && (TOKENIZER_FILES.includes(name) || isFurtherTemplate(name)));
+  const added = tokenizer.map(({ name }) => name);
+  const { location, origin, path } = folder;
+  return {
+    location,
+    origin,
+    path,
+    get names() {
+      const own = folder.names?.filter((name) => !isHidden(name));
+      return own && [...own, ...added.filter((name) => !isFurtherTemplate(name))].sort();
+    },
+    async nestedNames() {
+      const own = ((await folder.nestedNames?.()) ?? []).filter((name) => !isHidden(name));
+      return [...own, ...added.filter(isFurtherTemplate)].sort();
+    },
+    open: async (name) => (isHidden(name) ? tokenizer.find((file) => file.name === name) : folder.open(name)),
+    close: () => folder.close(),
+  };
+}
+
+/** `rows` are those of the embedding, before and after. */
+export function tokenizerWarnings(
+  { hasSideFiles }: Checkpoint,
+  tokenizer: readonly Source[],
+  rows: readonly (number | undefined)[],
+): Warning[] {
+  if (tokenizer.length > 0) {
+    const files = listSome(tokenizer.map(({ name }) => name));
+    const fate = hasSideFiles ? "takes the place of the base's" : 'is passed over: a GGUF base keeps its own';
+    return [{ code: 'adapter-tokenizer', message: `The adapter's tokenizer (${files}) ${fate}.` }];
+  }
+  if (rows[0] === rows[1]) return [];
+  const found = `The adapter resizes the vocabulary from ${rows[0]} to ${rows[1]} but has no tokenizer, so the base's is used.`;
+  return [{ code: 'vocabulary-size', message: `${found} If tokens were added, save the tokenizer into its folder.` }];
 }

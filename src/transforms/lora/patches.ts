@@ -1,16 +1,21 @@
-// Puts new values in place of stretches of a checkpoint's weights.
+// Patches a base's weights: with those that an adapter holds in full, and with its products, in the base's own layout.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { packedType } from '../../quant/shared/packed-types.js';
 import { byteLength, encodingOf, valueCount } from '../../tensor/encoding.js';
 import { lowRankSum } from '../../tensor/low-rank.js';
+import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
+import type { Step } from '../../tensor/steps.js';
 import { type Extent, extentsWithin, type Values } from '../../tensor/values.js';
+import { type View, viewOf } from '../../tensor/view.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import { badTensor, type Change } from './adapter.js';
-import type { Slot } from './slots.js';
+import { formatShape } from '../../text/phrases.js';
+import { type Adapter, badTensor, type Change, type Factors, type Saved, type Update } from './adapter.js';
+import { type Vocabulary, withVocabularySize, withWeights } from './base.js';
+import { perExpert, type Slot, Slots, shapeOf } from './slots.js';
 
-export interface Patch {
+interface Patch {
   readonly change: Change;
   readonly slot: Slot;
   /** Of the weight's `mergedType`, or of the same type in all of its patches. */
@@ -18,7 +23,7 @@ export interface Patch {
 }
 
 /** The type of a weight once it has been changed. */
-export function mergedType({ name, dtype, source }: Weight): string {
+function mergedType({ name, dtype, source }: Weight): string {
   const { kind, decodes, encodes, floatType = 'F32', loadedAs } = encodingOf(dtype);
   if (kind === 'float' && encodes) return dtype;
   // A config describes all packed weights at once, so the planners must see that these were among them.
@@ -27,11 +32,11 @@ export function mergedType({ name, dtype, source }: Weight): string {
   throw new WeightsmithError('unsupported', `${found} Start from a version of the model in F32, F16 or BF16.`);
 }
 
-export function stretchOf(weight: Weight, start: number, count: number): Values {
+function valuesWithin(weight: Weight, start: number, count: number): Values {
   return { dtype: weight.dtype, extents: extentsWithin(valuesOfWeight(weight), start, count) };
 }
 
-export function weightWith({ name, source, offset }: Weight, shape: readonly number[], values: Values): Weight {
+function weightWith({ name, source, offset }: Weight, shape: readonly number[], values: Values): Weight {
   const { dtype, extents } = values;
   return { name, source, offset, shape, dtype, extents, bytes: byteLength(dtype, valueCount(shape)) };
 }
@@ -43,7 +48,7 @@ function patchedWeight(patches: readonly [Patch, ...Patch[]]): Weight {
   let done = 0;
   const keepUntil = (end: number): void => {
     if (end === done) return;
-    const kept = stretchOf(weight, done, end - done);
+    const kept = valuesWithin(weight, done, end - done);
     extents.push(...(kept.dtype === dtype ? kept : lowRankSum(kept, dtype)).extents);
   };
   for (const { change, slot, values } of patches.toSorted((a, b) => a.slot.start - b.slot.start)) {
@@ -58,10 +63,128 @@ function patchedWeight(patches: readonly [Patch, ...Patch[]]): Weight {
   return weightWith(weight, weight.shape, { dtype, extents });
 }
 
-export function withWeights<Kind extends Checkpoint>(base: Kind, changed: readonly Weight[]): Kind {
-  return { ...base, weights: new Map([...base.weights, ...changed.map((weight) => [weight.name, weight] as const)]) };
+function withPatches(base: Checkpoint, patches: readonly Patch[]): Checkpoint {
+  return withWeights(base, [...groupBy(patches, ({ slot }) => slot.weight.name).values()].map(patchedWeight));
 }
 
-export function withPatches(base: Checkpoint, patches: readonly Patch[]): Checkpoint {
-  return withWeights(base, [...groupBy(patches, ({ slot }) => slot.weight.name).values()].map(patchedWeight));
+/** In the base's layout and float type, as loading it into the model would leave it. */
+function asStored(tensor: Weight, view: View, { weight, steps }: Slot): Values {
+  const refusal = (found: string): WeightsmithError =>
+    new WeightsmithError(
+      'unsupported',
+      `${tensor.source.location}: tensor ${tensor.name} replaces ${weight.name}, ${found}. Merge the adapter into the float model that it was trained on.`,
+    );
+  if (steps.some(({ kind }) => kind === 'map')) throw refusal('whose values this dialect stores shifted or mapped');
+  if (encodingOf(weight.dtype).loadedAs) throw refusal("which the model's config says is quantized");
+  const moved = flattened(applySteps(view, steps));
+  if (moved.dtype === weight.dtype || moved.extents.length === 0) return moved;
+  if (encodingOf(tensor.dtype).kind !== 'float') {
+    throw badTensor(tensor, `is ${tensor.dtype}, but ${weight.name} is ${weight.dtype}. Save it as floats.`);
+  }
+  return lowRankSum(moved, mergedType(weight));
+}
+
+function savedPatches(change: Saved, slots: readonly Slot[]): Patch[] {
+  const [tensor] = change.tensors;
+  if (tensor.shape.join() !== shapeOf(slots).join()) {
+    const found = `has shape ${formatShape(tensor.shape)}, but ${change.name} has ${formatShape(shapeOf(slots))}`;
+    throw badTensor(tensor, `${found}. Check that the adapter was trained on this model.`);
+  }
+  return slots.map((slot, index) => {
+    const view = sliceOf(viewOf(tensor), index * valueCount(slot.shape), slot.shape);
+    return { change, slot, values: asStored(tensor, view, slot) };
+  });
+}
+
+function resizes({ tensors: [{ shape }] }: Saved, slot: Slot, vocabulary: Vocabulary | undefined): boolean {
+  const [rows = 0, ...rest] = shape;
+  const differsInRows = rows > 0 && rows !== slot.shape[0] && rest.join() === slot.shape.slice(1).join();
+  return differsInRows && (vocabulary?.weightNames.includes(slot.weight.name) ?? false);
+}
+
+/** Puts the weights that the adapter holds in full in place of the base's. */
+export function withSaved(base: Checkpoint, { dialect, saved }: Adapter, vocabulary?: Vocabulary): Checkpoint {
+  const finder = new Slots(base, dialect);
+  const patches: Patch[] = [];
+  const resized: Weight[] = [];
+  let resizer: Weight | undefined;
+  for (const change of saved) {
+    const slots = finder.find(change);
+    const [slot, tensor] = [slots[0] as Slot, change.tensors[0]];
+    if (resizes(change, slot, vocabulary)) {
+      resized.push(weightWith(slot.weight, tensor.shape, asStored(tensor, viewOf(tensor), slot)));
+      resizer = tensor;
+    } else {
+      patches.push(...savedPatches(change, slots));
+    }
+  }
+  const changed = withWeights(withPatches(base, patches), resized);
+  return resizer && vocabulary ? withVocabularySize(changed, vocabulary, resizer) : changed;
+}
+
+type Sides = Factors & { readonly scaled: Update['arithmetic']['scaled'] };
+
+const OTHER_SIDE = { left: 'right', right: 'left', product: 'product' } as const;
+
+/** Whatever moves a product's rows or columns moves the rows of one factor. */
+function afterStep(sides: Sides, step: Step): Sides {
+  const { left, scaled } = sides;
+  const right = sides.right as View;
+  switch (step.kind) {
+    case 'transpose':
+      return { left: right, right: left, scaled: OTHER_SIDE[scaled] };
+    case 'interleave':
+    case 'interleave-row-heads':
+      return { ...sides, left: applySteps(left, [step]) };
+    case 'interleave-column-heads':
+      return { ...sides, right: applySteps(right, [{ ...step, kind: 'interleave-row-heads' }]) };
+    case 'drop-axis':
+    case 'add-axis':
+      return sides;
+    default:
+      throw new Error(`A product's factors cannot take the step ${step.kind}.`);
+  }
+}
+
+function productShape({ left, right }: Factors): number[] {
+  return [left, ...(right ? [right] : [])].map(({ shape }) => shape[0] ?? 0);
+}
+
+/** PEFT goes by the layer's class, which a tensor map knows. The config's flag is one for all layers, a linear head too. */
+function isConv1d({ name, factors, fanInFanOut }: Update, { architecture }: Slots, slot: Slot): boolean {
+  if (fanInFanOut === undefined) return false;
+  if (architecture) return architecture.conv1d?.test(name) ?? false;
+  return fanInFanOut && slot.shape[0] === factors[0]?.right?.shape[0];
+}
+
+function updatePatches(update: Update, finder: Slots): Patch[] {
+  const { factors, arithmetic, tensors } = update;
+  const slots = perExpert(finder.find(update));
+  const transposes = isConv1d(update, finder, slots[0] as Slot);
+  const shapes = factors.map(productShape).map((shape) => ({ shape: transposes ? shape.toReversed() : shape }));
+  if (shapeOf(shapes).join() !== shapeOf(slots).join()) {
+    const found = `gives a change of shape ${formatShape(shapeOf(shapes))}, but ${update.name} has ${formatShape(shapeOf(slots))}`;
+    throw badTensor(tensors[0], `${found}. Check that the adapter was trained on this model.`);
+  }
+  return slots.map((slot, index) => {
+    const steps: readonly Step[] = transposes ? [{ kind: 'transpose' }, ...slot.steps] : slot.steps;
+    const { left, right, scaled } = steps.reduce(afterStep, { ...(factors[index] as Factors), ...arithmetic });
+    const values = lowRankSum(valuesWithin(slot.weight, slot.start, valueCount(slot.shape)), mergedType(slot.weight), {
+      ...arithmetic,
+      scaled,
+      left: flattened(left),
+      right: right && flattened(right),
+      rank: left.shape[1] ?? 1,
+      columns: right?.shape[0] ?? 1,
+    });
+    return { change: update, slot, values };
+  });
+}
+
+export function withUpdates(base: Checkpoint, { dialect, updates }: Adapter): Checkpoint {
+  const slots = new Slots(base, dialect);
+  return withPatches(
+    base,
+    updates.flatMap((update) => updatePatches(update, slots)),
+  );
 }

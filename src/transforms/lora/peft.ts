@@ -1,13 +1,121 @@
 // Reads what PEFT saves, with the arithmetic of its merge_and_unload.
 
 import { withoutWrappers } from '../../checkpoint/wrappers.js';
+import { WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
 import { applySteps } from '../../tensor/rearrange.js';
 import { viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { parseDocument, sectionOf } from '../../text/json-document.js';
 import { type Adapter, checkFactor, partnerOf, type Saved, type Update, unmergedKind } from './adapter.js';
-import { keyFinder } from './patterns.js';
+
+/** The methods and variants whose effect is not a weight plus a scaled product, by the names that people know. */
+const METHODS: ReadonlyMap<string, string> = new Map([
+  ['ADALORA', 'AdaLoRA'],
+  ['LOHA', 'LoHa'],
+  ['LOKR', 'LoKr'],
+  ['P_TUNING', 'P-tuning'],
+  ['PREFIX_TUNING', 'prefix tuning'],
+  ['PROMPT_TUNING', 'prompt tuning'],
+]);
+
+const VARIANTS: ReadonlyMap<string, string> = new Map([
+  ['use_dora', 'DoRA'],
+  ['use_qalora', 'QA-LoRA'],
+  ['use_bdlora', 'BD-LoRA'],
+  ['alora_invocation_tokens', 'aLoRA'],
+  ['arrow_config', 'Arrow routing'],
+  ['layer_replication', 'layer replication'],
+  ['target_parameters', 'LoRA on bare parameters'],
+  ['trainable_token_indices', 'an adapter with trainable tokens'],
+]);
+
+/** PEFT switches each new variant on by a key of this form. */
+const SWITCH = /^use_|_config$/;
+/** These bear only on training, on the scale, or on the first values, which are checked apart. */
+const HARMLESS_SWITCH = /^(use_rslora|(astra|corda|eva|loftq|lora_ga|megatron|runtime|velora)_config)$/;
+/** The others, such as PiSSA, OLoRA and LoftQ, change the base weights too. */
+const PLAIN_STARTS = ['gaussian', 'eva', 'orthogonal', 'mica', 'nora'];
+
+function isSet(value: unknown): boolean {
+  return typeof value === 'object' && value !== null ? Object.keys(value).length > 0 : Boolean(value);
+}
+
+export function refuseOtherKinds(config: Config): void {
+  const { location, values } = config;
+  const method = config.text('peft_type').toUpperCase();
+  if (method !== 'LORA') throw unmergedKind(location, METHODS.get(method) ?? method, `peft_type ${method}`);
+  for (const [key, value] of Object.entries(values)) {
+    const isUnknown = SWITCH.test(key) && !HARMLESS_SWITCH.test(key);
+    if (isSet(value) && (VARIANTS.has(key) || isUnknown)) {
+      throw unmergedKind(location, VARIANTS.get(key) ?? 'that variant of LoRA', `${key} set`);
+    }
+  }
+  const start = config.get('init_lora_weights');
+  if (typeof start === 'string' && !PLAIN_STARTS.includes(start.toLowerCase())) {
+    throw unmergedKind(location, 'an adapter that was trained on a residual base', `init_lora_weights "${start}"`);
+  }
+}
+
+interface Key {
+  readonly text: string;
+  readonly order: number;
+}
+
+/** Nearly every key is one, and some adapters have one for each module. Its dots stand for any character. */
+const PLAIN = /^[\w.]+$/;
+const MAX_EXPRESSIONS = 1000;
+
+function spells({ text }: Key, ending: string): boolean {
+  for (let index = 0; index < text.length; index++) {
+    if (text[index] !== ending[index] && text[index] !== '.') return false;
+  }
+  return true;
+}
+
+async function compile(keys: readonly Key[], location: string): Promise<(Key & { test(name: string): boolean })[]> {
+  if (keys.length === 0) return [];
+  if (keys.length > MAX_EXPRESSIONS) {
+    const message = `${location} has ${keys.length} regular expressions; the limit is ${MAX_EXPRESSIONS}.`;
+    throw new WeightsmithError('limit-exceeded', message);
+  }
+  const { RE2JS } = await import('re2js');
+  return keys.map((key) => {
+    try {
+      const expression = RE2JS.compile(`^(.*\\.)?(${key.text})$`);
+      return { ...key, test: (name) => expression.test(name) };
+    } catch {
+      const remedy = 'Write a regular expression without lookaround or backreferences.';
+      throw new WeightsmithError('bad-adapter', `${location}: the pattern ${key.text} is not valid. ${remedy}`);
+    }
+  });
+}
+
+/**
+ * For rank_pattern and alpha_pattern: finds the first key that matches the end of a module's name, from a dot on, in
+ * time linear in the name. `written` has the section's keys in the file's order.
+ */
+async function keyFinder(section: Config, written: readonly string[]): Promise<(module: string) => string | undefined> {
+  const keys = written.map((text, order) => ({ text, order }));
+  const plainByLength = groupBy(
+    keys.filter(({ text }) => PLAIN.test(text)),
+    ({ text }) => String(text.length),
+  );
+  const expressions = await compile(
+    keys.filter(({ text }) => !PLAIN.test(text)),
+    section.location,
+  );
+  return (module) => {
+    const starts = [0, ...[...module.matchAll(/\./g)].map(({ index }) => index + 1)];
+    const plain = starts.flatMap((start) => {
+      const ending = module.slice(start);
+      return plainByLength.get(String(ending.length))?.find((key) => spells(key, ending)) ?? [];
+    });
+    const expression = expressions.find(({ test }) => test(module));
+    return [...plain, ...(expression ? [expression] : [])].sort((a, b) => a.order - b.order)[0]?.text;
+  };
+}
 
 type Tensors = ReadonlyMap<string, Weight>;
 type Scaling = (module: string) => { readonly rank: number; readonly scale: number };
@@ -77,6 +185,7 @@ export async function peftAdapter(config: Config, configText: string, tensors: T
   const all = [...tensors.values()];
   return {
     dialect: 'hf',
+    usesStoredHead: () => false,
     saved: all.filter(({ name }) => !FACTOR.test(name)).map((tensor) => savedOf(tensor, config)),
     updates: all
       .filter(({ name }) => FACTOR.test(name))

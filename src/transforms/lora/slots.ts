@@ -1,7 +1,7 @@
 // Finds where the base stores what an adapter names.
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
-import { architectureOfCheckpoint, ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
+import { architectureOfCheckpoint, type Model } from '../../checkpoint/model.js';
 import { stepsTo, translate } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
@@ -14,6 +14,7 @@ import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
 import { listSome } from '../../text/phrases.js';
 import { type Adapter, badTensor, type Change } from './adapter.js';
+import { readerOf } from './base.js';
 
 /** A stretch of a stored weight: all of it, or one expert's matrix. */
 export interface Slot {
@@ -55,37 +56,33 @@ function namedSlots(model: Model, match: Match, dialect: Adapter['dialect']): [s
   return names.map((name) => [name, [{ weight: weights[0] as Weight, start: 0, shape, steps }]]);
 }
 
-export function architectureOf(base: Checkpoint): Architecture | undefined {
-  return base.dialect === 'gguf' ? ggufModel(base)?.architecture : architectureOfCheckpoint(base);
-}
-
-/** Within a dialect, names are enough, so any architecture will do. Across dialects, only the table knows the layout. */
+/** Within a dialect, names are enough, so any architecture will do. Across dialects, only a tensor map knows the layout. */
 export class Slots {
   readonly architecture: Architecture | undefined;
   readonly #base: Checkpoint;
   readonly #dialect: Adapter['dialect'];
   readonly #wrappers: readonly unknown[];
   readonly #stored: ReadonlyMap<string, readonly Weight[]>;
-  #table: ReadonlyMap<string, readonly Slot[]> | undefined;
+  #mapped: ReadonlyMap<string, readonly Slot[]> | undefined;
 
   constructor(base: Checkpoint, dialect: Adapter['dialect']) {
-    this.architecture = architectureOf(base);
+    this.architecture = architectureOfCheckpoint(base);
     this.#base = base;
     this.#dialect = dialect;
-    const config = base.dialect === 'gguf' ? undefined : base.config;
+    const { config } = base;
     this.#wrappers = config instanceof Config ? [...WRAPPERS, config.get('model_type')] : WRAPPERS;
     this.#stored = groupBy(base.dialect === dialect ? [...base.weights.values()] : [], ({ name }) => this.bare(name));
     if (base.dialect !== dialect && !this.architecture) {
       const found = `${locationOf(base)} is in the ${base.dialect} dialect and the adapter in the ${dialect} one`;
       const remedy = `Merge it into the ${dialect} model that it was trained on.`;
-      throw new WeightsmithError('unsupported', `${found}, and this architecture has no table. ${remedy}`);
+      throw new WeightsmithError('unsupported', `${found}, and this architecture has no tensor map. ${remedy}`);
     }
   }
 
   /** A name without its wrappers. */
   bare(name: string): string {
-    const parts = name.split('.').filter((part, index) => index === 0 || part !== INNER_WRAPPER);
-    return parts.slice(parts.findIndex((part) => !this.#wrappers.includes(part))).join('.');
+    const segments = name.split('.').filter((segment, index) => index === 0 || segment !== INNER_WRAPPER);
+    return segments.slice(segments.findIndex((segment) => !this.#wrappers.includes(segment))).join('.');
   }
 
   /** One slot, or one for each expert of a stack. */
@@ -95,26 +92,26 @@ export class Slots {
     if (twin) {
       throw badTensor(tensor, `could be for ${listSome(alike.map((each) => each.name))}. Give it the name of one.`);
     }
-    const slots = weight ? [{ weight, start: 0, shape: weight.shape, steps: [] }] : this.#inTable(name);
+    const slots = weight ? [{ weight, start: 0, shape: weight.shape, steps: [] }] : this.#inTensorMap(name);
     if (slots) return slots;
     const remedy = 'Check that the adapter was trained on this model, with the same head.';
     throw badTensor(tensor, `is for ${name}, which ${locationOf(this.#base)} does not have. ${remedy}`);
   }
 
-  #inTable(name: string): readonly Slot[] | undefined {
+  #inTensorMap(name: string): readonly Slot[] | undefined {
     const base = this.#base;
-    if (this.#table || !this.architecture) return this.#table?.get(this.bare(name));
+    if (this.#mapped || !this.architecture) return this.#mapped?.get(this.bare(name));
     try {
-      const model = (base.dialect === 'gguf' ? ggufModel(base) : hfModel(base)) as Model;
-      // Slots take their shapes from the table, and this holds the weights to them.
+      const model = readerOf(base).model();
+      // Slots take their shapes from the tensor map, and this holds the weights to them.
       translate(model, 'hf', { splitExperts: true });
       const entries = model.matches.flatMap((match) => namedSlots(model, match, this.#dialect));
-      this.#table = new Map(entries.map(([each, slots]) => [this.bare(each), slots]));
+      this.#mapped = new Map(entries.map(([each, slots]) => [this.bare(each), slots]));
     } catch (error) {
       // Within a dialect the base need not be a whole model.
       if (base.dialect !== this.#dialect || !(error instanceof WeightsmithError)) throw error;
     }
-    return this.#table?.get(this.bare(name));
+    return this.#mapped?.get(this.bare(name));
   }
 }
 

@@ -1,14 +1,14 @@
 // A head that shares the embedding's matrix is changed with it, or parted from it, as it was in training.
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { architectureOfCheckpoint } from '../../checkpoint/model.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import type { Dropped } from '../../tensor/draft.js';
 import { valuesOfWeight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { type Adapter, type Change, type Saved, unmergedKind } from './adapter.js';
-import { withWeights } from './patches.js';
-import { architectureOf, Slots } from './slots.js';
-import { type Vocabulary, vocabularyOf, withSetting } from './vocabulary.js';
+import { readerOf, type Vocabulary, withSetting, withWeights } from './base.js';
+import { Slots } from './slots.js';
 
 interface Settled {
   readonly base: Checkpoint;
@@ -28,8 +28,7 @@ function latest(saved: readonly Saved[]): Saved[] {
 function untied(base: Checkpoint, { embedding, storedHead }: Vocabulary): Checkpoint {
   const isStored = base.weights.has(storedHead);
   const heads = embedding && !isStored ? [{ ...embedding, name: storedHead, ...valuesOfWeight(embedding) }] : [];
-  const parted = withWeights(base, heads);
-  return parted.dialect === 'gguf' ? parted : withSetting(parted, 'tie_word_embeddings', false);
+  return withSetting(withWeights(base, heads), 'tie_word_embeddings', false);
 }
 
 function settleTie(base: Checkpoint, adapter: Adapter, vocabulary: Vocabulary): Omit<Settled, 'dropped'> {
@@ -67,21 +66,22 @@ function settleTie(base: Checkpoint, adapter: Adapter, vocabulary: Vocabulary): 
 
 /** Encoder-decoders and masked models tie their heads too, under names that differ from class to class. */
 function refuseUnknownTie(base: Checkpoint, { saved, updates }: Adapter): void {
-  if (base.dialect === 'gguf' || !(base.config instanceof Config)) return;
+  if (!(base.config instanceof Config)) return;
   const hasHead = /For(ConditionalGeneration|MaskedLM)"/.test(JSON.stringify(base.config.get('architectures') ?? []));
   const parting = [...saved, ...updates].find(({ name, keepsTie }) => !keepsTie && SHAREABLE.test(name));
   if (!parting || !hasHead || !textConfig(base.config).flag('tie_word_embeddings', true)) return;
   const sign = `${parting.tensors[0].name}, which this model ties to other weights`;
-  throw unmergedKind(parting.tensors[0].source.location, 'a change to one of them, without a table,', sign);
+  throw unmergedKind(parting.tensors[0].source.location, 'a change to one of them, without a tensor map,', sign);
 }
 
-function isTiedInTraining(base: Checkpoint, { dialect }: Adapter, { isTied, storedHead }: Vocabulary): boolean {
-  const usesStoredHead = dialect === 'mlx' && architectureOf(base)?.mlx.prefersStoredHead;
+function isTiedInTraining(base: Checkpoint, adapter: Adapter, { isTied, storedHead }: Vocabulary): boolean {
+  const architecture = architectureOfCheckpoint(base);
+  const usesStoredHead = architecture && adapter.usesStoredHead(architecture);
   return isTied && !(usesStoredHead && base.weights.has(storedHead));
 }
 
 export function settleSharing(base: Checkpoint, adapter: Adapter): Settled {
-  const vocabulary = vocabularyOf(base);
+  const vocabulary = readerOf(base).vocabulary();
   if (!vocabulary) refuseUnknownTie(base, adapter);
   const isTied = vocabulary && isTiedInTraining(base, adapter, vocabulary);
   const settled = isTied ? settleTie(base, adapter, vocabulary) : { base, adapter, warnings: [] };

@@ -1,13 +1,16 @@
-// The weights that have a row for each token, and the config keys that describe them.
-import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+// What a merge needs of its base: its tensor map, the weights that have a row for each token, and changes to its
+// weights and its config.
+import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { architectureOfCheckpoint, ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
+import { trainingFault } from '../../checkpoint/training-state.js';
 import { findMappedWeight } from '../../checkpoint/tying.js';
+import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { WeightsmithError } from '../../errors.js';
 import type { Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { parseJsonObject } from '../../text/json.js';
 import { formatDocument, parseDocument, sectionOf } from '../../text/json-document.js';
 import { badTensor } from './adapter.js';
-import { architectureOf } from './slots.js';
 
 export interface Vocabulary {
   /** The hf names, by which any adapter finds them. */
@@ -23,40 +26,71 @@ const USUAL_HEAD = 'lm_head.weight';
 const USUAL_EMBEDDING = /(^|\.)(embed_tokens|wte|word_embeddings|tok_embeddings)\.weight$/;
 const LANGUAGE_MODEL = /(ForCausalLM|LMHeadModel)"/;
 
-function described(base: Checkpoint, names: Vocabulary['names'], embedding: Weight | undefined, head: string) {
+function described(
+  base: Checkpoint,
+  names: Vocabulary['names'],
+  embedding: Weight | undefined,
+  head: string,
+): Omit<Vocabulary, 'isTied'> {
   const weightNames = [embedding?.name ?? '', head, head.replace(/weight$/, 'bias')];
   return { names, embedding, storedHead: head, weightNames: weightNames.filter((name) => base.weights.has(name)) };
 }
 
-/** Undefined for a model that has neither a table nor the usual names of a language model. */
-export function vocabularyOf(base: Checkpoint): Vocabulary | undefined {
-  const table = architectureOf(base);
-  if (base.dialect === 'gguf') {
-    const found = table && described(base, table, base.weights.get('token_embd.weight'), 'output.weight');
-    return found && { ...found, isTied: !base.weights.has(found.storedHead) };
-  }
+function ggufVocabulary(base: GgufCheckpoint): Vocabulary | undefined {
+  const architecture = ggufModel(base)?.architecture;
+  const found = architecture && described(base, architecture, base.weights.get('token_embd.weight'), 'output.weight');
+  return found && { ...found, isTied: !base.weights.has(found.storedHead) };
+}
+
+function hfVocabulary(base: HfCheckpoint): Vocabulary | undefined {
+  const architecture = architectureOfCheckpoint(base);
   if (!(base.config instanceof Config)) return undefined;
   const weights = [...base.weights.values()];
-  const embedding = table
-    ? findMappedWeight(table, base.weights, table.embedding)
+  const embedding = architecture
+    ? findMappedWeight(architecture, base.weights, architecture.embedding)
     : weights.find(({ name }) => USUAL_EMBEDDING.test(name));
   const classes = JSON.stringify(base.config.get('architectures') ?? []);
-  const names = table ?? (embedding && LANGUAGE_MODEL.test(classes) && { embedding: embedding.name, head: USUAL_HEAD });
+  const names =
+    architecture ?? (embedding && LANGUAGE_MODEL.test(classes) && { embedding: embedding.name, head: USUAL_HEAD });
   if (!names) return undefined;
 
-  const stored = table ? findMappedWeight(table, base.weights, names.head) : base.weights.get(names.head);
+  const stored = architecture ? findMappedWeight(architecture, base.weights, names.head) : base.weights.get(names.head);
   const prefix = embedding?.name.startsWith('language_model.') ? 'language_model.' : '';
-  const isDeclared = textConfig(base.config).flag('tie_word_embeddings', table?.tiedByDefault ?? false);
+  const isDeclared = textConfig(base.config).flag('tie_word_embeddings', architecture?.tiedByDefault ?? false);
   // A head under a name of its own, such as embed_out, is not a missing one.
   const hasOtherHead = weights.some(
     ({ shape, name }) => name !== embedding?.name && shape.join() === embedding?.shape.join(),
   );
-  const isTied = isDeclared || (!stored && (table !== undefined || !hasOtherHead));
+  const isTied = isDeclared || (!stored && (architecture !== undefined || !hasOtherHead));
   return { ...described(base, names, embedding, stored?.name ?? prefix + names.head), isTied };
 }
 
-/** Sets a key of config.json, and of its `text_config`. */
-export function withSetting(base: HfCheckpoint, key: string, value: unknown): HfCheckpoint {
+function checkHfBase(base: HfCheckpoint): void {
+  const fault = base.config instanceof Error ? base.config : trainingFault(base);
+  if (fault) throw fault;
+  refuseUndecodable(base, 'Merge the adapter into the float model.');
+}
+
+interface BaseReader {
+  /** Refuses a base into which nothing can be merged. */
+  check?(): void;
+  /** Matches its tensors to their tensor map. Call it only where the architecture has one. */
+  model(): Model;
+  /** Undefined for a model that has neither a tensor map nor the usual names of a language model. */
+  vocabulary(): Vocabulary | undefined;
+}
+
+export function readerOf(base: Checkpoint): BaseReader {
+  if (base.dialect === 'gguf') return { model: () => ggufModel(base) as Model, vocabulary: () => ggufVocabulary(base) };
+  return { check: () => checkHfBase(base), model: () => hfModel(base), vocabulary: () => hfVocabulary(base) };
+}
+
+export function withWeights<Kind extends Checkpoint>(base: Kind, changed: readonly Weight[]): Kind {
+  return { ...base, weights: new Map([...base.weights, ...changed.map((weight) => [weight.name, weight] as const)]) };
+}
+
+/** Sets a key of config.json and of its `text_config`, where there is one. Undefined removes the key. */
+export function withSetting(base: Checkpoint, key: string, value: unknown): Checkpoint {
   const { config, configText } = base;
   if (!(config instanceof Config) || configText === undefined) return base;
   const document = parseDocument(configText, config.location);
@@ -72,7 +106,7 @@ export function withSetting(base: HfCheckpoint, key: string, value: unknown): Hf
 /** `resizer` is the adapter's tensor that has changed the number of rows. */
 export function withVocabularySize(changed: Checkpoint, { weightNames }: Vocabulary, resizer: Weight): Checkpoint {
   const [rows] = resizer.shape;
-  if (changed.dialect === 'gguf') {
+  if (!changed.hasSideFiles) {
     const found = `${resizer.source.location} resizes the vocabulary to ${rows}, and ${locationOf(changed)} holds the old one`;
     throw new WeightsmithError('unsupported', `${found}. Merge the adapter into the model that it was trained on.`);
   }
