@@ -18,7 +18,7 @@ export function verifyCommand(): CommandUnknownOpts {
     .argument('<PATH>', `a receipt, ${SOURCE_HELP}`)
     .addHelpText('after', EXAMPLES);
   return withFlags(command, { ...VERIFY_OPTIONS, ...READING_FLAGS }).action(async (path, flags) => {
-    const { verify } = await import('../commands/verify/index.js');
+    const { verify } = await import('../commands/index.js');
     const verification = await runJob(flags, (hooks) => verify(path, { ...flags, ...hooks }));
     if (flags.json || !flags.quiet || !verification.ok)
       printResult(flags, verification, (paint) => verificationReport(verification, paint));

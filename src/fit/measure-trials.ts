@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { convert } from '../commands/convert/index.js';
-import type { ConvertOptions } from '../formats/target.js';
+import type { ConvertOptions } from '../commands/convert/options.js';
 import { removeTree } from '../io/remove.js';
 import { explainSystemError } from '../io/system-error.js';
 import type { TensorDescription } from '../plan/description.js';

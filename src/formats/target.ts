@@ -10,20 +10,10 @@ import { type ParsedType, parseType } from '../quant/index.js';
 import { findPreset, type Preset } from '../recipes/presets.js';
 import type { RuleList } from '../recipes/rules/parse.js';
 import { presetNamed } from '../recipes/type-names.js';
-import type { WriteOptions } from '../run/write.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import { listSome } from '../text/phrases.js';
 import { OUTPUT_FORMATS } from './index.js';
 import type { ConversionSettings, Format, FormatSetting, Output, OutputFormat, Target } from './shared/format.js';
-
-export interface ConvertOptions extends ConversionSettings, WriteOptions {}
-
-/** Not public. Under this key of its options, a replay gives the `sourceName` that the receipt records. */
-export const SOURCE_NAME = Symbol('the name of the source');
-
-export interface SourceNaming {
-  readonly [SOURCE_NAME]?: string;
-}
 
 const usage = (message: string): WeightsmithError => new WeightsmithError('usage', message);
 
@@ -86,29 +76,6 @@ function formatsFor(
     ([cause, allowed]) => `${cause} means ${formatNames(allowed).toUpperCase().replace(' OR ', ' or ')}`,
   );
   throw usage(`These disagree: ${listSome(meanings)}. Change one of them.`);
-}
-
-const SETTING_NAMES: Readonly<Record<keyof ConversionSettings, true>> = {
-  to: true,
-  type: true,
-  fit: true,
-  doubleQuant: true,
-  splitExperts: true,
-  map: true,
-  recipe: true,
-  tensorTypeFile: true,
-  imatrix: true,
-  lora: true,
-  maxShardSize: true,
-  allowRequantize: true,
-  allowNonFinite: true,
-  strict: true,
-  preTokenizer: true,
-  name: true,
-};
-
-export function settingsOf(options: ConvertOptions): ConversionSettings {
-  return Object.fromEntries(Object.entries(options).filter(([name]) => Object.hasOwn(SETTING_NAMES, name)));
 }
 
 function checkFit({ fit, type, tensorTypeFile }: ConversionSettings, format: Format | undefined): void {

@@ -164,19 +164,18 @@ export function checkOptionKinds(options: unknown, declared: Declarations): void
     const message = `The options must be an object, such as { type: 'q4_k_m' }, not ${kindOfValue(options)}.`;
     throw new WeightsmithError('usage', message);
   }
-  for (const [name, value, { accepts, expected }] of declaredAmong(options, declared)) {
+  for (const [name, { accepts, expected }] of Object.entries(declared)) {
+    const value = options[name];
     if (value === undefined || value === null || accepts(value)) continue;
     throw new WeightsmithError('usage', `The option ${name} must be ${expected}, not ${kindOfValue(value)}.`);
   }
 }
 
-/** In the order in which they were given. */
-export function declaredAmong(
+/** Leaves out the others. The order stays that in which they were given. */
+export function declaredOptions<Declared extends Declarations>(
   options: object,
-  declared: Declarations,
-): [name: string, value: unknown, declaration: OptionDeclaration<unknown>][] {
-  return Object.entries(options).flatMap(([name, value]) => {
-    const declaration = Object.hasOwn(declared, name) ? declared[name] : undefined;
-    return declaration ? [[name, value, declaration]] : [];
-  });
+  declared: Declared,
+): OptionsOf<Declared> {
+  const entries = Object.entries(options).filter(([name]) => Object.hasOwn(declared, name));
+  return Object.fromEntries(entries) as OptionsOf<Declared>;
 }

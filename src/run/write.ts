@@ -19,13 +19,6 @@ import { type SizedTensor, type Summary, summarize } from './summary.js';
 /** What every writing job takes. */
 export interface WriteOptions extends OptionsOf<typeof WRITE_OPTIONS> {}
 
-/** Not public. `verify` gives a job a function under this key of its options, which takes the plan instead of a run. */
-export const TAKE_PLAN = Symbol('take the plan');
-
-export interface PlanTaking {
-  readonly [TAKE_PLAN]?: (job: WriteJob, plan: Plan) => Promise<void>;
-}
-
 export interface WriteResult extends Summary {
   readonly dryRun: boolean;
   readonly files: readonly {
@@ -41,7 +34,7 @@ export interface WriteResult extends Summary {
   readonly receipt?: Receipt;
 }
 
-export interface WriteJob extends Job<WriteOptions & PlanTaking>, Omit<Inputs, 'sources'> {
+export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'> {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
   readonly request: Pick<Request, 'command' | 'options'>;
@@ -65,7 +58,7 @@ export function weightsOf({ files }: Plan): SizedTensor[] {
 
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */
 export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult> {
-  const { dryRun = false, part, [TAKE_PLAN]: takePlan } = job.options;
+  const { dryRun = false, part } = job.options;
   await checkInterrupted(job.options.signal);
   checkPlanLimits(whole, job.destination.location);
   if (part) checkPart(part);
@@ -74,8 +67,7 @@ export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult
   const execution = new Execution(job, { whole, plan, summary });
   let receipt: Receipt | undefined;
   try {
-    if (takePlan) await takePlan(job, plan);
-    else if (dryRun) await execution.rehearse();
+    if (dryRun) await execution.rehearse();
     else receipt = await execution.run();
   } catch (error) {
     throw explainSystemError(error, 'write', job.destination.location);

@@ -26,7 +26,7 @@ export async function audit(source: string, options: AuditOptions = {}): Promise
     warnings.add(withoutNormalizers(checkpoint).filter(({ code }) => code === 'ignored-files'));
     const mapping = await mappingOf(checkpoint, map, inputs);
     const target = against === undefined ? undefined : await readTarget(against, { signal, warn });
-    const sideFiles = checkpoint.dialect === 'gguf' ? [] : (await openSideFiles(checkpoint)).map(({ name }) => name);
+    const sideFiles = (await openSideFiles(checkpoint)).map(({ name }) => name);
     const record = await auditRecord(checkpoint, mapping, { target, sideFiles, notes, signal });
     warnings.add(record.warnings);
     return { ...record, warnings: warnings.all };

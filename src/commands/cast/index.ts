@@ -12,7 +12,7 @@ import { CAST_OPTIONS, type CastOptions, OVERFLOW_POLICIES } from './options.js'
 import { type Casting, findCastSources, parseCasting, planCast } from './plan.js';
 
 function checkCastable(checkpoint: Checkpoint, { from }: Casting): asserts checkpoint is HfCheckpoint {
-  if (checkpoint.dialect === 'gguf' || checkpoint.container !== 'safetensors') {
+  if (checkpoint.container !== 'safetensors') {
     throw new WeightsmithError(
       'usage',
       `${locationOf(checkpoint)} is not a safetensors model. \`weightsmith convert --type\` changes its type.`,
@@ -59,7 +59,7 @@ async function planJob(job: Job<CastOptions>, source: string, location: string):
   return { job: { ...job, checkpoint, destination, request, hashedSources, manifest }, plan };
 }
 
-const CAST: WritingCommand<CastOptions> = { options: CAST_OPTIONS, plan: planJob };
+export const CAST: WritingCommand<CastOptions> = { options: CAST_OPTIONS, plan: planJob };
 
 /** Changes one float type to another across a folder. Packed integers, file names and shard membership stay. */
 export async function cast(source: string, destination: string, options: CastOptions = {}): Promise<WriteResult> {

@@ -1,31 +1,111 @@
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { sourceNameOf } from '../../formats/gguf/card.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { formatOf } from '../../formats/index.js';
 import { decodedEarly, outgrownF16Warnings } from '../../formats/shared/drafts.js';
 import type { Target } from '../../formats/shared/format.js';
-import {
-  type ConvertOptions,
-  nameWarnings,
-  resolveTarget,
-  SOURCE_NAME,
-  type SourceNaming,
-  settingsOf,
-  settledFormat,
-  typeNameWarnings,
-} from '../../formats/target.js';
+import { nameWarnings, resolveTarget, settledFormat, typeNameWarnings } from '../../formats/target.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
-import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
-import { checkJobOptions, withCheckpoint } from '../../run/job.js';
-import { type WriteResult, writePlan } from '../../run/write.js';
-import { withMap } from '../../transforms/map/index.js';
+import type { ExtraInputs } from '../../run/inputs.js';
+import { checkJobOptions, type Job, openSource } from '../../run/job.js';
+import { declaredOptions, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
+import type { WriteOptions, WriteResult } from '../../run/write.js';
+import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
+import { CONVERT_OPTIONS, type ConvertOptions } from './options.js';
 
 async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
   const file = recipe ?? tensorTypeFile;
   const reading = recipe === undefined ? 'search' : 'segments';
   return file === undefined ? undefined : { reading, rules: await inputs.rules(file, reading) };
 }
+
+/** A replay gives the name that the source's folder had, since a new GGUF is named after it. */
+const RECORDED_OPTIONS = { ...CONVERT_OPTIONS, sourceName: option<string>(TEXT) };
+
+type ConvertJob = Job<WriteOptions & OptionsOf<typeof RECORDED_OPTIONS>>;
+
+/** A format that holds the model's name takes it from the source's folder, unless the source holds it too. */
+function needsSourceName({ format, name }: Target, source: Checkpoint): boolean {
+  return name === undefined && format !== formatOf(source) && Boolean(format?.output.settings.includes('name'));
+}
+
+interface Transformed {
+  readonly checkpoint: Checkpoint;
+  /** As a receipt names it. */
+  readonly adapter: string | undefined;
+  /** Runs a planner of `checkpoint`, and adds what the adapter and the map have to say. */
+  planWith(planner: () => Promise<Plan>): Promise<Plan>;
+}
+
+/** Merges the adapter and applies the map. Neither reads a weight, and the code of each is loaded only if it is asked for. */
+async function transform(
+  { options: { lora, map }, inputs }: ConvertJob,
+  base: Checkpoint,
+  target: Target,
+): Promise<Transformed> {
+  if (lora !== undefined) refuseRotated(base, 'an adapter is trained for plain ones');
+  if (map !== undefined) refuseRotated(base, 'a map would part them from those keys');
+  const merged =
+    lora === undefined
+      ? undefined
+      : await (await import('../../transforms/lora/index.js')).mergeAdapter(base, lora, inputs);
+  const unmapped = merged?.checkpoint ?? base;
+  const mapped =
+    map === undefined
+      ? undefined
+      : await (await import('../../transforms/map/index.js')).withMap(unmapped, map, target.destination, inputs);
+  return {
+    checkpoint: mapped?.checkpoint ?? unmapped,
+    adapter: merged?.origin,
+    async planWith(planner) {
+      const plan = await (mapped ? mapped.planWith(planner) : planner());
+      return merged?.complete(plan, target) ?? plan;
+    },
+  };
+}
+
+async function planJob(job: ConvertJob, source: string, location: string): Promise<PlannedJob> {
+  const { options, warnings, inputs } = job;
+  const asked = resolveTarget(location, declaredOptions(options, CONVERT_OPTIONS));
+  const base = await openSource(job, source);
+  const sourceName = needsSourceName(asked, base) ? (options.sourceName ?? sourceNameOf(base.folder)) : undefined;
+  const target = { ...asked, sourceName };
+  warnings.add(nameWarnings(target.destination));
+
+  const { checkpoint, adapter, planWith } = await transform(job, base, target);
+  const rules = await readRules(target, inputs);
+  const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
+  const format = settledFormat(target, checkpoint, rules);
+
+  async function planFormat(): Promise<Plan> {
+    const { signal, dryRun } = options;
+    if (target.fit === undefined) return format.output.plan(checkpoint, target, { rules, matrix, signal, dryRun });
+    const { solve } = await import('../../fit/solve.js');
+    // Only what the receipt records may decide the types.
+    const fitting = { source, checkpoint, target, warnings, options: declaredOptions(options, JOB_OPTIONS) };
+    const solution = await solve({ ...fitting, format, budget: { size: target.fit }, pins: rules, matrix });
+    return solution.model.plan;
+  }
+  const plan = await planWith(planFormat);
+  const planWarnings = [
+    ...plan.warnings,
+    ...(checkpoint === base ? [] : checkRequantizing(decodedEarly(plan, base), target)),
+    ...outgrownF16Warnings(checkpoint, plan.files),
+    ...typeNameWarnings({ ...target, format }, plan),
+  ];
+
+  const type = target.parsedType?.name ?? target.preset?.name.toLowerCase();
+  const recorded = { ...recordedOptions(options, CONVERT_OPTIONS), lora: adapter, to: format.name, type, sourceName };
+  const request = { command: 'convert', options: recorded };
+  return {
+    job: { ...job, checkpoint, destination: target.destination, request, importanceFile: matrix?.source },
+    plan: { ...plan, warnings: planWarnings },
+  };
+}
+
+export const CONVERT: WritingCommand<ConvertJob['options']> = { options: RECORDED_OPTIONS, plan: planJob };
 
 /**
  * Converts, casts, quantizes or reshards a checkpoint in one streaming pass.
@@ -34,58 +114,6 @@ async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs
  * @param destination A `.gguf` or `.safetensors` file, or a folder.
  */
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
-  checkJobOptions(options);
-  const settings = settingsOf(options);
-  const asked = resolveTarget(destination, settings);
-  const files = {
-    map: fileNameOf(asked.map),
-    recipe: fileNameOf(asked.recipe),
-    tensorTypeFile: fileNameOf(asked.tensorTypeFile),
-    imatrix: fileNameOf(asked.imatrix),
-  };
-  const type = asked.parsedType?.name ?? asked.preset?.name.toLowerCase();
-  return withCheckpoint(source, options, async (base, warnings, inputs) => {
-    // A format that holds the model's name takes it from the source's folder, unless the source holds it too.
-    const needsName =
-      asked.format?.output.settings.includes('name') && asked.format !== formatOf(base) && asked.name === undefined;
-    const sourceName = needsName ? ((options as SourceNaming)[SOURCE_NAME] ?? sourceNameOf(base.folder)) : undefined;
-    const target = { ...asked, sourceName };
-    warnings.add(nameWarnings(target.destination));
-
-    const { lora } = target;
-    if (lora !== undefined) refuseRotated(base, 'an adapter is trained for plain ones');
-    if (target.map !== undefined) refuseRotated(base, 'a map would part them from those keys');
-    const merged =
-      lora === undefined
-        ? undefined
-        : await (await import('../../transforms/lora/index.js')).mergeAdapter(base, lora, inputs);
-    const { checkpoint, planWith } = await withMap(merged?.checkpoint ?? base, target, inputs);
-    const rules = await readRules(target, inputs);
-    const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
-    const format = settledFormat(target, checkpoint, rules);
-    const guidance = { rules, matrix, signal: options.signal, dryRun: options.dryRun };
-    const planFitted = async (): Promise<Plan> => {
-      const { solve } = await import('../../fit/solve.js');
-      // Only what the receipt records may decide the types.
-      const { signal, onProgress, threads, memory } = options;
-      const job = { source, checkpoint, target, warnings, options: { signal, onProgress, threads, memory } };
-      const solution = await solve({ ...job, format, budget: { size: target.fit }, pins: rules, matrix });
-      return solution.model.plan;
-    };
-    const request = {
-      command: 'convert',
-      options: { ...settings, ...files, lora: merged?.origin, to: format.name, type, sourceName },
-    };
-    const job = { checkpoint, destination: target.destination, request, options, warnings, inputs };
-    const planned = await planWith(
-      target.fit === undefined ? () => format.output.plan(checkpoint, target, guidance) : planFitted,
-    );
-    const plan = merged?.complete(planned, target) ?? planned;
-    const requantizing = checkpoint === base ? [] : checkRequantizing(decodedEarly(plan, base), target);
-    const ofTypes = [...outgrownF16Warnings(checkpoint, plan.files), ...typeNameWarnings({ ...target, format }, plan)];
-    return writePlan(
-      { ...job, importanceFile: matrix?.source },
-      { ...plan, warnings: [...plan.warnings, ...requantizing, ...ofTypes] },
-    );
-  });
+  checkJobOptions(options, CONVERT_OPTIONS);
+  return runCommand(CONVERT, source, destination, { ...options, sourceName: undefined });
 }

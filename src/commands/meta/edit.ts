@@ -65,7 +65,7 @@ async function planJob(job: Job<EditOptions>, source: string, output: string | u
   };
 }
 
-const META: WritingCommand<EditOptions, string | undefined> = { options: RECORDED_EDIT, plan: planJob };
+export const META: WritingCommand<EditOptions, string | undefined> = { options: RECORDED_EDIT, plan: planJob };
 
 /** Gives the changes without their undefined fields. A JavaScript program may pass anything. */
 function checkedChanges(changes: readonly MetadataChange[]): MetadataChange[] {

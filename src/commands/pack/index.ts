@@ -24,7 +24,7 @@ function checkOptions({ type, expertBits }: PackOptions): void {
 }
 
 function checkPackable(checkpoint: Checkpoint): asserts checkpoint is HfCheckpoint {
-  const config = checkpoint.dialect === 'gguf' ? undefined : checkpoint.config;
+  const { config } = checkpoint;
   const fault = checkpoint.dialect === 'gguf' ? undefined : trainingFault(checkpoint);
   if (fault) throw fault;
   if (config instanceof Error) throw config;
@@ -48,7 +48,7 @@ async function planJob(job: Job<PackOptions>, source: string, location: string):
   return { job: { ...job, checkpoint, destination, request }, plan };
 }
 
-const PACK: WritingCommand<PackOptions> = { options: PACK_OPTIONS, plan: planJob };
+export const PACK: WritingCommand<PackOptions> = { options: PACK_OPTIONS, plan: planJob };
 
 /** Writes all that flash-moe's engine loads, for a Qwen3.5 mixture of experts. */
 export async function pack(source: string, destination: string, options: PackOptions = {}): Promise<WriteResult> {

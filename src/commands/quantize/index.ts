@@ -129,7 +129,7 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
   };
 }
 
-const QUANTIZE: WritingCommand<QuantizeOptions> = { options: QUANTIZE_OPTIONS, plan: planJob };
+export const QUANTIZE: WritingCommand<QuantizeOptions> = { options: QUANTIZE_OPTIONS, plan: planJob };
 
 /** Does what llama-quantize does, to a GGUF of any architecture. */
 export async function quantize(source: string, output: string, options: QuantizeOptions): Promise<WriteResult> {

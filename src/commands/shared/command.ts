@@ -3,7 +3,7 @@
 import type { Plan } from '../../plan/plan.js';
 import { fileNameOf } from '../../run/inputs.js';
 import { type Job, withJob } from '../../run/job.js';
-import { type Declarations, declaredAmong } from '../../run/options.js';
+import { type Declarations, declaredOptions } from '../../run/options.js';
 import { type WriteJob, type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
 
 export interface PlannedJob {
@@ -17,6 +17,9 @@ export interface WritingCommand<Options extends WriteOptions = WriteOptions, Pla
   /** Opens the source and works out every file, from headers. The plan can be carried out until the job ends. */
   plan(job: Job<Options>, source: string, destination: Place): Promise<PlannedJob>;
 }
+
+/** By the name that receipts record. Each is loaded when it is asked for. */
+export type WritingCommands = Readonly<Record<string, () => Promise<WritingCommand>>>;
 
 export function runCommand<Options extends WriteOptions, Place>(
   command: WritingCommand<Options, Place>,
@@ -32,7 +35,8 @@ export function runCommand<Options extends WriteOptions, Place>(
 
 /** The declared options as a receipt has them: in the order given, and with input files by their bare names. */
 export function recordedOptions(options: object, declared: Declarations): Record<string, unknown> {
-  const entries = declaredAmong(options, declared).map(([name, value, { renameFiles }]) => {
+  const entries = Object.entries(declaredOptions(options, declared)).map(([name, value]) => {
+    const renameFiles = declared[name]?.renameFiles;
     if (!renameFiles) return [name, value];
     const isAbsent = value === undefined || value === null;
     return [name, isAbsent ? undefined : renameFiles(value, (file) => fileNameOf(file) ?? file)];

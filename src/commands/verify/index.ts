@@ -5,10 +5,11 @@ import { groupBy } from '../../group-by.js';
 import { openLocation } from '../../io/location.js';
 import { checkJobOptions, type JobOptions, WarningLog } from '../../run/job.js';
 import { findRecordFile, targetOf } from '../../run/read-receipt.js';
+import type { WritingCommands } from '../shared/command.js';
 import { type CheckName, checkContents, checkStructure, type Outcomes, recordOf } from './checks.js';
 import { surveyFiles } from './files.js';
 import { VERIFY_OPTIONS, type VerifyOptions } from './options.js';
-import type { Replay } from './replay.js';
+import type { Replay } from './replay/index.js';
 
 export interface Verification {
   readonly model: string;
@@ -36,12 +37,12 @@ function verificationOf(model: string, outcomes: Outcomes<CheckName>, warnings: 
   return { model, ok: findings.length === 0, checks, findings, warnings: warnings.all };
 }
 
-/**
- * Checks a model's structure and values, and its hashes if it has a receipt. Damage is a finding, not an error.
- *
- * @param path A file, a folder, an index file or a receipt; local, an `https://` URL or `hf://owner/repo[@revision][/path]`.
- */
-export async function verify(path: string, options: VerifyOptions = {}): Promise<Verification> {
+/** `commands` are those whose receipts can be replayed. */
+export async function verifyWith(
+  commands: WritingCommands,
+  path: string,
+  options: VerifyOptions,
+): Promise<Verification> {
   checkJobOptions(options, VERIFY_OPTIONS);
   const { source, inputs = [], signal, onProgress, threads, memory } = options;
   const running: JobOptions = { signal, onProgress, threads, memory };
@@ -57,7 +58,7 @@ export async function verify(path: string, options: VerifyOptions = {}): Promise
     const record = await recordOf(target, survey);
     let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
     if (source !== undefined && 'files' in record) {
-      const { prepareReplay } = await import('./replay.js');
+      const { prepareReplay } = await import('./replay/index.js');
       replay = await prepareReplay({
         target: path,
         source,
@@ -67,6 +68,7 @@ export async function verify(path: string, options: VerifyOptions = {}): Promise
         output,
         options: running,
         warnings,
+        commands,
       });
     } else if (source !== undefined && 'isSkipped' in record) {
       const remedy = '`weightsmith diff` compares two models without one.';

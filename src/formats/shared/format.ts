@@ -50,39 +50,21 @@ export interface Output {
   readonly fitting?: () => Promise<Fitting>;
 }
 
-/** The options that decide what is written. A receipt records them. */
+/** Those of `convert`'s options that formats read, or are chosen by. commands/convert/options.ts says what each means. */
 export interface ConversionSettings {
-  /** By default it follows from a `.gguf` destination or from the type, and is otherwise the source's, or `hf` for a GGUF. */
   readonly to?: Dialect;
-  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
   readonly type?: string;
-  /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
   readonly fit?: number;
-  /** False keeps the absmax values of bitsandbytes' blocks as floats. */
   readonly doubleQuant?: boolean;
-  /** For the hf dialect: write each expert's matrices as linear layers of their own. */
   readonly splitExperts?: boolean;
-  /** A YAML file of steps that rename and rearrange the source's tensors before their types are chosen. */
-  readonly map?: string;
-  /** A file of `pattern=type` rules, whose patterns cover whole parts of a name. They beat the type. */
   readonly recipe?: string;
-  /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
   readonly tensorTypeFile?: string;
-  /** An importance matrix from llama-imatrix. */
   readonly imatrix?: string;
-  /** A PEFT or MLX adapter to merge: its folder or a file in it, local or remote. */
-  readonly lora?: string;
-  /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
   readonly maxShardSize?: number;
-  /** Allow quantizing tensors that are quantized already. */
   readonly allowRequantize?: boolean;
-  /** Let NaN and infinite values into float tensors, with a warning. */
   readonly allowNonFinite?: boolean;
-  /** Fail where a tensor's rows do not fit its type, instead of falling back to another. */
   readonly strict?: boolean;
-  /** llama.cpp's name for the pre-tokenizer, in place of the one told from tokenizer.json. */
   readonly preTokenizer?: string;
-  /** The GGUF's `general.name`. By default it comes from the model card, config.json or the source's folder. */
   readonly name?: string;
 }
 

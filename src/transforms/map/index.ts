@@ -2,13 +2,12 @@ import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { unwrappedAgain, weightsAsStored } from '../../checkpoint/wrappers.js';
 import { type ErrorCode, WeightsmithError } from '../../errors.js';
-import type { Target } from '../../formats/shared/format.js';
 import type { Destination } from '../../io/output/destination.js';
 import { literalFile, type Plan } from '../../plan/plan.js';
 import type { ExtraInputs } from '../../run/inputs.js';
 import { droppedWarnings } from '../../tensor/draft.js';
 import { applyMap, type Mapped } from './apply.js';
-import { completed } from './checkpoint.js';
+import { completed, mappedCheckpoint } from './checkpoint.js';
 import { parseMap } from './parse.js';
 
 export interface Mapping extends Mapped {
@@ -48,20 +47,21 @@ function auditName(destination: Destination): string {
 }
 
 /** The source as `--map` leaves it. */
-export async function withMap(source: Checkpoint, target: Target, inputs: ExtraInputs): Promise<MappedSource> {
-  if (target.map === undefined) return { checkpoint: source, planWith: (planner) => planner() };
-  // Loaded late, so that a run without a map does not pay for the YAML reader.
-  const { mappingOf } = await import('./index.js');
-  const { mappedCheckpoint } = await import('./checkpoint.js');
+export async function withMap(
+  source: Checkpoint,
+  file: string,
+  destination: Destination,
+  inputs: ExtraInputs,
+): Promise<MappedSource> {
   const { auditRecord } = await import('../audit/record.js');
-  const mapping = await mappingOf(source, target.map, inputs);
+  const mapping = await mappingOf(source, file, inputs);
   const checkpoint = unwrappedAgain(mappedCheckpoint(source, mapping));
 
   async function planWith(planner: () => Promise<Plan>): Promise<Plan> {
     const plan = await planner().catch((error: unknown) => {
       throw afterMap(error, mapping.name);
     });
-    const name = auditName(target.destination);
+    const name = auditName(destination);
     // The audit of an earlier run may be among the source's side files.
     const files = plan.files.filter((file) => file.name !== name);
     const record = await auditRecord(source, mapping, { sideFiles: files.map((file) => file.name) });

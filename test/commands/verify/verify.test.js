@@ -3,10 +3,11 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { z } from 'zod';
-import { batchesOf, replayTensors } from '../../../dist/commands/verify/replay-tensors.js';
+import { CONVERT } from '../../../dist/commands/convert/index.js';
+import { batchesOf, replayTensors } from '../../../dist/commands/verify/replay/tensors.js';
 import { cast, convert, editMetadata, join, pack, quantize, verify } from '../../../dist/index.js';
+import { withJob } from '../../../dist/run/job.js';
 import { receiptJsonSchema } from '../../../dist/run/receipt-schema.js';
-import { TAKE_PLAN } from '../../../dist/run/write.js';
 import { refuses, warningCodes } from '../../support/command.js';
 import { commandLine } from '../../support/command-line.js';
 import { ggufWith } from '../../support/gguf.js';
@@ -298,14 +299,14 @@ describe('--source', () => {
     const options = { type: 'bnb-nf4' };
     const { receipt } = await toFolder(llama, options);
     const replayed = {};
-    const takePlan = async (job, plan) => {
+    await withJob(options, async (opened) => {
+      const { job, plan } = await CONVERT.plan(opened, llama, scratchPath('out'));
       const batches = batchesOf(plan, 0.6 * receipt.files[0].bytes);
       assert.ok(batches.length > 1);
       for await (const batch of replayTensors(job, plan, scratchFolder(), batches)) {
         for (const [{ name }, checksum] of batch) replayed[name] = checksum;
       }
-    };
-    await toFolder(llama, { ...options, [TAKE_PLAN]: takePlan });
+    });
     assert.deepEqual(replayed, Object.fromEntries(receipt.files[0].tensors.map(({ name, xxh64 }) => [name, xxh64])));
   });
 });

@@ -1,20 +1,20 @@
 // Compares the plan that a source gives with what a receipt records.
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import type { Finding, Outcome } from '../../formats/shared/examine.js';
-import { type Folder, readRange, readWhole, type Source } from '../../io/source.js';
-import type { Plan, PlannedFile, PlannedTensor } from '../../plan/plan.js';
-import type { WarningLog } from '../../run/job.js';
-import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
-import { isOfFolder } from '../../run/read-receipt.js';
-import type { WriteJob } from '../../run/write.js';
-import { sourceNames } from '../../tensor/view.js';
-import type { TensorInfo } from '../../tensor/weight.js';
-import { isJsonObject, parseJsonObject } from '../../text/json.js';
-import { counted, formatShape, listSome } from '../../text/phrases.js';
-import type { Corrections } from './corrections.js';
-import { readBack } from './read-back.js';
-import { replayTensors } from './replay-tensors.js';
+import type { Finding, Outcome } from '../../../formats/shared/examine.js';
+import { type Folder, readRange, readWhole, type Source } from '../../../io/source.js';
+import type { Plan, PlannedFile, PlannedTensor } from '../../../plan/plan.js';
+import type { WarningLog } from '../../../run/job.js';
+import type { OutputRecord, RecordedFile } from '../../../run/read-receipt.js';
+import { isOfFolder } from '../../../run/read-receipt.js';
+import type { WriteJob } from '../../../run/write.js';
+import { sourceNames } from '../../../tensor/view.js';
+import type { TensorInfo } from '../../../tensor/weight.js';
+import { isJsonObject, parseJsonObject } from '../../../text/json.js';
+import { counted, formatShape, listSome } from '../../../text/phrases.js';
+import { readBack } from '../read-back.js';
+import type { Corrections } from './history.js';
+import { replayTensors } from './tensors.js';
 
 interface Replaying {
   readonly record: OutputRecord;
@@ -49,7 +49,7 @@ const differs = (message: string, place: Pick<Finding, 'file' | 'tensor'>): Find
 });
 
 function tensorFindings({ planned, recorded }: Pair, origin: string): Finding[] {
-  // A part that `meta` copied whole lists no tensors.
+  // A shard that `meta` copied whole lists no tensors.
   if (planned.copyOf !== undefined) return [];
   const described = (tensors: readonly TensorInfo[]): Map<string, string> =>
     new Map(tensors.map(({ name, dtype, shape }) => [name, `${dtype} ${formatShape(shape)}`]));

@@ -1,26 +1,26 @@
 // Makes a plan's tensors again, a batch at a time in a temporary file, for their checksums.
 import path from 'node:path';
-import { weightSources } from '../../checkpoint/checkpoint.js';
-import { openShards } from '../../checkpoint/shards.js';
-import type { Progress } from '../../engine/feed.js';
-import { viewsOf } from '../../engine/items.js';
-import { resourcesFor } from '../../engine/resources.js';
-import { runPlan } from '../../engine/run.js';
-import type { Sources } from '../../engine/spills.js';
-import { groupBy } from '../../group-by.js';
-import { explainSystemError } from '../../io/descriptor.js';
-import { removeTree } from '../../io/files.js';
-import { Staging } from '../../io/output/staging.js';
-import type { Plan, PlannedTensor } from '../../plan/plan.js';
-import { Journal } from '../../run/journal.js';
-import type { WriteJob } from '../../run/write.js';
+import { weightSources } from '../../../checkpoint/checkpoint.js';
+import { openShards } from '../../../checkpoint/shards.js';
+import type { Progress } from '../../../engine/feed.js';
+import { viewsOf } from '../../../engine/items.js';
+import { resourcesFor } from '../../../engine/resources.js';
+import { runPlan } from '../../../engine/run.js';
+import type { Sources } from '../../../engine/spills.js';
+import { groupBy } from '../../../group-by.js';
+import { explainSystemError } from '../../../io/descriptor.js';
+import { removeTree } from '../../../io/files.js';
+import { Staging } from '../../../io/output/staging.js';
+import type { Plan, PlannedTensor } from '../../../plan/plan.js';
+import { Journal } from '../../../run/journal.js';
+import type { WriteJob } from '../../../run/write.js';
 
 /** The disk that a replay needs, unless one weight is larger. */
 const BATCH_BYTES = 512 * 2 ** 20;
 
 const bytesOf = (tensors: readonly PlannedTensor[]): number => tensors.reduce((sum, { bytes }) => sum + bytes, 0);
 
-/** The parts of a weight stay together, since one encoding fills them all. */
+/** The subtensors of a weight stay together, since one encoding fills them all. */
 export function batchesOf({ files }: Plan, limit = BATCH_BYTES): PlannedTensor[][] {
   const tensors = files.flatMap((file) => file.tensors.map((tensor) => ({ tensor, file: file.name })));
   const weights = groupBy(tensors, ({ tensor: { name, subtensor }, file }) =>
@@ -70,17 +70,17 @@ export async function* replayTensors(
   const { options, importanceFile } = job;
   const sources = await sourcesOf(job, plan);
   const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
-  const extents = batches.map((batch) => {
+  const runs = batches.map((batch) => {
     const own = planOfBatch(plan, batch);
     return { batch, own, resources: resourcesFor(viewsOf(own), isRemote, options) };
   });
-  const totalBytes = extents.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
+  const totalBytes = runs.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
   let bytesBefore = 0;
   const onProgress = ({ doneBytes }: Progress): void =>
     options.onProgress?.({ doneBytes: bytesBefore + doneBytes, totalBytes });
 
   const area = path.join(scratch, 'replay');
-  for (const { batch, own, resources } of extents) {
+  for (const { batch, own, resources } of runs) {
     const staging = new Staging(area, scratch);
     let journal: Journal | undefined;
     let checksums: readonly string[];

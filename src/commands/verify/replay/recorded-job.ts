@@ -1,11 +1,16 @@
-// Finds the recipes, maps, adapters and importance matrices that a receipt names.
+// Turns a receipt's command and options back into a job, and finds the input files that they name.
 import fs from 'node:fs';
 import path from 'node:path';
-import { type Warning, WeightsmithError } from '../../errors.js';
-import { statIfPresent } from '../../io/local.js';
-import { staysInFolder } from '../../io/source.js';
-import { fileNameOf } from '../../run/inputs.js';
-import type { StoredReceipt } from '../../run/receipt-schema.js';
+import { type Warning, WeightsmithError } from '../../../errors.js';
+import type { MetadataChange } from '../../../formats/gguf/metadata-changes.js';
+import { statIfPresent } from '../../../io/local.js';
+import { staysInFolder } from '../../../io/source.js';
+import { fileNameOf } from '../../../run/inputs.js';
+import type { Declarations, OptionsOf } from '../../../run/options.js';
+import type { StoredReceipt } from '../../../run/receipt-schema.js';
+import type { WritingCommand, WritingCommands } from '../../shared/command.js';
+import { RECORDED_EDIT } from '../../shared/options.js';
+import { Corrections } from './history.js';
 
 /** A remote adapter is recorded by its address, with the commit. */
 const shortName = (target: string): string => fileNameOf(target.replace(/@[^/]*$|[\\/]+$/, '')) ?? target;
@@ -17,6 +22,7 @@ function foldersBeside(target: string): string[] {
   return statIfPresent(target)?.isDirectory() ? [parent, target] : [parent];
 }
 
+/** Finds the recipes, maps, adapters and importance matrices that receipts name. */
 export class InputFinder {
   /** What was asked for and not found, each with its kind. */
   readonly lost = new Map<string, string>();
@@ -87,4 +93,60 @@ export class InputFinder {
     const size = this.#recorded.find((input) => input.name === name)?.bytes;
     return present.find((file) => Number(statIfPresent(file)?.size) === size) ?? present[0];
   }
+}
+
+// Turns a receipt's command and options back into a job. Only options that decide the output are taken from it.
+
+function badOption({ command }: StoredReceipt, name: string, expected: string): WeightsmithError {
+  const found = `The receipt has a bad option of ${command}: ${name} (expected ${expected})`;
+  return new WeightsmithError('bad-receipt', `${found}. Download or copy it again.`);
+}
+
+/** Only declared options are taken from a receipt, which are those that decide the output. */
+function readOptions<Declared extends Declarations>(
+  receipt: StoredReceipt,
+  declared: Declared,
+  finder: InputFinder,
+): OptionsOf<Declared> {
+  const options: Record<string, unknown> = {};
+  for (const [name, { expected, accepts, recordedChoices, isRequired, renameFiles }] of Object.entries(declared)) {
+    // JSON spells an infinite size as null.
+    const value = receipt.options[name] ?? undefined;
+    if (value === undefined && !isRequired) continue;
+    if (!accepts(value)) throw badOption(receipt, name, expected);
+    if (recordedChoices?.every((choice) => choice !== value)) {
+      throw badOption(receipt, name, `one of ${recordedChoices.join(', ')}`);
+    }
+    options[name] = renameFiles ? renameFiles(value, (file, kind) => finder.find(file, kind)) : value;
+  }
+  return options as OptionsOf<Declared>;
+}
+
+/** Of a receipt of `meta`. */
+export function recordedChanges(receipt: StoredReceipt, finder: InputFinder): readonly MetadataChange[] {
+  const { changes } = readOptions(receipt, RECORDED_EDIT, finder);
+  if (!new Corrections(receipt.weightsmithVersion).areAny) return changes;
+  // Today's type for a key may not hold what an earlier release took. The replay compares no such value.
+  return changes.map((change) => ('set' in change ? { type: 'string', ...change } : change));
+}
+
+export interface RecordedJob {
+  readonly command: WritingCommand;
+  readonly options: Readonly<Record<string, unknown>>;
+}
+
+export async function recordedJob(
+  receipt: StoredReceipt,
+  commands: WritingCommands,
+  finder: InputFinder,
+): Promise<RecordedJob> {
+  const name = receipt.command;
+  const command = Object.hasOwn(commands, name) ? await commands[name]?.() : undefined;
+  if (!command) {
+    const found = `The receipt is of the command "${name}", which this release cannot replay`;
+    throw new WeightsmithError('unsupported', `${found}. Use weightsmith ${receipt.weightsmithVersion}.`);
+  }
+  const options =
+    name === 'meta' ? { changes: recordedChanges(receipt, finder) } : readOptions(receipt, command.options, finder);
+  return { command, options };
 }

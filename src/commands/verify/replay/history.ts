@@ -1,0 +1,129 @@
+// What has happened since a job ran: later releases write some things otherwise, and a GGUF's header may have been
+// edited. A replay allows for just that.
+
+import { isDeepStrictEqual } from 'node:util';
+import type { GgufCheckpoint } from '../../../checkpoint/checkpoint.js';
+import { readGguf } from '../../../containers/gguf/read.js';
+import type { GgufMetadata } from '../../../containers/gguf/values.js';
+import { ggufHeader } from '../../../containers/gguf/write.js';
+import type { Warning } from '../../../errors.js';
+import { applyChanges, type MetadataChange } from '../../../formats/gguf/metadata-changes.js';
+import type { Source } from '../../../io/source.js';
+import type { Plan, PlannedFile } from '../../../plan/plan.js';
+import type { WriteJob } from '../../../run/write.js';
+import { compareNaturally } from '../../../text/order.js';
+import { listSome } from '../../../text/phrases.js';
+
+interface Correction {
+  /** The first release that has it. */
+  readonly release: string;
+  /** Keys of a GGUF. */
+  readonly metadata: readonly RegExp[];
+  /** Keys, at any depth, of the JSON files that a job makes, such as config.json. */
+  readonly settings: readonly RegExp[];
+  /** Those of its keys that are written where they were left out. */
+  readonly addedSettings: readonly RegExp[];
+  /** Files that are made otherwise, added or left out. One that both releases copy is still compared. */
+  readonly files: readonly RegExp[];
+}
+
+type Kind = Exclude<keyof Correction, 'release'>;
+
+/** Tensors are never listed here: they must be the same, whichever release wrote them. */
+const CORRECTIONS: readonly Correction[] = [
+  {
+    release: '0.2.0',
+    metadata: [
+      /^general\.(?!architecture$|alignment$|file_type$|quantization_version$)/,
+      /^tokenizer\.ggml\.((eos|eot|eom|fim_pad|fim_rep|fim_sep)_token_id|suppress_tokens)$/,
+      /\.pooling_type$/,
+    ],
+    settings: [/^tie_word_embeddings$/, /^(bos|eos|pad)_token_id$/, /^added_tokens(_decoder)?$/],
+    addedSettings: [/^(sliding_window|norm_topk_prob|original_max_position_embeddings|normalizer)$/],
+    files: [/^(README\.md|generation_config\.json|adapter_config\.json)$/],
+  },
+];
+
+/** Those made since a receipt's release. It notes which of them a replay has met. */
+export class Corrections {
+  readonly #release: string;
+  readonly #since: readonly Correction[];
+  readonly #met = new Set<string>();
+
+  constructor(release: string) {
+    this.#release = release;
+    this.#since = CORRECTIONS.filter((correction) => compareNaturally(release, correction.release) < 0);
+  }
+
+  get areAny(): boolean {
+    return this.#since.length > 0;
+  }
+
+  /** Asked of what differs: true if a correction explains that. */
+  explain(kind: Kind, name: string): boolean {
+    const isCorrected = this.#since.some((correction) => correction[kind].some((pattern) => pattern.test(name)));
+    if (isCorrected) this.#met.add(name);
+    return isCorrected;
+  }
+
+  warnings(): Warning[] {
+    if (this.#met.size === 0) return [];
+    const found = `Release ${this.#release} wrote this model, and today's would give it another ${listSome([...this.#met], 12)}`;
+    return [
+      { code: 'other-release', message: `${found}. That is no sign of another source. Convert again to have them.` },
+    ];
+  }
+}
+
+// A GGUF's header may have been edited since its job was planned, or be that of an earlier release.
+
+/** It holds the matrix's path as it was typed, which a receipt does not record. */
+const MATRIX_KEY = 'quantize.imatrix.file';
+
+/** The file as far as its header, and zeros from there on. */
+function headerSource({ name, bytes, header }: PlannedFile): Source {
+  const read = async (offset: number, target: Uint8Array): Promise<void> =>
+    target.fill(0).set(header.subarray(offset, offset + target.length));
+  return { name, location: name, size: bytes, read };
+}
+
+/** The planned metadata in the order of the stored, with the stored value wherever a difference is explained. */
+function reconciled(planned: GgufMetadata, stored: GgufMetadata, isExplained: (key: string) => boolean): GgufMetadata {
+  const entries = [...new Set([...stored.keys(), ...planned.keys()])].flatMap((key) => {
+    const differs = !isDeepStrictEqual(planned.get(key), stored.get(key));
+    const value = differs && isExplained(key) ? stored.get(key) : planned.get(key);
+    return value ? [[key, value] as const] : [];
+  });
+  return new Map(entries);
+}
+
+interface History {
+  /** Those made in place since the job. */
+  readonly edits: readonly MetadataChange[];
+  /** The keys that an earlier release has set. It may have chosen another type for them. */
+  readonly setEarlier: ReadonlySet<string>;
+  readonly corrections: Corrections;
+}
+
+/** Gives the plan's first file the header that the output should have by now. */
+export async function withHistory(
+  job: WriteJob,
+  plan: Plan,
+  { edits, setEarlier, corrections }: History,
+  output: GgufCheckpoint,
+): Promise<Plan> {
+  const [first, ...others] = plan.files;
+  if (!first || (edits.length === 0 && !job.importanceFile && !corrections.areAny)) return plan;
+  let { metadata } = await readGguf(headerSource(first));
+  for (const edit of edits) {
+    // The source may be a copy from between two edits.
+    if ('delete' in edit && !metadata.has(edit.delete)) continue;
+    metadata = await applyChanges(metadata, [edit], job);
+  }
+  const isExplained = (key: string): boolean =>
+    (key === MATRIX_KEY && job.importanceFile !== undefined) ||
+    setEarlier.has(key) ||
+    corrections.explain('metadata', key);
+  const header = ggufHeader(reconciled(metadata, output.metadata, isExplained), first.tensors);
+  return { ...plan, files: [{ name: first.name, ...header }, ...others] };
+}
