@@ -55,6 +55,11 @@ export function settledFormat({ format }: Target, checkpoint: Checkpoint, rules:
   return format ?? impliedFormat(possible, types, checkpoint) ?? (possible[0] as OutputFormat);
 }
 
+/** A JavaScript program may give a destination that is no string, which `destinationAt` refuses afterwards. */
+function isNamedAs({ suffix }: Output, destination: string): boolean {
+  return String(destination).toLowerCase().endsWith(suffix);
+}
+
 /** The formats that agree with everything in the request. */
 function formatsFor(
   destination: string,
@@ -67,7 +72,7 @@ function formatsFor(
     ['--fit', fit === undefined ? [] : FIT_FORMATS],
     ['--split-experts', splitExperts ? formatsReading('splitExperts') : []],
     ['--no-double-quant', doubleQuant === false ? formatsReading('doubleQuant') : []],
-    [`the name ${destination}`, formatsWhere(({ suffix }) => destination.toLowerCase().endsWith(suffix))],
+    [`the name ${destination}`, formatsWhere((output) => isNamedAs(output, destination))],
   ];
   const demands = all.filter(([, allowed]) => allowed.length > 0);
   const possible = OUTPUT_FORMATS.filter((format) => demands.every(([, allowed]) => allowed.includes(format)));
@@ -117,7 +122,7 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   const format = others.length === 0 ? first : undefined;
   checkFit(settings, format);
   const { output } = first as OutputFormat;
-  const isFile = !output.writesFolders || location.toLowerCase().endsWith(output.suffix);
+  const isFile = !output.writesFolders || isNamedAs(output, location);
   const destination = destinationAt(location, isFile ? 'file' : 'folder');
   checkShardSize(settings, destination, output);
   checkSettingsAreRead(settings, format);
