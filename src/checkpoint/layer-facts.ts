@@ -2,10 +2,11 @@
 
 import { WeightsmithError } from '../errors.js';
 import { architectureOfConfig } from '../models/index.js';
-import { mlxName } from '../models/shared/mlx.js';
+import { tensorMapOf } from '../models/shared/mlx.js';
 import { completeSettings } from '../models/shared/settings.js';
 import type { LayerFacts } from '../quant/read.js';
 import { type Config, textConfig } from '../text/config.js';
+import { shapesIn } from './translate.js';
 
 /** A fault in the config is for a later step to report. */
 function inputWidths(outer: Config): Map<string, number | undefined> {
@@ -14,9 +15,9 @@ function inputWidths(outer: Config): Map<string, number | undefined> {
   try {
     const config = completeSettings(architecture, textConfig(outer).with({ vocab_size: 1 }));
     return new Map(
-      architecture.tensors(config).map((rule) => {
-        const inputs = rule.shape.at(architecture.conv1d?.test(rule.hf) ? 0 : -1);
-        return [mlxName(architecture.mlx, rule, config), inputs];
+      tensorMapOf(architecture, config).flatMap((rule) => {
+        const shapes = shapesIn(rule, rule.mlx.written);
+        return rule.mlx.written.names.map((name, place) => [name, shapes[place]?.at(-1)] as const);
       }),
     );
   } catch (error) {
@@ -26,5 +27,8 @@ function inputWidths(outer: Config): Map<string, number | undefined> {
 }
 
 export function layerFactsOf(config: Config): LayerFacts {
-  return { conv1d: () => architectureOfConfig(textConfig(config))?.conv1d, inputWidths: () => inputWidths(config) };
+  return {
+    conv1d: () => architectureOfConfig(textConfig(config))?.text.inputsFirst,
+    inputWidths: () => inputWidths(config),
+  };
 }

@@ -1,21 +1,35 @@
+// A checkpoint as a model of a known family: its settings filled in, and its tensors matched to the tensor map.
+
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches, readRange } from '../io/source.js';
 import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitecture } from '../models/index.js';
-import type { Architecture, TensorRule } from '../models/shared/architecture.js';
+import { type Architecture, dropReason } from '../models/shared/architecture.js';
+import { checkLayout } from '../models/shared/assumptions.js';
+import { tensorMapOf } from '../models/shared/mlx.js';
 import { settleMtpLayers } from '../models/shared/mtp.js';
-import { checkLayout, completeSettings, settingsFromMetadata } from '../models/shared/settings.js';
-import type { Dropped } from '../tensor/draft.js';
+import { optional, type Rule, ruleName } from '../models/shared/rules.js';
+import { completeSettings, settingsFromMetadata } from '../models/shared/settings.js';
+import type { Dropped, TypedTensor } from '../tensor/draft.js';
 import { valueCount } from '../tensor/encoding.js';
+import type { Role } from '../tensor/roles.js';
 import type { Weight } from '../tensor/weight.js';
 import { CONFIG_NAME, Config, textConfig } from '../text/config.js';
 import { describeTensors } from '../text/phrases.js';
 import { type Checkpoint, type Dialect, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
-import { type AmissListener, type Finder, type Match, matchRules, missingTensors } from './matching.js';
+import {
+  type Finder,
+  isComplete,
+  type Match,
+  matchRules,
+  missingTensors,
+  passOver,
+  refuseUnexpected,
+  renamingAdvice,
+} from './matching.js';
 import { trainingFault } from './training-state.js';
 import { findMappedWeight, settleTying, taskHead } from './tying.js';
 
-/** A checkpoint whose every tensor has been accounted for by its architecture's table. */
 export interface Model {
   readonly architecture: Architecture;
   readonly dialect: Dialect;
@@ -25,6 +39,39 @@ export interface Model {
   readonly dropped: readonly Dropped[];
   readonly warnings: readonly Warning[];
 }
+
+/** Hears of the tensors that are amiss, which are then no error. */
+type AmissListener = (missing: readonly string[], unexpected: readonly string[]) => void;
+
+const GGUF_EMBEDDING = 'token_embd.weight';
+
+/** Undefined for an architecture that has no tensor map. No tensor is looked at. */
+export function architectureOfCheckpoint(checkpoint: Checkpoint): Architecture | undefined {
+  if (checkpoint.dialect !== 'gguf') {
+    return checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config) : undefined;
+  }
+  const name = metadataString(checkpoint.metadata, 'general.architecture');
+  return architectureOfGguf(name, Boolean(metadataNumber(checkpoint.metadata, `${name}.expert_count`)));
+}
+
+/** The stored weight of a role that a model has once. */
+export function weightWithRole({ matches }: Model, role: 'embedding' | 'head'): Weight | undefined {
+  return matches.find(({ rule }) => rule.role === role)?.weights[0];
+}
+
+/** Parts the tensors that no rule takes into those that the family is known to have, and the rest. */
+function sortUnclaimed(architecture: Architecture, names: readonly string[]): { known: Dropped[]; extras: string[] } {
+  const known: Dropped[] = [];
+  const extras: string[] = [];
+  for (const name of names) {
+    const reason = dropReason(architecture, name);
+    if (reason) known.push({ name, reason });
+    else extras.push(name);
+  }
+  return { known, extras };
+}
+
+// Models with a config.json.
 
 function identify({ config, folder }: HfCheckpoint): { architecture: Architecture; config: Config } {
   if (config instanceof Error) throw config;
@@ -36,12 +83,11 @@ function identify({ config, folder }: HfCheckpoint): { architecture: Architectur
   return { architecture, config: textConfig(config) };
 }
 
-const isRuledOut = ({ onlyWith }: TensorRule, config: Config): boolean =>
-  onlyWith !== undefined && !config.get(onlyWith);
+const isRuledOut = ({ onlyWith }: Rule, config: Config): boolean => onlyWith !== undefined && !config.get(onlyWith);
 
-/** The table's rules, less the tensors that transformers leaves out for this config. */
-function rulesOf(architecture: Architecture, config: Config): TensorRule[] {
-  return architecture.tensors(config).filter((rule) => !isRuledOut(rule, config));
+/** `embedding` may be stored under the head's name. */
+function hfFinder({ weights }: HfCheckpoint, architecture: Architecture, embedding: Weight | undefined): Finder {
+  return (name) => (name === architecture.text.embedding ? embedding : findMappedWeight(architecture, weights, name));
 }
 
 /** Without its head, a model for another task would pass for a language model. */
@@ -62,14 +108,16 @@ export function hfModel(
   const fault = trainingFault(checkpoint);
   if (fault) throw fault;
   const { architecture, config: declared } = identify(checkpoint);
-  const tying = settleTying(architecture, declared, checkpoint.weights);
-  if (!tying.embedding) throw missingTensors(checkpoint, architecture, [architecture.embedding]);
+  const lacking = (names: readonly string[]): WeightsmithError =>
+    missingTensors(checkpoint, architecture, names, renamingAdvice(checkpoint, names[0] ?? ''));
 
+  const { embedding, ...tying } = settleTying(architecture, declared, checkpoint.weights);
+  if (!embedding) throw lacking([architecture.text.embedding]);
   const mtp = settleMtpLayers(architecture, declared, checkpoint.weights.keys());
   const warnings = [...tying.warnings, ...mtp.warnings];
-  const rows = tying.embedding.shape[0];
+  const rows = embedding.shape[0];
   if (declared.has('vocab_size') && declared.get('vocab_size') !== rows) {
-    const found = `${CONFIG_NAME} has vocab_size ${JSON.stringify(declared.get('vocab_size'))}, but ${tying.embedding.name} has ${rows} rows`;
+    const found = `${CONFIG_NAME} has vocab_size ${JSON.stringify(declared.get('vocab_size'))}, but ${embedding.name} has ${rows} rows`;
     warnings.push({ code: 'vocabulary-size', message: `${found}. The rows count.` });
   }
   const config = completeSettings(architecture, mtp.config.with({ vocab_size: rows }));
@@ -78,10 +126,14 @@ export function hfModel(
     checkLayout(architecture, config);
     refuseOtherTask(checkpoint, architecture, config);
   }
-  const find: Finder = (name) =>
-    name === architecture.embedding ? tying.embedding : findMappedWeight(architecture, checkpoint.weights, name);
-  const matched = matchRules(checkpoint, architecture, rulesOf(architecture, config), find, onAmiss);
-  return { architecture, dialect: checkpoint.dialect, config, warnings, ...matched };
+
+  const rules = tensorMapOf(architecture, config).filter((rule) => !isRuledOut(rule, config));
+  const { matches, missing, unclaimed } = matchRules(checkpoint, rules, hfFinder(checkpoint, architecture, embedding));
+  const { known, extras } = sortUnclaimed(architecture, unclaimed);
+  if (onAmiss) onAmiss(missing, extras);
+  else if (missing.length > 0) throw lacking(missing);
+  const dropped = onAmiss ? [] : [...known, ...passOver(checkpoint, architecture, extras, matches)];
+  return { architecture, dialect: checkpoint.dialect, config, matches, dropped, warnings };
 }
 
 async function isZeros({ source, offset, bytes, extents }: Weight): Promise<boolean> {
@@ -91,49 +143,96 @@ async function isZeros({ source, offset, bytes, extents }: Weight): Promise<bool
 /** Takes back the ruled-out biases that are all zeros. They change nothing, and llama.cpp's converter keeps them. */
 export async function withZeroBiases({ weights }: HfCheckpoint, model: Model): Promise<Model> {
   const { architecture, config } = model;
-  const rules = architecture.tensors(config);
+  const rules = tensorMapOf(architecture, config);
   const ruledOut = rules.flatMap((rule) => {
-    const bias = isRuledOut(rule, config) ? findMappedWeight(architecture, weights, rule.hf) : undefined;
-    return bias && valueCount(bias.shape) === valueCount(rule.shape) ? [{ rule, bias }] : [];
+    const bias = isRuledOut(rule, config) ? findMappedWeight(architecture, weights, ruleName(rule)) : undefined;
+    return bias && valueCount(bias.shape) === valueCount(rule.shapes[0] ?? []) ? [{ rule, bias }] : [];
   });
   const areZeros = await mapInBatches(ruledOut, ({ bias }) => isZeros(bias));
   const zeros = ruledOut.filter((_, index) => areZeros[index]);
   if (zeros.length === 0) return model;
 
-  const places = new Map(rules.map(({ gguf }, index) => [gguf, index]));
-  const placeOf = ({ rule }: Match): number => places.get(rule.gguf) ?? 0;
-  const matches = [...model.matches, ...zeros.map(({ rule, bias }) => ({ rule, weights: [bias] }))];
+  const places = new Map(rules.map((rule, index) => [ruleName(rule), index]));
+  const placeOf = ({ rule }: Match): number => places.get(ruleName(rule)) ?? 0;
+  const matches = zeros.map(({ rule, bias }): Match => ({ rule, form: rule.hf.written, weights: [bias] }));
   const kept = new Set(zeros.map(({ bias }) => bias.name));
   return {
     ...model,
-    matches: matches.sort((a, b) => placeOf(a) - placeOf(b)),
+    matches: [...model.matches, ...matches].sort((a, b) => placeOf(a) - placeOf(b)),
     dropped: model.dropped.filter(({ name }) => !kept.has(name)),
   };
 }
 
-/** Undefined for an architecture that has no table. No tensor is looked at. */
-export function architectureOfCheckpoint(checkpoint: Checkpoint): Architecture | undefined {
-  if (checkpoint.dialect !== 'gguf') {
-    return checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config) : undefined;
-  }
-  const name = metadataString(checkpoint.metadata, 'general.architecture');
-  return architectureOfGguf(name, Boolean(metadataNumber(checkpoint.metadata, `${name}.expert_count`)));
-}
+// Models in a GGUF.
 
-/** Undefined for an architecture that has no table. */
+/** Undefined for an architecture that has no tensor map. */
 export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): Model | undefined {
   const { metadata, weights } = checkpoint;
   const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture) return undefined;
-  const embedding = weights.get('token_embd.weight');
-  if (!embedding) throw missingTensors(checkpoint, architecture, ['token_embd.weight']);
+  const embedding = weights.get(GGUF_EMBEDDING);
+  if (!embedding) throw missingTensors(checkpoint, architecture, [GGUF_EMBEDDING]);
   const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
   const config = completeSettings(architecture, declared.with({ vocab_size: embedding.shape[0] }));
-  return {
-    architecture,
-    dialect: 'gguf',
-    config,
-    warnings: [],
-    ...matchRules(checkpoint, architecture, architecture.tensors(config), (name) => weights.get(name), onAmiss),
-  };
+
+  const rules = tensorMapOf(architecture, config);
+  const { matches, missing, unclaimed } = matchRules(checkpoint, rules, (name) => weights.get(name));
+  const { known, extras } = sortUnclaimed(architecture, unclaimed);
+  if (onAmiss) onAmiss(missing, extras);
+  else if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
+  // llama.cpp refuses a file with a tensor too many.
+  else refuseUnexpected(checkpoint, architecture, extras, 'Check that its metadata belongs to these weights.');
+  return { architecture, dialect: checkpoint.dialect, config, matches, dropped: onAmiss ? [] : known, warnings: [] };
+}
+
+// Models that need not be whole, where only the settings can be at fault.
+
+function partialModel(
+  checkpoint: Checkpoint,
+  architecture: Architecture,
+  declared: Config,
+  { embedding, find }: { embedding: Weight | undefined; find: Finder },
+): Model {
+  const rows = embedding?.shape[0] ?? declared.get('vocab_size') ?? 1;
+  const config = completeSettings(architecture, declared.with({ vocab_size: rows }));
+  const { matches } = matchRules(checkpoint, tensorMapOf(architecture, config).map(optional), find);
+  const { dialect } = checkpoint;
+  return { architecture, dialect, config, matches: matches.filter(isComplete), dropped: [], warnings: [] };
+}
+
+/** With those rules whose weights are all stored. Undefined for an architecture that has no tensor map. */
+export function partialHfModel(checkpoint: HfCheckpoint): Model | undefined {
+  const { config, weights } = checkpoint;
+  if (config instanceof Error) throw config;
+  const architecture = config && architectureOfConfig(config);
+  if (!config || !architecture) return undefined;
+  const declared = settleMtpLayers(architecture, textConfig(config), weights.keys()).config;
+  const { embedding } = settleTying(architecture, declared, weights);
+  return partialModel(checkpoint, architecture, declared, {
+    embedding,
+    find: hfFinder(checkpoint, architecture, embedding),
+  });
+}
+
+export function partialGgufModel(checkpoint: GgufCheckpoint): Model | undefined {
+  const { metadata, weights } = checkpoint;
+  const architecture = architectureOfCheckpoint(checkpoint);
+  if (!architecture) return undefined;
+  const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
+  const find: Finder = (name) => weights.get(name);
+  return partialModel(checkpoint, architecture, declared, { embedding: find(GGUF_EMBEDDING), find });
+}
+
+/** Gives tensors that keep their stored names the roles that the tensor map has for them, as far as it fits. */
+export function withDeclaredRoles(checkpoint: HfCheckpoint, tensors: readonly TypedTensor[]): readonly TypedTensor[] {
+  const roles = new Map<string, Role>();
+  try {
+    for (const { rule, form, weights } of partialHfModel(checkpoint)?.matches ?? []) {
+      for (const [place, { name }] of weights.entries()) roles.set(name, form.roles?.[place] ?? rule.role);
+    }
+  } catch (error) {
+    // Within a dialect, a model converts whatever its config says.
+    if (!(error instanceof WeightsmithError)) throw error;
+  }
+  return roles.size === 0 ? tensors : tensors.map((tensor) => ({ ...tensor, role: roles.get(tensor.name) }));
 }

@@ -1,8 +1,9 @@
+// Takes a model's tensors from the form in which each rule is stored to the form in which a dialect writes it.
+
 import { WeightsmithError } from '../errors.js';
-import { type Experts, expertName, type FusedExperts, type TensorRule } from '../models/shared/architecture.js';
-import { mlxName, mlxSteps } from '../models/shared/mlx.js';
+import { expertName, type Form, type FusedExperts, type Rule, usualForm } from '../models/shared/rules.js';
 import { valueCount } from '../tensor/encoding.js';
-import { applySteps, sliceOf, stackOf } from '../tensor/rearrange.js';
+import { applySteps, applyStepsToAll, shapesAfter, sliceOf, stackOf } from '../tensor/rearrange.js';
 import { type Step, stepsBetween } from '../tensor/steps.js';
 import { type NamedView, type View, viewOf } from '../tensor/view.js';
 import type { Weight } from '../tensor/weight.js';
@@ -27,58 +28,69 @@ function checkedView(weight: Weight, shape: readonly number[]): View {
   throw new WeightsmithError('bad-shape', `${found}, but the model's settings give ${formatShape(shape)}. ${remedy}`);
 }
 
+/** The shapes of a form's tensors, or of one expert. */
+export function shapesIn({ shapes }: Rule, { steps }: Form): readonly (readonly number[])[] {
+  return steps?.length ? shapesAfter(shapes, steps) : shapes;
+}
+
+/** For a rule without experts: the tensors of the form `to`, from those of the form that is stored. */
+export function viewsIn(to: Form, { rule, form, weights }: Match): readonly View[] {
+  const stored = shapesIn(rule, form).map((shape, place) => checkedView(weights[place] as Weight, shape));
+  return applyStepsToAll(stored, stepsBetween(form.steps ?? [], to.steps ?? []));
+}
+
+/** Where one expert's matrix begins among the values of a fused tensor. */
+export function expertStart({ shapes: [shape = []] }: Rule, { place, matrices }: FusedExperts, expert: number): number {
+  return (expert * matrices + place) * valueCount(shape);
+}
+
 /** Each expert's matrix, however they are stored. */
-function expertViews({ rule, weights, fused }: Match, { count }: Experts): View[] {
-  if (!fused) return weights.map((weight) => checkedView(weight, rule.shape));
-  const shape = fused.isTransposed ? rule.shape.toReversed() : rule.shape;
+function expertViews({ rule, form: { fused }, weights }: Match, count: number): View[] {
+  const [matrixShape = []] = rule.shapes;
+  if (!fused) return weights.map((weight) => checkedView(weight, matrixShape));
+  const shape = fused.isTransposed ? matrixShape.toReversed() : matrixShape;
   const [rows = 1, ...columns] = shape;
-  const outer = fused.isFlat ? [count * fused.parts * rows] : [count, fused.parts * rows];
+  const outer = fused.isFlat ? [count * fused.matrices * rows] : [count, fused.matrices * rows];
   const whole = checkedView(weights[0] as Weight, [...outer, ...columns]);
   return Array.from({ length: count }, (_, expert) => {
-    const matrix = sliceOf(whole, (expert * fused.parts + fused.part) * valueCount(shape), shape);
+    const matrix = sliceOf(whole, expertStart(rule, fused, expert), shape);
     return fused.isTransposed ? applySteps(matrix, TRANSPOSE) : matrix;
   });
 }
 
-function stackedExperts(match: Match, experts: Experts): View {
-  if (match.fused?.parts !== 1 || match.fused.isFlat) return stackOf(expertViews(match, experts));
-  return checkedView(match.weights[0] as Weight, [experts.count, ...match.rule.shape]);
+const isPlainStack = (fused?: FusedExperts): boolean => fused?.matrices === 1 && !fused.isFlat && !fused.isTransposed;
+
+/** All experts in one tensor, for a form that holds no other matrix of theirs. */
+function fusedView(match: Match, count: number, to: FusedExperts): View {
+  if (isPlainStack(match.form.fused) && isPlainStack(to)) {
+    return checkedView(match.weights[0] as Weight, [count, ...(match.rule.shapes[0] ?? [])]);
+  }
+  const matrices = expertViews(match, count);
+  const stack = stackOf(to.isTransposed ? matrices.map((view) => applySteps(view, TRANSPOSE)) : matrices);
+  const [experts = 1, rows = 1, ...columns] = stack.shape;
+  return to.isFlat ? { ...stack, shape: [experts * rows, ...columns] } : stack;
 }
 
-/** In the flat form that transformers loads. */
-function fusedExperts(match: Match, experts: Experts): NamedView {
-  const { name, isTransposed } = experts.hf[0] as FusedExperts;
-  const matrices = expertViews(match, experts).map((view) => (isTransposed ? applySteps(view, TRANSPOSE) : view));
-  const stack = stackOf(matrices);
-  const [count = 1, rows = 1, ...columns] = stack.shape;
-  return { name, view: { ...stack, shape: [count * rows, ...columns] } };
-}
-
-function translateExperts(model: Model, match: Match, experts: Experts, to: Dialect, name: string): NamedView[] {
-  // Experts come back apart, as transformers saves them. That also works where gate and up differ in type.
-  const areApart = to === 'hf' || (to === 'mlx' && model.architecture.mlx.keepsExpertsApart);
-  if (!areApart) return [{ name, view: stackedExperts(match, experts) }];
-  return expertViews(match, experts).map((view, expert) => ({ name: expertName(name, expert), view }));
-}
-
-/** From the hf layout to a dialect's. */
-export function stepsTo(dialect: Dialect, { architecture }: Model, rule: TensorRule): readonly Step[] {
-  if (dialect === 'mlx') return mlxSteps(architecture.mlx, rule.hf);
-  return dialect === 'gguf' ? (rule.steps ?? []) : [];
-}
-
-function translateMatch(model: Model, match: Match, to: Dialect, splitExperts: boolean): NamedView[] {
-  const { rule, weights } = match;
-  if (to === 'hf' && rule.experts?.staysFused && !splitExperts) return [fusedExperts(match, rule.experts)];
-  const name = to === 'mlx' ? mlxName(model.architecture.mlx, rule, model.config) : rule[to];
-  if (rule.experts) return translateExperts(model, match, rule.experts, to, name);
-  const taken = stepsTo(model.dialect, model, rule);
-  const storedShape = applySteps({ dtype: 'F32', shape: rule.shape, extents: [] }, taken).shape;
-  const stored = checkedView(weights[0] as Weight, storedShape);
-  return [{ name, view: applySteps(stored, stepsBetween(taken, stepsTo(to, model, rule))) }];
+/** One rule's tensors in the form `to`. */
+export function translateMatch(match: Match, to: Form): NamedView[] {
+  const { role, experts } = match.rule;
+  const { names, roles, fused } = to;
+  if (!experts) {
+    return viewsIn(to, match).map((view, place) => ({
+      name: names[place] as string,
+      view,
+      role: roles?.[place] ?? role,
+    }));
+  }
+  const name = names[0] as string;
+  if (fused) return [{ name, view: fusedView(match, experts, fused), role }];
+  return expertViews(match, experts).map((view, expert) => ({ name: expertName(name, expert), view, role }));
 }
 
 /** A model's tensors under the names and in the layout of a dialect. It checks every shape against the config. */
 export function translate(model: Model, to: Dialect, { splitExperts = false } = {}): NamedView[] {
-  return model.matches.flatMap((match) => translateMatch(model, match, to, splitExperts));
+  return model.matches.flatMap((match) => {
+    const side = match.rule[to];
+    return translateMatch(match, splitExperts && match.rule.experts ? usualForm(side) : side.written);
+  });
 }

@@ -1,19 +1,25 @@
+// Decides whether a model's head shares its embedding, and finds both under whichever prefix they are stored.
 import type { Warning } from '../errors.js';
-import type { Architecture } from '../models/shared/architecture.js';
+import { type Architecture, declaresTied } from '../models/shared/architecture.js';
 import type { Weight } from '../tensor/weight.js';
 import { CONFIG_NAME, type Config } from '../text/config.js';
 
-/** Finds a weight by its name in the table, under whichever prefix it is stored. */
+/** Finds a weight by its name in the tensor map, under whichever prefix it is stored. */
 export function findMappedWeight(
   architecture: Architecture,
   weights: ReadonlyMap<string, Weight>,
   name: string,
 ): Weight | undefined {
   let weight = weights.get(name);
-  for (const [stored, table] of architecture.prefixes) {
-    if (name.startsWith(table)) weight ??= weights.get(stored + name.slice(table.length));
+  for (const [stored, inRules] of architecture.text.prefixes) {
+    if (name.startsWith(inRules)) weight ??= weights.get(stored + name.slice(inRules.length));
   }
   return weight;
+}
+
+export function findHead(architecture: Architecture, weights: ReadonlyMap<string, Weight>): Weight | undefined {
+  const { head } = architecture.text;
+  return head && findMappedWeight(architecture, weights, head.name);
 }
 
 const GENERATES = /(ForCausalLM|LMHeadModel|ForConditionalGeneration)$/;
@@ -27,9 +33,7 @@ export function generates(config: Config): boolean | undefined {
 
 /** The weights of a head for another task, such as a reward model's, unless they lie beside a whole language model. */
 export function taskHead(architecture: Architecture, config: Config, weights: ReadonlyMap<string, Weight>): Weight[] {
-  const hasHead =
-    config.flag('tie_word_embeddings', architecture.tiedByDefault) ||
-    findMappedWeight(architecture, weights, architecture.head);
+  const hasHead = declaresTied(architecture, config) || findHead(architecture, weights);
   return generates(config) && hasHead ? [] : [...weights.values()].filter(({ name }) => TASK_HEAD.test(name));
 }
 
@@ -42,17 +46,17 @@ interface Tying {
 
 /** Decides whether the output head shares the embedding. What is stored wins over what the config says. */
 export function settleTying(architecture: Architecture, config: Config, weights: ReadonlyMap<string, Weight>): Tying {
-  const declaredTied = config.flag('tie_word_embeddings', architecture.tiedByDefault);
-  const embedding = findMappedWeight(architecture, weights, architecture.embedding);
-  const head = findMappedWeight(architecture, weights, architecture.head);
+  const declaredTied = declaresTied(architecture, config);
+  const embedding = findMappedWeight(architecture, weights, architecture.text.embedding);
+  const head = findHead(architecture, weights);
   // Of two tied names, a saver may keep either.
   if (!embedding) return { embedding: declaredTied ? head : undefined, headMissing: false, warnings: [] };
   const hasOtherTask = !generates(config) && taskHead(architecture, config, weights).length > 0;
-  const isSettled = hasOtherTask || declaredTied === (head === undefined);
+  const isSettled = !architecture.text.head || hasOtherTask || declaredTied === (head === undefined);
   if (isSettled) return { embedding, headMissing: false, warnings: [] };
 
   const message = head
     ? `${CONFIG_NAME} has tied embeddings (tie_word_embeddings), but ${head.name} is stored too. The stored head is kept.`
-    : `${CONFIG_NAME} has untied embeddings (tie_word_embeddings), but ${architecture.head} is not stored. The embedding serves as the head.`;
+    : `${CONFIG_NAME} has untied embeddings (tie_word_embeddings), but ${architecture.text.head?.name} is not stored. The embedding serves as the head.`;
   return { embedding, headMissing: head === undefined, warnings: [{ code: 'tied-embeddings', message }] };
 }

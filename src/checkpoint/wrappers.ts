@@ -5,7 +5,7 @@ import { Config } from '../text/config.js';
 import { counted, listSome } from '../text/phrases.js';
 import type { Checkpoint, HfCheckpoint } from './checkpoint.js';
 import { adapterTensors } from './training-state.js';
-import { findMappedWeight } from './tying.js';
+import { findHead, findMappedWeight } from './tying.js';
 
 type Named = Pick<HfCheckpoint, 'config' | 'weights' | 'warnings' | 'wrapping'>;
 
@@ -44,8 +44,10 @@ export function unwrapped<Contents extends Named>(contents: Contents): Contents 
   const found = renamed(weights, pattern);
   // Under the true names, transformers would load an unmerged model and pass over its update.
   if (!found || adapterTensors(weights).length > 0) return contents;
-  const isInTable = (name: string): boolean => !architecture || !!findMappedWeight(architecture, found.weights, name);
-  if (architecture && ![architecture.embedding, architecture.head].some(isInTable)) return contents;
+  if (architecture) {
+    const embedding = findMappedWeight(architecture, found.weights, architecture.text.embedding);
+    if (!embedding && !findHead(architecture, found.weights)) return contents;
+  }
 
   const { storedNames } = found;
   const wrappers = new Set([...storedNames.values()].flatMap((name) => name.match(pattern) ?? []));

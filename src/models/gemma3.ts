@@ -2,23 +2,29 @@ import { WeightsmithError } from '../errors.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
-import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule } from './shared/architecture.js';
-import { fullAttentionPeriod, layerTypes } from './shared/attention-span.js';
 import {
-  evenHeadSize,
+  type Architecture,
+  type GgufExtras,
+  joinExtras,
+  type MetadataEntry,
+  type StoredModel,
+} from './shared/architecture.js';
+import { evenHeadSize, fullAttentionPeriod, headSize, layerTypes, normedAttention } from './shared/attention.js';
+import {
+  DECODER,
   feedForward,
-  headSize,
   inEveryLayer,
-  normedAttention,
+  MULTIMODAL_PREFIXES,
   norms,
-  outerTensors,
+  outerRules,
   PLUS_ONE,
+  USUAL_HEAD,
+  VISION_TOWER,
 } from './shared/decoder.js';
-import { joinExtras } from './shared/extras.js';
-import { decoderSettings, headSizeSettings, MULTIMODAL_NAMING } from './shared/family.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf, theta } from './shared/rope-from-gguf.js';
+import type { Rule } from './shared/rules.js';
 
 /** Every sixth layer sees the whole text, in transformers and llama.cpp alike, unless they are told otherwise. */
 const USUAL_PERIOD = 6;
@@ -32,9 +38,9 @@ const LAYER_NORMS = {
   post_feedforward_layernorm: 'post_ffw_norm',
 };
 
-function tensors(config: Config): TensorRule[] {
+function rules(config: Config): Rule[] {
   const layer = [...normedAttention(config, PLUS_ONE), ...feedForward(config), ...norms(config, LAYER_NORMS, PLUS_ONE)];
-  return [...outerTensors(config, PLUS_ONE), ...inEveryLayer(config, layer)];
+  return [...outerRules(config, PLUS_ONE), ...inEveryLayer(config, layer)];
 }
 
 /** Transformers 5 keeps RoPE's settings by kind of layer. In 4, the usual keys are those of the full layers. */
@@ -81,17 +87,48 @@ function queryScalar(config: Config): number {
 }
 
 export const gemma3: Architecture = {
-  ...MULTIMODAL_NAMING,
   label: 'Gemma 3',
   modelTypes: ['gemma3', 'gemma3_text'],
   className: 'Gemma3ForCausalLM',
   gguf: 'gemma3',
-  tiedByDefault: true,
-  outgrowsF16: true,
+  text: {
+    ...DECODER,
+    prefixes: MULTIMODAL_PREFIXES,
+    head: { ...USUAL_HEAD, isTiedByDefault: true },
+    overflows: ['F16'],
+    // A multimodal model's config lists only what differs from these.
+    defaults: {
+      num_hidden_layers: 26,
+      max_position_embeddings: 131_072,
+      hidden_size: 2304,
+      intermediate_size: 9216,
+      num_attention_heads: 8,
+      num_key_value_heads: 4,
+      head_dim: 256,
+      query_pre_attn_scalar: 256,
+      sliding_window: 4096,
+      rope_theta: 1_000_000,
+      rope_local_base_freq: 10_000,
+    },
+    assumes: {
+      hidden_activation: ['gelu_pytorch_tanh', 'gelu_new', 'gelu_fast'],
+      attention_bias: [false],
+      attn_logit_softcapping: [null],
+      use_bidirectional_attention: [false],
+      query_pre_attn_scalar: (config) => [queryScalar(config)],
+    },
+    layoutKeys: ['attention_bias'],
+    reads: ['layer_types', 'sliding_window_pattern', 'final_logit_softcapping'],
+    rules,
+    extras,
+    fromGguf,
+  },
+  vision: VISION_TOWER,
+  tokenizer: { unusedTokens: ['<image_soft_token>'] },
   mlx: {
     ...DENSE_MLX,
     rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
-    prefersStoredHead: true,
+    head: 'stored',
     follows: ['query_pre_attn_scalar'],
     ignores: ['final_logit_softcapping'],
     config: (settings) => ({
@@ -101,32 +138,4 @@ export const gemma3: Architecture = {
       vocab_size: settings.size('vocab_size'),
     }),
   },
-  // A multimodal model's config lists only what differs from these.
-  defaults: {
-    num_hidden_layers: 26,
-    max_position_embeddings: 131_072,
-    hidden_size: 2304,
-    intermediate_size: 9216,
-    num_attention_heads: 8,
-    num_key_value_heads: 4,
-    head_dim: 256,
-    query_pre_attn_scalar: 256,
-    sliding_window: 4096,
-    rope_theta: 1_000_000,
-    rope_local_base_freq: 10_000,
-  },
-  settings: [...decoderSettings(), ...headSizeSettings()],
-  assumes: {
-    hidden_activation: ['gelu_pytorch_tanh', 'gelu_new', 'gelu_fast'],
-    attention_bias: [false],
-    attn_logit_softcapping: [null],
-    use_bidirectional_attention: [false],
-    query_pre_attn_scalar: (config) => [queryScalar(config)],
-  },
-  layoutKeys: ['attention_bias'],
-  reads: ['layer_types', 'sliding_window_pattern', 'final_logit_softcapping'],
-  unusedTokens: ['<image_soft_token>'],
-  tensors,
-  extras,
-  fromGguf,
 };

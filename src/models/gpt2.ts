@@ -1,75 +1,92 @@
-import type { Step } from '../tensor/steps.js';
+import type { Role } from '../tensor/roles.js';
 import type { Config } from '../text/config.js';
-import { type Architecture, inLayers, layerNumbers, type TensorRule } from './shared/architecture.js';
+import type { Architecture } from './shared/architecture.js';
+import { USUAL_HEAD } from './shared/decoder.js';
+import { biasOf, inLayers, layerNumbers, optional, type Rule, tensor, weight } from './shared/rules.js';
 
-function tensors(config: Config): TensorRule[] {
-  const vocabulary = config.size('vocab_size');
-  const hidden = config.size('n_embd');
-  const inner = config.size('n_inner');
-  // GPT-2 stores its matrices as [inputs, outputs].
-  const steps: Step[] = [{ kind: 'transpose' }];
+/** GPT-2 stores its matrices as [inputs, outputs]. */
+const CONV1D = /\.c_(attn|proj|fc)\.weight$/;
+
+function conv1d(role: Role, hf: string, gguf: string, inputs: number, outputs: number): Rule[] {
   return [
-    { hf: 'transformer.wte.weight', gguf: 'token_embd.weight', shape: [vocabulary, hidden] },
-    { hf: 'transformer.wpe.weight', gguf: 'position_embd.weight', shape: [config.size('n_positions'), hidden] },
-    ...inLayers('transformer.h', layerNumbers(config, 'n_layer'), [
-      { hf: 'ln_1.weight', gguf: 'attn_norm.weight', shape: [hidden] },
-      { hf: 'ln_1.bias', gguf: 'attn_norm.bias', shape: [hidden] },
-      { hf: 'attn.c_attn.weight', gguf: 'attn_qkv.weight', shape: [hidden, 3 * hidden], steps },
-      { hf: 'attn.c_attn.bias', gguf: 'attn_qkv.bias', shape: [3 * hidden] },
-      { hf: 'attn.c_proj.weight', gguf: 'attn_output.weight', shape: [hidden, hidden], steps },
-      { hf: 'attn.c_proj.bias', gguf: 'attn_output.bias', shape: [hidden] },
-      { hf: 'ln_2.weight', gguf: 'ffn_norm.weight', shape: [hidden] },
-      { hf: 'ln_2.bias', gguf: 'ffn_norm.bias', shape: [hidden] },
-      { hf: 'mlp.c_fc.weight', gguf: 'ffn_up.weight', shape: [hidden, inner], steps },
-      { hf: 'mlp.c_fc.bias', gguf: 'ffn_up.bias', shape: [inner] },
-      { hf: 'mlp.c_proj.weight', gguf: 'ffn_down.weight', shape: [inner, hidden], steps },
-      { hf: 'mlp.c_proj.bias', gguf: 'ffn_down.bias', shape: [hidden] },
-    ]),
-    { hf: 'transformer.ln_f.weight', gguf: 'output_norm.weight', shape: [hidden] },
-    { hf: 'transformer.ln_f.bias', gguf: 'output_norm.bias', shape: [hidden] },
-    { hf: 'lm_head.weight', gguf: 'output.weight', shape: [vocabulary, hidden], optional: true },
+    weight(role, hf, gguf, [inputs, outputs], [{ kind: 'transpose' }]),
+    tensor(role, `${hf}.bias`, `${gguf}.bias`, [outputs]),
   ];
 }
 
-const CONV1D = /\.c_(attn|proj|fc)\.weight$/;
+function layerNorm(hf: string, gguf: string, size: number): Rule[] {
+  const scale = weight('norm', hf, gguf, [size]);
+  return [scale, biasOf(scale)];
+}
+
+function rules(config: Config): Rule[] {
+  const vocabulary = config.size('vocab_size');
+  const hidden = config.size('n_embd');
+  const inner = config.size('n_inner');
+  return [
+    weight('embedding', 'transformer.wte', 'token_embd', [vocabulary, hidden]),
+    weight('position-embedding', 'transformer.wpe', 'position_embd', [config.size('n_positions'), hidden]),
+    ...inLayers('transformer.h', layerNumbers(config, 'n_layer'), [
+      ...layerNorm('ln_1', 'attn_norm', hidden),
+      ...conv1d('attention-qkv', 'attn.c_attn', 'attn_qkv', hidden, 3 * hidden),
+      ...conv1d('attention-output', 'attn.c_proj', 'attn_output', hidden, hidden),
+      ...layerNorm('ln_2', 'ffn_norm', hidden),
+      ...conv1d('feed-forward', 'mlp.c_fc', 'ffn_up', hidden, inner),
+      ...conv1d('feed-forward', 'mlp.c_proj', 'ffn_down', inner, hidden),
+    ]),
+    ...layerNorm('transformer.ln_f', 'output_norm', hidden),
+    optional(weight('head', 'lm_head', 'output', [vocabulary, hidden])),
+  ];
+}
 
 export const gpt2: Architecture = {
   label: 'GPT-2',
   modelTypes: ['gpt2'],
   className: 'GPT2LMHeadModel',
   gguf: 'gpt2',
-  prefixes: [
-    ['', 'transformer.'],
-    ['model.', 'transformer.'],
-  ],
+  text: {
+    head: { ...USUAL_HEAD, isTiedByDefault: true },
+    inputsFirst: CONV1D,
+    prefixes: [
+      ['', 'transformer.'],
+      ['model.', 'transformer.'],
+    ],
+    embedding: 'transformer.wte.weight',
+    settings: [
+      { config: 'n_layer', gguf: 'block_count', type: 'uint32' },
+      {
+        config: 'n_positions',
+        gguf: 'context_length',
+        type: 'uint32',
+        default: (config) => config.size('n_ctx', 1024),
+      },
+      { config: 'n_embd', gguf: 'embedding_length', type: 'uint32' },
+      {
+        config: 'n_inner',
+        gguf: 'feed_forward_length',
+        type: 'uint32',
+        default: (config) => 4 * config.size('n_embd'),
+      },
+      { config: 'n_head', gguf: 'attention.head_count', type: 'uint32' },
+      { config: 'layer_norm_epsilon', gguf: 'attention.layer_norm_epsilon', type: 'float32', default: () => 1e-5 },
+    ],
+    assumes: {
+      activation_function: ['gelu_new', 'gelu_pytorch_tanh', 'gelu_fast', 'gelu'],
+      scale_attn_weights: [true],
+      scale_attn_by_inverse_layer_idx: [false],
+    },
+    reads: ['n_ctx'],
+    drops: [{ pattern: /\.attn\.(masked_)?bias$/, reason: 'attention masks, which the runtime builds itself' }],
+    rules,
+    // llama.cpp's converter reads the context from this older key.
+    fromGguf: ({ settings }) => ({ n_ctx: settings.size('n_positions') }),
+  },
   mlx: {
     rename: (name) => name.replace(/^transformer\./, 'model.'),
     steps: [{ pattern: CONV1D, steps: [{ kind: 'transpose' }] }],
     order: ['c_attn', 'attn.c_proj', 'c_fc', 'mlp.c_proj', 'ln_1', 'ln_2'],
-    isAlwaysTied: true,
+    head: 'none',
     rope: 'none',
     config: (settings) => ({ n_ctx: settings.size('n_positions') }),
   },
-  conv1d: CONV1D,
-  embedding: 'transformer.wte.weight',
-  head: 'lm_head.weight',
-  tiedByDefault: true,
-  settings: [
-    { config: 'n_layer', gguf: 'block_count', type: 'uint32' },
-    { config: 'n_positions', gguf: 'context_length', type: 'uint32', default: (config) => config.size('n_ctx', 1024) },
-    { config: 'n_embd', gguf: 'embedding_length', type: 'uint32' },
-    { config: 'n_inner', gguf: 'feed_forward_length', type: 'uint32', default: (config) => 4 * config.size('n_embd') },
-    { config: 'n_head', gguf: 'attention.head_count', type: 'uint32' },
-    { config: 'layer_norm_epsilon', gguf: 'attention.layer_norm_epsilon', type: 'float32', default: () => 1e-5 },
-  ],
-  assumes: {
-    activation_function: ['gelu_new', 'gelu_pytorch_tanh', 'gelu_fast', 'gelu'],
-    scale_attn_weights: [true],
-    scale_attn_by_inverse_layer_idx: [false],
-  },
-  reads: ['n_ctx'],
-  drops: [{ pattern: /\.attn\.(masked_)?bias$/, reason: 'attention masks, which the runtime builds itself' }],
-  tensors,
-  // llama.cpp's converter reads the context from this older key.
-  fromGguf: ({ settings }) => ({ n_ctx: settings.size('n_positions') }),
 };

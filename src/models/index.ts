@@ -11,7 +11,7 @@ import { qwen3, qwen3Moe } from './qwen3.js';
 import { qwen35, qwen35Moe } from './qwen35.js';
 import type { Architecture } from './shared/architecture.js';
 
-const ARCHITECTURES: readonly Architecture[] = [
+export const ARCHITECTURES: readonly Architecture[] = [
   llama,
   gpt2,
   mixtral,
@@ -43,10 +43,10 @@ export function architectureOfConfig(config: Config): Architecture | undefined {
   return ARCHITECTURES.find(({ modelTypes }) => modelTypes.map(stemOf).includes(stem));
 }
 
-/** Llama and Mixtral have one name in GGUF, and only the experts tell them apart. */
+/** Two families may have one name in GGUF, and only the experts tell them apart. */
 export function architectureOfGguf(name: string | undefined, hasExperts = false): Architecture | undefined {
   const named = ARCHITECTURES.filter((architecture) => architecture.gguf === name);
-  const countsExperts = ({ settings }: Architecture): boolean => settings.some(({ gguf }) => gguf === 'expert_count');
+  const countsExperts = ({ text }: Architecture): boolean => text.settings.some(({ gguf }) => gguf === 'expert_count');
   return named.find((architecture) => countsExperts(architecture) === hasExperts) ?? named[0];
 }
 

@@ -1,28 +1,25 @@
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
-import type { Architecture, GgufExtras, StoredModel, TensorRule } from './shared/architecture.js';
-import { ignoredSlidingWindow, slidingWindow } from './shared/attention-span.js';
+import { type Architecture, type GgufExtras, joinExtras, type StoredModel } from './shared/architecture.js';
 import {
-  biasOf,
   evenHeadSize,
-  feedForward,
   headSize,
-  llamaAttention,
-  optional,
-  plainDecoder,
-} from './shared/decoder.js';
-import { joinExtras } from './shared/extras.js';
-import { count, decoderSettings, headSizeSettings, SILU, TEXT_NAMING } from './shared/family.js';
+  ignoredSlidingWindow,
+  interleavedAttention,
+  slidingWindow,
+} from './shared/attention.js';
+import { count, DECODER, decoderSettings, feedForward, headSizeSettings, plainDecoder } from './shared/decoder.js';
 import { DENSE_MLX } from './shared/mlx.js';
-import { LLAMA_SCALINGS, ropeExtras, ropeParameters } from './shared/rope.js';
+import { LLAMA3_SCALINGS, ropeExtras, ropeParameters } from './shared/rope.js';
 import { inexpressible, ropeFromGguf } from './shared/rope-from-gguf.js';
+import { biasOf, optional, type Rule } from './shared/rules.js';
 
-function biasesOf(matrices: readonly TensorRule[], onlyWith: string): TensorRule[] {
+function biasesOf(matrices: readonly Rule[], onlyWith: string): Rule[] {
   return matrices.map((matrix) => ({ ...optional(biasOf(matrix)), onlyWith }));
 }
 
-function tensors(config: Config): TensorRule[] {
-  const [attention, mlp] = [llamaAttention(config), feedForward(config)];
+function rules(config: Config): Rule[] {
+  const [attention, mlp] = [interleavedAttention(config), feedForward(config)];
   const biases = [...biasesOf(attention, 'attention_bias'), ...biasesOf(mlp, 'mlp_bias')];
   return plainDecoder(config, [...attention, ...mlp, ...biases]);
 }
@@ -34,7 +31,7 @@ function windowOf(config: Config): number | undefined {
 }
 
 function extras(config: Config): GgufExtras {
-  const rope = ropeExtras(ropeParameters(config), headSize(config), LLAMA_SCALINGS);
+  const rope = ropeExtras(ropeParameters(config), headSize(config), LLAMA3_SCALINGS);
   return joinExtras(rope, ignoredSlidingWindow(windowOf(config)));
 }
 
@@ -57,23 +54,24 @@ function fromGguf(model: StoredModel): JsonObject {
 }
 
 export const llama: Architecture = {
-  ...TEXT_NAMING,
   label: 'Llama',
   modelTypes: ['llama', 'mistral'],
   className: 'LlamaForCausalLM',
   gguf: 'llama',
-  defaults: { max_position_embeddings: 2048 },
-  settings: [
-    ...decoderSettings(),
-    ...headSizeSettings({ default: evenHeadSize }),
-    count('head_dim', 'rope.dimension_count'),
-    count('vocab_size', 'vocab_size'),
-  ],
-  assumes: SILU,
-  reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
+  text: {
+    ...DECODER,
+    defaults: { max_position_embeddings: 2048 },
+    settings: [
+      ...decoderSettings(),
+      ...headSizeSettings({ default: evenHeadSize }),
+      count('head_dim', 'rope.dimension_count'),
+      count('vocab_size', 'vocab_size'),
+    ],
+    reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
+    rules,
+    extras,
+    fromGguf,
+  },
   // mlx-lm slides only the layers that layer_types names.
   mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : windowOf(settings)) },
-  tensors,
-  extras,
-  fromGguf,
 };

@@ -1,25 +1,29 @@
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
-import type { Architecture, GgufExtras, MetadataEntry, StoredModel, TensorRule } from './shared/architecture.js';
-import { ignoredSlidingWindow, slidingWindow } from './shared/attention-span.js';
-import { attentionOutput, evenHeadSize, headSize, plainDecoder, weight } from './shared/decoder.js';
-import { joinExtras } from './shared/extras.js';
-import { count, decoderSettings, SILU, TEXT_NAMING } from './shared/family.js';
-import { PHI_SCALINGS } from './shared/long-rope.js';
+import {
+  type Architecture,
+  type GgufExtras,
+  joinExtras,
+  type MetadataEntry,
+  type StoredModel,
+} from './shared/architecture.js';
+import { attentionOutput, evenHeadSize, headSize, ignoredSlidingWindow, slidingWindow } from './shared/attention.js';
+import { count, DECODER, decoderSettings, plainDecoder, SILU } from './shared/decoder.js';
 import { DENSE_MLX } from './shared/mlx.js';
-import { ropeExtras, ropeParameters, rotaryDimensions } from './shared/rope.js';
+import { LONG_ROPE_SCALINGS, ropeExtras, ropeParameters, rotaryDimensions } from './shared/rope.js';
 import { partialRotaryFactor, ropeScaling, theta } from './shared/rope-from-gguf.js';
+import { type Rule, weight } from './shared/rules.js';
 
-function tensors(config: Config): TensorRule[] {
+function rules(config: Config): Rule[] {
   const hidden = config.size('hidden_size');
   const inner = config.size('intermediate_size');
   const heads = config.size('num_attention_heads') + 2 * config.size('num_key_value_heads');
   return plainDecoder(config, [
-    weight('self_attn.qkv_proj', 'attn_qkv', [heads * headSize(config), hidden]),
+    weight('attention-qkv', 'self_attn.qkv_proj', 'attn_qkv', [heads * headSize(config), hidden]),
     attentionOutput(config),
-    weight('mlp.gate_up_proj', 'ffn_up', [2 * inner, hidden]),
-    weight('mlp.down_proj', 'ffn_down', [hidden, inner]),
+    weight('feed-forward', 'mlp.gate_up_proj', 'ffn_up', [2 * inner, hidden]),
+    weight('feed-forward', 'mlp.down_proj', 'ffn_down', [hidden, inner]),
   ]);
 }
 
@@ -38,7 +42,7 @@ function extras(config: Config): GgufExtras {
   ];
   return joinExtras(
     { metadata },
-    ropeExtras(rope, dimensions, PHI_SCALINGS),
+    ropeExtras(rope, dimensions, LONG_ROPE_SCALINGS),
     ignoredSlidingWindow(slidingWindow(config)),
   );
 }
@@ -54,19 +58,21 @@ function fromGguf(model: StoredModel): JsonObject {
 
 /** Phi-3, Phi-3.5, Phi-4 and Phi-4-mini. */
 export const phi3: Architecture = {
-  ...TEXT_NAMING,
   label: 'Phi',
-  strippingLabel: 'Phi-3',
   modelTypes: ['phi3'],
   className: 'Phi3ForCausalLM',
   gguf: 'phi3',
-  defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
-  settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],
-  assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
-  reads: ['partial_rotary_factor', 'sliding_window'],
   adoptedCode: /(^|--)(modeling|configuration)_phi3\.Phi3\w+$/,
+  text: {
+    ...DECODER,
+    defaults: { max_position_embeddings: 4096, original_max_position_embeddings: 4096, rms_norm_eps: 1e-5 },
+    settings: [...decoderSettings(), count('original_max_position_embeddings', 'rope.scaling.original_context_length')],
+    assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
+    reads: ['partial_rotary_factor', 'sliding_window'],
+    rules,
+    extras,
+    fromGguf,
+  },
+  tokenizer: { strippingLabel: 'Phi-3' },
   mlx: { ...DENSE_MLX, lostWindow: slidingWindow },
-  tensors,
-  extras,
-  fromGguf,
 };

@@ -1,22 +1,20 @@
 import type { Config } from '../text/config.js';
-import type { Architecture, GgufExtras, TensorRule } from './shared/architecture.js';
-import { ignoredSlidingWindow, slidingWindow } from './shared/attention-span.js';
+import { type Architecture, type GgufExtras, joinExtras } from './shared/architecture.js';
 import {
   attentionInputs,
   attentionOutput,
-  biasOf,
   evenHeadSize,
-  feedForward,
   headSize,
-  plainDecoder,
-} from './shared/decoder.js';
-import { joinExtras } from './shared/extras.js';
-import { decoderSettings, headSizeSettings, SILU, TEXT_NAMING } from './shared/family.js';
+  ignoredSlidingWindow,
+  slidingWindow,
+} from './shared/attention.js';
+import { DECODER, feedForward, plainDecoder, SILU } from './shared/decoder.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf } from './shared/rope-from-gguf.js';
+import { biasOf, type Rule } from './shared/rules.js';
 
-function tensors(config: Config): TensorRule[] {
+function rules(config: Config): Rule[] {
   const inputs = attentionInputs(config);
   return plainDecoder(config, [...inputs, ...inputs.map(biasOf), attentionOutput(config), ...feedForward(config)]);
 }
@@ -30,17 +28,18 @@ function extras(config: Config): GgufExtras {
 }
 
 export const qwen2: Architecture = {
-  ...TEXT_NAMING,
   label: 'Qwen2',
   modelTypes: ['qwen2'],
   className: 'Qwen2ForCausalLM',
   gguf: 'qwen2',
-  defaults: { max_position_embeddings: 32_768, sliding_window: 4096 },
-  settings: [...decoderSettings(), ...headSizeSettings()],
-  assumes: { ...SILU, is_causal: [true], head_dim: (config) => [evenHeadSize(config)] },
-  reads: ['use_sliding_window', 'max_window_layers', 'layer_types'],
+  text: {
+    ...DECODER,
+    defaults: { max_position_embeddings: 32_768, sliding_window: 4096 },
+    assumes: { ...SILU, is_causal: [true], head_dim: (config) => [evenHeadSize(config)] },
+    reads: ['use_sliding_window', 'max_window_layers', 'layer_types'],
+    rules,
+    extras,
+    fromGguf: (model) => ({ ...ropeFromGguf(model), use_sliding_window: false }),
+  },
   mlx: { ...DENSE_MLX, lostWindow: usedWindow },
-  tensors,
-  extras,
-  fromGguf: (model) => ({ ...ropeFromGguf(model), use_sliding_window: false }),
 };

@@ -4,35 +4,51 @@ import { pythonFloat } from '../text/json-document.js';
 import {
   type Architecture,
   type GgufExtras,
-  inLayers,
-  layerNumbers,
+  joinExtras,
   type MetadataEntry,
+  type MlxLayout,
   type Setting,
   type StoredModel,
-  type TensorRule,
-  under,
 } from './shared/architecture.js';
-import { fullAttentionPeriod, hasFullAttention, layerTypes } from './shared/attention-span.js';
-import { feedForward, headSize, normedAttention, norms, outerTensors, PLUS_ONE, weight } from './shared/decoder.js';
-import { EXPERT_WIDTH, expertSettings, QWEN_EXPERTS, routedExperts } from './shared/experts.js';
-import { joinExtras } from './shared/extras.js';
-import { count, decoderSettings, headSizeSettings, MULTIMODAL_NAMING, SILU } from './shared/family.js';
-import { LINEAR_ATTENTION_SETTINGS, linearAttention, linearValueWidth } from './shared/linear-attention.js';
-import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, type MlxLayout, NORM_ORDER } from './shared/mlx.js';
+import {
+  fullAttentionPeriod,
+  hasFullAttention,
+  headSize,
+  LINEAR_ATTENTION_SETTINGS,
+  layerTypes,
+  linearAttention,
+  linearValueWidth,
+  normedAttention,
+} from './shared/attention.js';
+import {
+  count,
+  DECODER,
+  decoderSettings,
+  feedForward,
+  headSizeSettings,
+  MULTIMODAL_PREFIXES,
+  norms,
+  outerRules,
+  PLUS_ONE,
+  SILU,
+  VISION_TOWER,
+} from './shared/decoder.js';
+import { EXPERT_WIDTH, expertSettings, routedExperts } from './shared/experts.js';
+import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, NORM_ORDER } from './shared/mlx.js';
 import { MTP_CONFIG_KEY } from './shared/mtp.js';
-import { ropeExtras, ropeParameters, rotaryDimensions } from './shared/rope.js';
+import { ropeExtras, ropeParameters, rotaryDimensions, sectionExtras, sectionsFromGguf } from './shared/rope.js';
 import { partialRotaryFactor, ropeScaling, theta } from './shared/rope-from-gguf.js';
-import { sectionExtras, sectionsFromGguf } from './shared/rope-sections.js';
+import { inLayers, layerNumbers, type Rule, under, weight } from './shared/rules.js';
 
 const LAYER_NORMS = { input_layernorm: 'attn_norm', post_attention_layernorm: 'post_attention_norm' };
 const MTP_NORMS = { pre_fc_norm_embedding: 'enorm', pre_fc_norm_hidden: 'hnorm', norm: 'shared_head_norm' };
 
 /** The MTP layers follow the model's own as blocks, and the first of them also takes what they share. */
-function mtpTensors(config: Config, layer: readonly TensorRule[]): TensorRule[] {
+function mtpRules(config: Config, layer: readonly Rule[]): Rule[] {
   if (!config.get(MTP_CONFIG_KEY)) return [];
   const first = config.size('num_hidden_layers');
   const hidden = config.size('hidden_size');
-  const shared = [weight('fc', 'eh_proj', [hidden, 2 * hidden]), ...norms(config, MTP_NORMS, PLUS_ONE)];
+  const shared = [weight('projection', 'fc', 'eh_proj', [hidden, 2 * hidden]), ...norms(config, MTP_NORMS, PLUS_ONE)];
   const numbers = layerNumbers(config, MTP_CONFIG_KEY);
   return [
     ...under('mtp.', `blk.${first}.nextn.`, shared),
@@ -40,7 +56,7 @@ function mtpTensors(config: Config, layer: readonly TensorRule[]): TensorRule[] 
   ];
 }
 
-function hybridDecoder(config: Config, feedForwardRules: readonly TensorRule[]): TensorRule[] {
+function hybridDecoder(config: Config, feedForwardRules: readonly Rule[]): Rule[] {
   const common = [...norms(config, LAYER_NORMS, PLUS_ONE), ...feedForwardRules];
   const fullLayer = [...normedAttention(config, PLUS_ONE, { gated: true }), ...common];
   const linearLayer = [...linearAttention(config), ...common];
@@ -48,17 +64,23 @@ function hybridDecoder(config: Config, feedForwardRules: readonly TensorRule[]):
   const layers = layerNumbers(config, 'num_hidden_layers').flatMap((layer) =>
     inLayers('model.layers', [layer], hasFullAttention(layer, period) ? fullLayer : linearLayer),
   );
-  return [...outerTensors(config, PLUS_ONE), ...layers, ...mtpTensors(config, fullLayer)];
+  return [...outerRules(config, PLUS_ONE), ...layers, ...mtpRules(config, fullLayer)];
 }
 
-function sharedExpert(config: Config): TensorRule[] {
+function sharedExpert(config: Config): Rule[] {
   const hidden = config.size('hidden_size');
   const inner = config.size('shared_expert_intermediate_size');
   return [
-    weight('mlp.shared_expert_gate', 'ffn_gate_inp_shexp', [1, hidden], [{ kind: 'drop-axis', axis: 0 }]),
-    weight('mlp.shared_expert.gate_proj', 'ffn_gate_shexp', [inner, hidden]),
-    weight('mlp.shared_expert.up_proj', 'ffn_up_shexp', [inner, hidden]),
-    weight('mlp.shared_expert.down_proj', 'ffn_down_shexp', [hidden, inner]),
+    weight(
+      'shared-expert-gate',
+      'mlp.shared_expert_gate',
+      'ffn_gate_inp_shexp',
+      [1, hidden],
+      [{ kind: 'drop-axis', axis: 0 }],
+    ),
+    weight('feed-forward', 'mlp.shared_expert.gate_proj', 'ffn_gate_shexp', [inner, hidden]),
+    weight('feed-forward', 'mlp.shared_expert.up_proj', 'ffn_up_shexp', [inner, hidden]),
+    weight('feed-forward', 'mlp.shared_expert.down_proj', 'ffn_down_shexp', [hidden, inner]),
   ];
 }
 
@@ -127,22 +149,25 @@ const MLX: MlxLayout = {
 };
 
 export const qwen35: Architecture = {
-  ...MULTIMODAL_NAMING,
   label: 'Qwen3.5',
   modelTypes: ['qwen3_5', 'qwen3_5_text'],
   className: 'Qwen3_5ForCausalLM',
   gguf: 'qwen35',
-  prefixes: [...MULTIMODAL_NAMING.prefixes, ['model.mtp.', 'mtp.']],
-  defaults: { max_position_embeddings: 32_768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 },
-  settings: [...decoderSettings(), ...HYBRID_SETTINGS],
-  assumes: { ...SILU, attention_bias: [false], attn_output_gate: [true], output_gate_type: ['swish', 'silu'] },
-  layoutKeys: ['attention_bias'],
-  reads: ['layer_types', 'linear_value_head_dim', 'num_local_experts', MTP_CONFIG_KEY],
+  text: {
+    ...DECODER,
+    prefixes: [...MULTIMODAL_PREFIXES, ['model.mtp.', 'mtp.']],
+    defaults: { max_position_embeddings: 32_768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 },
+    settings: [...decoderSettings(), ...HYBRID_SETTINGS],
+    assumes: { ...SILU, attention_bias: [false], attn_output_gate: [true], output_gate_type: ['swish', 'silu'] },
+    layoutKeys: ['attention_bias'],
+    reads: ['layer_types', 'linear_value_head_dim', 'num_local_experts', MTP_CONFIG_KEY],
+    rules: (config) => hybridDecoder(config, feedForward(config)),
+    extras,
+    fromGguf,
+  },
+  mtp: { layers: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./ },
+  vision: VISION_TOWER,
   mlx: { ...MLX, config: () => ({ model_type: 'qwen3_5' }) },
-  mtpLayerPattern: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./,
-  tensors: (config) => hybridDecoder(config, feedForward(config)),
-  extras,
-  fromGguf,
 };
 
 export const qwen35Moe: Architecture = {
@@ -151,20 +176,23 @@ export const qwen35Moe: Architecture = {
   modelTypes: ['qwen3_5_moe', 'qwen3_5_moe_text'],
   className: 'Qwen3_5MoeForCausalLM',
   gguf: 'qwen35moe',
-  mlx: { ...MLX, routers: /\.(mlp\.gate|shared_expert_gate)\.weight$/, config: () => ({ model_type: 'qwen3_5_moe' }) },
-  defaults: {
-    ...qwen35.defaults,
-    num_key_value_heads: 2,
-    num_experts_per_tok: 8,
-    moe_intermediate_size: 512,
-    shared_expert_intermediate_size: 512,
+  text: {
+    ...qwen35.text,
+    defaults: {
+      ...qwen35.text.defaults,
+      num_key_value_heads: 2,
+      num_experts_per_tok: 8,
+      moe_intermediate_size: 512,
+      shared_expert_intermediate_size: 512,
+    },
+    settings: [
+      ...decoderSettings({ optional: true }),
+      ...HYBRID_SETTINGS,
+      ...expertSettings(256),
+      EXPERT_WIDTH,
+      count('shared_expert_intermediate_size', 'expert_shared_feed_forward_length'),
+    ],
+    rules: (config) => hybridDecoder(config, [...routedExperts(config), ...sharedExpert(config)]),
   },
-  settings: [
-    ...decoderSettings({ optional: true }),
-    ...HYBRID_SETTINGS,
-    ...expertSettings(256),
-    EXPERT_WIDTH,
-    count('shared_expert_intermediate_size', 'expert_shared_feed_forward_length'),
-  ],
-  tensors: (config) => hybridDecoder(config, [...routedExperts(config, QWEN_EXPERTS), ...sharedExpert(config)]),
+  mlx: { ...MLX, preciseRoles: ['router', 'shared-expert-gate'], config: () => ({ model_type: 'qwen3_5_moe' }) },
 };

@@ -332,7 +332,7 @@ function withoutHistory(view: View & Shaped): View {
 }
 
 /** From the tensors of one layout to those of another, which may be more or fewer. */
-function applyStepsToAll(views: readonly View[], steps: readonly Step[]): readonly View[] {
+export function applyStepsToAll(views: readonly View[], steps: readonly Step[]): readonly View[] {
   return steps.reduce((before, step) => applyStep(before, step).map(withoutHistory), views);
 }
 

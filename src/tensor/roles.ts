@@ -41,6 +41,21 @@ export function isLinear(role: Role): boolean {
   return !NOT_LINEAR.includes(role);
 }
 
+/** The usual names of the layers that a quantizer treats otherwise. The first match wins. */
+const USUAL_NAMES: readonly (readonly [Role, RegExp])[] = [
+  ['embedding', /embed|_emb\.|(^|\.)(wte|wpe|shared|emb|relative_attention_bias)\.weight$/i],
+  ['norm', /norm\.weight$/i],
+  ['head', /(^|\.)(lm_head|classifier|score|qa_outputs|cls)\.|^(output|head|proj_out|vocab_projector)\.weight$/],
+  ['router', /\.(gate|router)\.weight$/],
+  ['shared-expert-gate', /\.shared_expert_gate\.weight$/],
+  ['expert', /\.experts\./],
+];
+
+/** A matrix's declared role. For one that is in no tensor map, the name has to tell. */
+export function roleOfMatrix({ name, role }: { readonly name: string; readonly role?: Role }): Role {
+  return role ?? USUAL_NAMES.find(([, pattern]) => pattern.test(name))?.[0] ?? 'projection';
+}
+
 /** The first match wins. The patterns cover the usual names of both dialects, in architectures with no tensor map too. */
 const ROLE_PATTERNS = [
   ['vision', /(^|\.)(visual|vision_\w+|multi_modal_projector)\.|^(v|mm)\./],

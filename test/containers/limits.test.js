@@ -138,9 +138,9 @@ describe('models', () => {
   });
 
   test('tensors that a config calls for', () => {
-    const rules = Array(4096).fill({ hf: 'e.*', gguf: 'e', experts: { count: 4096, hf: [], gguf: [] } });
-    const checkpoint = { folder: { location: 'model' }, files: [], weights: new Map() };
-    return past(async () => matchRules(checkpoint, {}, rules, (name) => name === 'e.0'), /config of model.*1,000,000/);
+    const rules = Array(4096).fill({ hf: { read: [{ names: ['e.*'] }] }, experts: 4096 });
+    const checkpoint = { dialect: 'hf', folder: { location: 'model' }, files: [], weights: new Map() };
+    return past(async () => matchRules(checkpoint, rules, (name) => name === 'e.0'), /config of model.*1,000,000/);
   });
 
   test('shards', () => past(inspect(folderWith({ 'model-00001-of-65536.safetensors': '' })), /65,535 shards/));

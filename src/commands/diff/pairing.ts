@@ -3,10 +3,12 @@
 
 import type { Dialect } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
-import type { Model } from '../../checkpoint/model.js';
-import { translate } from '../../checkpoint/translate.js';
+import { type Model, weightWithRole } from '../../checkpoint/model.js';
+import { translate, translateMatch } from '../../checkpoint/translate.js';
 import { orFault } from '../../formats/shared/examine.js';
-import { MTP_TENSOR, mlxSteps } from '../../models/shared/mlx.js';
+import { dropReason } from '../../models/shared/architecture.js';
+import { MTP_TENSOR } from '../../models/shared/mlx.js';
+import { ruleName } from '../../models/shared/rules.js';
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { denseStrides } from '../../tensor/gathered.js';
 import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
@@ -102,8 +104,8 @@ function viewsIn(dialect: Dialect, { model, match }: Stored): NamedView[] | unde
   return Array.isArray(views) ? views : undefined;
 }
 
-function arithmeticOf({ model, match: { rule } }: Stored): Arithmetic | undefined {
-  const steps = [...(rule.steps ?? []), ...mlxSteps(model.architecture.mlx, rule.hf)];
+function arithmeticOf({ match: { rule } }: Stored): Arithmetic | undefined {
+  const steps = [rule.gguf, rule.mlx].flatMap(({ written }) => written.steps ?? []);
   const maps = steps.flatMap((step) => (step.kind === 'map' ? [step.map] : []));
   if (maps.length === 0) return undefined;
   return maps.includes('negate-exp') ? 'exponential' : 'shift';
@@ -118,44 +120,56 @@ function plainPiece(a: Stored, b: Stored): Piece {
   return {
     weight,
     counterpart,
-    label: a.match.rule.hf,
+    label: ruleName(a.match.rule),
     a: viewsIn(dialect, a)?.[0]?.view ?? viewOf(weight),
     b: viewsIn(dialect, b)?.[0]?.view ?? viewOf(counterpart),
     arithmetic: arithmeticOf(a),
   };
 }
 
-const holderOf = ({ match: { weights } }: Stored, expert: number): Weight => weights[expert] ?? (weights[0] as Weight);
+const holderOf = ({ match: { weights } }: Stored, place: number): Weight => weights[place] ?? (weights[0] as Weight);
 
-function expertPieces(a: Stored, b: Stored): Piece[] {
-  const [viewsA, viewsB] = [viewsIn('hf', a), viewsIn('hf', b)];
+/** A piece for each of the views into which both sides are cut: a rule's experts, or the tensors that one side splits. */
+function piecesApart(a: Stored, b: Stored, viewsOf: (side: Stored) => readonly NamedView[] | undefined): Piece[] {
+  const [viewsA, viewsB] = [viewsOf(a), viewsOf(b)];
   if (viewsA && viewsB && viewsA.length === viewsB.length) {
-    return viewsA.map(({ name, view }, expert) => ({
-      weight: holderOf(a, expert),
-      counterpart: holderOf(b, expert),
+    return viewsA.map(({ name, view }, place) => ({
+      weight: holderOf(a, place),
+      counterpart: holderOf(b, place),
       label: name,
       a: view,
-      b: (viewsB[expert] as NamedView).view,
+      b: (viewsB[place] as NamedView).view,
+      arithmetic: arithmeticOf(a),
     }));
   }
   // Within a dialect, names still pair those that fit.
   if (a.model.dialect === b.model.dialect) return [];
-  return a.match.weights.map((weight, expert) => {
-    const counterpart = holderOf(b, expert);
+  return a.match.weights.map((weight, place) => {
+    const counterpart = holderOf(b, place);
     return { ...namedPiece(weight, counterpart), misfit: shapeMisfit(weight.shape, counterpart.shape) };
   });
 }
 
+function rulePieces(a: Stored, b: Stored): Piece[] {
+  if (a.match.rule.experts) return piecesApart(a, b, (side) => viewsIn('hf', side));
+  const { form } = (b.match.weights.length > a.match.weights.length ? b : a).match;
+  if (form.names.length === 1) return [plainPiece(a, b)];
+  return piecesApart(a, b, ({ match }) => {
+    const views = orFault(() => translateMatch(match, form));
+    return Array.isArray(views) ? views : undefined;
+  });
+}
+
 function mappedPieces(modelA: Model, modelB: Model): Piece[] {
-  const matchesB = new Map(modelB.matches.map((match) => [match.rule.hf, match]));
+  const matchesB = new Map(modelB.matches.map((match) => [ruleName(match.rule), match]));
   return modelA.matches.flatMap((match) => {
-    const other = matchesB.get(match.rule.hf);
+    const other = matchesB.get(ruleName(match.rule));
     if (!other) return [];
     const [a, b] = [
       { model: modelA, match },
       { model: modelB, match: other },
     ];
-    return match.rule.experts ? expertPieces(a, b) : [plainPiece(a, b)];
+    return rulePieces(a, b);
   });
 }
 
@@ -202,7 +216,7 @@ const VISION = 'the vision encoder, which a text model does not need';
 const TIED = 'the head is tied to the embedding';
 
 function mappedWeight({ model }: Compared, role: 'head' | 'embedding'): Weight | undefined {
-  return model?.matches.find(({ rule }) => rule.hf === model.architecture[role])?.weights[0];
+  return model && weightWithRole(model, role);
 }
 
 /** By weight, the part that a dialect or a runtime may do without. */
@@ -210,12 +224,12 @@ function optionalParts({ checkpoint, model }: Compared): Map<Weight, string> {
   const parts = new Map<Weight, string>();
   for (const weight of checkpoint.weights.values()) {
     const { name } = weight;
-    const dropped = model?.architecture.drops.find(({ pattern }) => pattern.test(name))?.reason;
+    const dropped = model && dropReason(model.architecture, name);
     const part = roleOf(name) === 'vision' ? VISION : MTP_TENSOR.test(name) ? MTP : dropped;
     if (part) parts.set(weight, part);
   }
   for (const { rule, weights } of model?.matches ?? []) {
-    if (MTP_TENSOR.test(rule.hf)) for (const weight of weights) parts.set(weight, MTP);
+    if (MTP_TENSOR.test(ruleName(rule))) for (const weight of weights) parts.set(weight, MTP);
   }
   return parts;
 }

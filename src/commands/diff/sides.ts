@@ -1,11 +1,9 @@
 // The two sides of a comparison, each matched to its tensor map as far as that goes. What is amiss is then a difference.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { matchRules } from '../../checkpoint/matching.js';
 import type { Model } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
 import { type Comparable, type Examiner, orFault } from '../../formats/shared/examine.js';
-import { completeSettings } from '../../models/shared/settings.js';
 import type { WarningLog } from '../../run/job.js';
 import { Config } from '../../text/config.js';
 
@@ -33,20 +31,8 @@ export function haveOneWriter(a: Compared, b: Compared): boolean {
   return configOf(a)?.get('transformers_version') === configOf(b)?.get('transformers_version');
 }
 
-function partialModel(checkpoint: Checkpoint, examiner: Examiner): Model | undefined {
-  const identified = examiner.identify(checkpoint);
-  if (!identified) return undefined;
-  const { architecture, declared, find, rows } = identified;
-  const config = completeSettings(architecture, declared.with({ vocab_size: rows ?? declared.get('vocab_size') ?? 1 }));
-  const rules = architecture.tensors(config).map((rule) => ({ ...rule, optional: true }));
-  const dropsAnything = { ...architecture, drops: [{ pattern: /(?:)/, reason: '' }] };
-  const { matches } = matchRules(checkpoint, dropsAnything, rules, find);
-  const whole = matches.filter(({ rule, weights, fused }) => fused || weights.length === (rule.experts?.count ?? 1));
-  return { architecture, dialect: checkpoint.dialect, config, matches: whole, dropped: [], warnings: [] };
-}
-
 function modelOf(checkpoint: Checkpoint, examiner: Examiner, warnings: WarningLog): Model | undefined {
-  const model = orFault(() => partialModel(checkpoint, examiner));
+  const model = orFault(() => examiner.partialModel(checkpoint));
   if (!(model instanceof WeightsmithError)) return model;
   warnings.add([
     { code: 'compared-by-name', message: `${model.message} Meanwhile, tensors are paired by name alone.` },

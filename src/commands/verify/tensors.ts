@@ -48,7 +48,7 @@ function againstTensorMap(
   { model, missing, unexpected }: MatchedTensors,
   warnings: WarningLog,
 ): TensorsOutcome {
-  const { label, head } = model.architecture;
+  const { label, text } = model.architecture;
 
   const about = (code: string, tensor: string, fault: string): Finding => ({
     code,
@@ -62,7 +62,7 @@ function againstTensorMap(
     warnings.add([{ code: 'unexpected-tensor', message }]);
   }
   const otherRows = model.warnings.find(({ code }) => code === 'vocabulary-size');
-  warnings.add(model.warnings.filter((warning) => warning !== otherRows && !missing.includes(head)));
+  warnings.add(model.warnings.filter((warning) => warning !== otherRows && !missing.includes(text.head?.name ?? '')));
   const findings = [
     ...missing.map((name) => about('missing-tensor', name, `lacks ${name}, which this ${label} model needs`)),
     ...[...surplus].map((name) => about('unexpected-tensor', name, `has ${name}, beyond what its settings count`)),

@@ -7,7 +7,7 @@ import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/ma
 import { TOKENIZER_NAME, VOCABULARY_NAME } from '../../containers/flat.js';
 import { mapInBatches } from '../../io/batches.js';
 import { type Folder, readWhole } from '../../io/source.js';
-import { layerNumbers } from '../../models/shared/architecture.js';
+import { layerNumbers } from '../../models/shared/rules.js';
 import { Config } from '../../text/config.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';

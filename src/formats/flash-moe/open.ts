@@ -15,7 +15,7 @@ import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/ma
 import { badHeader, truncated } from '../../containers/stored-tensor.js';
 import { mapInBatches } from '../../io/batches.js';
 import type { Folder, Source } from '../../io/source.js';
-import { boundedCount, layerNumbers } from '../../models/shared/architecture.js';
+import { boundedCount, layerNumbers } from '../../models/shared/rules.js';
 import { affineName } from '../../quant/mlx/index.js';
 import { groupAffineWeights } from '../../quant/mlx/read.js';
 import { subtensorsOf } from '../../tensor/draft.js';

@@ -21,9 +21,9 @@ import {
 } from '../../containers/flat/manifest.js';
 import type { Warning } from '../../errors.js';
 import { withoutHome } from '../../io/shown-path.js';
-import { layerNumbers } from '../../models/shared/architecture.js';
-import { hasFullAttention } from '../../models/shared/attention-span.js';
+import { hasFullAttention } from '../../models/shared/attention.js';
 import { ropeParameters } from '../../models/shared/rope.js';
+import { layerNumbers } from '../../models/shared/rules.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { checkConvertible, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
@@ -129,12 +129,15 @@ interface PackRequest {
 
 /** Under the engine's names, and with a head, which it always loads. */
 function engineTensors({ tensors, hasHead, model }: MlxDraft): { tensors: TypedTensor[]; warnings: Warning[] } {
-  const { embedding, head } = model.architecture;
+  const { embedding, head } = model.architecture.text;
   const stripped = tensors.map((tensor) => ({ ...tensor, name: tensor.name.slice(PACK_PREFIX.length) }));
   const tied = hasHead ? undefined : stripped.find(({ name }) => name === embedding);
-  if (!tied) return { tensors: stripped, warnings: [] };
+  if (!tied || !head) return { tensors: stripped, warnings: [] };
   const message = 'The engine cannot tie its head to the embedding, so that matrix is stored twice.';
-  return { tensors: [...stripped, { ...tied, name: head }], warnings: [{ code: 'tied-embeddings', message }] };
+  return {
+    tensors: [...stripped, { ...tied, name: head.name, role: 'head' }],
+    warnings: [{ code: 'tied-embeddings', message }],
+  };
 }
 
 function leftOut(tensors: readonly TypedTensor[], reason: string): Plan['dropped'] {

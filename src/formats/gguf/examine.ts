@@ -2,12 +2,11 @@
 
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { allShards } from '../../checkpoint/choose-files.js';
-import { architectureOfCheckpoint, ggufModel, type Model } from '../../checkpoint/model.js';
+import { ggufModel, type Model, partialGgufModel } from '../../checkpoint/model.js';
 import { MAX_NAME_BYTES } from '../../containers/gguf/format.js';
 import { readGguf } from '../../containers/gguf/read.js';
 import { arrayHead, briefValue, jsonValue, metadataString } from '../../containers/gguf/values.js';
 import type { Folder } from '../../io/source.js';
-import { settingsFromMetadata } from '../../models/shared/settings.js';
 import { counted, describeTensors, listSome } from '../../text/phrases.js';
 import {
   type Comparable,
@@ -16,7 +15,6 @@ import {
   type Examiner,
   type ExpectedFiles,
   type Finding,
-  type Identified,
   type MatchedTensors,
   noTensorMap,
   type Outcome,
@@ -134,15 +132,6 @@ async function expectedFiles(_folder: Folder, chosen: readonly string[]): Promis
   return { names: allShards(chosen[0] ?? '') ?? chosen };
 }
 
-function identify(checkpoint: GgufCheckpoint): Identified | undefined {
-  const { metadata, weights } = checkpoint;
-  const architecture = architectureOfCheckpoint(checkpoint);
-  if (!architecture) return undefined;
-  const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
-  const rows = weights.get('token_embd.weight')?.shape[0];
-  return { architecture, declared, find: (name) => weights.get(name), rows };
-}
-
 async function comparable({ metadata }: GgufCheckpoint, model: Model | undefined): Promise<Comparable> {
   const builtIn = (): FlatSettings => new Map(model && assumedValues(model).map(([key, [value]]) => [key, value]));
   const tokenizer = new Map([...metadata].filter(([key]) => key.startsWith('tokenizer.')));
@@ -167,6 +156,6 @@ export const ggufExaminer: Examiner<GgufCheckpoint> = {
   claimsFile: (name) => /\.gguf$/i.test(name),
   expectedFiles,
   headerReaders: { gguf: readGguf },
-  identify,
+  partialModel: partialGgufModel,
   comparable,
 };

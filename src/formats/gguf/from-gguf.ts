@@ -3,8 +3,9 @@ import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js'
 import { ggufModel, type Model } from '../../checkpoint/model.js';
 import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
-import { configFromGguf, StoredSettings } from '../../models/shared/config-from-gguf.js';
 import { ROPE_VECTORS } from '../../models/shared/rope-from-gguf.js';
+import { ruleName } from '../../models/shared/rules.js';
+import { configFromGguf, StoredSettings } from '../../models/shared/settings.js';
 import { literalFile, type PlannedFile } from '../../plan/plan.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, TORCH_DTYPES, valueCount } from '../../tensor/encoding.js';
@@ -75,7 +76,7 @@ export async function sideFilesFromGguf(
     settings,
     stored: new StoredSettings(metadata, architecture.gguf, location),
     vectors: await readRopeVectors(checkpoint),
-    tensorNames: matches.map(({ rule }) => rule.hf),
+    tensorNames: matches.map(({ rule }) => ruleName(rule)),
   });
   const tokenizer = await tokenizerFromGguf(metadata, settings.size('vocab_size'), signal);
   const dtype = TORCH_DTYPES.get(mainFloatType(tensors));

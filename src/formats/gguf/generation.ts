@@ -8,7 +8,7 @@ import {
 } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Folder, readWhole } from '../../io/source.js';
-import { StoredSettings } from '../../models/shared/config-from-gguf.js';
+import { StoredSettings } from '../../models/shared/settings.js';
 import type { Config } from '../../text/config.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { pythonFloat } from '../../text/json-document.js';

@@ -7,13 +7,14 @@ import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
 import type { Warning } from '../../errors.js';
-import type { Architecture } from '../../models/shared/architecture.js';
-import { checkAssumptions, settingsToMetadata } from '../../models/shared/settings.js';
+import { checkAssumptions } from '../../models/shared/assumptions.js';
+import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
 import { exactGgmlType } from '../../quant/ggml/index.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
+import type { Role } from '../../tensor/roles.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import { constantView, type NamedView } from '../../tensor/view.js';
 import type { Config } from '../../text/config.js';
@@ -30,15 +31,14 @@ import { readPooling } from './pooling.js';
 import { widened } from './runnable.js';
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
-const ALWAYS_F32 = /(_norm|^position_embd|ssm_conv1d)\.weight$/;
+const F32_ROLES: readonly (Role | undefined)[] = ['norm', 'position-embedding', 'convolution', 'router'];
 
-function withBaseType(tensor: NamedView, { keepsRouterType }: Architecture, { preset }: Target): TypedTensor {
-  const { name, view } = tensor;
-  const isRouter = name.endsWith('ffn_gate_inp.weight');
-  if (view.shape.length < 2 || !name.endsWith('.weight') || ALWAYS_F32.test(name) || (isRouter && !keepsRouterType)) {
+function withBaseType(tensor: NamedView, { preset }: Target): TypedTensor {
+  const { name, view, role } = tensor;
+  if (view.shape.length < 2 || !name.endsWith('.weight') || F32_ROLES.includes(role)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
-  const coinciding = preset || isRouter ? undefined : exactGgmlType(view);
+  const coinciding = preset || role === 'linear-router' ? undefined : exactGgmlType(view);
   if (coinciding) return typed(tensor, coinciding, 'the same grid');
   const floatType = encodingOf(view.dtype).floatType ?? view.dtype;
   if (floatType !== view.dtype) return typed(tensor, floatType, 'decoded');
@@ -50,11 +50,9 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
   refuseUndecodable(checkpoint, 'Use the original model.');
   const model = await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions));
   const { architecture, config } = model;
-  const { metadata = [], constants = [], warnings = [] } = architecture.extras?.(config) ?? {};
+  const { metadata = [], constants = [], warnings = [] } = architecture.text.extras?.(config) ?? {};
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
-  const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) =>
-    withBaseType(tensor, architecture, target),
-  );
+  const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) => withBaseType(tensor, target));
 
   const { folder } = checkpoint;
   const rows = config.size('vocab_size');
@@ -69,16 +67,16 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
     config: config.values,
     stops: generation.stops,
     preTokenizer: target.preTokenizer,
-    unusedTokens: architecture.unusedTokens,
+    unusedTokens: architecture.tokenizer?.unusedTokens,
     modelName: target.name,
-    mayStrip: architecture.strippingLabel !== undefined,
+    mayStrip: architecture.tokenizer?.strippingLabel !== undefined,
   };
   const tokenizer = await readGgufTokenizer(folder, request, signal);
   const general = generalMetadata({
     card: card.values,
     savedAs: written._name_or_path,
     sourceName: target.sourceName ?? '',
-    family: (tokenizer.strips && architecture.strippingLabel) || architecture.label,
+    family: (tokenizer.strips && architecture.tokenizer?.strippingLabel) || architecture.label,
     tensors,
   });
   const name = nameThatStrips(metadataString(general, 'general.name') ?? '', tokenizer.strips);

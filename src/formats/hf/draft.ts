@@ -79,9 +79,9 @@ function noExpertsToSplit(checkpoint: Checkpoint): WeightsmithError {
 }
 
 function splitWarnings(checkpoint: Checkpoint, { matches, architecture }: Model): Warning[] {
-  const experts = matches.find(({ rule }) => rule.experts)?.rule.experts;
+  const experts = matches.find(({ rule }) => rule.experts)?.rule;
   if (!experts) throw noExpertsToSplit(checkpoint);
-  if (!experts.staysFused) return [];
+  if (!experts.hf.written.fused) return [];
   const message = `Transformers' own ${architecture.label} has fused experts. The split layout needs its own modelling code, with a linear layer for each matrix.`;
   return [{ code: 'split-experts', message }];
 }
@@ -99,7 +99,7 @@ function translatedDraft(checkpoint: Checkpoint, model: Model, splitExperts = fa
 /** Within the dialect, names keep their prefix, and what the table has no place for stays. */
 function splitDraft(checkpoint: HfCheckpoint): Tensors {
   const model = hfModel(checkpoint);
-  const { embedding, prefixes } = model.architecture;
+  const { embedding, prefixes } = model.architecture.text;
   const holdsEmbedding = ([stored, table]: readonly [string, string]): boolean =>
     embedding.startsWith(table) && checkpoint.weights.has(stored + embedding.slice(table.length));
   const [stored, table] = prefixes.find(holdsEmbedding) ?? ['', ''];

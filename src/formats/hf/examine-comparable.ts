@@ -8,7 +8,7 @@ import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js'
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';
 import type { Folder } from '../../io/source.js';
-import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
+import { unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { Dropped } from '../../tensor/draft.js';
@@ -42,7 +42,8 @@ const BIAS_FLAGS = ['attention_bias', 'mlp_bias'];
 const UNNAMED = 'default';
 
 /** The layers that see only the last tokens. `layer_types` overrules the older keys, as in transformers. */
-function slidingLayers({ architecture: { reads = [] }, config }: Model): number[] {
+function slidingLayers({ architecture, config }: Model): number[] {
+  const { reads = [] } = architecture.text;
   const isUsed = !reads.includes('use_sliding_window') || config.flag('use_sliding_window', false);
   if (!isUsed || !config.get('sliding_window')) return [];
   const types = config.get('layer_types');
@@ -85,7 +86,7 @@ function assumedSettings(model: Model): [string, unknown][] {
 function settingsOf(model: Model, isThroughGguf: boolean): GgufForm {
   const { architecture, config } = model;
   const assumed = assumedSettings(model);
-  const metadata = new Map(settingsToMetadata(architecture, config, architecture.extras?.(config).metadata ?? []));
+  const metadata = new Map(settingsToMetadata(architecture, config, architecture.text.extras?.(config).metadata ?? []));
   metadata.set('general.architecture', scalarValue('string', architecture.gguf));
   const states = (key: string): boolean => metadata.has(`${architecture.gguf}.${key}`);
   const window = states(WINDOW_KEY) ? [] : windowSettings(model, isThroughGguf);
@@ -101,13 +102,15 @@ function unknownSettings({ architecture, config }: Model): FlatSettings {
 }
 
 function loadingSettings(checkpoint: HfCheckpoint, model: Model): FlatSettings {
-  const flags = BIAS_FLAGS.filter((key) => model.architecture.reads?.includes(key) && model.config.get(key) === true);
+  const flags = BIAS_FLAGS.filter(
+    (key) => model.architecture.text.reads?.includes(key) && model.config.get(key) === true,
+  );
   const settings: FlatSettings = new Map(flags.map((key) => [key, true]));
   return lacksHead(checkpoint, model) ? settings.set('tie_word_embeddings', false) : settings;
 }
 
 function constantsOf(model: Model | undefined): ReturnType<Comparable['constants']> {
-  const extras = orFault(() => model?.architecture.extras?.(model.config));
+  const extras = orFault(() => model?.architecture.text.extras?.(model.config));
   return extras instanceof WeightsmithError ? [] : (extras?.constants ?? []);
 }
 
@@ -127,8 +130,8 @@ function tokenizerRequest(
     rows: config.size('vocab_size'),
     config: config.values,
     stops,
-    unusedTokens: model?.architecture.unusedTokens,
-    mayStrip: model?.architecture.strippingLabel !== undefined,
+    unusedTokens: model?.architecture.tokenizer?.unusedTokens,
+    mayStrip: model?.architecture.tokenizer?.strippingLabel !== undefined,
   };
 }
 

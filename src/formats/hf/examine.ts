@@ -2,23 +2,19 @@
 // Whatever reads side files is loaded only on demand, to keep it out of an inspection's start-up.
 
 import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import type { Finder } from '../../checkpoint/matching.js';
-import { hfModel } from '../../checkpoint/model.js';
+import { hfModel, partialHfModel } from '../../checkpoint/model.js';
 import { ungatheredFault } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
-import { findMappedWeight, settleTying } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { readSafetensors, readShardIndex } from '../../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import type { Folder } from '../../io/source.js';
 import { architectureOfConfig, declaredType } from '../../models/index.js';
-import { settleMtpLayers } from '../../models/shared/mtp.js';
-import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
+import { CONFIG_NAME, Config } from '../../text/config.js';
 import {
   type Description,
   type Examiner,
   type ExpectedFiles,
-  type Identified,
   lacksHead,
   type MatchedTensors,
   noTensorMap,
@@ -77,8 +73,9 @@ function matchTensors(checkpoint: HfCheckpoint): MatchedTensors | string {
   const model = hfModel(checkpoint, undefined, (missing, unexpected) => {
     amiss = { missing, unexpected };
   });
-  const head = lacksHead(checkpoint, model) ? [model.architecture.head] : [];
-  return { model, missing: [...amiss.missing, ...head], unexpected: amiss.unexpected };
+  const { head } = model.architecture.text;
+  const lacked = head && lacksHead(checkpoint, model) ? [head.name] : [];
+  return { model, missing: [...amiss.missing, ...lacked], unexpected: amiss.unexpected };
 }
 
 /** `checkOwnTokenizer` is for a format that keeps its tokenizer in other files than transformers does. */
@@ -101,17 +98,6 @@ async function expectedFiles(folder: Folder, chosen: readonly string[]): Promise
   return { names: [...new Set(shardOf.values())].sort(), index: { file, shardOf } };
 }
 
-function identify({ config, weights }: HfCheckpoint): Identified | undefined {
-  if (config instanceof Error) throw config;
-  const architecture = config && architectureOfConfig(config);
-  if (!config || !architecture) return undefined;
-  const declared = settleMtpLayers(architecture, textConfig(config), weights.keys()).config;
-  const { embedding } = settleTying(architecture, declared, weights);
-  const find: Finder = (name) =>
-    name === architecture.embedding ? embedding : findMappedWeight(architecture, weights, name);
-  return { architecture, declared, find, rows: embedding?.shape[0] };
-}
-
 export const hfExaminer: Examiner<HfCheckpoint> = {
   describe,
   matchTensors,
@@ -122,7 +108,7 @@ export const hfExaminer: Examiner<HfCheckpoint> = {
     safetensors: readSafetensors,
     pytorch: async (source) => (await import('../../containers/torch/read.js')).readTorch(source),
   },
-  identify,
+  partialModel: partialHfModel,
   comparable: async (checkpoint, model) =>
     (await import('./examine-comparable.js')).comparableFolder(checkpoint, model),
 };

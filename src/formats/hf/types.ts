@@ -43,7 +43,7 @@ export async function hfRecipeOf(
     scheme: type && { type, quantizer: await type.writing.quantizer(type.name, model) },
     quantizes: target.parsedType !== undefined,
     rules,
-    conv1d: architecture?.conv1d,
+    conv1d: architecture?.text.inputsFirst,
   };
 }
 

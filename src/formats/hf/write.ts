@@ -1,6 +1,7 @@
 // Writes a model for transformers: gives each tensor its type, and fills shards in the order of the model's modules.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { withDeclaredRoles } from '../../checkpoint/model.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
 import { checkConvertible, droppedWarnings } from '../../tensor/draft.js';
@@ -50,7 +51,9 @@ export async function planHf(checkpoint: Checkpoint, target: Target, guidance: G
   const isCopy = native !== undefined && !changesWeights(target, guidance.rules);
   const recipe = await hfRecipeOf(target, guidance.rules, draft);
   const quantizer = recipe.scheme?.quantizer;
-  const { tensors, warnings: typeWarnings } = applyHfRecipe(draft.tensors, recipe, native !== undefined);
+  const drafted =
+    native && quantizer && !target.splitExperts ? withDeclaredRoles(native, draft.tensors) : draft.tensors;
+  const { tensors, warnings: typeWarnings } = applyHfRecipe(drafted, recipe, native !== undefined);
   checkConvertible(tensors);
   const warnings = [
     ...draft.warnings,

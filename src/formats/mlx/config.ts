@@ -2,6 +2,7 @@ import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { withDtype } from '../../checkpoint/config-edits.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
+import { type Role, roleOfMatrix } from '../../tensor/roles.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { parseDocument } from '../../text/json-document.js';
 import type { MlxDraft } from './draft.js';
@@ -14,8 +15,8 @@ export interface MlxConfigRequest {
   /** The grid to state once. Modules on any other are listed. */
   readonly grid?: AffineScheme;
   readonly floatType?: string;
-  /** Weights that are listed whatever their grid, as mlx-lm lists its routers. */
-  readonly listed?: RegExp;
+  /** The roles that are listed whatever their scheme, as mlx-lm lists its routers. */
+  readonly listed?: readonly Role[];
 }
 
 const MXFP4_GRID: ModeGrid = { bits: 4, group: 32, mode: 'mxfp4' };
@@ -35,9 +36,12 @@ export function mlxConfig(
     adaptForMlx(document, draft.model.architecture, draft.model.config);
     setTied(document, !draft.hasHead);
   }
-  const modules = tensors.flatMap(({ name, dtype }) => {
+  const modules = tensors.flatMap((tensor) => {
+    const { name, dtype } = tensor;
     const own = dtype === MLX_MXFP4 ? MXFP4_GRID : affineOf(dtype);
-    return own ? [{ name: name.replace(/\.weight$/, ''), grid: own, isListed: listed?.test(name) ?? false }] : [];
+    return own
+      ? [{ name: name.replace(/\.weight$/, ''), grid: own, isListed: listed?.includes(roleOfMatrix(tensor)) ?? false }]
+      : [];
   });
   setQuantization(document, modules, grid);
   return mlxConfigText(document);

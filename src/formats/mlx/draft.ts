@@ -1,15 +1,16 @@
 // A model from any format as mlx-lm holds it after loading: under its names, in its layout and in its float type.
 
 import { type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { hfModel, type Model } from '../../checkpoint/model.js';
+import { hfModel, type Model, weightWithRole } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { unknownArchitecture } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
-import { MTP_TENSOR, mlxName, mlxSteps } from '../../models/shared/mlx.js';
+import { MTP_TENSOR, mlxSteps, tensorMapOf } from '../../models/shared/mlx.js';
 import { settleMtpLayers } from '../../models/shared/mtp.js';
+import { ruleName } from '../../models/shared/rules.js';
 import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf, TORCH_DTYPES } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
@@ -17,7 +18,7 @@ import type { Step } from '../../tensor/steps.js';
 import { constantView, type NamedView, viewOf } from '../../tensor/view.js';
 import { Config, textConfig } from '../../text/config.js';
 import { mainFloatType, modelFromGguf } from '../gguf/from-gguf.js';
-import { followsTying, refuseHeadWithoutPlace, storedHead } from './head.js';
+import { followsTying, refuseHeadWithoutPlace } from './head.js';
 import { mlxSettingWarnings } from './settings.js';
 
 /** A whole model under mlx-lm's names, with the multi-token prediction layers apart. */
@@ -94,17 +95,17 @@ function shiftedAsStored(tensor: TypedTensor): TypedTensor {
 }
 
 /** Where the config asks for biases that are not stored, transformers takes zeros, and mlx-lm does not load. */
-function absentBiases({ architecture, config, matches }: Model): TypedTensor[] {
-  const stored = new Map(matches.map(({ rule, weights }) => [rule.hf, weights[0]]));
-  const asked = architecture.tensors(config).filter(({ onlyWith }) => onlyWith && config.get(onlyWith));
+function absentBiases(model: Model): TypedTensor[] {
+  const { architecture, config, matches } = model;
+  const stored = new Set(matches.map(({ rule }) => ruleName(rule)));
+  const asked = tensorMapOf(architecture, config).filter(({ onlyWith }) => onlyWith && config.get(onlyWith));
+  const { dtype = 'F32' } = weightWithRole(model, 'embedding') ?? {};
   return asked
-    .filter(({ hf }) => !stored.has(hf))
-    .map((rule) => {
-      const { dtype = 'F32' } = stored.get(architecture.embedding) ?? {};
+    .filter((rule) => !stored.has(ruleName(rule)))
+    .map(({ mlx, shapes: [shape = []], role }) => {
       // Nothing is written for it, and a file's uncovered bytes are zeros of every type.
-      const view = { ...constantView([]), shape: rule.shape };
-      const name = mlxName(architecture.mlx, rule, config);
-      return typed({ name, view }, encodingOf(dtype).floatType ?? dtype, 'zeros, as in transformers');
+      const zeros = { name: mlx.written.names[0] as string, view: { ...constantView([]), shape }, role };
+      return typed(zeros, encodingOf(dtype).floatType ?? dtype, 'zeros, as in transformers');
     });
 }
 
@@ -113,7 +114,7 @@ export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft
   const loading = checkpoint.dialect === 'mlx' ? FROM_MLX : FROM_TRANSFORMERS;
   refuseUndecodable(checkpoint, 'Use the original model.');
   const model = modelWithoutMtp(checkpoint, loading);
-  const head = storedHead(model);
+  const head = weightWithRole(model, 'head');
   // Any other head is kept, and the config is then written untied.
   const reason = head && followsTying(model.architecture, model.config) && loading.whyTiedHeadIsUnused(headIsCopy);
   const used = reason ? { ...model, matches: model.matches.filter(({ weights }) => weights[0] !== head) } : model;
@@ -128,7 +129,7 @@ export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft
     tensors: loading.cast(tensors, checkpoint.config),
     mtp: loading.cast(mtp, checkpoint.config),
     isAsStored: loading.isAsStored,
-    hasHead: storedHead(used) !== undefined,
+    hasHead: weightWithRole(used, 'head') !== undefined,
     dropped: [...model.dropped, ...(reason ? [{ name: head.name, reason }] : [])],
     // The warning that a stored head is kept would not be true here.
     warnings: [
@@ -141,7 +142,7 @@ export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft
 /** As from a folder, the experts of MTP layers stay apart. */
 function mlxViews(model: Model): NamedView[] {
   return model.matches.flatMap((match) => {
-    const staysApart = match.rule.experts && MTP_TENSOR.test(match.rule.hf);
+    const staysApart = match.rule.experts && MTP_TENSOR.test(ruleName(match.rule));
     return translate({ ...model, matches: [match] }, staysApart ? 'hf' : 'mlx');
   });
 }
@@ -149,7 +150,7 @@ function mlxViews(model: Model): NamedView[] {
 /** ggml's scales are F16, which keeps three more bits of a decoded value than BF16. */
 function floatTypeFor({ architecture }: Model, tensors: readonly TypedTensor[]): string {
   if (tensors.some(({ dtype }) => encodingOf(dtype).kind === 'quantized')) {
-    return architecture.outgrowsF16 ? 'BF16' : 'F16';
+    return architecture.text.overflows?.includes('F16') ? 'BF16' : 'F16';
   }
   const main = mainFloatType(tensors);
   return main === 'F64' ? 'F32' : main;
@@ -162,7 +163,7 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
     const name = metadataString(checkpoint.metadata, 'general.architecture') ?? '';
     throw unknownArchitecture(`${locationOf(checkpoint)} has the unknown architecture "${name}"`);
   }
-  const hasHead = stored.matches.some(({ rule }) => rule.hf === stored.architecture.head);
+  const hasHead = weightWithRole(stored, 'head') !== undefined;
   const model = { ...stored, config: stored.config.with({ tie_word_embeddings: !hasHead }) };
   refuseHeadWithoutPlace(model);
   const asStored = mlxViews(model).map(kept);

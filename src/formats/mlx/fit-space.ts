@@ -47,19 +47,19 @@ function ggufViews(model: Model): Map<string, NamedView> {
 async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Guidance, 'rules'>): Promise<Space> {
   const draft = await draftOf(checkpoint, true, signal);
   const { tensors, whole } = draft;
-  const routers = draft.layout?.routers;
+  const preciseRoles = draft.layout?.preciseRoles;
   const model = whole?.model ?? modelIfKnown(checkpoint);
   const inGguf = model && ggufViews(model);
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
     const grid = parseAffineScheme(type);
     if (!grid) return type;
-    const { dtype, misfit } = byType(tensor, { grid, routers });
+    const { dtype, misfit } = byType(tensor, { grid, preciseRoles });
     return misfit === undefined ? dtype : undefined;
   }
 
   const typesUnder = (grid: AffineScheme | undefined): Map<string, string> =>
-    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { grid, routers }).dtype]));
+    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { grid, preciseRoles }).dtype]));
   return {
     tensors,
     alignment: 1,

@@ -1,10 +1,10 @@
 // A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
 import { type Checkpoint, type HfCheckpoint, weightSources } from '../../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint, type Model } from '../../checkpoint/model.js';
-import { findMappedWeight } from '../../checkpoint/tying.js';
+import { architectureOfCheckpoint, type Model, weightWithRole } from '../../checkpoint/model.js';
+import { findHead, findMappedWeight } from '../../checkpoint/tying.js';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
-import type { Architecture } from '../../models/shared/architecture.js';
+import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
 import { type Span, spansOf } from '../../tensor/values.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { type Config, textConfig } from '../../text/config.js';
@@ -42,7 +42,7 @@ async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: A
 
 /** Whether mlx-lm takes the embedding for the head, whatever is stored. */
 export function followsTying(architecture: Architecture, config: Config): boolean {
-  return !architecture.mlx.prefersStoredHead && config.flag('tie_word_embeddings', architecture.tiedByDefault);
+  return architecture.mlx.head !== 'stored' && declaresTied(architecture, config);
 }
 
 /** Answers only where it matters. As in transformers, only the values can tell, so they are read while planning. */
@@ -50,19 +50,15 @@ export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal
   const { config, weights } = checkpoint;
   const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture || !followsTying(architecture, textConfig(config as Config))) return false;
-  const embedding = findMappedWeight(architecture, weights, architecture.embedding);
-  const head = findMappedWeight(architecture, weights, architecture.head);
+  const embedding = findMappedWeight(architecture, weights, architecture.text.embedding);
+  const head = findHead(architecture, weights);
   return embedding !== undefined && head !== undefined && areEqual(checkpoint, embedding, head, signal);
 }
 
-export function storedHead({ architecture, matches }: Model): Weight | undefined {
-  return matches.find(({ rule }) => rule.hf === architecture.head)?.weights[0];
-}
-
 export function refuseHeadWithoutPlace(model: Model): void {
-  const head = storedHead(model);
+  const head = weightWithRole(model, 'head');
   const { mlx, label } = model.architecture;
-  if (!head || !mlx.isAlwaysTied) return;
+  if (!head || mlx.head !== 'none') return;
   const found = `${head.source.location} has a head of its own, ${head.name}`;
   throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one. GGUF has.`);
 }

@@ -2,10 +2,9 @@
 
 import type { Warning } from '../../errors.js';
 import { type Architecture, textModelOf } from '../../models/shared/architecture.js';
-import { ignoredSlidingWindow } from '../../models/shared/attention-span.js';
-import { unknownSettingWarnings } from '../../models/shared/config-keys.js';
+import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
+import { ignoredSlidingWindow } from '../../models/shared/attention.js';
 import { ropeParameters } from '../../models/shared/rope.js';
-import { departuresFrom } from '../../models/shared/settings.js';
 import type { AffineScheme } from '../../quant/mlx/index.js';
 import { CONFIG_NAME, type Config } from '../../text/config.js';
 import {
@@ -92,12 +91,13 @@ function gatherRope(text: JsonDocument, settings: Config): void {
 }
 
 /** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
-export function adaptForMlx(document: JsonDocument, { mlx, settings: known }: Architecture, settings: Config): void {
+export function adaptForMlx(document: JsonDocument, architecture: Architecture, settings: Config): void {
+  const { mlx } = architecture;
   const text = sectionOf(document, 'text_config') ?? document;
   for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
   if (mlx.rope === undefined) spellOutRope(text, settings);
   if (mlx.rope === 'parameters') gatherRope(text, settings);
-  for (const { config: key } of known) fillIn(text, key, settings.get(key));
+  for (const { config: key } of architecture.text.settings) fillIn(text, key, settings.get(key));
   for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
     (OUTER_KEYS.includes(key) ? document : text).set(key, value);
 }
@@ -135,8 +135,8 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
 
 /** Warns of the settings that mlx-lm has built in otherwise, and of those that the table does not know. */
 export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
-  const { mlx, label, assumes } = architecture;
-  const departures = departuresFrom({ ...assumes, ...mlx.assumes }, settings)
+  const { mlx, label, text } = architecture;
+  const departures = departuresFrom({ ...text.assumes, ...mlx.assumes }, settings)
     .filter(({ key }) => !mlx.follows?.includes(key))
     .map(({ found, assumed }) => ({
       code: 'setting-ignored',

@@ -14,6 +14,7 @@ import { describeRule, type Rule, type RuleList } from '../../recipes/rules/pars
 import { floatTypeOf, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
 import { gridOfView, repacks } from '../../tensor/repack.js';
+import { type Role, roleOfMatrix } from '../../tensor/roles.js';
 import { treatmentOf } from '../../tensor/treatment.js';
 import { describeTensors } from '../../text/phrases.js';
 
@@ -22,7 +23,7 @@ interface MlxRecipe {
   readonly grid?: AffineScheme;
   readonly floatType?: string;
   readonly rules?: RuleList;
-  readonly routers?: RegExp;
+  readonly preciseRoles?: readonly Role[];
 }
 
 const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
@@ -54,7 +55,7 @@ function onGrid(tensor: TypedTensor, grid: AffineScheme, reason: string, asked?:
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
-export function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRecipe): Chosen {
+export function byType(tensor: TypedTensor, { grid, floatType, preciseRoles }: MlxRecipe): Chosen {
   if (floatType !== undefined) {
     const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
     // A type that was asked for gets all the precision that it can hold.
@@ -63,7 +64,7 @@ export function byType(tensor: TypedTensor, { grid, floatType, routers }: MlxRec
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
   if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
-  const isRouter = routers?.test(tensor.name) && rowLength(tensor.shape) % grid.group === 0;
+  const isRouter = preciseRoles?.includes(roleOfMatrix(tensor)) && rowLength(tensor.shape) % grid.group === 0;
   return isRouter
     ? onGrid(tensor, ROUTER_SCHEME, "mlx-lm's type for routers")
     : onGrid(tensor, grid, `type ${affineTypeName(grid)}`);

@@ -1,13 +1,14 @@
 // Writes a model for mlx-lm: gives each tensor its type, and lays out the shards and the side files as mlx-lm does.
 
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint } from '../../checkpoint/model.js';
+import { architectureOfCheckpoint, withDeclaredRoles } from '../../checkpoint/model.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { safetensorsHeader } from '../../containers/safetensors/write.js';
 import type { Warning } from '../../errors.js';
-import { inModuleOrder, type MlxLayout, MTP_TENSOR } from '../../models/shared/mlx.js';
+import type { MlxLayout } from '../../models/shared/architecture.js';
+import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { parseAffineScheme } from '../../quant/mlx/index.js';
 import { affineSchemesOfConfig, mlxQuantization } from '../../quant/mlx/read.js';
@@ -106,7 +107,16 @@ export async function draftOf(checkpoint: Checkpoint, changesTypes: boolean, sig
   if (changesTypes) refuseUndecodable(checkpoint, 'Leave out --type to reshard it.');
   const warnings = checkTrainingState(checkpoint);
   checkAffineShapes(checkpoint);
-  return { ...unchangedDraft(checkpoint), warnings, layout: architectureOfCheckpoint(checkpoint)?.mlx, sideFiles };
+  const { tensors, dropped } = unchangedDraft(checkpoint);
+  const layout = architectureOfCheckpoint(checkpoint)?.mlx;
+  const needsRoles = changesTypes && layout?.preciseRoles;
+  return {
+    tensors: needsRoles ? withDeclaredRoles(checkpoint, tensors) : tensors,
+    dropped,
+    warnings,
+    layout,
+    sideFiles,
+  };
 }
 
 function folderFiles(tensors: readonly TypedTensor[], layout: MlxLayout | undefined, limit: number): PlannedFile[] {
@@ -139,7 +149,7 @@ export async function planMlxDraft(
   const grid = parseAffineScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
-  const chosen = applyMlxRecipe(draft.tensors, { grid, floatType, rules, routers: layout?.routers }, target);
+  const chosen = applyMlxRecipe(draft.tensors, { grid, floatType, rules, preciseRoles: layout?.preciseRoles }, target);
   const { tensors } = chosen;
   checkConvertible(tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);
@@ -152,7 +162,7 @@ export async function planMlxDraft(
     const files = [singleFile(checkpoint, destination, METADATA, tensors)];
     return { ...common, files, warnings: [...warnings, { code: 'weights-only', message }] };
   }
-  const side = await draft.sideFiles({ draft: whole, tensors, grid, floatType, listed: grid && layout?.routers });
+  const side = await draft.sideFiles({ draft: whole, tensors, grid, floatType, listed: grid && layout?.preciseRoles });
   const files = [...folderFiles(tensors, layout, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
   return { ...common, files, warnings: [...warnings, ...side.warnings] };
 }

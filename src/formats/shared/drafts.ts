@@ -16,7 +16,7 @@ export function unchangedDraft({ weights }: Checkpoint): Draft {
 /** A runtime computes in the float type of the matrices, or of their scales. A few F16 ones among others do not count. */
 export function outgrownF16Warnings(source: Checkpoint, files: readonly PlannedFile[]): Warning[] {
   const architecture = architectureOfCheckpoint(source);
-  if (!architecture?.outgrowsF16) return [];
+  if (!architecture?.text.overflows?.includes('F16')) return [];
   const weights = files.flatMap(({ tensors }) => tensors).map((tensor) => tensor.subtensor?.weight ?? tensor);
   const matrices = weights.filter(({ shape }) => shape.length > 1);
   const halves = matrices.filter(({ dtype }) => (encodingOf(dtype).floatType ?? dtype) === 'F16');

@@ -79,7 +79,7 @@ export function parsedOrText(text: string): unknown {
 
 /** What llama.cpp has built in for an architecture: each key with the spellings of its value. */
 export function assumedValues({ architecture, config }: Model): [key: string, spellings: readonly unknown[]][] {
-  return Object.entries(architecture.assumes).map(([key, assumption]) => [
+  return Object.entries(architecture.text.assumes).map(([key, assumption]) => [
     key,
     typeof assumption === 'function' ? assumption(config) : assumption,
   ]);

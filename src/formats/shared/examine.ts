@@ -1,7 +1,6 @@
 // What a format can tell about a checkpoint, so that `inspect`, `verify` and `diff` need to know no format.
 
 import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
-import type { Finder } from '../../checkpoint/matching.js';
 import type { Model } from '../../checkpoint/model.js';
 import type { Shards } from '../../checkpoint/shards.js';
 import type { FileKind } from '../../checkpoint/sniff.js';
@@ -9,7 +8,6 @@ import { generates, settleTying } from '../../checkpoint/tying.js';
 import type { GgufMetadata } from '../../containers/gguf/values.js';
 import { type ErrorCode, type Warning, WeightsmithError } from '../../errors.js';
 import type { Folder, Location, Source } from '../../io/source.js';
-import type { Architecture } from '../../models/shared/architecture.js';
 import type { Dropped } from '../../tensor/draft.js';
 import { Config } from '../../text/config.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
@@ -34,8 +32,8 @@ export interface Examiner<Opened extends Checkpoint = Checkpoint> {
   /** What reads one file by itself, for each kind of content that the format is stored as. */
   readonly headerReaders: Partial<Record<FileKind, HeaderReader>>;
 
-  /** Undefined for an architecture that has no tensor map. No tensor but the embedding has to be there. */
-  identify(checkpoint: Opened): Identified | undefined;
+  /** Undefined for an architecture that has no tensor map. No tensor has to be there. */
+  partialModel(checkpoint: Opened): Model | undefined;
   /** The checkpoint in the forms in which `diff` compares it with one of any other format. */
   comparable(checkpoint: Opened, model: Model | undefined): Promise<Comparable>;
 }
@@ -71,14 +69,6 @@ export interface ExpectedFiles {
   /** By name, for files that cannot be told by their content. */
   readonly readers?: ReadonlyMap<string, HeaderReader>;
   readonly index?: Shards['index'];
-}
-
-export interface Identified {
-  readonly architecture: Architecture;
-  readonly declared: Config;
-  readonly find: Finder;
-  /** Of the embedding. */
-  readonly rows: number | undefined;
 }
 
 /** GGUF's keys are the common form of settings and tokenizers, since every format can be converted to it. */

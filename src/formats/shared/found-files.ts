@@ -13,7 +13,7 @@ import {
 } from '../../checkpoint/shards.js';
 import { type FileKind, notWeights } from '../../checkpoint/sniff.js';
 import { parallelShards } from '../../checkpoint/torch-names.js';
-import { findMappedWeight } from '../../checkpoint/tying.js';
+import { findHead } from '../../checkpoint/tying.js';
 import { unwrapped } from '../../checkpoint/wrappers.js';
 import type { SafetensorsMetadata } from '../../containers/safetensors/format.js';
 import { readSafetensors } from '../../containers/safetensors/read.js';
@@ -87,9 +87,9 @@ function isSameView(a: Weight, b: Weight): boolean {
 /** The output head, if the config says that it is tied. */
 function tiedHead(config: Config, weights: ReadonlyMap<string, Weight>): Weight | undefined {
   const architecture = architectureOfConfig(config);
-  const flag = config.get('tie_word_embeddings') ?? architecture?.tiedByDefault;
+  const flag = config.get('tie_word_embeddings') ?? architecture?.text.head?.isTiedByDefault;
   if (flag !== true) return undefined;
-  return architecture ? findMappedWeight(architecture, weights, architecture.head) : weights.get(USUAL_HEAD);
+  return architecture ? findHead(architecture, weights) : weights.get(USUAL_HEAD);
 }
 
 /** torch.save lists a tied matrix under both of its names. In safetensors, transformers keeps the embedding alone. */

@@ -1,61 +1,119 @@
+// What a family's file declares: the family's names, and the components of its models.
+
 import type { Warning } from '../../errors.js';
+import type { Role } from '../../tensor/roles.js';
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
-import type { MlxLayout } from './mlx.js';
+import type { Rule } from './rules.js';
 
-/** A stored tensor with all experts of a layer. Each expert has `parts` matrices in it, and `part` is the one meant. */
-export interface FusedExperts {
-  readonly name: string;
-  readonly part: number;
-  readonly parts: number;
-  /** Set where the experts follow each other along the rows, with no axis of their own. */
-  readonly isFlat?: boolean;
-  readonly isTransposed?: boolean;
-}
-
-/** GGUF stacks a layer's experts in one tensor. In the hf names of such a rule, `*` stands for the expert's number. */
-export interface Experts {
-  readonly count: number;
-  /** The other forms in which each dialect may store them. */
-  readonly hf: readonly FusedExperts[];
-  readonly gguf: readonly FusedExperts[];
-  /** Set where transformers loads only the first of the hf forms, so that it is the one written. */
-  readonly staysFused?: boolean;
-}
-
-export interface TensorRule {
-  readonly hf: string;
-  /** Other hf names, which are read but never written. */
-  readonly aliases?: readonly string[];
+export interface Architecture {
+  /** For people. */
+  readonly label: string;
+  /** config.json's `model_type`. */
+  readonly modelTypes: readonly string[];
+  /** transformers' class for the language model alone. */
+  readonly className: string;
+  /** GGUF's `general.architecture`. */
   readonly gguf: string;
-  /** In the hf dialect. Of one expert, if there are several. */
-  readonly shape: readonly number[];
-  /** From hf to gguf. Experts have none. */
-  readonly steps?: readonly Step[];
-  readonly experts?: Experts;
-  readonly optional?: boolean;
-  /** A flag in config.json, without which transformers has no such tensor. */
-  readonly onlyWith?: string;
+  /** Matches the classes in `auto_map` that its makers published, and that transformers has since taken in. */
+  readonly adoptedCode?: RegExp;
+  readonly text: TextModel;
+  /** Layers for multi-token prediction. The pattern matches their hf names, and captures a layer's number. */
+  readonly mtp?: { readonly layers: RegExp };
+  /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
+  readonly vision?: { readonly tensors: RegExp };
+  readonly tokenizer?: TokenizerFacts;
+  readonly mlx: MlxLayout;
 }
 
-/** A number that config.json and GGUF metadata both hold. */
+/** The language model. */
+export interface TextModel {
+  /** Other ways in which stored names begin, each with how the rules spell it. */
+  readonly prefixes: readonly (readonly [stored: string, inRules: string])[];
+  /** The hf name of the token embedding. */
+  readonly embedding: string;
+  /** The output head, which may share the embedding. An encoder has none. */
+  readonly head?: { readonly name: string; readonly isTiedByDefault: boolean };
+  /** Matches the hf names of matrices that are stored as [inputs, outputs], in a rule or not. */
+  readonly inputsFirst?: RegExp;
+  /** Stored tensors, of any dialect, that the others have no place for. */
+  readonly drops: readonly DropRule[];
+  /** The float types that its activations overflow. */
+  readonly overflows?: readonly string[];
+  /** What transformers takes for keys that config.json leaves out. */
+  readonly defaults?: JsonObject;
+  readonly settings: readonly Setting[];
+  /** By config key, which may name a section first, before a dot. */
+  readonly assumes: Readonly<Record<string, Assumption>>;
+  /** Those of `assumes` under whose other values the model has other tensors than the rules. */
+  readonly layoutKeys?: readonly string[];
+  /** The config keys that its functions read, besides those that the fields above name. */
+  readonly reads?: readonly string[];
+  /** The tensor map. `config` has every setting filled in. */
+  rules(config: Config): readonly Rule[];
+  extras?(config: Config): GgufExtras;
+  /** The inverse of `extras`: the keys of config.json that are not plain settings. One set to undefined is left out. */
+  fromGguf?(model: StoredModel): JsonObject;
+}
+
+interface TokenizerFacts {
+  /** Added tokens that need no row in the embedding. */
+  readonly unusedTokens?: readonly string[];
+  /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
+  readonly strippingLabel?: string;
+}
+
+/** How mlx-lm names, orders and lays out a model, where that differs from transformers. */
+export interface MlxLayout {
+  /** The name in mlx-lm for a name in the tensor map. */
+  readonly rename?: (name: string, config: Config) => string;
+  /** From hf to mlx, for the tensors whose hf names match, in a rule or not. */
+  readonly steps?: readonly { readonly pattern: RegExp; readonly steps: readonly Step[] }[];
+  /** A tensor whose shape tells whether those steps have been taken. */
+  readonly sign?: { readonly pattern: RegExp; readonly hasShape: (shape: readonly number[]) => boolean };
+  /** A layer's modules in the order in which mlx-lm makes them, which is the order in which it fills shards. */
+  readonly order: readonly string[];
+  /** The roles that mlx-lm gives 8 bits in groups of 64, whatever it is asked for. */
+  readonly preciseRoles?: readonly Role[];
+
+  /** Whether a head that is stored although the config ties it is used (`stored`), or mlx-lm's model has `none`. */
+  readonly head?: 'stored' | 'none';
+  /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
+  readonly rope?: 'parameters' | 'none';
+  /** Config keys that mlx-lm's model does not apply. */
+  readonly ignores?: readonly string[];
+  /** mlx-lm has the architecture's assumptions built in too, but for those that it `follows`, and these besides. */
+  readonly assumes?: Readonly<Record<string, Assumption>>;
+  readonly follows?: readonly string[];
+  /** The sliding window that transformers applies and mlx-lm does not, if there is one. */
+  readonly lostWindow?: (settings: Config) => number | undefined;
+  /** Config keys that mlx-lm needs under its own names, from the model's settings. */
+  readonly config?: (settings: Config) => Readonly<Record<string, unknown>>;
+}
+
+export type SettingType = 'uint32' | 'float32' | 'bool' | 'string';
+export type SettingValue = Scalar | readonly Scalar[];
+type Scalar = number | boolean | string;
+
+/** A value that config.json and GGUF metadata both hold. */
 export interface Setting {
   readonly config: string;
   /** The key, less the architecture's prefix. */
   readonly gguf: string;
-  readonly type: 'uint32' | 'float32';
+  readonly type: SettingType;
+  /** Set where it may be a list, with a value for each layer. */
+  readonly perLayer?: boolean;
   /** What transformers works out where config.json has none. May use the settings before it. */
-  readonly default?: (config: Config) => number;
+  readonly default?: (config: Config) => SettingValue;
   /** Gives the value, where other keys can overrule this one. */
-  readonly resolve?: (config: Config) => number;
+  readonly resolve?: (config: Config) => SettingValue;
   /** Written only if the config has it. */
   readonly optional?: boolean;
 }
 
-export type MetadataEntry =
-  | readonly [key: string, type: 'uint32' | 'float32' | 'string', value: number | string]
-  | readonly [key: string, type: 'int32[]', value: readonly number[]];
+/** A list is written as an array of the type. */
+export type MetadataEntry = readonly [key: string, type: SettingType | 'int32', value: SettingValue];
 
 /** What llama.cpp needs that is neither a stored tensor nor a plain setting. */
 export interface GgufExtras {
@@ -73,11 +131,11 @@ export interface StoredModel {
   readonly stored: Config;
   /** The vectors that `extras` computes. */
   readonly vectors: ReadonlyMap<string, readonly number[]>;
-  /** The hf names of the rules that have a tensor. */
+  /** The names of the rules that have a tensor. */
   readonly tensorNames: readonly string[];
 }
 
-export interface DropRule {
+interface DropRule {
   readonly pattern: RegExp;
   readonly reason: string;
 }
@@ -85,55 +143,17 @@ export interface DropRule {
 /** The spellings of a value that llama.cpp has built in, or works out from other settings. */
 export type Assumption = readonly unknown[] | ((config: Config) => readonly unknown[]);
 
-/** All that is known of one model family: a table from the hf dialect to the others. */
-export interface Architecture {
-  /** For people. */
-  readonly label: string;
-  /** config.json's `model_type`. */
-  readonly modelTypes: readonly string[];
-  /** transformers' class for the language model alone. */
-  readonly className: string;
-  /** GGUF's `general.architecture`. */
-  readonly gguf: string;
-  /** Other ways in which stored names begin, each with how the table spells it. */
-  readonly prefixes: readonly (readonly [stored: string, table: string])[];
-  /** The hf names of the token embedding and of the output head, which may share it. */
-  readonly embedding: string;
-  readonly head: string;
-  readonly tiedByDefault: boolean;
-  /** What transformers takes for keys that config.json leaves out. */
-  readonly defaults?: JsonObject;
-  readonly settings: readonly Setting[];
-  /** By config key, which may name a section first, before a dot. */
-  readonly assumes: Readonly<Record<string, Assumption>>;
-  /** Those of `assumes` under whose other values the model has other tensors than the table's. */
-  readonly layoutKeys?: readonly string[];
-  /** The config keys that its functions read, besides those that the fields above name. */
-  readonly reads?: readonly string[];
-  /** Matches the classes in `auto_map` that its makers published, and that transformers has since taken in. */
-  readonly adoptedCode?: RegExp;
-  /** Set where activations pass the largest F16. */
-  readonly outgrowsF16?: boolean;
-  /** Stored tensors, of either dialect, that the other has no place for. */
-  readonly drops: readonly DropRule[];
-  readonly mlx: MlxLayout;
-  /** Set where llama.cpp's converter does not widen routers to F32. */
-  readonly keepsRouterType?: boolean;
-  /** Set where experts that are stored apart are loaded apart, by modelling code of their own. */
-  readonly splitExpertsAreLinear?: boolean;
-  /** Matches the hf names of matrices that are stored as [inputs, outputs]. */
-  readonly conv1d?: RegExp;
-  /** Matches the hf names in multi-token prediction layers, and captures the layer's number. */
-  readonly mtpLayerPattern?: RegExp;
-  /** Added tokens that need no row in the embedding. */
-  readonly unusedTokens?: readonly string[];
-  /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
-  readonly strippingLabel?: string;
-  /** `config` has every setting filled in. */
-  tensors(config: Config): readonly TensorRule[];
-  extras?(config: Config): GgufExtras;
-  /** The inverse of `extras`: the keys of config.json that are not plain settings. One set to undefined is left out. */
-  fromGguf?(model: StoredModel): JsonObject;
+export function joinExtras(...parts: readonly Partial<GgufExtras>[]): GgufExtras {
+  return {
+    metadata: parts.flatMap((part) => part.metadata ?? []),
+    constants: parts.flatMap((part) => part.constants ?? []),
+    warnings: parts.flatMap((part) => part.warnings ?? []),
+  };
+}
+
+/** For a setting that llama.cpp does not follow, though the model still runs. */
+export function ignoredSetting(message: string): Partial<GgufExtras> {
+  return { warnings: [{ code: 'setting-ignored', message }] };
 }
 
 /** How config.json names the language model, without any vision encoder. */
@@ -141,40 +161,14 @@ export function textModelOf({ className, modelTypes }: Architecture): JsonObject
   return { architectures: [className], model_type: modelTypes.find((type) => type.endsWith('_text')) ?? modelTypes[0] };
 }
 
-/** llama.cpp loads 512 at most. The limit keeps a wrong config from building a huge table. */
-const MAX_COUNT = 4096;
-
-/** How many layers, experts or heads a config key counts. */
-export function boundedCount(config: Config, key: string): number {
-  const count = config.size(key);
-  if (count > MAX_COUNT) throw config.fault(key, `at most ${MAX_COUNT}`);
-  return count;
+/** Whether the config says that the head shares the embedding. */
+export function declaresTied({ text }: Architecture, config: Config): boolean {
+  return text.head !== undefined && config.flag('tie_word_embeddings', text.head.isTiedByDefault);
 }
 
-/** The numbers of the layers that a config key counts. */
-export function layerNumbers(config: Config, key: string): number[] {
-  return Array.from({ length: boundedCount(config, key) }, (_, layer) => layer);
-}
-
-/** Puts the prefixes before every name in the rules. */
-export function under(hfPrefix: string, ggufPrefix: string, rules: readonly TensorRule[]): TensorRule[] {
-  const prefixed = (prefix: string, forms: readonly FusedExperts[]): FusedExperts[] =>
-    forms.map((form) => ({ ...form, name: prefix + form.name }));
-  return rules.map(({ hf, aliases, gguf, experts, ...rest }) => ({
-    ...rest,
-    hf: hfPrefix + hf,
-    aliases: aliases?.map((alias) => hfPrefix + alias),
-    gguf: ggufPrefix + gguf,
-    experts: experts && { ...experts, hf: prefixed(hfPrefix, experts.hf), gguf: prefixed(ggufPrefix, experts.gguf) },
-  }));
-}
-
-/** Repeats rules under `hfPrefix.N.` and `blk.N.`. */
-export function inLayers(hfPrefix: string, layers: readonly number[], rules: readonly TensorRule[]): TensorRule[] {
-  return layers.flatMap((layer) => under(`${hfPrefix}.${layer}.`, `blk.${layer}.`, rules));
-}
-
-/** The hf name of one expert's matrix. */
-export function expertName(pattern: string, expert: number): string {
-  return pattern.replace('*', String(expert));
+/** Why a stored tensor that no rule takes can be left out, if it can. */
+export function dropReason({ text, vision }: Architecture, name: string): string | undefined {
+  const reason = text.drops.find(({ pattern }) => pattern.test(name))?.reason;
+  if (reason || !vision?.tensors.test(name)) return reason;
+  return 'the vision encoder, since only the language model is converted';
 }

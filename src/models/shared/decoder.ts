@@ -1,106 +1,96 @@
-// The tensors of a Llama-like decoder, in pieces that the tables put together.
-
+// A Llama-like decoder, in pieces that the families put together.
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
-import { inLayers, layerNumbers, type TensorRule } from './architecture.js';
+import type { Assumption, Setting, TextModel } from './architecture.js';
+import { inLayers, layerNumbers, optional, type Rule, weight } from './rules.js';
 
 /** For norms that transformers applies as 1 + weight, and llama.cpp as the weight alone. */
 export const PLUS_ONE: readonly Step[] = [{ kind: 'map', map: 'add-one' }];
 
-export function evenHeadSize(config: Config): number {
-  return Math.floor(config.size('hidden_size') / config.size('num_attention_heads'));
-}
-
-export function headSize(config: Config): number {
-  return config.size('head_dim', evenHeadSize(config));
-}
-
-/** The rule for a module's `.weight`. */
-export function weight(hf: string, gguf: string, shape: readonly number[], steps?: readonly Step[]): TensorRule {
-  return { hf: `${hf}.weight`, gguf: `${gguf}.weight`, shape, steps };
-}
-
-/** The `.bias` that goes with a matrix, and follows its rows. */
-export function biasOf({ hf, gguf, shape, steps }: TensorRule): TensorRule {
-  const asBias = (name: string): string => name.replace(/weight$/, 'bias');
-  return { hf: asBias(hf), gguf: asBias(gguf), shape: shape.slice(0, 1), steps };
-}
-
-export function optional(rule: TensorRule): TensorRule {
-  return { ...rule, optional: true };
-}
-
-interface AttentionLayout {
-  /** For the rows of Q and K. */
-  readonly rotarySteps?: readonly Step[];
-  /** Q's matrix also holds a gate for each head. */
-  readonly gated?: boolean;
-}
-
-export function attentionInputs(config: Config, { rotarySteps, gated }: AttentionLayout = {}): TensorRule[] {
-  const hidden = config.size('hidden_size');
-  const queries = config.size('num_attention_heads') * headSize(config);
-  const keys = config.size('num_key_value_heads') * headSize(config);
-  return [
-    weight('self_attn.q_proj', 'attn_q', [gated ? 2 * queries : queries, hidden], rotarySteps),
-    weight('self_attn.k_proj', 'attn_k', [keys, hidden], rotarySteps),
-    weight('self_attn.v_proj', 'attn_v', [keys, hidden]),
-  ];
-}
-
-export function attentionOutput(config: Config): TensorRule {
-  const queries = config.size('num_attention_heads') * headSize(config);
-  return weight('self_attn.o_proj', 'attn_output', [config.size('hidden_size'), queries]);
-}
-
-export function llamaAttention(config: Config): TensorRule[] {
-  if (headSize(config) % 2 !== 0) throw config.fault('head_dim', 'an even number');
-  // Transformers rotates each row of a head's first half with its twin in the second; llama.cpp rotates neighbours.
-  const rotarySteps: Step[] = [{ kind: 'interleave', groups: 2, length: headSize(config) / 2 }];
-  return [...attentionInputs(config, { rotarySteps }), attentionOutput(config)];
-}
-
-/** Attention with a norm over each head of Q and K. */
-export function normedAttention(config: Config, normSteps?: readonly Step[], layout?: AttentionLayout): TensorRule[] {
-  return [
-    ...attentionInputs(config, layout),
-    attentionOutput(config),
-    weight('self_attn.q_norm', 'attn_q_norm', [headSize(config)], normSteps),
-    weight('self_attn.k_norm', 'attn_k_norm', [headSize(config)], normSteps),
-  ];
-}
-
-export function feedForward(config: Config): TensorRule[] {
+export function feedForward(config: Config): Rule[] {
   const hidden = config.size('hidden_size');
   const inner = config.size('intermediate_size');
   return [
-    weight('mlp.gate_proj', 'ffn_gate', [inner, hidden]),
-    weight('mlp.up_proj', 'ffn_up', [inner, hidden]),
-    weight('mlp.down_proj', 'ffn_down', [hidden, inner]),
+    weight('feed-forward', 'mlp.gate_proj', 'ffn_gate', [inner, hidden]),
+    weight('feed-forward', 'mlp.up_proj', 'ffn_up', [inner, hidden]),
+    weight('feed-forward', 'mlp.down_proj', 'ffn_down', [hidden, inner]),
   ];
 }
 
 /** Norms over the hidden state, from their GGUF names by hf name. */
-export function norms(config: Config, names: Readonly<Record<string, string>>, steps?: readonly Step[]): TensorRule[] {
-  return Object.entries(names).map(([hf, gguf]) => weight(hf, gguf, [config.size('hidden_size')], steps));
+export function norms(config: Config, names: Readonly<Record<string, string>>, steps?: readonly Step[]): Rule[] {
+  return Object.entries(names).map(([hf, gguf]) => weight('norm', hf, gguf, [config.size('hidden_size')], steps));
 }
 
 /** The embedding, the last norm and the head. */
-export function outerTensors(config: Config, normSteps?: readonly Step[]): TensorRule[] {
+export function outerRules(config: Config, normSteps?: readonly Step[]): Rule[] {
   const shape = [config.size('vocab_size'), config.size('hidden_size')];
   return [
-    weight('model.embed_tokens', 'token_embd', shape),
+    weight('embedding', 'model.embed_tokens', 'token_embd', shape),
     ...norms(config, { 'model.norm': 'output_norm' }, normSteps),
-    optional(weight('lm_head', 'output', shape)),
+    optional(weight('head', 'lm_head', 'output', shape)),
   ];
 }
 
-export function inEveryLayer(config: Config, rules: readonly TensorRule[]): TensorRule[] {
+export function inEveryLayer(config: Config, rules: readonly Rule[]): Rule[] {
   return inLayers('model.layers', layerNumbers(config, 'num_hidden_layers'), rules);
 }
 
 /** A whole model whose layers are alike, with a plain norm before attention and one before the feed-forward part. */
-export function plainDecoder(config: Config, layer: readonly TensorRule[]): TensorRule[] {
+export function plainDecoder(config: Config, layer: readonly Rule[]): Rule[] {
   const layerNorms = norms(config, { input_layernorm: 'attn_norm', post_attention_layernorm: 'ffn_norm' });
-  return [...outerTensors(config), ...inEveryLayer(config, [...layer, ...layerNorms])];
+  return [...outerRules(config), ...inEveryLayer(config, [...layer, ...layerNorms])];
 }
+
+export function count(config: string, gguf: string, more?: Partial<Setting>): Setting {
+  return { config, gguf, type: 'uint32', ...more };
+}
+
+/** `feedForward` qualifies the dense width, which a model with experts may lack. */
+export function decoderSettings(feedForward?: Partial<Setting>): Setting[] {
+  return [
+    count('num_hidden_layers', 'block_count'),
+    count('max_position_embeddings', 'context_length'),
+    count('hidden_size', 'embedding_length'),
+    count('intermediate_size', 'feed_forward_length', feedForward),
+    count('num_attention_heads', 'attention.head_count'),
+    count('num_key_value_heads', 'attention.head_count_kv', {
+      default: (config) => config.size('num_attention_heads'),
+    }),
+    { config: 'rms_norm_eps', gguf: 'attention.layer_norm_rms_epsilon', type: 'float32', default: () => 1e-6 },
+  ];
+}
+
+/** Without them, llama.cpp divides the hidden size among the heads. */
+export function headSizeSettings(more: Partial<Setting> = { optional: true }): Setting[] {
+  return [count('head_dim', 'attention.key_length', more), count('head_dim', 'attention.value_length', more)];
+}
+
+export const SILU: Readonly<Record<string, Assumption>> = { hidden_act: ['silu', 'swish'] };
+
+export const USUAL_HEAD = { name: 'lm_head.weight', isTiedByDefault: false };
+
+/** What such decoders have in common. A family adds its rules, and overrides what differs. */
+export const DECODER: Omit<TextModel, 'rules'> = {
+  prefixes: [['', 'model.']],
+  embedding: 'model.embed_tokens.weight',
+  head: USUAL_HEAD,
+  drops: [
+    { pattern: /\.rotary_emb\.inv_freq$/, reason: 'RoPE frequencies, which the runtime computes itself' },
+    {
+      pattern: /^rope_(freqs|factors_long|factors_short)\.weight$/,
+      reason: 'RoPE scaling, which transformers takes from config.json',
+    },
+  ],
+  settings: [...decoderSettings(), ...headSizeSettings()],
+  assumes: SILU,
+};
+
+/** The prefixes of a language model that may be stored beside a vision encoder. */
+export const MULTIMODAL_PREFIXES: TextModel['prefixes'] = [
+  ...DECODER.prefixes,
+  ['model.language_model.', 'model.'],
+  ['language_model.', ''],
+];
+
+export const VISION_TOWER = { tensors: /^(model\.|language_model\.)*(visual|vision_tower|multi_modal_projector)\./ };

@@ -1,8 +1,9 @@
 // Routed experts: a router, and a gate, an up and a down matrix for each expert.
 
 import type { Config } from '../../text/config.js';
-import { boundedCount, type FusedExperts, type Setting, type TensorRule } from './architecture.js';
-import { count } from './family.js';
+import type { Setting } from './architecture.js';
+import { count } from './decoder.js';
+import { boundedCount, type Form, type FusedExperts, type Rule, sideOf } from './rules.js';
 
 type Projection = 'gate' | 'up' | 'down';
 
@@ -15,7 +16,8 @@ export interface ExpertNaming {
   readonly width: string;
 }
 
-export const QWEN_EXPERTS: ExpertNaming = {
+/** As most families in transformers name them. */
+const USUAL_EXPERTS: ExpertNaming = {
   modules: ['mlp'],
   matrices: { gate: 'gate_proj', up: 'up_proj', down: 'down_proj' },
   width: 'moe_intermediate_size',
@@ -29,54 +31,51 @@ export function expertSettings(defaultCount: number): Setting[] {
   ];
 }
 
-export const EXPERT_WIDTH: Setting = count(QWEN_EXPERTS.width, 'expert_feed_forward_length');
+export const EXPERT_WIDTH: Setting = count(USUAL_EXPERTS.width, 'expert_feed_forward_length');
 
 /** Where gate and up share a tensor, each expert's gate rows come first. */
-const FUSED: Readonly<Record<Projection, FusedExperts>> = {
-  gate: { name: 'gate_up', part: 0, parts: 2 },
-  up: { name: 'gate_up', part: 1, parts: 2 },
-  down: { name: 'down', part: 0, parts: 1 },
+const FUSED: Readonly<Record<Projection, FusedExperts & { readonly stem: string }>> = {
+  gate: { stem: 'gate_up', place: 0, matrices: 2 },
+  up: { stem: 'gate_up', place: 1, matrices: 2 },
+  down: { stem: 'down', place: 0, matrices: 1 },
 };
 
-function fusedHfForms(module: string, projection: Projection): FusedExperts[] {
-  const fused = FUSED[projection];
-  return [
-    { ...fused, name: `${module}.experts.${fused.name}_proj` },
-    { ...fused, name: `${module}.experts.${fused.name}_proj.weight` },
-    // As mlx-lm stacks them.
-    { name: `${module}.switch_mlp.${projection}_proj.weight`, part: 0, parts: 1 },
-  ];
+/** One projection of all experts, along a first axis. */
+export function stackedForm(name: string): Form {
+  return { names: [name], fused: { place: 0, matrices: 1 } };
 }
 
-export function routedExperts(config: Config, { modules, matrices, width }: ExpertNaming): TensorRule[] {
+function expertSides({ modules, matrices }: ExpertNaming, projection: Projection): Pick<Rule, 'hf' | 'gguf' | 'mlx'> {
+  const { stem, ...fused } = FUSED[projection];
+  const apart = (module: string): Form => ({ names: [`${module}.experts.*.${matrices[projection]}.weight`] });
+  const switched = (module: string): Form => stackedForm(`${module}.switch_mlp.${projection}_proj.weight`);
+  const read = modules.flatMap((module) => [
+    apart(module),
+    { names: [`${module}.experts.${stem}_proj`], fused },
+    { names: [`${module}.experts.${stem}_proj.weight`], fused },
+    switched(module),
+  ]);
+  return {
+    // Experts come back apart, as transformers saves them. That also works where gate and up differ in type.
+    hf: { written: apart(modules[0]), read },
+    gguf: sideOf(stackedForm(`ffn_${projection}_exps.weight`), { names: [`ffn_${stem}_exps.weight`], fused }),
+    mlx: { written: switched(modules[0]), read },
+  };
+}
+
+export function routedExperts(config: Config, naming: ExpertNaming = USUAL_EXPERTS): Rule[] {
   const hidden = config.size('hidden_size');
-  const inner = config.size(width);
+  const inner = config.size(naming.width);
   const experts = boundedCount(config, 'num_experts');
   if (config.size('num_experts_per_tok') > experts) throw config.fault('num_experts_per_tok', `at most ${experts}`);
 
-  function names(suffix: string): Pick<TensorRule, 'hf' | 'aliases'> {
-    const [written, ...others] = modules;
-    return { hf: `${written}.${suffix}`, aliases: others.map((module) => `${module}.${suffix}`) };
-  }
-
-  function stack(projection: Projection, shape: readonly number[]): TensorRule {
-    const fused = FUSED[projection];
-    return {
-      ...names(`experts.*.${matrices[projection]}.weight`),
-      gguf: `ffn_${projection}_exps.weight`,
-      shape,
-      experts: {
-        count: experts,
-        hf: modules.flatMap((module) => fusedHfForms(module, projection)),
-        gguf: [{ ...fused, name: `ffn_${fused.name}_exps.weight` }],
-      },
-    };
-  }
-
+  const routerIn = (module: string): Form => ({ names: [`${module}.gate.weight`] });
+  const router = { written: routerIn(naming.modules[0]), read: naming.modules.map(routerIn) };
+  const gguf = sideOf({ names: ['ffn_gate_inp.weight'] });
   return [
-    { ...names('gate.weight'), gguf: 'ffn_gate_inp.weight', shape: [experts, hidden] },
-    stack('gate', [inner, hidden]),
-    stack('up', [inner, hidden]),
-    stack('down', [hidden, inner]),
+    { role: 'router', shapes: [[experts, hidden]], hf: router, gguf, mlx: router },
+    { role: 'expert', shapes: [[inner, hidden]], experts, ...expertSides(naming, 'gate') },
+    { role: 'expert', shapes: [[inner, hidden]], experts, ...expertSides(naming, 'up') },
+    { role: 'expert', shapes: [[hidden, inner]], experts, ...expertSides(naming, 'down') },
   ];
 }

@@ -1,39 +1,9 @@
-// How mlx-lm names, orders and lays out a model, where that differs from transformers.
-
+// Applies a family's `MlxLayout`: mlx-lm's names and steps for a rule, and the order in which it makes modules.
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
 import { sortNaturally } from '../../text/order.js';
-import type { Assumption, TensorRule } from './architecture.js';
-
-export interface MlxLayout {
-  /** The name in mlx-lm for a name in the table. */
-  readonly rename?: (name: string, config: Config) => string;
-  /** From hf to mlx, for the tensors whose hf names match. */
-  readonly steps?: readonly { readonly pattern: RegExp; readonly steps: readonly Step[] }[];
-  /** A tensor whose shape tells whether those steps have been taken. */
-  readonly sign?: { readonly pattern: RegExp; readonly hasShape: (shape: readonly number[]) => boolean };
-  /** A layer's modules in the order in which mlx-lm makes them, which is the order in which it fills shards. */
-  readonly order: readonly string[];
-  /** Weights that mlx-lm gives 8 bits in groups of 64, whatever it is asked for. */
-  readonly routers?: RegExp;
-  /** Set where each expert is a module of its own, and not one of a stack. */
-  readonly keepsExpertsApart?: boolean;
-  /** Whether a stored head is used although the config ties it to the embedding. */
-  readonly prefersStoredHead?: boolean;
-  /** Set where mlx-lm's model has no head of its own. */
-  readonly isAlwaysTied?: boolean;
-  /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
-  readonly rope?: 'parameters' | 'none';
-  /** Config keys that mlx-lm's model does not apply. */
-  readonly ignores?: readonly string[];
-  /** mlx-lm has the architecture's assumptions built in too, but for those that it `follows`, and these besides. */
-  readonly assumes?: Readonly<Record<string, Assumption>>;
-  readonly follows?: readonly string[];
-  /** The sliding window that transformers applies and mlx-lm does not, if there is one. */
-  readonly lostWindow?: (settings: Config) => number | undefined;
-  /** Config keys that mlx-lm needs under its own names, from the model's settings. */
-  readonly config?: (settings: Config) => Readonly<Record<string, unknown>>;
-}
+import type { Architecture, MlxLayout } from './architecture.js';
+import { type Form, type Rule, ruleName } from './rules.js';
 
 export const ATTENTION_ORDER = ['q_proj', 'k_proj', 'v_proj', 'qkv_proj', 'o_proj', 'q_norm', 'k_norm'];
 export const FEED_FORWARD_ORDER = ['mlp.gate_up_proj', 'mlp.gate_proj', 'mlp.down_proj', 'mlp.up_proj'];
@@ -54,9 +24,15 @@ export function mlxSteps({ steps = [] }: MlxLayout, hfName: string): readonly St
   return steps.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];
 }
 
-export function mlxName(table: MlxLayout, { hf, experts }: TensorRule, config: Config): string {
-  const name = experts?.hf.find((form) => form.name.includes('.switch_mlp.'))?.name ?? hf;
-  return table.rename?.(name, config) ?? name;
+/** A family's rules, with what its layout says of all tensors in mlx-lm. Its prefixes cover that name for reading. */
+export function tensorMapOf({ text, mlx }: Architecture, config: Config): Rule[] {
+  return text.rules(config).map((rule) => {
+    const common = mlxSteps(mlx, ruleName(rule));
+    const laidOut = (form: Form): Form => ({ ...form, steps: [...common, ...(form.steps ?? [])] });
+    const { written, read } = rule.mlx;
+    const names = written.names.map((name) => mlx.rename?.(name, config) ?? name);
+    return { ...rule, mlx: { written: { ...laidOut(written), names }, read: read.map(laidOut) } };
+  });
 }
 
 /** Embeddings, then each layer's modules with the weight first, then the last norm and the head. */
@@ -73,7 +49,7 @@ function moduleKey(name: string, order: readonly string[]): string {
 
 export function inModuleOrder<Tensor extends { readonly name: string }>(
   tensors: readonly Tensor[],
-  table: MlxLayout | undefined,
+  layout: MlxLayout | undefined,
 ): Tensor[] {
-  return sortNaturally(tensors, ({ name }) => moduleKey(name, table?.order ?? []));
+  return sortNaturally(tensors, ({ name }) => moduleKey(name, layout?.order ?? []));
 }

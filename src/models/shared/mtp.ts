@@ -1,4 +1,5 @@
 // Multi-token prediction (MTP) layers draft tokens ahead. GGUF numbers them as further blocks after the model's own.
+
 import type { Warning } from '../../errors.js';
 import { CONFIG_NAME, type Config } from '../../text/config.js';
 import { counted } from '../../text/phrases.js';
@@ -7,8 +8,8 @@ import type { Architecture } from './architecture.js';
 export const MTP_CONFIG_KEY = 'mtp_num_hidden_layers';
 export const MTP_GGUF_KEY = 'nextn_predict_layers';
 
-export function mtpLayerCount({ mtpLayerPattern }: Architecture, config: Config): number {
-  return mtpLayerPattern ? config.number(MTP_CONFIG_KEY, 0) : 0;
+export function mtpLayerCount({ mtp }: Architecture, config: Config): number {
+  return mtp ? config.number(MTP_CONFIG_KEY, 0) : 0;
 }
 
 /** What is stored wins: transformers does not save these layers, so a fine-tune often declares one that it lacks. */
@@ -17,7 +18,7 @@ export function settleMtpLayers(
   config: Config,
   names: Iterable<string>,
 ): { config: Config; warnings: Warning[] } {
-  const pattern = architecture.mtpLayerPattern;
+  const pattern = architecture.mtp?.layers;
   if (!pattern) return { config, warnings: [] };
   const layers = new Set([...names].flatMap((name) => pattern.exec(name)?.[1] ?? []));
   const declared = mtpLayerCount(architecture, config);

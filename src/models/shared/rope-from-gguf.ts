@@ -1,5 +1,4 @@
-// Llama 3's RoPE scaling, from the divisors that a GGUF holds in its place.
-// Against frequency, 1 / divisor is flat at 1 / factor, rises in a line, and is flat at 1. The two bends give the settings.
+// RoPE's settings from a GGUF, under transformers 4's keys, which 5 and mlx-lm read too.
 
 import { WeightsmithError } from '../../errors.js';
 import { Kernels } from '../../kernels/kernels.js';
@@ -7,9 +6,121 @@ import { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
 import { type Literal, pythonFloat } from '../../text/json-document.js';
 import type { StoredModel } from './architecture.js';
-import { headSize } from './decoder.js';
-import { LONG_FACTORS, SHORT_FACTORS, usualAttentionFactor } from './long-rope.js';
-import { DEFAULT_THETA, LLAMA3_DIVISORS, llama3Divisors } from './rope.js';
+import { headSize } from './attention.js';
+import {
+  DEFAULT_THETA,
+  LLAMA3_DIVISORS,
+  LONG_FACTORS,
+  llama3Divisors,
+  SHORT_FACTORS,
+  usualAttentionFactor,
+} from './rope.js';
+
+export const ROPE_VECTORS: readonly string[] = [LLAMA3_DIVISORS, LONG_FACTORS, SHORT_FACTORS];
+
+/** llama.cpp's converter records these, though llama.cpp does not apply them. */
+const YARN_KEYS = { beta_fast: 'yarn_beta_fast', beta_slow: 'yarn_beta_slow', attention_factor: 'yarn_attn_factor' };
+
+export function inexpressible(stored: Config, finding: string): WeightsmithError {
+  const remedy = 'For the weights alone, name a .safetensors file as the destination.';
+  return new WeightsmithError(
+    'unsupported',
+    `${stored.location} ${finding}, which config.json cannot express. ${remedy}`,
+  );
+}
+
+function rotatedDimensions({ settings, stored }: StoredModel): number {
+  const dimensions = stored.size('rope.dimension_count', headSize(settings));
+  if (dimensions <= headSize(settings) && dimensions % 2 === 0) return dimensions;
+  throw stored.fault('rope.dimension_count', `an even number up to ${headSize(settings)}`);
+}
+
+/** transformers rounds the product with the head's size down, so a share that falls just short is nudged up. */
+export function partialRotaryFactor(model: StoredModel): Literal {
+  const [dimensions, size] = [rotatedDimensions(model), headSize(model.settings)];
+  const share = dimensions / size;
+  return pythonFloat(Math.floor(size * share) === dimensions ? share : share * (1 + Number.EPSILON));
+}
+
+function divisorsOf(model: StoredModel, name: string): readonly number[] {
+  const values = model.vectors.get(name) ?? [];
+  const pairs = rotatedDimensions(model) / 2;
+  if (values.length === pairs && values.every((value) => value > 0 && Number.isFinite(value))) return values;
+  throw inexpressible(model.stored, `goes with a ${name} that is not ${pairs} F32 numbers above zero`);
+}
+
+function originalContext({ settings, stored }: StoredModel): number {
+  return stored.size('rope.scaling.original_context_length', settings.size('max_position_embeddings'));
+}
+
+function llama3(model: StoredModel): JsonObject {
+  const scaling = findLlama3Scaling(divisorsOf(model, LLAMA3_DIVISORS), theta(model));
+  if (!scaling) throw inexpressible(model.stored, `goes with a ${LLAMA3_DIVISORS} that is not Llama 3's scaling`);
+  return {
+    rope_type: 'llama3',
+    factor: pythonFloat(scaling.factor),
+    low_freq_factor: pythonFloat(scaling.low_freq_factor),
+    high_freq_factor: pythonFloat(scaling.high_freq_factor),
+    original_max_position_embeddings: scaling.original_max_position_embeddings,
+  };
+}
+
+/** With no key to spare, since transformers 4 takes just these three. */
+function longRope(model: StoredModel): JsonObject {
+  const original = originalContext(model);
+  const usual = usualAttentionFactor(model.settings.size('max_position_embeddings') / original, original);
+  const factor = model.stored.number('rope.scaling.attn_factor', 1);
+  return {
+    type: 'longrope',
+    long_factor: divisorsOf(model, LONG_FACTORS).map(pythonFloat),
+    short_factor: divisorsOf(model, SHORT_FACTORS).map(pythonFloat),
+    ...(Math.abs(factor / usual - 1) > 1e-6 && { attention_factor: pythonFloat(factor) }),
+  };
+}
+
+/** As llama.cpp reads it: a factor without a type is linear, and one of zero is none. */
+function stretching(model: StoredModel): JsonObject | undefined {
+  const { stored } = model;
+  const type = stored.text('rope.scaling.type', 'linear');
+  const factor = stored.number('rope.scaling.factor', stored.number('rope.scale_linear', 0));
+  if (type === 'none' || factor === 0 || factor === 1) return undefined;
+  const scaling = { rope_type: type, factor: pythonFloat(factor) };
+  if (type === 'linear') return scaling;
+  if (type !== 'yarn') throw inexpressible(stored, `has a factor for the RoPE scaling type "${type}"`);
+  const finer = Object.entries(YARN_KEYS)
+    .filter(([, key]) => stored.has(`rope.scaling.${key}`))
+    .map(([name, key]) => [name, pythonFloat(stored.number(`rope.scaling.${key}`))]);
+  return { ...scaling, original_max_position_embeddings: originalContext(model), ...Object.fromEntries(finer) };
+}
+
+export function theta({ stored }: StoredModel, key = 'rope.freq_base'): number {
+  return stored.number(key, DEFAULT_THETA);
+}
+
+/** `types` are those that transformers runs for the architecture. */
+export function ropeScaling(model: StoredModel, types: readonly string[] = ['linear', 'yarn']): JsonObject | null {
+  const { vectors, stored } = model;
+  const found = [
+    stretching(model),
+    vectors.has(LLAMA3_DIVISORS) ? llama3(model) : undefined,
+    vectors.has(LONG_FACTORS) || vectors.has(SHORT_FACTORS) ? longRope(model) : undefined,
+  ].filter((scaling) => scaling !== undefined);
+  const foundTypes = found.map((scaling) => String(scaling.rope_type ?? scaling.type));
+  if (found.length <= 1 && foundTypes.every((type) => types.includes(type))) return found[0] ?? null;
+  throw inexpressible(stored, `has ${foundTypes.join(' and ')} RoPE scaling`);
+}
+
+/** For architectures that rotate the whole of each head. */
+export function ropeFromGguf(model: StoredModel, types?: readonly string[]): JsonObject {
+  const dimensions = rotatedDimensions(model);
+  if (dimensions !== headSize(model.settings)) {
+    throw inexpressible(model.stored, `rotates only ${dimensions} of each head's ${headSize(model.settings)} values`);
+  }
+  return { rope_theta: pythonFloat(theta(model)), rope_scaling: ropeScaling(model, types) };
+}
+
+// Llama 3's RoPE scaling, from the divisors that a GGUF holds in its place.
+// Against frequency, 1 / divisor is flat at 1 / factor, rises in a line, and is flat at 1. The two bends give the settings.
 
 type Llama3Scaling = Readonly<
   Record<'factor' | 'low_freq_factor' | 'high_freq_factor' | 'original_max_position_embeddings', number>
@@ -71,109 +182,4 @@ export function findLlama3Scaling(divisors: readonly number[], theta: number): L
 
   const fitted = slopesOf(points, factor).flatMap((slope) => scalingsThrough(slope, factor));
   return [{ factor, ...USUAL }, ...fitted].find(fits);
-}
-
-// RoPE's settings from a GGUF, under transformers 4's keys, which 5 and mlx-lm read too.
-
-export const ROPE_VECTORS: readonly string[] = [LLAMA3_DIVISORS, LONG_FACTORS, SHORT_FACTORS];
-
-/** llama.cpp's converter records these, though llama.cpp does not apply them. */
-const YARN_KEYS = { beta_fast: 'yarn_beta_fast', beta_slow: 'yarn_beta_slow', attention_factor: 'yarn_attn_factor' };
-
-export function inexpressible(stored: Config, finding: string): WeightsmithError {
-  const remedy = 'For the weights alone, name a .safetensors file as the destination.';
-  return new WeightsmithError(
-    'unsupported',
-    `${stored.location} ${finding}, which config.json cannot express. ${remedy}`,
-  );
-}
-
-function rotatedDimensions({ settings, stored }: StoredModel): number {
-  const dimensions = stored.size('rope.dimension_count', headSize(settings));
-  if (dimensions <= headSize(settings) && dimensions % 2 === 0) return dimensions;
-  throw stored.fault('rope.dimension_count', `an even number up to ${headSize(settings)}`);
-}
-
-/** transformers rounds the product with the head's size down, so a share that falls just short is nudged up. */
-export function partialRotaryFactor(model: StoredModel): Literal {
-  const [dimensions, size] = [rotatedDimensions(model), headSize(model.settings)];
-  const share = dimensions / size;
-  return pythonFloat(Math.floor(size * share) === dimensions ? share : share * (1 + Number.EPSILON));
-}
-
-function divisorsOf(model: StoredModel, name: string): readonly number[] {
-  const values = model.vectors.get(name) ?? [];
-  const pairs = rotatedDimensions(model) / 2;
-  if (values.length === pairs && values.every((value) => value > 0 && Number.isFinite(value))) return values;
-  throw inexpressible(model.stored, `goes with a ${name} that is not ${pairs} F32 numbers above zero`);
-}
-
-function originalContext({ settings, stored }: StoredModel): number {
-  return stored.size('rope.scaling.original_context_length', settings.size('max_position_embeddings'));
-}
-
-function llama3(model: StoredModel): JsonObject {
-  const scaling = findLlama3Scaling(divisorsOf(model, LLAMA3_DIVISORS), theta(model));
-  if (!scaling) throw inexpressible(model.stored, `goes with a ${LLAMA3_DIVISORS} that is not Llama 3's scaling`);
-  return {
-    rope_type: 'llama3',
-    factor: pythonFloat(scaling.factor),
-    low_freq_factor: pythonFloat(scaling.low_freq_factor),
-    high_freq_factor: pythonFloat(scaling.high_freq_factor),
-    original_max_position_embeddings: scaling.original_max_position_embeddings,
-  };
-}
-
-/** With no key to spare, since transformers 4 takes just three for Phi-3. */
-function longRope(model: StoredModel): JsonObject {
-  const original = originalContext(model);
-  const usual = usualAttentionFactor(model.settings.size('max_position_embeddings') / original, original);
-  const factor = model.stored.number('rope.scaling.attn_factor', 1);
-  return {
-    type: 'longrope',
-    long_factor: divisorsOf(model, LONG_FACTORS).map(pythonFloat),
-    short_factor: divisorsOf(model, SHORT_FACTORS).map(pythonFloat),
-    ...(Math.abs(factor / usual - 1) > 1e-6 && { attention_factor: pythonFloat(factor) }),
-  };
-}
-
-/** As llama.cpp reads it: a factor without a type is linear, and one of zero is none. */
-function stretching(model: StoredModel): JsonObject | undefined {
-  const { stored } = model;
-  const type = stored.text('rope.scaling.type', 'linear');
-  const factor = stored.number('rope.scaling.factor', stored.number('rope.scale_linear', 0));
-  if (type === 'none' || factor === 0 || factor === 1) return undefined;
-  const scaling = { rope_type: type, factor: pythonFloat(factor) };
-  if (type === 'linear') return scaling;
-  if (type !== 'yarn') throw inexpressible(stored, `has a factor for the RoPE scaling type "${type}"`);
-  const finer = Object.entries(YARN_KEYS)
-    .filter(([, key]) => stored.has(`rope.scaling.${key}`))
-    .map(([name, key]) => [name, pythonFloat(stored.number(`rope.scaling.${key}`))]);
-  return { ...scaling, original_max_position_embeddings: originalContext(model), ...Object.fromEntries(finer) };
-}
-
-export function theta({ stored }: StoredModel, key = 'rope.freq_base'): number {
-  return stored.number(key, DEFAULT_THETA);
-}
-
-/** `types` are those that transformers runs for the architecture. */
-export function ropeScaling(model: StoredModel, types: readonly string[] = ['linear', 'yarn']): JsonObject | null {
-  const { vectors, stored } = model;
-  const found = [
-    stretching(model),
-    vectors.has(LLAMA3_DIVISORS) ? llama3(model) : undefined,
-    vectors.has(LONG_FACTORS) || vectors.has(SHORT_FACTORS) ? longRope(model) : undefined,
-  ].filter((scaling) => scaling !== undefined);
-  const foundTypes = found.map((scaling) => String(scaling.rope_type ?? scaling.type));
-  if (found.length <= 1 && foundTypes.every((type) => types.includes(type))) return found[0] ?? null;
-  throw inexpressible(stored, `has ${foundTypes.join(' and ')} RoPE scaling`);
-}
-
-/** For architectures that rotate the whole of each head. */
-export function ropeFromGguf(model: StoredModel, types?: readonly string[]): JsonObject {
-  const dimensions = rotatedDimensions(model);
-  if (dimensions !== headSize(model.settings)) {
-    throw inexpressible(model.stored, `rotates only ${dimensions} of each head's ${headSize(model.settings)} values`);
-  }
-  return { rope_theta: pythonFloat(theta(model)), rope_scaling: ropeScaling(model, types) };
 }

@@ -1,11 +1,12 @@
+// RoPE's settings in config.json, and what a GGUF holds for them: metadata, and for some scalings a vector of divisors.
+
 import { WeightsmithError } from '../../errors.js';
 import { Kernels } from '../../kernels/kernels.js';
 import { CONFIG_NAME, type Config } from '../../text/config.js';
-import type { GgufExtras } from './architecture.js';
-import { ignoredSetting, joinExtras } from './extras.js';
+import { type GgufExtras, ignoredSetting, joinExtras } from './architecture.js';
 
 /** The kinds of RoPE scaling that llama.cpp runs for an architecture, by `rope_type`. */
-export type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => Partial<GgufExtras>>;
+type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => Partial<GgufExtras>>;
 
 export const DEFAULT_THETA = 10_000;
 export const LLAMA3_DIVISORS = 'rope_freqs.weight';
@@ -103,7 +104,7 @@ function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
 }
 
 const COMMON_SCALINGS: Scalings = new Map(Object.entries({ linear, yarn, dynamic }));
-export const LLAMA_SCALINGS: Scalings = new Map([...COMMON_SCALINGS, ['llama3', llama3]]);
+export const LLAMA3_SCALINGS: Scalings = new Map([...COMMON_SCALINGS, ['llama3', llama3]]);
 
 /** `dimensions` is how much of each head is rotated. */
 export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings = COMMON_SCALINGS): GgufExtras {
@@ -117,4 +118,71 @@ export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings 
     );
   }
   return joinExtras({ metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')]] }, scaling);
+}
+
+// LongRoPE has one divisor for each frequency in short texts, and another in long ones.
+
+export const LONG_FACTORS = 'rope_factors_long.weight';
+export const SHORT_FACTORS = 'rope_factors_short.weight';
+
+function divisors(rope: Config, key: string, dimensions: number): readonly number[] {
+  const values = rope.numbers(key);
+  if (values.length === dimensions / 2 && !values.includes(0)) return values;
+  throw rope.fault(key, `${dimensions / 2} numbers above zero, one for each rotated pair`);
+}
+
+/** What transformers takes where the config gives none. */
+export function usualAttentionFactor(stretch: number, originalContext: number): number {
+  if (stretch <= 1) return 1;
+  const kernels = new Kernels();
+  return Math.sqrt(1 + kernels.log(stretch) / kernels.log(originalContext));
+}
+
+function attentionFactor(rope: Config): number {
+  if (rope.has('attention_factor')) return rope.number('attention_factor');
+  return usualAttentionFactor(rope.number('factor'), rope.size('original_max_position_embeddings'));
+}
+
+function longRope(rope: Config, dimensions: number): Partial<GgufExtras> {
+  return {
+    metadata: [['rope.scaling.attn_factor', 'float32', attentionFactor(rope)]],
+    constants: [
+      { name: LONG_FACTORS, values: divisors(rope, 'long_factor', dimensions) },
+      { name: SHORT_FACTORS, values: divisors(rope, 'short_factor', dimensions) },
+    ],
+  };
+}
+
+/** Early configs say `su` or `yarn`, and transformers reads both as LongRoPE. */
+export const LONG_ROPE_SCALINGS: Scalings = new Map(['longrope', 'su', 'yarn'].map((type) => [type, longRope]));
+
+// Multimodal RoPE deals its frequencies in turn to time, height and width. In text all three are the position.
+
+const DEFAULT_SECTIONS = [11, 11, 10];
+const AXES = 3;
+
+/** A pair whose axis has had its share goes to time in transformers, and stays unrotated in llama.cpp. */
+function rotatesEveryPair(sections: readonly number[], dimensions: number): boolean {
+  const total = sections.reduce((sum, size) => sum + size, 0);
+  const dealt = Math.min(total, dimensions / 2);
+  const turnsOf = (axis: number): number => Math.ceil((dealt - axis) / AXES);
+  return sections.slice(0, AXES).every((size, axis) => size >= turnsOf(axis));
+}
+
+/** llama.cpp has a fourth axis, which these models leave empty. */
+export function sectionsFromGguf(stored: Config): readonly number[] {
+  const sections = stored.numbers('rope.dimension_sections');
+  if (sections.length >= AXES && sections.slice(AXES).every((size) => size === 0)) return sections.slice(0, AXES);
+  throw stored.fault('rope.dimension_sections', 'three sizes and a zero');
+}
+
+export function sectionExtras(rope: Config, dimensions: number): GgufExtras {
+  const sections = rope.numbers('mrope_section', DEFAULT_SECTIONS);
+  const isWhole = sections.every(Number.isInteger) && sections.some((size) => size > 0);
+  if (!isWhole || ![AXES, AXES + 1].includes(sections.length)) throw rope.fault('mrope_section', 'three whole numbers');
+  const uneven = `${CONFIG_NAME} has an uneven mrope_section, with which llama.cpp leaves some frequencies unrotated.`;
+  return joinExtras(
+    { metadata: [['rope.dimension_sections', 'int32', [...sections, 0].slice(0, AXES + 1)]] },
+    rotatesEveryPair(sections, dimensions) ? {} : ignoredSetting(uneven),
+  );
 }

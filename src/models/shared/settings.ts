@@ -1,69 +1,106 @@
+// Carries a family's settings from config.json to GGUF metadata and back.
+
 import {
   arrayValue,
   type GgufMetadata,
   type GgufValue,
   metadataNumber,
+  metadataString,
+  type PlainValue,
+  plainValue,
   scalarValue,
 } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
-import { Config } from '../../text/config.js';
-import type { Architecture, MetadataEntry, Setting } from './architecture.js';
-import { unknownSettingWarnings } from './config-keys.js';
+import type { Warning } from '../../errors.js';
+import { CONFIG_NAME, Config } from '../../text/config.js';
+import type { JsonObject } from '../../text/json.js';
+import { pythonFloat } from '../../text/json-document.js';
+import { listSome, shortestFloat32 } from '../../text/phrases.js';
+import {
+  type Architecture,
+  type MetadataEntry,
+  type Setting,
+  type SettingType,
+  type SettingValue,
+  type StoredModel,
+  type TextModel,
+  textModelOf,
+} from './architecture.js';
 import { MTP_CONFIG_KEY, MTP_GGUF_KEY, mtpLayerCount } from './mtp.js';
 
-function settingValue(setting: Setting, config: Config): number {
+interface TypeFacts {
+  /** Reads a key of a config, and checks it. */
+  fromConfig(config: Config, key: string): SettingValue;
+  /** The same for one layer's value. A count may be zero there, for a layer without such a module. */
+  readonly isLayerValue: (value: unknown) => boolean;
+  readonly plural: string;
+  /** Undefined if the metadata has no value of this type. */
+  fromMetadata(metadata: GgufMetadata, key: string): unknown;
+  /** How config.json spells a value, where that is not plain JSON. */
+  spelled?(value: unknown): unknown;
+}
+
+const isNumber = (value: unknown): boolean => typeof value === 'number' && Number.isFinite(value) && value >= 0;
+
+function metadataValue(metadata: GgufMetadata, key: string): unknown {
+  const value = metadata.get(key);
+  return value && settingOf(value);
+}
+
+const TYPES: Readonly<Record<SettingType, TypeFacts>> = {
+  uint32: {
+    fromConfig: (config, key) => config.size(key),
+    isLayerValue: (value) => isNumber(value) && Number.isInteger(value) && Number(value) < 2 ** 32,
+    plural: 'whole numbers',
+    fromMetadata: metadataNumber,
+  },
+  float32: {
+    fromConfig: (config, key) => config.number(key),
+    isLayerValue: isNumber,
+    plural: 'finite numbers',
+    fromMetadata: metadataNumber,
+    // transformers refuses a float that has lost its decimal point.
+    spelled: (value) => pythonFloat(shortestFloat32(Number(value))),
+  },
+  bool: {
+    fromConfig: (config, key) => config.flag(key, false),
+    isLayerValue: (value) => typeof value === 'boolean',
+    plural: 'flags',
+    fromMetadata: metadataValue,
+  },
+  string: {
+    fromConfig: (config, key) => config.text(key),
+    isLayerValue: (value) => typeof value === 'string',
+    plural: 'texts',
+    fromMetadata: metadataString,
+  },
+};
+
+function checkedValue({ settings }: TextModel, { config: key, type, perLayer }: Setting, config: Config): SettingValue {
+  const value = config.get(key);
+  if (!perLayer || !Array.isArray(value)) return TYPES[type].fromConfig(config, key);
+  const layers = config.size(settings.find(({ gguf }) => gguf === 'block_count')?.config ?? 'num_hidden_layers');
+  if (value.length === layers && value.every(TYPES[type].isLayerValue)) return value;
+  throw config.fault(key, `a list of ${layers} ${TYPES[type].plural}, one for each layer`);
+}
+
+function settingValue(text: TextModel, setting: Setting, config: Config): SettingValue {
   if (setting.resolve) return setting.resolve(config);
-  const key = setting.config;
-  const fallback = config.has(key) ? undefined : setting.default?.(config);
-  return setting.type === 'uint32' ? config.size(key, fallback) : config.number(key, fallback);
+  const value = config.get(setting.config) ?? setting.default?.(config);
+  return checkedValue(text, setting, config.with({ [setting.config]: value }));
 }
 
 /** Checks each of an architecture's settings, and fills in those that the config leaves to their defaults. */
-export function completeSettings(architecture: Architecture, config: Config): Config {
-  const defaults = Object.entries(architecture.defaults ?? {}).filter(([key]) => !config.has(key));
+export function completeSettings({ text }: Architecture, config: Config): Config {
+  const defaults = Object.entries(text.defaults ?? {}).filter(([key]) => !config.has(key));
   let complete = config.with(Object.fromEntries(defaults));
-  for (const setting of architecture.settings) {
+  for (const setting of text.settings) {
     if (setting.optional && !complete.has(setting.config)) continue;
-    complete = complete.with({ [setting.config]: settingValue(setting, complete) });
+    complete = complete.with({ [setting.config]: settingValue(text, setting, complete) });
   }
   return complete;
 }
 
-interface Departure {
-  readonly key: string;
-  /** The setting and the value that was assumed, as JSON spells them. */
-  readonly found: string;
-  readonly assumed: string;
-}
-
-/** The settings that are not as assumed. */
-export function departuresFrom(assumes: Architecture['assumes'], config: Config): Departure[] {
-  return Object.entries(assumes).flatMap(([key, assumption]) => {
-    const [outer = key, inner] = key.split('.');
-    const value = JSON.stringify(inner === undefined ? config.get(outer) : config.section(outer).get(inner));
-    if (value === undefined) return [];
-    const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
-    if (allowed.some((spelling) => JSON.stringify(spelling) === value)) return [];
-    return [{ key, found: `${key} = ${value}`, assumed: JSON.stringify(allowed[0]) }];
-  });
-}
-
-/** Refuses a model that llama.cpp would load and then compute differently, and warns where it cannot tell. */
-export function checkAssumptions(architecture: Architecture, config: Config): Warning[] {
-  const [departure] = departuresFrom(architecture.assumes, config);
-  if (!departure) return unknownSettingWarnings(architecture, config, 'llama.cpp');
-  const found = `${config.location} has ${departure.found}`;
-  const assumed = `llama.cpp always runs this ${architecture.label} model with ${departure.assumed}`;
-  throw new WeightsmithError('unsupported', `${found}, but ${assumed}, so its GGUF would give other results.`);
-}
-
-/** Refuses a model whose settings give it other tensors than the table has. */
-export function checkLayout({ assumes, layoutKeys = [], label }: Architecture, config: Config): void {
-  const departure = departuresFrom(assumes, config).find(({ key }) => layoutKeys.includes(key));
-  if (!departure) return;
-  const found = `${config.location} has ${departure.found}, and the tensors of ${label} are known only for ${departure.assumed}`;
-  throw new WeightsmithError('unsupported', `${found}. It can still be cast or resharded as safetensors.`);
-}
+// To GGUF.
 
 function mtpMetadata(architecture: Architecture, config: Config): MetadataEntry[] {
   const count = mtpLayerCount(architecture, config);
@@ -75,34 +112,139 @@ function mtpMetadata(architecture: Architecture, config: Config): MetadataEntry[
 }
 
 function encode([, type, value]: MetadataEntry): GgufValue {
-  return type === 'int32[]' ? arrayValue('int32', value) : scalarValue(type, value);
+  return typeof value === 'object' ? arrayValue(type, value) : scalarValue(type, value);
 }
 
+/** `config` has been through `completeSettings`. */
 export function settingsToMetadata(
   architecture: Architecture,
   config: Config,
   extras: readonly MetadataEntry[],
 ): GgufMetadata {
-  const settings = architecture.settings
+  const settings = architecture.text.settings
     .filter((setting) => config.has(setting.config))
-    .map(({ config: key, gguf, type }): MetadataEntry => [gguf, type, config.number(key)]);
+    .map(({ config: key, gguf, type }): MetadataEntry => [gguf, type, config.get(key) as SettingValue]);
   const entries = [...settings, ...mtpMetadata(architecture, config), ...extras];
   return new Map(entries.map((entry) => [`${architecture.gguf}.${entry[0]}`, encode(entry)]));
 }
 
-export function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata, location: string): Config {
-  const read = (key: string): number | undefined => metadataNumber(metadata, `${architecture.gguf}.${key}`);
-  const values: Record<string, number | undefined> = {};
-  for (const { config, gguf } of architecture.settings) values[config] ??= read(gguf);
-  // llama.cpp's defaults for these are not always transformers'.
-  const heads = read('attention.head_count');
-  const width = read('embedding_length');
-  if ('num_key_value_heads' in values) values.num_key_value_heads ??= heads;
-  if (architecture.defaults?.head_dim && heads && width) values.head_dim ??= Math.floor(width / heads);
-  const config = new Config(values, `The metadata of ${location}`);
+// From GGUF.
 
-  const mtpLayers = read(MTP_GGUF_KEY);
-  if (!architecture.mtpLayerPattern || !mtpLayers) return config;
+/** The plain settings, by their keys in config.json. They are not checked yet. */
+export function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata, location: string): Config {
+  const { text, gguf: prefix } = architecture;
+  const values: Record<string, unknown> = {};
+  for (const { config, gguf, type, perLayer } of text.settings) {
+    const read = perLayer ? metadataValue : TYPES[type].fromMetadata;
+    values[config] ??= read(metadata, `${prefix}.${gguf}`);
+  }
+  // llama.cpp's defaults for these are not always transformers'.
+  const heads = metadataNumber(metadata, `${prefix}.attention.head_count`);
+  const width = metadataNumber(metadata, `${prefix}.embedding_length`);
+  if ('num_key_value_heads' in values) values.num_key_value_heads ??= heads;
+  if (text.defaults?.head_dim && heads && width) values.head_dim ??= Math.floor(width / heads);
+  const config = new Config(values, `The metadata of ${location}`);
+  const mtpLayers = metadataNumber(metadata, `${prefix}.${MTP_GGUF_KEY}`);
+  if (!architecture.mtp || !mtpLayers) return config;
   const ownLayers = config.size('num_hidden_layers') - mtpLayers;
   return config.with({ num_hidden_layers: ownLayers, [MTP_CONFIG_KEY]: mtpLayers });
+}
+
+function withoutBigInts(value: PlainValue): unknown {
+  if (Array.isArray(value)) return value.map(withoutBigInts);
+  return typeof value === 'bigint' ? Number(value) : value;
+}
+
+function settingOf(value: GgufValue): unknown {
+  const plain = plainValue(value);
+  return value.type === 'float32' ? shortestFloat32(Number(plain)) : withoutBigInts(plain);
+}
+
+/** The GGUF metadata under one prefix, with a config's checked getters. It notes which keys were asked for. */
+export class StoredSettings extends Config {
+  readonly #unread: Set<string>;
+
+  constructor(metadata: GgufMetadata, prefix: string, location: string) {
+    const entries = [...metadata]
+      .filter(([key]) => key.startsWith(`${prefix}.`))
+      .map(([key, value]) => [key.slice(prefix.length + 1), settingOf(value)]);
+    super(Object.fromEntries(entries), `The metadata of ${location} (${prefix})`);
+    this.#unread = new Set(Object.keys(this.values));
+  }
+
+  override get(key: string): unknown {
+    this.#unread.delete(key);
+    return super.get(key);
+  }
+
+  get unreadKeys(): string[] {
+    return [...this.#unread];
+  }
+}
+
+/** llama.cpp works these out where a GGUF leaves them out, and the tensors' shapes confirm them. */
+const IMPLIED_KEYS = /^(vocab_size|rope\.dimension_count|attention\.(head_count_kv|key_length|value_length))$/;
+
+function plainSettings(text: TextModel, settings: Config): JsonObject {
+  const present = text.settings.filter(({ config }) => settings.has(config));
+  const entries = present.map(({ config, type }) => {
+    const value = settings.get(config);
+    const { spelled = (same) => same } = TYPES[type];
+    return [config, Array.isArray(value) ? value.map(spelled) : spelled(value)];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** What llama.cpp has built in is spelled out, since transformers' defaults may differ. */
+function builtInSettings({ assumes }: TextModel, settings: Config): JsonObject {
+  // Those within a section are left to the family, which writes the section.
+  const entries = Object.entries(assumes)
+    .filter(([key]) => !key.includes('.'))
+    .map(([key, assumption]) => {
+      const [value] = typeof assumption === 'function' ? assumption(settings) : assumption;
+      return [key, value];
+    });
+  return Object.fromEntries(entries);
+}
+
+function metadataWarnings(architecture: Architecture, stored: StoredSettings): Warning[] {
+  const listKeys = (keys: readonly string[]): string =>
+    listSome(
+      keys.map((key) => `${architecture.gguf}.${key}`),
+      20,
+    );
+  const missing = architecture.text.settings
+    .filter(({ gguf, optional }) => !stored.has(gguf) && !optional && !IMPLIED_KEYS.test(gguf))
+    .map(({ gguf }) => gguf);
+  const unread = stored.unreadKeys.filter((key) => !IMPLIED_KEYS.test(key));
+  const warnings: Warning[] = [];
+  if (missing.length > 0) {
+    const message = `The GGUF lacks ${listKeys(missing)}, so ${CONFIG_NAME} has transformers' default.`;
+    warnings.push({ code: 'setting-guessed', message });
+  }
+  if (unread.length > 0) {
+    const message = `${CONFIG_NAME} has no place for ${listKeys(unread)}, so results may differ from llama.cpp's.`;
+    warnings.push({ code: 'setting-ignored', message });
+  }
+  return warnings;
+}
+
+/** The model's part of config.json. Floats among the values are `Literal`s. */
+export function configFromGguf(
+  architecture: Architecture,
+  model: StoredModel & { readonly stored: StoredSettings },
+): { values: JsonObject; warnings: Warning[] } {
+  const { text } = architecture;
+  const { settings, stored, tensorNames } = model;
+  const hasMtp = architecture.mtp !== undefined && stored.has(MTP_GGUF_KEY);
+  const values = {
+    ...textModelOf(architecture),
+    ...builtInSettings(text, settings),
+    ...plainSettings(text, settings),
+    ...(hasMtp && { [MTP_CONFIG_KEY]: settings.number(MTP_CONFIG_KEY, 0) }),
+    vocab_size: settings.size('vocab_size'),
+    ...(text.head && { tie_word_embeddings: !tensorNames.includes(text.head.name) }),
+    ...text.fromGguf?.(model),
+  };
+  return { values, warnings: metadataWarnings(architecture, stored) };
 }

@@ -3,31 +3,25 @@
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type TypedTensor, tensorBytes } from '../../tensor/draft.js';
 import { encodingOf, packedType } from '../../tensor/encoding.js';
+import { isLinear, roleOfMatrix } from '../../tensor/roles.js';
 import { pythonFloat } from '../../text/json-document.js';
 import { counted, describeTensors, formatBytes } from '../../text/phrases.js';
 import type { ModelToWrite, Quantizer } from '../shared/scheme.js';
 import { type BnbScheme, bnbStem, type CodebookName } from './types.js';
 
-// bitsandbytes replaces only linear layers. A checkpoint does not say which those are, so names have to.
-const EMBEDDING = /embed|_emb\.|(^|\.)(wte|wpe|shared|emb|relative_attention_bias)\.weight$|norm\.weight$/i;
-const HEAD = /(^|\.)(lm_head|classifier|score|qa_outputs|cls)\.|^(output|head|proj_out|vocab_projector)\.weight$/;
-const ROUTER = /\.(gate|router)\.weight$/;
-const EXPERT = /\.experts\./;
-
 function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
   return shape.length === 2 && !shape.includes(0) && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
 }
 
-function isExpert({ name }: TypedTensor): boolean {
-  return EXPERT.test(name);
-}
+const isExpert = (tensor: TypedTensor): boolean => ['expert', 'linear-expert'].includes(roleOfMatrix(tensor));
 
-/** Whether transformers quantizes this tensor when it is told nothing else. */
+/** Whether transformers quantizes this tensor when it is told nothing else: it takes linear layers, but not the head. */
 function isQuantizedByDefault(tensor: TypedTensor, { architecture, splitExperts }: ModelToWrite): boolean {
-  if (!isMatrix(tensor) || [EMBEDDING, HEAD, ROUTER].some((pattern) => pattern.test(tensor.name))) return false;
-  // Transformers 5 fuses experts as it loads them, however they are stored. A split DBRX comes with its own code.
-  const isFusedOnLoading = architecture !== undefined && !architecture.splitExpertsAreLinear;
-  return !isExpert(tensor) || splitExperts || !isFusedOnLoading;
+  if (!isMatrix(tensor)) return false;
+  const role = roleOfMatrix(tensor);
+  // Transformers 5 fuses the experts of the families that it knows as it loads them, however they are stored.
+  if (role === 'expert') return splitExperts || architecture === undefined;
+  return isLinear(role) && role !== 'head';
 }
 
 const moduleOf = ({ name }: TypedTensor): string => name.replace(/\.(weight|bias)$/, '');
@@ -53,7 +47,7 @@ function skippedModules(
   const matrices = tensors.filter(isMatrix);
   const isDefault = matrices.every((tensor) => isQuantized(tensor) === isQuantizedByDefault(tensor, model));
   const floats = matrices.filter((tensor) => !isQuantized(tensor));
-  const hasRouters = splitExperts && floats.some(({ name }) => ROUTER.test(name));
+  const hasRouters = splitExperts && floats.some((tensor) => roleOfMatrix(tensor) === 'router');
   if (architecture && isDefault && !hasRouters) return null;
   const names = new Set(tensors.map(({ name }) => name));
   // A bias without a weight belongs to a head that shares the embedding.
@@ -98,7 +92,7 @@ function guessWarning(tensors: readonly TypedTensor[]): Warning {
 function expertWarnings(tensors: readonly TypedTensor[], { architecture, splitExperts }: ModelToWrite): Warning[] {
   if (splitExperts) {
     const message = `Transformers 5 fuses the experts of ${architecture?.label}, and cannot load them quantized. They need modelling code with a linear layer for each matrix, as in transformers 4.`;
-    return architecture?.splitExpertsAreLinear ? [] : [{ code: 'split-experts', message }];
+    return tensors.some(({ role }) => role === 'linear-expert') ? [] : [{ code: 'split-experts', message }];
   }
   const floats = tensors.filter((tensor) => isExpert(tensor) && tensor.shape.length > 1 && !isBnb(tensor));
   if (floats.length === 0) return [];

@@ -136,7 +136,7 @@ export type Writing = HfWriting | (Naming & { readonly format: 'mlx' });
 /** What a quantizer needs to know of the model and of the request. */
 export interface ModelToWrite {
   /** Undefined for an architecture that has no tensor map. */
-  readonly architecture: { readonly label: string; readonly splitExpertsAreLinear?: boolean } | undefined;
+  readonly architecture: { readonly label: string } | undefined;
   readonly splitExperts: boolean;
   readonly doubleQuant: boolean;
 }

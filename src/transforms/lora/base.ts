@@ -3,9 +3,10 @@
 import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { architectureOfCheckpoint, ggufModel, hfModel, type Model } from '../../checkpoint/model.js';
 import { trainingFault } from '../../checkpoint/training-state.js';
-import { findMappedWeight } from '../../checkpoint/tying.js';
+import { findHead, findMappedWeight } from '../../checkpoint/tying.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { WeightsmithError } from '../../errors.js';
+import type { Architecture } from '../../models/shared/architecture.js';
 import type { Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { parseJsonObject } from '../../text/json.js';
@@ -36,9 +37,14 @@ function described(
   return { names, embedding, storedHead: head, weightNames: weightNames.filter((name) => base.weights.has(name)) };
 }
 
+function namesIn({ text }: Architecture): Vocabulary['names'] {
+  return { embedding: text.embedding, head: text.head?.name ?? USUAL_HEAD };
+}
+
 function ggufVocabulary(base: GgufCheckpoint): Vocabulary | undefined {
   const architecture = ggufModel(base)?.architecture;
-  const found = architecture && described(base, architecture, base.weights.get('token_embd.weight'), 'output.weight');
+  const found =
+    architecture && described(base, namesIn(architecture), base.weights.get('token_embd.weight'), 'output.weight');
   return found && { ...found, isTied: !base.weights.has(found.storedHead) };
 }
 
@@ -47,16 +53,20 @@ function hfVocabulary(base: HfCheckpoint): Vocabulary | undefined {
   if (!(base.config instanceof Config)) return undefined;
   const weights = [...base.weights.values()];
   const embedding = architecture
-    ? findMappedWeight(architecture, base.weights, architecture.embedding)
+    ? findMappedWeight(architecture, base.weights, architecture.text.embedding)
     : weights.find(({ name }) => USUAL_EMBEDDING.test(name));
   const classes = JSON.stringify(base.config.get('architectures') ?? []);
-  const names =
-    architecture ?? (embedding && LANGUAGE_MODEL.test(classes) && { embedding: embedding.name, head: USUAL_HEAD });
+  const names = architecture
+    ? namesIn(architecture)
+    : embedding && LANGUAGE_MODEL.test(classes) && { embedding: embedding.name, head: USUAL_HEAD };
   if (!names) return undefined;
 
-  const stored = architecture ? findMappedWeight(architecture, base.weights, names.head) : base.weights.get(names.head);
+  const stored = architecture ? findHead(architecture, base.weights) : base.weights.get(names.head);
   const prefix = embedding?.name.startsWith('language_model.') ? 'language_model.' : '';
-  const isDeclared = textConfig(base.config).flag('tie_word_embeddings', architecture?.tiedByDefault ?? false);
+  const isDeclared = textConfig(base.config).flag(
+    'tie_word_embeddings',
+    architecture?.text.head?.isTiedByDefault ?? false,
+  );
   // A head under a name of its own, such as embed_out, is not a missing one.
   const hasOtherHead = weights.some(
     ({ shape, name }) => name !== embedding?.name && shape.join() === embedding?.shape.join(),

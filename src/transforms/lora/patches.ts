@@ -1,5 +1,6 @@
 // Patches a base's weights: with those that an adapter holds in full, and with its products, in the base's own layout.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { viewsIn } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { packedType } from '../../quant/shared/packed-types.js';
@@ -13,7 +14,7 @@ import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { type Adapter, badTensor, type Change, type Factors, type Saved, type Update } from './adapter.js';
 import { type Vocabulary, withVocabularySize, withWeights } from './base.js';
-import { perExpert, type Slot, Slots, shapeOf } from './slots.js';
+import { perExpert, type Slot, Slots, type StandIn, shapeOf } from './slots.js';
 
 interface Patch {
   readonly change: Change;
@@ -63,8 +64,28 @@ function patchedWeight(patches: readonly [Patch, ...Patch[]]): Weight {
   return weightWith(weight, weight.shape, { dtype, extents });
 }
 
+/** The base's own weights, made again from stand-ins of which some have changed. */
+function restored({ adapted, stored }: StandIn, changed: ReadonlyMap<string, Weight>): Weight[] {
+  const weights = adapted.weights.map((weight) => changed.get(weight.name) ?? weight);
+  return viewsIn(stored.form, { ...adapted, weights }).map((view, place) => {
+    const weight = stored.weights[place] as Weight;
+    const values = flattened(view);
+    return weightWith(
+      weight,
+      view.shape,
+      values.dtype === weight.dtype ? values : lowRankSum(values, mergedType(weight)),
+    );
+  });
+}
+
 function withPatches(base: Checkpoint, patches: readonly Patch[]): Checkpoint {
-  return withWeights(base, [...groupBy(patches, ({ slot }) => slot.weight.name).values()].map(patchedWeight));
+  const weights = [...groupBy(patches, ({ slot }) => slot.weight.name).values()].map(patchedWeight);
+  const changed = new Map(weights.map((weight) => [weight.name, weight]));
+  const standIns = new Set(patches.flatMap(({ slot }) => slot.standIn ?? []));
+  return withWeights(base, [
+    ...weights.filter(({ name }) => base.weights.has(name)),
+    ...[...standIns].flatMap((standIn) => restored(standIn, changed)),
+  ]);
 }
 
 /** In the base's layout and float type, as loading it into the model would leave it. */
@@ -153,7 +174,7 @@ function productShape({ left, right }: Factors): number[] {
 /** PEFT goes by the layer's class, which a tensor map knows. The config's flag is one for all layers, a linear head too. */
 function isConv1d({ name, factors, fanInFanOut }: Update, { architecture }: Slots, slot: Slot): boolean {
   if (fanInFanOut === undefined) return false;
-  if (architecture) return architecture.conv1d?.test(name) ?? false;
+  if (architecture) return architecture.text.inputsFirst?.test(name) ?? false;
   return fanInFanOut && slot.shape[0] === factors[0]?.right?.shape[0];
 }
 

@@ -1,14 +1,14 @@
 // Finds where the base stores what an adapter names.
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
-import { architectureOfCheckpoint, type Model } from '../../checkpoint/model.js';
-import { stepsTo, translate } from '../../checkpoint/translate.js';
+import { architectureOfCheckpoint } from '../../checkpoint/model.js';
+import { expertStart, shapesIn, translate, viewsIn } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
-import { type Architecture, expertName } from '../../models/shared/architecture.js';
-import { mlxName } from '../../models/shared/mlx.js';
-import { valueCount } from '../../tensor/encoding.js';
-import { applySteps } from '../../tensor/rearrange.js';
+import type { Architecture } from '../../models/shared/architecture.js';
+import { expertName, type Form } from '../../models/shared/rules.js';
+import { byteLength, valueCount } from '../../tensor/encoding.js';
+import { flattened } from '../../tensor/rearrange.js';
 import { type Step, stepsBetween } from '../../tensor/steps.js';
 import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
@@ -24,6 +24,13 @@ export interface Slot {
   readonly shape: readonly number[];
   /** From the adapter's layout to the stored one. */
   readonly steps: readonly Step[];
+  readonly standIn?: StandIn;
+}
+
+/** Where the base splits or joins what an adapter names, the changes are made to weights in the adapter's form. */
+export interface StandIn {
+  readonly adapted: Match;
+  readonly stored: Match;
 }
 
 /** The classes that hold a model each put one of these before its names. */
@@ -31,29 +38,46 @@ const WRAPPERS = ['model', 'language_model', 'transformer'];
 /** transformers 4 has this level within a vision tower, and transformers 5 does not. */
 const INNER_WRAPPER = 'vision_model';
 
-function expertSlots({ rule, weights, fused }: Match, count: number): Slot[] {
-  const { shape } = rule;
-  if (!fused) return weights.map((weight) => ({ weight, start: 0, shape, steps: [] }));
-  return Array.from({ length: count }, (_, expert) => ({
-    weight: weights[0] as Weight,
-    start: (expert * fused.parts + fused.part) * valueCount(shape),
-    shape,
-    steps: fused.isTransposed ? [{ kind: 'transpose' }] : [],
-  }));
+type NamedSlots = [name: string, slots: Slot[]];
+
+function expertSlots({ rule, form: { fused }, weights }: Match): NamedSlots[] {
+  const [shape = []] = rule.shapes;
+  const slots = Array.from({ length: rule.experts ?? 0 }, (_, expert): Slot => {
+    if (!fused) return { weight: weights[expert] as Weight, start: 0, shape, steps: [] };
+    const steps: Step[] = fused.isTransposed ? [{ kind: 'transpose' }] : [];
+    return { weight: weights[0] as Weight, start: expertStart(rule, fused, expert), shape, steps };
+  });
+  const apart = (name: string): NamedSlots[] => slots.map((slot, expert) => [expertName(name, expert), [slot]]);
+  const forms = [...rule.hf.read.filter((form) => !form.fused), rule.mlx.written];
+  return forms.flatMap(({ names }) => names).flatMap((name) => (name.includes('*') ? apart(name) : [[name, slots]]));
 }
 
-function namedSlots(model: Model, match: Match, dialect: Adapter['dialect']): [string, Slot[]][] {
+function standInSlots(stored: Match, form: Form): NamedSlots[] {
+  const views = viewsIn(form, stored).map(flattened);
+  // A weight cannot stand for values that are still to be shifted or mapped.
+  if (views.some(({ map }) => map)) return [];
+  const { source, offset } = stored.weights[0] as Weight;
+  const weights = views.map(({ dtype, shape, extents }, place): Weight => {
+    const bytes = byteLength(dtype, valueCount(shape));
+    return { name: form.names[place] as string, source, offset, dtype, shape, extents, bytes };
+  });
+  const standIn = { adapted: { rule: stored.rule, form, weights }, stored };
+  return weights.map((weight) => [weight.name, [{ weight, start: 0, shape: weight.shape, steps: [], standIn }]]);
+}
+
+/** The steps that a product's factors cannot take. */
+const STEPS_ON_VALUES: readonly Step['kind'][] = ['permute', 'unflatten', 'flatten'];
+
+function namedSlots(match: Match, dialect: Adapter['dialect']): NamedSlots[] {
   const { rule, weights } = match;
-  const names = [rule.hf, ...(rule.aliases ?? []), mlxName(model.architecture.mlx, rule, model.config)];
-  if (rule.experts) {
-    const slots = expertSlots(match, rule.experts.count);
-    const apart = (name: string): [string, Slot[]][] => slots.map((slot, expert) => [expertName(name, expert), [slot]]);
-    return names.flatMap((name) => (name.includes('*') ? apart(name) : [[name, slots]]));
-  }
-  const taken = stepsTo(dialect, model, rule);
-  const { shape } = applySteps({ dtype: 'F32', shape: rule.shape, extents: [] }, taken);
-  const steps = stepsBetween(taken, stepsTo(model.dialect, model, rule));
-  return names.map((name) => [name, [{ weight: weights[0] as Weight, start: 0, shape, steps }]]);
+  if (rule.experts) return expertSlots(match);
+  return rule[dialect].read.flatMap((form): NamedSlots[] => {
+    const steps = stepsBetween(form.steps ?? [], match.form.steps ?? []);
+    const isOneToOne = form.names.length === 1 && weights.length === 1;
+    if (!isOneToOne || steps.some(({ kind }) => STEPS_ON_VALUES.includes(kind))) return standInSlots(match, form);
+    const [shape = []] = shapesIn(rule, form);
+    return [[form.names[0] as string, [{ weight: weights[0] as Weight, start: 0, shape, steps }]]];
+  });
 }
 
 /** Within a dialect, names are enough, so any architecture will do. Across dialects, only a tensor map knows the layout. */
@@ -105,7 +129,7 @@ export class Slots {
       const model = readerOf(base).model();
       // Slots take their shapes from the tensor map, and this holds the weights to them.
       translate(model, 'hf', { splitExperts: true });
-      const entries = model.matches.flatMap((match) => namedSlots(model, match, this.#dialect));
+      const entries = model.matches.flatMap((match) => namedSlots(match, this.#dialect));
       this.#mapped = new Map(entries.map(([each, slots]) => [this.bare(each), slots]));
     } catch (error) {
       // Within a dialect the base need not be a whole model.

@@ -1,13 +1,15 @@
-// Which keys of config.json are understood. Any other may decide how the model behaves, so it is named.
-import type { Warning } from '../../errors.js';
+// Holds config.json against what a runtime assumes of a family. A key that is not understood may decide how the model
+// behaves, so it is named.
+
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { CONFIG_NAME, type Config, isHarmlessKey } from '../../text/config.js';
 import { isJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
-import type { Architecture } from './architecture.js';
+import type { Architecture, TextModel } from './architecture.js';
 
 const wordsOf = (text: string): string[] => text.trim().split(/\s+/);
 
-/** Read for every family, if not by its table: the model's identity, RoPE, quantization, vision and generation. */
+/** Read for every family, if not by its own file: the model's identity, RoPE, quantization, vision and generation. */
 const COMMON_KEYS = wordsOf(`
   architectures model_type auto_map text_config vocab_size tie_word_embeddings quantization quantization_config
   rope_theta rope_scaling rope_parameters original_max_position_embeddings vision_config mm_tokens_per_image
@@ -61,7 +63,7 @@ function unknownRopeKeys(section: unknown, path: string, known: ReadonlySet<stri
   });
 }
 
-function unknownKeys({ settings, assumes, defaults = {}, reads = [] }: Architecture, config: Config): string[] {
+function unknownKeys({ settings, assumes, defaults = {}, reads = [] }: TextModel, config: Config): string[] {
   const known = new Set([
     ...COMMON_KEYS,
     ...settings.map((setting) => setting.config),
@@ -84,11 +86,11 @@ export function customClasses({ adoptedCode }: Architecture, config: Config): st
   return [...new Set(classes)].filter((name) => !adoptedCode?.test(name));
 }
 
-/** For a model that leaves transformers for `runtime`, which builds it from the settings that the table knows. */
+/** For a model that leaves transformers for `runtime`, which builds it from the settings that the family declares. */
 export function unknownSettingWarnings(architecture: Architecture, config: Config, runtime: string): Warning[] {
   const plain = `${runtime} will run it as a plain ${architecture.label} model`;
   const warnings: Warning[] = [];
-  const keys = unknownKeys(architecture, config);
+  const keys = unknownKeys(architecture.text, config);
   if (keys.length > 0) {
     const found = `${CONFIG_NAME} sets ${listSome(keys, 50)}, whose effect is not known`;
     warnings.push({ code: 'unknown-setting', message: `${found}. ${plain}, so its results may differ.` });
@@ -99,4 +101,40 @@ export function unknownSettingWarnings(architecture: Architecture, config: Confi
     warnings.push({ code: 'custom-code', message: `${found}. ${plain}, without that code.` });
   }
   return warnings;
+}
+
+interface Departure {
+  readonly key: string;
+  /** The setting and the value that was assumed, as JSON spells them. */
+  readonly found: string;
+  readonly assumed: string;
+}
+
+/** The settings that are not as assumed. */
+export function departuresFrom(assumes: TextModel['assumes'], config: Config): Departure[] {
+  return Object.entries(assumes).flatMap(([key, assumption]) => {
+    const [outer = key, inner] = key.split('.');
+    const value = JSON.stringify(inner === undefined ? config.get(outer) : config.section(outer).get(inner));
+    if (value === undefined) return [];
+    const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
+    if (allowed.some((spelling) => JSON.stringify(spelling) === value)) return [];
+    return [{ key, found: `${key} = ${value}`, assumed: JSON.stringify(allowed[0]) }];
+  });
+}
+
+/** Refuses a model that llama.cpp would load and then compute differently, and warns where it cannot tell. */
+export function checkAssumptions(architecture: Architecture, config: Config): Warning[] {
+  const [departure] = departuresFrom(architecture.text.assumes, config);
+  if (!departure) return unknownSettingWarnings(architecture, config, 'llama.cpp');
+  const found = `${config.location} has ${departure.found}`;
+  const assumed = `llama.cpp always runs this ${architecture.label} model with ${departure.assumed}`;
+  throw new WeightsmithError('unsupported', `${found}, but ${assumed}, so its GGUF would give other results.`);
+}
+
+/** Refuses a model whose settings give it other tensors than the tensor map has. */
+export function checkLayout({ text, label }: Architecture, config: Config): void {
+  const departure = departuresFrom(text.assumes, config).find(({ key }) => text.layoutKeys?.includes(key));
+  if (!departure) return;
+  const found = `${config.location} has ${departure.found}, and the tensors of ${label} are known only for ${departure.assumed}`;
+  throw new WeightsmithError('unsupported', `${found}. It can still be cast or resharded as safetensors.`);
 }
