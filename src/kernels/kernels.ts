@@ -59,6 +59,23 @@ export interface Codec {
 export const codecNamed = (name: string): Codec => ({ name, kernel: name.toLowerCase() });
 
 export class Kernels extends KernelMemory {
+  /** Copies `count` pieces of `bytes` bytes, and writes nothing between them. Steps are in bytes. */
+  readonly copyStrided = this.exports.copy_strided;
+  /** Copies a window of a row-major f32 matrix, whose rows are `stride` elements apart, to its dense transpose. */
+  readonly transpose = this.exports.transpose;
+  /** Limits finite f32 values to ±limit in place; infinities and NaN stay. */
+  readonly clamp = this.exports.clamp;
+  /** Multiplies f32 in place. */
+  readonly scale = this.exports.scale_values;
+  /** Adds to f32 in place. */
+  readonly add = this.exports.add_values;
+  /** Sums, over `count` finite f32, the squared range of each one's block. A range includes zero. */
+  readonly squaredRanges = this.exports.squared_ranges;
+  // Unlike those of `Math`, these three give the same results on every platform.
+  readonly pow = this.exports.pow;
+  readonly exp = this.exports.exp;
+  readonly log = this.exports.log;
+
   /** The kernels of one scheme, as it declares them. */
   ofScheme<Exports>(): Exports {
     return this.exports as Exports;
@@ -96,26 +113,6 @@ export class Kernels extends KernelMemory {
     });
   }
 
-  /**
-   * Copies `count` pieces of `bytes` bytes between strided places; it gathers
-   * subtensors into blocks and scatters them again. Strides are in bytes. It writes nothing outside the pieces.
-   */
-  copyStrided(
-    source: number,
-    sourceStride: number,
-    destination: number,
-    destinationStride: number,
-    bytes: number,
-    count: number,
-  ): void {
-    this.exports.copy_strided(source, sourceStride, destination, destinationStride, bytes, count);
-  }
-
-  /** Limits finite f32 values to ±limit in place; infinities and NaN stay. */
-  clamp(values: number, count: number, limit: number): void {
-    this.exports.clamp(values, count, limit);
-  }
-
   /** Compares `count` f32 before and after a cast. Values that were not finite before are in no count. */
   countCast(before: number, after: number, count: number): CastCounts {
     const result = this.#resultsAt(this.exports.count_cast(before, after, count));
@@ -133,11 +130,6 @@ export class Kernels extends KernelMemory {
       errorSquares: result(4),
       largestError: result(5),
     };
-  }
-
-  /** Sums, over `count` finite f32, the squared range of each one's block. A range includes zero. */
-  squaredRanges(source: number, count: number, block: number, isSymmetric: boolean): number {
-    return this.exports.squared_ranges(source, count, block, isSymmetric);
   }
 
   /** Reads a kernel's f64 results by index. */
@@ -171,14 +163,6 @@ export class Kernels extends KernelMemory {
     };
   }
 
-  /**
-   * Copies a rows x columns window of a row-major f32 matrix (rows `sourceStride` elements apart) to a dense
-   * columns x rows one.
-   */
-  transpose(source: number, sourceStride: number, destination: number, rows: number, columns: number): void {
-    this.exports.transpose(source, sourceStride, destination, rows, columns);
-  }
-
   /** Multiplies rows x rank f32 by the transpose of columns x rank. The product's rows are `stride` elements apart. */
   multiplyLowRank(
     left: number,
@@ -191,30 +175,5 @@ export class Kernels extends KernelMemory {
       const panels = this.borrow(columns * rank * Float32Array.BYTES_PER_ELEMENT);
       this.exports.multiply_low_rank(left, right, panels, product, stride, rows, columns, rank);
     });
-  }
-
-  /** Multiplies f32 in place. */
-  scale(values: number, count: number, factor: number): void {
-    this.exports.scale_values(values, count, factor);
-  }
-
-  /** Adds to f32 in place. */
-  add(values: number, addends: number, count: number): void {
-    this.exports.add_values(values, addends, count);
-  }
-
-  /** Computed in WebAssembly, so unlike Math.pow it is equal on every platform. */
-  pow(base: number, exponent: number): number {
-    return this.exports.pow(base, exponent);
-  }
-
-  /** As `pow`. */
-  exp(power: number): number {
-    return this.exports.exp(power);
-  }
-
-  /** As `pow`. */
-  log(value: number): number {
-    return this.exports.log(value);
   }
 }

@@ -40,10 +40,10 @@ export const CODEBOOKS: Readonly<Record<CodebookName, Float32Array>> = {
 };
 
 /** From 0.1 to 1 as torch spaces them: from both ends, with one rounding for each point. */
-function evenPoints(parts: number): number[] {
-  const step = f32(f32(1 - f32(0.1)) / parts);
-  return Array.from({ length: parts + 1 }, (_, index) =>
-    index < Math.floor((parts + 1) / 2) ? f32(f32(0.1) + step * index) : f32(1 - step * (parts - index)),
+function evenPoints(steps: number): number[] {
+  const step = f32(f32(1 - f32(0.1)) / steps);
+  return Array.from({ length: steps + 1 }, (_, index) =>
+    index < Math.floor((steps + 1) / 2) ? f32(f32(0.1) + step * index) : f32(1 - step * (steps - index)),
   );
 }
 

@@ -202,14 +202,14 @@ function loadGroups({ operands, columns, tile, grid, label }: Scaled, loader: Lo
 
 /** Multiplying by the reciprocal would round twice. */
 function dividingWriter({ columns, tile, levels }: Scaled, { kernels }: Loader): RowWriter {
-  const table = levelsOf(levels);
+  const byCode = levelsOf(levels);
   return (codesAt, scalesAt, _zerosAt, target) => {
     const codes = kernels.bytes(codesAt, columns);
     const values = kernels.floats(target, columns);
     for (const [group, scale] of kernels.floats(scalesAt, Math.ceil(columns / tile.columns)).entries()) {
       const end = Math.min(columns, (group + 1) * tile.columns);
       for (let column = group * tile.columns; column < end; column++) {
-        values[column] = (table[codes[column] as number] as number) / scale;
+        values[column] = (byCode[codes[column] as number] as number) / scale;
       }
     }
   };
@@ -223,9 +223,9 @@ function rowWriter(packing: Scaled, loader: Loader): RowWriter {
   const groups = loadGroups(packing, loader);
   if (packing.grid) return (...row) => own.row_to_grid(...row, columns, tile.columns);
   if (groups !== undefined) return (...row) => own.reordered_row_to_floats(...row, columns, groups);
-  const table = levelsOf(packing.levels);
-  const levels = kernels.borrow(table.byteLength);
-  kernels.floats(levels, table.length).set(table);
+  const byCode = levelsOf(packing.levels);
+  const levels = kernels.borrow(byCode.byteLength);
+  kernels.floats(levels, byCode.length).set(byCode);
   return (...row) => own.row_to_floats(...row, columns, tile.columns, levels, factor);
 }
 
