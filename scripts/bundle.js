@@ -13,12 +13,18 @@ const EXTERNAL = Object.keys(dependencies).filter((name) => !BUNDLED.includes(na
 /** What the library shares with tests that import single modules: its error class, idle threads and network timing. */
 const SHARED_WITH_TESTS = /^\.\/(errors\.js|threads\/idle\.js|io\/http\/.*)$/;
 
+/**
+ * A scheme's readers and writers are loaded late, and each uses another few of the registry's modules. If each imports
+ * the whole registry, which is loaded by then, esbuild keeps those modules in one file.
+ */
+const preambleOf = (file) =>
+  /^\.\/quant\/[^/]+\/(read|write|modes)[\w-]*\.js$/.test(addressFrom(DIST, file)) ? "import '../index.js';" : '';
+
 const addressFrom = (folder, file) => `./${path.relative(folder, file).replaceAll(path.sep, '/')}`;
 
 function rewritingFor(folder) {
   const rewrite = ({ path: file }) => ({
-    contents: fs
-      .readFileSync(file, 'utf8')
+    contents: (preambleOf(file) + fs.readFileSync(file, 'utf8'))
       // Modules find workers and other files by their own address, which must not change as they move to `folder`.
       .replaceAll('import.meta.url', `new URL('${addressFrom(folder, file)}', import.meta.url).href`)
       // Only in this form can esbuild leave out the parts of zod that nothing uses.
