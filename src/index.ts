@@ -30,4 +30,4 @@ export type { MetadataChange } from './formats/gguf/metadata-changes.js';
 export { type ReadValuesOptions, readValues, type TensorValues } from './run/read-values.js';
 export type { Receipt } from './run/receipt.js';
 export type { WriteResult } from './run/write.js';
-export type { Audit } from './transforms/audit/record.js';
+export type { Audit } from './transforms/map/audit.js';

@@ -1,8 +1,8 @@
 // The report of `audit`: what a map leaves unmatched, and the steps that may mend it.
 import { groupBy } from '../group-by.js';
 import { counted, formatShape, groupDigits, listSome, plainText } from '../text/phrases.js';
-import type { Audit } from '../transforms/audit/record.js';
-import type { Suggestion } from '../transforms/audit/suggest.js';
+import type { Audit } from '../transforms/map/audit.js';
+import type { Suggestion } from '../transforms/map/suggest.js';
 import { type Fold, foldNames, withoutNumbers } from './tensors.js';
 import { type Paint, rightAligned, sections, table } from './terminal.js';
 

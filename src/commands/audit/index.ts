@@ -1,7 +1,7 @@
 import { openSideFiles } from '../../checkpoint/side-files.js';
 import type { Warning } from '../../errors.js';
 import { checkJobOptions, openSource, withJob } from '../../run/job.js';
-import type { Audit } from '../../transforms/audit/record.js';
+import type { Audit } from '../../transforms/map/audit.js';
 import { AUDIT_OPTIONS, type AuditOptions } from './options.js';
 
 /**
@@ -12,11 +12,10 @@ import { AUDIT_OPTIONS, type AuditOptions } from './options.js';
 export async function audit(source: string, options: AuditOptions = {}): Promise<Audit> {
   checkJobOptions(options, AUDIT_OPTIONS);
   // Loaded late, so that importing the library does not pay for the YAML and PyTorch readers.
-  const [{ mappingOf }, { withoutNormalizers }, { auditRecord }, { readTarget }] = await Promise.all([
+  const [{ mappingOf }, { withoutNormalizers }, { auditRecord, readTarget }] = await Promise.all([
     import('../../transforms/map/index.js'),
-    import('../../transforms/audit/normalizers.js'),
-    import('../../transforms/audit/record.js'),
-    import('../../transforms/audit/target.js'),
+    import('../../transforms/map/normalizers.js'),
+    import('../../transforms/map/audit.js'),
   ]);
   const { against, map, notes, signal } = options;
   return withJob(options, async (job) => {

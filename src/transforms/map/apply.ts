@@ -6,11 +6,8 @@ import { viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';
 import { describeTensors, groupDigits } from '../../text/phrases.js';
-import { joined } from './join.js';
-import type { MapStep } from './parse.js';
-import type { Pattern, Template } from './patterns.js';
-import { cast, split, transposed } from './reshape.js';
-import { type MappedTensor, type Matched, renamed } from './tensor.js';
+import type { MapStep, Pattern, Template } from './parse.js';
+import { cast, joined, type MappedTensor, type Matched, renamed, split, transposed } from './steps.js';
 
 /** How many tensors a map may add by splitting. */
 const MAX_ADDED_TENSORS = 500_000;
@@ -25,6 +22,11 @@ export interface Mapped {
   readonly tensors: readonly MappedTensor[];
   readonly dropped: readonly DroppedTensor[];
   readonly warnings: readonly Warning[];
+}
+
+export interface Mapping extends Mapped {
+  /** The map file's name, or `identity`. */
+  readonly name: string;
 }
 
 /** A tensor belongs to the first pattern that covers its name. A step without patterns takes every tensor. */

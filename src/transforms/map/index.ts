@@ -1,3 +1,4 @@
+// `--map`: reads a map file, applies it to a checkpoint, and adds its audit to the plan.
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { unwrappedAgain, weightsAsStored } from '../../checkpoint/wrappers.js';
@@ -6,14 +7,10 @@ import type { Destination } from '../../io/output/destination.js';
 import { literalFile, type Plan } from '../../plan/plan.js';
 import type { ExtraInputs } from '../../run/inputs.js';
 import { droppedWarnings } from '../../tensor/draft.js';
-import { applyMap, type Mapped } from './apply.js';
+import { applyMap, type Mapping } from './apply.js';
+import { auditRecord } from './audit.js';
 import { completed, mappedCheckpoint } from './checkpoint.js';
 import { parseMap } from './parse.js';
-
-export interface Mapping extends Mapped {
-  /** The map file's name, or `identity`. */
-  readonly name: string;
-}
 
 /** Reads a map and applies it. Without one, every tensor stays as it is. */
 export async function mappingOf(
@@ -53,7 +50,6 @@ export async function withMap(
   destination: Destination,
   inputs: ExtraInputs,
 ): Promise<MappedSource> {
-  const { auditRecord } = await import('../audit/record.js');
   const mapping = await mappingOf(source, file, inputs);
   const checkpoint = unwrappedAgain(mappedCheckpoint(source, mapping));
 

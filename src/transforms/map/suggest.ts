@@ -1,10 +1,23 @@
-// Spells names as a map's patterns, and finds the one step that does the work of many renames.
+// Guesses, from names and shapes, the map steps that would mend an audit's faults.
 
 import { distance } from 'fastest-levenshtein';
 import { groupBy } from '../../group-by.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { sortNaturally } from '../../text/order.js';
-import type { Expected } from './compare.js';
+
+/** The tensors that a source should become, by name. */
+export type Expected = ReadonlyMap<string, TensorInfo>;
+
+export interface Suggestion {
+  /** As a map would have it. */
+  readonly step: Readonly<Record<string, string | readonly number[]>>;
+  /** How many tensors it is for. */
+  readonly tensors: number;
+  /** Whether other names had shapes that fit as well, so that spelling alone decided. */
+  readonly ambiguous: boolean;
+}
+
+// Spells names as a map's patterns, and finds the one step that does the work of many renames.
 
 /** New names for one family of tensors. */
 interface Renaming {
@@ -67,16 +80,7 @@ function prefixSteps(
   return { steps, others: renamings.filter((renaming) => !covered.has(renaming)) };
 }
 
-// Guesses, from names and shapes, the map steps that would mend an audit's faults.
-
-export interface Suggestion {
-  /** As a map would have it. */
-  readonly step: Readonly<Record<string, string | readonly number[]>>;
-  /** How many tensors it is for. */
-  readonly tensors: number;
-  /** Whether other names had shapes that fit as well, so that spelling alone decided. */
-  readonly ambiguous: boolean;
-}
+// Pairs stray names with missing ones.
 
 /** Tensors whose names differ only in their numbers, in order. */
 type Family = readonly [TensorInfo, ...TensorInfo[]];

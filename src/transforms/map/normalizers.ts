@@ -1,8 +1,7 @@
 // A robot policy's statistics, which scale states and actions. Each file is a dictionary keyed STATISTIC.DATASET.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { collectWeights, isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
-import { kindOfShards } from '../../checkpoint/shards.js';
-import { notWeights } from '../../checkpoint/sniff.js';
+import { requireKind } from '../../checkpoint/shards.js';
 import { readTorch } from '../../containers/torch/read.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import type { Folder, Source } from '../../io/source.js';
@@ -123,8 +122,7 @@ async function readStatistics(
   warnings: Warning[],
   signal?: AbortSignal,
 ): Promise<Statistics> {
-  const kind = await kindOfShards([source]);
-  if (kind !== 'pytorch') throw notWeights(source, kind);
+  await requireKind([source], 'pytorch');
   const header = await readTorch(source);
   warnings.push(...header.warnings);
   return valuesOf([...collectWeights(folder, [{ source, ...header }]).values()], signal);
