@@ -10,7 +10,7 @@ export interface Operand extends Values {
   readonly constant?: readonly number[];
 }
 
-/** The error that a quantized encoding may have, as an RMS. Its three parts add as squares. */
+/** The error that a quantized encoding may have, as an RMS. Its three terms add as squares. */
 export interface GridNoise {
   /** How many values of a row share a scale. Infinity where rows share it too: the whole weight then counts as a block. */
   readonly block: number;

@@ -13,7 +13,7 @@ import {
 } from '../../formats/shared/examine-settings.js';
 import { textConfig } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
-import { type Compared, configOf, haveOneWriter, isGguf, isThroughGguf } from './sides.js';
+import { areBothGguf, type Compared, configOf, haveOneWriter, isThroughGguf } from './sides.js';
 
 const SAMPLING = 'general.sampling.';
 /** What transformers takes for a sampler that is not set. llama.cpp has other defaults. */
@@ -42,13 +42,13 @@ function samplersIn({ metadata, unstated }: GgufForm): FlatSettings {
 
 function samplingDifferences(a: Compared, b: Compared): SettingDifference[] {
   const [inA, inB] = [samplersIn(a.sampling), samplersIn(b.sampling)];
-  const areBothGguf = isGguf(a) && isGguf(b);
+
   // A folder says that it is greedy by having no sampler at all.
   const isGreedy = [inA, inB].some((settings) => Number(settings.get(`${SAMPLING}temp`)) <= 0);
   return differencesOf(inA, inB, (key, value) => {
     const name = key.slice(SAMPLING.length);
     const isIdle = isGreedy && isThroughGguf(a, b) && /^(temp|top_[kp]|min_p)$/.test(name);
-    return !areBothGguf && (isIdle || isSame(SAMPLER_DEFAULTS[name], value));
+    return !areBothGguf(a, b) && (isIdle || isSame(SAMPLER_DEFAULTS[name], value));
   });
 }
 

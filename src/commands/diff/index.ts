@@ -1,9 +1,10 @@
+// `diff`: pairs the weights of two checkpoints, and compares those, the settings and the tokenizers.
 import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { anyMatters, type SettingDifference } from '../../formats/shared/examine-settings.js';
 import { groupBy } from '../../group-by.js';
-import { checkJobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type Job, openSource, withJob } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
@@ -54,8 +55,7 @@ async function compareWeights(
   a: Compared,
   b: Compared,
   { pieces, onlyInA, onlyInB }: Alignment,
-  options: DiffOptions,
-  warnings: WarningLog,
+  { options, warnings }: Job<DiffOptions>,
 ): Promise<WeightComparison[]> {
   const [loneA, loneB] = [explainUnpaired(onlyInA, a, b, 'a'), explainUnpaired(onlyInB, b, a, 'b')];
   const comparer = new Comparer({ a: weightSources(a.checkpoint), b: weightSources(b.checkpoint) }, options);
@@ -65,13 +65,10 @@ async function compareWeights(
   const nonFinite = new Set(
     pieces.filter((piece) => judged.get(piece)?.tally?.sharedNonFinite).map(({ weight }) => weight),
   );
-  if (nonFinite.size > 0)
-    warnings.add([
-      {
-        code: 'non-finite',
-        message: `Both sides have the same NaN or infinite values in ${describeTensors([...nonFinite])}.`,
-      },
-    ]);
+  if (nonFinite.size > 0) {
+    const message = `Both sides have the same NaN or infinite values in ${describeTensors([...nonFinite])}.`;
+    warnings.add([{ code: 'non-finite', message }]);
+  }
   const paired = [...groupBy(pieces, ({ weight }) => weight.name).values()].map((group) =>
     pairedFinding(
       group[0],
@@ -84,12 +81,8 @@ async function compareWeights(
   return [inA, inB].flatMap((findings) => sortNaturally(findings, ({ name }) => name));
 }
 
-async function compare(
-  first: Checkpoint,
-  second: Checkpoint,
-  options: DiffOptions,
-  warnings: WarningLog,
-): Promise<Comparison> {
+async function compare(first: Checkpoint, second: Checkpoint, job: Job<DiffOptions>): Promise<Comparison> {
+  const { options, warnings } = job;
   const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
   const alignment = align(a, b);
   refuseIncomparable(a, b, alignment);
@@ -97,7 +90,7 @@ async function compare(
   const settings = compareSettings(a, b, warnings);
   const config = settings && [...settings, ...(await compareGeneration(a, b)), ...(await compareSideFiles(a, b))];
   const tokenizer = await compareTokenizers(a, b, warnings, options.signal);
-  const weights = await compareWeights(a, b, alignment, options, warnings);
+  const weights = await compareWeights(a, b, alignment, job);
   return {
     a: { origin: originOf(first), dialect: first.dialect },
     b: { origin: originOf(second), dialect: second.dialect },
@@ -119,20 +112,14 @@ export interface ComparedWeights {
 export async function diffWithWeights(a: string, b: string, options: DiffOptions): Promise<ComparedWeights> {
   checkJobOptions(options, DIFF_OPTIONS);
   const { tolerance } = options;
-  if (tolerance !== undefined && !(Number.isFinite(tolerance) && tolerance >= 0))
-    throw new WeightsmithError(
-      'usage',
-      `--tolerance must be a relative error of zero or more, such as 0.01, not ${tolerance}.`,
-    );
-  const warnings = new WarningLog(options.onWarning);
-  const opening = { ...options, onWarning: (warning: Warning) => warnings.add([warning]) };
-  return withCheckpoint(a, opening, (first) =>
-    withCheckpoint(b, opening, async (second) => ({
-      comparison: await compare(first, second, options, warnings),
-      inA: first.weights,
-      inB: second.weights,
-    })),
-  );
+  if (tolerance !== undefined && !(Number.isFinite(tolerance) && tolerance >= 0)) {
+    const message = `--tolerance must be a relative error of zero or more, such as 0.01, not ${tolerance}.`;
+    throw new WeightsmithError('usage', message);
+  }
+  return withJob(options, async (job) => {
+    const [first, second] = [await openSource(job, a), await openSource(job, b)];
+    return { comparison: await compare(first, second, job), inA: first.weights, inB: second.weights };
+  });
 }
 
 /**

@@ -19,7 +19,7 @@ import { formatShape } from '../../text/phrases.js';
 import type { Pair, Side } from './compare.js';
 import type { Arithmetic } from './compare-task.js';
 import { noiseBetween } from './noise.js';
-import { type Compared, isGguf, isThroughGguf } from './sides.js';
+import { areBothGguf, type Compared, isThroughGguf } from './sides.js';
 import type { Cause } from './verdict.js';
 
 /** One matrix or vector of each checkpoint, in one layout: a whole weight, or one expert of a stack. */
@@ -219,19 +219,19 @@ function mappedWeight({ model }: Compared, role: 'head' | 'embedding'): Weight |
   return model && weightWithRole(model, role);
 }
 
-/** By weight, the part that a dialect or a runtime may do without. */
-function optionalParts({ checkpoint, model }: Compared): Map<Weight, string> {
-  const parts = new Map<Weight, string>();
+/** By weight, the component that a dialect or a runtime may do without. */
+function optionalComponents({ checkpoint, model }: Compared): Map<Weight, string> {
+  const components = new Map<Weight, string>();
   for (const weight of checkpoint.weights.values()) {
     const { name } = weight;
     const dropped = model && dropReason(model.architecture, name);
-    const part = roleOf(name) === 'vision' ? VISION : MTP_TENSOR.test(name) ? MTP : dropped;
-    if (part) parts.set(weight, part);
+    const component = roleOf(name) === 'vision' ? VISION : MTP_TENSOR.test(name) ? MTP : dropped;
+    if (component) components.set(weight, component);
   }
   for (const { rule, weights } of model?.matches ?? []) {
-    if (MTP_TENSOR.test(ruleName(rule))) for (const weight of weights) parts.set(weight, MTP);
+    if (MTP_TENSOR.test(ruleName(rule))) for (const weight of weights) components.set(weight, MTP);
   }
-  return parts;
+  return components;
 }
 
 /** Whatever the config says: transformers runs a stored head that differs from the embedding. */
@@ -243,8 +243,8 @@ function loneHead(weight: Weight, other: Compared, side: Side): Unpaired {
 
 /** `weights` are `owner`'s, which is on this `side`. */
 export function explainUnpaired(weights: readonly Weight[], owner: Compared, other: Compared, side: Side): Unpaired[] {
-  const parts = optionalParts(owner);
-  const partsOfOther = new Set(optionalParts(other).values());
+  const components = optionalComponents(owner);
+  const componentsOfOther = new Set(optionalComponents(other).values());
   const constants = other.constants();
   const head = mappedWeight(owner, 'head');
   const dialects = new Set([owner.checkpoint.dialect, other.checkpoint.dialect]);
@@ -253,19 +253,20 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
 
   return weights.map((weight): Unpaired => {
     if (weight === head) return loneHead(weight, other, side);
-    const part = parts.get(weight) ?? dropped.get(weight.name);
-    // A part is left out whole or not at all, though across dialects the names of some cannot be paired.
-    const isIncomplete = part !== undefined && partsOfOther.has(part) && (dialects.size === 1 || part === MTP);
+    const component = components.get(weight) ?? dropped.get(weight.name);
+    // A component is left out whole or not at all, though across dialects the names of some cannot be paired.
+    const isIncomplete =
+      component !== undefined && componentsOfOther.has(component) && (dialects.size === 1 || component === MTP);
     // Between two GGUFs, no config can stand in for a tensor.
-    const isNeeded = isGguf(owner) && isGguf(other) && part !== MTP && part !== VISION;
-    if (part === undefined || isIncomplete || isNeeded) return { weight };
+    const isNeeded = areBothGguf(owner, other) && component !== MTP && component !== VISION;
+    if (component === undefined || isIncomplete || isNeeded) return { weight };
     const constant = constants.find(({ name }) => name === weight.name);
-    if (!constant) return { weight, leftOut: part };
+    if (!constant) return { weight, leftOut: component };
     const [stored, computed] = [viewOf(weight), constantView(constant.values)];
     const views = side === 'a' ? { a: stored, b: computed } : { a: computed, b: stored };
     return {
       weight,
-      leftOut: part,
+      leftOut: component,
       proof: { weight, counterpart: undefined, label: weight.name, ...views, arithmetic: 'exponential' },
     };
   });

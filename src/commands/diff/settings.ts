@@ -6,7 +6,8 @@ import { generates } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { jsonValue, metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
-import { type GgufForm, orFault } from '../../formats/shared/examine.js';
+import type { GgufForm } from '../../formats/shared/examine.js';
+import { orFault } from '../../formats/shared/examine-findings.js';
 import {
   anyMatters,
   differencesOf,
@@ -184,7 +185,7 @@ export function compareSettings(a: Compared, b: Compared, warnings: WarningLog):
 
 /** Without these the model's output changes, so neither side may lack one. So it is with a subfolder's files. */
 const NEEDED_FILE = /^(modules|sentence_bert_config|config_sentence_transformers|hadamard_packing)\.json$|\//;
-/** These go with a part that may be left out, such as a vision encoder, or stand in for tokenizer.json. */
+/** These go with a component that may be left out, such as a vision encoder, or stand in for tokenizer.json. */
 const OPTIONAL_FILE = /processor_config\.json$|\.(py|tiktoken)$|^(vocab\.txt|spiece\.model)$/;
 const DESCRIPTIVE_FILE = /\.md$/i;
 const HASHED_AT_ONCE = 2 ** 22;

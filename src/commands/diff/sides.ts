@@ -21,6 +21,8 @@ export function configOf({ checkpoint }: Compared): Config | undefined {
 /** GGUF is the common form of a comparison, so a side that is one already is told from those that are put in it. */
 export const isGguf = ({ checkpoint }: Compared): boolean => checkpoint.dialect === 'gguf';
 
+export const areBothGguf = (a: Compared, b: Compared): boolean => isGguf(a) && isGguf(b);
+
 /** Whether a GGUF is or lies between the two, which respells some settings and has no place for others. */
 export function isThroughGguf(a: Compared, b: Compared): boolean {
   return a.isOfGguf !== b.isOfGguf || [a, b].some(isGguf);

@@ -1,4 +1,4 @@
-import { findingOf, type Outcome, skipped } from '../../formats/shared/examine.js';
+import { findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
 import {
   findRecordFile,

@@ -6,17 +6,14 @@ import { checkIndex } from '../../checkpoint/shards.js';
 import { notWeights, sniff } from '../../checkpoint/sniff.js';
 import { WeightsmithError } from '../../errors.js';
 import { allExaminers, examinerOf, openCheckpoint } from '../../formats/index.js';
+import { type Examiner, type ExpectedFiles, type HeaderReader, isFault } from '../../formats/shared/examine.js';
 import {
   doesNotOpen,
-  type Examiner,
-  type ExpectedFiles,
   type Finding,
   findingOf,
-  type HeaderReader,
-  isFault,
   missingFile,
   type Outcome,
-} from '../../formats/shared/examine.js';
+} from '../../formats/shared/examine-findings.js';
 import { type Folder, type Location, mapInBatches, type Source } from '../../io/source.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { lfsPointerError } from '../../text/decode.js';

@@ -4,7 +4,7 @@ import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { placementOf } from '../../engine/extent.js';
 import type { Digests } from '../../engine/file-digest.js';
 import type { Placement } from '../../engine/task.js';
-import { type Finding, missingFile } from '../../formats/shared/examine.js';
+import { type Finding, missingFile } from '../../formats/shared/examine-findings.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
 import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
 import { groupDigits } from '../../text/phrases.js';

@@ -1,6 +1,6 @@
 import { originOf } from '../../checkpoint/checkpoint.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
-import { type Finding, type Outcome, skipped } from '../../formats/shared/examine.js';
+import { type Finding, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { groupBy } from '../../group-by.js';
 import { openLocation } from '../../io/location.js';
 import { checkJobOptions, type JobOptions, WarningLog } from '../../run/job.js';

@@ -1,17 +1,11 @@
 // Checks a model's tensors against the tensor map of its architecture.
+
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
-import {
-  doesNotOpen,
-  type Examiner,
-  type Finding,
-  findingOf,
-  type MatchedTensors,
-  type Outcome,
-  skipped,
-} from '../../formats/shared/examine.js';
+import type { Examiner, MatchedTensors } from '../../formats/shared/examine.js';
+import { doesNotOpen, type Finding, findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import type { WarningLog } from '../../run/job.js';
 import { counted, listSome } from '../../text/phrases.js';
 import type { Survey } from './files.js';

@@ -1,9 +1,10 @@
 // NaN and infinite numbers. Tensors are scanned as they are stored, so scales are too, whatever method they belong to.
+
 import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { placementOf } from '../../engine/extent.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
 import { measureWeights } from '../../engine/statistics.js';
-import { type Finding, type Outcome, skipped } from '../../formats/shared/examine.js';
+import { type Finding, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import type { Source } from '../../io/source.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';

@@ -12,14 +12,8 @@ import { Config } from '../../text/config.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
 import { checkSideFiles, hfExaminer } from '../hf/examine.js';
-import {
-  type Examiner,
-  type ExpectedFiles,
-  type HeaderReader,
-  type MatchedTensors,
-  type Outcome,
-  skipped,
-} from '../shared/examine.js';
+import type { Examiner, ExpectedFiles, HeaderReader, MatchedTensors } from '../shared/examine.js';
+import { type Outcome, skipped } from '../shared/examine-findings.js';
 import { openPresent } from '../shared/examine-settings.js';
 import { expertFile, PACK_PREFIX } from './open.js';
 

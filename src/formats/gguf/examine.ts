@@ -8,20 +8,16 @@ import { readGguf } from '../../containers/gguf/read.js';
 import { arrayHead, briefValue, jsonValue, metadataString } from '../../containers/gguf/values.js';
 import type { Folder } from '../../io/source.js';
 import { counted, describeTensors, listSome } from '../../text/phrases.js';
-import {
-  type Comparable,
-  type Description,
-  doesNotOpen,
-  type Examiner,
-  type ExpectedFiles,
-  type Finding,
-  type MatchedTensors,
-  noTensorMap,
-  type Outcome,
-  type SideDataOutcomes,
-  type Subject,
-  skipped,
+import type {
+  Comparable,
+  Description,
+  Examiner,
+  ExpectedFiles,
+  MatchedTensors,
+  SideDataOutcomes,
+  Subject,
 } from '../shared/examine.js';
+import { doesNotOpen, type Finding, noTensorMap, type Outcome, skipped } from '../shared/examine-findings.js';
 import { assumedValues, type FlatSettings } from '../shared/examine-settings.js';
 import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
 import { lacksF32 } from './runnable.js';

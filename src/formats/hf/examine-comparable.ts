@@ -19,7 +19,8 @@ import { readGgufTokenizer } from '../../tokenizers/index.js';
 import type { TokenizerRequest } from '../../tokenizers/vocabulary.js';
 import { readGeneration } from '../gguf/generation.js';
 import { readPooling } from '../gguf/pooling.js';
-import { type Comparable, type ComparableTokenizer, type GgufForm, lacksHead, orFault } from '../shared/examine.js';
+import { type Comparable, type ComparableTokenizer, type GgufForm, lacksHead } from '../shared/examine.js';
+import { orFault } from '../shared/examine-findings.js';
 import { assumedValues, type FlatSettings, flatSettings, isSame, readSideJson } from '../shared/examine-settings.js';
 import { examineTokenizer } from './examine-worker.js';
 

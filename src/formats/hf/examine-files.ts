@@ -1,4 +1,5 @@
 // Verifies the files beside a folder's weights: its configs and its tokenizer.
+
 import { join, posix } from 'node:path';
 import type { Model } from '../../checkpoint/model.js';
 import { MODULES_NAME } from '../../checkpoint/side-files.js';
@@ -11,7 +12,7 @@ import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
 import { TEMPLATE_FOLDER, type TokenizerFile, VOCABULARIES } from '../../tokenizers/files.js';
-import { type Finding, findingOf, missingFile, type Outcome, orFault, skipped } from '../shared/examine.js';
+import { type Finding, findingOf, missingFile, type Outcome, orFault, skipped } from '../shared/examine-findings.js';
 import { openPresent, parsedOrText } from '../shared/examine-settings.js';
 import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
 import { examineTokenizer } from './examine-worker.js';

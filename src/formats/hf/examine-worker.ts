@@ -13,7 +13,8 @@ import {
   type TokenizerFiles,
 } from '../../tokenizers/files.js';
 import { parseSentencePieceModel } from '../../tokenizers/sentencepiece-model.js';
-import { type Finding, findingOf, type TokenizerSteps } from '../shared/examine.js';
+import type { TokenizerSteps } from '../shared/examine.js';
+import { type Finding, findingOf } from '../shared/examine-findings.js';
 
 interface TokenizerInput {
   readonly files: TokenizerFiles;

@@ -17,12 +17,10 @@ import {
   type ExpectedFiles,
   lacksHead,
   type MatchedTensors,
-  noTensorMap,
-  type Outcome,
   type SideDataOutcomes,
   type Subject,
-  skipped,
 } from '../shared/examine.js';
+import { noTensorMap, type Outcome, skipped } from '../shared/examine-findings.js';
 
 /** Any other file may be an adapter or one shard, beside the config of a whole model. */
 const WHOLE_MODEL = /^(model\.safetensors|pytorch_model\.bin|model_weights\.(json|bin)|.*\.index\.json)$/;

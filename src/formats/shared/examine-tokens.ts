@@ -1,6 +1,6 @@
 // The checks of a tokenizer that are the same in every format: the ids of its special tokens, and its chat templates.
 import { counted } from '../../text/phrases.js';
-import type { Finding } from './examine.js';
+import type { Finding } from './examine-findings.js';
 
 /** −1 says that there is no such token. Some writers stored it as a uint32. */
 const NO_TOKEN: readonly unknown[] = [-1, 2 ** 32 - 1];

@@ -6,11 +6,12 @@ import type { Shards } from '../../checkpoint/shards.js';
 import type { FileKind } from '../../checkpoint/sniff.js';
 import { generates, settleTying } from '../../checkpoint/tying.js';
 import type { GgufMetadata } from '../../containers/gguf/values.js';
-import { type ErrorCode, type Warning, WeightsmithError } from '../../errors.js';
+import type { Warning } from '../../errors.js';
 import type { Folder, Location, Source } from '../../io/source.js';
 import type { Dropped } from '../../tensor/draft.js';
 import { Config } from '../../text/config.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
+import type { Finding, Outcome } from './examine-findings.js';
 import type { FlatSettings } from './examine-settings.js';
 
 export interface Examiner<Opened extends Checkpoint = Checkpoint> {
@@ -23,6 +24,8 @@ export interface Examiner<Opened extends Checkpoint = Checkpoint> {
   typeFindings?(checkpoint: Opened): Finding[];
   /** Throws if a checkpoint has lost files that it opens without. */
   checkComplete?(checkpoint: Opened): Promise<void>;
+
+  /** Checks what goes with the weights: the settings and the tokenizer. */
   checkSideData(subject: Subject<Opened>, signal: AbortSignal | undefined): Promise<SideDataOutcomes>;
 
   /** For a model that does not open: whether its first file is one of this format, by the name alone. */
@@ -113,56 +116,6 @@ export interface TokenizerSteps {
   readonly stated: FlatSettings;
   /** These are compared in GGUF's form, wherever both sides have one. */
   readonly besidesGguf: FlatSettings;
-}
-
-/** A fault in the model. */
-export interface Finding {
-  readonly code: string;
-  readonly message: string;
-  /** Relative to the model's folder. */
-  readonly file?: string;
-  readonly tensor?: string;
-}
-
-/** What one check did. */
-export interface Outcome {
-  /** For people: what was checked, or why nothing was. */
-  readonly detail: string;
-  readonly findings: readonly Finding[];
-  readonly isSkipped?: boolean;
-}
-
-export const skipped = (detail: string): Outcome => ({ detail, findings: [], isSkipped: true });
-
-/** These say nothing of the model's health. */
-const NOT_FAULTS: readonly ErrorCode[] = ['usage', 'access-denied', 'unsupported'];
-
-export function isFault(error: unknown): error is WeightsmithError {
-  return error instanceof WeightsmithError && error.exitCode === 2 && !NOT_FAULTS.includes(error.code);
-}
-
-/** What another job would stop at is a finding here. Any other error is thrown again. */
-export function findingOf(error: unknown, place: Pick<Finding, 'file' | 'tensor'> = {}): Finding {
-  if (!isFault(error)) throw error;
-  return { code: error.code, message: error.message, ...place };
-}
-
-/** Gives a fault of the input as a value. */
-export function orFault<Result>(action: () => Result): Result | WeightsmithError {
-  try {
-    return action();
-  } catch (error) {
-    if (error instanceof WeightsmithError) return error;
-    throw error;
-  }
-}
-
-export const doesNotOpen = skipped('the model does not open');
-
-export const noTensorMap = (architecture = ''): string => `there is no table for the architecture "${architecture}"`;
-
-export function missingFile(folder: Folder, name: string, code = 'missing-file'): Finding {
-  return { code, message: `${folder.location} lacks ${name}. Finish the download, or copy it again.`, file: name };
 }
 
 /** transformers fills a head that is neither tied nor stored with random numbers. */

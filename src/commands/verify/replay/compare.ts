@@ -1,4 +1,5 @@
 // Compares the plan that a source gives with what a receipt records.
+
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import type { Finding, Outcome } from '../../../formats/shared/examine.js';
