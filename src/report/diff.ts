@@ -1,5 +1,5 @@
 // The report of `diff`: the weights and settings that differ, and a verdict.
-import { isFault, type WeightComparison } from '../commands/diff/findings.js';
+import { isMismatch, type WeightComparison } from '../commands/diff/findings.js';
 import type { Comparison } from '../commands/diff/index.js';
 import type { SettingDifference } from '../formats/shared/examine-settings.js';
 import { groupBy } from '../group-by.js';
@@ -95,7 +95,7 @@ function summary({ weights, config, tokenizer, differs }: Comparison, paint: Pai
 export function diffReport(comparison: Comparison, paint: Paint): string {
   const { weights, config, tokenizer } = comparison;
   return sections(
-    faultTable(weights.filter(isFault), paint),
+    faultTable(weights.filter(isMismatch), paint),
     settingTable('Config', config, paint),
     settingTable('Tokenizer', tokenizer, paint),
     [...leftOutLines(weights), ...summary(comparison, paint)],

@@ -3,13 +3,43 @@
 import { mapValues } from '../../engine/chunk.js';
 import { Kernels } from '../../kernels/kernels.js';
 import { byteLength, encodingOf } from '../../tensor/encoding.js';
-import { ValueLoader } from '../../tensor/load-values.js';
+import { type Reachable, ValueLoader } from '../../tensor/load-values.js';
+import type { ValueMap } from '../../tensor/steps.js';
+import type { Values } from '../../tensor/values.js';
 import { serve } from '../../threads/serve.js';
-import { precisionShown, roundingBetween } from './compare-rounding.js';
-import { tallyFloats } from './compare-spans.js';
-import { type CompareTask, emptyTally, type Noise, type Operand, type Sampled, type Tally } from './compare-task.js';
+import { type Noise, precisionShown, roundingBetween } from './noise.js';
+import { emptyTally, type Tally, tallyFloats } from './tally.js';
 // Registers the schemes' encodings and unpackers in this thread.
 import '../../quant/index.js';
+
+/** Values in the order in which they are compared. */
+export interface Operand extends Values {
+  readonly map?: ValueMap;
+  readonly constant?: readonly number[];
+}
+
+/** `count` values, from `first` on, of operands that hold little else. */
+export interface PairedStretch {
+  readonly a: Operand;
+  readonly b: Operand;
+  readonly first: number;
+  readonly count: number;
+}
+
+export type Question =
+  | { readonly kind: 'tally'; readonly noise: Noise; readonly columns: number }
+  /** Asks for the first `width` of every `columns` values. */
+  | { readonly kind: 'sample'; readonly columns: number; readonly width: number };
+
+export interface CompareTask extends PairedStretch {
+  readonly question: Question;
+  readonly reachable: readonly Reachable[];
+}
+
+export interface Sampled {
+  readonly a: Float32Array;
+  readonly b: Float32Array;
+}
 
 const kernels = new Kernels();
 
@@ -53,9 +83,9 @@ function sample(operand: Operand, task: CompareTask, columns: number, width: num
 }
 
 export default serve((task: CompareTask): Tally | Sampled => {
-  const { request } = task;
+  const { question } = task;
   kernels.reserve({});
-  if (request.kind === 'tally') return tally(task, request.noise, request.columns);
-  const { columns, width } = request;
+  if (question.kind === 'tally') return tally(task, question.noise, question.columns);
+  const { columns, width } = question;
   return { a: sample(task.a, task, columns, width), b: sample(task.b, task, columns, width) };
 });

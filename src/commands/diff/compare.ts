@@ -7,18 +7,9 @@ import { sourceBytes } from '../../plan/units.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { type Extent, extentAt, extentsWithin, type Packing, type Place, type Values } from '../../tensor/values.js';
 import type { View } from '../../tensor/view.js';
-import {
-  addTally,
-  type CompareTask,
-  emptyTally,
-  type Noise,
-  type Operand,
-  type Request,
-  type Sampled,
-  type Stretch,
-  settle,
-  type Tally,
-} from './compare-task.js';
+import type { CompareTask, Operand, PairedStretch, Question, Sampled } from './compare-worker.js';
+import type { Noise } from './noise.js';
+import { addTally, emptyTally, settle, type Tally } from './tally.js';
 
 // Two checkpoints may have files of one name, so each side's files get a prefix before they share a feed.
 
@@ -69,8 +60,8 @@ export interface SampleRequest {
   receive(sampled: Sampled): void;
 }
 
-interface Unit<Result> extends Stretch {
-  readonly request: Request;
+interface Unit<Result> extends PairedStretch {
+  readonly question: Question;
   finish(result: Result): void;
 }
 
@@ -89,7 +80,7 @@ function unitLength({ a, b }: Pair, columns: number): number {
 }
 
 /** Its operands begin and end at blocks, wherever the stretch does. */
-function stretchOf(pair: Pair, first: number, count: number): Stretch {
+function stretchOf(pair: Pair, first: number, count: number): PairedStretch {
   const block = Math.max(encodingOf(pair.a.dtype).blockValues, encodingOf(pair.b.dtype).blockValues);
   const start = first - (first % block);
   const length = Math.ceil((first + count) / block) * block - start;
@@ -101,11 +92,11 @@ function stretchOf(pair: Pair, first: number, count: number): Stretch {
   return { a: operand('a'), b: operand('b'), first: first - start, count };
 }
 
-function loadedExtents({ a, b }: Stretch): LoadedExtent[] {
+function loadedExtents({ a, b }: PairedStretch): LoadedExtent[] {
   return [a, b].flatMap(({ dtype, extents }) => extents.map((extent) => ({ extent, dtype })));
 }
 
-function bytesOf(stretch: Stretch): number {
+function bytesOf(stretch: PairedStretch): number {
   return loadedExtents(stretch).reduce((sum, { extent, dtype }) => sum + sourceBytes(extent, dtype), 0);
 }
 
@@ -137,7 +128,7 @@ export class Comparer {
         const length = unitLength(pair, columns);
         for (let first = 0; first < count; first += length) {
           const stretch = stretchOf(pair, first, Math.min(length, count - first));
-          yield { ...stretch, request: { kind: 'tally', noise, columns }, finish };
+          yield { ...stretch, question: { kind: 'tally', noise, columns }, finish };
         }
       }
     }
@@ -157,7 +148,7 @@ export class Comparer {
             if (first + length >= count) receive(joinedSamples(pieces));
           };
           const stretch = stretchOf(pair, first, Math.min(length, count - first));
-          yield { ...stretch, request: { kind: 'sample', columns, width }, finish };
+          yield { ...stretch, question: { kind: 'sample', columns, width }, finish };
         }
       }
     }
@@ -176,7 +167,7 @@ export class Comparer {
     await feedWorkers({ workerModule, work: workOf(units()), spills }, resources, options);
   }
 
-  #resourcesFor(units: Iterable<Stretch>): Resources | undefined {
+  #resourcesFor(units: Iterable<PairedStretch>): Resources | undefined {
     let count = 0;
     let totalBytes = 0;
     for (const unit of units) {

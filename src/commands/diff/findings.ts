@@ -1,8 +1,8 @@
 // What is said of each weight.
 import type { Weight } from '../../tensor/weight.js';
-import { addTally, emptyTally, type Tally } from './compare-task.js';
 import type { Judged } from './judge.js';
 import type { Piece, Unpaired } from './pairing.js';
+import { addTally, emptyTally, type Tally } from './tally.js';
 import type { CauseCode } from './verdict.js';
 import { allowedError, cosineOf, relativeError, type Verdict } from './verdict.js';
 
@@ -78,6 +78,6 @@ export function unpairedFinding(
   return leftOut === undefined ? finding : { ...finding, leftOut };
 }
 
-export function isFault({ status, leftOut }: WeightComparison): boolean {
+export function isMismatch({ status, leftOut }: WeightComparison): boolean {
   return status !== 'identical' && status !== 'close' && leftOut === undefined;
 }

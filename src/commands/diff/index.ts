@@ -9,7 +9,7 @@ import type { SizedTensor } from '../../run/summary.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import { Comparer } from './compare.js';
-import { isFault, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
+import { isMismatch, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
 import { compareGeneration } from './generation.js';
 import { type Judged, judge } from './judge.js';
 import { DIFF_OPTIONS, type DiffOptions } from './options.js';
@@ -94,7 +94,7 @@ async function compare(first: Checkpoint, second: Checkpoint, job: Job<DiffOptio
   return {
     a: { origin: originOf(first), dialect: first.dialect },
     b: { origin: originOf(second), dialect: second.dialect },
-    differs: weights.some(isFault) || anyMatters([...(config ?? []), ...(tokenizer ?? [])]),
+    differs: weights.some(isMismatch) || anyMatters([...(config ?? []), ...(tokenizer ?? [])]),
     weights,
     config,
     tokenizer,

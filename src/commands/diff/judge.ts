@@ -3,7 +3,7 @@
 import { groupBy } from '../../group-by.js';
 import { counted } from '../../text/phrases.js';
 import type { Comparer, Pair, SampleRequest } from './compare.js';
-import type { Sampled, Tally } from './compare-task.js';
+import type { Sampled } from './compare-worker.js';
 import {
   allowedIn,
   columnStrip,
@@ -14,6 +14,7 @@ import {
   type Strip,
 } from './orders.js';
 import { isNumeric, misfitOf, type Piece, pairOf, withoutOnes } from './pairing.js';
+import type { Tally } from './tally.js';
 import {
   type Cause,
   causeInSums,

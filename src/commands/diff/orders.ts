@@ -1,7 +1,7 @@
 // Tests whether samples of two weights hold the same values in another order.
 
 import { interleavedOrder } from '../../tensor/steps.js';
-import type { Sampled } from './compare-task.js';
+import type { Sampled } from './compare-worker.js';
 import { isExplained } from './verdict.js';
 
 /** The same few values from each of a matrix's rows, or from each of its columns. */

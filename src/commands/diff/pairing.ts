@@ -5,7 +5,7 @@ import type { Dialect } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { type Model, weightWithRole } from '../../checkpoint/model.js';
 import { translate, translateMatch } from '../../checkpoint/translate.js';
-import { orFault } from '../../formats/shared/examine.js';
+import { orFault } from '../../formats/shared/examine-findings.js';
 import { dropReason } from '../../models/shared/architecture.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import { ruleName } from '../../models/shared/rules.js';
@@ -17,8 +17,7 @@ import { constantView, type NamedView, type View, viewOf } from '../../tensor/vi
 import type { Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import type { Pair, Side } from './compare.js';
-import type { Arithmetic } from './compare-task.js';
-import { noiseBetween } from './noise.js';
+import { type Arithmetic, noiseBetween } from './noise.js';
 import { areBothGguf, type Compared, isThroughGguf } from './sides.js';
 import type { Cause } from './verdict.js';
 

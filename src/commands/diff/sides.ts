@@ -3,7 +3,8 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
-import { type Comparable, type Examiner, orFault } from '../../formats/shared/examine.js';
+import type { Comparable, Examiner } from '../../formats/shared/examine.js';
+import { orFault } from '../../formats/shared/examine-findings.js';
 import type { WarningLog } from '../../run/job.js';
 import { Config } from '../../text/config.js';
 

@@ -1,7 +1,7 @@
 // What the sums over a piece show: whether it is identical, close or different, and some causes of a difference.
 import { counted } from '../../text/phrases.js';
-import { LOCAL_SLACK, SMALLEST_WEIGHT } from './compare-spans.js';
-import type { Noise, Tally } from './compare-task.js';
+import type { Noise } from './noise.js';
+import { LOCAL_SLACK, SMALLEST_WEIGHT, type Tally } from './tally.js';
 
 export type Verdict = 'identical' | 'close' | 'different';
 

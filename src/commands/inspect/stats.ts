@@ -1,4 +1,3 @@
-// `inspect --stats`: reads every value, for each tensor's range, mean and counts.
 import { type Checkpoint, weightSources } from '../../checkpoint/checkpoint.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
 import { measureWeights } from '../../engine/statistics.js';

@@ -6,11 +6,12 @@ import { checkIndex } from '../../checkpoint/shards.js';
 import { notWeights, sniff } from '../../checkpoint/sniff.js';
 import { WeightsmithError } from '../../errors.js';
 import { allExaminers, examinerOf, openCheckpoint } from '../../formats/index.js';
-import { type Examiner, type ExpectedFiles, type HeaderReader, isFault } from '../../formats/shared/examine.js';
+import type { Examiner, ExpectedFiles, HeaderReader } from '../../formats/shared/examine.js';
 import {
   doesNotOpen,
   type Finding,
   findingOf,
+  isFault,
   missingFile,
   type Outcome,
 } from '../../formats/shared/examine-findings.js';

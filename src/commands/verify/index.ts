@@ -1,15 +1,31 @@
+// `verify`: checks a model's files, settings, tensors, tokenizer, values and hashes, and on request its source.
+
 import { originOf } from '../../checkpoint/checkpoint.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
-import { type Finding, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
+import { type Finding, findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { groupBy } from '../../group-by.js';
 import { openLocation } from '../../io/location.js';
 import { checkJobOptions, type JobOptions, WarningLog } from '../../run/job.js';
-import { findRecordFile, targetOf } from '../../run/read-receipt.js';
+import {
+  findRecordFile,
+  isOfFolder,
+  type OutputRecord,
+  type RecordedFile,
+  readRecord,
+  type Target,
+  targetOf,
+} from '../../run/read-receipt.js';
+import { counted } from '../../text/phrases.js';
 import type { WritingCommands } from '../shared/command.js';
-import { type CheckName, checkContents, checkStructure, type Outcomes, recordOf } from './checks.js';
-import { surveyFiles } from './files.js';
+import { type Survey, surveyFiles } from './files.js';
+import { compareFiles, unlistedFindings } from './hashes.js';
 import { VERIFY_OPTIONS, type VerifyOptions } from './options.js';
+import { readBack } from './read-back.js';
 import type { Replay } from './replay/index.js';
+import { checkTensors } from './tensors.js';
+import { checkValues, planScan } from './values.js';
+
+type CheckName = 'files' | 'config' | 'tensors' | 'tokenizer' | 'values' | 'hashes' | 'source';
 
 export interface Verification {
   readonly model: string;
@@ -23,6 +39,69 @@ export interface Verification {
   }[];
   readonly findings: readonly (Finding & { readonly check: CheckName })[];
   readonly warnings: readonly Warning[];
+}
+
+type Outcomes<Name extends CheckName> = Record<Name, Outcome>;
+
+async function checkStructure(
+  target: Target,
+  survey: Survey,
+  { signal }: JobOptions,
+  warnings: WarningLog,
+): Promise<Outcomes<'config' | 'tensors' | 'tokenizer'>> {
+  const tensors = checkTensors(survey, warnings);
+  const subject = { ...target, checkpoint: survey.checkpoint, model: tensors.model };
+  const { config, tokenizer } = await survey.examiner.checkSideData(subject, signal);
+  return { config, tensors, tokenizer };
+}
+
+/** Of a folder's record, only what a named file brings with it. */
+function filesInScope({ file }: Target, { names }: Survey, record: OutputRecord): readonly RecordedFile[] {
+  if (file === undefined || !isOfFolder(record)) return record.files;
+  const own = new Set([file, ...names]);
+  return record.files.filter(({ name }) => own.has(name));
+}
+
+/** Gives the outcome of the hashes instead, where there is nothing to compare with. */
+async function recordOf(target: Target, survey: Survey): Promise<OutputRecord | Outcome> {
+  const source = await findRecordFile(target, survey.names[0]);
+  if (!source) return skipped('there is no receipt or cast manifest');
+  try {
+    const record = await readRecord(source);
+    return filesInScope(target, survey, record).length > 0 ? record : skipped(`${source.name} does not list this file`);
+  } catch (error) {
+    return { detail: `${source.name} cannot be read`, findings: [findingOf(error, { file: source.name })] };
+  }
+}
+
+/** One pass over the files serves both checks. */
+async function checkContents(
+  target: Target,
+  survey: Survey,
+  record: OutputRecord | Outcome,
+  options: JobOptions,
+  warnings: WarningLog,
+): Promise<Outcomes<'values' | 'hashes'>> {
+  const { folder, file } = target;
+  const scan = planScan(survey.files, survey.checkpoint);
+  const files = 'files' in record ? filesInScope(target, survey, record) : [];
+  const { hashed, findings } = await compareFiles(folder, files, 'files' in record ? record.name : '');
+  const sources = [...new Set([...scan.scanned.keys(), ...hashed.keys()])];
+  const read = await readBack(
+    sources.map((source) => ({ source, scanned: scan.scanned.get(source) ?? [], hashed: hashed.get(source) })),
+    options,
+  );
+  const values = await checkValues(scan, read, options, warnings);
+  if (!('files' in record)) return { values, hashes: record };
+
+  const present = file === undefined && isOfFolder(record) ? [...(folder.names ?? []), ...survey.names] : [];
+  const sizedOnly = files.filter(({ sha256 }) => sha256 === undefined).length;
+  const rest = sizedOnly > 0 ? `, which has no hash of ${counted(sizedOnly, 'side file')}` : '';
+  const detail = `SHA-256 of ${counted(hashed.size, 'file')}, by ${record.name}${rest}`;
+  return {
+    values,
+    hashes: { detail, findings: [...findings(read.digests), ...unlistedFindings(folder, present, record)] },
+  };
 }
 
 function verificationOf(model: string, outcomes: Outcomes<CheckName>, warnings: WarningLog): Verification {

@@ -1,6 +1,6 @@
 // What the page of `--html` shows for a model, a receipt, a comparison and a fit.
 
-import { isFault, type WeightComparison } from '../../commands/diff/findings.js';
+import { isMismatch, type WeightComparison } from '../../commands/diff/findings.js';
 import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
 import type { Inspection } from '../../commands/inspect/index.js';
 import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
@@ -88,7 +88,7 @@ function comparedTensor(finding: WeightComparison, { inA, inB }: ComparedWeights
     bytes: bytesInB(weight, counterpart),
     error: relativeError !== null && Number.isFinite(relativeError) ? relativeError : undefined,
     note: [statusText(finding), cause, explanation, leftOut].filter(Boolean).join(': '),
-    isFault: isFault(finding),
+    isFault: isMismatch(finding),
   };
 }
 

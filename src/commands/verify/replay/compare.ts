@@ -2,12 +2,11 @@
 
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import type { Finding, Outcome } from '../../../formats/shared/examine.js';
+import type { Finding, Outcome } from '../../../formats/shared/examine-findings.js';
 import { type Folder, readRange, readWhole, type Source } from '../../../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../../../plan/plan.js';
 import type { WarningLog } from '../../../run/job.js';
-import type { OutputRecord, RecordedFile } from '../../../run/read-receipt.js';
-import { isOfFolder } from '../../../run/read-receipt.js';
+import { isOfFolder, type OutputRecord, type RecordedFile } from '../../../run/read-receipt.js';
 import type { WriteJob } from '../../../run/write.js';
 import { sourceNames } from '../../../tensor/view.js';
 import type { TensorInfo } from '../../../tensor/weight.js';

@@ -1,10 +1,11 @@
 // `--source`: plans the recorded job again, and compares what it gives with the record.
+
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { type Checkpoint, type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../../errors.js';
-import { isFault, type Outcome } from '../../../formats/shared/examine.js';
+import { isFault, type Outcome } from '../../../formats/shared/examine-findings.js';
 import { explainSystemError } from '../../../io/descriptor.js';
 import { removeTree } from '../../../io/files.js';
 import type { Folder } from '../../../io/source.js';

@@ -1,8 +1,93 @@
-// Measures the error between two arrays of f32, and beside it the error that their encodings explain.
+// Sums the error between two arrays of f32, and beside it the error that their encodings explain.
 import type { Kernels, PairSums } from '../../kernels/kernels.js';
 import { byteLength, LARGEST_BLOCK } from '../../tensor/encoding.js';
-import type { Rounding } from './compare-rounding.js';
-import { addSums, emptyTally, type GridNoise, type Noise, type Tally } from './compare-task.js';
+import type { GridNoise, Noise, Rounding } from './noise.js';
+
+export interface Tally extends PairSums {
+  count: number;
+  /** The sum of squared errors that the noise explains. */
+  allowedSquares: number;
+  /** The sum of squares of the side from which that was worked out. */
+  referenceSquares: number;
+  /** The mean squared error that is allowed besides, for scales that rows share. */
+  sharedScaleSquare: number;
+  /** The squared error that is allowed besides, for an outlier that was given up. */
+  outlierSquare: number;
+  /** The most by which the mean squared error of a short span passes what is allowed there. */
+  localExcess: number;
+  /** Rows that have scales of their own, and that no sound encoder would have made of the other side's. */
+  spoiledRows: number;
+  /** Places where the sides disagree and one holds such a value. They are in no sum. */
+  nanInA: number;
+  nanInB: number;
+  infiniteInA: number;
+  infiniteInB: number;
+  /** Places where both hold the same value, and it is not finite. */
+  sharedNonFinite: number;
+  /** Counted only where both sides have one type, and it is not decoded or loses bits as f32. */
+  unequalUnits: number;
+}
+
+export function emptyTally(): Tally {
+  return {
+    squaresA: 0,
+    squaresB: 0,
+    products: 0,
+    errors: 0,
+    errorSquares: 0,
+    largestError: 0,
+    count: 0,
+    allowedSquares: 0,
+    referenceSquares: 0,
+    sharedScaleSquare: 0,
+    outlierSquare: 0,
+    localExcess: 0,
+    spoiledRows: 0,
+    nanInA: 0,
+    nanInB: 0,
+    infiniteInA: 0,
+    infiniteInB: 0,
+    sharedNonFinite: 0,
+    unequalUnits: 0,
+  };
+}
+
+function addSums(total: PairSums, more: PairSums): void {
+  total.squaresA += more.squaresA;
+  total.squaresB += more.squaresB;
+  total.products += more.products;
+  total.errors += more.errors;
+  total.errorSquares += more.errorSquares;
+  total.largestError = Math.max(total.largestError, more.largestError);
+}
+
+const COUNTS = [
+  'count',
+  'allowedSquares',
+  'referenceSquares',
+  'spoiledRows',
+  'nanInA',
+  'nanInB',
+  'infiniteInA',
+  'infiniteInB',
+  'sharedNonFinite',
+  'unequalUnits',
+] as const;
+
+export function addTally(total: Tally, more: Tally): void {
+  addSums(total, more);
+  for (const key of COUNTS) total[key] += more[key];
+  total.sharedScaleSquare = Math.max(total.sharedScaleSquare, more.sharedScaleSquare);
+  total.outlierSquare = Math.max(total.outlierSquare, more.outlierSquare);
+  total.localExcess = Math.max(total.localExcess, more.localExcess);
+}
+
+/** Adds what follows from a whole weight's range, which is known only after its last unit. */
+export function settle(tally: Tally): Tally {
+  const { allowedSquares, referenceSquares, sharedScaleSquare, outlierSquare, count } = tally;
+  const room = Math.max(0, referenceSquares - allowedSquares);
+  return { ...tally, allowedSquares: allowedSquares + Math.min(sharedScaleSquare * count + outlierSquare, room) };
+}
 
 /** Damage to a few rows vanishes in a large weight's mean, so spans of about this many values are judged too. */
 const SPAN_VALUES = 2048;
