@@ -5,10 +5,9 @@ import { WeightsmithError } from '../errors.js';
 import { encodingOf, valueCount } from './encoding.js';
 import { denseStrides, gather, movableType, type Selection } from './gathered.js';
 import { joinRows } from './joined.js';
-import type { Packing } from './packing.js';
 import { roundedTo } from './rounded.js';
 import { type Interleaving, interleavedOrder, type Step, type TensorStep } from './steps.js';
-import { type Extent, extentsWithin, subextent, type Values } from './values.js';
+import { type Extent, extentsWithin, type Packing, subextent, type Values } from './values.js';
 import { sourceNames, type View } from './view.js';
 
 function selectionOf({ shape, shuffle, transposed }: View): Selection {

@@ -6,7 +6,7 @@ import { planPack } from '../../formats/flash-moe/plan.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { architectureOfConfig, declaredType } from '../../models/index.js';
 import { qwen35Moe } from '../../models/qwen35.js';
-import { affineTypeName, parseAffineScheme } from '../../quant/mlx/types.js';
+import { affineTypeName, parseAffineScheme } from '../../quant/mlx/index.js';
 import { checkJobOptions, type Job, openSource } from '../../run/job.js';
 import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';

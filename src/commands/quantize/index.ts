@@ -1,6 +1,5 @@
 import path from 'node:path';
 import { type GgufCheckpoint, requireGguf } from '../../checkpoint/checkpoint.js';
-import { GGML_TYPE_IDS } from '../../containers/gguf/format.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { gguf } from '../../formats/gguf/index.js';
@@ -12,6 +11,7 @@ import { outgrownF16Warnings, unchangedDraft } from '../../formats/shared/drafts
 import { typeNameWarnings } from '../../formats/target.js';
 import { groupBy } from '../../group-by.js';
 import { destinationAt } from '../../io/output/destination.js';
+import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
 import type { Recipe } from '../../recipes/choose.js';
 import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
 import { findPreset } from '../../recipes/presets.js';

@@ -4,5 +4,3 @@ export const ALIGNMENT_KEY = 'general.alignment';
 export const MAX_DIMENSIONS = 4;
 /** ggml keeps a name in 64 bytes, the closing zero among them. */
 export const MAX_NAME_BYTES = 63;
-
-export { GGML_TYPE_IDS } from '../../quant/ggml/index.js';

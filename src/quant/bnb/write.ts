@@ -9,6 +9,8 @@ import { counted, describeTensors, formatBytes } from '../../text/phrases.js';
 import type { ModelToWrite, Quantizer } from '../shared/scheme.js';
 import { type BnbScheme, bnbStem, type CodebookName } from './types.js';
 
+const isBnb = ({ dtype }: TypedTensor): boolean => dtype.startsWith('BNB_');
+
 function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
   return shape.length === 2 && !shape.includes(0) && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
 }
@@ -38,15 +40,11 @@ function exactEntries(skipped: ReadonlySet<string>, quantized: readonly string[]
 }
 
 /** `llm_int8_skip_modules`: null where transformers' own choice is the same as ours. */
-function skippedModules(
-  tensors: readonly TypedTensor[],
-  isQuantized: (tensor: TypedTensor) => boolean,
-  model: ModelToWrite,
-): string[] | null {
+function skippedModules(tensors: readonly TypedTensor[], model: ModelToWrite): string[] | null {
   const { architecture, splitExperts } = model;
   const matrices = tensors.filter(isMatrix);
-  const isDefault = matrices.every((tensor) => isQuantized(tensor) === isQuantizedByDefault(tensor, model));
-  const floats = matrices.filter((tensor) => !isQuantized(tensor));
+  const isDefault = matrices.every((tensor) => isBnb(tensor) === isQuantizedByDefault(tensor, model));
+  const floats = matrices.filter((tensor) => !isBnb(tensor));
   const hasRouters = splitExperts && floats.some((tensor) => roleOfMatrix(tensor) === 'router');
   if (architecture && isDefault && !hasRouters) return null;
   const names = new Set(tensors.map(({ name }) => name));
@@ -54,10 +52,9 @@ function skippedModules(
   const tied = tensors.filter((tensor) => tensor.name.endsWith('.bias') && !names.has(`${moduleOf(tensor)}.weight`));
   const listed = [...floats.filter((tensor) => !architecture || splitExperts || !isExpert(tensor)), ...tied];
   const heads = matrices.some((tensor) => moduleOf(tensor) === 'lm_head') ? [] : ['lm_head'];
-  return exactEntries(new Set([...listed.map(moduleOf), ...heads]), matrices.filter(isQuantized).map(moduleOf));
+  return exactEntries(new Set([...listed.map(moduleOf), ...heads]), matrices.filter(isBnb).map(moduleOf));
 }
 
-const isBnb = ({ dtype }: TypedTensor): boolean => dtype.startsWith('BNB_');
 const bytesOf = (tensors: readonly TypedTensor[]): number => tensors.reduce((sum, each) => sum + tensorBytes(each), 0);
 
 /** As transformers writes it. */
@@ -71,7 +68,7 @@ function bnbConfig({ codebook, isNested }: BnbScheme, tensors: readonly TypedTen
     bnb_4bit_use_double_quant: isNested,
     llm_int8_enable_fp32_cpu_offload: false,
     llm_int8_has_fp16_weight: false,
-    llm_int8_skip_modules: skippedModules(tensors, isBnb, model),
+    llm_int8_skip_modules: skippedModules(tensors, model),
     llm_int8_threshold: pythonFloat(6),
     load_in_4bit: true,
     load_in_8bit: false,

@@ -1,1 +1,0 @@
-export { affineTypeName, parseAffineScheme } from './index.js';

@@ -1,1 +1,0 @@
-export { packedType } from '../../tensor/encoding.js';

@@ -1,1 +1,0 @@
-export type { Packing } from './values.js';
