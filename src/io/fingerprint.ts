@@ -1,3 +1,4 @@
+// Tells whether a source is still the file that a journal or a cache was made from.
 import { createHash } from 'node:crypto';
 import { statsOf } from './descriptor.js';
 import { readRange, type Source } from './source.js';

@@ -1,4 +1,5 @@
-// Cuts a pickle into instructions, and words the faults of a PyTorch file. Opcodes have the names of Python's pickletools.
+// Cuts a pickle into instructions, under the names that Python's pickletools gives them, and words the faults of a
+// PyTorch file.
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
 import { limitExceeded } from '../../text/limits.js';

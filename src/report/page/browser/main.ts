@@ -6,7 +6,7 @@ import { html, section } from './elements.js';
 import { heatMapSection } from './heat-map.js';
 import { tensorTable } from './table.js';
 
-export function sizesSection({ title, shares }: Sizes): HTMLElement {
+function sizesSection({ title, shares }: Sizes): HTMLElement {
   const total = shares.reduce((sum, { bytes }) => sum + bytes, 0) || 1;
   const largest = Math.max(1, ...shares.map(({ bytes }) => bytes));
   const rows = shares.map(({ name, bytes, parameters }) => {

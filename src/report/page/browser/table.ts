@@ -6,7 +6,7 @@ import { counted, formatBytes, formatPercent, formatShape, groupDigits } from '.
 import type { PlacedTensor } from '../data.js';
 import { html, section } from './elements.js';
 
-export interface TensorColumn {
+interface TensorColumn {
   readonly title: string;
   /** Its class in the style sheet. */
   readonly kind: string;
@@ -19,7 +19,7 @@ export interface TensorColumn {
 const bitsOf = ({ bytes, parameters }: PlacedTensor): number | undefined =>
   bytes === undefined || parameters === 0 ? undefined : (8 * bytes) / parameters;
 
-export const TENSOR_COLUMNS: readonly TensorColumn[] = [
+const TENSOR_COLUMNS: readonly TensorColumn[] = [
   { title: 'Tensor', kind: 'name', text: ({ name }) => name },
   { title: 'Type', kind: 'type', text: ({ type }) => type },
   { title: 'Shape', kind: 'shape', text: ({ shape }) => formatShape(shape), number: ({ parameters }) => parameters },
@@ -40,7 +40,7 @@ export const TENSOR_COLUMNS: readonly TensorColumn[] = [
 ];
 
 /** Gives the tensors that have every word of a query. `role:` and `layer:` words must match whole. */
-export function searcher(tensors: readonly PlacedTensor[]): (query: string) => PlacedTensor[] {
+function searcher(tensors: readonly PlacedTensor[]): (query: string) => PlacedTensor[] {
   const indexed = tensors.map((tensor) => {
     const { name, type, note = '', role, layer = 'none', isFault } = tensor;
     const text = [name, type, note, roleOf(name), isFault ? 'fault' : ''].join('\n').toLowerCase();
