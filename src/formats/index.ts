@@ -3,7 +3,7 @@ import type { Checkpoint, WeightFile } from '../checkpoint/checkpoint.js';
 import { allShards, chooseFiles, isHidden, isWeightFileName } from '../checkpoint/choose-files.js';
 import { openShards } from '../checkpoint/shards.js';
 import { ADAPTER_FILE } from '../checkpoint/training-state.js';
-import { TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat/manifest.js';
+import { TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Location, Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';

@@ -8,8 +8,7 @@ import { runInOwnThread } from '../threads/once.js';
 import { readTokenizerFiles } from './files.js';
 import type { FlashTokenizer } from './flash-moe.js';
 import type { FromGgufTask, TokenizerFromGguf } from './from-gguf/rebuild.js';
-import type { GgufTokenizer, TokenizerRequest } from './request.js';
-import { MAX_TOKENS } from './vocabulary.js';
+import { type GgufTokenizer, MAX_TOKENS, type TokenizerRequest } from './vocabulary.js';
 import type { TokenizerWork } from './worker.js';
 
 const WORKER = new URL('./worker.js', import.meta.url);

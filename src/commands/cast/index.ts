@@ -2,8 +2,8 @@ import { type Checkpoint, type HfCheckpoint, locationOf, originOf } from '../../
 import { refuseCastingScales } from '../../checkpoint/undecoded.js';
 import { WeightsmithError } from '../../errors.js';
 import { checkAffineShapes } from '../../formats/mlx/draft.js';
+import { withoutHome } from '../../io/local.js';
 import { destinationAt } from '../../io/output/destination.js';
-import { withoutHome } from '../../io/shown-path.js';
 import { checkJobOptions, type Job, openSource } from '../../run/job.js';
 import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';

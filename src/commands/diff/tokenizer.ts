@@ -1,9 +1,9 @@
 // Compares two tokenizers in their GGUF form, and then in the steps that this form leaves out.
-import { jsonValue } from '../../containers/gguf/describe-value.js';
 import {
   arrayHead,
   type GgufMetadata,
   type GgufValue,
+  jsonValue,
   metadataString,
   plainValue,
   scalarValue,
@@ -21,8 +21,8 @@ import {
 import type { WarningLog } from '../../run/job.js';
 import type { JsonObject } from '../../text/json.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
-import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer-table.js';
-import { STOP_ROLES, stopIds } from '../../tokenizers/stops.js';
+import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer.js';
+import { STOP_ROLES, stopIds } from '../../tokenizers/special-tokens.js';
 import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
 import { type Compared, isThroughGguf } from './sides.js';
 

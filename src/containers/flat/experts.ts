@@ -1,9 +1,2 @@
 export { EXPERT_BITS } from '../flat.js';
 export { layerFileName } from '../flat.js';
-export { expertFolder } from '../flat.js';
-export { expertIndexText } from '../flat.js';
-export { expertModule } from '../flat.js';
-export { layerLayout } from '../flat.js';
-export { layoutText } from '../flat.js';
-export { PROJECTIONS } from '../flat.js';
-export { ENGINE_QUANTIZATION } from '../flat.js';

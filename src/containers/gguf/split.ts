@@ -1,5 +1,4 @@
 export { ggufShardName } from './write.js';
+export { isSplitKey } from './write.js';
 export { shardMetadata } from './write.js';
 export { withCountLast } from './write.js';
-export { isSplitKey } from './write.js';
-export { splitPlace } from './write.js';

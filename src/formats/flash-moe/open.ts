@@ -4,17 +4,18 @@ import type { Contents, WeightFile } from '../../checkpoint/checkpoint.js';
 import { collectWeights } from '../../checkpoint/choose-files.js';
 import { openShards } from '../../checkpoint/shards.js';
 import {
+  BLOB_NAME,
   ENGINE_QUANTIZATION,
   EXPERT_BITS,
   expertModule,
   layerFileName,
   layerLayout,
+  MANIFEST_NAME,
   PROJECTIONS,
-} from '../../containers/flat/experts.js';
-import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/manifest.js';
+  readManifest,
+} from '../../containers/flat.js';
 import { badHeader, truncated } from '../../containers/stored-tensor.js';
-import { mapInBatches } from '../../io/batches.js';
-import type { Folder, Source } from '../../io/source.js';
+import { type Folder, mapInBatches, type Source } from '../../io/source.js';
 import { boundedCount, layerNumbers } from '../../models/shared/rules.js';
 import { affineName } from '../../quant/mlx/index.js';
 import { groupAffineWeights } from '../../quant/mlx/read.js';

@@ -2,6 +2,8 @@
 
 import { type HfCheckpoint, originOf } from '../../checkpoint/checkpoint.js';
 import {
+  BLOB_NAME,
+  blobLayout,
   ENGINE_QUANTIZATION,
   expertFolder,
   expertIndexText,
@@ -9,18 +11,14 @@ import {
   layerFileName,
   layerLayout,
   layoutText,
-  PROJECTIONS,
-} from '../../containers/flat/experts.js';
-import {
-  BLOB_NAME,
-  blobLayout,
   MANIFEST_NAME,
   manifestText,
+  PROJECTIONS,
   TOKENIZER_NAME,
   VOCABULARY_NAME,
-} from '../../containers/flat/manifest.js';
+} from '../../containers/flat.js';
 import type { Warning } from '../../errors.js';
-import { withoutHome } from '../../io/shown-path.js';
+import { withoutHome } from '../../io/local.js';
 import { hasFullAttention } from '../../models/shared/attention.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { layerNumbers } from '../../models/shared/rules.js';

@@ -4,7 +4,7 @@ import type { Contents } from '../../checkpoint/checkpoint.js';
 import { allShards, ambiguous, collectWeights } from '../../checkpoint/choose-files.js';
 import { openShards, readHeaders, requireKind } from '../../checkpoint/shards.js';
 import { type GgufHeader, readGguf } from '../../containers/gguf/read.js';
-import { splitPlace } from '../../containers/gguf/split.js';
+import { splitPlace } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
 import type { Folder, Source } from '../../io/source.js';
 import { findPreset } from '../../recipes/presets.js';

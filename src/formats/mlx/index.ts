@@ -2,8 +2,7 @@
 
 import type { Contents } from '../../checkpoint/checkpoint.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
-import { mapInBatches } from '../../io/batches.js';
-import type { Folder } from '../../io/source.js';
+import { type Folder, mapInBatches } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { parseType } from '../../quant/index.js';
 import { mlxQuantization } from '../../quant/mlx/read.js';

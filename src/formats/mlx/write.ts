@@ -5,7 +5,7 @@ import { architectureOfCheckpoint, withDeclaredRoles } from '../../checkpoint/mo
 import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
-import { safetensorsHeader } from '../../containers/safetensors/write.js';
+import { safetensorsHeader } from '../../containers/safetensors.js';
 import type { Warning } from '../../errors.js';
 import type { MlxLayout } from '../../models/shared/architecture.js';
 import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';

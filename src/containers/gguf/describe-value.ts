@@ -1,2 +1,0 @@
-export { jsonValue } from './values.js';
-export { briefValue } from './values.js';

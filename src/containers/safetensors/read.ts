@@ -1,1 +1,0 @@
-export { readSafetensors } from '../safetensors.js';

@@ -1,1 +1,0 @@
-export { withoutHome } from './local.js';

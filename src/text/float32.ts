@@ -1,1 +1,0 @@
-export { shortestFloat32 } from './phrases.js';

@@ -1,1 +1,0 @@
-export { PRE_TOKENIZERS } from './pre-tokenizer.js';

@@ -1,2 +1,0 @@
-export type { GgufTokenizer } from './vocabulary.js';
-export type { TokenizerRequest } from './vocabulary.js';

@@ -1,1 +1,0 @@
-export { nameThatStrips } from './added-tokens.js';
