@@ -1,10 +1,12 @@
+// Encodes a few rows that lie in the kernels' memory, and checks what went in and what came out.
+
 import type { CastCounts, Kernels } from '../kernels/kernels.js';
 import type { OverflowPolicy } from '../plan/plan.js';
 import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { surelyFinite } from '../tensor/load-values.js';
-import type { ValueMap } from '../tensor/view.js';
+import { repackValues } from '../tensor/repack.js';
+import type { ValueMap } from '../tensor/steps.js';
 import { type Findings, findingsOf, nonFiniteCount, type Sample } from './findings.js';
-import type { Conversion } from './task.js';
 
 /** Rows go through the kernels about this many values at a time, so that their floats stay in the cache. */
 export const CHUNK_VALUES = 2 ** 15;
@@ -14,6 +16,16 @@ const SAMPLE_VALUES = 1024;
 const SURELY_IN_RANGE = 1024;
 /** No F16 scale reaches this. Far above it a scale search overflows, and its block comes out finite but wrong. */
 export const BEYOND_EVERY_SCALE = 2 ** 28;
+
+/** What becomes of each value. */
+export interface Conversion {
+  readonly dtype: string;
+  readonly map?: ValueMap;
+  /** The float type that mapped values are rounded to first. */
+  readonly mapType?: string;
+  /** Set for a cast that counts what becomes of every value. */
+  readonly overflow?: OverflowPolicy;
+}
 
 /** Some rows as f32 at `floats`, to be encoded at `output`. `decoded` has room for as many floats. */
 export interface Chunk {
@@ -27,7 +39,7 @@ export interface Chunk {
 }
 
 /** Compares the start of a chunk's floats with what they were decoded to again. */
-export function sampleError(kernels: Kernels, chunk: Chunk, values: number): Sample {
+function sampleError(kernels: Kernels, chunk: Chunk, values: number): Sample {
   const count = Math.min(values, SAMPLE_VALUES);
   const before = kernels.floats(chunk.floats, count);
   const after = kernels.floats(chunk.decoded, count);
@@ -68,9 +80,8 @@ function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, ch
   return counts;
 }
 
-export const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
+const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
 
-/** Encodes one chunk, and checks what went in and what came out. */
 export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Conversion, chunk: Chunk): Findings {
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
@@ -100,4 +111,20 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
   kernels.decode(encodingOf(dtype), chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
   return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled), scrambled);
+}
+
+/** Some rows as they are stored, and room for them as f32 at `floats`. */
+interface StoredChunk extends Chunk {
+  readonly dtype: string;
+  readonly stored: number;
+}
+
+/** Writes a chunk's codes in another encoding. Its error is that of rounding the scales, and zero where they fit. */
+export function repackChunk(kernels: Kernels, dtype: string, chunk: StoredChunk): Findings {
+  const count = chunk.rows * chunk.columns;
+  const isExact = repackValues(kernels, chunk.dtype, dtype, chunk, count);
+  const range = kernels.scan(chunk.floats, count);
+  if (isExact) return findingsOf(range);
+  const overflowed = nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range);
+  return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, count));
 }

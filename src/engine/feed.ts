@@ -1,12 +1,12 @@
+// The scheduler: hands work to a pool in order, fetches what is remote ahead of it, and finishes it in the same order.
+
 import { throwIfAborted } from '../errors.js';
 import type { Source } from '../io/source.js';
 import type { Reachable } from '../tensor/load-values.js';
 import { Pool } from '../threads/pool.js';
+import type { Input } from './load-unit.js';
 import type { Resources } from './resources.js';
-import { Ring } from './ring.js';
 import type { LoadedExtent, Spills } from './spills.js';
-import type { Input } from './task.js';
-
 export interface Progress {
   /** Source bytes. */
   readonly doneBytes: number;
@@ -30,7 +30,7 @@ export interface Read {
 export interface Work<Task, Result> {
   /** Each is read in one piece, and becomes an input. */
   readonly reads: readonly Read[];
-  /** Runs that the worker loads by itself. */
+  /** Extents that the worker loads by itself. */
   readonly loaded: readonly LoadedExtent[];
   /** What it counts for in the progress. */
   readonly bytes: number;
@@ -45,10 +45,11 @@ export interface Work<Task, Result> {
 }
 
 /** The work for one kind of worker. */
-export interface Workload<Task, Result> {
+interface Workload<Task, Result> {
   readonly workerModule: URL;
   readonly work: Iterable<Work<Task, Result>>;
-  readonly spills: Spills;
+  /** Needed where the work has `loaded` extents. */
+  readonly spills?: Spills;
   /** Set where tasks hold shared memory of their own, so that no thread outlives the work with it. */
   readonly sharesMemory?: boolean;
 }
@@ -64,8 +65,42 @@ const FEWEST_UNITS = 16;
 /** For small tensors, of which a round trip must bring many. Large ones fill the ring first. */
 const RANGES_IN_FLIGHT = 64;
 
+/** Shared memory that is lent out and given back in the same order, so that downloads leave no garbage. */
+export class Ring {
+  readonly #memory: SharedArrayBuffer;
+  readonly #lent: Uint8Array[] = [];
+
+  constructor(capacity: number) {
+    this.#memory = new SharedArrayBuffer(capacity);
+  }
+
+  /** Undefined until enough has been given back. */
+  lend(length: number): Uint8Array | undefined {
+    const start = this.#findRoom(length);
+    if (start === undefined) return undefined;
+    const bytes = new Uint8Array(this.#memory, start, length);
+    this.#lent.push(bytes);
+    return bytes;
+  }
+
+  giveBackOldest(): void {
+    this.#lent.shift();
+  }
+
+  #findRoom(length: number): number | undefined {
+    const oldest = this.#lent[0];
+    const newest = this.#lent.at(-1);
+    if (!oldest || !newest) return 0;
+    const end = newest.byteOffset + newest.length;
+    const hasWrapped = newest.byteOffset < oldest.byteOffset;
+    if (hasWrapped) return end + length <= oldest.byteOffset ? end : undefined;
+    if (end + length <= this.#memory.byteLength) return end;
+    return length <= oldest.byteOffset ? 0 : undefined;
+  }
+}
+
 const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
-  inputs.map((input) => ('fetched' in input ? input.fetched : undefined));
+  inputs.map((input) => (input.kind === 'fetched' ? input.fetched : undefined));
 
 /** Keeps the workers and the network busy with a bounded window of tasks. */
 class Feed<Task, Result> {
@@ -102,10 +137,10 @@ class Feed<Task, Result> {
   }
 
   async #inputFor({ source: { descriptor, location }, offset, bytes }: Read): Promise<Input> {
-    if (descriptor !== undefined) return { file: { descriptor, location }, offset };
+    if (descriptor !== undefined) return { kind: 'file', file: { descriptor, location }, offset };
     for (;;) {
       const fetched = this.#ring.lend(bytes);
-      if (fetched) return { fetched };
+      if (fetched) return { kind: 'fetched', fetched };
       await this.#finishOldest();
     }
   }
@@ -116,7 +151,7 @@ class Feed<Task, Result> {
     const fetching = fetchedOf(inputs).map(
       (bytes, index) => bytes && reads[index]?.source.read(reads[index].offset, bytes),
     );
-    const reaching = Promise.all(loaded.map((extent) => this.#workload.spills.reach(extent)));
+    const reaching = Promise.all(loaded.map((extent) => this.#workload.spills?.reach(extent) ?? []));
     const [task] = await Promise.all([reaching.then((reachable) => work.task(inputs, reachable.flat())), ...fetching]);
     return this.pool.run(task);
   }
@@ -127,7 +162,7 @@ class Feed<Task, Result> {
     for (const { source } of work.reads) {
       if (source.descriptor === undefined) this.#ring.giveBackOldest();
     }
-    for (const extent of work.loaded) this.#workload.spills.finished(extent);
+    for (const extent of work.loaded) this.#workload.spills?.finished(extent);
     this.#doneBytes += work.bytes;
     this.#report();
   }
@@ -147,9 +182,10 @@ export async function feedWorkers<Task, Result>(
   const feed = new Feed(workload, resources, options);
   try {
     await feed.run();
+    // Fetched bytes lie in shared memory too.
     if (resources.downloadBytes === 0 && !workload.sharesMemory) await feed.pool.release();
   } finally {
     await feed.pool.close();
-    workload.spills.close();
+    workload.spills?.close();
   }
 }

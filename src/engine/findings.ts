@@ -1,3 +1,4 @@
+// What converting finds in the values, and the errors and warnings that follow from it.
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { CastCounts, ValueRange } from '../kernels/kernels.js';
 import type { Plan } from '../plan/plan.js';

@@ -2,48 +2,35 @@
 
 import { extended } from '../extended.js';
 import { groupBy } from '../group-by.js';
-import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
-import { type Unit, unitsOf } from '../plan/units.js';
-import { encodingOf, type Finishing } from '../tensor/encoding.js';
-import type { View } from '../tensor/view.js';
+import type { LocalFile } from '../io/descriptor.js';
+import type { PlannedTensor } from '../plan/plan.js';
+import { importanceSpan, leadsItsWork, type Unit, unitsOf } from '../plan/units.js';
+import { encodingOf, type Finishing, rowLength, subtensorLengths } from '../tensor/encoding.js';
+import { wholeBlocks } from '../tensor/load-values.js';
 import type { TensorInfo } from '../tensor/weight.js';
-import { importanceSpan } from './importance.js';
-import type { OutputFile } from './output-file.js';
+import { placementOf } from './placement.js';
+import type { FileOutput, Written } from './store.js';
+
+/** A file that is being filled. */
+export interface TargetFile {
+  readonly local: LocalFile;
+  /** Hears that the next `bytes` of a tensor have been written. */
+  wrote(tensor: PlannedTensor, bytes: number): void;
+}
 
 /** A tensor with its file. */
 export interface Placed {
   readonly tensor: PlannedTensor;
-  readonly file: OutputFile;
+  readonly file: TargetFile;
 }
 
-/** What one view fills: a tensor, or in order all the parts of a weight that is encoded. */
+/** What one view fills: a tensor, or in order all the subtensors of a weight that is encoded. */
 export type Item = readonly [Placed, ...Placed[]];
 
 export interface NumberedUnit extends Unit {
   /** The same on every run of a plan. */
   readonly number: number;
   readonly isLast: boolean;
-}
-
-/** What the workers fill in a file: its tensors, or for a copied side file all of it. */
-export function contentsOf({ name, bytes, tensors, copyOf }: PlannedFile): readonly PlannedTensor[] {
-  if (copyOf === undefined) return tensors;
-  const view: View = {
-    dtype: 'U8',
-    shape: [bytes],
-    extents: [{ tensor: name, file: copyOf, offset: 0, values: bytes }],
-  };
-  return [{ name, dtype: view.dtype, shape: view.shape, offset: 0, bytes, view, reason: 'copied' }];
-}
-
-/** False for a tensor that its weight's first part brings with it. */
-const leadsItsWork = ({ subtensor }: PlannedTensor): boolean => !subtensor?.encoded || subtensor.index === 0;
-
-export function viewsOf({ files }: Pick<Plan, 'files'>): View[] {
-  return files
-    .flatMap(contentsOf)
-    .filter(leadsItsWork)
-    .map((tensor) => tensor.view);
 }
 
 export function itemsOf(placed: readonly Placed[]): Item[] {
@@ -73,4 +60,33 @@ export function* withUnits(items: readonly Item[]): Generator<[Item, NumberedUni
     const units = [...unitsOf(tensor.view, importanceSpan(tensor))];
     yield [item, units.map((unit, index) => extended(unit, { number: number++, isLast: index === units.length - 1 }))];
   }
+}
+
+export const outputOf = ({ tensor, file }: Placed): FileOutput => ({
+  kind: 'file',
+  file: file.local,
+  ...placementOf(tensor),
+});
+
+/** Where a unit's bytes lie, in each of its item's subtensors. */
+export function writtenBy(item: Item, unit: NumberedUnit): Written[] {
+  const { blocks, finishing } = encodingOfItem(item);
+  const { view } = item[0].tensor;
+  // A transposed unit has a piece of each of the output's rows.
+  const [rows, values] = view.transposed ? [unit.columns, unit.rows] : [1, wholeBlocks(blocks, unit.extent.values)];
+  const [starts, lengths, steps] = [unit.start, values, rowLength(view.shape)].map((each) =>
+    subtensorLengths(blocks, each),
+  );
+  return item.map((placed, subtensor) => {
+    const output = outputOf(placed);
+    if (finishing && subtensor > 0)
+      return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
+    return {
+      output,
+      start: starts?.[subtensor] ?? 0,
+      bytes: lengths?.[subtensor] ?? 0,
+      rows,
+      step: steps?.[subtensor] ?? 0,
+    };
+  });
 }

@@ -1,3 +1,4 @@
+// Decides how many threads a job gets, and how much memory its downloads, within the limits of the user and the system.
 import os from 'node:os';
 import { WeightsmithError } from '../errors.js';
 import { openFileLimit } from '../io/descriptor.js';
@@ -6,6 +7,7 @@ import { byteLength } from '../tensor/encoding.js';
 import type { View } from '../tensor/view.js';
 import { formatBytes } from '../text/phrases.js';
 import { workersThatFit } from '../threads/address-space.js';
+import type { Sources } from './spills.js';
 
 export interface ResourceLimits {
   /** Worker threads. By default, one for each core. */
@@ -46,6 +48,14 @@ export function checkLimits({ threads, memory }: ResourceLimits): void {
     throw new WeightsmithError('usage', `--memory must be above zero, not ${memory}.`);
 }
 
+export const hasRemote = (sources: Sources): boolean =>
+  [...sources.values()].some(({ descriptor }) => descriptor === undefined);
+
+/** How many threads the limits on address space and open files leave room for. */
+export function threadsAllowed(): number {
+  return Math.min(workersThatFit(), Math.ceil(openFileLimit() / OPEN_FILES_PER_THREAD));
+}
+
 /** Decides how many threads these views get. The output does not depend on it. */
 export function resourcesFor(views: readonly View[], isRemote: boolean, limits: ResourceLimits): Resources {
   let units = 0;
@@ -73,8 +83,12 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
       `--memory ${formatBytes(limits.memory ?? 0)} is too little for this job. Allow at least ${least}.`,
     );
   }
-  const allowed = Math.min(workersThatFit(), Math.ceil(openFileLimit() / OPEN_FILES_PER_THREAD));
-  const threads = Math.min(limits.threads ?? os.availableParallelism(), affordable, allowed, Math.max(units, 1));
+  const threads = Math.min(
+    limits.threads ?? os.availableParallelism(),
+    affordable,
+    threadsAllowed(),
+    Math.max(units, 1),
+  );
   const downloadBytes = isRemote ? Math.max(leastDownloadBytes, threads * DOWNLOAD_BYTES_PER_THREAD) : 0;
   return { threads, totalBytes, downloadBytes };
 }

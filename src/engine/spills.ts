@@ -9,7 +9,7 @@ import { type Extent, type Span, spansOf } from '../tensor/values.js';
 /** Source files, by name. */
 export type Sources = ReadonlyMap<string, Source>;
 
-/** A run that is read through a ValueLoader. */
+/** An extent that is read through a ValueLoader. */
 export interface LoadedExtent {
   readonly extent: Extent;
   readonly dtype: string;
@@ -38,7 +38,7 @@ class Lanes {
     this.#bytes = bytes;
   }
 
-  extent(copy: (buffer: Uint8Array) => Promise<void>): Promise<unknown> {
+  run(copy: (buffer: Uint8Array) => Promise<void>): Promise<unknown> {
     const lane = this.#copies++ % this.#count;
     const free = this.#free[lane] ?? Promise.resolve(new Uint8Array(this.#bytes));
     this.#free[lane] = free.then((buffer) => copy(buffer).then(() => buffer));
@@ -57,13 +57,13 @@ export class Spills {
   readonly #smallLanes = new Lanes(SMALL_PIECES_IN_FLIGHT, SMALL_PIECE_BYTES);
   #isClosed = false;
 
-  /** `runs` are all that the job will load. Their units may then be reached and finished in any sizes. */
+  /** `extents` are all that the job will load. Their units may then be reached and finished in any sizes. */
   constructor(sources: Sources, extents: Iterable<LoadedExtent>) {
     this.#sources = sources;
     for (const loaded of extents) this.#count(loaded, loaded.extent.values);
   }
 
-  /** Resolves once a worker can read all that a run needs. */
+  /** Resolves once a worker can read all that an extent needs. */
   async reach({ extent, dtype }: LoadedExtent): Promise<Reachable[]> {
     const spans = spansOf(extent, dtype);
     const files = [...new Set(spans.map(({ file }) => file))];
@@ -118,7 +118,7 @@ export class Spills {
 
   #copyPiece(span: Span, start: number, open: OpenFile): Promise<unknown> {
     const bytes = Math.min(PIECE_BYTES, span.bytes - start);
-    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes).extent(async (buffer) => {
+    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes).run(async (buffer) => {
       const piece = buffer.subarray(0, bytes);
       if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece);
       if (!this.#isClosed) writeExactly(open, start, piece);

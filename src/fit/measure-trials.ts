@@ -6,7 +6,7 @@ import { convert } from '../commands/convert/index.js';
 import type { ConvertOptions } from '../commands/convert/options.js';
 import { removeTree } from '../io/remove.js';
 import { explainSystemError } from '../io/system-error.js';
-import type { TensorDescription } from '../plan/description.js';
+import type { TensorDescription } from '../plan/plan.js';
 import { formatBytes } from '../text/phrases.js';
 import type { SensitivityContext } from './context.js';
 import { BACKGROUND_TYPE, type Change, changesIn } from './measure-errors.js';

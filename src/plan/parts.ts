@@ -39,7 +39,7 @@ function costOf(files: readonly PlannedFile[]): number {
   return files.reduce((sum, file) => sum + fileCost(file), 0);
 }
 
-/** Files that share a weight are written together, since one encoding fills all its parts. */
+/** Files that share a weight are written together, since one encoding fills all its subtensors. */
 function bundlesOf(files: readonly PlannedFile[]): PlannedFile[][] {
   const bundles: PlannedFile[][] = [];
   let open = new Set<string>();

@@ -1,6 +1,8 @@
-import { byteLength, encodingOf, LARGEST_BLOCK, rowLength } from '../tensor/encoding.js';
+// Cuts what a plan writes into units, which are what workers are given and what the journal counts.
+import { byteLength, encodingOf, LARGEST_BLOCK, rowLength, valueCount } from '../tensor/encoding.js';
 import { type Extent, spansOf, subextent } from '../tensor/values.js';
 import type { View } from '../tensor/view.js';
+import type { Plan, PlannedFile, PlannedTensor } from './plan.js';
 
 /** A few MB of one tensor, read in one piece. Its bounds depend on the plan alone, never on threads or memory. */
 export interface Unit {
@@ -30,7 +32,7 @@ function valuesPerUnit(view: View, columns: number): number {
   return roundDown(limit, keepsRows(view, columns) ? columns : LARGEST_BLOCK);
 }
 
-/** A row longer than a unit, one that ends within a byte, or one of several runs, is cut at blocks instead. */
+/** A row longer than a unit, one that ends within a byte, or one of several extents, is cut at blocks instead. */
 function keepsRows(view: View, columns: number): boolean {
   if (view.transposed || view.shuffle) return true;
   const fitsExtents = view.extents.every(({ values }) => values % columns === 0);
@@ -59,10 +61,38 @@ export function* unitsOf(view: View, boundary = Infinity): Generator<Unit> {
   }
 }
 
-/** How much of the source a run stands for. A packed one has its share of what was published. */
+/** How much of the source an extent stands for. A packed one has its share of the stored bytes. */
 export function sourceBytes(extent: Extent, dtype: string): number {
   const stored = extent.packed?.packing.stored;
   if (!stored) return byteLength(dtype, extent.values);
   const all = spansOf(extent, dtype).reduce((sum, { bytes }) => sum + bytes, 0);
   return Math.round((all * extent.values) / stored.values);
+}
+
+/** What the workers fill in a file: its tensors, or for a copied side file all of it. */
+export function contentsOf({ name, bytes, tensors, copyOf }: PlannedFile): readonly PlannedTensor[] {
+  if (copyOf === undefined) return tensors;
+  const view: View = {
+    dtype: 'U8',
+    shape: [bytes],
+    extents: [{ tensor: name, file: copyOf, offset: 0, values: bytes }],
+  };
+  return [{ name, dtype: view.dtype, shape: view.shape, offset: 0, bytes, view, reason: 'copied' }];
+}
+
+/** False for a tensor that its weight's first subtensor brings with it. */
+export const leadsItsWork = ({ subtensor }: PlannedTensor): boolean => !subtensor?.encoded || subtensor.index === 0;
+
+export function viewsOf({ files }: Pick<Plan, 'files'>): View[] {
+  return files
+    .flatMap(contentsOf)
+    .filter(leadsItsWork)
+    .map((tensor) => tensor.view);
+}
+
+export type Weighted = Pick<PlannedTensor, 'importance' | 'shape' | 'view'>;
+
+/** How many of a tensor's values share one row of importances. */
+export function importanceSpan({ importance, shape }: Weighted): number {
+  return importance ? valueCount(shape) / importance.divisors.length : Infinity;
 }

@@ -1,6 +1,6 @@
 // The reports of the commands that write: a dry run's plan, the line about a finished run, and the recipe of `fit`.
 import type { FitPoint, FitResult } from '../fit/result.js';
-import type { TensorDescription } from '../plan/description.js';
+import type { TensorDescription } from '../plan/plan.js';
 import type { WriteResult } from '../run/write.js';
 import { counted, formatBytes, plainText } from '../text/phrases.js';
 import { FOLD_COLUMNS, foldCells, foldLayers, sharesTable, sizePhrase, tensorsPhrase } from './tensors.js';

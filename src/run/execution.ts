@@ -1,10 +1,9 @@
 // One run of a plan, or of one part of it: its checks, its lock and journal, and what it leaves if it fails.
+
 import fs from 'node:fs';
 import { originOf, weightSources } from '../checkpoint/checkpoint.js';
 import { openSideFiles } from '../checkpoint/side-files.js';
-import { viewsOf } from '../engine/items.js';
-import { type Resources, resourcesFor } from '../engine/resources.js';
-import { runPlan } from '../engine/run.js';
+import { hasRemote, type Resources, resourcesFor } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
 import { WeightsmithError } from '../errors.js';
 import { explainSystemError } from '../io/descriptor.js';
@@ -16,15 +15,23 @@ import { Staging } from '../io/output/staging.js';
 import { siblingWorkspacePath, Workspace } from '../io/output/workspace.js';
 import type { Source } from '../io/source.js';
 import type { Plan } from '../plan/plan.js';
+import { viewsOf } from '../plan/units.js';
+import { runPlan } from './fill.js';
 import { differenceBetween, identityOf, SourceStates } from './identity.js';
 import { checkInterrupted } from './job.js';
 import { Journal } from './journal.js';
-import { allNamesOf, areaNameOf, type Outcome, partRecordPath, type WholeJob, writePartRecord } from './part-record.js';
-import { checkStaged, closeAndPublish, settlePublishing } from './publishing.js';
+import { areaNameOf, contentsDigest, partRecordPath, writePartRecord } from './part-records.js';
+import {
+  allNamesOf,
+  checkStaged,
+  closeAndPublish,
+  type Outcome,
+  settlePublishing,
+  type WholeJob,
+} from './publishing.js';
 import { buildReceipt, type Receipt, runWarnings } from './receipt.js';
 import { Replacement } from './replacing.js';
 import { isResumable, restartWarning, resumedWarning, strandedWarning, withResumeAdvice } from './resuming.js';
-import { contentsDigest } from './source-contents.js';
 import type { Summary } from './summary.js';
 import type { WriteJob } from './write.js';
 
@@ -94,8 +101,7 @@ export class Execution {
     // What a killed run has half published is settled first, by a run of the whole job or by `join`.
     if (!isBeingPublished(this.#workspace)) replacement.check();
     checkWritable(this.#workspace.path, destination.location);
-    const isRemote = [...(await this.#sources()).values()].some((source) => source.descriptor === undefined);
-    const resources = resourcesFor(viewsOf(plan), isRemote, options);
+    const resources = resourcesFor(viewsOf(plan), hasRemote(await this.#sources()), options);
     const bytes = plan.files.reduce((sum, file) => sum + file.bytes, 0) - this.#staging.bytesTaken(namesOf(plan));
     const shortage = lackOfDisk(this.#workspace.path, destination.location, bytes);
     if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);
@@ -144,7 +150,7 @@ export class Execution {
   /** Side files count too: a destination named `config.json` must not replace the model's. A part replaces nothing. */
   async #replacement(): Promise<Replacement> {
     const { checkpoint, destination, options, inputs } = this.#job;
-    const sideFiles = checkpoint.dialect !== 'gguf' && checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
+    const sideFiles = checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
     const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles, ...inputs.sources];
     const names = allNamesOf({ names: namesOf(this.#planned.whole), manifest: this.#job.manifest });
     return new Replacement({ destination, names, sources }, Boolean(options.force || options.part));

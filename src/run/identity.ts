@@ -2,17 +2,24 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { viewsOf } from '../engine/items.js';
 import { type Descriptor, sourceChanged, stampOf, statsOf } from '../io/descriptor.js';
 import { fingerprintOf } from '../io/fingerprint.js';
 import { lstatIfPresent } from '../io/local.js';
-import type { Source } from '../io/source.js';
-import { mapInBatches } from '../io/source.js';
+import { mapInBatches, type Source } from '../io/source.js';
 import type { Plan } from '../plan/plan.js';
+import { viewsOf } from '../plan/units.js';
 import type { View } from '../tensor/view.js';
 import { formatDocument } from '../text/json-document.js';
-import type { Identity, SourceState } from './journal.js';
-import type { Request } from './receipt.js';
+
+/** Digests of all that decides a run's bytes. */
+export type Identity = Readonly<Record<'release' | 'source' | 'options' | 'plan', string>>;
+
+/** The state of the local sources, which tells them from files that merely look the same. */
+export interface SourceState {
+  readonly stamps: string;
+  /** When any of them was last written or moved. */
+  readonly changedAtMs: number;
+}
 
 /** Raised only by a release that writes other bytes for the same plan, so that any other can use earlier work. */
 const OUTPUT_REVISION = '1';
@@ -89,7 +96,7 @@ export class SourceStates implements SourceState {
 }
 
 export function identityOf(
-  { command, options }: Pick<Request, 'command' | 'options'>,
+  { command, options }: { readonly command: string; readonly options: object },
   plan: Plan,
   { fingerprints }: SourceStates,
 ): Identity {

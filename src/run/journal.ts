@@ -1,11 +1,12 @@
 // What a run has finished, so that another can carry on. docs/reference/long-jobs.md gives the format.
 
-import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { type Findings, NO_FINDINGS } from '../engine/findings.js';
+import type { FinishedUnit } from '../engine/task.js';
 import { removeTree } from '../io/files.js';
 import { isJsonObject } from '../text/json.js';
+import { differenceBetween, digestOf, type Identity, type SourceState } from './identity.js';
 
 const FORMAT = 'weightsmith-journal';
 const FORMAT_VERSION = 1;
@@ -25,21 +26,6 @@ const FINDINGS_KEYS = [
 /** An entry may leave out the findings after these, which are then 0. */
 const REQUIRED_FINDINGS = 9;
 
-/** Digests of all that decides a run's bytes. */
-export type Identity = Readonly<Record<'release' | 'source' | 'options' | 'plan', string>>;
-
-export interface FinishedUnit {
-  readonly checksum: bigint;
-  readonly findings: Findings;
-}
-
-/** The state of the local sources, which tells them from files that merely look the same. */
-export interface SourceState {
-  readonly stamps: string;
-  /** When any of them was last written or moved. */
-  readonly changedAtMs: number;
-}
-
 type UnitEntry = [unit: number, checksum: string, ...findings: number[]];
 
 interface Line {
@@ -51,12 +37,12 @@ interface Line {
   readonly sourceHashes?: readonly (readonly [file: string, sha256: string])[];
 }
 
-const digestOf = (json: string): string => createHash('sha256').update(json).digest('hex').slice(0, 8);
+const lineDigest = (json: string): string => digestOf([json]).slice(0, 8);
 
 /** The line break comes first, so that a line that was cut short does not spoil the next. */
 function lineText(line: Line): string {
   const json = JSON.stringify(line);
-  return `\n${digestOf(json)} ${json}`;
+  return `\n${lineDigest(json)} ${json}`;
 }
 
 const isText = (value: unknown): value is string => typeof value === 'string';
@@ -89,15 +75,14 @@ function readLines(file: string): Line[] {
   const texts = fs.readFileSync(file, 'utf8').split('\n');
   return texts.flatMap((text) => {
     const json = text.slice(text.indexOf(' ') + 1);
-    return text.startsWith(`${digestOf(json)} `) ? [parseLine(json)] : [];
+    return text.startsWith(`${lineDigest(json)} `) ? [parseLine(json)] : [];
   });
 }
 
 function differenceOf(header: Line | undefined, identity: Identity): keyof Identity | 'journal' | undefined {
   if (header?.format !== FORMAT || !header.identity) return 'journal';
   if (header.formatVersion !== FORMAT_VERSION) return 'release';
-  const earlier = header.identity;
-  return (['release', 'source', 'options', 'plan'] as const).find((key) => earlier[key] !== identity[key]);
+  return differenceBetween(identity, header.identity);
 }
 
 /** When the work in an area began, at the latest. */

@@ -2,23 +2,45 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { hashLocalFiles } from '../engine/hash-files.js';
 import { explainSystemError, stagedFileChanged } from '../io/descriptor.js';
 import { readRecord, writeWhole } from '../io/files.js';
 import { lstatIfPresent, statIfPresent } from '../io/local.js';
 import { type Destination, destinationsOf } from '../io/output/destination.js';
 import { WHOLE } from '../io/output/lock.js';
-import type { HashedFile } from '../io/output/publish.js';
-import { isBeingPublished, type Leaving, Publisher, settleAside } from '../io/output/publish.js';
+import { type HashedFile, isBeingPublished, type Leaving, Publisher, settleAside } from '../io/output/publish.js';
 import type { Staging } from '../io/output/staging.js';
 import { Workspace } from '../io/output/workspace.js';
 import { CONFIG_NAME } from '../text/config.js';
+import { wholeAmong } from './hashing.js';
+import type { Identity } from './identity.js';
 import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
-import { manifestText } from './manifest.js';
-import type { Outcome, WholeJob } from './part-record.js';
+import { type ManifestDraft, manifestText } from './manifest.js';
 import type { Receipt } from './receipt.js';
 import type { Replacement } from './replacing.js';
-import type { WriteOptions } from './write.js';
+import type { Summary } from './summary.js';
+
+/** The same in every part of a job, but for what tells its copy of the source. */
+export interface WholeJob {
+  readonly identity: Identity;
+  /** Of the local sources, as this machine sees them. The first release noted none. */
+  readonly stamps?: string;
+  readonly kind: Destination['kind'];
+  /** Of all the output's files, in order. */
+  readonly names: readonly string[];
+  readonly summary: Summary;
+  readonly manifest?: ManifestDraft;
+}
+
+/** What a run has written, before it is published. */
+export interface Outcome {
+  readonly receipt: Receipt;
+  readonly sourceHashes: readonly (readonly [file: string, sha256: string])[];
+}
+
+/** With the file that is written only once all the others have their hashes. */
+export function allNamesOf({ names, manifest }: Pick<WholeJob, 'names' | 'manifest'>): readonly string[] {
+  return manifest ? [...names, manifest.name] : names;
+}
 
 /** Lets a later run report a job that died while it was being published. */
 export type PublishedNote = Pick<WholeJob, 'identity' | 'summary' | 'stamps'>;
@@ -41,24 +63,19 @@ const receiptText = (receipt: unknown): string => `${JSON.stringify(receipt, nul
 const sha256Of = (bytes: Uint8Array): string => createHash('sha256').update(bytes).digest('hex');
 
 /** The names of the files that lie at `pathOf` with the right size and hash. */
-async function wholeAmong(
+async function wholeNames(
   files: readonly HashedFile[],
   pathOf: (name: string) => string,
   { threads, signal }: JobOptions,
 ): Promise<Set<string>> {
   const placed = files.map((file) => ({ ...file, path: pathOf(file.name) }));
-  const sized = placed.filter(({ path: file, bytes }) => {
-    const stats = lstatIfPresent(file);
-    return stats?.isFile() && Number(stats.size) === bytes;
-  });
-  const hashes = await hashLocalFiles(sized, { threads, signal });
-  return new Set(sized.filter((file) => hashes.get(file.path) === file.sha256).map(({ name }) => name));
+  return new Set([...(await wholeAmong(placed, { threads, signal }))].map(({ name }) => name));
 }
 
 /** The files have been read back already, so only those that were touched since are read again. */
 export async function checkStaged(staging: Staging, files: readonly HashedFile[], options: JobOptions): Promise<void> {
   const touched = files.filter(({ name }) => !staging.isUntouched(name));
-  const whole = await wholeAmong(touched, (name) => staging.pathOf(name), options);
+  const whole = await wholeNames(touched, (name) => staging.pathOf(name), options);
   const damaged = touched.find(({ name }) => !whole.has(name));
   if (damaged) throw stagedFileChanged(staging.locationOf(damaged.name));
 }
@@ -124,7 +141,7 @@ function hasHash(file: string, sha256: string): boolean {
 }
 
 /**
- * The first release began by deleting the old receipt, and overwrote a split model part by part, which cannot be undone.
+ * The first release began by deleting the old receipt, and overwrote a split model shard by shard, which cannot be undone.
  * So an edit gets its old receipt back, and otherwise the remaining files follow if all are whole.
  */
 async function resumeOverwriting(publisher: Publisher, receipt: Receipt, options: JobOptions): Promise<void> {
@@ -137,7 +154,7 @@ async function resumeOverwriting(publisher: Publisher, receipt: Receipt, options
   const waiting = publisher.publication.names.slice(0, -1).filter((name) => lstatIfPresent(publisher.stagedPath(name)));
   const placeOf = (name: string): string =>
     waiting.includes(name) ? publisher.stagedPath(name) : publisher.finalPath(name);
-  if (receipt.files.length > 1 && (await wholeAmong(receipt.files, placeOf, options)).size === receipt.files.length)
+  if (receipt.files.length > 1 && (await wholeNames(receipt.files, placeOf, options)).size === receipt.files.length)
     await publisher.overwrite(waiting);
 }
 
@@ -172,7 +189,7 @@ export async function settlePublishing(
   if (receipt && isOfFirstRelease) await resumeOverwriting(publisher, receipt, options);
   // A file that is no longer staged may have been deleted, so only its hash shows that it has arrived.
   const gone = (receipt?.files ?? []).filter(({ name }) => !lstatIfPresent(publisher.stagedPath(name)));
-  const whole = await wholeAmong(gone, (name) => publisher.finalPath(name), options);
+  const whole = await wholeNames(gone, (name) => publisher.finalPath(name), options);
   const isWhole = receipt !== undefined && whole.size === receipt.files.length;
   if (isWhole && place === places[0]) await publisher.moveReceipt();
   else if (place !== places[1]) {
@@ -185,7 +202,11 @@ export async function settlePublishing(
 }
 
 /** Gives its receipt to a file whose last edit was killed just before that. */
-export async function finishEdit(destination: Destination, options: WriteOptions, warnings: WarningLog): Promise<void> {
+export async function finishEdit(
+  destination: Destination,
+  options: JobOptions & { readonly dryRun?: boolean },
+  warnings: WarningLog,
+): Promise<void> {
   const workspace = new Workspace(destination);
   if (options.dryRun || !isBeingPublished(workspace)) return;
   try {

@@ -1,3 +1,4 @@
+// The receipt: what a run did, with the warnings that only the values could give.
 import {
   addFindings,
   type Findings,
@@ -6,18 +7,17 @@ import {
   nonFiniteWarning,
   relativeError,
 } from '../engine/findings.js';
-import type { Digests } from '../engine/hash-worker.js';
-import type { RunResult } from '../engine/run.js';
 import type { Sources } from '../engine/spills.js';
 import type { Warning } from '../errors.js';
 import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
-import { describeTensor, type TensorDescription } from '../plan/description.js';
-import type { Plan } from '../plan/plan.js';
+import { describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { sourceNames } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
+import type { RunResult } from './fill.js';
+import type { Digests } from './hash-worker.js';
 
 /** What a cast did with finite values. */
 export interface CastCounts {

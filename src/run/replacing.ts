@@ -2,7 +2,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { isHidden } from '../checkpoint/choose-files.js';
-import { hashLocalFiles } from '../engine/hash-files.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import { lstatIfPresent, statIfPresent } from '../io/local.js';
 import {
@@ -15,11 +14,11 @@ import {
   RECEIPT_SUFFIX,
   sourceAt,
 } from '../io/output/destination.js';
-import type { Leaving } from '../io/output/publish.js';
-import { type ListedFile, type Listing, readListing } from '../io/output/publish.js';
+import { type Leaving, type ListedFile, type Listing, readListing } from '../io/output/publish.js';
 import { HIDDEN_PREFIX } from '../io/output/workspace.js';
 import type { Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
+import { wholeAmong } from './hashing.js';
 import type { JobOptions } from './job.js';
 
 /** What systems and tools leave in any folder, in lower case. */
@@ -55,7 +54,7 @@ function isClutter(name: string): boolean {
   return CLUTTER.has(lower) || CLUTTER_PREFIXES.some((prefix) => lower.startsWith(prefix));
 }
 
-/** `out` for `out.gguf`, its numbered parts, and their audits and receipts. */
+/** `out` for `out.gguf`, its shards, and their audits and receipts. */
 function stemOf(name: string): string {
   return name.replace(/(-\d{5}-of-\d{5}(?=\.gguf))?(\.gguf)?(\.audit\.json)?(\.receipt\.json)?$/i, '');
 }
@@ -78,7 +77,7 @@ interface Output {
 export class Replacement {
   readonly #output: Output;
   readonly #force: boolean;
-  /** The one that has the receipt. For a split GGUF, that is its first part. */
+  /** The one that has the receipt. For a split GGUF, that is its first shard. */
   readonly #main: Destination;
 
   constructor(output: Output, force: boolean) {
@@ -210,8 +209,8 @@ export class Replacement {
       return [{ ...file, path: this.#pathOf(file.name), isTrusted: isOld && file.bytes >= TRUSTED_BY_TIMES_BYTES }];
     });
     const doubtful = candidates.filter(({ isTrusted }) => !isTrusted);
-    const hashes = await hashLocalFiles(doubtful, { threads, signal });
-    return candidates.filter((file) => file.isTrusted || hashes.get(file.path) === file.sha256).map(({ name }) => name);
+    const whole = await wholeAmong(doubtful, { threads, signal });
+    return candidates.filter((file) => file.isTrusted || whole.has(file)).map(({ name }) => name);
   }
 
   #freeNameFor(name: string, planned: ReadonlySet<string>): string {

@@ -1,11 +1,94 @@
-// What users are told of a run that stops, and of one that carries on.
+// Finds which units are on the disk as they were written, and tells users of a run that stops and of one that carries on.
 
+import { ENGINE_WORKER } from '../engine/encode.js';
+import { type FeedOptions, feedWorkers, type Work } from '../engine/feed.js';
+import {
+  encodingOfItem,
+  type Item,
+  type NumberedUnit,
+  type TargetFile,
+  withUnits,
+  writtenBy,
+} from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
-import type { Kept } from '../engine/resume.js';
+import { checksumOf } from '../engine/store.js';
+import type { ChecksumTask } from '../engine/task.js';
 import { type ErrorCode, type Warning, WeightsmithError } from '../errors.js';
+import { sourceBytes } from '../plan/units.js';
 import { counted, formatBytes } from '../text/phrases.js';
 import { DIFFERENCES } from './identity.js';
 import type { Journal } from './journal.js';
+
+/** Reading this much back takes less time than handing it to threads. */
+const SMALL_OUTPUT_BYTES = 64 * 2 ** 20;
+
+interface Check extends Work<ChecksumTask, bigint> {
+  task(): ChecksumTask;
+}
+
+export interface Kept {
+  /** The numbers of the units that are sound. */
+  readonly units: Set<number>;
+  /** Of the source. */
+  bytes: number;
+  /** How many units were not as they were written. */
+  damaged: number;
+  /** The file of the first of them, or of the first subtensor of its weight. */
+  firstDamaged?: TargetFile;
+}
+
+/** Reads back the units that have an `expected` checksum: those of an earlier run, and at the end all of them. */
+export async function checkUnits(
+  items: readonly Item[],
+  expected: (unit: NumberedUnit) => bigint | undefined,
+  resources: Resources,
+  options: FeedOptions,
+): Promise<Kept> {
+  const kept: Kept = { units: new Set(), bytes: 0, damaged: 0 };
+
+  function* checksOf(item: Item, units: readonly NumberedUnit[]): Generator<Check> {
+    const written = units.filter((unit) => expected(unit) !== undefined);
+    // Scales that were held back are gone, so such a weight is kept whole or not at all.
+    const isAtomic = encodingOfItem(item).finishing !== undefined;
+    if (isAtomic && written.length < units.length) return;
+    const sound: NumberedUnit[] = [];
+    for (const unit of written) {
+      const finish = (checksum: bigint): void => {
+        if (checksum === expected(unit)) sound.push(unit);
+        else if (kept.damaged++ === 0) kept.firstDamaged = item[0].file;
+        if (isAtomic && sound.length < units.length) return;
+        for (const { number, extent } of sound.splice(0)) {
+          kept.units.add(number);
+          kept.bytes += sourceBytes(extent, item[0].tensor.view.dtype);
+        }
+      };
+      yield {
+        reads: [],
+        loaded: [],
+        bytes: 0,
+        task: () => ({ kind: 'checksum', written: writtenBy(item, unit) }),
+        finish,
+      };
+    }
+  }
+
+  function* work(): Generator<Check> {
+    for (const [item, units] of withUnits(items)) yield* checksOf(item, units);
+  }
+
+  if (items.flat().reduce((sum, { tensor }) => sum + tensor.bytes, 0) <= SMALL_OUTPUT_BYTES) {
+    for (const check of work()) check.finish(checksumOf(check.task().written), []);
+    return kept;
+  }
+  const { totalBytes } = resources;
+  const onProgress = (): void => options.onProgress?.({ doneBytes: kept.bytes, totalBytes, keptBytes: kept.bytes });
+  await feedWorkers(
+    { workerModule: ENGINE_WORKER, work: work() },
+    { ...resources, downloadBytes: 0 },
+    { signal: options.signal, onProgress },
+  );
+  return kept;
+}
 
 /** Failures that say nothing against the work done so far. */
 const RESUMABLE: readonly ErrorCode[] = ['interrupted', 'disk-full', 'io-failed', 'network-failed', 'access-denied'];

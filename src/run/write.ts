@@ -1,15 +1,13 @@
 // Carries out a plan, and describes what was written.
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import type { Inputs } from '../engine/run.js';
 import type { Warning } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { explainSystemError } from '../io/descriptor.js';
 import type { Destination } from '../io/output/destination.js';
-import { describeTensor, type TensorDescription } from '../plan/description.js';
-import { checkPlanLimits } from '../plan/limits.js';
 import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
-import type { Plan } from '../plan/plan.js';
+import { checkPlanLimits, describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { Execution } from './execution.js';
+import type { Inputs } from './fill.js';
 import { checkInterrupted, type Job } from './job.js';
 import type { ManifestDraft } from './manifest.js';
 import type { OptionsOf, WRITE_OPTIONS } from './options.js';

@@ -9,7 +9,7 @@ import { matchRules } from '../../dist/checkpoint/matching.js';
 import { readHeaders } from '../../dist/checkpoint/shards.js';
 import { convert, inspect } from '../../dist/index.js';
 import { checkDestination, destinationAt, previousReceipt } from '../../dist/io/output/destination.js';
-import { checkPlanLimits } from '../../dist/plan/limits.js';
+import { checkPlanLimits } from '../../dist/plan/plan.js';
 import { assignRules } from '../../dist/recipes/rules/assign.js';
 import { parseRules } from '../../dist/recipes/rules/parse.js';
 import { parseJsonObject } from '../../dist/text/json.js';

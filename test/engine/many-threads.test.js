@@ -2,9 +2,9 @@ import assert from 'node:assert/strict';
 import { createHash, randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import { test } from 'node:test';
-import { Hasher } from '../../dist/engine/hasher.js';
 import { resourcesFor } from '../../dist/engine/resources.js';
 import { UNIT_BYTES } from '../../dist/plan/units.js';
+import { Hasher } from '../../dist/run/hashing.js';
 import { scratchPath } from '../support/scratch.js';
 
 const MIB = 2 ** 20;
@@ -21,7 +21,7 @@ test('files that advance together on several hashing threads each get their own 
     return { bytes, hash: hasher.follow({ descriptor, location }, bytes.length) };
   });
   for (const end of [5 * MIB, 10 * MIB]) {
-    for (const { hash } of files) hash.advance(end);
+    for (const { hash } of files) void hash.advance(end);
   }
   for (const { bytes, hash } of files) {
     assert.equal((await hash.finish()).sha256, createHash('sha256').update(bytes).digest('hex'));

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { Ring } from '../../dist/engine/ring.js';
+import { Ring } from '../../dist/engine/feed.js';
 import { inspect } from '../../dist/index.js';
 import { assertNothingWritten } from '../support/command.js';
 import { commandLine } from '../support/command-line.js';

@@ -1,10 +1,10 @@
 import { type Checkpoint, weightSources } from '../../checkpoint/checkpoint.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
-import { measureWeights } from '../../engine/statistics.js';
 import type { ValueStatistics } from '../../kernels/kernels.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import { listSome } from '../../text/phrases.js';
+import { measureWeights } from '../shared/statistics.js';
 
 /** `min`, `max`, `mean` and `std` are of the finite values, and null if there are none. The others are counts. */
 export interface TensorStats {

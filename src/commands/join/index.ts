@@ -6,11 +6,16 @@ import { WHOLE } from '../../io/output/lock.js';
 import { isBeingPublished } from '../../io/output/publish.js';
 import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
-import { checkPartFiles, noParts, readParts } from '../../run/gather.js';
 import { differenceBetween } from '../../run/identity.js';
 import { checkInterrupted, checkJobOptions, WarningLog } from '../../run/job.js';
-import { allNamesOf, type Outcome, type PartRecord, readPartRecord } from '../../run/part-record.js';
-import { closeAndPublish, type PublishedNote, settlePublishing } from '../../run/publishing.js';
+import { checkPartFiles, noParts, type PartRecord, readPartRecord, readParts } from '../../run/part-records.js';
+import {
+  allNamesOf,
+  closeAndPublish,
+  type Outcome,
+  type PublishedNote,
+  settlePublishing,
+} from '../../run/publishing.js';
 import type { CastCounts, Receipt } from '../../run/receipt.js';
 import { Replacement } from '../../run/replacing.js';
 import type { Summary } from '../../run/summary.js';

@@ -1,11 +1,10 @@
 // Compares files with what a receipt or a manifest records of them.
 
 import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
-import { placementOf } from '../../engine/extent.js';
-import type { Digests } from '../../engine/file-digest.js';
-import type { Placement } from '../../engine/task.js';
+import { type Placement, placementOf } from '../../engine/placement.js';
 import { type Finding, missingFile } from '../../formats/shared/examine-findings.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
+import type { Digests } from '../../run/hash-worker.js';
 import type { OutputRecord, RecordedFile } from '../../run/read-receipt.js';
 import { groupDigits } from '../../text/phrases.js';
 

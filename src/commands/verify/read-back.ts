@@ -1,15 +1,14 @@
 // Reads files once, in stretches of a few MB, for their hashes and for the NaN and infinite numbers in them.
-import { piecesOf } from '../../engine/extent.js';
+
 import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
-import { type Digests, FileDigest } from '../../engine/file-digest.js';
-import type { HashTask } from '../../engine/hash-worker.js';
+import type { Input } from '../../engine/load-unit.js';
+import { type Placement, piecesOf } from '../../engine/placement.js';
 import { type ResourceLimits, resourcesFor } from '../../engine/resources.js';
-import { Spills } from '../../engine/spills.js';
-import type { Input, Placement } from '../../engine/task.js';
 import { readRange, type Source } from '../../io/source.js';
+import { type Digests, FileDigest } from '../../run/hash-worker.js';
+import { Hasher } from '../../run/hashing.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { View } from '../../tensor/view.js';
-import { Pool } from '../../threads/pool.js';
 import type { NonFinite } from './non-finite.js';
 import type { ScanTask } from './scan-worker.js';
 
@@ -84,7 +83,6 @@ export interface ReadBack {
 }
 
 type ScanWork = Work<ScanTask, NonFinite[]>;
-type HashThread = Pool<HashTask, Digests | undefined>;
 
 interface Cut extends Reading {
   readonly stretches: readonly Stretch[];
@@ -99,18 +97,16 @@ function tally({ nonFinite }: ReadBack, { pieces }: Stretch, counts: readonly No
 }
 
 /** A thread hashes each local stretch just before it is scanned, from the page cache. A remote one is hashed as it passes. */
-function* fileWork({ source, hashed, stretches }: Cut, thread: () => HashThread, found: ReadBack): Generator<ScanWork> {
+function* fileWork({ source, hashed, stretches }: Cut, hasher: Hasher, found: ReadBack): Generator<ScanWork> {
   const { descriptor, location } = source;
   const passing = hashed && descriptor === undefined ? new FileDigest(hashed) : undefined;
+  const followed = hashed && descriptor && hasher.follow({ descriptor, location }, source.size, hashed);
   for (const [index, stretch] of stretches.entries()) {
     const { start, end } = stretch;
     const isLast = index === stretches.length - 1;
     const task = async ([input]: readonly Input[]): Promise<ScanTask> => {
-      if (hashed && descriptor !== undefined) {
-        const tensors = index === 0 ? hashed : undefined;
-        const digests = await thread().run({ file: { descriptor, location }, tensors, end, isLast });
-        if (digests) found.digests.set(source, digests);
-      }
+      if (followed && isLast) found.digests.set(source, await followed.finish());
+      else await followed?.advance(end);
       const pieces = stretch.pieces.map(({ tensor: { dtype }, position, bytes }) => ({
         dtype,
         start: position - start,
@@ -162,24 +158,21 @@ export async function readBack(readings: readonly Reading[], options: FeedOption
   const all: View = { dtype: 'U8', shape: [bytes], extents: [{ tensor: '', file: '', offset: 0, values: bytes }] };
   const isRemote = readings.some(({ source }) => source.descriptor === undefined);
   const resources = resourcesFor([all], isRemote, options);
-  const hashThreads: HashThread[] = [];
-  function* lane(_: unknown, number: number): Generator<ScanWork> {
-    const thread = (): HashThread => {
-      hashThreads[number] ??= new Pool(new URL('../../engine/hash-worker.js', import.meta.url), 1);
-      return hashThreads[number];
-    };
-    for (let cut = cuts.shift(); cut; cut = cuts.shift()) yield* fileWork(cut, thread, found);
+
+  function* lane(hasher: Hasher): Generator<ScanWork> {
+    for (let cut = cuts.shift(); cut; cut = cuts.shift()) yield* fileWork(cut, hasher, found);
   }
   // SHA-256 is sequential, so only several files at once can use more cores. Hashing threads count as threads.
   const lanes = isRemote ? 1 : Math.ceil(resources.threads / 2);
-  const work = interleaved(Array.from({ length: lanes }, lane));
+  const hashers = Array.from({ length: lanes }, () => new Hasher(1));
+  const work = interleaved(hashers.map(lane));
   const workerModule = new URL('./scan-worker.js', import.meta.url);
   try {
     const threads = resources.threads - (lanes - 1);
-    await feedWorkers({ workerModule, work, spills: new Spills(new Map(), []) }, { ...resources, threads }, options);
-    await Promise.all(hashThreads.map((thread) => thread.release()));
+    await feedWorkers({ workerModule, work }, { ...resources, threads }, options);
+    await Promise.all(hashers.map((hasher) => hasher.release()));
     return found;
   } finally {
-    await Promise.all(hashThreads.map((thread) => thread.close()));
+    await Promise.all(hashers.map((hasher) => hasher.close()));
   }
 }

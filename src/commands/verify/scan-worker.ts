@@ -1,8 +1,7 @@
 // A worker thread that looks for NaN and infinite numbers in a stretch of a file.
 
 import { CHUNK_VALUES } from '../../engine/chunk.js';
-import type { Input } from '../../engine/task.js';
-import { readExactly } from '../../io/descriptor.js';
+import { type Input, readInput } from '../../engine/load-unit.js';
 import { Kernels } from '../../kernels/kernels.js';
 import { byteLength, encodingOf } from '../../tensor/encoding.js';
 import { serve } from '../../threads/serve.js';
@@ -25,8 +24,7 @@ function scan(input: Input, { dtype, start, bytes }: ScanTask['pieces'][number])
   const counts = { nan: 0, infinite: 0 };
   for (let from = start; from < start + bytes; from += chunkBytes) {
     const chunk = kernels.bytes(at.stored, Math.min(chunkBytes, start + bytes - from));
-    if ('fetched' in input) chunk.set(input.fetched.subarray(from, from + chunk.length));
-    else readExactly(input.file, input.offset + from, chunk);
+    readInput(input, from, chunk);
     const found = countNonFinite(kernels, dtype, (chunk.length / blockBytes) * blockValues, at);
     counts.nan += found.nan;
     counts.infinite += found.infinite;

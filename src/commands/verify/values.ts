@@ -1,9 +1,8 @@
 // NaN and infinite numbers. Tensors are scanned as they are stored, so scales are too, whatever method they belong to.
 
 import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
-import { placementOf } from '../../engine/extent.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
-import { measureWeights } from '../../engine/statistics.js';
+import { placementOf } from '../../engine/placement.js';
 import { type Finding, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import type { Source } from '../../io/source.js';
 import type { JobOptions, WarningLog } from '../../run/job.js';
@@ -11,6 +10,7 @@ import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { counted, describeTensors } from '../../text/phrases.js';
+import { measureWeights } from '../shared/statistics.js';
 import { canBeNonFinite, type NonFinite } from './non-finite.js';
 import type { ReadBack, ScannedTensor } from './read-back.js';
 

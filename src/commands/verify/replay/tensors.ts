@@ -3,16 +3,15 @@ import path from 'node:path';
 import { weightSources } from '../../../checkpoint/checkpoint.js';
 import { openShards } from '../../../checkpoint/shards.js';
 import type { Progress } from '../../../engine/feed.js';
-import { viewsOf } from '../../../engine/items.js';
-import { resourcesFor } from '../../../engine/resources.js';
-import { runPlan } from '../../../engine/run.js';
+import { hasRemote, resourcesFor } from '../../../engine/resources.js';
 import type { Sources } from '../../../engine/spills.js';
 import { groupBy } from '../../../group-by.js';
 import { explainSystemError } from '../../../io/descriptor.js';
 import { removeTree } from '../../../io/files.js';
 import { Staging } from '../../../io/output/staging.js';
 import type { Plan, PlannedTensor } from '../../../plan/plan.js';
-import { Journal } from '../../../run/journal.js';
+import { viewsOf } from '../../../plan/units.js';
+import { runPlan } from '../../../run/fill.js';
 import type { WriteJob } from '../../../run/write.js';
 
 /** The disk that a replay needs, unless one weight is larger. */
@@ -69,7 +68,7 @@ export async function* replayTensors(
 ): AsyncGenerator<Map<PlannedTensor, string>> {
   const { options, importanceFile } = job;
   const sources = await sourcesOf(job, plan);
-  const isRemote = [...sources.values()].some((source) => source.descriptor === undefined);
+  const isRemote = hasRemote(sources);
   const runs = batches.map((batch) => {
     const own = planOfBatch(plan, batch);
     return { batch, own, resources: resourcesFor(viewsOf(own), isRemote, options) };
@@ -82,18 +81,15 @@ export async function* replayTensors(
   const area = path.join(scratch, 'replay');
   for (const { batch, own, resources } of runs) {
     const staging = new Staging(area, scratch);
-    let journal: Journal | undefined;
+
     let checksums: readonly string[];
     try {
-      journal = new Journal(area, { release: '', source: '', options: '', plan: '' });
-      const outputs = { staging, journal, onResume: () => {} };
       const feeding = { signal: options.signal, onProgress };
-      const { digests } = await runPlan(own, { sources, importanceFile }, outputs, resources, feeding);
+      const { digests } = await runPlan(own, { sources, importanceFile }, { staging }, resources, feeding);
       checksums = digests[0]?.checksums ?? [];
     } catch (error) {
       throw explainSystemError(error, 'write', scratch);
     } finally {
-      journal?.close();
       staging.close();
       removeTree(area);
     }

@@ -1,5 +1,12 @@
+// Where a tensor's bytes lie in its file.
 import type { StoredTensor } from '../tensor/weight.js';
-import type { Placement } from './task.js';
+
+/** From `offset` on, in one piece or in slices `stride` bytes apart. */
+export interface Placement {
+  readonly offset: number;
+  readonly bytes: number;
+  readonly slices?: { readonly bytes: number; readonly stride: number };
+}
 
 export function placementOf({ offset, bytes, shape, stride }: StoredTensor): Placement {
   return { offset, bytes, slices: stride === undefined ? undefined : { bytes: bytes / (shape[0] ?? 1), stride } };

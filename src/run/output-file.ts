@@ -1,11 +1,13 @@
+// A file being written. It knows how much of its start is finished, and has that hashed and flushed meanwhile.
+
+import type { TargetFile } from '../engine/items.js';
+import { type Placement, placementOf, positionIn } from '../engine/placement.js';
 import { extended } from '../extended.js';
 import { type LocalFile, readExactly, stagedFileChanged, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/files.js';
 import type { PlannedTensor } from '../plan/plan.js';
-import { placementOf, positionIn } from './extent.js';
 import type { Digests } from './hash-worker.js';
-import type { FileHash, Hasher } from './hasher.js';
-import type { FileOutput, Placement } from './task.js';
+import type { FileHash, Hasher } from './hashing.js';
 
 const FLUSH_STEP_BYTES = 32 * 2 ** 20;
 
@@ -15,9 +17,8 @@ interface Filling extends Placement {
   readonly fillsInOrder: boolean;
 }
 
-/** A file being written. It knows how much of its start is finished, and has that hashed and flushed meanwhile. */
-export class OutputFile {
-  readonly #file: LocalFile;
+export class OutputFile implements TargetFile {
+  readonly local: LocalFile;
   readonly #bytes: number;
   readonly #hash: FileHash;
   readonly #fillings: ReadonlyMap<PlannedTensor, Filling>;
@@ -28,7 +29,7 @@ export class OutputFile {
   #flushFailure: { readonly error: unknown } | undefined;
 
   constructor(file: LocalFile, bytes: number, tensors: readonly PlannedTensor[], hasher: Hasher) {
-    this.#file = file;
+    this.local = file;
     this.#bytes = bytes;
     this.#hash = hasher.follow(file, bytes, tensors.map(placementOf));
     this.#fillings = new Map(
@@ -43,39 +44,25 @@ export class OutputFile {
     this.#unfinished = [...this.#fillings.values()].reverse();
   }
 
-  outputFor(tensor: PlannedTensor): FileOutput {
-    return { file: this.#file, ...placementOf(tensor) };
-  }
-
   /** Writes the header and the constants. If an earlier run made the file, its padding is cleared too. */
   writeFixed(header: Uint8Array, clearsPadding: boolean): void {
-    for (const [offset, bytes] of this.#fixedPieces(header, clearsPadding)) writeExactly(this.#file, offset, bytes);
+    for (const [offset, bytes] of this.#fixedPieces(header, clearsPadding)) writeExactly(this.local, offset, bytes);
   }
 
   /** Reads back all that no unit wrote. */
   checkFixed(header: Uint8Array): void {
     for (const [offset, bytes] of this.#fixedPieces(header, true)) {
       const found = Buffer.alloc(bytes.length);
-      readExactly(this.#file, offset, found);
-      if (!found.equals(bytes)) throw this.changed();
+      readExactly(this.local, offset, found);
+      if (!found.equals(bytes)) throw stagedFileChanged(this.local.location);
     }
   }
 
-  changed(): Error {
-    return stagedFileChanged(this.#file.location);
-  }
-
-  writeWhole(tensor: PlannedTensor, bytes: Uint8Array): void {
-    writeExactly(this.#file, tensor.offset, bytes);
-    this.wrote(tensor, bytes.length);
-  }
-
-  /** Says that the next `bytes` of a tensor have been written. */
   wrote(tensor: PlannedTensor, bytes: number): void {
     if (this.#flushFailure) throw this.#flushFailure.error;
     (this.#fillings.get(tensor) as Filling).written += bytes;
     const end = this.#finishedEnd();
-    this.#hash.advance(end);
+    void this.#hash.advance(end);
     this.#unflushedBytes += bytes;
     if (!this.#flushing && (this.#unflushedBytes >= FLUSH_STEP_BYTES || end === this.#bytes))
       this.#flushing = this.#flush();
@@ -123,7 +110,7 @@ export class OutputFile {
   async #flush(): Promise<void> {
     this.#unflushedBytes = 0;
     try {
-      await flush(this.#file);
+      await flush(this.local);
     } catch (error) {
       this.#flushFailure = { error };
     }

@@ -1,9 +1,11 @@
+// Hashes files from their start, in steps. It runs in a thread of its own, since SHA-256 is sequential and writes are not.
+
 import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
+import { type Placement, piecesOf } from '../engine/placement.js';
+import { create64 } from '../engine/store.js';
 import { type LocalFile, readExactly } from '../io/descriptor.js';
-import { create64 } from './checksum.js';
-import { piecesOf } from './extent.js';
-import type { Placement } from './task.js';
+import { serve } from '../threads/serve.js';
 
 export interface Digests {
   readonly sha256: string;
@@ -18,6 +20,9 @@ interface Piece {
   readonly tensor: number;
   readonly isLast: boolean;
 }
+
+/** XXH64 of no bytes. */
+const EMPTY_CHECKSUM = 'ef46db3751d8e999';
 
 const buffer = new Uint8Array(2 ** 18);
 
@@ -35,7 +40,7 @@ export class FileDigest {
   readonly #pieces: Piece[];
 
   constructor(tensors: readonly Placement[]) {
-    this.#checksums = new Array(tensors.length).fill(hexOf(create64()));
+    this.#checksums = new Array(tensors.length).fill(EMPTY_CHECKSUM);
     this.#pieces = tensors.flatMap((placement, tensor) => {
       const pieces = [...piecesOf(placement, 0, placement.bytes)];
       return pieces.map(({ position, length }, index) => ({
@@ -77,3 +82,24 @@ export class FileDigest {
     return { sha256: this.#hash.digest('hex'), checksums: this.#checksums };
   }
 }
+
+/** Hashes a file up to `end`, from where its last task stopped. */
+export interface HashTask {
+  readonly file: LocalFile;
+  /** In a file's first task: the tensors that get a checksum of their own. */
+  readonly tensors?: readonly Placement[];
+  readonly end: number;
+  readonly isLast: boolean;
+}
+
+const digests = new Map<number | string, FileDigest>();
+
+export default serve(({ file, tensors = [], end, isLast }: HashTask): Digests | undefined => {
+  const key = typeof file.descriptor === 'number' ? file.descriptor : file.descriptor.path;
+  const digest = digests.get(key) ?? new FileDigest(tensors);
+  digests.set(key, digest);
+  digest.readUpTo(file, end);
+  if (!isLast) return undefined;
+  digests.delete(key);
+  return digest.digests();
+});

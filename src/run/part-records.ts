@@ -1,18 +1,99 @@
-// Finds a job's parts, and checks that they belong together and are whole.
+// What a finished part leaves for `join`, which finds the parts and checks that they belong together and are whole.
+
 import fs from 'node:fs';
-import { hashLocalFiles } from '../engine/hash-files.js';
+import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
+import { readRecord, writeRecord, writeWhole } from '../io/files.js';
 import { lstatIfPresent } from '../io/local.js';
 import { WHOLE } from '../io/output/lock.js';
 import { type CheckedFile, isStagedName, Staging, stampAt } from '../io/output/staging.js';
 import type { Workspace } from '../io/output/workspace.js';
 import type { JobPart } from '../plan/parts.js';
+import { isJsonObject } from '../text/json.js';
 import { listSome } from '../text/phrases.js';
-import { DIFFERENCES, differenceBetween } from './identity.js';
+import { type HashStore, hashLocalFiles, wholeAmong } from './hashing.js';
+import { DIFFERENCES, differenceBetween, digestOf, type Identity, type SourceStates } from './identity.js';
 import type { JobOptions } from './job.js';
-import { begunAtMs, type Identity } from './journal.js';
-import { areaNameOf, type PartRecord, partOfArea, readPartRecord } from './part-record.js';
+import { begunAtMs } from './journal.js';
+import type { Outcome, WholeJob } from './publishing.js';
+
+const FORMAT = 'weightsmith-part';
+const FORMAT_VERSION = 1;
+
+export interface PartRecord extends WholeJob, Outcome {
+  readonly part: JobPart;
+  /** Absent in the parts of the first release. */
+  readonly source?: {
+    /** A digest of all its bytes. */
+    readonly contents: string;
+    readonly changedAtMs: number;
+  };
+}
+
+export function areaNameOf({ index, count }: JobPart): string {
+  return `${index}-of-${count}`;
+}
+
+function partOfArea(name: string): JobPart | undefined {
+  const [, index, count] = /^(\d+)-of-(\d+)$/.exec(name) ?? [];
+  return count === undefined ? undefined : { index: Number(index), count: Number(count) };
+}
+
+export const partRecordPath = (area: string): string => path.join(area, 'done.json');
+
+export function writePartRecord(area: string, record: PartRecord): void {
+  writeRecord(partRecordPath(area), { format: FORMAT, formatVersion: FORMAT_VERSION, ...record });
+}
+
+/** Undefined for a part that has not finished. */
+export function readPartRecord(area: string): PartRecord | undefined {
+  const record = readRecord(partRecordPath(area));
+  const isOurs = isJsonObject(record) && record.format === FORMAT && record.formatVersion === FORMAT_VERSION;
+  return isOurs ? (record as unknown as PartRecord) : undefined;
+}
+
+/** The area where parts that read the very same files leave their hashes for each other. */
+const HASHES = 'source-hashes';
+
+interface Keyed {
+  /** Equal only for one file in one state. */
+  readonly key: string;
+}
+
+function storeIn<File extends Keyed>(folder: string): HashStore<File> {
+  fs.mkdirSync(folder, { recursive: true });
+  return {
+    recall({ key }) {
+      const sha256 = readRecord(path.join(folder, key));
+      return typeof sha256 === 'string' ? sha256 : undefined;
+    },
+    keep: ({ key }, sha256) => writeWhole(path.join(folder, key), JSON.stringify(sha256)),
+  };
+}
+
+/**
+ * A digest of every byte of the files that a job reads, since parts may each read their own copy of a source. For a remote
+ * file, the server's word stands for them.
+ */
+export async function contentsDigest(
+  states: SourceStates,
+  workspace: Workspace,
+  { index, count }: JobPart,
+  { threads, signal }: JobOptions,
+): Promise<string> {
+  const files = states.local.map(({ descriptor, size, fingerprint }) => ({
+    path: descriptor.path,
+    bytes: size,
+    descriptor,
+    key: digestOf([fingerprint, descriptor.stamp ?? '']),
+  }));
+  // Parts that end together begin at different files, and so share the work.
+  const first = Math.floor((files.length * (index - 1)) / count);
+  const turned = [...files.slice(first), ...files.slice(0, first)];
+  const hashes = await hashLocalFiles(turned, { threads, signal }, storeIn(workspace.area(HASHES)));
+  return digestOf([...states.remoteFingerprints, ...files.map((file) => hashes.get(file.path) ?? '')]);
+}
 
 const flagOf = ({ index, count }: JobPart): string => `--part ${index}/${count}`;
 
@@ -79,9 +160,9 @@ export async function checkPartFiles(
       return { part, name, bytes, sha256, path: place ?? '', stamp: place && stampAt(place) };
     }),
   );
-  const whole = files.filter((file) => file.path !== '' && Number(lstatIfPresent(file.path)?.size) === file.bytes);
-  const hashes = await hashLocalFiles(whole, options);
-  const damaged = files.filter((file) => hashes.get(file.path) !== file.sha256);
+  const present = files.filter((file) => file.path !== '');
+  const whole = await wholeAmong(present, options);
+  const damaged = files.filter((file) => !whole.has(file));
   if (damaged.length === 0) return files;
   const flags = [...new Set(damaged.map(({ part }) => flagOf(part)))];
   const found = `Of the parts' files, these are not as they were written: ${listSome(damaged.map(({ name }) => name))}.`;
