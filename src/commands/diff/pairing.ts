@@ -164,11 +164,7 @@ function mappedPieces(modelA: Model, modelB: Model): Piece[] {
   return modelA.matches.flatMap((match) => {
     const other = matchesB.get(ruleName(match.rule));
     if (!other) return [];
-    const [a, b] = [
-      { model: modelA, match },
-      { model: modelB, match: other },
-    ];
-    return rulePieces(a, b);
+    return rulePieces({ model: modelA, match }, { model: modelB, match: other });
   });
 }
 

@@ -22,7 +22,7 @@ import { readPooling } from '../gguf/pooling.js';
 import { type Comparable, type ComparableTokenizer, type GgufForm, lacksHead } from '../shared/examine.js';
 import { orFault } from '../shared/examine-findings.js';
 import { assumedValues, type FlatSettings, flatSettings, isSame, readSideJson } from '../shared/examine-settings.js';
-import { examineTokenizer } from './examine-worker.js';
+import { examineTokenizer } from './examine-tokenizer.js';
 
 const WINDOW_KEY = 'attention.sliding_window';
 

@@ -15,7 +15,7 @@ import { TEMPLATE_FOLDER, type TokenizerFile, VOCABULARIES } from '../../tokeniz
 import { type Finding, findingOf, missingFile, type Outcome, orFault, skipped } from '../shared/examine-findings.js';
 import { openPresent, parsedOrText } from '../shared/examine-settings.js';
 import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
-import { examineTokenizer } from './examine-worker.js';
+import { examineTokenizer } from './examine-tokenizer.js';
 
 const WITH_TOKEN_IDS = [CONFIG_NAME, 'generation_config.json'];
 const CONFIGS = [...WITH_TOKEN_IDS, 'preprocessor_config.json', 'processor_config.json', 'adapter_config.json'];

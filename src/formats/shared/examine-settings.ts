@@ -4,6 +4,7 @@ import type { Model } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
 import { type Folder, mapInBatches, readWhole, type Source } from '../../io/source.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
+import { orFault } from './examine-findings.js';
 
 export interface SettingDifference {
   readonly key: string;
@@ -58,14 +59,10 @@ export const anyMatters = (differences: readonly SettingDifference[]): boolean =
 
 /** Undefined if the file is absent or is no JSON object, which `verify` reports. */
 export async function readSideJson(folder: Folder, name: string): Promise<JsonObject | undefined> {
-  const source = folder.names?.includes(name) === false ? undefined : await folder.open(name);
+  const [source] = await openPresent(folder, [name]);
   const bytes = source && (await readWhole(source));
-  try {
-    return bytes && parseJsonObject(bytes, name);
-  } catch (error) {
-    if (error instanceof WeightsmithError) return undefined;
-    throw error;
-  }
+  const values = bytes && orFault(() => parseJsonObject(bytes, name));
+  return values instanceof WeightsmithError ? undefined : values;
 }
 
 /** For a file that may be JSON of any kind, or code. */
@@ -85,6 +82,7 @@ export function assumedValues({ architecture, config }: Model): [key: string, sp
   ]);
 }
 
+/** Asks a remote folder only for the names that its listing has. */
 export async function openPresent(folder: Folder, names: readonly string[]): Promise<Source[]> {
   const listed = names.filter((name) => name.includes('/') || (folder.names?.includes(name) ?? true));
   return (await mapInBatches(listed, (name) => folder.open(name))).filter((source) => source !== undefined);
