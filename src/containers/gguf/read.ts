@@ -4,6 +4,7 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
+import '../../quant/index.js';
 import { byteLength, encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { limitExceeded } from '../../text/limits.js';

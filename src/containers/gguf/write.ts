@@ -2,6 +2,7 @@
 import { WeightsmithError } from '../../errors.js';
 import { extended } from '../../extended.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
+import '../../quant/index.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { alignUp, type Layout, shardNumbering } from '../stored-tensor.js';

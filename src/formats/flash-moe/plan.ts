@@ -147,7 +147,7 @@ function packConfig(checkpoint: HfCheckpoint, draft: MlxDraft, tensors: readonly
   const text = mlxConfig(checkpoint, {
     draft: { ...draft, hasHead: true },
     tensors: tensors.map((tensor) => ({ ...tensor, name: PACK_PREFIX + tensor.name })),
-    grid: ENGINE_QUANTIZATION,
+    scheme: ENGINE_QUANTIZATION,
     floatType: ENGINE_QUANTIZATION.floatType,
   });
   // The pack holds no layers for multi-token prediction.

@@ -1,3 +1,4 @@
+// Gives each weight the one type that flash-moe's engine assumes for it.
 import { ENGINE_QUANTIZATION } from '../../containers/flat.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
@@ -35,7 +36,6 @@ function engineType(tensor: TypedTensor, expertBits: number): TypedTensor {
   return typed(asEngineReads(tensor), affineName({ ...affine, arithmetic: 'FLASH' }), `--expert-bits ${expertBits}`);
 }
 
-/** Gives every weight the one encoding that the engine assumes for it. */
 export function withEngineTypes(drafted: readonly TypedTensor[], expertBits: number): TypedTensor[] {
   return drafted.map((tensor) => engineType(tensor, expertBits));
 }

@@ -1,3 +1,4 @@
+// The config.json of an MLX model, from its source's and from the types that its tensors were given.
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { withDtype } from '../../checkpoint/config-edits.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
@@ -6,25 +7,25 @@ import { type Role, roleOfMatrix } from '../../tensor/roles.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { parseDocument } from '../../text/json-document.js';
 import type { MlxDraft } from './draft.js';
-import { adaptForMlx, type ModeGrid, mlxConfigText, setQuantization, setTied } from './settings.js';
+import { adaptForMlx, type ModeScheme, mlxConfigText, setQuantization, setTied } from './settings.js';
 
 export interface MlxConfigRequest {
-  /** Absent for an MLX source whose tensors were not matched to a table. */
+  /** Absent for an MLX source whose tensors were not matched to a tensor map. */
   readonly draft?: Pick<MlxDraft, 'model' | 'hasHead'>;
   readonly tensors: readonly TypedTensor[];
-  /** The grid to state once. Modules on any other are listed. */
-  readonly grid?: AffineScheme;
+  /** The scheme to state once. Modules on any other are listed. */
+  readonly scheme?: AffineScheme;
   readonly floatType?: string;
   /** The roles that are listed whatever their scheme, as mlx-lm lists its routers. */
   readonly listed?: readonly Role[];
 }
 
-const MXFP4_GRID: ModeGrid = { bits: 4, group: 32, mode: 'mxfp4' };
+const MXFP4_SCHEME: ModeScheme = { bits: 4, group: 32, mode: 'mxfp4' };
 
 /** config.json made true of these tensors. */
 export function mlxConfig(
   { config, configText }: Pick<HfCheckpoint, 'config' | 'configText'>,
-  { draft, tensors, grid, floatType, listed }: MlxConfigRequest,
+  { draft, tensors, scheme, floatType, listed }: MlxConfigRequest,
 ): string | undefined {
   if (config instanceof Error) throw config;
   if (configText === undefined) return undefined;
@@ -38,11 +39,17 @@ export function mlxConfig(
   }
   const modules = tensors.flatMap((tensor) => {
     const { name, dtype } = tensor;
-    const own = dtype === MLX_MXFP4 ? MXFP4_GRID : affineOf(dtype);
+    const own = dtype === MLX_MXFP4 ? MXFP4_SCHEME : affineOf(dtype);
     return own
-      ? [{ name: name.replace(/\.weight$/, ''), grid: own, isListed: listed?.includes(roleOfMatrix(tensor)) ?? false }]
+      ? [
+          {
+            name: name.replace(/\.weight$/, ''),
+            scheme: own,
+            isListed: listed?.includes(roleOfMatrix(tensor)) ?? false,
+          },
+        ]
       : [];
   });
-  setQuantization(document, modules, grid);
+  setQuantization(document, modules, scheme);
   return mlxConfigText(document);
 }

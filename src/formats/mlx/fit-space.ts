@@ -52,14 +52,14 @@ async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Gu
   const inGguf = model && ggufViews(model);
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
-    const grid = parseAffineScheme(type);
-    if (!grid) return type;
-    const { dtype, misfit } = byType(tensor, { grid, preciseRoles });
+    const scheme = parseAffineScheme(type);
+    if (!scheme) return type;
+    const { dtype, misfit } = byType(tensor, { scheme, preciseRoles });
     return misfit === undefined ? dtype : undefined;
   }
 
-  const typesUnder = (grid: AffineScheme | undefined): Map<string, string> =>
-    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { grid, preciseRoles }).dtype]));
+  const typesUnder = (scheme: AffineScheme | undefined): Map<string, string> =>
+    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { scheme, preciseRoles }).dtype]));
   return {
     tensors,
     alignment: 1,

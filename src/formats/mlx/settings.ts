@@ -16,15 +16,15 @@ import {
   sectionOf,
 } from '../../text/json-document.js';
 
-export interface ModeGrid extends AffineScheme {
+export interface ModeScheme extends AffineScheme {
   /** By default `affine`. */
   readonly mode?: 'mxfp4';
 }
 
-/** A quantized module, and whether the config must list it even where it has the default grid. */
+/** A quantized module, and whether the config must list it even where it has the default scheme. */
 interface QuantizedModule {
   readonly name: string;
-  readonly grid: ModeGrid;
+  readonly scheme: ModeScheme;
   readonly isListed: boolean;
 }
 
@@ -36,20 +36,21 @@ const OUTER_KEYS = ['model_type', 'vocab_size'];
 export function setQuantization(
   document: JsonDocument,
   modules: readonly QuantizedModule[],
-  usual: ModeGrid | undefined,
+  usual: ModeScheme | undefined,
 ): void {
   for (const key of QUANTIZATION_KEYS) document.delete(key);
   sectionOf(document, 'text_config')?.delete('quantization_config');
-  const base = usual ?? modules[0]?.grid;
+  const base = usual ?? modules[0]?.scheme;
   if (modules.length === 0 || !base) return;
-  const entryOf = ({ bits, group, mode }: ModeGrid): object => ({ group_size: group, bits, ...(mode && { mode }) });
+  const entryOf = ({ bits, group, mode }: ModeScheme): object => ({ group_size: group, bits, ...(mode && { mode }) });
   const own = modules.filter(
-    ({ grid, isListed }) => isListed || grid.bits !== base.bits || grid.group !== base.group || grid.mode !== base.mode,
+    ({ scheme, isListed }) =>
+      isListed || scheme.bits !== base.bits || scheme.group !== base.group || scheme.mode !== base.mode,
   );
   const quantization = {
     ...entryOf(base),
     mode: base.mode ?? 'affine',
-    ...Object.fromEntries(own.map(({ name, grid }) => [name, entryOf(grid)])),
+    ...Object.fromEntries(own.map(({ name, scheme }) => [name, entryOf(scheme)])),
   };
   for (const key of QUANTIZATION_KEYS) document.set(key, quantization);
 }

@@ -1,3 +1,4 @@
+// Gives each tensor of an MLX model its type: an affine scheme, a float, or one that keeps its codes.
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import {
@@ -20,7 +21,7 @@ import { describeTensors } from '../../text/phrases.js';
 
 interface MlxRecipe {
   /** At most one of the two is set. */
-  readonly grid?: AffineScheme;
+  readonly scheme?: AffineScheme;
   readonly floatType?: string;
   readonly rules?: RuleList;
   readonly preciseRoles?: readonly Role[];
@@ -38,16 +39,16 @@ export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
 function asLoadable(tensor: TypedTensor): TypedTensor {
   const { dtype, view } = tensor;
   if (encodingOf(view.dtype).kind !== 'quantized' || (dtype === view.dtype && affineOf(dtype))) return tensor;
-  const coinciding = isQuantizable(tensor) ? exactMlxType(view) : undefined;
-  return coinciding ? typed(tensor, coinciding, 'the same grid') : typed(tensor, floatTypeOf(tensor), 'decoded');
+  const exactType = isQuantizable(tensor) ? exactMlxType(view) : undefined;
+  return exactType ? typed(tensor, exactType, 'the same grid') : typed(tensor, floatTypeOf(tensor), 'decoded');
 }
 
 /** Unless `asked` says otherwise, scales that are repacked keep their float type. */
-function onGrid(tensor: TypedTensor, grid: AffineScheme, reason: string, asked?: string): Chosen {
-  const nameWith = (floatType: string): string => affineName({ ...grid, floatType, arithmetic: 'MLX' });
+function withScheme(tensor: TypedTensor, scheme: AffineScheme, reason: string, asked?: string): Chosen {
+  const nameWith = (floatType: string): string => affineName({ ...scheme, floatType, arithmetic: 'MLX' });
   const columns = rowLength(tensor.shape);
-  if (columns % grid.group !== 0) {
-    const misfit = `rows of ${columns} do not fit groups of ${grid.group}`;
+  if (columns % scheme.group !== 0) {
+    const misfit = `rows of ${columns} do not fit groups of ${scheme.group}`;
     const dtype = asked ?? asLoadable(tensor).dtype;
     return { ...typed(tensor, dtype, `${reason}, but ${misfit}`), misfit };
   }
@@ -55,7 +56,7 @@ function onGrid(tensor: TypedTensor, grid: AffineScheme, reason: string, asked?:
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
-export function byType(tensor: TypedTensor, { grid, floatType, preciseRoles }: MlxRecipe): Chosen {
+export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles }: MlxRecipe): Chosen {
   if (floatType !== undefined) {
     const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
     // A type that was asked for gets all the precision that it can hold.
@@ -63,17 +64,17 @@ export function byType(tensor: TypedTensor, { grid, floatType, preciseRoles }: M
     return isCast ? typed({ ...tensor, view }, floatType, `type ${floatType}`) : tensor;
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
-  if (!grid || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
-  const isRouter = preciseRoles?.includes(roleOfMatrix(tensor)) && rowLength(tensor.shape) % grid.group === 0;
+  if (!scheme || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
+  const isRouter = preciseRoles?.includes(roleOfMatrix(tensor)) && rowLength(tensor.shape) % scheme.group === 0;
   return isRouter
-    ? onGrid(tensor, ROUTER_SCHEME, "mlx-lm's type for routers")
-    : onGrid(tensor, grid, `type ${affineTypeName(grid)}`);
+    ? withScheme(tensor, ROUTER_SCHEME, "mlx-lm's type for routers")
+    : withScheme(tensor, scheme, `type ${affineTypeName(scheme)}`);
 }
 
 function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined): Chosen {
-  const grid = parseAffineScheme(rule.type);
-  if (!grid) return typed(tensor, rule.type, describeRule(rule));
-  return onGrid(tensor, grid, describeRule(rule), floatType);
+  const scheme = parseAffineScheme(rule.type);
+  if (!scheme) return typed(tensor, rule.type, describeRule(rule));
+  return withScheme(tensor, scheme, describeRule(rule), floatType);
 }
 
 function checkRules(rules: RuleList): void {
@@ -98,11 +99,11 @@ function decodingWarnings(unruled: readonly TypedTensor[]): Warning[] {
   return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
 }
 
-/** Gives each weight the encoding that mlx-lm would, unless a rule says otherwise. A rule that quantizes passes over norms and biases. */
+/** Types are mlx-lm's, unless a rule says otherwise. A rule that quantizes passes over norms and biases. */
 export function applyMlxRecipe(
   drafted: readonly TypedTensor[],
   recipe: MlxRecipe,
-  consent: RequantizeOptions,
+  options: RequantizeOptions,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
   const { rules } = recipe;
   if (rules) checkRules(rules);
@@ -114,7 +115,7 @@ export function applyMlxRecipe(
   const unruled = recipe.floatType ? [] : tensors.filter(({ name }) => !assignment?.ruleOf.has(name));
   const warnings = [
     ...(assignment?.warnings ?? []),
-    ...checkRequantizing(tensors, consent),
+    ...checkRequantizing(tensors, options),
     ...decodingWarnings(unruled),
   ];
   return { tensors, warnings };

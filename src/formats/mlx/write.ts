@@ -50,8 +50,8 @@ async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigReque
   // What cannot be decoded here cannot be described either, so its config stays.
   if (quantizationSign(checkpoint)) return planSideFiles(checkpoint, checkpoint.configText);
   const quantization = mlxQuantization(checkpoint.config);
-  const grid = request.grid ?? (quantization && affineSchemesOfConfig(quantization)(''));
-  const text = mlxConfig(checkpoint, { ...request, grid });
+  const scheme = request.scheme ?? (quantization && affineSchemesOfConfig(quantization)(''));
+  const text = mlxConfig(checkpoint, { ...request, scheme });
   const side = await planSideFiles(checkpoint, text);
   const ignored = text !== undefined && request.draft ? ignoredByMlx(text, request.draft.model.architecture) : [];
   const untokenized = text === undefined ? [] : tokenizerWarnings(checkpoint, side);
@@ -146,10 +146,14 @@ export async function planMlxDraft(
   rules: RuleList | undefined,
 ): Promise<Plan> {
   const { destination } = target;
-  const grid = parseAffineScheme(target.type ?? '');
+  const scheme = parseAffineScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
-  const chosen = applyMlxRecipe(draft.tensors, { grid, floatType, rules, preciseRoles: layout?.preciseRoles }, target);
+  const chosen = applyMlxRecipe(
+    draft.tensors,
+    { scheme, floatType, rules, preciseRoles: layout?.preciseRoles },
+    target,
+  );
   const { tensors } = chosen;
   checkConvertible(tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);
@@ -162,7 +166,13 @@ export async function planMlxDraft(
     const files = [singleFile(checkpoint, destination, METADATA, tensors)];
     return { ...common, files, warnings: [...warnings, { code: 'weights-only', message }] };
   }
-  const side = await draft.sideFiles({ draft: whole, tensors, grid, floatType, listed: grid && layout?.preciseRoles });
+  const side = await draft.sideFiles({
+    draft: whole,
+    tensors,
+    scheme,
+    floatType,
+    listed: scheme && layout?.preciseRoles,
+  });
   const files = [...folderFiles(tensors, layout, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
   return { ...common, files, warnings: [...warnings, ...side.warnings] };
 }
