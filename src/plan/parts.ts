@@ -2,8 +2,8 @@
 
 import { WeightsmithError } from '../errors.js';
 import { quantTypeOf } from '../quant/index.js';
+import { treatmentOf } from '../tensor/draft.js';
 import { valueCount } from '../tensor/encoding.js';
-import { treatmentOf } from '../tensor/treatment.js';
 import type { Plan, PlannedFile, PlannedTensor } from './plan.js';
 
 /** `index` counts from 1. */

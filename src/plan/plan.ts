@@ -4,8 +4,8 @@ import { MAX_FILES, MAX_HEADER_BYTES, MAX_TENSORS } from '../containers/stored-t
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
 import type { Importance, Subtensor } from '../tensor/draft.js';
+import { type Treatment, treatmentOf } from '../tensor/draft.js';
 import { roundsScales } from '../tensor/repack.js';
-import { type Treatment, treatmentOf } from '../tensor/treatment.js';
 import { sourceNames, type View } from '../tensor/view.js';
 import type { StoredTensor } from '../tensor/weight.js';
 import { limitExceeded } from '../text/limits.js';

@@ -1,10 +1,9 @@
 // The requantize check: warns of what the chosen types lose beyond one quantization, or refuses them.
 import { type Warning, WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import { droppedWarnings, isRequantized, type TypedTensor } from '../tensor/draft.js';
+import { droppedWarnings, isRequantized, type TypedTensor, treatmentOf } from '../tensor/draft.js';
 import { encodingOf } from '../tensor/encoding.js';
 import { repacks, roundsScales } from '../tensor/repack.js';
-import { treatmentOf } from '../tensor/treatment.js';
 import { describeTensors } from '../text/phrases.js';
 import { schemeOfType } from './index.js';
 import { activationScalesOf } from './read.js';

@@ -1,10 +1,9 @@
 // From weights to the tensors in which a safetensors file stores them.
 
 import { extended } from '../extended.js';
-import { subtensorsOf, type TypedTensor, typed } from './draft.js';
+import { prequantizedSubtensors, subtensorsOf, type TypedTensor, typed } from './draft.js';
 import { type Encoding, encodingOf, rowLength, valueCount } from './encoding.js';
 import { asOneExtent } from './rearrange.js';
-import { prequantizedSubtensors } from './treatment.js';
 import { type Place, placesOf, type StoredSubtensor } from './values.js';
 import type { View } from './view.js';
 import type { TensorInfo } from './weight.js';

@@ -6,8 +6,8 @@ import { describeNeed, isUsuallyMeasured, needsImportance } from '../../recipes/
 import { isEmbedding } from '../../recipes/mix.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { Importance, TypedTensor } from '../../tensor/draft.js';
+import { treatmentOf } from '../../tensor/draft.js';
 import { rowLength, valueCount } from '../../tensor/encoding.js';
-import { treatmentOf } from '../../tensor/treatment.js';
 import { counted, describeTensors } from '../../text/phrases.js';
 
 /** llama-quantize cuts its notes to this length. */

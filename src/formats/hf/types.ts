@@ -5,10 +5,9 @@ import { checkHasDoubleQuant, type ParsedType, parseType } from '../../quant/ind
 import type { HfWriting, Quantizer } from '../../quant/shared/scheme.js';
 import { assignFittingRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
-import { floatTypeOf, type TypedTensor, typed } from '../../tensor/draft.js';
+import { floatTypeOf, prequantizedSubtensors, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
-import { prequantizedSubtensors } from '../../tensor/treatment.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { Target } from '../shared/format.js';
 import type { HfDraft } from './draft.js';

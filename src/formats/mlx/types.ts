@@ -12,11 +12,10 @@ import {
 import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
 import { assignFittingRules } from '../../recipes/rules/assign.js';
 import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
-import { floatTypeOf, type TypedTensor, typed } from '../../tensor/draft.js';
+import { floatTypeOf, type TypedTensor, treatmentOf, typed } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
 import { gridOfView, repacks } from '../../tensor/repack.js';
 import { type Role, roleOfMatrix } from '../../tensor/roles.js';
-import { treatmentOf } from '../../tensor/treatment.js';
 import { describeTensors } from '../../text/phrases.js';
 
 interface MlxRecipe {
