@@ -1,7 +1,7 @@
 // Compares how two models generate: sampling defaults, and between folders the stop tokens and lengths too.
 
 import { jsonValue } from '../../containers/gguf/values.js';
-import { GENERATION_CONFIG_NAME, SUPPRESS_KEY, tokenIdsOf } from '../../formats/gguf/generation.js';
+import { GENERATION_CONFIG_NAME, SUPPRESS_KEY } from '../../formats/gguf/generation.js';
 import type { GgufForm } from '../../formats/shared/examine.js';
 import {
   differencesOf,
@@ -13,6 +13,7 @@ import {
 } from '../../formats/shared/examine-settings.js';
 import { textConfig } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
+import { tokenIdsOf } from '../../tokenizers/special-tokens.js';
 import { areBothGguf, type Compared, configOf, haveOneWriter, isThroughGguf } from './sides.js';
 
 const SAMPLING = 'general.sampling.';

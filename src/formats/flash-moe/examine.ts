@@ -2,11 +2,16 @@
 
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { openShards } from '../../checkpoint/shards.js';
-import { EXPERT_BITS, layerFileName } from '../../containers/flat/experts.js';
-import { BLOB_NAME, MANIFEST_NAME, readManifest } from '../../containers/flat/manifest.js';
-import { TOKENIZER_NAME, VOCABULARY_NAME } from '../../containers/flat.js';
-import { mapInBatches } from '../../io/batches.js';
-import { type Folder, readWhole } from '../../io/source.js';
+import {
+  BLOB_NAME,
+  EXPERT_BITS,
+  layerFileName,
+  MANIFEST_NAME,
+  readManifest,
+  TOKENIZER_NAME,
+  VOCABULARY_NAME,
+} from '../../containers/flat.js';
+import { type Folder, mapInBatches, readWhole } from '../../io/source.js';
 import { layerNumbers } from '../../models/shared/rules.js';
 import { Config } from '../../text/config.js';
 import { isJsonObject, parseJsonObject } from '../../text/json.js';

@@ -221,4 +221,3 @@ export function generationConfig(
     warnings: lost.length > 0 ? [{ code: 'generation-setting', message }] : [],
   };
 }
-export { tokenIdsOf } from '../../tokenizers/special-tokens.js';

@@ -6,9 +6,13 @@ import { sniff } from '../../checkpoint/sniff.js';
 import { openSubfolders } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME, isAdapter } from '../../checkpoint/training-state.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
-import type { SafetensorsMetadata } from '../../containers/safetensors/format.js';
-import { INDEX_NAME, shardIndexText, shardName } from '../../containers/safetensors/shard-index.js';
-import { safetensorsHeader } from '../../containers/safetensors/write.js';
+import {
+  INDEX_NAME,
+  type SafetensorsMetadata,
+  safetensorsHeader,
+  shardIndexText,
+  shardName,
+} from '../../containers/safetensors.js';
 import type { Warning } from '../../errors.js';
 import type { Destination } from '../../io/output/destination.js';
 import type { Source } from '../../io/source.js';
@@ -17,7 +21,7 @@ import { isSettingsFile, ROTATED } from '../../quant/read.js';
 import { type TypedTensor, tensorBytes } from '../../tensor/draft.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
 import { CONFIG_NAME } from '../../text/config.js';
-import { lfsPointerError } from '../../text/lfs.js';
+import { lfsPointerError } from '../../text/decode.js';
 
 /**
  * Shards filled in the order given, and a fresh index. Each group of tensors stays in one shard.

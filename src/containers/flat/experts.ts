@@ -1,2 +1,0 @@
-export { EXPERT_BITS } from '../flat.js';
-export { layerFileName } from '../flat.js';

@@ -1,1 +1,0 @@
-export type { SafetensorsMetadata } from '../safetensors.js';

@@ -1,3 +1,0 @@
-export { INDEX_NAME } from '../safetensors.js';
-export { shardIndexText } from '../safetensors.js';
-export { shardName } from '../safetensors.js';

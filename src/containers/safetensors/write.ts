@@ -1,1 +1,0 @@
-export { safetensorsHeader } from '../safetensors.js';

@@ -1,1 +1,0 @@
-export { mapInBatches } from './source.js';

@@ -1,1 +1,0 @@
-export { staysInFolder } from './source.js';

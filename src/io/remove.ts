@@ -1,1 +1,0 @@
-export { removeTree } from './files.js';

@@ -1,1 +1,0 @@
-export { explainSystemError } from './descriptor.js';

@@ -1,1 +1,0 @@
-export { lfsPointerError } from './decode.js';
