@@ -1,7 +1,8 @@
 // Runs tasks on worker threads, each of which serves the default export of one worker module.
 
+import { setImmediate } from 'node:timers/promises';
 import type { Worker } from 'node:worker_threads';
-import { interrupted, WeightsmithError } from '../errors.js';
+import { interrupted, throwIfAborted, WeightsmithError } from '../errors.js';
 import { addressSpaceError } from './address-space.js';
 import { keepThread, takeThread } from './idle.js';
 import type { Reply } from './serve.js';
@@ -149,5 +150,29 @@ export class Pool<Task, Result> {
       if (!keepsThreads || thread.isSpent || !keepThread(worker, this.#module)) await worker.terminate();
     };
     await Promise.all(this.#threads.map(stopThread));
+  }
+}
+
+/** Runs one task off the main thread, for work whose heap may grow large: the thread then ends, and gives that back. */
+export async function runInOwnThread<Task, Result>(
+  workerModule: URL,
+  task: Task,
+  transfer: readonly ArrayBuffer[],
+  signal: AbortSignal | undefined,
+): Promise<Result> {
+  throwIfAborted(signal);
+  const pool = new Pool<Task, Result>(workerModule, 1);
+  const stop = (): void => void pool.close();
+  signal?.addEventListener('abort', stop);
+  try {
+    const result = await pool.run(task, transfer);
+    await pool.release();
+    // A thread that was idle may answer before the event loop has turned, and an abort is heard only when it does.
+    await setImmediate();
+    throwIfAborted(signal);
+    return result;
+  } finally {
+    signal?.removeEventListener('abort', stop);
+    await pool.close();
   }
 }

@@ -4,7 +4,7 @@ import type { GgufMetadata } from '../containers/gguf/values.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
 import { type Folder, readWhole } from '../io/source.js';
 import { limitExceeded } from '../text/limits.js';
-import { runInOwnThread } from '../threads/once.js';
+import { runInOwnThread } from '../threads/pool.js';
 import { readTokenizerFiles } from './files.js';
 import type { FlashTokenizer } from './flash-moe.js';
 import type { FromGgufTask, TokenizerFromGguf } from './from-gguf/rebuild.js';

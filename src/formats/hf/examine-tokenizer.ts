@@ -2,7 +2,7 @@
 // whether or not they convert to GGUF, or to list its steps.
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { counted } from '../../text/phrases.js';
-import { runInOwnThread } from '../../threads/once.js';
+import { runInOwnThread } from '../../threads/pool.js';
 import { forEachMerge, readVocab } from '../../tokenizers/bpe.js';
 import {
   damaged,
