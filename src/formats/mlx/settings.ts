@@ -103,7 +103,7 @@ export function adaptForMlx(document: JsonDocument, architecture: Architecture, 
     (OUTER_KEYS.includes(key) ? document : text).set(key, value);
 }
 
-/** mlx-lm keeps a multimodal model's type for its language part. With no vision weights, transformers needs that part's own. */
+/** mlx-lm keeps a multimodal model's type for its language model. Without vision weights, transformers needs the latter's own. */
 export function asTextModel(configText: string, architecture: Architecture): string {
   const named = textModelOf(architecture);
   if (!String(named.model_type).endsWith('_text')) return configText;
@@ -134,7 +134,7 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
   }));
 }
 
-/** Warns of the settings that mlx-lm has built in otherwise, and of those that the table does not know. */
+/** Warns of the settings that mlx-lm has built in otherwise, and of those that the family does not declare. */
 export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
   const { mlx, label, text } = architecture;
   const departures = departuresFrom({ ...text.assumes, ...mlx.assumes }, settings)

@@ -143,11 +143,11 @@ interface DropRule {
 /** The spellings of a value that llama.cpp has built in, or works out from other settings. */
 export type Assumption = readonly unknown[] | ((config: Config) => readonly unknown[]);
 
-export function joinExtras(...parts: readonly Partial<GgufExtras>[]): GgufExtras {
+export function joinExtras(...extras: readonly Partial<GgufExtras>[]): GgufExtras {
   return {
-    metadata: parts.flatMap((part) => part.metadata ?? []),
-    constants: parts.flatMap((part) => part.constants ?? []),
-    warnings: parts.flatMap((part) => part.warnings ?? []),
+    metadata: extras.flatMap((each) => each.metadata ?? []),
+    constants: extras.flatMap((each) => each.constants ?? []),
+    warnings: extras.flatMap((each) => each.warnings ?? []),
   };
 }
 

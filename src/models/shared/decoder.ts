@@ -36,7 +36,7 @@ export function inEveryLayer(config: Config, rules: readonly Rule[]): Rule[] {
   return inLayers('model.layers', layerNumbers(config, 'num_hidden_layers'), rules);
 }
 
-/** A whole model whose layers are alike, with a plain norm before attention and one before the feed-forward part. */
+/** A whole model whose layers are alike, with a plain norm before attention and one before the feed-forward block. */
 export function plainDecoder(config: Config, layer: readonly Rule[]): Rule[] {
   const layerNorms = norms(config, { input_layernorm: 'attn_norm', post_attention_layernorm: 'ffn_norm' });
   return [...outerRules(config), ...inEveryLayer(config, [...layer, ...layerNorms])];

@@ -24,7 +24,7 @@ export function mlxSteps({ steps = [] }: MlxLayout, hfName: string): readonly St
   return steps.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];
 }
 
-/** A family's rules, with what its layout says of all tensors in mlx-lm. Its prefixes cover that name for reading. */
+/** A family's rules, with its `MlxLayout` applied. Only written names are renamed: the prefixes find those again. */
 export function tensorMapOf({ text, mlx }: Architecture, config: Config): Rule[] {
   return text.rules(config).map((rule) => {
     const common = mlxSteps(mlx, ruleName(rule));

@@ -49,7 +49,7 @@ function idleHint(pattern: Pattern, names: readonly string[]): string {
   if (closest === undefined) return 'No tensor is left by then.';
   if (names.some((name) => pattern.match(name))) return 'The patterns before it take all that it covers.';
   const holdsMatch = (name: string): boolean =>
-    segmentRuns(name.slice(0, 200)).some((part) => pattern.match(part) ?? pattern.match(`${part}.`));
+    segmentRuns(name.slice(0, 200)).some((inner) => pattern.match(inner) ?? pattern.match(`${inner}.`));
   // Looking inside every name of a large model would take seconds.
   const holder = [closest, ...names.slice(0, 200)].find(holdsMatch);
   if (holder) return `It is found within ${holder}, but a pattern covers a whole name: add .* for the rest.`;
