@@ -1,8 +1,9 @@
 // Runs a writing command here, or hands it to Slurm.
 import type { CommandUnknownOpts } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
+import type { WriteOptions } from '../run/job.js';
 import type { OptionsOf } from '../run/options.js';
-import type { WriteOptions, WriteResult } from '../run/write.js';
+import type { WriteResult } from '../run/write.js';
 import { printResult, printWritten, runJob } from './console.js';
 import type { CLUSTER_FLAGS } from './flags.js';
 

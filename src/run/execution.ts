@@ -1,8 +1,7 @@
 // One run of a plan, or of one part of it: its checks, its lock and journal, and what it leaves if it fails.
 
 import fs from 'node:fs';
-import { originOf, weightSources } from '../checkpoint/checkpoint.js';
-import { openSideFiles } from '../checkpoint/side-files.js';
+import { type Checkpoint, originOf, weightSources } from '../checkpoint/checkpoint.js';
 import { hasRemote, type Resources, resourcesFor } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
 import { WeightsmithError } from '../errors.js';
@@ -18,7 +17,7 @@ import type { Plan } from '../plan/plan.js';
 import { viewsOf } from '../plan/units.js';
 import { runPlan } from './fill.js';
 import { differenceBetween, identityOf, SourceStates } from './identity.js';
-import { checkInterrupted } from './job.js';
+import { checkInterrupted, protectedSources, type WriteJob } from './job.js';
 import { Journal } from './journal.js';
 import { areaNameOf, contentsDigest, partRecordPath, writePartRecord } from './part-records.js';
 import {
@@ -33,7 +32,6 @@ import { buildReceipt, type Receipt, runWarnings } from './receipt.js';
 import { Replacement } from './replacing.js';
 import { isResumable, restartWarning, resumedWarning, strandedWarning, withResumeAdvice } from './resuming.js';
 import type { Summary } from './summary.js';
-import type { WriteJob } from './write.js';
 
 interface Planned {
   readonly whole: Plan;
@@ -50,6 +48,15 @@ interface Prepared {
 }
 
 const namesOf = ({ files }: Plan): string[] => files.map(({ name }) => name);
+
+/** By name, the files that a plan takes bytes from: the weights, and the side files that it copies. */
+export async function sourcesOfPlan(checkpoint: Checkpoint, plan: Plan): Promise<Sources> {
+  const sources = weightSources(checkpoint);
+  for (const { file } of viewsOf(plan).flatMap(({ extents }) => extents)) {
+    if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
+  }
+  return sources;
+}
 
 export class Execution {
   readonly #job: WriteJob;
@@ -112,13 +119,8 @@ export class Execution {
     return resources;
   }
 
-  async #sources(): Promise<Sources> {
-    const { checkpoint } = this.#job;
-    const sources = weightSources(checkpoint);
-    for (const { file } of viewsOf(this.#planned.whole).flatMap(({ extents }) => extents)) {
-      if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
-    }
-    return sources;
+  #sources(): Promise<Sources> {
+    return sourcesOfPlan(this.#job.checkpoint, this.#planned.whole);
   }
 
   async #prepare(): Promise<Prepared> {
@@ -147,11 +149,10 @@ export class Execution {
     return receipt;
   }
 
-  /** Side files count too: a destination named `config.json` must not replace the model's. A part replaces nothing. */
+  /** A part replaces nothing. */
   async #replacement(): Promise<Replacement> {
     const { checkpoint, destination, options, inputs } = this.#job;
-    const sideFiles = checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
-    const sources = [...checkpoint.files.map((file) => file.source), ...sideFiles, ...inputs.sources];
+    const sources = await protectedSources(checkpoint, inputs);
     const names = allNamesOf({ names: namesOf(this.#planned.whole), manifest: this.#job.manifest });
     return new Replacement({ destination, names, sources }, Boolean(options.force || options.part));
   }

@@ -1,14 +1,23 @@
 // A job is one call of the library: its options, its warnings and the files that it has open.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import { openSideFiles } from '../checkpoint/side-files.js';
 import { checkLimits } from '../engine/resources.js';
 import { throwIfAborted, type Warning } from '../errors.js';
 import { openCheckpoint } from '../formats/index.js';
+import type { Destination } from '../io/output/destination.js';
+import type { Source } from '../io/source.js';
+import type { Inputs } from './fill.js';
 import { ExtraInputs } from './inputs.js';
+import type { ManifestDraft } from './manifest.js';
 import { checkOptionKinds, type Declarations, type JOB_OPTIONS, type OptionsOf, WRITE_OPTIONS } from './options.js';
+import type { Request } from './receipt.js';
 
 /** What every job takes. */
 export interface JobOptions extends OptionsOf<typeof JOB_OPTIONS> {}
+
+/** What every writing job takes. */
+export interface WriteOptions extends OptionsOf<typeof WRITE_OPTIONS> {}
 
 /** Each function of the library calls this before it reads an option. `own` are the options of its command. */
 export function checkJobOptions(options: JobOptions, own: Declarations = {}): void {
@@ -81,4 +90,19 @@ export function withCheckpoint<Result>(
   work: (checkpoint: Checkpoint, warnings: WarningLog, inputs: ExtraInputs) => Promise<Result>,
 ): Promise<Result> {
   return withJob(options, async (job) => work(await openSource(job, source), job.warnings, job.inputs));
+}
+
+/** A writing job once it is planned: all that a run needs besides the plan. */
+export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'> {
+  readonly checkpoint: Checkpoint;
+  readonly destination: Destination;
+  readonly request: Pick<Request, 'command' | 'options'>;
+  /** For `cast`: a file that needs the run's hashes. */
+  readonly manifest?: ManifestDraft;
+}
+
+/** The files that no output may replace. Side files count too, lest a destination named `config.json` take the model's. */
+export async function protectedSources(checkpoint: Checkpoint, inputs: ExtraInputs): Promise<Source[]> {
+  const sideFiles = checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
+  return [...checkpoint.files.map(({ source }) => source), ...sideFiles, ...inputs.sources];
 }

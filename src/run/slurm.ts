@@ -11,8 +11,8 @@ import { destinationAt } from '../io/output/destination.js';
 import { logsPath } from '../io/output/workspace.js';
 import type { JobPart } from '../plan/parts.js';
 import { counted, plainText } from '../text/phrases.js';
-import { type JobOptions, WarningLog } from './job.js';
-import type { WriteOptions, WriteResult } from './write.js';
+import { type JobOptions, WarningLog, type WriteOptions } from './job.js';
+import type { WriteResult } from './write.js';
 
 interface ScriptedJob {
   /** The command's name, and then the words that every part is given. */

@@ -1,21 +1,13 @@
 // Carries out a plan, and describes what was written.
-import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import type { Warning } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { explainSystemError } from '../io/descriptor.js';
-import type { Destination } from '../io/output/destination.js';
 import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
 import { checkPlanLimits, describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { Execution } from './execution.js';
-import type { Inputs } from './fill.js';
-import { checkInterrupted, type Job } from './job.js';
-import type { ManifestDraft } from './manifest.js';
-import type { OptionsOf, WRITE_OPTIONS } from './options.js';
-import type { Receipt, Request } from './receipt.js';
+import { checkInterrupted, type WriteJob } from './job.js';
+import type { Receipt } from './receipt.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
-
-/** What every writing job takes. */
-export interface WriteOptions extends OptionsOf<typeof WRITE_OPTIONS> {}
 
 export interface WriteResult extends Summary {
   readonly dryRun: boolean;
@@ -30,14 +22,6 @@ export interface WriteResult extends Summary {
   readonly part?: JobPart;
   /** Absent in a dry run. */
   readonly receipt?: Receipt;
-}
-
-export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'> {
-  readonly checkpoint: Checkpoint;
-  readonly destination: Destination;
-  readonly request: Pick<Request, 'command' | 'options'>;
-  /** For `cast`: a file that needs the run's hashes. */
-  readonly manifest?: ManifestDraft;
 }
 
 /** One for each weight, however many tensors it is stored in. */

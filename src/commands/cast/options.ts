@@ -1,5 +1,5 @@
+import type { WriteOptions } from '../../run/job.js';
 import { type OptionsOf, oneOf, text } from '../../run/options.js';
-import type { WriteOptions } from '../../run/write.js';
 
 export const OVERFLOW_POLICIES = ['error', 'clamp', 'keep'] as const;
 

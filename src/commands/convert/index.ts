@@ -9,9 +9,9 @@ import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import type { ExtraInputs } from '../../run/inputs.js';
-import { checkJobOptions, type Job, openSource } from '../../run/job.js';
+import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../run/job.js';
 import { declaredOptions, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
-import type { WriteOptions, WriteResult } from '../../run/write.js';
+import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { CONVERT_OPTIONS, type ConvertOptions } from './options.js';
 

@@ -1,7 +1,7 @@
 import { SCHEME_TYPES_HELP } from '../../quant/index.js';
 import { PRESETS } from '../../recipes/presets.js';
+import type { WriteOptions } from '../../run/job.js';
 import { inputFile, type OptionsOf, oneOf, size, text, toggle } from '../../run/options.js';
-import type { WriteOptions } from '../../run/write.js';
 import { ALLOW_REQUANTIZE, IMATRIX, PRE_TOKENIZER, RULES_FILE } from '../shared/options.js';
 
 const PRESET_NAMES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');

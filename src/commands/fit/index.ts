@@ -1,9 +1,7 @@
 // `fit`: solves for a budget, and describes the solution with the best models of other sizes and the presets beside it.
 import fs from 'node:fs';
 import { type Checkpoint, originOf } from '../../checkpoint/checkpoint.js';
-import { openSideFiles } from '../../checkpoint/side-files.js';
 import { alignUp } from '../../containers/stored-tensor.js';
-import { WeightsmithError } from '../../errors.js';
 import { checkedBudget } from '../../fit/budget.js';
 import { checkedTypes } from '../../fit/candidates.js';
 import type { MeasuredCandidate, MeasuredTensor } from '../../fit/context.js';
@@ -20,12 +18,9 @@ import { checkDestination, type Destination, destinationAt } from '../../io/outp
 import { bestSteps, costOf, type Option } from '../../recipes/knapsack.js';
 import type { RuleList } from '../../recipes/rules/parse.js';
 import { recipeText, typeName } from '../../recipes/rules/recover.js';
-import type { ExtraInputs } from '../../run/inputs.js';
-import { checkJobOptions, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, protectedSources, withCheckpoint } from '../../run/job.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { FIT_OPTIONS, type FitOptions } from './options.js';
-
-// A solution for people and pages: each tensor, the best models of other sizes, and the presets beside them.
 
 const CURVE_POINTS = 200;
 
@@ -106,20 +101,10 @@ function describeSolution(solution: Solution): Pick<FitResult, 'cost' | 'tensors
   };
 }
 
-function formatFor({ to, types = [] }: FitOptions, checkpoint: Checkpoint, pins: RuleList | undefined): OutputFormat {
+function formatFor({ to, types }: FitOptions, checkpoint: Checkpoint, pins: RuleList | undefined): OutputFormat {
   if (to !== undefined) return formatNamed(to, FIT_FORMATS);
-  const named = [...types, ...(pins?.rules.map(({ type }) => type) ?? [])];
+  const named = [...(types ?? []), ...(pins?.rules.map(({ type }) => type) ?? [])];
   return impliedFormat(FIT_FORMATS, named, checkpoint) ?? gguf;
-}
-
-async function checkOutput(
-  output: Destination,
-  checkpoint: Checkpoint,
-  inputs: ExtraInputs,
-  force = false,
-): Promise<void> {
-  const sideFiles = checkpoint.folder.path ? await openSideFiles(checkpoint) : [];
-  checkDestination(output, [...checkpoint.files.map(({ source }) => source), ...sideFiles, ...inputs.sources], force);
 }
 
 function writeRecipe({ folder, path, location }: Destination, text: string): void {
@@ -138,21 +123,19 @@ function writeRecipe({ folder, path, location }: Destination, text: string): voi
  */
 export async function fit(source: string, options: FitOptions = {}): Promise<FitResult> {
   checkJobOptions(options, FIT_OPTIONS);
-  const { imatrix, recipe, allowRequantize, preTokenizer } = options;
+  const { imatrix, recipe, allowRequantize, preTokenizer, force = false } = options;
   const budget = checkedBudget(options);
   checkSensitivityOptions(options);
-  if (options.types !== undefined && !Array.isArray(options.types)) {
-    throw new WeightsmithError('usage', "`types` takes a list, as in ['q4_k', 'q6_k'].");
-  }
+
   const output = options.output === undefined ? undefined : destinationAt(options.output, 'file');
   return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
     const pins: RuleList | undefined =
       recipe === undefined ? undefined : { reading: 'segments', rules: await inputs.rules(recipe, 'segments') };
     const format = formatFor(options, checkpoint, pins);
     const to = format.name as FitDialect;
-    const types = options.types && (await checkedTypes(options.types, format));
+    const types = options.types ? await checkedTypes(options.types, format) : undefined;
     const matrix = imatrix === undefined ? undefined : await inputs.importanceMatrix(imatrix);
-    if (output) await checkOutput(output, checkpoint, inputs, options.force);
+    if (output) checkDestination(output, await protectedSources(checkpoint, inputs), force);
 
     // The output's name has no bearing on its size.
     const asked = resolveTarget('model', { to, allowRequantize, preTokenizer });
@@ -173,7 +156,7 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
     warnings.add(model.plan.warnings);
     const described = describeSolution(solution);
     if (output && !options.dryRun) {
-      await checkOutput(output, checkpoint, inputs, options.force);
+      checkDestination(output, await protectedSources(checkpoint, inputs), force);
       writeRecipe(output, described.recipe);
     }
     return { source: originOf(checkpoint), to, budget, ...model.summary, ...described, cached, warnings: warnings.all };

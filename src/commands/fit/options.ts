@@ -1,5 +1,5 @@
+import type { WriteOptions } from '../../run/job.js';
 import { numeric, type OptionsOf, oneOf, option, size, TEXTS, text, wholeNumber } from '../../run/options.js';
-import type { WriteOptions } from '../../run/write.js';
 import { ALLOW_REQUANTIZE, IMATRIX, PRE_TOKENIZER } from '../shared/options.js';
 
 export const FIT_OPTIONS = {

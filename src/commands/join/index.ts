@@ -7,7 +7,7 @@ import { isBeingPublished } from '../../io/output/publish.js';
 import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
 import { differenceBetween } from '../../run/identity.js';
-import { checkInterrupted, checkJobOptions, WarningLog } from '../../run/job.js';
+import { checkInterrupted, checkJobOptions, WarningLog, type WriteOptions } from '../../run/job.js';
 import { checkPartFiles, noParts, type PartRecord, readPartRecord, readParts } from '../../run/part-records.js';
 import {
   allNamesOf,
@@ -19,7 +19,7 @@ import {
 import type { CastCounts, Receipt } from '../../run/receipt.js';
 import { Replacement } from '../../run/replacing.js';
 import type { Summary } from '../../run/summary.js';
-import type { WriteOptions, WriteResult } from '../../run/write.js';
+import type { WriteResult } from '../../run/write.js';
 
 export type JoinOptions = Omit<WriteOptions, 'part'>;
 

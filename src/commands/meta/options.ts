@@ -1,5 +1,5 @@
+import type { WriteOptions } from '../../run/job.js';
 import { type OptionsOf, text } from '../../run/options.js';
-import type { WriteOptions } from '../../run/write.js';
 
 export const EDIT_METADATA_OPTIONS = {
   /** Write the edited model here, instead of replacing it. */

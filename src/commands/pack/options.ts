@@ -1,5 +1,5 @@
+import type { WriteOptions } from '../../run/job.js';
 import { type OptionsOf, text, toggle, wholeNumber } from '../../run/options.js';
-import type { WriteOptions } from '../../run/write.js';
 
 export const PACK_OPTIONS = {
   /** `mlx-4bit`, the engine's only type. It says that a float source is meant to be quantized. */

@@ -72,7 +72,7 @@ function filtered(
   matrix: ImportanceMatrix,
   { includeWeights = [], excludeWeights = [] }: QuantizeOptions,
 ): ImportanceMatrix {
-  const holdsAny = (name: string, parts: readonly string[]): boolean => parts.some((part) => name.includes(part));
+  const holdsAny = (name: string, texts: readonly string[]): boolean => texts.some((text) => name.includes(text));
   const isWanted = (name: string): boolean =>
     (includeWeights.length === 0 || holdsAny(name, includeWeights)) && !holdsAny(name, excludeWeights);
   return { ...matrix, entries: new Map([...matrix.entries].filter(([name]) => isWanted(name))) };

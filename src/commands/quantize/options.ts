@@ -1,4 +1,5 @@
 import { WeightsmithError } from '../../errors.js';
+import type { WriteOptions } from '../../run/job.js';
 import {
   listOf,
   type OptionDeclaration,
@@ -10,7 +11,6 @@ import {
   text,
   toggle,
 } from '../../run/options.js';
-import type { WriteOptions } from '../../run/write.js';
 import { isJsonObject } from '../../text/json.js';
 import { ALLOW_REQUANTIZE, IMATRIX, RULES_FILE } from '../shared/options.js';
 

@@ -2,9 +2,9 @@
 
 import type { Plan } from '../../plan/plan.js';
 import { fileNameOf } from '../../run/inputs.js';
-import { type Job, withJob } from '../../run/job.js';
+import { type Job, type WriteJob, type WriteOptions, withJob } from '../../run/job.js';
 import { type Declarations, declaredOptions } from '../../run/options.js';
-import { type WriteJob, type WriteOptions, type WriteResult, writePlan } from '../../run/write.js';
+import { type WriteResult, writePlan } from '../../run/write.js';
 
 export interface PlannedJob {
   readonly job: WriteJob;

@@ -16,6 +16,7 @@ export const PRE_TOKENIZER = text(
   "llama.cpp's name for the pre-tokenizer, where it cannot be told",
 );
 
+/** Whether it has the fields of one form of `MetadataChange`, and a string in each. */
 export function isChange(change: unknown): boolean {
   if (!isJsonObject(change)) return false;
   const given = ['set', 'value', 'fromFile', 'delete', 'type'].filter((field) => change[field] !== undefined);

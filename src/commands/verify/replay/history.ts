@@ -10,7 +10,7 @@ import type { Warning } from '../../../errors.js';
 import { applyChanges, type MetadataChange } from '../../../formats/gguf/metadata-changes.js';
 import type { Source } from '../../../io/source.js';
 import type { Plan, PlannedFile } from '../../../plan/plan.js';
-import type { WriteJob } from '../../../run/write.js';
+import type { WriteJob } from '../../../run/job.js';
 import { compareNaturally } from '../../../text/order.js';
 import { listSome } from '../../../text/phrases.js';
 
@@ -74,8 +74,6 @@ export class Corrections {
     ];
   }
 }
-
-// A GGUF's header may have been edited since its job was planned, or be that of an earlier release.
 
 /** It holds the matrix's path as it was typed, which a receipt does not record. */
 const MATRIX_KEY = 'quantize.imatrix.file';

@@ -95,8 +95,6 @@ export class InputFinder {
   }
 }
 
-// Turns a receipt's command and options back into a job. Only options that decide the output are taken from it.
-
 function badOption({ command }: StoredReceipt, name: string, expected: string): WeightsmithError {
   const found = `The receipt has a bad option of ${command}: ${name} (expected ${expected})`;
   return new WeightsmithError('bad-receipt', `${found}. Download or copy it again.`);

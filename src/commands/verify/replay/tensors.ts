@@ -1,18 +1,16 @@
 // Makes a plan's tensors again, a batch at a time in a temporary file, for their checksums.
 import path from 'node:path';
-import { weightSources } from '../../../checkpoint/checkpoint.js';
-import { openShards } from '../../../checkpoint/shards.js';
 import type { Progress } from '../../../engine/feed.js';
 import { hasRemote, resourcesFor } from '../../../engine/resources.js';
-import type { Sources } from '../../../engine/spills.js';
 import { groupBy } from '../../../group-by.js';
 import { explainSystemError } from '../../../io/descriptor.js';
 import { removeTree } from '../../../io/files.js';
 import { Staging } from '../../../io/output/staging.js';
 import type { Plan, PlannedTensor } from '../../../plan/plan.js';
 import { viewsOf } from '../../../plan/units.js';
+import { sourcesOfPlan } from '../../../run/execution.js';
 import { runPlan } from '../../../run/fill.js';
-import type { WriteJob } from '../../../run/write.js';
+import type { WriteJob } from '../../../run/job.js';
 
 /** The disk that a replay needs, unless one weight is larger. */
 const BATCH_BYTES = 512 * 2 ** 20;
@@ -49,16 +47,6 @@ function planOfBatch(plan: Plan, batch: readonly PlannedTensor[]): Plan {
   return { ...plan, files: [{ name: 'batch', bytes, header: new Uint8Array(), tensors }] };
 }
 
-async function sourcesOf({ checkpoint }: WriteJob, plan: Plan): Promise<Sources> {
-  const own = weightSources(checkpoint);
-  const names = new Set(viewsOf(plan).flatMap(({ extents }) => extents.map(({ file }) => file)));
-  const others = await openShards(
-    checkpoint.folder,
-    [...names].filter((name) => !own.has(name)),
-  );
-  return new Map([...own, ...others.map((source) => [source.name, source] as const)]);
-}
-
 /** Gives each batch's tensors with their XXH64. */
 export async function* replayTensors(
   job: WriteJob,
@@ -67,7 +55,7 @@ export async function* replayTensors(
   batches = batchesOf(plan),
 ): AsyncGenerator<Map<PlannedTensor, string>> {
   const { options, importanceFile } = job;
-  const sources = await sourcesOf(job, plan);
+  const sources = await sourcesOfPlan(job.checkpoint, plan);
   const isRemote = hasRemote(sources);
   const runs = batches.map((batch) => {
     const own = planOfBatch(plan, batch);
