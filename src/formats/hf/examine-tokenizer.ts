@@ -3,7 +3,6 @@
 import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { counted } from '../../text/phrases.js';
 import { runInOwnThread } from '../../threads/pool.js';
-import { forEachMerge, readVocab } from '../../tokenizers/bpe.js';
 import {
   damaged,
   refuseLfsPointer,
@@ -11,7 +10,8 @@ import {
   type TokenizerFile,
   type TokenizerFiles,
 } from '../../tokenizers/files.js';
-import { parseSentencePieceModel } from '../../tokenizers/sentencepiece-model.js';
+import { parseSentencePieceModel } from '../../tokenizers/sentencepiece.js';
+import { forEachMerge, readVocab } from '../../tokenizers/vocabulary.js';
 import type { TokenizerSteps } from '../shared/examine.js';
 import { type Finding, findingOf } from '../shared/examine-findings.js';
 

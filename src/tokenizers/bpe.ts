@@ -1,2 +1,0 @@
-export { forEachMerge } from './vocabulary.js';
-export { readVocab } from './vocabulary.js';

@@ -1,1 +1,0 @@
-export { parseSentencePieceModel } from './sentencepiece.js';
