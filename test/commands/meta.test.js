@@ -175,7 +175,9 @@ test('a new key that GGUF defines gets its defined type', async () => {
   assert.deepEqual(result.warnings, []);
   for (const [key, , type, value] of CASES) assert.deepEqual(await entryOf(file, key), { key, type, value });
 
-  await refuses(editMetadata(file, [{ set: 'general.languages', value: 'en' }]), 'usage', /JSON list/);
+  await refuses(editMetadata(file, [{ set: 'tokenizer.ggml.merges', value: 'en' }]), 'usage', /JSON list/);
+  await editMetadata(file, [{ set: 'general.languages', value: 'en' }]);
+  assert.deepEqual((await entryOf(file, 'general.languages')).value, ['en']);
   const { warnings } = await editMetadata(file, [
     { set: 'qwen2.rope.freq_base', value: '10000' },
     { set: 'llama.rope.freq_base', value: '10000', type: 'uint32' },

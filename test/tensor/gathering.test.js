@@ -57,9 +57,9 @@ test('a remote operand is fetched once for all its units, and its copy goes with
     target.set(stored.subarray(offset, offset + target.length));
   };
   const transposed = gather(valuesOf('U8', 1), { shape: [1024, 2048], strides: [1, 1024], start: 0 });
-  const [run] = transposed.extents;
-  const spills = new Spills(new Map([['values', { size: BYTES, read }]]), [{ run, dtype: 'U8' }]);
-  const half = { run: { ...run, values: BYTES / 2 }, dtype: 'U8' };
+  const [extent] = transposed.extents;
+  const spills = new Spills(new Map([['values', { size: BYTES, read }]]), [{ extent, dtype: 'U8' }]);
+  const half = { extent: { ...extent, values: BYTES / 2 }, dtype: 'U8' };
   let reachable;
   for (const first of [0, BYTES / 2]) {
     reachable = await spills.reach(half);
