@@ -13,6 +13,7 @@ import type { Staging } from '../io/output/staging.js';
 import { mapInBatches, readRange, type Source } from '../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { contentsOf } from '../plan/units.js';
+import { endIdleThreads } from '../threads/idle.js';
 import type { Digests } from './hash-worker.js';
 import { type FileHash, Hasher, untilAborted } from './hashing.js';
 import type { Journal } from './journal.js';
@@ -21,6 +22,8 @@ import { checkUnits, type Kept } from './resuming.js';
 
 /** Hashing is about a quarter of the work of the quickest encoders. */
 const WORKERS_PER_HASH_THREAD = 4;
+/** From this size on, the memory that idle threads hold counts for more than the time to start new ones. */
+const LARGE_JOB_BYTES = 64 * 2 ** 20;
 
 export interface Inputs {
   readonly sources: Sources;
@@ -116,6 +119,7 @@ export async function runPlan(
   options: FeedOptions,
 ): Promise<RunResult> {
   const { signal } = options;
+  const isLarge = resources.totalBytes >= LARGE_JOB_BYTES;
   const hashThreads = Math.ceil(resources.threads / WORKERS_PER_HASH_THREAD);
   const [outputHasher, sourceHasher] = [new Hasher(hashThreads), new Hasher(hashThreads)];
   const sourceHashes = new SourceHashes(journal, sourceHasher);
@@ -163,6 +167,7 @@ export async function runPlan(
   }
 
   try {
+    if (isLarge) await endIdleThreads();
     const items = itemsOf(plan.files.flatMap(openFile));
     await mapInBatches(hashedSources, (source) => sourceHashes.add(source));
     await encode(items, await takeUp(items));
@@ -173,6 +178,7 @@ export async function runPlan(
     await readBack(items);
     const [digests, hashes] = await untilAborted(hashing, signal);
     await Promise.all([outputHasher.release(), sourceHasher.release()]);
+    if (isLarge) await endIdleThreads();
     return { digests, sourceHashes: hashes, findings };
   } finally {
     await Promise.all([outputHasher.close(), sourceHasher.close(), ...files.map((file) => file.idle())]);
