@@ -1,8 +1,7 @@
 // Prints the table of src/fit/prior.ts: what the trials of `fit --measure` find on one real model.
 import assert from 'node:assert/strict';
 import { SMOL } from '../conformance/models.js';
-import { PER_LOGIT_VARIANCE, priorOf } from '../dist/fit/prior.js';
-import { groupOf, outlineOf } from '../dist/fit/prior-groups.js';
+import { groupOf, outlineOf, PER_LOGIT_VARIANCE, priorOf } from '../dist/fit/prior.js';
 import { correctionsFrom } from '../dist/fit/sensitivity.js';
 import { Subject } from './fit-subject.js';
 

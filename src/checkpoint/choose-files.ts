@@ -1,16 +1,33 @@
+// Chooses which of a folder's files are the model, by their names.
 import { MANIFEST_NAME } from '../containers/flat.js';
 import { INDEX_NAME, SINGLE_FILE_NAME } from '../containers/safetensors.js';
 import { MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import { extended } from '../extended.js';
-import type { Folder } from '../io/source.js';
-import { mapInBatches } from '../io/source.js';
+import { type Folder, mapInBatches } from '../io/source.js';
 import type { Weight } from '../tensor/weight.js';
 import { listSome } from '../text/phrases.js';
 import type { WeightFile } from './checkpoint.js';
 import { sniff } from './sniff.js';
-import { mayHoldTorchWeights, parallelShards, TORCH_FILE_NAME, TORCH_INDEX_NAME } from './torch-names.js';
 import { ADAPTER_FILE } from './training-state.js';
+
+const TORCH_INDEX_NAME = 'pytorch_model.bin.index.json';
+const TORCH_FILE_NAME = 'pytorch_model.bin';
+
+const TORCH_SUFFIX = /\.(bin|pth?|ckpt)$/i;
+/** What trainers save beside a model. */
+const TRAINING_STATE = /^(training_args|optimizer|scheduler|scaler|rng_state|random_states)(_\d+)?\.\w+$/i;
+/** Meta's and Megatron's names for what each GPU held. */
+const PARALLEL_SHARD = /^(consolidated\.|mp_rank_)\d+(\.pth?|_model_states\.pt)$/;
+
+function mayHoldTorchWeights(name: string): boolean {
+  return TORCH_SUFFIX.test(name) && !TRAINING_STATE.test(name);
+}
+
+/** All the tensor-parallel shards among `names`, if `name` is one. They have the same tensors, each cut along some axis. */
+export function parallelShards(name: string, names: readonly string[]): string[] {
+  return PARALLEL_SHARD.test(name) ? names.filter((other) => PARALLEL_SHARD.test(other)) : [];
+}
 
 const WEIGHT_FILE =
   /\.(safetensors|gguf|bin|pth?|ckpt|h5|msgpack|onnx|onnx_data|ot|tflite|npz)(\.index(\.\w+)?\.json)?$/i;
@@ -26,7 +43,7 @@ export function isHidden(name: string): boolean {
   return name.startsWith('.');
 }
 
-/** How many parts a name says that there are. */
+/** How many shards a name says that there are. */
 export function shardCount(name: string): number {
   return Number(NUMBERED_SHARD.exec(name)?.[4] ?? 1);
 }
@@ -62,7 +79,7 @@ export function collectWeights(folder: Folder, files: readonly WeightFile[]): Ma
   return weights;
 }
 
-/** Numbered parts must be one series with nothing else beside it. Gives the whole series, present or not. */
+/** Numbered shards must be one series with nothing else beside it. Gives the whole series, present or not. */
 function oneSeries(folder: Folder, names: readonly string[]): readonly string[] | undefined {
   const numbered = names.find((name) => NUMBERED_SHARD.test(name));
   const series = numbered === undefined ? undefined : allShards(numbered);

@@ -1,8 +1,7 @@
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { QUANTIZE_OPTIONS } from '../commands/quantize/options.js';
 import { WeightsmithError } from '../errors.js';
-import { PRESETS } from '../recipes/presets.js';
-import { forkOfType, isLlamaType } from '../recipes/type-names.js';
+import { forkOfType, isLlamaType, PRESETS } from '../recipes/presets.js';
 import { CLUSTER_FLAGS, withFlags } from './flags.js';
 import { writeOrSubmit } from './slurm.js';
 

@@ -1,14 +1,84 @@
-// Runs as many trials as the time limit allows.
+// Decides which tensors each trial quantizes, and runs as many trials as the time limit allows.
+
 import { throwIfAborted } from '../errors.js';
+import { groupBy } from '../group-by.js';
 import { ExtraInputs } from '../run/inputs.js';
-import { keyOf } from './cache.js';
-import type { SensitivityContext } from './context.js';
-import { findPerplexity } from './measure-perplexity.js';
-import { type Measurements, measurementsFrom } from './measure-record.js';
-import { nextProbe, probesOf } from './measure-schedule.js';
-import { passagesOf } from './measure-text.js';
-import { Trials } from './measure-trials.js';
-import { outlineOf } from './prior-groups.js';
+import { isJsonObject } from '../text/json.js';
+import { keyOf, type SensitivityContext } from './context.js';
+import { type Probed, Trials } from './measure-trials.js';
+import { findPerplexity, passagesOf } from './perplexity.js';
+import { groupOf, type Outline, outlineOf, type Scope } from './prior.js';
+
+interface Trial extends Scope {
+  readonly divergence: number;
+  /** Of the tensors that it quantized, by their names in the GGUF. */
+  readonly errors: Readonly<Record<string, number>>;
+}
+
+export interface Measurements {
+  /** Of every tensor that a trial can change. Empty until the model has been converted. */
+  readonly names: readonly string[];
+  readonly trials: readonly Trial[];
+  /** The longest time limit of a run that was not interrupted. */
+  readonly seconds: number;
+}
+
+function isTrial(value: unknown): value is Trial {
+  if (!isJsonObject(value) || !isJsonObject(value.errors) || typeof value.role !== 'string') return false;
+  return [value.divergence, ...Object.values(value.errors)].every(Number.isFinite);
+}
+
+/** A record of any other form counts as none. */
+function measurementsFrom(record: unknown): Measurements {
+  const { names, trials, seconds } = isJsonObject(record) ? record : ({} as Record<string, unknown>);
+  const hasNames = Array.isArray(names) && names.every((name) => typeof name === 'string');
+  const hasTrials = Array.isArray(trials) && trials.every(isTrial);
+  if (hasNames && hasTrials && typeof seconds === 'number') return { names, trials, seconds };
+  return { names: [], trials: [], seconds: 0 };
+}
+
+interface Probe extends Scope {
+  readonly names: readonly string[];
+}
+
+interface RoleProbes {
+  readonly whole: Probe;
+  /** The same tensors, by depth. */
+  readonly thirds: readonly Probe[];
+}
+
+/** The roles with most bytes come first, since most of the budget hangs on them. */
+export function probesOf(tensors: readonly Probed[], outline: Outline): RoleProbes[] {
+  const grouped = tensors.map((tensor) => ({ ...tensor, ...groupOf(tensor.name, outline) }));
+  const bytesOf = (members: readonly Probed[]): number => members.reduce((sum, { bytes }) => sum + bytes, 0);
+  const namesOf = (members: readonly Probed[]): string[] => members.map(({ name }) => name);
+  const roles = [...groupBy(grouped, ({ role }) => role).values()].sort((a, b) => bytesOf(b) - bytesOf(a));
+  return roles.map((members) => {
+    const { role } = members[0];
+    const whole = { role, third: undefined, names: namesOf(members) };
+    const byThird = [...groupBy(members, ({ third }) => String(third)).values()];
+    return { whole, thirds: byThird.map((some) => ({ role, third: some[0].third, names: namesOf(some) })) };
+  });
+}
+
+/**
+ * Every role gets a trial before any gets more: one is split by depth only if that leaves a trial for each of the others.
+ *
+ * @param affordable How many more trials there is time for.
+ */
+export function nextProbe(roles: readonly RoleProbes[], done: readonly Scope[], affordable: number): Probe | undefined {
+  if (affordable < 1) return undefined;
+  const isDone = (probe: Probe): boolean =>
+    done.some(({ role, third }) => role === probe.role && third === probe.third);
+  const untouched = roles.filter(({ whole }) => !done.some(({ role }) => role === whole.role));
+  for (const entry of roles) {
+    const missing = entry.thirds.filter((probe) => !isDone(probe));
+    const others = untouched.filter((other) => other !== entry).length;
+    if (missing.length > 0 && missing.length + others <= affordable) return missing[0];
+    if (untouched.includes(entry)) return missing.length === 1 ? missing[0] : entry.whole;
+  }
+  return undefined;
+}
 
 /** Raised when the groups, or the way in which a trial is run, change. */
 const METHOD_VERSION = 1;
@@ -43,7 +113,7 @@ async function* runTrials(
   const { bytes, tensors, changes, trialSeconds } = await runner.prepare();
   const names = tensors.map(({ name }) => name);
   const roles = probesOf(tensors, outlineOf(names));
-  const groups = roles.reduce((sum, { parts }) => sum + parts.length, 0);
+  const groups = roles.reduce((sum, { thirds }) => sum + thirds.length, 0);
   const startedAt = performance.now();
   let { trials } = known;
   for (let done = 0; ; done++) {

@@ -1,20 +1,45 @@
 // A tensor's sensitivity is its prior, times what the trials on its group found the prior to be out by.
-import { type Warning, WeightsmithError } from '../errors.js';
-import { counted, describeTensors } from '../text/phrases.js';
-import type { SensitivityContext } from './context.js';
-import { findPerplexity } from './measure-perplexity.js';
-import type { Measurements } from './measure-record.js';
-import { priorOf, servesAsHead } from './prior.js';
-import { groupOf, outlineOf, type Scope } from './prior-groups.js';
-import { logitVarianceOf } from './prior-head.js';
 
-export interface SensitivityOptions {
-  /** A text file on which llama-perplexity measures this model's sensitivities, in place of the prior. */
-  readonly measure?: string;
-  /** The folder of llama.cpp's programs. By default they are looked for on PATH. */
-  readonly llamaCpp?: string;
-  /** Seconds that measuring may take. By default 900. */
-  readonly timeLimit?: number;
+import { type Warning, WeightsmithError } from '../errors.js';
+import { valuesOf } from '../run/read-values.js';
+import { sourceNames, type View } from '../tensor/view.js';
+import { isJsonObject } from '../text/json.js';
+import { counted, describeTensors } from '../text/phrases.js';
+import { keyOf, type MeasuredTensor, type SensitivityContext, type SensitivityOptions } from './context.js';
+import type { Measurements } from './measure.js';
+import { findPerplexity } from './perplexity.js';
+import { groupOf, outlineOf, priorOf, type Scope, servesAsHead } from './prior.js';
+
+// A head's error goes straight into the logits, in proportion to the size of its weights and of its input.
+// That differs twenty-fold between models, so it is estimated for each.
+
+/**
+ * Stands for the mean square of the last norm's output: the root of the mean of gain⁴. That is gain² where all gains
+ * are alike, and more where a few stand out, as their channels tend to have large inputs too.
+ */
+async function meanSquareAfter(norm: View, { checkpoint, cache, options }: SensitivityContext): Promise<number> {
+  const recordName = `last-norm-${keyOf(norm)}`;
+  const known = cache.read(recordName);
+  if (isJsonObject(known) && typeof known.meanSquare === 'number') return known.meanSquare;
+
+  const weights = sourceNames(norm).flatMap((name) => checkpoint.weights.get(name) ?? []);
+  const [stored] = (await valuesOf(weights, options.signal)).values();
+  const offset = norm.map === 'add-one' ? 1 : 0;
+  const squares = Array.from(stored?.values ?? [], (value) => (value + offset) * (value + offset));
+  const meanSquare = Math.sqrt(squares.reduce((sum, square) => sum + square * square, 0) / squares.length);
+  cache.write(recordName, { meanSquare });
+  return meanSquare;
+}
+
+/** The variance that a relative error of 1 in the head would add to a logit. Undefined where it cannot be told. */
+async function logitVarianceOf(head: MeasuredTensor, context: SensitivityContext): Promise<number | undefined> {
+  const { space } = context;
+  const rowSquares = head.valueSquares / (head.shape[0] ?? 1);
+  const norm = space.tensors.map((tensor) => space.inGguf(tensor)).find((each) => each?.name === 'output_norm.weight');
+  // Importances are the mean squares of the input, so a weighted sum has them already.
+  const inputSquares = head.isWeighted ? 1 : norm && (await meanSquareAfter(norm.view, context));
+  const variance = rowSquares * (inputSquares ?? 0);
+  return variance > 0 && Number.isFinite(variance) ? variance : undefined;
 }
 
 const DEFAULT_SECONDS = 900;

@@ -2,21 +2,127 @@
 
 import { locationOf, weightSources } from '../checkpoint/checkpoint.js';
 import { alignUp } from '../containers/stored-tensor.js';
-import { throwIfAborted, WeightsmithError } from '../errors.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
 import type { OutputFormat, Space, Target } from '../formats/shared/format.js';
 import { groupBy } from '../group-by.js';
-import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
-import { bytesOf, type Option, upgradesOf } from '../recipes/knapsack.js';
-import { assignRules } from '../recipes/rules/assign.js';
-import type { Rule, RuleList } from '../recipes/rules/parse.js';
-import { budgetTooSmall, budgetUnused, roomIn, type Sized, sized } from './budget.js';
-import { FitCache } from './cache.js';
-import { type Contender, candidatesOf, contendersIn, fittingOf, withoutUnweighted } from './candidates.js';
-import type { Candidate, MeasuredTensor, SensitivityContext } from './context.js';
-import { matrixGaps, measureErrors } from './errors.js';
+import type { Plan } from '../plan/plan.js';
+import { assignRules } from '../recipes/assign.js';
+import type { ImportanceMatrix } from '../recipes/importance.js';
+import type { Rule, RuleList } from '../recipes/rules.js';
+import { type SizedTensor, type Summary, summarize } from '../run/summary.js';
+import { weightsOf } from '../run/write.js';
+import { formatBytes, groupDigits } from '../text/phrases.js';
+import {
+  type Contender,
+  candidatesOf,
+  contendersIn,
+  fittingOf,
+  matrixGaps,
+  measureErrors,
+  withoutUnweighted,
+} from './candidates.js';
+import { type Candidate, FitCache, type MeasuredTensor, type SensitivityContext } from './context.js';
+import { bytesOf, chooseWithin, type Items, isUpgrade, type Option, upgradesOf } from './knapsack.js';
 import type { Budget } from './result.js';
 import { sensitivitiesFor } from './sensitivity.js';
-import { settle } from './settle.js';
+
+/** A plan, with its sizes. */
+interface Sized {
+  readonly plan: Plan;
+  readonly weights: readonly SizedTensor[];
+  /** By name. */
+  readonly dtypes: ReadonlyMap<string, string>;
+  readonly summary: Summary;
+  readonly dataBytes: number;
+}
+
+function sized(plan: Plan): Sized {
+  const weights = weightsOf(plan);
+  const dataBytes = weights.reduce((sum, { bytes }) => sum + bytes, 0);
+  const dtypes = new Map(weights.map(({ name, dtype }) => [name, dtype]));
+  return { plan, weights, dtypes, summary: summarize(weights, plan.files), dataBytes };
+}
+
+export function checkedBudget({ size, bpw }: Budget): Budget {
+  if ((size === undefined) === (bpw === undefined)) {
+    throw new WeightsmithError('usage', 'Give one budget: --size, as in --size 16GB, or --bpw, as in --bpw 4.5.');
+  }
+  const [flag, value] = size === undefined ? ['--bpw', bpw] : ['--size', size];
+  if (!(Number.isFinite(value) && (value as number) > 0)) {
+    throw new WeightsmithError('usage', `${flag} must be a number above zero, not ${value}.`);
+  }
+  return size === undefined ? { bpw } : { size };
+}
+
+/** The bytes that a model leaves of a budget. Negative if it is too large. */
+function roomIn({ size, bpw = 0 }: Budget, { summary, dataBytes }: Sized): number {
+  return size === undefined ? Math.floor((bpw * summary.parameters) / 8) - dataBytes : size - summary.bytes;
+}
+
+const describeBytes = (bytes: number): string => `${groupDigits(bytes)} bytes (${formatBytes(bytes)})`;
+
+const describeBudget = ({ size, bpw }: Budget): string =>
+  size === undefined ? `${bpw} bits per weight` : describeBytes(size);
+
+/** The bits are rounded up, so that either figure works as a budget. */
+function describeModel({ summary }: Sized): string {
+  return `${describeBytes(summary.bytes)}, or ${Math.ceil(summary.bitsPerWeight * 1000) / 1000} bits per weight`;
+}
+
+function budgetTooSmall(budget: Budget, smallest: Sized, isRestricted: boolean): WeightsmithError {
+  const found = `The budget is ${describeBudget(budget)}, but the smallest model has ${describeModel(smallest)}.`;
+  const remedy = isRestricted
+    ? 'Raise the budget, or allow smaller types in --types or --recipe.'
+    : 'Raise the budget.';
+  return new WeightsmithError('budget-too-small', `${found} ${remedy}`);
+}
+
+function budgetUnused(budget: Budget, largest: Sized): Warning {
+  const message = `The budget is ${describeBudget(budget)}, but every tensor has its best type at ${describeModel(largest)}.`;
+  return { code: 'budget-unused', message };
+}
+
+// The solver counts tensors alone. Headers and MLX's config vary a little with the types, so each answer is planned.
+
+interface Settling<Each extends Option, Model> {
+  readonly items: Items<Each>;
+  /** A first guess at the bytes that the budget leaves for the items. */
+  readonly capacity: number;
+  modelOf(chosen: readonly Each[]): Promise<Model>;
+  /** What a model really leaves of the budget. */
+  roomIn(model: Model): number;
+}
+
+interface Settled<Each extends Option, Model> {
+  readonly chosen: readonly Each[];
+  readonly model: Model;
+}
+
+async function firstThatFits<Each extends Option, Model>(
+  settling: Settling<Each, Model>,
+): Promise<Settled<Each, Model>> {
+  const { items, modelOf, roomIn } = settling;
+  for (let { capacity } = settling; ; ) {
+    const chosen = chooseWithin(items, capacity);
+    const model = await modelOf(chosen);
+    if (roomIn(model) >= 0 || bytesOf(chosen) > capacity) return { chosen, model };
+    capacity = bytesOf(chosen) + roomIn(model);
+  }
+}
+
+/** Gives the smallest model if none fits. */
+async function settle<Each extends Option, Model>(settling: Settling<Each, Model>): Promise<Settled<Each, Model>> {
+  const { items, modelOf, roomIn } = settling;
+  let best = await firstThatFits(settling);
+  for (const { item, to } of upgradesOf(items, best.chosen)) {
+    const from = best.chosen[item] as Each;
+    if (!isUpgrade(from, to) || to.bytes - from.bytes > roomIn(best.model)) continue;
+    const chosen = best.chosen.with(item, to);
+    const model = await modelOf(chosen);
+    if (roomIn(model) >= 0) best = { chosen, model };
+  }
+  return best;
+}
 
 interface FitRequest extends Omit<SensitivityContext, 'space' | 'cache' | 'tensors' | 'imatrix'> {
   readonly format: OutputFormat;

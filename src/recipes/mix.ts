@@ -3,7 +3,7 @@ import { encodingOf, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { compareBytewise } from '../text/order.js';
 import type { Preset } from './presets.js';
-import { isFalcon, type ModelTraits, type Place } from './upgrades.js';
+import { isFalcon, type ModelTraits, type Place } from './presets.js';
 
 type Category =
   'head' | 'embedding' | 'query' | 'key' | 'value' | 'attention-output' | 'gate' | 'up' | 'down' | 'other';

@@ -1,21 +1,71 @@
-import {
-  always,
-  early,
-  earlyWithImportance,
-  exceptFalcon,
-  inFirst,
-  inTheMiddle,
-  isFalcon,
-  isGrouped,
-  isSensitive,
-  type ModelTraits,
-  type Place,
-  q5kButFalconQ4k,
-  type Upgrade,
-  whereGrouped,
-  whereSensitive,
-  withEightExperts,
-} from './upgrades.js';
+// llama-quantize's presets: each is a base type, with the places where it spends more bits or fewer.
+import { WeightsmithError } from '../errors.js';
+import { SCHEME_TYPES_HELP } from '../quant/index.js';
+
+/** What llama.cpp's presets ask about a model. */
+export interface ModelTraits {
+  readonly architecture: string;
+  readonly layers: number;
+  /** Query heads for each key and value head. */
+  readonly queriesPerKey: number;
+  readonly experts: number;
+  readonly hasImportance: boolean;
+}
+
+/** Where a tensor stands among those of its kind. */
+export interface Place {
+  readonly index: number;
+  readonly count: number;
+}
+
+/** Gives the type that replaces the preset's base type, if any does. */
+type Upgrade = (place: Place, model: ModelTraits) => string | undefined;
+
+export const isFalcon = (model: ModelTraits): boolean => model.architecture === 'falcon';
+const inFirst = (parts: number, { index, count }: Place): boolean => index < Math.floor(count / parts);
+const inLastEighth = ({ index, count }: Place): boolean => index >= Math.floor((7 * count) / 8);
+const isGrouped = (model: ModelTraits): boolean => model.queriesPerKey >= 4;
+
+/** The first and last eighth of the layers, and every third one between. */
+function isSensitive(place: Place): boolean {
+  return inFirst(8, place) || inLastEighth(place) || (place.index - Math.floor(place.count / 8)) % 3 === 2;
+}
+
+export const always =
+  (type: string): Upgrade =>
+  () =>
+    type;
+const whereSensitive =
+  (type: string): Upgrade =>
+  (place) =>
+    isSensitive(place) ? type : undefined;
+const exceptFalcon =
+  (type: string): Upgrade =>
+  (_, model) =>
+    isFalcon(model) ? undefined : type;
+const q5kButFalconQ4k: Upgrade = (_, model) => (isFalcon(model) ? 'Q4_K' : 'Q5_K');
+
+const whereGrouped =
+  (type: string): Upgrade =>
+  (_, model) =>
+    isGrouped(model) ? type : undefined;
+const earlyWithImportance =
+  (type: string): Upgrade =>
+  (place, model) =>
+    inFirst(8, place) && model.hasImportance ? type : undefined;
+
+const early =
+  (type: string): Upgrade =>
+  (place) =>
+    inFirst(8, place) ? type : undefined;
+const inTheMiddle =
+  (type: string): Upgrade =>
+  (place) =>
+    inFirst(8, place) || inLastEighth(place) ? undefined : type;
+const withEightExperts =
+  (type: string, otherwise?: string): Upgrade =>
+  (_, model) =>
+    model.experts === 8 ? type : otherwise;
 
 /** One of llama-quantize's type names: a base type, and where it spends more bits or fewer. */
 export interface Preset {
@@ -207,4 +257,33 @@ export const PRESETS: readonly Preset[] = [
 export function findPreset(name: string): Preset | undefined {
   const wanted = name.toUpperCase().replace(/^Q[345]_K$/, '$&_M');
   return PRESETS.find((preset) => preset.name === wanted);
+}
+
+/** The types and presets that only ik_llama.cpp has. Those that end in _R4, _R8 or _R16 interleave rows. */
+const IK_LLAMA_TYPE =
+  /^(IQ[2-6]_K(S|SS|L|T)?|IQ1_KT|IQ[12]_BN|Q6_0|Q8_(KV|KR8|K\d+|[012]_X4)|Q1_0_G128|(I?Q\d|BF16|MXFP4)\w*_R(4|8|16))$/i;
+
+/** Says so if a type that we lack is of that fork, whose recipes are often passed around. */
+export function forkOfType(type: string): string | undefined {
+  if (!IK_LLAMA_TYPE.test(type)) return undefined;
+  return `${type} is a type of the fork ik_llama.cpp, which llama.cpp cannot load and weightsmith does not write.`;
+}
+
+export function presetNamed(type: string): Preset {
+  const preset = findPreset(type);
+  if (preset) return preset;
+  const names = [...PRESETS.map(({ name }) => name.toLowerCase()), ...SCHEME_TYPES_HELP];
+  const known = `The types are: ${names.slice(0, -1).join(', ')}, and ${names.at(-1)}.`;
+  throw new WeightsmithError('usage', `${forkOfType(type) ?? `Unknown type "${type}".`} ${known}`);
+}
+
+/** The name that llama-quantize gives a type, or its number. For a number it takes the short name: 15 is `Q4_K`. */
+export function llamaTypeName(type: string): string {
+  if (!/^\d+$/.test(type)) return type.toUpperCase();
+  return PRESETS.find(({ fileType }) => fileType === Number(type))?.name.replace(/_K_M$/, '_K') ?? type;
+}
+
+export function isLlamaType(word: string): boolean {
+  const name = llamaTypeName(word);
+  return name === 'COPY' || findPreset(name) !== undefined;
 }

@@ -4,12 +4,9 @@ import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
 import { statIfPresent } from '../io/local.js';
 import { type OpenOptions, openLocation } from '../io/location.js';
-import type { Folder, Location } from '../io/source.js';
-import { readWhole, type Source } from '../io/source.js';
-import type { ImportanceMatrix } from '../recipes/importance/matrix.js';
-import { readImportanceMatrix } from '../recipes/importance/read.js';
-import { parseRules, type Rule } from '../recipes/rules/parse.js';
-import type { Reading } from '../recipes/rules/pattern.js';
+import { type Folder, type Location, readWhole, type Source } from '../io/source.js';
+import { type ImportanceMatrix, readImportanceMatrix } from '../recipes/importance.js';
+import { parseRules, type Reading, type Rule, type RuleList } from '../recipes/rules.js';
 import { decodeText, isLfsPointer, lfsPointerError } from '../text/decode.js';
 
 /** Keeps its files open until the job ends, so that the destination can be checked against them. */
@@ -43,8 +40,13 @@ export class ExtraInputs {
     return rules;
   }
 
-  async importanceMatrix(target: string): Promise<ImportanceMatrix> {
-    return readImportanceMatrix(await this.#open(target), this.#options.signal);
+  /** Undefined where no file is named. */
+  async recipe(target: string | undefined, reading: Reading = 'segments'): Promise<RuleList | undefined> {
+    return target === undefined ? undefined : { reading, rules: await this.rules(target, reading) };
+  }
+
+  async importanceMatrix(target: string | undefined): Promise<ImportanceMatrix | undefined> {
+    return target === undefined ? undefined : readImportanceMatrix(await this.#open(target), this.#options.signal);
   }
 
   /** Stays open until the job ends. The caller adds any input that it reads there to `sources`. */

@@ -1,5 +1,5 @@
 import { locationOf } from '../checkpoint/checkpoint.js';
-import { weightsAsStored } from '../checkpoint/wrappers.js';
+import { weightsAsStored } from '../checkpoint/training-state.js';
 import { type LoadedExtent, Spills } from '../engine/spills.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
 import { mapInBatches } from '../io/source.js';

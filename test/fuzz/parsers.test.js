@@ -10,9 +10,9 @@ import { readSafetensors, readShardIndex } from '../../dist/containers/safetenso
 import { readTorch } from '../../dist/containers/torch/read.js';
 import { NO_FINDINGS } from '../../dist/engine/findings.js';
 import { staysInFolder } from '../../dist/io/source.js';
-import { readImportanceMatrix } from '../../dist/recipes/importance/read.js';
-import { assignRules } from '../../dist/recipes/rules/assign.js';
-import { parseRules } from '../../dist/recipes/rules/parse.js';
+import { assignRules } from '../../dist/recipes/assign.js';
+import { readImportanceMatrix } from '../../dist/recipes/importance.js';
+import { parseRules } from '../../dist/recipes/rules.js';
 import { Journal } from '../../dist/run/journal.js';
 import { readReceipt } from '../../dist/run/read-receipt.js';
 import { decodeText } from '../../dist/text/decode.js';

@@ -4,10 +4,15 @@ import { realpathSync } from 'node:fs';
 import path from 'node:path';
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
-import { withDtype } from '../../checkpoint/config-edits.js';
 import { openShards } from '../../checkpoint/shards.js';
-import { describesWeights, MTP_FILE_NAMES, openSideFiles, RUNTIME_NAME } from '../../checkpoint/side-files.js';
-import { openSubfolders } from '../../checkpoint/subfolders.js';
+import {
+  describesWeights,
+  MTP_FILE_NAMES,
+  openSideFiles,
+  openSubfolders,
+  RUNTIME_NAME,
+  withDtype,
+} from '../../checkpoint/side-files.js';
 import { ADAPTER_CONFIG_NAME, ADAPTER_FILE, checkTrainingState, isAdapter } from '../../checkpoint/training-state.js';
 import { INDEX_NAME, safetensorsHeader, shardIndexText } from '../../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../../errors.js';

@@ -7,19 +7,11 @@ import type { Target } from '../../formats/shared/format.js';
 import { nameWarnings, resolveTarget, settledFormat, typeNameWarnings } from '../../formats/target.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
-import type { ExtraInputs } from '../../run/inputs.js';
 import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../run/job.js';
 import { declaredOptions, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
 import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { CONVERT_OPTIONS, type ConvertOptions } from './options.js';
-
-async function readRules({ recipe, tensorTypeFile }: Target, inputs: ExtraInputs): Promise<RuleList | undefined> {
-  const file = recipe ?? tensorTypeFile;
-  const reading = recipe === undefined ? 'search' : 'segments';
-  return file === undefined ? undefined : { reading, rules: await inputs.rules(file, reading) };
-}
 
 /** A replay gives the name that the source's folder had, since a new GGUF is named after it. */
 const RECORDED_OPTIONS = { ...CONVERT_OPTIONS, sourceName: option<string>(TEXT) };
@@ -75,8 +67,8 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   warnings.add(nameWarnings(target.destination));
 
   const { checkpoint, adapter, planWith } = await transform(job, base, target);
-  const rules = await readRules(target, inputs);
-  const matrix = target.imatrix === undefined ? undefined : await inputs.importanceMatrix(target.imatrix);
+  const rules = (await inputs.recipe(target.recipe)) ?? (await inputs.recipe(target.tensorTypeFile, 'search'));
+  const matrix = await inputs.importanceMatrix(target.imatrix);
   const format = settledFormat(target, checkpoint, rules);
 
   async function planFormat(): Promise<Plan> {

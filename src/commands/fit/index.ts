@@ -2,12 +2,12 @@
 import fs from 'node:fs';
 import { type Checkpoint, originOf } from '../../checkpoint/checkpoint.js';
 import { alignUp } from '../../containers/stored-tensor.js';
-import { checkedBudget } from '../../fit/budget.js';
 import { checkedTypes } from '../../fit/candidates.js';
 import type { MeasuredCandidate, MeasuredTensor } from '../../fit/context.js';
+import { bestSteps, costOf, type Option } from '../../fit/knapsack.js';
 import type { FitDialect, FitPoint, FitResult, FittedTensor, PresetPoint } from '../../fit/result.js';
 import { checkSensitivityOptions } from '../../fit/sensitivity.js';
-import { type Solution, solve } from '../../fit/solve.js';
+import { checkedBudget, type Solution, solve } from '../../fit/solve.js';
 import { sourceNameOf } from '../../formats/gguf/card.js';
 import { gguf } from '../../formats/gguf/index.js';
 import type { OutputFormat } from '../../formats/shared/format.js';
@@ -15,9 +15,8 @@ import { FIT_FORMATS, formatNamed, impliedFormat, resolveTarget } from '../../fo
 import { explainSystemError } from '../../io/descriptor.js';
 import { writeWhole } from '../../io/files.js';
 import { checkDestination, type Destination, destinationAt } from '../../io/output/destination.js';
-import { bestSteps, costOf, type Option } from '../../recipes/knapsack.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
-import { recipeText, typeName } from '../../recipes/rules/recover.js';
+import type { RuleList } from '../../recipes/rules.js';
+import { recipeText, typeName } from '../../recipes/rules.js';
 import { checkJobOptions, protectedSources, withCheckpoint } from '../../run/job.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { FIT_OPTIONS, type FitOptions } from './options.js';
@@ -129,12 +128,11 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
 
   const output = options.output === undefined ? undefined : destinationAt(options.output, 'file');
   return withCheckpoint(source, options, async (checkpoint, warnings, inputs) => {
-    const pins: RuleList | undefined =
-      recipe === undefined ? undefined : { reading: 'segments', rules: await inputs.rules(recipe, 'segments') };
+    const pins = await inputs.recipe(recipe);
     const format = formatFor(options, checkpoint, pins);
     const to = format.name as FitDialect;
     const types = options.types ? await checkedTypes(options.types, format) : undefined;
-    const matrix = imatrix === undefined ? undefined : await inputs.importanceMatrix(imatrix);
+    const matrix = await inputs.importanceMatrix(imatrix);
     if (output) checkDestination(output, await protectedSources(checkpoint, inputs), force);
 
     // The output's name has no bearing on its size.

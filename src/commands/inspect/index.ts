@@ -3,7 +3,7 @@ import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
 import { quantTypeOf } from '../../quant/index.js';
-import { recipeText } from '../../recipes/rules/recover.js';
+import { recipeText } from '../../recipes/rules.js';
 import { checkJobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf } from '../../tensor/encoding.js';

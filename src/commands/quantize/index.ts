@@ -13,10 +13,9 @@ import { groupBy } from '../../group-by.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
 import type { Recipe } from '../../recipes/choose.js';
-import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
-import { findPreset } from '../../recipes/presets.js';
-import { parseRule, parseTensorType, type Rule } from '../../recipes/rules/parse.js';
-import { llamaTypeName, presetNamed } from '../../recipes/type-names.js';
+import type { ImportanceMatrix } from '../../recipes/importance.js';
+import { findPreset, llamaTypeName, presetNamed } from '../../recipes/presets.js';
+import { parseRule, parseTensorType, type Rule } from '../../recipes/rules.js';
 import { type ExtraInputs, fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, type Job, openSource } from '../../run/job.js';
 import type { WriteResult } from '../../run/write.js';
@@ -97,13 +96,10 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
       { code: 'unused-option', message: 'COPY changes no tensor, so the types given for some are not applied.' },
     ]);
   }
-  const { imatrix } = options;
-  const importance = imatrix
-    ? {
-        matrix: filtered(await inputs.importanceMatrix(imatrix), options),
-        label: imatrix.includes('://') ? (fileNameOf(imatrix) ?? '') : imatrix,
-      }
-    : undefined;
+  const imatrix = options.imatrix || undefined;
+  const matrix = await inputs.importanceMatrix(imatrix);
+  const label = imatrix?.includes('://') ? fileNameOf(imatrix) : imatrix;
+  const importance = matrix && { matrix: filtered(matrix, options), label: label ?? '' };
   const recipe: Recipe = isCopy ? {} : await readRecipe(options, inputs);
   const plan = planGguf(
     { ...unchangedDraft(checkpoint), metadata: checkpoint.metadata },

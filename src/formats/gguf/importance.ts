@@ -1,8 +1,8 @@
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { quantTypeOf } from '../../quant/index.js';
-import type { ImportanceEntry, ImportanceMatrix } from '../../recipes/importance/matrix.js';
-import { describeNeed, isUsuallyMeasured, needsImportance } from '../../recipes/importance/need.js';
+import type { ImportanceEntry, ImportanceMatrix } from '../../recipes/importance.js';
+import { describeNeed, isUsuallyMeasured, needsImportance } from '../../recipes/importance.js';
 import { isEmbedding } from '../../recipes/mix.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { Importance, TypedTensor } from '../../tensor/draft.js';

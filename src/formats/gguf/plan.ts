@@ -10,11 +10,11 @@ import { fillShards, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { GGML_TYPE_IDS, GGML_TYPES } from '../../quant/ggml/index.js';
 import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
 import { type Recipe, TypeChooser } from '../../recipes/choose.js';
-import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import type { ImportanceMatrix } from '../../recipes/importance.js';
 import { inLoaderOrder, layerOf, modelTraits } from '../../recipes/mix.js';
+import type { ModelTraits } from '../../recipes/presets.js';
 import { findPreset } from '../../recipes/presets.js';
-import { describeRule } from '../../recipes/rules/parse.js';
-import type { ModelTraits } from '../../recipes/upgrades.js';
+import { describeRule } from '../../recipes/rules.js';
 import {
   checkConvertible,
   type Draft,

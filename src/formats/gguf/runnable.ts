@@ -3,7 +3,7 @@
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { type GgufMetadata, metadataString, plainValue } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { runsInAnyType } from '../../recipes/eligibility.js';
+import { runsInAnyType } from '../../recipes/choose.js';
 import { type Draft, typed } from '../../tensor/draft.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { describeTensors, listSome } from '../../text/phrases.js';

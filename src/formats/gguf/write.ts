@@ -11,7 +11,7 @@ import { checkAssumptions } from '../../models/shared/assumptions.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
 import { exactGgmlType } from '../../quant/ggml/index.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
+import type { RuleList } from '../../recipes/rules.js';
 import { kept, type TypedTensor, treatmentOf, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { Role } from '../../tensor/roles.js';

@@ -1,8 +1,8 @@
 // A model from any format under the names and in the layout of transformers, with the files that go beside it.
 
 import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { withDtype, withTiedEmbeddings } from '../../checkpoint/config-edits.js';
 import { architectureOfCheckpoint, hfModel, type Model } from '../../checkpoint/model.js';
+import { withDtype, withTiedEmbeddings } from '../../checkpoint/side-files.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
@@ -12,7 +12,7 @@ import { architectureOfConfig } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { literalFile } from '../../plan/plan.js';
 import { mlxQuantization } from '../../quant/mlx/read.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
+import type { RuleList } from '../../recipes/rules.js';
 import { type Draft, kept, type TypedTensor } from '../../tensor/draft.js';
 import { viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';

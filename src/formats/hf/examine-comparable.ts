@@ -2,8 +2,7 @@
 
 import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, type Model } from '../../checkpoint/model.js';
-import { openSideFiles } from '../../checkpoint/side-files.js';
-import { openSubfolders } from '../../checkpoint/subfolders.js';
+import { openSideFiles, openSubfolders } from '../../checkpoint/side-files.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';

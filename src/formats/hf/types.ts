@@ -3,8 +3,8 @@
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { checkHasDoubleQuant, type ParsedType, parseType } from '../../quant/index.js';
 import type { HfWriting, Quantizer } from '../../quant/shared/scheme.js';
-import { assignFittingRules } from '../../recipes/rules/assign.js';
-import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
+import { assignFittingRules } from '../../recipes/assign.js';
+import { describeRule, type Rule, type RuleList } from '../../recipes/rules.js';
 import { floatTypeOf, prequantizedSubtensors, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';

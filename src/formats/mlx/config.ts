@@ -1,6 +1,6 @@
 // The config.json of an MLX model, from its source's and from the types that its tensors were given.
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { withDtype } from '../../checkpoint/config-edits.js';
+import { withDtype } from '../../checkpoint/side-files.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { type Role, roleOfMatrix } from '../../tensor/roles.js';

@@ -10,8 +10,8 @@ import {
   parseAffineScheme,
 } from '../../quant/mlx/index.js';
 import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
-import { assignFittingRules } from '../../recipes/rules/assign.js';
-import { describeRule, type Rule, type RuleList } from '../../recipes/rules/parse.js';
+import { assignFittingRules } from '../../recipes/assign.js';
+import { describeRule, type Rule, type RuleList } from '../../recipes/rules.js';
 import { floatTypeOf, type TypedTensor, treatmentOf, typed } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
 import { gridOfView, repacks } from '../../tensor/repack.js';

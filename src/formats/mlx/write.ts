@@ -12,7 +12,7 @@ import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { parseAffineScheme } from '../../quant/mlx/index.js';
 import { affineSchemesOfConfig, mlxQuantization } from '../../quant/mlx/read.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
+import type { RuleList } from '../../recipes/rules.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
 import { valueCount } from '../../tensor/encoding.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';

@@ -4,9 +4,9 @@ import type { Checkpoint, Contents, Dialect } from '../../checkpoint/checkpoint.
 import type { Destination } from '../../io/output/destination.js';
 import type { Plan } from '../../plan/plan.js';
 import type { ParsedType } from '../../quant/index.js';
-import type { ImportanceMatrix } from '../../recipes/importance/matrix.js';
+import type { ImportanceMatrix } from '../../recipes/importance.js';
 import type { Preset } from '../../recipes/presets.js';
-import type { RuleList } from '../../recipes/rules/parse.js';
+import type { RuleList } from '../../recipes/rules.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import type { NamedView } from '../../tensor/view.js';
 import type { Examiner } from './examine.js';

@@ -1,7 +1,7 @@
 // The files that were chosen as a model, and what their headers say, for the formats to detect and open.
 
 import type { Contents, HfCheckpoint, WeightFile } from '../../checkpoint/checkpoint.js';
-import { collectWeights } from '../../checkpoint/choose-files.js';
+import { collectWeights, parallelShards } from '../../checkpoint/choose-files.js';
 import { layerFactsOf } from '../../checkpoint/layer-facts.js';
 import {
   checkIndex,
@@ -12,9 +12,8 @@ import {
   type Shards,
 } from '../../checkpoint/shards.js';
 import { type FileKind, notWeights } from '../../checkpoint/sniff.js';
-import { parallelShards } from '../../checkpoint/torch-names.js';
+import { unwrapped } from '../../checkpoint/training-state.js';
 import { findHead } from '../../checkpoint/tying.js';
-import { unwrapped } from '../../checkpoint/wrappers.js';
 import { readSafetensors, type SafetensorsMetadata } from '../../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';

@@ -1,9 +1,8 @@
 // The files of a folder of safetensors: its shards, its index, and the side files that are copied from the source.
 import path from 'node:path';
 import type { Checkpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { openSideFiles } from '../../checkpoint/side-files.js';
+import { openSideFiles, openSubfolders } from '../../checkpoint/side-files.js';
 import { sniff } from '../../checkpoint/sniff.js';
-import { openSubfolders } from '../../checkpoint/subfolders.js';
 import { ADAPTER_CONFIG_NAME, isAdapter } from '../../checkpoint/training-state.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
 import {

@@ -1,7 +1,7 @@
 // Finds an adapter's files, and reads its config and headers. A tokenizer that was saved with it is the one that it was
 // trained with, and takes the place of the base's.
 import { type Checkpoint, originOf, type WeightFile } from '../../checkpoint/checkpoint.js';
-import { listNested } from '../../checkpoint/subfolders.js';
+import { listNested } from '../../checkpoint/side-files.js';
 import { ADAPTER_CONFIG_NAME, ungatheredFault } from '../../checkpoint/training-state.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';

@@ -1,6 +1,6 @@
 // Reads what PEFT saves, with the arithmetic of its merge_and_unload.
 
-import { withoutWrappers } from '../../checkpoint/wrappers.js';
+import { withoutWrappers } from '../../checkpoint/training-state.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { applySteps } from '../../tensor/rearrange.js';

@@ -3,7 +3,7 @@
 import { z } from 'zod';
 import { type Checkpoint, originOf } from '../../checkpoint/checkpoint.js';
 import { sniff } from '../../checkpoint/sniff.js';
-import { weightsAsStored } from '../../checkpoint/wrappers.js';
+import { weightsAsStored } from '../../checkpoint/training-state.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
 import { groupBy } from '../../group-by.js';

@@ -1,7 +1,7 @@
 // `--map`: reads a map file, applies it to a checkpoint, and adds its audit to the plan.
 import path from 'node:path';
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { unwrappedAgain, weightsAsStored } from '../../checkpoint/wrappers.js';
+import { unwrappedAgain, weightsAsStored } from '../../checkpoint/training-state.js';
 import { type ErrorCode, WeightsmithError } from '../../errors.js';
 import type { Destination } from '../../io/output/destination.js';
 import { literalFile, type Plan } from '../../plan/plan.js';

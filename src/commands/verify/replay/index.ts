@@ -10,7 +10,7 @@ import { explainSystemError } from '../../../io/descriptor.js';
 import { removeTree } from '../../../io/files.js';
 import type { Folder } from '../../../io/source.js';
 import { checkPlanLimits } from '../../../plan/plan.js';
-import { recipeText } from '../../../recipes/rules/recover.js';
+import { recipeText } from '../../../recipes/rules.js';
 import { checkInterrupted, type JobOptions, type WarningLog, withCheckpoint, withJob } from '../../../run/job.js';
 import { isOfFolder, type OutputRecord } from '../../../run/read-receipt.js';
 import type { StoredReceipt } from '../../../run/receipt-schema.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { bestSteps, bytesOf, chooseWithin, costOf } from '../../dist/recipes/knapsack.js';
+import { bestSteps, bytesOf, chooseWithin, costOf } from '../../dist/fit/knapsack.js';
 
 const RUNS = { seed: 8, numRuns: 1000 };
 

@@ -1,10 +1,10 @@
-import { type Warning, WeightsmithError } from '../../errors.js';
-import { encodingOf } from '../../tensor/encoding.js';
-import type { TensorInfo } from '../../tensor/weight.js';
-import { nearest, segmentRuns } from '../../text/nearest.js';
-import { listSome } from '../../text/phrases.js';
-import { describeRule, type Rule, type RuleList } from './parse.js';
-import { comparedName } from './pattern.js';
+// Finds each tensor's rule, and accounts for the rules that win none.
+import { type Warning, WeightsmithError } from '../errors.js';
+import { encodingOf } from '../tensor/encoding.js';
+import type { TensorInfo } from '../tensor/weight.js';
+import { nearest, segmentRuns } from '../text/nearest.js';
+import { listSome } from '../text/phrases.js';
+import { comparedName, describeRule, type Rule, type RuleList } from './rules.js';
 
 interface Assignment {
   /** The rule that wins each tensor that any matches. */

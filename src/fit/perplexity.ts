@@ -1,4 +1,5 @@
-// Calls llama-perplexity.
+// Calls llama-perplexity, on passages of the user's text.
+
 import { spawn } from 'node:child_process';
 import path from 'node:path';
 import { isatty } from 'node:tty';
@@ -95,4 +96,18 @@ export async function meanDivergence(call: PerplexityCall): Promise<number> {
   const divergence = Number(/^Mean\s+KLD:\s*(\S+)/m.exec(output)?.[1]);
   if (!Number.isFinite(divergence)) throw failure(call.program, 'gave no finite mean KL divergence', output);
   return divergence;
+}
+
+/** Somewhat more than a chunk's worth of English. */
+const PASSAGE_CHARACTERS = 1200;
+
+/** A long text is cut down to evenly spaced passages, since its start alone may be all of one kind. */
+export function passagesOf(written: string): string {
+  const text = written.replace(/\r\n?/g, '\n');
+  if (text.length <= MAX_CHUNKS * PASSAGE_CHARACTERS) return text;
+  const passages = Array.from({ length: MAX_CHUNKS }, (_, index) => {
+    const start = Math.floor((index * text.length) / MAX_CHUNKS);
+    return text.slice(start, start + PASSAGE_CHARACTERS);
+  });
+  return passages.join('\n');
 }
