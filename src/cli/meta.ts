@@ -4,8 +4,15 @@ import { WeightsmithError } from '../errors.js';
 import type { MetadataChange } from '../formats/gguf/metadata-changes.js';
 import { metadataReport } from '../report/inspection.js';
 import { text } from '../run/options.js';
-import { type OutputFlags, printResult, printWarning, printWritten, runJob } from './console.js';
-import { WRITING_FLAGS, withFlags } from './flags.js';
+import {
+  type OutputFlags,
+  printResult,
+  printWarning,
+  printWritten,
+  runJob,
+  WRITING_FLAGS,
+  withFlags,
+} from './console.js';
 
 const EXAMPLES = `
 Examples:

@@ -5,17 +5,9 @@ import { jsonText, paintFor } from '../report/terminal.js';
 import { plainText } from '../text/phrases.js';
 import { addressSpaceError } from '../threads/address-space.js';
 import { packageVersion } from '../version.js';
-import { auditCommand } from './audit.js';
-import { castCommand } from './cast.js';
-import { convertCommand } from './convert.js';
-import { diffCommand } from './diff.js';
-import { fitCommand } from './fit.js';
-import { inspectCommand } from './inspect.js';
-import { joinCommand } from './join.js';
 import { metaCommand } from './meta.js';
-import { packCommand } from './pack.js';
-import { quantizeCommand } from './quantize.js';
-import { verifyCommand } from './verify.js';
+import { auditCommand, diffCommand, fitCommand, inspectCommand, verifyCommand } from './reading.js';
+import { castCommand, convertCommand, joinCommand, packCommand, quantizeCommand } from './writing.js';
 
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
 const INTERNAL_ERROR_EXIT = 70;

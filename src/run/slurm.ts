@@ -4,7 +4,7 @@ import { execFile } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { throwIfAborted, WeightsmithError } from '../errors.js';
 import { explainSystemError } from '../io/descriptor.js';
 import { removeTree } from '../io/files.js';
 import { destinationAt } from '../io/output/destination.js';
@@ -14,7 +14,7 @@ import { counted, plainText } from '../text/phrases.js';
 import { type JobOptions, WarningLog, type WriteOptions } from './job.js';
 import type { WriteResult } from './write.js';
 
-interface ScriptedJob {
+interface SlurmRequest {
   /** The command's name, and then the words that every part is given. */
   readonly words: readonly string[];
   readonly destination: string;
@@ -22,6 +22,13 @@ interface ScriptedJob {
   readonly force?: boolean;
   readonly threads?: number;
   readonly memory?: number;
+  readonly sbatchOptions: readonly string[];
+  /** How many parts may run at once. */
+  readonly slurmParallel?: number;
+  /** Set to submit one part alone. */
+  readonly part?: JobPart;
+  readonly dryRun?: boolean;
+  run(options: WriteOptions): Promise<WriteResult>;
 }
 
 interface Scripts {
@@ -56,7 +63,7 @@ export function shellWord(word: string): string {
   return `$'${spelled.join('')}'`;
 }
 
-function script({ threads, memory }: ScriptedJob, command: string, words: readonly string[]): string {
+function script({ threads, memory }: SlurmRequest, command: string, words: readonly string[]): string {
   const given = [
     ...(threads === undefined ? [] : [`--threads ${threads}`]),
     ...(memory === undefined ? [] : [`--memory ${memory}`]),
@@ -75,7 +82,7 @@ function script({ threads, memory }: ScriptedJob, command: string, words: readon
 }
 
 /** The two shell scripts of a job. Whatever a user's words hold, they stay text. */
-export function scriptsFor(job: ScriptedJob): Scripts {
+export function scriptsFor(job: SlurmRequest): Scripts {
   const [command = '', ...words] = job.words;
   const variables: Record<string, string> = {};
   const quoted = words.map((word) => {
@@ -94,14 +101,6 @@ export function scriptsFor(job: ScriptedJob): Scripts {
 /** Those that would undo the array, or keep its id from us. */
 const RESERVED = /^(--(array|wrap|wait|test-only|quiet|help|usage|version)(=|$)|-[aWQhV])/;
 
-interface Submission {
-  /** What is submitted, for messages. */
-  readonly title: string;
-  readonly options: readonly string[];
-  readonly script: string;
-  readonly variables?: Readonly<Record<string, string>>;
-}
-
 function checkSbatchOption(option: string): void {
   if (!/^--?[a-z]/i.test(option)) {
     throw new WeightsmithError('usage', `--sbatch takes one option, as in --sbatch=--time=2:00:00, not "${option}".`);
@@ -115,11 +114,15 @@ function checkSbatchOption(option: string): void {
   }
 }
 
-/** Gives the job's id. What else sbatch says is a warning. */
-export function sbatch(
-  { title, options, script, variables }: Submission,
-  warn: (said: Warning) => void,
-): Promise<string> {
+export interface SlurmJob {
+  /** Absent in a dry run. */
+  readonly id?: string;
+  readonly options: readonly string[];
+  readonly script: string;
+}
+
+/** Gives the job's id. `title` says what is submitted, for messages. What else sbatch says is a warning. */
+function sbatch(title: string, { options, script }: SlurmJob, warnings: WarningLog, variables = {}): Promise<string> {
   return new Promise((resolve, reject) => {
     const fail = (message: string): void => reject(new WeightsmithError('slurm-failed', message));
     const child = execFile('sbatch', options, { env: { ...process.env, ...variables } }, (error, stdout, stderr) => {
@@ -137,30 +140,13 @@ export function sbatch(
           `sbatch printed "${stdout.trim()}" for ${title}, where a job id was expected. Look for the job with squeue.`,
         );
       } else {
-        if (said) warn({ code: 'sbatch', message: said });
+        if (said) warnings.add([{ code: 'sbatch', message: said }]);
         resolve(id);
       }
     });
     // One that refuses its options does not read the script.
     child.stdin?.on('error', () => undefined).end(script);
   });
-}
-
-interface SlurmRequest extends ScriptedJob {
-  readonly sbatchOptions: readonly string[];
-  /** How many parts may run at once. */
-  readonly slurmParallel?: number;
-  /** Set to submit one part alone. */
-  readonly part?: JobPart;
-  readonly dryRun?: boolean;
-  run(options: WriteOptions): Promise<WriteResult>;
-}
-
-export interface SlurmJob {
-  /** Absent in a dry run. */
-  readonly id?: string;
-  readonly options: readonly string[];
-  readonly script: string;
 }
 
 export interface Submitted {
@@ -174,9 +160,6 @@ export interface Submitted {
   readonly retry: string;
 }
 
-/** The plan of the whole job, as a dry run gives it, and what was submitted. */
-type SlurmResult = WriteResult & { readonly slurm: Submitted };
-
 function checkRequest({ count, part, slurmParallel, sbatchOptions }: SlurmRequest): void {
   if (count < 1) throw new WeightsmithError('usage', '--slurm takes the number of parts, which is at least 1.');
   if (slurmParallel === 0) throw new WeightsmithError('usage', '--slurm-parallel must be at least 1.');
@@ -185,12 +168,6 @@ function checkRequest({ count, part, slurmParallel, sbatchOptions }: SlurmReques
     throw new WeightsmithError('usage', `${found} Give both the same N.`);
   }
   for (const option of sbatchOptions) checkSbatchOption(option);
-}
-
-/** A part's plan shows that the job can be shared. Only the whole one looks at the destination, and at all the disk. */
-async function plan({ run, count, part, force }: SlurmRequest, hooks: JobOptions): Promise<WriteResult> {
-  await run({ signal: hooks.signal, dryRun: true, part: part ?? { index: 1, count } });
-  return run({ ...hooks, dryRun: true, part: undefined, force });
 }
 
 /** sbatch reads `%` as a pattern, but reads none in a path with a backslash. Such a job has one log for all. */
@@ -214,7 +191,7 @@ function makeLogsFolder(folder: string): void {
   }
 }
 
-async function submit(request: SlurmRequest, warn: (warning: Warning) => void): Promise<Submitted> {
+async function submit(request: SlurmRequest, warnings: WarningLog): Promise<Submitted> {
   const { count, part, slurmParallel, sbatchOptions, dryRun } = request;
   const { variables, ...scripts } = scriptsFor(request);
   const folder = logsPath(destinationAt(request.destination, 'folder').path);
@@ -234,7 +211,7 @@ async function submit(request: SlurmRequest, warn: (warning: Warning) => void): 
     script: scripts.parts,
   };
   // `singleton` waits for earlier jobs of the same name: after a retry, for the parts that the first array still runs.
-  const joinAfter = (id: string): Submitted['join'] => ({
+  const joinAfter = (id: string): SlurmJob => ({
     options: optionsWith('join.log', `--dependency=afterok:${id},singleton`, '--kill-on-invalid-dep=yes'),
     script: scripts.join,
   });
@@ -245,30 +222,34 @@ async function submit(request: SlurmRequest, warn: (warning: Warning) => void): 
 
   const isNew = logs !== undefined && !fs.existsSync(logs);
   if (isNew) makeLogsFolder(logs);
-  const arrayId = await sbatch({ title: 'the parts', ...array, variables }, warn).catch((error: unknown) => {
+  const arrayId = await sbatch('the parts', array, warnings, variables).catch((error: unknown) => {
     if (isNew) removeTree(logs);
     throw error;
   });
   const join = joinAfter(arrayId);
-  const joinId = await sbatch({ title: 'the join', ...join }, warn).catch((error: unknown) => {
+  const joinId = await sbatch('the join', join, warnings).catch((error: unknown) => {
     throw strandedArray(error, arrayId, request);
   });
   return { ...facts, array: { id: arrayId, ...array }, join: { id: joinId, ...join } };
 }
 
-function sparePartsWarnings(count: number, files: number): Warning[] {
-  if (count <= files) return [];
-  const found = `There are ${count} parts for ${counted(files, 'file')} of weights, so some parts will have none.`;
-  return [{ code: 'spare-parts', message: `${found} Ask for fewer parts, or for more files.` }];
-}
-
-/** Plans the job first, so that nothing is submitted that would be refused. */
-export async function submitToSlurm(request: SlurmRequest, hooks: JobOptions): Promise<SlurmResult> {
+/** Gives the plan of the whole job, as a dry run does, and what was submitted. */
+export async function submitToSlurm(
+  request: SlurmRequest,
+  hooks: JobOptions,
+): Promise<WriteResult & { readonly slurm: Submitted }> {
   checkRequest(request);
-  const planned = await plan(request, hooks);
+  const { run, count, part, force, dryRun = false } = request;
+  // A part's plan shows that the job can be shared. Only the whole one looks at the destination, and at all the disk.
+  await run({ signal: hooks.signal, dryRun: true, part: part ?? { index: 1, count } });
+  const planned = await run({ ...hooks, dryRun: true, part: undefined, force });
   const warnings = new WarningLog(hooks.onWarning);
-  warnings.add(sparePartsWarnings(request.count, planned.files.filter(({ tensors }) => tensors.length > 0).length));
+  const files = planned.files.filter(({ tensors }) => tensors.length > 0).length;
+  if (count > files) {
+    const found = `There are ${count} parts for ${counted(files, 'file')} of weights, so some parts will have none.`;
+    warnings.add([{ code: 'spare-parts', message: `${found} Ask for fewer parts, or for more files.` }]);
+  }
   throwIfAborted(hooks.signal);
-  const slurm = await submit(request, (warning) => warnings.add([warning]));
-  return { ...planned, dryRun: request.dryRun ?? false, warnings: [...planned.warnings, ...warnings.all], slurm };
+  const slurm = await submit(request, warnings);
+  return { ...planned, dryRun, warnings: [...planned.warnings, ...warnings.all], slurm };
 }

@@ -4,7 +4,7 @@ import path from 'node:path';
 import { describe, test } from 'node:test';
 import { z } from 'zod';
 import { CONVERT } from '../../../dist/commands/convert/index.js';
-import { batchesOf, replayTensors } from '../../../dist/commands/verify/replay/tensors.js';
+import { batchesOf, replayTensors } from '../../../dist/commands/verify/replay/compare.js';
 import { cast, convert, editMetadata, join, pack, quantize, verify } from '../../../dist/index.js';
 import { withJob } from '../../../dist/run/job.js';
 import { receiptJsonSchema } from '../../../dist/run/receipt-schema.js';

@@ -1,27 +1,111 @@
-// Compares the plan that a source gives with what a receipt records.
+// Compares the plan that a source gives with what a receipt records. Its tensors are made again for their checksums,
+// a batch at a time in a temporary file.
 
 import { createHash } from 'node:crypto';
+import path from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
+import type { Progress } from '../../../engine/feed.js';
+import { hasRemote, resourcesFor } from '../../../engine/resources.js';
 import type { Finding, Outcome } from '../../../formats/shared/examine-findings.js';
+import { groupBy } from '../../../group-by.js';
+import { explainSystemError } from '../../../io/descriptor.js';
+import { removeTree } from '../../../io/files.js';
+import { Staging } from '../../../io/output/staging.js';
 import { type Folder, readRange, readWhole, type Source } from '../../../io/source.js';
 import type { Plan, PlannedFile, PlannedTensor } from '../../../plan/plan.js';
+import { viewsOf } from '../../../plan/units.js';
+import { sourcesOfPlan } from '../../../run/execution.js';
+import { runPlan } from '../../../run/fill.js';
 import type { WarningLog, WriteJob } from '../../../run/job.js';
 import { isOfFolder, type OutputRecord, type RecordedFile } from '../../../run/read-receipt.js';
 import { sourceNames } from '../../../tensor/view.js';
 import type { TensorInfo } from '../../../tensor/weight.js';
 import { isJsonObject, parseJsonObject } from '../../../text/json.js';
 import { counted, formatShape, listSome } from '../../../text/phrases.js';
+import type { PlannedJob } from '../../shared/command.js';
 import { readBack } from '../read-back.js';
 import type { Corrections } from './history.js';
-import { replayTensors } from './tensors.js';
 
-interface Replaying {
+/** The disk that a replay needs, unless one weight is larger. */
+const BATCH_BYTES = 512 * 2 ** 20;
+
+const bytesOf = (tensors: readonly PlannedTensor[]): number => tensors.reduce((sum, { bytes }) => sum + bytes, 0);
+
+/** The subtensors of a weight stay together, since one encoding fills them all. */
+export function batchesOf({ files }: Plan, limit = BATCH_BYTES): PlannedTensor[][] {
+  const tensors = files.flatMap((file) => file.tensors.map((tensor) => ({ tensor, file: file.name })));
+  const weights = groupBy(tensors, ({ tensor: { name, subtensor }, file }) =>
+    subtensor?.encoded ? subtensor.weight.name : `${file}\n${name}`,
+  );
+  const batches: PlannedTensor[][] = [];
+  let filled = Infinity;
+  for (const members of weights.values()) {
+    const subtensors = members.map(({ tensor }) => tensor);
+    if (filled + bytesOf(subtensors) > limit) {
+      batches.push([]);
+      filled = 0;
+    }
+    batches.at(-1)?.push(...subtensors);
+    filled += bytesOf(subtensors);
+  }
+  return batches;
+}
+
+/** One file, with the tensors end to end. */
+function planOfBatch(plan: Plan, batch: readonly PlannedTensor[]): Plan {
+  let bytes = 0;
+  const tensors = batch.map((tensor) => {
+    bytes += tensor.bytes;
+    return { ...tensor, offset: bytes - tensor.bytes, stride: undefined };
+  });
+  return { ...plan, files: [{ name: 'batch', bytes, header: new Uint8Array(), tensors }] };
+}
+
+/** Gives each batch's tensors with their XXH64. */
+export async function* replayTensors(
+  job: WriteJob,
+  plan: Plan,
+  scratch: string,
+  batches = batchesOf(plan),
+): AsyncGenerator<Map<PlannedTensor, string>> {
+  const { options, importanceFile } = job;
+  const sources = await sourcesOfPlan(job.checkpoint, plan);
+  const isRemote = hasRemote(sources);
+  const runs = batches.map((batch) => {
+    const own = planOfBatch(plan, batch);
+    return { batch, own, resources: resourcesFor(viewsOf(own), isRemote, options) };
+  });
+  const totalBytes = runs.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
+  let bytesBefore = 0;
+  const onProgress = ({ doneBytes }: Progress): void =>
+    options.onProgress?.({ doneBytes: bytesBefore + doneBytes, totalBytes });
+
+  const area = path.join(scratch, 'replay');
+  for (const { batch, own, resources } of runs) {
+    const staging = new Staging(area, scratch);
+
+    let checksums: readonly string[];
+    try {
+      const feeding = { signal: options.signal, onProgress };
+      const { digests } = await runPlan(own, { sources, importanceFile }, { staging }, resources, feeding);
+      checksums = digests[0]?.checksums ?? [];
+    } catch (error) {
+      throw explainSystemError(error, 'write', scratch);
+    } finally {
+      staging.close();
+      removeTree(area);
+    }
+    bytesBefore += resources.totalBytes;
+    yield new Map(batch.map((tensor, index) => [tensor, checksums[index] as string]));
+  }
+}
+
+export interface Replaying {
   readonly record: OutputRecord;
   /** The output's. */
   readonly folder: Folder;
   /** How messages name the source. */
   readonly origin: string;
-  readonly scratch: string;
   readonly warnings: WarningLog;
   readonly corrections: Corrections;
 }
@@ -41,11 +125,9 @@ const NOTED_NAMES: readonly (readonly [file: RegExp, keys: readonly string[]])[]
   [AUDIT, ['source_origin', 'source_repository', 'checkpoint_revision', 'mapping', 'warnings']],
 ];
 
-const differs = (message: string, place: Pick<Finding, 'file' | 'tensor'>): Finding => ({
-  code: 'source-differs',
-  message,
-  ...place,
-});
+export function differs(message: string, place: Pick<Finding, 'file' | 'tensor'> = {}): Finding {
+  return { code: 'source-differs', message, ...place };
+}
 
 function tensorFindings({ planned, recorded }: Pair, origin: string): Finding[] {
   // A shard that `meta` copied whole lists no tensors.
@@ -82,13 +164,12 @@ function pairFiles(job: WriteJob, plan: Plan, replaying: Replaying): [Pair[], Fi
   for (const { name, copyOf } of unpaired.values()) {
     if (copyOf !== undefined) copies.push(copyOf);
     else if (!corrections.explain('files', name)) {
-      findings.push(differs(`${origin} gives ${name} too, which is not in the receipt.`, {}));
+      findings.push(differs(`${origin} gives ${name} too, which is not in the receipt.`));
     }
   }
   if (copies.length > 0) {
-    warnings.add([
-      { code: 'not-replayed', message: `${origin} has ${listSome(copies)} too, which the receipt does not cover.` },
-    ]);
+    const message = `${origin} has ${listSome(copies)} too, which the receipt does not cover.`;
+    warnings.add([{ code: 'not-replayed', message }]);
   }
   return [pairs, [...pairs.flatMap((pair) => tensorFindings(pair, origin)), ...findings]];
 }
@@ -155,22 +236,22 @@ async function fileFindings(job: WriteJob, pairs: readonly Pair[], replaying: Re
 
 /** Stops after the first batch that has a difference. */
 async function valueFindings(
-  job: WriteJob,
-  plan: Plan,
-  pairs: readonly Pair[],
-  replaying: Replaying,
+  { job, plan }: PlannedJob,
+  pairs: Pair[],
+  origin: string,
+  scratch: string,
 ): Promise<Finding[]> {
   const recorded = new Map<PlannedTensor, { file: string; xxh64: string | undefined }>();
   for (const { planned, recorded: file } of pairs) {
     const checksums = new Map(file.tensors.map(({ name, xxh64 }) => [name, xxh64]));
     for (const tensor of planned.tensors) recorded.set(tensor, { file: file.name, xxh64: checksums.get(tensor.name) });
   }
-  for await (const batch of replayTensors(job, plan, replaying.scratch)) {
+  for await (const batch of replayTensors(job, plan, scratch)) {
     const odd = [...batch].filter(([tensor, checksum]) => checksum !== recorded.get(tensor)?.xxh64);
     if (odd.length === 0) continue;
     return odd.map(([tensor]) => {
       const from = sourceNames(tensor.view);
-      const maker = from.length > 0 ? `${listSome(from)} in ${replaying.origin}` : replaying.origin;
+      const maker = from.length > 0 ? `${listSome(from)} in ${origin}` : origin;
       const place = { file: recorded.get(tensor)?.file, tensor: tensor.name };
       return differs(`Tensor ${tensor.name} is not what is made from ${maker}.`, place);
     });
@@ -178,10 +259,10 @@ async function valueFindings(
   return [];
 }
 
-export async function comparePlan(job: WriteJob, plan: Plan, replaying: Replaying): Promise<Outcome> {
+export async function comparePlan({ job, plan }: PlannedJob, replaying: Replaying, scratch: string): Promise<Outcome> {
   const { origin } = replaying;
   const [pairs, layout] = pairFiles(job, plan, replaying);
-  const tensors = layout.length > 0 ? layout : await valueFindings(job, plan, pairs, replaying);
+  const tensors = layout.length > 0 ? layout : await valueFindings({ job, plan }, pairs, origin, scratch);
   if (tensors.length > 0) {
     const detail = `${job.request.command} of ${origin} gives other tensors or files; the first are listed`;
     return { detail, findings: tensors.slice(0, MOST_TENSORS_NAMED) };

@@ -20,7 +20,7 @@ import type { PlannedJob, WritingCommands } from '../../shared/command.js';
 import { RULES_FILE } from '../../shared/options.js';
 import { compareFiles } from '../hashes.js';
 import { readBack } from '../read-back.js';
-import { comparePlan } from './compare.js';
+import { comparePlan, differs, type Replaying } from './compare.js';
 import { Corrections, withHistory } from './history.js';
 import { InputFinder, type RecordedJob, recordedChanges, recordedJob } from './recorded-job.js';
 
@@ -37,6 +37,14 @@ interface ReplayRequest {
   readonly commands: WritingCommands;
 }
 
+interface ReceiptReplay extends ReplayRequest, Replaying {
+  /** That of the job, and those of the edits in place that followed it. */
+  readonly receipts: readonly [StoredReceipt, ...StoredReceipt[]];
+  readonly finder: InputFinder;
+  /** The output, if it is a GGUF. Only that format's header is edited, and has grown between releases. */
+  readonly gguf: GgufCheckpoint | undefined;
+}
+
 /** Reads the source. All that can be refused has been by then. */
 export type Replay = () => Promise<Outcome>;
 
@@ -44,28 +52,11 @@ function replayManifest({ source, record, options }: ReplayRequest): Promise<Out
   return withCheckpoint(source, options, async (checkpoint) => {
     const { hashed, findings } = await compareFiles(checkpoint.folder, record.sourceFiles, record.name);
     const readings = [...hashed.keys()].map((each) => ({ source: each, scanned: [], hashed: [] }));
-    const odd = findings((await readBack(readings, options)).digests).map(({ file }) => ({
-      code: 'source-differs',
-      message: `${file} of ${originOf(checkpoint)} is missing, or is not the source that ${record.name} records.`,
-      file,
-    }));
-    return {
-      detail: `SHA-256 of ${counted(record.sourceFiles.length, 'source file')}, by ${record.name}`,
-      findings: odd,
-    };
+    const { digests } = await readBack(readings, options);
+    const fault = `of ${originOf(checkpoint)} is missing, or is not the source that ${record.name} records.`;
+    const detail = `SHA-256 of ${counted(record.sourceFiles.length, 'source file')}, by ${record.name}`;
+    return { detail, findings: findings(digests).map(({ file }) => differs(`${file} ${fault}`, { file })) };
   });
-}
-
-/** After edits in place, the source may be that of the first job, or a copy of the file from before an edit. */
-function receiptsFrom({ receipts }: OutputRecord, { files }: Checkpoint): readonly StoredReceipt[] {
-  const start = receipts.findIndex(({ source }) => source.files[0]?.bytes === files[0]?.source.size);
-  return receipts.slice(Math.max(0, start));
-}
-
-function cannotBeMade(error: unknown, origin: string): Outcome {
-  if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
-  const message = `The recorded job cannot be run on ${origin}: ${error.message}`;
-  return { detail: `${origin} cannot be the source`, findings: [{ code: 'source-differs', message }] };
 }
 
 function makeScratch(): string {
@@ -83,121 +74,109 @@ function keysSetEarlier(receipts: readonly StoredReceipt[], finder: InputFinder)
 }
 
 /** Nothing is written there. It tells the job the kind of its output, and a cast which folder is not its source. */
-function destinationFor({ record, folder }: ReplayRequest, { files }: StoredReceipt): string {
+function destinationFor({ record, folder, receipts: [{ files }] }: ReceiptReplay): string {
   if (isOfFolder(record)) return folder.path ?? 'replay';
   return /\.safetensors$/i.test(files[0]?.name ?? '') ? 'replay.safetensors' : 'replay.gguf';
 }
 
-/** The replay of a job's receipt, and of those of the edits in place that followed it. */
-class ReceiptReplay {
-  readonly #request: ReplayRequest;
-  /** How messages name the source. */
-  readonly #origin: string;
-  readonly #receipt: StoredReceipt;
-  readonly #edits: readonly StoredReceipt[];
-  readonly #finder: InputFinder;
-  readonly #corrections: Corrections;
-  /** The output, if it is a GGUF. Only that format's header is edited, and has grown between releases. */
-  readonly #gguf: GgufCheckpoint | undefined;
-  #lostRecipe: string | undefined;
+function withPlan<Result>(
+  replay: ReceiptReplay,
+  recorded: RecordedJob,
+  use: (planned: PlannedJob) => Promise<Result>,
+): Promise<Result> {
+  const destination = destinationFor(replay);
+  return withJob({ ...recorded.options, ...replay.options }, async (job) => {
+    const planned = await recorded.command.plan(job, replay.source, destination);
+    await checkInterrupted(job.options.signal);
+    checkPlanLimits(planned.plan, destination);
+    return use(planned).catch((error: unknown) => {
+      throw explainSystemError(error, 'write', destination);
+    });
+  });
+}
 
-  constructor(request: ReplayRequest, origin: string, receipt: StoredReceipt, edits: readonly StoredReceipt[]) {
-    const { inputs, target, source, output } = request;
-    this.#request = request;
-    this.#origin = origin;
-    this.#receipt = receipt;
-    this.#edits = edits;
-    this.#finder = new InputFinder(inputs, [target, source], [receipt, ...edits]);
-    this.#corrections = new Corrections(receipt.weightsmithVersion);
-    this.#gguf = output?.dialect === 'gguf' ? output : undefined;
+/** `--fit` counts a GGUF's header. Where today's is longer or shorter, the tensors get the room that they had. */
+async function withSameRoom(replay: ReceiptReplay, { command, options }: RecordedJob): Promise<RecordedJob> {
+  if (typeof options.fit !== 'number' || !replay.gguf || !replay.corrections.areAny) return { command, options };
+  const unlimited = { command, options: { ...options, fit: Number.MAX_SAFE_INTEGER } };
+  const today = await withPlan(replay, unlimited, async ({ plan }) => plan.files[0]?.tensors[0]?.offset ?? 0);
+  const growth = today - (replay.receipts[0].files[0]?.tensors[0]?.offset ?? 0);
+  return { command, options: { ...options, fit: options.fit + growth } };
+}
+
+/** Reads the receipts once, to tell which input files are lost. Gives the name of a lost recipe that can be made again. */
+async function findInputs({
+  receipts,
+  commands,
+  finder,
+  gguf,
+  record,
+  warnings,
+}: ReceiptReplay): Promise<string | undefined> {
+  await recordedJob(receipts[0], commands, finder);
+  for (const edit of receipts.slice(1)) recordedChanges(edit, finder);
+  finder.settleRenamed();
+  // A rule for each tensor reproduces a GGUF's types, unless pruning has renamed its layers.
+  const canStandIn = gguf && !record.receipts[0]?.options.pruneLayers;
+  const [recipe] = [...finder.lost].find(([, kind]) => canStandIn && kind === RULES_FILE) ?? [];
+  if (recipe !== undefined) {
+    finder.lost.delete(recipe);
+    const message = `The recipe ${recipe} was not found, so the output's own types stand in for it.`;
+    warnings.add([{ code: 'recipe-missing', message }]);
   }
+  finder.checkNoneLost();
+  warnings.add(finder.sizeWarnings());
+  return recipe;
+}
 
-  /** Reads the receipts once, to tell which input files are lost. */
-  async findInputs(): Promise<void> {
-    const { commands, record, warnings } = this.#request;
-    const finder = this.#finder;
-    await recordedJob(this.#receipt, commands, finder);
-    for (const edit of this.#edits) recordedChanges(edit, finder);
-    finder.settleRenamed();
-    // A rule for each tensor reproduces a GGUF's types, unless pruning has renamed its layers.
-    const [recipe] = [...finder.lost].find(([, kind]) => kind === RULES_FILE) ?? [];
-    if (recipe !== undefined && this.#gguf && !record.receipts[0]?.options.pruneLayers) {
-      this.#lostRecipe = recipe;
-      finder.lost.delete(recipe);
-      const message = `The recipe ${recipe} was not found, so the output's own types stand in for it.`;
-      warnings.add([{ code: 'recipe-missing', message }]);
+async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefined): Promise<Outcome> {
+  const { receipts, commands, finder, gguf, corrections, origin } = replay;
+  const scratch = makeScratch();
+  let isPlanned = false;
+  try {
+    if (lostRecipe !== undefined && gguf) {
+      fs.writeFileSync(path.join(scratch, 'types.txt'), recipeText([...gguf.weights.values()]));
+      finder.standIn(lostRecipe, path.join(scratch, 'types.txt'));
     }
-    finder.checkNoneLost();
-    warnings.add(finder.sizeWarnings());
+    const recorded = await withSameRoom(replay, await recordedJob(receipts[0], commands, finder));
+    const edits = receipts.slice(1).flatMap((edit) => recordedChanges(edit, finder));
+    const history = { edits, setEarlier: keysSetEarlier(receipts, finder), corrections };
+    return await withPlan(replay, recorded, async ({ job, plan }) => {
+      isPlanned = true;
+      return comparePlan({ job, plan: gguf ? await withHistory(job, plan, history, gguf) : plan }, replay, scratch);
+    });
+  } catch (error) {
+    // An error such as too little --memory says nothing of the source.
+    if (!(error instanceof WeightsmithError) || error.exitCode !== 2 || (isPlanned && !isFault(error))) throw error;
+    const finding = differs(`The recorded job cannot be run on ${origin}: ${error.message}`);
+    return { detail: `${origin} cannot be the source`, findings: [finding] };
+  } finally {
+    removeTree(scratch);
   }
+}
 
-  async run(): Promise<Outcome> {
-    const { warnings } = this.#request;
-    const scratch = makeScratch();
-    const outcome = await this.#planAndCompare(scratch).finally(() => removeTree(scratch));
-    const release = this.#receipt.weightsmithVersion;
-    if (outcome.findings.length === 0) warnings.add(this.#corrections.warnings());
+export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
+  const { target, source, inputs, record, output, options, warnings } = request;
+  const opened = await withCheckpoint(source, options, async (checkpoint) => checkpoint);
+  // After edits in place, the source may be that of the first job, or a copy of the file from before an edit.
+  const start = record.receipts.findIndex((each) => each.source.files[0]?.bytes === opened.files[0]?.source.size);
+  const [first, ...edits] = record.receipts.slice(Math.max(0, start));
+  if (!first) return () => replayManifest(request);
+
+  const receipts = [first, ...edits] as const;
+  const release = first.weightsmithVersion;
+  const corrections = new Corrections(release);
+  const finder = new InputFinder(inputs, [target, source], receipts);
+  const gguf = output?.dialect === 'gguf' ? output : undefined;
+  const replay = { ...request, origin: originOf(opened), receipts, finder, corrections, gguf };
+  const lostRecipe = await findInputs(replay);
+  return async () => {
+    const outcome = await planAndCompare(replay, lostRecipe);
+    if (outcome.findings.length === 0) warnings.add(corrections.warnings());
     else if (release !== packageVersion()) {
       const message = `The receipt is from release ${release}, which may have written other bytes than ${packageVersion()}.`;
       warnings.add([{ code: 'other-release', message }]);
     }
     return outcome;
-  }
-
-  async #planAndCompare(scratch: string): Promise<Outcome> {
-    const { commands, record, folder, warnings } = this.#request;
-    const [origin, finder, corrections] = [this.#origin, this.#finder, this.#corrections];
-    let isPlanned = false;
-    try {
-      this.#standInForRecipe(path.join(scratch, 'types.txt'));
-      const recorded = await this.#withSameRoom(await recordedJob(this.#receipt, commands, finder));
-      const edits = this.#edits.flatMap((edit) => recordedChanges(edit, finder));
-      const history = { edits, setEarlier: keysSetEarlier([this.#receipt, ...this.#edits], finder), corrections };
-      return await this.#withPlan(recorded, async ({ job, plan }) => {
-        isPlanned = true;
-        const edited = this.#gguf ? await withHistory(job, plan, history, this.#gguf) : plan;
-        return comparePlan(job, edited, { record, folder, origin, scratch, warnings, corrections });
-      });
-    } catch (error) {
-      // Such as too little --memory.
-      if (isPlanned && !isFault(error)) throw error;
-      return cannotBeMade(error, origin);
-    }
-  }
-
-  #standInForRecipe(file: string): void {
-    if (this.#lostRecipe === undefined || !this.#gguf) return;
-    fs.writeFileSync(file, recipeText([...this.#gguf.weights.values()]));
-    this.#finder.standIn(this.#lostRecipe, file);
-  }
-
-  /** `--fit` counts a GGUF's header. Where today's is longer or shorter, the tensors get the room that they had. */
-  async #withSameRoom({ command, options }: RecordedJob): Promise<RecordedJob> {
-    if (typeof options.fit !== 'number' || !this.#gguf || !this.#corrections.areAny) return { command, options };
-    const unlimited = { command, options: { ...options, fit: Number.MAX_SAFE_INTEGER } };
-    const today = await this.#withPlan(unlimited, async ({ plan }) => plan.files[0]?.tensors[0]?.offset ?? 0);
-    const growth = today - (this.#receipt.files[0]?.tensors[0]?.offset ?? 0);
-    return { command, options: { ...options, fit: options.fit + growth } };
-  }
-
-  #withPlan<Result>({ command, options }: RecordedJob, use: (planned: PlannedJob) => Promise<Result>): Promise<Result> {
-    const destination = destinationFor(this.#request, this.#receipt);
-    return withJob({ ...options, ...this.#request.options }, async (job) => {
-      const planned = await command.plan(job, this.#request.source, destination);
-      await checkInterrupted(job.options.signal);
-      checkPlanLimits(planned.plan, destination);
-      return use(planned).catch((error: unknown) => {
-        throw explainSystemError(error, 'write', destination);
-      });
-    });
-  }
-}
-
-export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
-  const opened = await withCheckpoint(request.source, request.options, async (checkpoint) => checkpoint);
-  const [receipt, ...edits] = receiptsFrom(request.record, opened);
-  if (!receipt) return () => replayManifest(request);
-  const replay = new ReceiptReplay(request, originOf(opened), receipt, edits);
-  await replay.findInputs();
-  return () => replay.run();
+  };
 }
