@@ -1,24 +1,20 @@
-// The WebAssembly kernels (see kernels/), behind a typed interface.
-
-import { KernelMemory } from './memory.js';
+// The WebAssembly kernels (see kernels/) behind a typed interface, and the scratch regions in their memory.
+import { readFileSync } from 'node:fs';
+import { addressSpaceError } from '../threads/address-space.js';
 
 export interface ValueRange {
   /** The largest finite magnitude; 0 if there is none. */
   readonly largest: number;
-  /** How many values are NaN. */
+  /** Counts of values. */
   readonly nan: number;
-  /** How many values are infinite. */
   readonly infinite: number;
 }
 
+/** Over the finite values, with sums in f64. If there are none, `min` is Infinity and `max` is -Infinity. */
 export interface ValueStatistics extends ValueRange {
-  /** The smallest finite value; Infinity if there is none. */
   readonly min: number;
-  /** The largest finite value; -Infinity if there is none. */
   readonly max: number;
-  /** Of the finite values, accumulated in f64. */
   readonly sum: number;
-  /** Of the finite values, accumulated in f64. */
   readonly sumOfSquares: number;
   /** How many values are +0 or -0. */
   readonly zeros: number;
@@ -58,27 +54,117 @@ export interface Codec {
 /** For an encoding whose kernels are named after it. */
 export const codecNamed = (name: string): Codec => ({ name, kernel: name.toLowerCase() });
 
-export class Kernels extends KernelMemory {
+type Encoder = (from: number, to: number, rows: number, columns: number, importance: number) => number | undefined;
+type LowRankSize = Readonly<Record<'rows' | 'columns' | 'rank', number>>;
+type ResultsAddress = number;
+type Decoder = (source: number, destination: number, count: number) => void;
+
+/** What kernels/index.ts exports for every scheme. A scheme declares its own kernels where it calls them. */
+interface KernelExports {
+  readonly [encoder: `encode_${string}`]: Encoder | undefined;
+  readonly [decoder: `decode_${string}`]: Decoder | undefined;
+  readonly memory: WebAssembly.Memory;
+  free_memory_start(): number;
+  copy_strided(from: number, fromStep: number, to: number, toStep: number, bytes: number, count: number): void;
+  clamp(values: number, count: number, limit: number): void;
+  count_cast(before: number, after: number, count: number): ResultsAddress;
+  compare(a: number, b: number, count: number): ResultsAddress;
+  squared_ranges(source: number, count: number, block: number, isSymmetric: boolean): number;
+  largest_magnitude(source: number, count: number): number;
+  measure(source: number, count: number): ResultsAddress;
+  transpose(source: number, stride: number, destination: number, rows: number, columns: number): void;
+  multiply_low_rank(...addressesStrideAndSizes: number[]): void;
+  scale_values(values: number, count: number, factor: number): void;
+  add_values(values: number, addends: number, count: number): void;
+  pow(base: number, exponent: number): number;
+  exp(power: number): number;
+  log(value: number): number;
+}
+
+const PAGE_BYTES = 65_536;
+const REGION_ALIGNMENT = 64;
+
+let compiled: WebAssembly.Module | undefined;
+
+function instantiate(): KernelExports {
+  compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
+  try {
+    return new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
+  } catch (error) {
+    throw addressSpaceError(error) ?? error;
+  }
+}
+
+/** One WebAssembly instance. Addresses are byte offsets into its memory; the kernels need no alignment. */
+export class Kernels {
+  readonly #exports = instantiate();
+  #end = this.#exports.free_memory_start();
+
   /** Copies `count` pieces of `bytes` bytes, and writes nothing between them. Steps are in bytes. */
-  readonly copyStrided = this.exports.copy_strided;
+  readonly copyStrided = this.#exports.copy_strided;
   /** Copies a window of a row-major f32 matrix, whose rows are `stride` elements apart, to its dense transpose. */
-  readonly transpose = this.exports.transpose;
+  readonly transpose = this.#exports.transpose;
   /** Limits finite f32 values to ±limit in place; infinities and NaN stay. */
-  readonly clamp = this.exports.clamp;
+  readonly clamp = this.#exports.clamp;
   /** Multiplies f32 in place. */
-  readonly scale = this.exports.scale_values;
+  readonly scale = this.#exports.scale_values;
   /** Adds to f32 in place. */
-  readonly add = this.exports.add_values;
+  readonly add = this.#exports.add_values;
   /** Sums, over `count` finite f32, the squared range of each one's block. A range includes zero. */
-  readonly squaredRanges = this.exports.squared_ranges;
+  readonly squaredRanges = this.#exports.squared_ranges;
   // Unlike those of `Math`, these three give the same results on every platform.
-  readonly pow = this.exports.pow;
-  readonly exp = this.exports.exp;
-  readonly log = this.exports.log;
+  readonly pow = this.#exports.pow;
+  readonly exp = this.#exports.exp;
+  readonly log = this.#exports.log;
+
+  /** Lays out scratch regions of these byte sizes and gives their addresses. Replaces the earlier layout. */
+  reserve<Name extends string>(sizes: Readonly<Record<Name, number>>): Record<Name, number> {
+    const addresses = {} as Record<Name, number>;
+    this.#end = this.#exports.free_memory_start();
+    for (const name of Object.keys(sizes) as Name[]) addresses[name] = this.borrow(sizes[name]);
+    return addresses;
+  }
+
+  /** Adds a region to the layout, 64-byte aligned, growing the memory if needed. */
+  borrow(bytes: number): number {
+    const { memory } = this.#exports;
+    const address = Math.ceil(this.#end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
+    this.#end = address + bytes;
+    const missing = this.#end - memory.buffer.byteLength;
+    if (missing > 0) memory.grow(Math.ceil(missing / PAGE_BYTES));
+    return address;
+  }
+
+  /** Takes back afterwards what `action` borrows. */
+  scoped<Result>(action: () => Result): Result {
+    const end = this.#end;
+    const result = action();
+    this.#end = end;
+    return result;
+  }
+
+  copy(source: number, destination: number, bytes: number): void {
+    new Uint8Array(this.#exports.memory.buffer).copyWithin(destination, source, source + bytes);
+  }
+
+  /** A view, valid until the next `reserve` or `borrow`. */
+  bytes(address: number, length: number): Uint8Array {
+    return new Uint8Array(this.#exports.memory.buffer, address, length);
+  }
+
+  /** A view, valid until the next `reserve` or `borrow`. The address must be a multiple of 4. */
+  floats(address: number, count: number): Float32Array {
+    return new Float32Array(this.#exports.memory.buffer, address, count);
+  }
+
+  /** As `floats`. */
+  integers(address: number, count: number): Int32Array {
+    return new Int32Array(this.#exports.memory.buffer, address, count);
+  }
 
   /** The kernels of one scheme, as it declares them. */
   ofScheme<Exports>(): Exports {
-    return this.exports as Exports;
+    return this.#exports as Exports;
   }
 
   /**
@@ -88,7 +174,7 @@ export class Kernels extends KernelMemory {
    * Gives how many blocks came out scrambled, where the reference has such a fault and its bytes are kept.
    */
   encode(codec: Codec, source: number, destination: number, rows: number, columns: number, importance = 0): number {
-    const encoder = this.exports[`encode_${codec.kernel}`];
+    const encoder = this.#exports[`encode_${codec.kernel}`];
     if (!encoder) throw new RangeError(`No kernel encodes ${codec.name}.`);
     codec.select?.(this);
     return encoder(source, destination, rows, columns, importance) ?? 0;
@@ -96,7 +182,7 @@ export class Kernels extends KernelMemory {
 
   /** Turns `count` values, a whole number of blocks, into f32. */
   decode(codec: Codec, source: number, destination: number, count: number): void {
-    const decoder = this.exports[`decode_${codec.kernel}`];
+    const decoder = this.#exports[`decode_${codec.kernel}`];
     if (!decoder) throw new RangeError(`No kernel decodes ${codec.name}.`);
     codec.select?.(this);
     decoder(source, destination, count);
@@ -115,13 +201,13 @@ export class Kernels extends KernelMemory {
 
   /** Compares `count` f32 before and after a cast. Values that were not finite before are in no count. */
   countCast(before: number, after: number, count: number): CastCounts {
-    const result = this.#resultsAt(this.exports.count_cast(before, after, count));
+    const result = this.#resultsAt(this.#exports.count_cast(before, after, count));
     return { exact: result(0), rounded: result(1), flushed: result(2), overflowed: result(3) };
   }
 
   /** Compares `count` pairs of f32. The sums are not finite if any value is not. */
   compare(a: number, b: number, count: number): PairSums {
-    const result = this.#resultsAt(this.exports.compare(a, b, count));
+    const result = this.#resultsAt(this.#exports.compare(a, b, count));
     return {
       squaresA: result(0),
       squaresB: result(1),
@@ -134,13 +220,13 @@ export class Kernels extends KernelMemory {
 
   /** Reads a kernel's f64 results by index. */
   #resultsAt(address: number): (index: number) => number {
-    const results = new DataView(this.exports.memory.buffer, address);
+    const results = new DataView(this.#exports.memory.buffer, address);
     return (index) => results.getFloat64(8 * index, true);
   }
 
   /** The range of `count` f32. It takes a second, slower pass only if some are not finite. */
   scan(source: number, count: number): ValueRange {
-    const magnitude = this.exports.largest_magnitude(source, count);
+    const magnitude = this.#exports.largest_magnitude(source, count);
     if (Number.isFinite(magnitude)) return { largest: magnitude, nan: 0, infinite: 0 };
     const { largest, nan, infinite } = this.measure(source, count);
     return { largest, nan, infinite };
@@ -148,7 +234,7 @@ export class Kernels extends KernelMemory {
 
   /** The statistics of `count` f32. */
   measure(source: number, count: number): ValueStatistics {
-    const result = this.#resultsAt(this.exports.measure(source, count));
+    const result = this.#resultsAt(this.#exports.measure(source, count));
     const min = result(0);
     const max = result(1);
     return {
@@ -164,16 +250,11 @@ export class Kernels extends KernelMemory {
   }
 
   /** Multiplies rows x rank f32 by the transpose of columns x rank. The product's rows are `stride` elements apart. */
-  multiplyLowRank(
-    left: number,
-    right: number,
-    product: number,
-    stride: number,
-    { rows, columns, rank }: Readonly<Record<'rows' | 'columns' | 'rank', number>>,
-  ): void {
+  multiplyLowRank(left: number, right: number, product: number, stride: number, size: LowRankSize): void {
+    const { rows, columns, rank } = size;
     this.scoped(() => {
       const panels = this.borrow(columns * rank * Float32Array.BYTES_PER_ELEMENT);
-      this.exports.multiply_low_rank(left, right, panels, product, stride, rows, columns, rank);
+      this.#exports.multiply_low_rank(left, right, panels, product, stride, rows, columns, rank);
     });
   }
 }

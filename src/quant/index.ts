@@ -15,6 +15,7 @@ import { gptq } from './gptq/index.js';
 import { mlx } from './mlx/index.js';
 import { modelopt } from './modelopt/index.js';
 import { mxfp4 } from './mxfp4/index.js';
+import { scaled } from './shared/scaled.js';
 import type { QuantMethod, QuantScheme, QuantType, Writing } from './shared/scheme.js';
 
 /** Settings files and the keys that imply a method are tried in this order. */
@@ -33,7 +34,8 @@ const SCHEMES: readonly QuantScheme[] = [
 
 const TYPES = new Map<string, QuantType>();
 
-for (const { types, unpackers } of SCHEMES) {
+registerUnpackers({ scaled });
+for (const { types, unpackers = {} } of SCHEMES) {
   registerEncodings(types);
   registerUnpackers(unpackers);
   for (const type of types) TYPES.set(type.name, type);

@@ -1,6 +1,18 @@
-// Values picked from others by strides, as PyTorch's views do. Transposes, slices and interleavings are all such picks.
+// The packings that rearranging makes: values picked from others by strides, as PyTorch's views do (transposes, slices
+// and interleavings are all such picks), tensors joined side by side, and values rounded on their way to further steps.
+
+import { WeightsmithError } from '../errors.js';
 import { byteLength, encodingOf, packedType, valueCount } from './encoding.js';
-import { type Extent, type Loader, type Packing, packedValues, type Unpacker, type Values } from './values.js';
+import {
+  countOf,
+  type Extent,
+  type Loader,
+  type Packing,
+  packedValues,
+  type Stretch,
+  type Unpacker,
+  type Values,
+} from './values.js';
 
 /** The value at an index is the source's at `start + Σ index × stride`. */
 export interface Selection {
@@ -153,3 +165,103 @@ export function loadColumns(loader: Loader, words: Values, window: Window): numb
   loader.kernels.scoped(() => loader.kernels.transpose(loadWindow(loader, words, window), width, target, rows, width));
   return target;
 }
+
+/** Each row of the output is one row of every member in turn. */
+interface Joined extends Packing {
+  readonly rows: number;
+  /** The row length of each operand. Operands are named by their place here. */
+  readonly widths: readonly number[];
+}
+
+/** Where a member lies within an output row. */
+interface Band {
+  readonly left: number;
+  readonly width: number;
+  readonly rowWidth: number;
+}
+
+const sum = (numbers: readonly number[]): number => numbers.reduce((total, each) => total + each, 0);
+
+/** The members have one type, and `rows` rows each. Quantized values are decoded. */
+export function joinRows(members: readonly Values[], rows: number): Values {
+  const counts = members.map(countOf);
+  const { dtype } = members[0] as Values;
+  const values = sum(counts);
+  if (values === 0) return { dtype, extents: [] };
+  const origin = members.flatMap(({ extents }) => extents)[0] as Extent;
+  const operands = Object.fromEntries(members.map(({ extents }, place) => [place, { dtype, extents }]));
+  const packing: Joined = { kind: 'joined', operands, rows, widths: counts.map((count) => count / rows) };
+  return packedValues(movableType(dtype), origin, values, packing);
+}
+
+/** How many of a member's values come before a position in the output. */
+function valuesBefore(position: number, { left, width, rowWidth }: Band): number {
+  const inLastRow = Math.min(Math.max((position % rowWidth) - left, 0), width);
+  return Math.floor(position / rowWidth) * width + inLastRow;
+}
+
+function copyMember(loader: Loader, member: Values, band: Band, { first, count, target }: Stretch): void {
+  const { left, width, rowWidth } = band;
+  const [start, end] = [valuesBefore(first, band), valuesBefore(first + count, band)];
+  if (start === end) return;
+  const decodes = encodingOf(member.dtype).kind === 'quantized';
+  const loaded = decodes ? loader.floats(member, start, end - start) : loader.stored(member, start, end - start);
+  const bytes = byteLength(movableType(member.dtype), 1);
+  // At most three rounds: the end of a row, whole rows, and the start of a row.
+  for (let next = start; next < end; ) {
+    const column = next % width;
+    const length = Math.min(width - column, end - next);
+    const rows = length === width ? Math.floor((end - next) / width) : 1;
+    const from = loaded + (next - start) * bytes;
+    const to = target + (Math.floor(next / width) * rowWidth + left + column - first) * bytes;
+    loader.kernels.copyStrided(from, width * bytes, to, rowWidth * bytes, length * bytes, rows);
+    next += rows * length;
+  }
+}
+
+export const joined: Unpacker<Joined> = {
+  geometry: ({ rows, widths }) => ({ granule: 1, values: rows * sum(widths) }),
+
+  unpack({ operands, widths }, loader, stretch) {
+    const rowWidth = sum(widths);
+    let left = 0;
+    for (const [place, width] of widths.entries()) {
+      loader.kernels.scoped(() => copyMember(loader, operands[place] as Values, { left, width, rowWidth }, stretch));
+      left += width;
+    }
+  },
+};
+
+interface Rounded extends Packing {
+  readonly operands: { readonly source: Values };
+  readonly dtype: string;
+  readonly values: number;
+  /** The message for a value that the type cannot hold. */
+  readonly overflow: string;
+}
+
+/** The largest F16. Every float type holds what is no larger. */
+const SURELY_IN_RANGE = 65_504;
+
+export function roundedTo(dtype: string, source: Values, overflow: string): Values {
+  const [first] = source.extents;
+  if (!first) return { dtype, extents: [] };
+  const values = countOf(source);
+  const operands = { source: { dtype: source.dtype, extents: source.extents } };
+  const packing: Rounded = { kind: 'rounded', operands, dtype, values, overflow };
+  return packedValues(dtype, first, values, packing);
+}
+
+export const rounded: Unpacker<Rounded> = {
+  geometry: ({ values }) => ({ granule: 1, values }),
+
+  unpack({ operands, dtype, overflow }, loader, { first, count, target }) {
+    const { kernels } = loader;
+    const floats = loader.floats(operands.source, first, count);
+    kernels.encode(encodingOf(dtype), floats, target, 1, count);
+    const before = kernels.scan(floats, count);
+    if (before.largest <= SURELY_IN_RANGE) return;
+    kernels.decode(encodingOf(dtype), target, floats, count);
+    if (kernels.scan(floats, count).infinite > before.infinite) throw new WeightsmithError('overflow', overflow);
+  },
+};

@@ -3,10 +3,8 @@
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf, subtensorLengths } from './encoding.js';
-import { gathered } from './gathered.js';
-import { joined } from './joined.js';
+import { gathered, joined, rounded } from './gathered.js';
 import { lowRank } from './low-rank.js';
-import { rounded } from './rounded.js';
 import {
   type Extent,
   extentsWithin,

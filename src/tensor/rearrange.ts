@@ -3,9 +3,7 @@
 
 import { WeightsmithError } from '../errors.js';
 import { encodingOf, valueCount } from './encoding.js';
-import { denseStrides, gather, movableType, type Selection } from './gathered.js';
-import { joinRows } from './joined.js';
-import { roundedTo } from './rounded.js';
+import { denseStrides, gather, joinRows, movableType, roundedTo, type Selection } from './gathered.js';
 import { type Interleaving, interleavedOrder, type Step, type TensorStep } from './steps.js';
 import { type Extent, extentsWithin, type Packing, subextent, type Values } from './values.js';
 import { sourceNames, type View } from './view.js';

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { cast, inspect, readValues } from '../../dist/index.js';
-import { levelsOf } from '../../dist/quant/shared/scaled-layout.js';
+import { levelsOf } from '../../dist/quant/shared/scaled.js';
 import { valueCount } from '../../examples/sample/model.js';
 import { writeJson } from '../../examples/sample/safetensors.js';
 import { refuses, warningCodes } from '../support/command.js';

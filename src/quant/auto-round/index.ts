@@ -3,7 +3,6 @@ import type { QuantScheme } from '../shared/scheme.js';
 
 export const autoRound: QuantScheme = {
   types: [],
-  unpackers: {},
   methods: [
     {
       name: 'auto-round',

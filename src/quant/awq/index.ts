@@ -1,12 +1,10 @@
 // AWQ: 4-bit integers in groups, rounded after the most active inputs have been scaled up.
 
 import { integerTypes } from '../shared/integers.js';
-import { scaled } from '../shared/scaled.js';
 import type { QuantScheme } from '../shared/scheme.js';
 
 export const awq: QuantScheme = {
   types: integerTypes({ family: 'AWQ', widths: [4], mayBeReordered: false, errorFactor: 1 }),
-  unpackers: { scaled },
   methods: [
     {
       name: 'awq',

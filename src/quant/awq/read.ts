@@ -4,8 +4,8 @@ import { FLOAT_TYPES } from '../../tensor/encoding.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { integerWeight, transposedValues } from '../shared/integers.js';
-import { anyValue, type KnownKeys } from '../shared/known-keys.js';
-import { AWQ_ROWS_PER_WORD } from '../shared/scaled-layout.js';
+import { anyValue } from '../shared/known-keys.js';
+import { AWQ_ROWS_PER_WORD } from '../shared/scaled.js';
 import type { Reader } from '../shared/scheme.js';
 import { checkWordType, GPTQ_MODULE, groupSizeOf, settingsByModule, withOverrides } from '../shared/settings.js';
 import { notDecoded, type Subtensors, subtensorsByCodes } from '../shared/subtensors.js';
@@ -47,13 +47,11 @@ export function awqWeight(subtensors: Subtensors, settings: Config): Weight {
   });
 }
 
-const AWQ_MODULE: KnownKeys = {
-  ...GPTQ_MODULE,
-  ...anyValue('w_bit q_group_size zero_point version do_fuse fuse_max_seq_len modules_to_fuse'),
-};
-
 export const reader: Reader = {
-  knownKeys: withOverrides(AWQ_MODULE),
+  knownKeys: withOverrides({
+    ...GPTQ_MODULE,
+    ...anyValue('w_bit q_group_size zero_point version do_fuse fuse_max_seq_len modules_to_fuse'),
+  }),
 
   async group(stored, quantization) {
     checkVersion(quantization);
@@ -61,10 +59,7 @@ export const reader: Reader = {
     const divisor = [...stored.keys()].find((name) => name.endsWith('.act.scales'));
     if (divisor) throw notDecoded(`AWQ scales its activations by ${divisor}, which a float model has no place for`);
     const settingsOf = await settingsByModule(quantization);
-    return {
-      weights: subtensorsByCodes(stored, 'qweight').map((subtensors) =>
-        awqWeight(subtensors, settingsOf(subtensors.module)),
-      ),
-    };
+    const all = subtensorsByCodes(stored, 'qweight');
+    return { weights: all.map((subtensors) => awqWeight(subtensors, settingsOf(subtensors.module))) };
   },
 };

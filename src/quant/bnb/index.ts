@@ -1,20 +1,9 @@
 // bitsandbytes: FP4 and NF4, which are read and written, and int8, which is read.
 
 import { blockEncoding, type Encoding, F32, FLOAT_TYPES, packedEncoding } from '../../tensor/encoding.js';
-import type { Packing } from '../../tensor/values.js';
 import { integerNoise } from '../shared/integers.js';
-import { scaled } from '../shared/scaled.js';
-import {
-  type NoiseModel,
-  packedTypes,
-  type QuantScheme,
-  type QuantType,
-  roundedType,
-  symmetric,
-} from '../shared/scheme.js';
-import { bnbFinishing } from './finish.js';
-import { type BnbScheme, bnbStem, CODEBOOKS, type CodebookName, selectCodebook } from './types.js';
-import { type Bnb4, bnb4 } from './unpack.js';
+import { packedTypes, type QuantScheme, type QuantType, roundedType, symmetric } from '../shared/scheme.js';
+import { type Bnb4, bnb4, bnbFinishing, bnbStem, CODEBOOKS, type CodebookName, selectCodebook } from './four-bit.js';
 
 const BY_TYPE_NAME: ReadonlyMap<string, CodebookName> = new Map([
   ['bnb-fp4', 'FP4'],
@@ -40,14 +29,14 @@ function blocksType(codebook: CodebookName): QuantType {
   return roundedType(encoding, undefined, () => symmetric(BLOCK, STEPS[codebook]));
 }
 
-function storedTypes(typeName: string, scheme: BnbScheme): QuantType[] {
-  const noise = (packing: Packing | undefined): NoiseModel => ({
-    ...symmetric(packing ? (packing as Bnb4).block : BLOCK, STEPS[scheme.codebook]),
-    scalesAcrossRows: scheme.isNested,
+function storedTypes(typeName: string, codebook: CodebookName, isNested: boolean): QuantType[] {
+  const noise: QuantType['noise'] = (packing) => ({
+    ...symmetric(packing ? (packing as Bnb4).block : BLOCK, STEPS[codebook]),
+    scalesAcrossRows: isNested,
   });
   return FLOAT_TYPES.map((floatType) => {
-    const finishing = bnbFinishing({ ...scheme, floatType });
-    return roundedType({ ...packedEncoding(bnbStem(scheme), floatType, F32), finishing }, typeName, noise);
+    const finishing = bnbFinishing({ codebook, isNested, floatType });
+    return roundedType({ ...packedEncoding(bnbStem(codebook, isNested), floatType, F32), finishing }, typeName, noise);
   });
 }
 
@@ -55,12 +44,11 @@ export const bitsandbytes: QuantScheme = {
   types: [
     ...[...BY_TYPE_NAME].flatMap(([typeName, codebook]) => [
       blocksType(codebook),
-      ...storedTypes(typeName, { codebook, isNested: false }),
-      ...storedTypes(typeName, { codebook, isNested: true }),
+      ...[false, true].flatMap((isNested) => storedTypes(typeName, codebook, isNested)),
     ]),
     ...packedTypes('BNB_INT8', F32, (packing) => integerNoise(255, packing)),
   ],
-  unpackers: { bnb4, scaled },
+  unpackers: { bnb4 },
   methods: [
     {
       name: 'bitsandbytes',

@@ -7,7 +7,7 @@ import { isLinear, roleOfMatrix } from '../../tensor/roles.js';
 import { pythonFloat } from '../../text/json-document.js';
 import { counted, describeTensors, formatBytes } from '../../text/phrases.js';
 import type { ModelToWrite, Quantizer } from '../shared/scheme.js';
-import { type BnbScheme, bnbStem, type CodebookName } from './types.js';
+import { bnbStem, type CodebookName } from './four-bit.js';
 
 const isBnb = ({ dtype }: TypedTensor): boolean => dtype.startsWith('BNB_');
 
@@ -58,14 +58,14 @@ function skippedModules(tensors: readonly TypedTensor[], model: ModelToWrite): s
 const bytesOf = (tensors: readonly TypedTensor[]): number => tensors.reduce((sum, each) => sum + tensorBytes(each), 0);
 
 /** As transformers writes it. */
-function bnbConfig({ codebook, isNested }: BnbScheme, tensors: readonly TypedTensor[], model: ModelToWrite): object {
+function bnbConfig(codebook: CodebookName, tensors: readonly TypedTensor[], model: ModelToWrite): object {
   return {
     _load_in_4bit: true,
     _load_in_8bit: false,
     bnb_4bit_compute_dtype: 'float32',
     bnb_4bit_quant_storage: 'uint8',
     bnb_4bit_quant_type: codebook.toLowerCase(),
-    bnb_4bit_use_double_quant: isNested,
+    bnb_4bit_use_double_quant: model.doubleQuant,
     llm_int8_enable_fp32_cpu_offload: false,
     llm_int8_has_fp16_weight: false,
     llm_int8_skip_modules: skippedModules(tensors, model),
@@ -99,21 +99,16 @@ function expertWarnings(tensors: readonly TypedTensor[], { architecture, splitEx
 }
 
 function bnbWarnings(tensors: readonly TypedTensor[], model: ModelToWrite): Warning[] {
-  if (!tensors.some(isBnb)) {
-    throw new WeightsmithError(
-      'unsupported',
-      'No tensor here is a linear layer, so bitsandbytes has none to quantize.',
-    );
-  }
+  const nothingTaken = 'No tensor here is a linear layer, so bitsandbytes has none to quantize.';
+  if (!tensors.some(isBnb)) throw new WeightsmithError('unsupported', nothingTaken);
   return [...(model.architecture ? [] : [guessWarning(tensors)]), ...expertWarnings(tensors, model)];
 }
 
 export function bnbQuantizer(codebook: CodebookName, model: ModelToWrite): Quantizer {
-  const scheme = { codebook, isNested: model.doubleQuant };
   return {
     takes: (tensor) => isQuantizedByDefault(tensor, model),
-    dtypeFor: (floatType) => packedType(bnbStem(scheme), floatType),
-    config: (tensors) => bnbConfig(scheme, tensors, model),
+    dtypeFor: (floatType) => packedType(bnbStem(codebook, model.doubleQuant), floatType),
+    config: (tensors) => bnbConfig(codebook, tensors, model),
     warnings: (tensors) => bnbWarnings(tensors, model),
   };
 }

@@ -2,7 +2,6 @@
 
 import { F32 } from '../../tensor/encoding.js';
 import { integerTypes } from '../shared/integers.js';
-import { scaled } from '../shared/scaled.js';
 import { packedTypes, type QuantScheme, symmetric } from '../shared/scheme.js';
 
 export const compressedTensors: QuantScheme = {
@@ -10,7 +9,6 @@ export const compressedTensors: QuantScheme = {
     ...integerTypes({ family: 'INT', widths: [2, 3, 4, 5, 6, 7, 8], mayBeReordered: true, errorFactor: 1 }),
     ...packedTypes('NVFP4', F32, () => ({ ...symmetric(16, 11), scalesAcrossRows: true })),
   ],
-  unpackers: { scaled },
   methods: [
     {
       name: 'compressed-tensors',

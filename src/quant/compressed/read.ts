@@ -9,19 +9,12 @@ import { blockOf, describeTiles, fp8Weight, isFp8Weight, type Tile, tileCounts }
 import { mxfp4Weight } from '../mxfp4/read.js';
 import { hasWidth, integerWeight } from '../shared/integers.js';
 import { anyValue, EACH, type KnownKeys } from '../shared/known-keys.js';
-import { type Scaled, stackSizes, WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled-layout.js';
+import { stackSizes, WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled.js';
 import type { Reader } from '../shared/scheme.js';
 import { compileModulePattern } from '../shared/settings.js';
 import { notDecoded, Subtensors, subtensorsByCodes } from '../shared/subtensors.js';
 
-const FORMATS = [
-  'pack-quantized',
-  'int-quantized',
-  'float-quantized',
-  'naive-quantized',
-  'nvfp4-pack-quantized',
-  'mxfp4-pack-quantized',
-];
+const FORMAT = /^(pack|int|float|naive|nvfp4-pack|mxfp4-pack)-quantized$/;
 
 /** Gives the `weights` section that applies to a module. */
 type SchemeLookup = (module: string) => Config | undefined;
@@ -36,7 +29,7 @@ function refuseOtherCompression(quantization: Config): void {
 
 function checkFormat(group: Config, quantization: Config): void {
   const format = group.text('format', quantization.text('format', 'dense'));
-  if (!FORMATS.includes(format)) {
+  if (!FORMAT.test(format)) {
     throw notDecoded(`its config says compressed-tensors' ${format} format, which is not decoded`);
   }
 }
@@ -107,17 +100,11 @@ async function packedShape(subtensors: Subtensors, scheme: Config, bits: number)
   return [...outer, columns];
 }
 
-function zerosOf(
-  subtensors: Subtensors,
-  counts: number[],
-  bits: number,
-  tile: Tile,
-): { zeros: Weight; layout: ZeroLayout } {
+function zerosOf(subtensors: Subtensors, counts: number[], bits: number, tile: Tile): [Weight, ZeroLayout] {
   const zeros = subtensors.take('weight_zero_point');
-  if (zeros.dtype !== 'I32' || tile.rows > 1)
-    return { zeros: subtensors.check(zeros, ['I8'], counts), layout: 'signed' };
+  if (zeros.dtype !== 'I32' || tile.rows > 1) return [subtensors.check(zeros, ['I8'], counts), 'signed'];
   const shape = counts.with(-2, wordsFor(stackSizes(counts).rows, bits));
-  return { zeros: subtensors.check(zeros, ['I32'], shape), layout: 'packed' };
+  return [subtensors.check(zeros, ['I32'], shape), 'packed'];
 }
 
 async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight> {
@@ -132,8 +119,8 @@ async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight
   const counts = tileCounts(shape, tile);
   const scales = subtensors.check(subtensors.take('weight_scale'), FLOAT_TYPES, counts, describeTiles(tile));
   const isSymmetric = scheme.flag('symmetric', true);
-  const zeros =
-    isSymmetric && !subtensors.has('weight_zero_point') ? undefined : zerosOf(subtensors, counts, bits, tile);
+  const hasZeros = !isSymmetric || subtensors.has('weight_zero_point');
+  const [zeros, zeroLayout] = hasZeros ? zerosOf(subtensors, counts, bits, tile) : [];
   const isReordered =
     subtensors.has('weight_g_idx') || [true, 'group', 'dynamic'].includes(scheme.get('actorder') as string);
   const order = isReordered && subtensors.check(subtensors.take('weight_g_idx'), ['I32'], shape.slice(-1));
@@ -143,13 +130,13 @@ async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight
     operands: {
       codes: valuesOfWeight(codes),
       scales: valuesOfWeight(scales),
-      ...(zeros && { zeros: valuesOfWeight(zeros.zeros) }),
+      ...(zeros && { zeros: valuesOfWeight(zeros) }),
       ...(order && { groups: valuesOfWeight(order) }),
     },
     bits,
     tile,
     codeLayout: isPacked ? 'rows' : 'signed',
-    zeroLayout: zeros?.layout,
+    zeroLayout,
     isSymmetric,
     isReordered,
   });
@@ -159,37 +146,18 @@ async function intWeight(subtensors: Subtensors, scheme: Config): Promise<Weight
 const NVFP4_TILE = { rows: 1, columns: 16 };
 
 /** ModelOpt's `weight_scale_2` multiplies. compressed-tensors' `weight_global_scale` divides. */
-export function nvfp4Weight(
-  subtensors: Subtensors,
-  global: 'weight_scale_2' | 'weight_global_scale',
-  floatType: string,
-): Weight {
+export function nvfp4Weight(subtensors: Subtensors, globalSuffix: string, floatType: string): Weight {
   const { codes } = subtensors;
   if (codes.shape.length > 2) throw notDecoded(`${codes.name} holds fused NVFP4 experts, which are not decoded`);
   const { rows, columns: bytes } = stackSizes(codes.shape);
   const shape = [rows, 2 * bytes];
-  const scales = subtensors.check(
-    subtensors.take('weight_scale'),
-    ['F8_E4M3'],
-    tileCounts(shape, NVFP4_TILE),
-    describeTiles(NVFP4_TILE),
-  );
-  const packing: Scaled = {
-    kind: 'scaled',
-    operands: {
-      codes: valuesOfWeight(subtensors.check(codes, ['U8'], codes.shape)),
-      scales: valuesOfWeight(scales),
-      global: valuesOfWeight(subtensors.check(subtensors.take(global), FLOAT_TYPES, [1])),
-    },
-    label: subtensors.label,
-    ...stackSizes(shape),
-    tile: NVFP4_TILE,
-    bits: 4,
-    levels: 'E2M1',
-    codeLayout: 'rows',
-    dividesByGlobal: global === 'weight_global_scale',
-  };
-  return subtensors.weight('NVFP4', floatType, shape, packing);
+  const counts = tileCounts(shape, NVFP4_TILE);
+  const scales = subtensors.check(subtensors.take('weight_scale'), ['F8_E4M3'], counts, describeTiles(NVFP4_TILE));
+  subtensors.check(codes, ['U8'], codes.shape);
+  const global = subtensors.check(subtensors.take(globalSuffix), FLOAT_TYPES, [1]);
+  const dividesByGlobal = globalSuffix === 'weight_global_scale';
+  const layout = { tile: NVFP4_TILE, bits: 4, levels: 'E2M1', codeLayout: 'rows', dividesByGlobal } as const;
+  return subtensors.weight('NVFP4', floatType, shape, subtensors.scaled({ codes, scales, global }, shape, layout));
 }
 
 function floatWeight(subtensors: Subtensors, scheme: Config, floatType: string): Weight {
@@ -218,33 +186,29 @@ export const CONFIG_GROUPS: KnownKeys = {
   [EACH]: { ...anyValue('targets format input_activations output_activations'), weights: COMPRESSED_WEIGHTS },
 };
 
-const KNOWN_KEYS: KnownKeys = {
-  ...anyValue(
-    'format version kv_cache_scheme global_compression_ratio sparsity_config run_compressed use_optimized_inference',
-  ),
-  quantization_status: ['initialized', 'calibration', 'frozen', 'compressed', 'decompressed'],
-  config_groups: CONFIG_GROUPS,
-};
-
 export const reader: Reader = {
-  knownKeys: KNOWN_KEYS,
+  knownKeys: {
+    ...anyValue(
+      'format version kv_cache_scheme global_compression_ratio sparsity_config run_compressed use_optimized_inference',
+    ),
+    quantization_status: ['initialized', 'calibration', 'frozen', 'compressed', 'decompressed'],
+    config_groups: CONFIG_GROUPS,
+  },
 
   async group(stored, quantization, model) {
     const schemeOf = await schemesByModule(quantization);
     const unpacked = [...stored.values()]
       .filter((tensor) => /(^|\.)weight$/.test(tensor.name) && (tensor.dtype === 'I8' || isFp8Weight(tensor)))
-      .map((codes) => new Subtensors(stored, codes.name, codes));
-    const weights = await mapInBatches(
-      [...subtensorsByCodes(stored, 'weight_packed'), ...unpacked],
-      async (subtensors) => {
-        const scheme = schemeOf(subtensors.module);
-        if (!scheme) throw notDecoded(`no group in its compressed-tensors config names ${subtensors.module}`);
-        const type = scheme.text('type', 'int').toLowerCase();
-        if (type === 'int') return intWeight(subtensors, scheme);
-        if (type === 'float') return floatWeight(subtensors, scheme, model.floatType);
-        throw notDecoded(`its config says compressed-tensors' ${type} weights, which are not decoded`);
-      },
-    );
+      .map((codes) => new Subtensors(stored, codes));
+    const all = [...subtensorsByCodes(stored, 'weight_packed'), ...unpacked];
+    const weights = await mapInBatches(all, async (subtensors) => {
+      const scheme = schemeOf(subtensors.module);
+      if (!scheme) throw notDecoded(`no group in its compressed-tensors config names ${subtensors.module}`);
+      const type = scheme.text('type', 'int').toLowerCase();
+      if (type === 'int') return intWeight(subtensors, scheme);
+      if (type === 'float') return floatWeight(subtensors, scheme, model.floatType);
+      throw notDecoded(`its config says compressed-tensors' ${type} weights, which are not decoded`);
+    });
     return { weights };
   },
 };

@@ -1,7 +1,6 @@
 // 8-bit floats with scales, as DeepSeek, transformers and FBGEMM store them.
 
 import { F32 } from '../../tensor/encoding.js';
-import { scaled } from '../shared/scaled.js';
 import { packedTypes, type QuantScheme, symmetric } from '../shared/scheme.js';
 
 /** Every scale is shared widely, but steps grow with the value. The subnormal ones are even. */
@@ -10,7 +9,6 @@ const E5M2_NOISE = { ...symmetric(Infinity, 2 * 57_344 * 2 ** 16), ofValue: 2 **
 
 export const fp8: QuantScheme = {
   types: [...packedTypes('FP8_E4M3', F32, () => E4M3_NOISE), ...packedTypes('FP8_E5M2', F32, () => E5M2_NOISE)],
-  unpackers: { scaled },
   methods: [
     {
       name: 'fp8',

@@ -1,10 +1,10 @@
 // FP8 weights, with one scale for the tensor, for each row, or for each block.
 
-import { FLOAT_TYPES, valueCount } from '../../tensor/encoding.js';
-import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
+import { FLOAT_TYPES, rowLength, valueCount } from '../../tensor/encoding.js';
+import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { anyValue, type KnownKeys } from '../shared/known-keys.js';
-import { type LevelsName, type Scaled, stackSizes } from '../shared/scaled-layout.js';
+import { type LevelsName, type Scaled, stackSizes } from '../shared/scaled.js';
 import type { Reader } from '../shared/scheme.js';
 import { AUTO_ROUND_TUNING, GPTQMODEL, settingsByModule, withOverrides } from '../shared/settings.js';
 import { asConv1d, described, notDecoded, Subtensors } from '../shared/subtensors.js';
@@ -41,18 +41,13 @@ export function fp8Weight(
     throw notDecoded(`${codes.name} is ${codes.dtype}, and of 8-bit floats only E4M3 and E5M2 are decoded`);
   }
   subtensors.check(scales, SCALE_TYPES, tileCounts(codes.shape, tile), describeTiles(tile));
-  const sizes = stackSizes(codes.shape);
-  const packing: Scaled = {
-    kind: 'scaled',
-    operands: { codes: valuesOfWeight(codes), scales: valuesOfWeight(scales) },
-    label: subtensors.label,
-    ...sizes,
-    tile: { rows: tile.rows, columns: Math.min(tile.columns, sizes.columns) },
+  const packing = subtensors.scaled({ codes, scales }, codes.shape, {
+    tile: { rows: tile.rows, columns: Math.min(tile.columns, rowLength(codes.shape)) },
     bits: 8,
     levels: codes.dtype as LevelsName,
     codeLayout: 'rows',
     dividesByScales,
-  };
+  });
   return subtensors.weight(codes.dtype.replace('F8', 'FP8'), floatType, codes.shape, packing);
 }
 
@@ -104,16 +99,15 @@ const FP8_MODULE: KnownKeys = {
 export const reader: Reader = {
   knownKeys: { ...AUTO_ROUND_TUNING, ...withOverrides(FP8_MODULE) },
 
-  async group(stored, quantization, model) {
+  async group(stored, quantization, { conv1d, floatType }) {
     const settingsOf = await settingsByModule(quantization);
-    const { conv1d, floatType } = model;
     const scaleOf = ({ name }: Weight): string | undefined =>
       ['_scale_inv', '_scale'].find((ending) => stored.has(name + ending));
     const all = [...stored.values()].filter((tensor) => isFp8Weight(tensor) || scaleOf(tensor));
     const usual = all.map(scaleOf).find(Boolean);
     if (all[0] && !usual) throw notDecoded(`${all[0].name} is FP8, with no weight_scale or weight_scale_inv beside it`);
     const weights = all.map((codes) => {
-      const subtensors = new Subtensors(stored, codes.name, codes);
+      const subtensors = new Subtensors(stored, codes);
       const scales = subtensors.take((codes.name.endsWith('weight') ? 'weight' : '') + (scaleOf(codes) ?? usual));
       const settings = settingsOf(subtensors.module);
       const isInverse = hasInverseScales(settings);

@@ -37,12 +37,10 @@ type GgmlKernels = Record<
 
 function grid(bits: number, zero: 'symmetric' | 'offset'): Pick<Encoding, 'grid'> {
   const isSymmetric = zero === 'symmetric';
-  const repacker =
-    (kernel: keyof GgmlKernels): Repacker =>
-    (kernels, source, target, count) =>
-      kernels.ofScheme<GgmlKernels>()[kernel](source, target, count, bits, !isSymmetric);
-  const repackers = { toGrid: repacker('ggml_to_grid'), fromGrid: repacker('grid_to_ggml') };
-  return { grid: { bits, group: 32, isSymmetric, floatType: 'F16', isRequantizedByReference: true, ...repackers } };
+  const toGrid: Repacker = (kernels, ...at) => kernels.ofScheme<GgmlKernels>().ggml_to_grid(...at, bits, !isSymmetric);
+  const fromGrid: Repacker = (kernels, ...at) =>
+    kernels.ofScheme<GgmlKernels>().grid_to_ggml(...at, bits, !isSymmetric);
+  return { grid: { bits, group: 32, isSymmetric, floatType: 'F16', isRequantizedByReference: true, toGrid, fromGrid } };
 }
 
 /** Other schemes' MXFP4 is loaded as these blocks, so it is only copied. */
@@ -144,4 +142,4 @@ export function exactGgmlType(view: View): string | undefined {
   return REPACKABLE_TYPES.find(({ name }) => repacks(view, name))?.name;
 }
 
-export const ggml: QuantScheme = { types: TYPES, unpackers: {}, methods: [], exactType: exactGgmlType };
+export const ggml: QuantScheme = { types: TYPES, methods: [], exactType: exactGgmlType };

@@ -1,7 +1,6 @@
 // GPTQ: integers in groups, chosen column by column against calibration data.
 
 import { integerTypes } from '../shared/integers.js';
-import { scaled } from '../shared/scaled.js';
 import type { QuantScheme } from '../shared/scheme.js';
 
 /** GPTQ moves each column to make up for the rounding of those before it. */
@@ -9,7 +8,6 @@ const COMPENSATION = 1.5;
 
 export const gptq: QuantScheme = {
   types: integerTypes({ family: 'GPTQ', widths: [2, 3, 4, 8], mayBeReordered: true, errorFactor: COMPENSATION }),
-  unpackers: { scaled },
   methods: [
     {
       name: 'gptq',

@@ -6,7 +6,7 @@ import { FLOAT_TYPES, valueCount } from '../../tensor/encoding.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { hasWidth, integerWeight, transposedValues } from '../shared/integers.js';
-import { WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled-layout.js';
+import { WORD_BITS, wordsFor, type ZeroLayout } from '../shared/scaled.js';
 import type { Grouping, ModelToRead, Reader, StoredTensors } from '../shared/scheme.js';
 import {
   checkWordType,
@@ -77,12 +77,7 @@ function zeroLayoutOf(format: Format, settings: Config): ZeroLayout {
   return isGptqModel && WORD_BITS % bitsOf(settings) === 0 ? 'less-one-borrowing' : 'less-one';
 }
 
-function weightOf(
-  subtensors: Subtensors,
-  settings: Config,
-  { format, trustsSymmetry }: Reading,
-  isMoved: boolean,
-): Weight {
+function weightOf(subtensors: Subtensors, settings: Config, reading: Reading, isMoved: boolean): Weight {
   if (EMBEDDING.test(subtensors.module))
     throw notDecoded(`${subtensors.module} is a GPTQ embedding, which is not decoded`);
   const bits = bitsOf(settings);
@@ -110,8 +105,8 @@ function weightOf(
     bits,
     tile: { rows: 1, columns: group },
     codeLayout: 'gptq',
-    zeroLayout: zeroLayoutOf(format, settings),
-    isSymmetric: trustsSymmetry && settings.flag('sym', true),
+    zeroLayout: zeroLayoutOf(reading.format, settings),
+    isSymmetric: reading.trustsSymmetry && settings.flag('sym', true),
     isReordered,
     isMoved,
   });

@@ -54,17 +54,10 @@ export function affineTypeName({ bits, group }: AffineScheme): string {
 
 export const AFFINE_TYPES_HELP = `mlx-Nbit or mlx-Nbit-gG (N: ${AFFINE_BITS.join(', ')}; G: ${AFFINE_GROUPS.join(', ')})`;
 
-type AffineRepacker = (
-  source: number,
-  target: number,
-  count: number,
-  bits: number,
-  group: number,
-  float: number,
-) => void;
-
 /** See kernels/affine/ and kernels/repack.ts. */
-interface MlxKernels extends Record<'affine_to_grid' | 'grid_to_affine', AffineRepacker> {
+interface MlxKernels {
+  affine_to_grid(source: number, target: number, count: number, bits: number, group: number, float: number): void;
+  grid_to_affine: MlxKernels['affine_to_grid'];
   select_affine(bits: number, group: number, float: number, isMlxArithmetic: boolean): void;
   mxfp4_to_mlx(source: number, target: number, count: number): void;
 }
@@ -73,12 +66,10 @@ function affineType(affine: Affine): QuantType {
   const { bits, group, floatType, arithmetic } = affine;
   const [codeBytes, floatBytes] = [(group * bits) / 8, byteLength(floatType, 1)];
   const float = FLOAT_TYPES.indexOf(floatType);
-  const repacker =
-    (kernel: 'affine_to_grid' | 'grid_to_affine'): Repacker =>
-    (kernels, source, target, count) =>
-      kernels.ofScheme<MlxKernels>()[kernel](source, target, count, bits, group, float);
-  const repackers = { toGrid: repacker('affine_to_grid'), fromGrid: repacker('grid_to_affine') };
-  const grid = { bits, group, isSymmetric: false, floatType, isRequantizedByReference: false, ...repackers };
+  const toGrid: Repacker = (kernels, ...at) => kernels.ofScheme<MlxKernels>().affine_to_grid(...at, bits, group, float);
+  const fromGrid: Repacker = (kernels, ...at) =>
+    kernels.ofScheme<MlxKernels>().grid_to_affine(...at, bits, group, float);
+  const grid = { bits, group, isSymmetric: false, floatType, isRequantizedByReference: false, toGrid, fromGrid };
   const encoding: Encoding = {
     ...blockEncoding(affineName(affine), 'quantized', group, codeBytes + 2 * floatBytes),
     kernel: 'affine',
@@ -124,7 +115,6 @@ export function exactMlxType(view: View): string | undefined {
 /** Its config names no `quant_method`, so `groupQuantizedWeights` tells it apart and calls its reader. */
 export const mlx: QuantScheme = {
   types: [...EVERY_AFFINE.map(affineType), roundedType(MXFP4_ENCODING, undefined, GGML_MXFP4.noise)],
-  unpackers: {},
   methods: [],
   writing: {
     format: 'mlx',

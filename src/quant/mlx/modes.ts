@@ -22,7 +22,7 @@ function modeOf(subtensors: Subtensors, quantization: Config): string {
 export function groupOtherModes(stored: StoredTensors, quantization: Config, floatType: string): Grouping {
   const all = [...stored.values()].filter(({ name, dtype }) => dtype === 'U32' && name.endsWith('.weight'));
   const weights = all.map((codes): Weight => {
-    const subtensors = new Subtensors(stored, codes.name, codes);
+    const subtensors = new Subtensors(stored, codes);
     const mode = modeOf(subtensors, quantization);
     if (mode === 'mxfp4') return mxfp4Weight(subtensors, 'U32', 'scales', floatType);
     throw notDecoded(`its config says MLX's ${mode} mode, and only affine and mxfp4 are decoded`);

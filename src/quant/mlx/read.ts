@@ -6,7 +6,7 @@ import type { Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
 import { anyValue, EACH, type KnownKeys } from '../shared/known-keys.js';
-import { WORD_BITS } from '../shared/scaled-layout.js';
+import { WORD_BITS } from '../shared/scaled.js';
 import type { StoredTensors } from '../shared/scheme.js';
 import { AFFINE_BITS, AFFINE_GROUPS, type AffineScheme, affineName } from './index.js';
 
@@ -42,13 +42,8 @@ export function affineSchemesOfConfig(quantization: Config): AffineLookup {
   };
 }
 
-function logicalWeight(
-  module: string,
-  { bits, group }: AffineScheme,
-  codes: Weight,
-  scales: Weight,
-  biases: Weight,
-): Weight {
+function logicalWeight(module: string, { bits, group }: AffineScheme, subtensors: [Weight, Weight, Weight]): Weight {
+  const [codes, scales, biases] = subtensors;
   const fault = (found: string, remedy: string): WeightsmithError =>
     new WeightsmithError('bad-quantization', `${codes.source.location}: module ${module} ${found}. ${remedy}`);
   const described = ({ dtype, shape }: Weight): string => `${dtype} ${formatShape(shape)}`;
@@ -67,7 +62,6 @@ function logicalWeight(
     const found = `has ${bits} bits in groups of ${group} by its config, but its weight is ${described(codes)} and its scales ${described(scales)}`;
     throw fault(found, `Check that "quantization" in config.json lists the module under this name.`);
   }
-  const subtensors = [codes, scales, biases];
   return {
     ...codes,
     dtype: affineName({ bits, group, floatType: scales.dtype, arithmetic: 'MLX' }),
@@ -89,12 +83,10 @@ export function groupAffineWeights(stored: StoredTensors, schemeOf: AffineLookup
     const [codes, scales, biases] = ['weight', 'scales', 'biases'].map((subtensor) => {
       const found = stored.get(`${module}.${subtensor}`);
       if (found) return found;
-      throw new WeightsmithError(
-        'bad-quantization',
-        `${source.location}: the quantized module ${module} lacks its ${subtensor}. Download or convert the model again.`,
-      );
+      const lack = `${source.location}: the quantized module ${module} lacks its ${subtensor}.`;
+      throw new WeightsmithError('bad-quantization', `${lack} Download or convert the model again.`);
     }) as [Weight, Weight, Weight];
-    weights.set(codes.name, logicalWeight(module, scheme, codes, scales, biases));
+    weights.set(codes.name, logicalWeight(module, scheme, [codes, scales, biases]));
     weights.delete(scales.name);
     weights.delete(biases.name);
   }

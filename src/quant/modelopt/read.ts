@@ -32,19 +32,18 @@ const SETTINGS: KnownKeys = {
 export const reader: Reader = {
   knownKeys: { ...SETTINGS, quantization: SETTINGS },
 
-  group(stored, quantization, model) {
+  group(stored, quantization, { floatType }) {
     const settings = quantization.with(quantization.section('quantization').values);
     const other = algorithmsOf(settings).find((algorithm) => !ALGORITHMS.includes(algorithm));
     if (other !== undefined) {
       throw notDecoded(`its config says ModelOpt's ${other}, and only ${listSome(ALGORITHMS, Infinity)} are decoded`);
     }
-    const { floatType } = model;
     const all = [...stored.values()].filter(
       (tensor) => isFp8Weight(tensor) || (tensor.dtype === 'U8' && tensor.name.endsWith('weight')),
     );
     const weights = all.map((codes) => {
       if (!codes.name.endsWith('weight')) throw notDecoded(`${codes.name} holds fused experts, which are not decoded`);
-      const subtensors = new Subtensors(stored, codes.name, codes);
+      const subtensors = new Subtensors(stored, codes);
       if (codes.dtype === 'U8') return nvfp4Weight(subtensors, 'weight_scale_2', floatType);
       const scales = subtensors.take('weight_scale');
       return fp8Weight(subtensors, scales, unblockedTile(subtensors, scales), floatType);

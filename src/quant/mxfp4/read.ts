@@ -2,7 +2,7 @@
 
 import type { Values } from '../../tensor/values.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import { stackSizes } from '../shared/scaled-layout.js';
+import { stackSizes } from '../shared/scaled.js';
 import type { Reader } from '../shared/scheme.js';
 import { notDecoded, Subtensors } from '../shared/subtensors.js';
 import { MXFP4_BLOCK, MXFP4_CODE_BYTES, type Mxfp4 } from './unpack.js';
@@ -59,7 +59,7 @@ export const reader: Reader = {
   group(stored, _, model) {
     const all = [...stored.values()].filter(({ name }) => name.endsWith('_blocks'));
     const weights = all.map((codes) =>
-      blocksWeight(new Subtensors(stored, codes.name.replace(/_blocks$/, ''), codes), model.floatType),
+      blocksWeight(new Subtensors(stored, codes, codes.name.replace(/_blocks$/, '')), model.floatType),
     );
     return { weights };
   },

@@ -4,7 +4,7 @@ import { F32, GRID, isEncoding, packedType } from '../../tensor/encoding.js';
 import { gather } from '../../tensor/gathered.js';
 import type { Packing, Values } from '../../tensor/values.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
-import { type Scaled, stackSizes } from './scaled-layout.js';
+import { type Scaled, stackSizes } from './scaled.js';
 import { type NoiseModel, packedTypes, type QuantType } from './scheme.js';
 import type { Subtensors } from './subtensors.js';
 

@@ -11,8 +11,8 @@ import type { KnownKeys } from './known-keys.js';
 
 export interface QuantScheme {
   readonly types: readonly QuantType[];
-  /** By the `kind` of the packings that its readers make. */
-  readonly unpackers: Readonly<Record<string, Unpacker>>;
+  /** By `kind`, for the packings that its readers make besides `scaled`. */
+  readonly unpackers?: Readonly<Record<string, Unpacker>>;
   /** The values of `quant_method` that it reads. */
   readonly methods: readonly QuantMethod[];
   /** Set if `--type` and rules can ask for it in safetensors. */

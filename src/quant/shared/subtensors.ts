@@ -5,6 +5,7 @@ import { gather } from '../../tensor/gathered.js';
 import type { Packing } from '../../tensor/values.js';
 import { packedWeight, valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
+import { type Scaled, stackSizes } from './scaled.js';
 import type { StoredTensors } from './scheme.js';
 
 /** Whole rows are decoded at once. */
@@ -15,7 +16,11 @@ export const described = ({ dtype, shape }: Weight): string => `${dtype} ${forma
 /** `found` completes "It cannot be dequantized: …". */
 export const notDecoded = (found: string): WeightsmithError => new WeightsmithError('unsupported', found);
 
+export const QUANTIZE_AGAIN = 'Download or quantize the model again.';
+
 const withoutOnes = (shape: readonly number[]): string => shape.filter((size) => size !== 1).join();
+
+type ScaledLayout = Omit<Scaled, 'kind' | 'operands' | 'label' | 'matrices' | 'rows' | 'columns'>;
 
 export class Subtensors {
   /** Of the weight. */
@@ -27,7 +32,7 @@ export class Subtensors {
   readonly #taken: Weight[] = [];
 
   /** Subtensors are found by what follows the module's name and its dot, or else the whole of the weight's name. */
-  constructor(stored: StoredTensors, name: string, codes: Weight) {
+  constructor(stored: StoredTensors, codes: Weight, name = codes.name) {
     this.name = name;
     this.module = name.replace(/\.?weight$/, '');
     this.codes = codes;
@@ -44,7 +49,7 @@ export class Subtensors {
     return `${this.codes.source.location}: the quantized weight ${this.name}`;
   }
 
-  fault(found: string, remedy = 'Download or quantize the model again.'): WeightsmithError {
+  fault(found: string, remedy = QUANTIZE_AGAIN): WeightsmithError {
     return new WeightsmithError('bad-quantization', `${this.label} ${found}. ${remedy}`);
   }
 
@@ -72,6 +77,18 @@ export class Subtensors {
     throw this.misfit(subtensor, `${types} ${formatShape(shape)}${basis === undefined ? '' : ` for ${basis}`}`);
   }
 
+  /** The packing of whole stored tensors whose values are level × scale. */
+  scaled(tensors: Readonly<Record<string, Weight>>, shape: readonly number[], layout: ScaledLayout): Scaled {
+    const entries = Object.entries(tensors).map(([role, tensor]) => [role, valuesOfWeight(tensor)]);
+    return {
+      kind: 'scaled',
+      operands: Object.fromEntries(entries),
+      label: this.label,
+      ...stackSizes(shape),
+      ...layout,
+    };
+  }
+
   /** The weight, made of the codes and all that was taken. */
   weight(stem: string, floatType: string, shape: readonly number[], packing: Packing): Weight {
     const dtype = packedType(stem, floatType);
@@ -83,7 +100,7 @@ export class Subtensors {
 export function subtensorsByCodes(stored: StoredTensors, suffix: string): Subtensors[] {
   return [...stored.values()]
     .filter(({ name }) => name === suffix || name.endsWith(`.${suffix}`))
-    .map((codes) => new Subtensors(stored, `${codes.name.slice(0, -suffix.length)}weight`, codes));
+    .map((codes) => new Subtensors(stored, codes, `${codes.name.slice(0, -suffix.length)}weight`));
 }
 
 /** Quantizers store a Conv1D as a linear layer. This gives such a packed weight, loaded as F32, its own layout back. */
@@ -91,9 +108,6 @@ export function asConv1d(linear: Weight): Weight {
   const [outputs = 1, inputs = 1] = linear.shape;
   const shape = [inputs, outputs];
   const [extent] = gather(valuesOfWeight(linear), { shape, strides: [1, inputs], start: 0 }).extents;
-  return packedWeight(
-    { ...linear, shape },
-    linear.subtensors as [Weight, ...Weight[]],
-    extent?.packed?.packing as Packing,
-  );
+  const subtensors = linear.subtensors as [Weight, ...Weight[]];
+  return packedWeight({ ...linear, shape }, subtensors, extent?.packed?.packing as Packing);
 }
