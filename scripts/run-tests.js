@@ -1,5 +1,5 @@
 // Runs the *.test.js files below a folder; further words keep only the files whose path holds one of them.
-// Loading the library and warming its threads costs more than most files' tests, so one process on each core takes
+// Loading the library and warming its threads costs more than most files' tests, so a few processes take
 // file after file from a queue.
 import fs from 'node:fs';
 import os from 'node:os';
@@ -15,7 +15,6 @@ const SLOW = /promises|\/run\/|\/io\/|\/commands\//;
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));
 const QUEUE_READER = path.join(ROOT, 'test/support/run-queue.js');
-const CORES = os.availableParallelism();
 
 function findFiles(folder, words) {
   // Node 20 has no glob for this, and Node 22 no longer takes a folder.
@@ -43,16 +42,19 @@ if (files.length === 0) {
 }
 const alone = files.filter((file) => NEEDS_OWN_PROCESS.test(file));
 const queued = files.filter((file) => !alone.includes(file));
+const isOffline = files.every((file) => file.startsWith('test/'));
+// The spare process has a core while the others wait for the disk or for a timer.
+const concurrency = os.availableParallelism() + (isOffline ? 1 : 0);
 
 // Test files share the cores, and the idle threads of llama.cpp and torch would otherwise spin on them.
 process.env.OMP_WAIT_POLICY ??= 'PASSIVE';
 process.env.KMP_BLOCKTIME ??= '0';
 // Node would parse them at every start, and the offline tests trust only certificates that they make.
-if (files.every((file) => file.startsWith('test/'))) delete process.env.NODE_EXTRA_CA_CERTS;
+if (isOffline) delete process.env.NODE_EXTRA_CA_CERTS;
 process.env.TEST_QUEUE = makeQueue(queued);
 
-const readers = Array(Math.min(CORES, queued.length)).fill(QUEUE_READER);
-run({ files: [...alone.map((file) => path.join(ROOT, file)), ...readers], concurrency: CORES })
+const readers = Array(Math.min(concurrency, queued.length)).fill(QUEUE_READER);
+run({ files: [...alone.map((file) => path.join(ROOT, file)), ...readers], concurrency })
   .on('test:fail', () => {
     process.exitCode = 1;
   })

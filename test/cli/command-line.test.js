@@ -5,6 +5,7 @@ import { convert, inspect } from '../../dist/index.js';
 import { ProgressLine } from '../../dist/report/terminal.js';
 import { parseSize } from '../../dist/text/limits.js';
 import { refuses, warningCodes, weightsmith } from '../support/command.js';
+import { commandLine } from '../support/command-line.js';
 import { floatTensor, safetensorsWith, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
 
@@ -21,7 +22,7 @@ test('inspect gives a summary with repeated layers folded', async () => {
   assert.match(stdout, /\nfeed-forward +6 +786K +16\.00 +1\.5 MiB +58\.9%\n/);
   assert.match(stdout, /\nmodel\.layers\.\{0-1\}\.mlp\.up_proj\.weight +BF16 +\[512, 256\] +2 +512 KiB\n/);
   assert.match(
-    (await weightsmith(['inspect', source, '--tensors'])).stdout,
+    (await commandLine(['inspect', source, '--tensors'])).stdout,
     /\nmodel\.layers\.1\.mlp\.up_proj\.weight +BF16/,
   );
 });
@@ -30,7 +31,7 @@ test('inspect --json gives offsets from the start of the file', async () => {
   const tensor = floatTensor('w', [1, 2], [1, 2]);
   const file = safetensorsWith([tensor]);
   const { size } = fs.statSync(file);
-  const { files, warnings } = JSON.parse((await weightsmith(['inspect', file, '--json'])).stdout);
+  const { files, warnings } = JSON.parse((await commandLine(['inspect', file, '--json'])).stdout);
   assert.deepEqual(files, [
     {
       name: 'in.safetensors',
@@ -47,7 +48,7 @@ test('inspect --stats measures values and reports the bad ones', async () => {
     floatTensor('blank', [1, 2], [0, 0]),
     { name: 'ids', dtype: 'U8', shape: [1], data: Buffer.of(1) },
   ]);
-  const { files, warnings } = JSON.parse((await weightsmith(['inspect', file, '--stats', '--json'])).stdout);
+  const { files, warnings } = JSON.parse((await commandLine(['inspect', file, '--stats', '--json'])).stdout);
   assert.deepEqual(files[0].tensors[0].stats, {
     min: -4,
     max: 8,
@@ -62,7 +63,7 @@ test('inspect --stats measures values and reports the bad ones', async () => {
     ['not-measured', 'non-finite', 'all-zero'],
   );
   assert.match(
-    (await weightsmith(['inspect', file, '--stats'])).stdout,
+    (await commandLine(['inspect', file, '--stats'])).stdout,
     /\nw +BF16 +\[2, 3\] +12 B +-4\.00 +8\.00 +2\.00 +4\.47 +1 +1 +1\n/,
   );
 });
@@ -75,7 +76,7 @@ test("a checkpoint's names cannot act on the terminal", async () => {
     ['inspect', file, '--json'],
     ['convert', file, scratchPath('out'), '--type', 'f16'],
   ]) {
-    const { stdout, stderr } = await weightsmith(words);
+    const { stdout, stderr } = await commandLine(words);
     assert.ok((stdout + stderr).includes('a\\u001b[2J\\u009b\\u202e'));
     assert.doesNotMatch((stdout + stderr).replaceAll('\n', ''), /[\p{Cc}\u202e]/u);
     if (words.includes('--json')) assert.equal(JSON.parse(stdout).files[0].tensors[0].name, name);
@@ -85,12 +86,12 @@ test("a checkpoint's names cannot act on the terminal", async () => {
 test('convert prints its result to stdout and warnings to stderr, or nothing when quiet', async () => {
   const odd = toyLlama({ config: { intermediate_size: 96 } });
   const output = scratchPath('out.gguf');
-  const planned = await weightsmith(['convert', odd, output, '--type', 'q4_k_s', '--dry-run']);
+  const planned = await commandLine(['convert', odd, output, '--type', 'q4_k_s', '--dry-run']);
   assert.match(planned.stdout, /blk\.\{0-1\}\.ffn_down\.weight +Q5_0 .* rows of 96 do not fit Q4_K/);
   const written = await weightsmith(['convert', odd, output, '--type', 'q4_k_s']);
   assert.match(written.stdout, /^Wrote .*out\.gguf and its receipt in [\d.]+ s: 21 tensors/);
   assert.match(written.stderr, /^warning \[type-fallback\]: 2 tensors/);
-  assert.deepEqual(await weightsmith(['convert', odd, output, '--force', '--quiet', '--type', 'q4_k_s']), {
+  assert.deepEqual(await commandLine(['convert', odd, output, '--force', '--quiet', '--type', 'q4_k_s']), {
     status: 0,
     stdout: '',
     stderr: '',
@@ -112,9 +113,11 @@ describe('bad usage exits with 2, one line, and JSON on request', () => {
     [['convert', source, 'o', '--threads', '0'], /from 1 to 256/],
     [['convert', source, 'hf://acme/out'], /path on this machine/],
   ];
-  for (const [words, pattern] of CASES) {
+  for (const [index, [words, pattern]] of CASES.entries()) {
+    // A process shows that the status becomes its exit code, after the parser's error and after a job's.
+    const runLine = [0, CASES.length - 1].includes(index) ? weightsmith : commandLine;
     test(pattern.source, async () => {
-      const { status, stdout, stderr } = await weightsmith([...words, '--json']);
+      const { status, stdout, stderr } = await runLine([...words, '--json']);
       assert.equal(status, 2);
       assert.match(stderr, /^error \[usage\]: .*\n$/);
       assert.deepEqual(JSON.parse(stdout), {
@@ -153,7 +156,7 @@ test('a destination that is named like something else gets a warning', async () 
 
 test('meta warns of a flag that its action has no use for', async () => {
   const { file } = await toGguf(source);
-  const { status, stderr } = await weightsmith(['meta', file, 'get', '--output', scratchPath('keys.txt')]);
+  const { status, stderr } = await commandLine(['meta', file, 'get', '--output', scratchPath('keys.txt')]);
   assert.deepEqual([status, stderr], [0, 'warning [unused-option]: --output does nothing for get.\n']);
 });
 

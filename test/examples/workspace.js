@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { after } from 'node:test';
-import { COMMAND, run } from '../support/command.js';
+import { COMMAND, ONE_CORE, run } from '../support/command.js';
 import { commandLine } from '../support/command-line.js';
 import { isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { ROOT } from '../support/markdown.js';
@@ -26,9 +26,7 @@ installPerplexity(programs);
 const ENVIRONMENT = isolatedEnvironment({
   PATH: `${programs}${path.delimiter}${process.env.PATH}`,
   HF_ENDPOINT: hub.url,
-  // Node would parse them at every start, and the mock Hub is plain HTTP.
-  NODE_EXTRA_CA_CERTS: undefined,
-  NODE_OPTIONS: `--require ${JSON.stringify(path.join(ROOT, 'test/examples/one-core.cjs'))}`,
+  ...ONE_CORE,
   SBATCH_CALLS: installSbatch(programs),
   // slurm.test.js runs the scripts that are submitted.
   SBATCH_ONLY_RECORDS: '1',

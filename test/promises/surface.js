@@ -1,7 +1,7 @@
 // Reads what a built checkout offers to programs: its exports, its flags and the keys of its JSON.
 import fs from 'node:fs';
 import path from 'node:path';
-import { run } from '../support/command.js';
+import { ONE_CORE, run } from '../support/command.js';
 import { COMMAND_LINES } from './cases.js';
 
 /** Objects whose keys are a model's own names, and so no promise. */
@@ -37,9 +37,10 @@ function keysOf(value, place) {
 
 /** For each command line, its exit code and the keys that it prints. */
 export async function answersOf(root, folder) {
+  const options = { cwd: folder, env: { ...process.env, ...ONE_CORE } };
   const answers = {};
   for (const line of COMMAND_LINES) {
-    const { status, stdout } = await command(root, [...line.split(' '), '--json'], { cwd: folder });
+    const { status, stdout } = await command(root, [...line.split(' '), '--json'], options);
     answers[line] = { status, keys: [...new Set(keysOf(JSON.parse(stdout), ''))] };
   }
   return answers;

@@ -23,11 +23,12 @@ import { toyModel } from '../vectors/architectures/cases.js';
 import { matrices, optionsOf, partsOf, SCHEMES, titleOf } from '../vectors/bnb/cases.js';
 
 const EXPECTED = JSON.parse(fs.readFileSync(new URL('../vectors/bnb/expected.json', import.meta.url), 'utf8'));
-const NF4 = { type: 'bnb-nf4' };
+/** Each job with nested scales starts its threads afresh. */
+const NF4 = { type: 'bnb-nf4', threads: 1 };
 const QUERY = 'model.layers.0.self_attn.q_proj.weight';
 
 const llama = toyLlama();
-const quantized = await toFolder(llama, NF4);
+const quantized = await toFolder(llama, { ...NF4, threads: 2 });
 const settingsIn = (folder) => jsonIn(folder, 'config.json').quantization_config;
 
 function withAnyConfig(folder) {

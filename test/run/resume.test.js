@@ -16,8 +16,7 @@ const llama = toyLlama();
 const large = toyLlama({ config: { vocab_size: 17_000 }, shards: 2 });
 const Q8 = { type: 'q8_0' };
 
-async function inOneRun(job, source, name, options) {
-  const destination = scratchPath(name);
+async function inOneRun(job, source, name, options, destination = scratchPath(name)) {
   const { receipt } = await job(source, destination, options);
   return { hashes: outputHashes(destination), results: resultsIn(receipt) };
 }
@@ -221,9 +220,8 @@ test('a remote cast downloads only the shards that it had not finished, and hash
   isolateProcess({ HF_ENDPOINT: hub.url });
   const [destination, local] = ['out', 'out'].map(scratchPath);
   await stopAt(0.8, cast, 'hf://acme/tiny', destination, {});
-  const expected = await inOneRun(cast, large, 'out', {});
+  const expected = await inOneRun(cast, large, 'out', {}, local);
   const { keptShare } = await assertCarriesOn(cast, 'hf://acme/tiny', destination, {}, expected);
   assert.ok(keptShare > 0.4 && keptShare < 0.6, `${keptShare}`);
-  await cast(large, local);
   assert.deepEqual(...[destination, local].map((folder) => jsonIn(folder, 'conversion_manifest.json').safetensors));
 });

@@ -17,10 +17,14 @@ export async function run(program, words, options = {}) {
 
 export const weightsmith = (words, options) => run(process.execPath, [COMMAND, ...words], options);
 
+const preloading = (name) => `--require ${JSON.stringify(fileURLToPath(new URL(name, import.meta.url)))}`;
+
+/** Variables under which the command sees one core. */
+export const ONE_CORE = { NODE_OPTIONS: preloading('one-core.cjs') };
+
 /** Runs the command on a disk that misbehaves in one of the ways of failing-disk.cjs. */
 export function withFailingDisk(mode, ...words) {
-  const preload = JSON.stringify(fileURLToPath(new URL('failing-disk.cjs', import.meta.url)));
-  const env = { ...process.env, FAILING_DISK: mode, NODE_OPTIONS: `--require ${preload}` };
+  const env = { ...process.env, FAILING_DISK: mode, NODE_OPTIONS: preloading('failing-disk.cjs') };
   return weightsmith([...words, '--threads', '1'], { env });
 }
 

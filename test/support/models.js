@@ -8,6 +8,7 @@ import {
   llamaConfig,
   llamaShapes,
   randomTensors,
+  valueCount,
   writeModel,
 } from '../../examples/sample/model.js';
 import { floatBytes } from '../../examples/sample/random.js';
@@ -16,20 +17,33 @@ import { scratchPath } from './scratch.js';
 
 const unchanged = (tensors) => tensors;
 
+/** Most toys have the same few tensors, and larger ones are used once. */
+const MOST_KEPT_VALUES = 2_000_000;
+const keptTensors = new Map();
+
+/** What `randomTensors` gives, as a copy that may be changed. */
+function toyTensors(shapes, dtype) {
+  const values = shapes.reduce((sum, [, shape]) => sum + valueCount(shape), 0);
+  if (values > MOST_KEPT_VALUES) return randomTensors(shapes, dtype);
+  const key = JSON.stringify([shapes, dtype]);
+  if (!keptTensors.has(key)) keptTensors.set(key, randomTensors(structuredClone(shapes), dtype));
+  const copyOf = (tensor) => ({
+    ...tensor,
+    shape: [...tensor.shape],
+    data: Buffer.from(new Uint8Array(tensor.data).buffer),
+  });
+  return keptTensors.get(key).map(copyOf);
+}
+
 /** A two-layer Llama folder. `edit` may change the list of tensors, and `written` what only config.json says. */
 export function toyLlama({ config = {}, written = {}, edit = unchanged, dtype = 'BF16', shards = 1 } = {}) {
   const full = llamaConfig(config);
-  return writeModel(
-    scratchPath('llama'),
-    { ...full, ...written },
-    edit(randomTensors(llamaShapes(full), dtype)),
-    shards,
-  );
+  return writeModel(scratchPath('llama'), { ...full, ...written }, edit(toyTensors(llamaShapes(full), dtype)), shards);
 }
 
 export function toyGpt2({ config = {}, edit = unchanged, dtype = 'F32' } = {}) {
   const full = gpt2Config(config);
-  return writeModel(scratchPath('gpt2'), full, edit(randomTensors(gpt2Shapes(full), dtype)));
+  return writeModel(scratchPath('gpt2'), full, edit(toyTensors(gpt2Shapes(full), dtype)));
 }
 
 /** An `edit` that overwrites the first values of one tensor. */

@@ -173,10 +173,11 @@ describe('values that cannot be stored', () => {
     [-Infinity, /1 infinite value/],
   ]) {
     test(`${value} stops a conversion, names the tensor and leaves nothing`, async () => {
+      const source = withValues(value);
       for (const [name, type] of OUTPUTS) {
         const output = scratchPath(name);
         await refuses(
-          convert(withValues(value), output, { type }),
+          convert(source, output, { type }),
           'non-finite',
           /model\.safetensors: tensor model\.layers\.1\.mlp\.down_proj/,
           words,
