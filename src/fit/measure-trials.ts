@@ -9,8 +9,8 @@ import { gguf } from '../formats/gguf/index.js';
 import { unchangedDraft } from '../formats/shared/drafts.js';
 import type { ConversionSettings } from '../formats/shared/format.js';
 import { resolveTarget } from '../formats/target.js';
-import { explainSystemError } from '../io/descriptor.js';
-import { removeTree } from '../io/files.js';
+import { accessing } from '../io/descriptor.js';
+import { createTemporaryFolder, removeTree } from '../io/files.js';
 import type { TensorDescription } from '../plan/plan.js';
 import { isQuantizable } from '../recipes/choose.js';
 import { type JobOptions, openSource, type WriteOptions, withCheckpoint, withJob } from '../run/job.js';
@@ -116,11 +116,7 @@ export class Trials {
   constructor(context: SensitivityContext, setup: TrialSetup) {
     this.#context = context;
     this.#setup = setup;
-    try {
-      this.#folder = fs.mkdtempSync(path.join(os.tmpdir(), 'weightsmith-measure-'));
-    } catch (error) {
-      throw explainSystemError(error, 'write', os.tmpdir());
-    }
+    this.#folder = createTemporaryFolder('measure');
     this.#background = path.join(this.#folder, 'background.gguf');
   }
 
@@ -174,11 +170,7 @@ export class Trials {
 
   #write(name: string, text: string): string {
     const file = path.join(this.#folder, name);
-    try {
-      fs.writeFileSync(file, text);
-    } catch (error) {
-      throw explainSystemError(error, 'write', file);
-    }
+    accessing('write', file, () => fs.writeFileSync(file, text));
     return file;
   }
 }

@@ -3,7 +3,7 @@
 import fs from 'node:fs';
 import { type ErrorCode, WeightsmithError } from '../errors.js';
 
-/** How to reach a file. It is plain data, and the numbers belong to the process, so it can be handed to a thread. */
+/**  How to reach a file. It is plain data, and the numbers belong to the process, so it can be handed to a thread. */
 export interface Descriptor {
   readonly path: string;
   /** Set while the file is held open. Otherwise it is opened for each use. */
@@ -54,6 +54,15 @@ export function explainSystemError(error: unknown, action: 'read' | 'write', fil
   if (systemCode === undefined) return error;
   const [code, meaning] = meaningOf(systemCode, action);
   return new WeightsmithError(code, `Cannot ${action} ${file}: ${meaning}`, { cause: error });
+}
+
+/** Does synchronous work on a file, and explains a system error that comes of it. */
+export function accessing<Result>(action: 'read' | 'write', file: string, work: () => Result): Result {
+  try {
+    return work();
+  } catch (error) {
+    throw explainSystemError(error, action, file);
+  }
 }
 
 /** macOS's default, for systems that do not tell their limit. */

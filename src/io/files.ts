@@ -6,7 +6,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { promisify } from 'node:util';
-import { borrow, explainSystemError, type LocalFile, type OpenFile, systemErrorCode } from './descriptor.js';
+import { accessing, borrow, explainSystemError, type LocalFile, type OpenFile, systemErrorCode } from './descriptor.js';
 
 /**
  * Removes a file, or a folder with all that is in it, if it is there. Links are not followed.
@@ -108,4 +108,17 @@ export function readRecord(file: string): unknown {
   } catch {
     return undefined;
   }
+}
+
+/** A new folder among the system's temporary files. The caller removes it. */
+export function createTemporaryFolder(purpose: string): string {
+  return accessing('write', os.tmpdir(), () => fs.mkdtempSync(path.join(os.tmpdir(), `weightsmith-${purpose}-`)));
+}
+
+/** Writes a small file whole, and makes its folder. `location` is how messages name it. */
+export function saveText(file: string, text: string, location: string): void {
+  accessing('write', location, () => {
+    fs.mkdirSync(path.dirname(file), { recursive: true });
+    writeWhole(file, text);
+  });
 }

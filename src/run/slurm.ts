@@ -5,7 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
-import { explainSystemError } from '../io/descriptor.js';
+import { accessing } from '../io/descriptor.js';
 import { removeTree } from '../io/files.js';
 import { destinationAt } from '../io/output/destination.js';
 import { logsPath } from '../io/output/workspace.js';
@@ -183,14 +183,6 @@ function strandedArray(error: unknown, id: string, { destination, force }: Slurm
   return new WeightsmithError(error.code, `${error.message} The parts are queued as job array ${id}. ${remedy}`);
 }
 
-function makeLogsFolder(folder: string): void {
-  try {
-    fs.mkdirSync(folder, { recursive: true });
-  } catch (error) {
-    throw explainSystemError(error, 'write', folder);
-  }
-}
-
 async function submit(request: SlurmRequest, warnings: WarningLog): Promise<Submitted> {
   const { count, part, slurmParallel, sbatchOptions, dryRun } = request;
   const { variables, ...scripts } = scriptsFor(request);
@@ -221,7 +213,7 @@ async function submit(request: SlurmRequest, warnings: WarningLog): Promise<Subm
   if (dryRun) return { ...facts, array, join: joinAfter('ARRAY_ID') };
 
   const isNew = logs !== undefined && !fs.existsSync(logs);
-  if (isNew) makeLogsFolder(logs);
+  if (isNew) accessing('write', logs, () => fs.mkdirSync(logs, { recursive: true }));
   const arrayId = await sbatch('the parts', array, warnings, variables).catch((error: unknown) => {
     if (isNew) removeTree(logs);
     throw error;

@@ -114,11 +114,8 @@ function patchedRuntime(text: string, location: string, { to }: Casting): string
 
 /** Each tensor stays in its shard, so of an index only the total can change. */
 function patchedIndex(text: string, weightMap: unknown, folder: string, weightFiles: readonly PlannedFile[]): string {
-  const shards = new Set(
-    isJsonObject(weightMap)
-      ? Object.values(weightMap).flatMap((shard) => (typeof shard === 'string' ? [folder + shard] : []))
-      : [],
-  );
+  const named = isJsonObject(weightMap) ? Object.values(weightMap) : [];
+  const shards = new Set(named.flatMap((shard) => (typeof shard === 'string' ? [folder + shard] : [])));
   const listed = weightFiles.filter(({ name }) => shards.has(name));
   const total = listed.flatMap((file) => file.tensors).reduce((sum, { bytes }) => sum + bytes, 0);
   return text.replace(/("total_size"\s*:\s*)\d+/, (_, key: string) => key + total);
@@ -141,12 +138,9 @@ async function planCastSideFile(source: Source, patching: Patching): Promise<Pla
   const bytes = await readWhole(source);
   const { weight_map: weightMap } = parseJsonObject(bytes, location);
   const text = decodeText(bytes);
-  if (isIndex)
-    return literalFile(name, patchedIndex(text, weightMap, name.slice(0, -base.length), patching.weightFiles));
-  return literalFile(
-    name,
-    base === RUNTIME_NAME ? patchedRuntime(text, location, patching) : withDtype(text, patching.to, patching.from),
-  );
+  if (base === RUNTIME_NAME) return literalFile(name, patchedRuntime(text, location, patching));
+  if (base === CONFIG_NAME) return literalFile(name, withDtype(text, patching.to, patching.from));
+  return literalFile(name, patchedIndex(text, weightMap, name.slice(0, -base.length), patching.weightFiles));
 }
 
 /** By file and name, so that the summary counts a quantized weight once. */
@@ -154,11 +148,8 @@ function subtensorsOfWeights({ weights }: HfCheckpoint, { from, to }: Casting): 
   const subtensors = new Map<string, Subtensor>();
   for (const { name, dtype, shape, subtensors: stored = [] } of weights.values()) {
     const affine = affineOf(dtype);
-    const weight = {
-      name,
-      shape,
-      dtype: affine?.floatType === from ? affineName({ ...affine, floatType: to }) : dtype,
-    };
+    const castType = affine?.floatType === from ? affineName({ ...affine, floatType: to }) : dtype;
+    const weight = { name, shape, dtype: castType };
     for (const [index, subtensor] of stored.entries())
       subtensors.set(`${subtensor.source.name}/${subtensor.name}`, { weight, index, encoded: false });
   }
@@ -173,34 +164,22 @@ function castFile(
   wrappers: RegExp | undefined,
 ): PlannedFile {
   const cast = tensors.map((tensor) => {
-    const named = {
-      name: wrappers ? tensor.name.replace(wrappers, '') : tensor.name,
-      view: viewOf({ ...tensor, source }),
-    };
-    return {
-      ...(tensor.dtype === from ? typed(named, to, `cast from ${from}`) : kept(named)),
-      subtensor: subtensors.get(`${source.name}/${tensor.name}`),
-    };
+    const name = wrappers ? tensor.name.replace(wrappers, '') : tensor.name;
+    const named = { name, view: viewOf({ ...tensor, source }) };
+    const withType = tensor.dtype === from ? typed(named, to, `cast from ${from}`) : kept(named);
+    return { ...withType, subtensor: subtensors.get(`${source.name}/${tensor.name}`) };
   });
   return { name: source.name, ...safetensorsHeader(metadata, cast, 'given') };
 }
 
 function uncastWarnings({ weightFiles, sideFiles }: CastSources, { from }: Casting): Warning[] {
-  const warnings: Warning[] = [];
+  const messages: string[] = [];
   if (!weightFiles.some(({ tensors }) => tensors.some(({ dtype }) => dtype === from))) {
-    warnings.push({
-      code: 'not-cast',
-      message: `No tensor is ${from}, so this is only a copy. --from names the type to change.`,
-    });
+    messages.push(`No tensor is ${from}, so this is only a copy. --from names the type to change.`);
   }
   const others = sideFiles.map(({ name }) => name).filter((name) => isWeightFileName(name) && !name.endsWith('.json'));
-  if (others.length > 0) {
-    warnings.push({
-      code: 'not-cast',
-      message: `Only safetensors are cast, and these are copied: ${listSome(others, 20)}.`,
-    });
-  }
-  return warnings;
+  if (others.length > 0) messages.push(`Only safetensors are cast, and these are copied: ${listSome(others, 20)}.`);
+  return messages.map((message) => ({ code: 'not-cast', message }));
 }
 
 /** The model's shards, if its index names other shards or other tensors. */

@@ -32,13 +32,10 @@ export function defaultOutput(source: string, type: string): string {
 }
 
 function copiedFileType({ metadata, weights }: GgufCheckpoint): number {
-  const [commonest] = [...groupBy([...weights.values()], ({ dtype }) => dtype)].sort(
-    ([, a], [, b]) => b.length - a.length,
-  );
-  return (
-    metadataNumber(metadata, 'general.file_type') ??
-    (findPreset(commonest?.[0] ?? '')?.fileType ?? 0) + GUESSED_FILE_TYPE
-  );
+  const byType = groupBy([...weights.values()], ({ dtype }) => dtype);
+  const [commonest] = [...byType].sort(([, a], [, b]) => b.length - a.length);
+  const guessed = (findPreset(commonest?.[0] ?? '')?.fileType ?? 0) + GUESSED_FILE_TYPE;
+  return metadataNumber(metadata, 'general.file_type') ?? guessed;
 }
 
 function ggmlType(text: string, flag: string): string {
@@ -50,11 +47,8 @@ function ggmlType(text: string, flag: string): string {
 async function readRecipe(options: QuantizeOptions, inputs: ExtraInputs): Promise<Recipe> {
   const rules: Rule[] = [];
   for (const entry of options.tensorTypes ?? []) {
-    rules.push(
-      ...(typeof entry === 'string'
-        ? [await parseRule(entry, 'search', '--tensor-type')]
-        : await inputs.rules(entry.file, 'search')),
-    );
+    if (typeof entry === 'string') rules.push(await parseRule(entry, 'search', '--tensor-type'));
+    else rules.push(...(await inputs.rules(entry.file, 'search')));
   }
   const { type, pure, leaveOutputTensor, outputTensorType, tokenEmbeddingType } = options;
   return {
@@ -85,10 +79,8 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
   }
   const overrides = parseOverrides(options.overrideKv ?? []);
   const destination = destinationAt(output, 'file');
-  const checkpoint = requireGguf(
-    await openSource(job, source),
-    '`weightsmith convert --type` quantizes it in one pass.',
-  );
+  const opened = await openSource(job, source);
+  const checkpoint = requireGguf(opened, '`weightsmith convert --type` quantizes it in one pass.');
   warnings.add(keyTypeWarnings(overrides));
   if (options.pruneLayers?.length) refuseRotated(checkpoint, 'pruning would part them from those keys');
   if (isCopy && (options.tensorTypes?.length || options.outputTensorType || options.tokenEmbeddingType)) {

@@ -6,7 +6,7 @@ import { WeightsmithError } from '../../errors.js';
 import { parseJsonObject } from '../../text/json.js';
 import { MAX_RECEIPT_DEPTH } from '../../text/limits.js';
 import { formatBytes } from '../../text/phrases.js';
-import { explainSystemError } from '../descriptor.js';
+import { accessing } from '../descriptor.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
 
@@ -100,11 +100,7 @@ export function checkWritable(folder: string, location: string): void {
     const message = `Cannot write ${location}: ${nearest} is a file, not a folder. Choose another destination.`;
     throw new WeightsmithError('io-failed', message);
   }
-  try {
-    fs.accessSync(nearest, fs.constants.W_OK);
-  } catch (error) {
-    throw explainSystemError(error, 'write', location);
-  }
+  accessing('write', location, () => fs.accessSync(nearest, fs.constants.W_OK));
 }
 
 /** Linux's list, which has a folder that is bound to another of the same disk too. No rename crosses one. */

@@ -6,7 +6,7 @@ import path from 'node:path';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
 import { explainSystemError } from '../../io/descriptor.js';
-import { writeWhole } from '../../io/files.js';
+import { saveText } from '../../io/files.js';
 import { statIfPresent } from '../../io/local.js';
 import { checkWritable, destinationAt } from '../../io/output/destination.js';
 import { plainText } from '../../text/phrases.js';
@@ -103,10 +103,5 @@ export function writePageFile(location: string, html: string, others: readonly s
   checkPageFile(location, others);
   // A link to an earlier page stays a link.
   const file = statIfPresent(location) ? fs.realpathSync(location) : path.resolve(location);
-  try {
-    fs.mkdirSync(path.dirname(file), { recursive: true });
-    writeWhole(file, html);
-  } catch (error) {
-    throw explainSystemError(error, 'write', location);
-  }
+  saveText(file, html, location);
 }

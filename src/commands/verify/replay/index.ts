@@ -1,13 +1,12 @@
 // `--source`: plans the recorded job again, and compares what it gives with the record.
 
 import fs from 'node:fs';
-import os from 'node:os';
 import path from 'node:path';
 import { type Checkpoint, type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../../errors.js';
 import { isFault, type Outcome } from '../../../formats/shared/examine-findings.js';
 import { explainSystemError } from '../../../io/descriptor.js';
-import { removeTree } from '../../../io/files.js';
+import { createTemporaryFolder, removeTree } from '../../../io/files.js';
 import type { Folder } from '../../../io/source.js';
 import { checkPlanLimits } from '../../../plan/plan.js';
 import { recipeText } from '../../../recipes/rules.js';
@@ -57,14 +56,6 @@ function replayManifest({ source, record, options }: ReplayRequest): Promise<Out
     const detail = `SHA-256 of ${counted(record.sourceFiles.length, 'source file')}, by ${record.name}`;
     return { detail, findings: findings(digests).map(({ file }) => differs(`${file} ${fault}`, { file })) };
   });
-}
-
-function makeScratch(): string {
-  try {
-    return fs.mkdtempSync(path.join(os.tmpdir(), 'weightsmith-verify-'));
-  } catch (error) {
-    throw explainSystemError(error, 'write', os.tmpdir());
-  }
 }
 
 function keysSetEarlier(receipts: readonly StoredReceipt[], finder: InputFinder): Set<string> {
@@ -131,7 +122,7 @@ async function findInputs({
 
 async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefined): Promise<Outcome> {
   const { receipts, commands, finder, gguf, corrections, origin } = replay;
-  const scratch = makeScratch();
+  const scratch = createTemporaryFolder('verify');
   let isPlanned = false;
   try {
     if (lostRecipe !== undefined && gguf) {
