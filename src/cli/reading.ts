@@ -49,11 +49,11 @@ async function showReceipt(source: string, flags: InspectFlags, page: Page | und
     const remedy = 'Pass --html FILE without --tensors, --stats or --recipe, or name the model.';
     throw new WeightsmithError('usage', `A receipt can only be shown as a page. ${remedy}`);
   }
-  const { inspectReceipt, latestReceipt } = await import('../commands/inspect/recorded.js');
+  const { inspectReceipt } = await import('../commands/inspect/recorded.js');
   const { receiptPage } = await import('../report/page/pages.js');
   const recorded = await runJob(flags, (hooks) => inspectReceipt(source, hooks));
   page.write(receiptPage(recorded));
-  if (flags.json) printResult(flags, latestReceipt(recorded.record), () => '');
+  if (flags.json) printResult(flags, recorded.record.receipts.at(-1), () => '');
 }
 
 async function inspectModel(source: string, flags: InspectFlags, page: Page | undefined): Promise<Inspection> {

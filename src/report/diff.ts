@@ -1,7 +1,8 @@
 // The report of `diff`: the weights and settings that differ, and a verdict.
-import { isMismatch, type WeightComparison } from '../commands/diff/findings.js';
+
 import type { Comparison } from '../commands/diff/index.js';
-import type { SettingDifference } from '../formats/shared/examine-settings.js';
+import { isMismatch, type WeightComparison } from '../commands/diff/verdict.js';
+import type { SettingDifference } from '../formats/shared/examine.js';
 import { groupBy } from '../group-by.js';
 import { counted, formatPercent, groupDigits, plainText } from '../text/phrases.js';
 import { foldedName, withoutNumbers } from './tensors.js';

@@ -4,7 +4,7 @@ import { allShards, isHidden } from '../checkpoint/choose-files.js';
 import { RUNTIME_NAME } from '../checkpoint/side-files.js';
 import { WeightsmithError } from '../errors.js';
 import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../io/output/destination.js';
-import { type Folder, type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
+import { type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
 import { type JsonObject, parseJsonObject } from '../text/json.js';
@@ -137,10 +137,6 @@ export function targetOf({ folder, file }: Location): Target {
   return { folder, file: file.slice(0, -RECEIPT_SUFFIX.length), recordName: file };
 }
 
-async function openListed(folder: Folder, name: string): Promise<Source | undefined> {
-  return folder.names?.includes(name) === false ? undefined : folder.open(name);
-}
-
 /** Other tools use the plain name too, for other things. */
 async function isOfACast(source: Source): Promise<boolean> {
   return source.name === MTPLX_MANIFEST || decodeText(await readWhole(source)).includes('"output_sha256"');
@@ -160,7 +156,8 @@ function candidates({ folder, file, recordName }: Target, firstFile: string | un
 export async function findRecordFile(target: Target, firstFile?: string): Promise<Source | undefined> {
   for (const name of candidates(target, firstFile)) {
     // Listing the folder of a named file could take long, or be forbidden.
-    const source = await (target.file === undefined ? openListed(target.folder, name) : target.folder.open(name));
+    if (target.file === undefined && target.folder.names?.includes(name) === false) continue;
+    const source = await target.folder.open(name);
     if (source && (!MANIFESTS.includes(name) || (await isOfACast(source)))) return source;
   }
   return undefined;

@@ -8,7 +8,8 @@ import type { ValueMap } from '../../tensor/steps.js';
 import type { Values } from '../../tensor/values.js';
 import { serve } from '../../threads/serve.js';
 import { type Noise, precisionShown, roundingBetween } from './noise.js';
-import { emptyTally, type Tally, tallyFloats } from './tally.js';
+import { Tally, tallyOf } from './tally.js';
+
 // Registers the schemes' encodings and unpackers in this thread.
 import '../../quant/index.js';
 
@@ -24,15 +25,12 @@ export interface PairedStretch {
   readonly b: Operand;
   readonly first: number;
   readonly count: number;
+  readonly columns: number;
+  /** A tally under this noise, or a sample of the first `width` of every `columns` values. */
+  readonly wanted: { readonly noise: Noise } | { readonly width: number };
 }
 
-export type Question =
-  | { readonly kind: 'tally'; readonly noise: Noise; readonly columns: number }
-  /** Asks for the first `width` of every `columns` values. */
-  | { readonly kind: 'sample'; readonly columns: number; readonly width: number };
-
 export interface CompareTask extends PairedStretch {
-  readonly question: Question;
   readonly reachable: readonly Reachable[];
 }
 
@@ -64,28 +62,29 @@ function haveEqualBytes({ a, b, first, count, reachable }: CompareTask): boolean
   });
 }
 
-function tally(task: CompareTask, noise: Noise, columns: number): Tally {
+function tally(task: CompareTask, noise: Noise): Tally {
   const { decodes } = encodingOf(task.a.dtype);
   const needsBytes = !decodes || (task.a.dtype === 'F64' && task.b.dtype === 'F64');
   const unequalUnits = needsBytes && !haveEqualBytes(task) ? 1 : 0;
-  if (!decodes) return { ...emptyTally(), unequalUnits };
+  if (!decodes) return { ...new Tally(), unequalUnits };
   const [a, b] = [loadFloats(task.a, task), loadFloats(task.b, task)];
   const rounding = roundingBetween(a.precision, b.precision, noise.arithmetic);
-  return { ...tallyFloats(kernels, { a: a.at, b: b.at, count: task.count }, columns, noise, rounding), unequalUnits };
+  const floats = { a: a.at, b: b.at, count: task.count };
+  return { ...tallyOf(kernels, floats, task.columns, noise, rounding), unequalUnits };
 }
 
-function sample(operand: Operand, task: CompareTask, columns: number, width: number): Float32Array {
-  const values = kernels.floats(loadFloats(operand, task).at, task.count);
-  const rows = task.count / columns;
+function sample(operand: Operand, task: CompareTask, width: number): Float32Array {
+  const { count, columns } = task;
+  const values = kernels.floats(loadFloats(operand, task).at, count);
+  const rows = count / columns;
   const strip = new Float32Array(rows * width);
   for (let row = 0; row < rows; row++) strip.set(values.subarray(row * columns, row * columns + width), row * width);
   return strip;
 }
 
 export default serve((task: CompareTask): Tally | Sampled => {
-  const { question } = task;
+  const { a, b, wanted } = task;
   kernels.reserve({});
-  if (question.kind === 'tally') return tally(task, question.noise, question.columns);
-  const { columns, width } = question;
-  return { a: sample(task.a, task, columns, width), b: sample(task.b, task, columns, width) };
+  if ('noise' in wanted) return tally(task, wanted.noise);
+  return { a: sample(a, task, wanted.width), b: sample(b, task, wanted.width) };
 });

@@ -1,15 +1,16 @@
 // Streams pairs of weights through the workers, a few MB of each at a time.
 
 import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
-import { type ResourceLimits, type Resources, resourcesFor } from '../../engine/resources.js';
+import { hasRemote, type ResourceLimits, resourcesFor } from '../../engine/resources.js';
 import { type LoadedExtent, type Sources, Spills } from '../../engine/spills.js';
+import type { Source } from '../../io/source.js';
 import { sourceBytes } from '../../plan/units.js';
 import { encodingOf } from '../../tensor/encoding.js';
-import { type Extent, extentAt, extentsWithin, type Packing, type Place, type Values } from '../../tensor/values.js';
+import { type Extent, extentAt, extentsWithin, type Place, type Values } from '../../tensor/values.js';
 import type { View } from '../../tensor/view.js';
-import type { CompareTask, Operand, PairedStretch, Question, Sampled } from './compare-worker.js';
+import type { CompareTask, Operand, PairedStretch, Sampled } from './compare-worker.js';
 import type { Noise } from './noise.js';
-import { addTally, emptyTally, settle, type Tally } from './tally.js';
+import { addTally, settle, Tally } from './tally.js';
 
 // Two checkpoints may have files of one name, so each side's files get a prefix before they share a feed.
 
@@ -17,22 +18,13 @@ export type Side = 'a' | 'b';
 
 const prefixed = (side: Side, file: string): string => `${side}/${file}`;
 
-function joinedSources(sources: Readonly<Record<Side, Sources>>): Sources {
-  const entries = (['a', 'b'] as const).flatMap((side) =>
-    [...sources[side]].map(([file, source]) => [prefixed(side, file), source] as const),
-  );
-  return new Map(entries);
-}
-
-function packingOn(side: Side, packing: Packing): Packing {
-  const operands = Object.entries(packing.operands).map(([name, values]) => [name, valuesOn(side, values)]);
-  return { ...packing, operands: Object.fromEntries(operands) };
-}
-
 function extentOn(side: Side, extent: Extent): Extent {
   const moved = (place: Place): Place => ({ file: prefixed(side, place.file), offset: place.offset });
-  const packed = extent.packed && { first: extent.packed.first, packing: packingOn(side, extent.packed.packing) };
-  return { ...extent, ...moved(extent), companions: extent.companions?.map(moved), packed };
+  const placed = { ...extent, ...moved(extent), companions: extent.companions?.map(moved) };
+  if (!extent.packed) return placed;
+  const { first, packing } = extent.packed;
+  const operands = Object.entries(packing.operands).map(([name, values]) => [name, valuesOn(side, values)]);
+  return { ...placed, packed: { first, packing: { ...packing, operands: Object.fromEntries(operands) } } };
 }
 
 /** The same values, as they are found among the joined sources. */
@@ -61,7 +53,6 @@ export interface SampleRequest {
 }
 
 interface Unit<Result> extends PairedStretch {
-  readonly question: Question;
   finish(result: Result): void;
 }
 
@@ -74,13 +65,13 @@ const WORKER_LOAD: View = {
 };
 
 /** Whole rows, so that a row's scale stays in one unit, unless rows are too long or end within a byte. */
-function unitLength({ a, b }: Pair, columns: number): number {
+function unitLength({ a, b, columns }: Pair): number {
   const fits = columns <= UNIT_VALUES && [a, b].every(({ dtype }) => columns % encodingOf(dtype).blockValues === 0);
   return fits ? UNIT_VALUES - (UNIT_VALUES % columns) : UNIT_VALUES;
 }
 
 /** Its operands begin and end at blocks, wherever the stretch does. */
-function stretchOf(pair: Pair, first: number, count: number): PairedStretch {
+function stretchOf(pair: Pair, first: number, count: number): Omit<PairedStretch, 'columns' | 'wanted'> {
   const block = Math.max(encodingOf(pair.a.dtype).blockValues, encodingOf(pair.b.dtype).blockValues);
   const start = first - (first % block);
   const length = Math.ceil((first + count) / block) * block - start;
@@ -100,35 +91,27 @@ function bytesOf(stretch: PairedStretch): number {
   return loadedExtents(stretch).reduce((sum, { extent, dtype }) => sum + sourceBytes(extent, dtype), 0);
 }
 
-function* workOf<Result>(units: Iterable<Unit<Result>>): Generator<Work<CompareTask, Result>> {
-  for (const { finish, ...unit } of units) {
-    const task: Work<CompareTask, Result>['task'] = (_, reachable) => ({ ...unit, reachable });
-    yield { reads: [], loaded: loadedExtents(unit), bytes: bytesOf(unit), task, finish };
-  }
-}
-
 export class Comparer {
-  readonly #sources: Sources;
+  readonly #sources = new Map<string, Source>();
   readonly #options: FeedOptions & ResourceLimits;
-  readonly #isRemote: boolean;
 
   constructor(sources: Readonly<Record<Side, Sources>>, options: FeedOptions & ResourceLimits) {
-    this.#sources = joinedSources(sources);
+    for (const side of ['a', 'b'] as const) {
+      for (const [file, source] of sources[side]) this.#sources.set(prefixed(side, file), source);
+    }
     this.#options = options;
-    this.#isRemote = [...this.#sources.values()].some((source) => source.descriptor === undefined);
   }
 
   /** Reads every value. Units are added in order, so the sums do not depend on the threads. */
   async tally(pairs: readonly Pair[]): Promise<Tally[]> {
-    const tallies = pairs.map(emptyTally);
+    const tallies = pairs.map(() => new Tally());
     function* units(): Generator<Unit<Tally>> {
       for (const [index, pair] of pairs.entries()) {
         const { count, columns, noise } = pair;
         const finish = (tally: Tally): void => addTally(tallies[index] as Tally, tally);
-        const length = unitLength(pair, columns);
+        const length = unitLength(pair);
         for (let first = 0; first < count; first += length) {
-          const stretch = stretchOf(pair, first, Math.min(length, count - first));
-          yield { ...stretch, question: { kind: 'tally', noise, columns }, finish };
+          yield { ...stretchOf(pair, first, Math.min(length, count - first)), columns, wanted: { noise }, finish };
         }
       }
     }
@@ -141,14 +124,16 @@ export class Comparer {
     function* units(): Generator<Unit<Sampled>> {
       for (const { pair, count, columns, width, receive } of requests) {
         const length = Math.max(1, Math.floor(UNIT_VALUES / columns)) * columns;
-        const pieces: Sampled[] = [];
+        const kept = (values: number): number => (values / columns) * width;
+        let whole: Sampled | undefined;
         for (let first = 0; first < count; first += length) {
           const finish = (piece: Sampled): void => {
-            pieces.push(piece);
-            if (first + length >= count) receive(joinedSamples(pieces));
+            whole ??= { a: new Float32Array(kept(count)), b: new Float32Array(kept(count)) };
+            whole.a.set(piece.a, kept(first));
+            whole.b.set(piece.b, kept(first));
+            if (first + length >= count) receive(whole);
           };
-          const stretch = stretchOf(pair, first, Math.min(length, count - first));
-          yield { ...stretch, question: { kind: 'sample', columns, width }, finish };
+          yield { ...stretchOf(pair, first, Math.min(length, count - first)), columns, wanted: { width }, finish };
         }
       }
     }
@@ -157,38 +142,22 @@ export class Comparer {
 
   /** `units` is walked more than once, since a large model has too many to keep. */
   async #run<Result>(units: () => Iterable<Unit<Result>>, options: FeedOptions): Promise<void> {
-    const resources = this.#resourcesFor(units());
-    if (!resources) return;
+    const sizes = Array.from(units(), bytesOf);
+    if (sizes.length === 0) return;
+    const isRemote = hasRemote(this.#sources);
+    const threads = Math.min(resourcesFor([WORKER_LOAD], isRemote, this.#options).threads, sizes.length);
+    const totalBytes = sizes.reduce((sum, bytes) => sum + bytes, 0);
     function* everyExtent(): Generator<LoadedExtent> {
       for (const unit of units()) yield* loadedExtents(unit);
     }
-    const spills = new Spills(this.#sources, this.#isRemote ? everyExtent() : []);
+    function* work(): Generator<Work<CompareTask, Result>> {
+      for (const { finish, ...unit } of units()) {
+        const task: Work<CompareTask, Result>['task'] = (_, reachable) => ({ ...unit, reachable });
+        yield { reads: [], loaded: loadedExtents(unit), bytes: bytesOf(unit), task, finish };
+      }
+    }
+    const spills = new Spills(this.#sources, isRemote ? everyExtent() : []);
     const workerModule = new URL('./compare-worker.js', import.meta.url);
-    await feedWorkers({ workerModule, work: workOf(units()), spills }, resources, options);
+    await feedWorkers({ workerModule, work: work(), spills }, { threads, totalBytes, downloadBytes: 0 }, options);
   }
-
-  #resourcesFor(units: Iterable<PairedStretch>): Resources | undefined {
-    let count = 0;
-    let totalBytes = 0;
-    for (const unit of units) {
-      count++;
-      totalBytes += bytesOf(unit);
-    }
-    if (count === 0) return undefined;
-    const { threads } = resourcesFor([WORKER_LOAD], this.#isRemote, this.#options);
-    return { threads: Math.min(threads, count), totalBytes, downloadBytes: 0 };
-  }
-}
-
-function joinedSamples(pieces: readonly Sampled[]): Sampled {
-  const joined = (side: Side): Float32Array => {
-    const whole = new Float32Array(pieces.reduce((sum, piece) => sum + piece[side].length, 0));
-    let filled = 0;
-    for (const piece of pieces) {
-      whole.set(piece[side], filled);
-      filled += piece[side].length;
-    }
-    return whole;
-  };
-  return { a: joined('a'), b: joined('b') };
 }

@@ -1,22 +1,30 @@
 // `diff`: pairs the weights of two checkpoints, and compares those, the settings and the tokenizers.
+
 import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { anyMatters, type SettingDifference } from '../../formats/shared/examine-settings.js';
+import { anyMatters, type SettingDifference } from '../../formats/shared/examine.js';
 import { groupBy } from '../../group-by.js';
 import { checkJobOptions, type Job, openSource, withJob } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
-import { Comparer } from './compare.js';
-import { isMismatch, pairedFinding, unpairedFinding, type WeightComparison } from './findings.js';
-import { compareGeneration } from './generation.js';
-import { type Judged, judge } from './judge.js';
+import { Comparer, type Side } from './compare.js';
+import { type Judged, type Judgements, judge } from './judge.js';
 import { DIFF_OPTIONS, type DiffOptions } from './options.js';
-import { type Alignment, align, explainUnpaired } from './pairing.js';
-import { compareSettings, compareSideFiles } from './settings.js';
-import { type Compared, openSide } from './sides.js';
+import {
+  type Alignment,
+  align,
+  type Compared,
+  explainUnpaired,
+  openSide,
+  type Piece,
+  type Unpaired,
+} from './pairing.js';
+import { compareConfigs } from './settings.js';
+import { addTally, Tally } from './tally.js';
 import { compareTokenizers } from './tokenizer.js';
+import { allowedError, cosineOf, isMismatch, relativeError, type Verdict, type WeightComparison } from './verdict.js';
 
 export interface Comparison {
   readonly a: { readonly origin: string; readonly dialect: Dialect };
@@ -28,6 +36,44 @@ export interface Comparison {
   readonly config: readonly SettingDifference[] | null;
   readonly tokenizer: readonly SettingDifference[] | null;
   readonly warnings: readonly Warning[];
+}
+
+const WORST_FIRST: readonly Verdict[] = ['different', 'close', 'identical'];
+
+/** Of the pieces of one weight. A stack is as bad as its worst expert. */
+function pairedFinding(pieces: [Piece, ...Piece[]], judgements: Judgements, tolerance?: number): WeightComparison {
+  const [{ weight, counterpart }] = pieces;
+  const judged = pieces.map((piece) => judgements.get(piece) as Judged);
+  const status = WORST_FIRST.find((each) => judged.some(({ verdict }) => verdict === each)) as Verdict;
+  const total = new Tally();
+  for (const { tally } of judged) if (tally) addTally(total, tally);
+  const errors = total.count > 0 && {
+    relativeError: relativeError(total),
+    largestError: total.largestError,
+    cosine: cosineOf(total),
+    allowedError: tolerance ?? allowedError(total),
+  };
+  return {
+    name: weight.name,
+    status,
+    relativeError: status === 'identical' ? 0 : null,
+    ...errors,
+    nameInB: counterpart?.name,
+    dtypeA: weight.dtype,
+    dtypeB: counterpart?.dtype,
+    ...judged.find(({ cause }) => cause)?.cause,
+  };
+}
+
+function unpairedFinding(side: Side, { weight, leftOut, proof }: Unpaired, judged: Judgements): WeightComparison {
+  const type = side === 'a' ? { dtypeA: weight.dtype } : { dtypeB: weight.dtype };
+  const finding = { name: weight.name, status: `only-in-${side}`, relativeError: null, ...type } as const;
+  if (!proof || judged.get(proof)?.verdict !== 'different')
+    return leftOut === undefined ? finding : { ...finding, leftOut };
+  const explanation = proof.counterpart
+    ? `The other side uses its embedding as the head, and ${weight.name} differs from that.`
+    : "It differs from what the other side's config gives.";
+  return { ...finding, explanation };
 }
 
 function pairingWarnings(a: Compared, b: Compared): Warning[] {
@@ -43,7 +89,7 @@ function pairingWarnings(a: Compared, b: Compared): Warning[] {
 }
 
 /** Each format has its own names, so that none is shared says nothing of the models. */
-function refuseIncomparable(a: Compared, b: Compared, { pieces }: Alignment): void {
+function refuseIncomparable({ a, b, pieces }: Alignment): void {
   const unknown = [a, b].find(({ model }) => !model);
   if (!unknown || pieces.length > 0 || a.checkpoint.dialect === b.checkpoint.dialect) return;
   const found = `${locationOf(a.checkpoint)} and ${locationOf(b.checkpoint)} cannot be compared`;
@@ -51,12 +97,9 @@ function refuseIncomparable(a: Compared, b: Compared, { pieces }: Alignment): vo
   throw new WeightsmithError('unknown-architecture', `${found}: ${cause}. Compare two copies in one format.`);
 }
 
-async function compareWeights(
-  a: Compared,
-  b: Compared,
-  { pieces, onlyInA, onlyInB }: Alignment,
-  { options, warnings }: Job<DiffOptions>,
-): Promise<WeightComparison[]> {
+async function compareWeights(alignment: Alignment, job: Job<DiffOptions>): Promise<WeightComparison[]> {
+  const { options, warnings } = job;
+  const { a, b, pieces, onlyInA, onlyInB } = alignment;
   const [loneA, loneB] = [explainUnpaired(onlyInA, a, b, 'a'), explainUnpaired(onlyInB, b, a, 'b')];
   const comparer = new Comparer({ a: weightSources(a.checkpoint), b: weightSources(b.checkpoint) }, options);
   const proofs = [...loneA, ...loneB].flatMap(({ proof }) => proof ?? []);
@@ -69,28 +112,22 @@ async function compareWeights(
     const message = `Both sides have the same NaN or infinite values in ${describeTensors([...nonFinite])}.`;
     warnings.add([{ code: 'non-finite', message }]);
   }
-  const paired = [...groupBy(pieces, ({ weight }) => weight.name).values()].map((group) =>
-    pairedFinding(
-      group[0],
-      group.map((piece) => judged.get(piece) as Judged),
-      options.tolerance,
-    ),
-  );
+  const groups = [...groupBy(pieces, ({ weight }) => weight.name).values()];
+  const paired = groups.map((group) => pairedFinding(group, judged, options.tolerance));
   const inA = [...paired, ...loneA.map((each) => unpairedFinding('a', each, judged))];
   const inB = loneB.map((each) => unpairedFinding('b', each, judged));
   return [inA, inB].flatMap((findings) => sortNaturally(findings, ({ name }) => name));
 }
 
 async function compare(first: Checkpoint, second: Checkpoint, job: Job<DiffOptions>): Promise<Comparison> {
-  const { options, warnings } = job;
+  const { warnings } = job;
   const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
   const alignment = align(a, b);
-  refuseIncomparable(a, b, alignment);
+  refuseIncomparable(alignment);
   warnings.add(pairingWarnings(a, b));
-  const settings = compareSettings(a, b, warnings);
-  const config = settings && [...settings, ...(await compareGeneration(a, b)), ...(await compareSideFiles(a, b))];
-  const tokenizer = await compareTokenizers(a, b, warnings, options.signal);
-  const weights = await compareWeights(a, b, alignment, job);
+  const config = await compareConfigs(a, b, warnings);
+  const tokenizer = await compareTokenizers(a, b, job);
+  const weights = await compareWeights(alignment, job);
   return {
     a: { origin: originOf(first), dialect: first.dialect },
     b: { origin: originOf(second), dialect: second.dialect },

@@ -2,7 +2,6 @@
 // from the levels of a quantized type.
 
 import { quantTypeOf } from '../../quant/index.js';
-import type { NoiseModel, QuantType } from '../../quant/shared/scheme.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { Packing } from '../../tensor/values.js';
 import type { Weight } from '../../tensor/weight.js';
@@ -85,24 +84,6 @@ export function roundingBetween(precisionA: number, precisionB: number, arithmet
 /** Rounding to an even grid errs by step / √12 on average, and by at most √3 times that. The most is allowed. */
 const STEP_SHARE = 1 / 2;
 
-function gridNoise({ floatType, importance }: QuantType, model: NoiseModel): GridNoise {
-  const { block, steps, isSymmetric, reach = 0, ofValue = 0, scalesAcrossRows = false } = model;
-  // Scales and decoded values are rounded to the float type, which counts beside an 8-bit step.
-  const rounding = floatType === undefined ? 0 : precisionOf(floatType);
-  // With an offset, even a value near zero is the sum of two large ones.
-  const [inRange, inValue] = isSymmetric ? [0, rounding] : [rounding / 2, 0];
-  const ofRange = Math.hypot(STEP_SHARE / steps, inRange);
-  return {
-    block,
-    isSymmetric,
-    ofRange,
-    ofValue: Math.hypot(ofValue, inValue),
-    floor: reach * F16_UNDERFLOW,
-    givesUpOutliers: importance !== 'ignored',
-    sharesScales: !Number.isFinite(block) || scalesAcrossRows,
-  };
-}
-
 /** Past any rearranging, the packing that decodes a weight. */
 function decodingOf(packing: Packing | undefined): Packing | undefined {
   return packing?.kind === 'gathered' ? decodingOf(packing.operands.source?.extents[0]?.packed?.packing) : packing;
@@ -111,7 +92,23 @@ function decodingOf(packing: Packing | undefined): Packing | undefined {
 /** Undefined for a type that is not quantized. */
 export function encodingNoise({ dtype, extents }: Pick<Weight, 'dtype' | 'extents'>): GridNoise | undefined {
   const type = quantTypeOf(dtype);
-  return type && gridNoise(type, type.noise(decodingOf(extents?.[0]?.packed?.packing)));
+  if (!type) return undefined;
+  const model = type.noise(decodingOf(extents?.[0]?.packed?.packing));
+  const { block, steps, isSymmetric, reach = 0, ofValue = 0, scalesAcrossRows = false } = model;
+  // Scales and decoded values are rounded to the float type, which counts beside an 8-bit step.
+  const rounding = type.floatType === undefined ? 0 : precisionOf(type.floatType);
+  // With an offset, even a value near zero is the sum of two large ones.
+  const [inRange, inValue] = isSymmetric ? [0, rounding] : [rounding / 2, 0];
+
+  return {
+    block,
+    isSymmetric,
+    ofRange: Math.hypot(STEP_SHARE / steps, inRange),
+    ofValue: Math.hypot(ofValue, inValue),
+    floor: reach * F16_UNDERFLOW,
+    givesUpOutliers: type.importance !== 'ignored',
+    sharesScales: !Number.isFinite(block) || scalesAcrossRows,
+  };
 }
 
 export function noiseBetween(a: Weight, b: Weight | undefined, arithmetic: Arithmetic | undefined): Noise {

@@ -1,25 +1,66 @@
-// Finds each weight's counterpart and brings the two to one layout. Of a weight that has none, it decides whether
-// the other checkpoint leaves it out by design.
+// Matches each side to its tensor map as far as that goes, finds each weight's counterpart and brings the two to one
+// layout. Of a weight that has none, it decides whether the other checkpoint leaves it out by design.
 
-import type { Dialect } from '../../checkpoint/checkpoint.js';
+import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { type Model, weightWithRole } from '../../checkpoint/model.js';
 import { translate, translateMatch } from '../../checkpoint/translate.js';
-import { orFault } from '../../formats/shared/examine-findings.js';
+import { WeightsmithError } from '../../errors.js';
+import { examinerOf } from '../../formats/index.js';
+import type { Comparable } from '../../formats/shared/examine.js';
+import { orFault, unlessFault } from '../../formats/shared/examine-findings.js';
 import { dropReason } from '../../models/shared/architecture.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import { ruleName } from '../../models/shared/rules.js';
+import type { WarningLog } from '../../run/job.js';
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
 import { denseStrides } from '../../tensor/gathered.js';
 import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
 import { roleOf } from '../../tensor/roles.js';
 import { constantView, type NamedView, type View, viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
+import { Config } from '../../text/config.js';
 import { formatShape } from '../../text/phrases.js';
 import type { Pair, Side } from './compare.js';
 import { type Arithmetic, noiseBetween } from './noise.js';
-import { areBothGguf, type Compared, isThroughGguf } from './sides.js';
 import type { Cause } from './verdict.js';
+
+/** One of the two checkpoints. */
+export interface Compared extends Comparable {
+  readonly checkpoint: Checkpoint;
+  /** Absent without a tensor map. Its matches may be fewer than its rules. */
+  readonly model: Model | undefined;
+}
+
+export function configOf({ checkpoint }: Compared): Config | undefined {
+  return checkpoint.config instanceof Config ? checkpoint.config : undefined;
+}
+
+/** GGUF is the common form of a comparison, so a side that is one already is told from those that are put in it. */
+export const isGguf = ({ checkpoint }: Compared): boolean => checkpoint.dialect === 'gguf';
+
+export const areBothGguf = (a: Compared, b: Compared): boolean => isGguf(a) && isGguf(b);
+
+/** Whether a GGUF is or lies between the two, which respells some settings and has no place for others. */
+export function isThroughGguf(a: Compared, b: Compared): boolean {
+  return a.isOfGguf !== b.isOfGguf || [a, b].some(isGguf);
+}
+
+/** Whether one version of transformers saved both, so that a key which only one has is no default spelled out. */
+export function haveOneWriter(a: Compared, b: Compared): boolean {
+  return configOf(a)?.get('transformers_version') === configOf(b)?.get('transformers_version');
+}
+
+export async function openSide(checkpoint: Checkpoint, warnings: WarningLog): Promise<Compared> {
+  const examiner = await examinerOf(checkpoint);
+  let model = orFault(() => examiner.partialModel(checkpoint));
+  if (model instanceof WeightsmithError) {
+    const message = `${model.message} Meanwhile, tensors are paired by name alone.`;
+    warnings.add([{ code: 'compared-by-name', message }]);
+    model = undefined;
+  }
+  return { checkpoint, model, ...(await examiner.comparable(checkpoint, model)) };
+}
 
 /** One matrix or vector of each checkpoint, in one layout: a whole weight, or one expert of a stack. */
 export interface Piece {
@@ -89,6 +130,8 @@ interface Stored {
 }
 
 export interface Alignment {
+  readonly a: Compared;
+  readonly b: Compared;
   readonly pieces: readonly Piece[];
   readonly onlyInA: readonly Weight[];
   readonly onlyInB: readonly Weight[];
@@ -99,8 +142,7 @@ const PREFERRED_DIALECTS: readonly Dialect[] = ['gguf', 'mlx', 'hf'];
 
 /** Undefined if what is stored does not have the shape that the config gives. */
 function viewsIn(dialect: Dialect, { model, match }: Stored): NamedView[] | undefined {
-  const views = orFault(() => translate({ ...model, matches: [match] }, dialect, { splitExperts: true }));
-  return Array.isArray(views) ? views : undefined;
+  return unlessFault(() => translate({ ...model, matches: [match] }, dialect, { splitExperts: true }));
 }
 
 function arithmeticOf({ match: { rule } }: Stored): Arithmetic | undefined {
@@ -153,18 +195,14 @@ function rulePieces(a: Stored, b: Stored): Piece[] {
   if (a.match.rule.experts) return piecesApart(a, b, (side) => viewsIn('hf', side));
   const { form } = (b.match.weights.length > a.match.weights.length ? b : a).match;
   if (form.names.length === 1) return [plainPiece(a, b)];
-  return piecesApart(a, b, ({ match }) => {
-    const views = orFault(() => translateMatch(match, form));
-    return Array.isArray(views) ? views : undefined;
-  });
+  return piecesApart(a, b, ({ match }) => unlessFault(() => translateMatch(match, form)));
 }
 
 function mappedPieces(modelA: Model, modelB: Model): Piece[] {
   const matchesB = new Map(modelB.matches.map((match) => [ruleName(match.rule), match]));
   return modelA.matches.flatMap((match) => {
     const other = matchesB.get(ruleName(match.rule));
-    if (!other) return [];
-    return rulePieces({ model: modelA, match }, { model: modelB, match: other });
+    return other ? rulePieces({ model: modelA, match }, { model: modelB, match: other }) : [];
   });
 }
 
@@ -195,7 +233,7 @@ export function align(a: Compared, b: Compared): Alignment {
     paired.add(weight).add(counterpart);
     return withExpertsApart(namedPiece(weight, counterpart));
   });
-  return { pieces: [...byTensorMap, ...byName], onlyInA: unpaired(a), onlyInB: unpaired(b) };
+  return { a, b, pieces: [...byTensorMap, ...byName], onlyInA: unpaired(a), onlyInB: unpaired(b) };
 }
 
 export interface Unpaired {
@@ -209,10 +247,6 @@ export interface Unpaired {
 const MTP = 'multi-token prediction, which only some runtimes use';
 const VISION = 'the vision encoder, which a text model does not need';
 const TIED = 'the head is tied to the embedding';
-
-function mappedWeight({ model }: Compared, role: 'head' | 'embedding'): Weight | undefined {
-  return model && weightWithRole(model, role);
-}
 
 /** By weight, the component that a dialect or a runtime may do without. */
 function optionalComponents({ checkpoint, model }: Compared): Map<Weight, string> {
@@ -231,7 +265,7 @@ function optionalComponents({ checkpoint, model }: Compared): Map<Weight, string
 
 /** Whatever the config says: transformers runs a stored head that differs from the embedding. */
 function loneHead(weight: Weight, other: Compared, side: Side): Unpaired {
-  const embedding = mappedWeight(other, 'embedding');
+  const embedding = other.model && weightWithRole(other.model, 'embedding');
   if (!embedding) return { weight };
   return { weight, leftOut: TIED, proof: side === 'a' ? namedPiece(weight, embedding) : namedPiece(embedding, weight) };
 }
@@ -241,7 +275,7 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
   const components = optionalComponents(owner);
   const componentsOfOther = new Set(optionalComponents(other).values());
   const constants = other.constants();
-  const head = mappedWeight(owner, 'head');
+  const head = owner.model && weightWithRole(owner.model, 'head');
   const dialects = new Set([owner.checkpoint.dialect, other.checkpoint.dialect]);
   const isConverted = weights.length > 0 && (dialects.size > 1 || isThroughGguf(owner, other));
   const dropped = new Map(isConverted ? owner.dropped().map(({ name, reason }) => [name, reason]) : []);
@@ -259,10 +293,7 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
     if (!constant) return { weight, leftOut: component };
     const [stored, computed] = [viewOf(weight), constantView(constant.values)];
     const views = side === 'a' ? { a: stored, b: computed } : { a: computed, b: stored };
-    return {
-      weight,
-      leftOut: component,
-      proof: { weight, counterpart: undefined, label: weight.name, ...views, arithmetic: 'exponential' },
-    };
+    const proof: Piece = { weight, counterpart: undefined, label: weight.name, ...views, arithmetic: 'exponential' };
+    return { weight, leftOut: component, proof };
   });
 }

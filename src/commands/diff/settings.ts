@@ -1,23 +1,25 @@
-// Compares what two models compute, by their settings and by the other files that a loader reads. Settings are taken
-// under their GGUF keys wherever a tensor map gives them. A key counts unless it is known not to.
+// Compares what two models compute and how they generate, by their settings and by the other files that a loader reads.
+// Settings are taken under their GGUF keys wherever a tensor map gives them. A key counts unless it is known not to.
 
 import { createHash } from 'node:crypto';
 import { generates } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { jsonValue, metadataString } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
-import type { GgufForm } from '../../formats/shared/examine.js';
-import { orFault } from '../../formats/shared/examine-findings.js';
+import { GENERATION_CONFIG_NAME, SUPPRESS_KEY } from '../../formats/gguf/generation.js';
 import {
   anyMatters,
   differencesOf,
   type FlatSettings,
   flatSettings,
+  type GgufForm,
   isSame,
   parsedOrText,
+  readSideJson,
   type SettingDifference,
   sharedDifferences,
-} from '../../formats/shared/examine-settings.js';
+} from '../../formats/shared/examine.js';
+import { orFault } from '../../formats/shared/examine-findings.js';
 import { readRange, readWhole, type Source } from '../../io/source.js';
 import { MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/mtp.js';
 import type { WarningLog } from '../../run/job.js';
@@ -26,7 +28,8 @@ import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
 import { TEMPLATE_FOLDER } from '../../tokenizers/files.js';
-import { type Compared, configOf, haveOneWriter, isGguf, isThroughGguf } from './sides.js';
+import { tokenIdsOf } from '../../tokenizers/special-tokens.js';
+import { areBothGguf, type Compared, configOf, haveOneWriter, isGguf, isThroughGguf } from './pairing.js';
 
 /** These describe the model or the file, or are compared with the tokenizer or the sampling defaults. */
 const OTHER_NAMESPACES = /^(general|tokenizer|split|quantize)\./;
@@ -55,7 +58,9 @@ const GGUF_DEFAULTS: JsonObject = {
 const mayLackGgufKey = (key: string, value: unknown): boolean =>
   IMPLIED_KEYS.test(key) || isSame(GGUF_DEFAULTS[key], value);
 
-function flatForm({ metadata, unstated }: GgufForm): FlatSettings {
+function flatForm(form: GgufForm | undefined): FlatSettings | undefined {
+  if (!form) return undefined;
+  const { metadata, unstated } = form;
   const architecture = metadataString(metadata, 'general.architecture');
   const prefix = `${architecture}.`;
   const settings: FlatSettings = new Map();
@@ -149,11 +154,8 @@ function quantizationDifferences(a: Compared, b: Compared): SettingDifference[] 
     const sign = quantizationSign(checkpoint);
     const section = written?.get('quantization') ?? written?.get('quantization_config');
     const settings = flatSettings({ quantization_config: section, undecoded: sign }, '', (key) => key === 'meta');
-    return {
-      settings,
-      sign,
-      hasUnknownKey: checkpoint.warnings.some(({ code }) => code === 'unknown-quantization-key'),
-    };
+    const hasUnknownKey = checkpoint.warnings.some(({ code }) => code === 'unknown-quantization-key');
+    return { settings, sign, hasUnknownKey };
   });
   if (!inA || !inB) return [];
   const areBothQuantized = inA.settings.size > 0 && inB.settings.size > 0;
@@ -163,13 +165,8 @@ function quantizationDifferences(a: Compared, b: Compared): SettingDifference[] 
 }
 
 /** Null if the two have no settings in a common form. */
-export function compareSettings(a: Compared, b: Compared, warnings: WarningLog): SettingDifference[] | null {
-  const [formA, formB] = [a, b].map((side) =>
-    orFault(() => {
-      const form = side.settings(isThroughGguf(a, b));
-      return form && flatForm(form);
-    }),
-  );
+function compareSettings(a: Compared, b: Compared, warnings: WarningLog): SettingDifference[] | null {
+  const [formA, formB] = [a, b].map((side) => orFault(() => flatForm(side.settings(isThroughGguf(a, b)))));
   if (formA instanceof Map && formB instanceof Map) {
     addImplied(formA, a, b);
     addImplied(formB, b, a);
@@ -216,7 +213,7 @@ function loadedFiles(sources: readonly Source[]): Map<string, Source> {
 }
 
 /** Pooling and further modules, processors and code. */
-export async function compareSideFiles(a: Compared, b: Compared): Promise<SettingDifference[]> {
+async function compareSideFiles(a: Compared, b: Compared): Promise<SettingDifference[]> {
   if (!a.sideFiles || !b.sideFiles) return [];
   const [filesA, filesB] = [loadedFiles(await a.sideFiles.open()), loadedFiles(await b.sideFiles.open())];
   const differences: SettingDifference[] = [];
@@ -231,4 +228,87 @@ export async function compareSideFiles(a: Compared, b: Compared): Promise<Settin
     }
   }
   return differences;
+}
+
+const SAMPLING = 'general.sampling.';
+/** What transformers takes for a sampler that is not set. llama.cpp has other defaults. */
+const SAMPLER_DEFAULTS: JsonObject = { temp: 1, top_k: 50, top_p: 1, min_p: 0, penalty_repeat: 1 };
+/** These count in transformers, and are the caller's to choose in llama.cpp. Each has its default. */
+const SEARCH_DEFAULTS: JsonObject = {
+  decoder_start_token_id: undefined,
+  diversity_penalty: 0,
+  do_sample: false,
+  early_stopping: false,
+  length_penalty: 1,
+  max_length: 20,
+  max_new_tokens: undefined,
+  max_time: undefined,
+  num_beam_groups: 1,
+  num_return_sequences: 1,
+};
+
+function samplersIn({ metadata, unstated }: GgufForm): FlatSettings {
+  const entries = [...metadata].filter(([key]) => key.startsWith(SAMPLING) || key === SUPPRESS_KEY);
+  const settings: FlatSettings = new Map(entries.map(([key, value]) => [key, jsonValue(value)]));
+  // Any number below one turns it off.
+  if (Number(settings.get(`${SAMPLING}top_k`)) < 0) settings.set(`${SAMPLING}top_k`, 0);
+  return new Map([...settings, ...unstated]);
+}
+
+function samplingDifferences(a: Compared, b: Compared): SettingDifference[] {
+  const [inA, inB] = [samplersIn(a.sampling), samplersIn(b.sampling)];
+
+  // A folder says that it is greedy by having no sampler at all.
+  const isGreedy = [inA, inB].some((settings) => Number(settings.get(`${SAMPLING}temp`)) <= 0);
+  return differencesOf(inA, inB, (key, value) => {
+    const name = key.slice(SAMPLING.length);
+    const isIdle = isGreedy && isThroughGguf(a, b) && /^(temp|top_[kp]|min_p)$/.test(name);
+    return !areBothGguf(a, b) && (isIdle || isSame(SAMPLER_DEFAULTS[name], value));
+  });
+}
+
+function stopsIn(value: unknown): number[] | undefined {
+  const ids = [...new Set(tokenIdsOf(value))].sort((x, y) => x - y);
+  return ids.length > 0 ? ids : undefined;
+}
+
+/** Transformers follows generation_config.json, and other runtimes config.json, so both count. */
+async function folderSettings(side: Compared): Promise<{ inConfig: FlatSettings; inForce: FlatSettings }> {
+  const written = configOf(side);
+  // A multimodal model's own ids overrule its language part's.
+  const config = {
+    ...(written && textConfig(written).values),
+    ...Object.fromEntries(flatSettings(written?.values ?? {})),
+  };
+  const own = (await readSideJson(side.checkpoint.folder, GENERATION_CONFIG_NAME)) ?? config;
+  const search = Object.keys(SEARCH_DEFAULTS).filter((key) => own[key] !== SEARCH_DEFAULTS[key]);
+  const inForce = {
+    eos_token_id: stopsIn(own.eos_token_id ?? config.eos_token_id),
+    bos_token_id: own.bos_token_id,
+    ...Object.fromEntries(search.map((key) => [key, own[key]])),
+  };
+  return {
+    inConfig: flatSettings({ eos_token_id: stopsIn(config.eos_token_id), bos_token_id: config.bos_token_id }),
+    inForce: flatSettings(inForce, 'generation.'),
+  };
+}
+
+/** Through a GGUF, stop tokens are compared with the tokenizer. */
+async function compareGeneration(a: Compared, b: Compared): Promise<SettingDifference[]> {
+  const sampling = samplingDifferences(a, b);
+  if (isThroughGguf(a, b)) return sampling;
+  const [inA, inB] = [await folderSettings(a), await folderSettings(b)];
+  // Transformers fills in its class's token ids as it saves.
+  const mayLack = (key: string): boolean =>
+    key.endsWith('bos_token_id') || (key.endsWith('eos_token_id') && !haveOneWriter(a, b));
+  const inConfig = differencesOf(inA.inConfig, inB.inConfig, mayLack);
+  const isRepeated = ({ key }: SettingDifference): boolean =>
+    inConfig.some((each) => each.matters && key === `generation.${each.key}`);
+  const inForce = differencesOf(inA.inForce, inB.inForce, mayLack).filter((each) => !isRepeated(each));
+  return [...inConfig, ...inForce, ...sampling];
+}
+
+export async function compareConfigs(a: Compared, b: Compared, log: WarningLog): Promise<SettingDifference[] | null> {
+  const settings = compareSettings(a, b, log);
+  return settings && [...settings, ...(await compareGeneration(a, b)), ...(await compareSideFiles(a, b))];
 }

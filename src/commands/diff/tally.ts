@@ -3,53 +3,37 @@ import type { Kernels, PairSums } from '../../kernels/kernels.js';
 import { byteLength, LARGEST_BLOCK } from '../../tensor/encoding.js';
 import type { GridNoise, Noise, Rounding } from './noise.js';
 
-export interface Tally extends PairSums {
-  count: number;
-  /** The sum of squared errors that the noise explains. */
-  allowedSquares: number;
-  /** The sum of squares of the side from which that was worked out. */
-  referenceSquares: number;
-  /** The mean squared error that is allowed besides, for scales that rows share. */
-  sharedScaleSquare: number;
-  /** The squared error that is allowed besides, for an outlier that was given up. */
-  outlierSquare: number;
-  /** The most by which the mean squared error of a short span passes what is allowed there. */
-  localExcess: number;
-  /** Rows that have scales of their own, and that no sound encoder would have made of the other side's. */
-  spoiledRows: number;
-  /** Places where the sides disagree and one holds such a value. They are in no sum. */
-  nanInA: number;
-  nanInB: number;
-  infiniteInA: number;
-  infiniteInB: number;
-  /** Places where both hold the same value, and it is not finite. */
-  sharedNonFinite: number;
-  /** Counted only where both sides have one type, and it is not decoded or loses bits as f32. */
-  unequalUnits: number;
-}
+/** It has no methods, since it passes between threads. */
+export class Tally implements PairSums {
+  squaresA = 0;
+  squaresB = 0;
+  products = 0;
+  errors = 0;
+  errorSquares = 0;
+  largestError = 0;
 
-export function emptyTally(): Tally {
-  return {
-    squaresA: 0,
-    squaresB: 0,
-    products: 0,
-    errors: 0,
-    errorSquares: 0,
-    largestError: 0,
-    count: 0,
-    allowedSquares: 0,
-    referenceSquares: 0,
-    sharedScaleSquare: 0,
-    outlierSquare: 0,
-    localExcess: 0,
-    spoiledRows: 0,
-    nanInA: 0,
-    nanInB: 0,
-    infiniteInA: 0,
-    infiniteInB: 0,
-    sharedNonFinite: 0,
-    unequalUnits: 0,
-  };
+  count = 0;
+  /** The sum of squared errors that the noise explains. */
+  allowedSquares = 0;
+  /** The sum of squares of the side from which that was worked out. */
+  referenceSquares = 0;
+  /** The mean squared error that is allowed besides, for scales that rows share. */
+  sharedScaleSquare = 0;
+  /** The squared error that is allowed besides, for an outlier that was given up. */
+  outlierSquare = 0;
+  /** The most by which the mean squared error of a short span passes what is allowed there. */
+  localExcess = 0;
+  /** Rows that have scales of their own, and that no sound encoder would have made of the other side's. */
+  spoiledRows = 0;
+  /** Places where the sides disagree and one holds such a value. They are in no sum. */
+  nanInA = 0;
+  nanInB = 0;
+  infiniteInA = 0;
+  infiniteInB = 0;
+  /** Places where both hold the same value, and it is not finite. */
+  sharedNonFinite = 0;
+  /** Counted only where both sides have one type, and it is not decoded or loses bits as f32. */
+  unequalUnits = 0;
 }
 
 function addSums(total: PairSums, more: PairSums): void {
@@ -61,25 +45,12 @@ function addSums(total: PairSums, more: PairSums): void {
   total.largestError = Math.max(total.largestError, more.largestError);
 }
 
-const COUNTS = [
-  'count',
-  'allowedSquares',
-  'referenceSquares',
-  'spoiledRows',
-  'nanInA',
-  'nanInB',
-  'infiniteInA',
-  'infiniteInB',
-  'sharedNonFinite',
-  'unequalUnits',
-] as const;
+/** Of these the largest counts. The others add up. */
+const MAXIMA: ReadonlySet<keyof Tally> = new Set(['largestError', 'sharedScaleSquare', 'outlierSquare', 'localExcess']);
+const FIELDS = Object.keys(new Tally()) as (keyof Tally)[];
 
 export function addTally(total: Tally, more: Tally): void {
-  addSums(total, more);
-  for (const key of COUNTS) total[key] += more[key];
-  total.sharedScaleSquare = Math.max(total.sharedScaleSquare, more.sharedScaleSquare);
-  total.outlierSquare = Math.max(total.outlierSquare, more.outlierSquare);
-  total.localExcess = Math.max(total.localExcess, more.localExcess);
+  for (const key of FIELDS) total[key] = MAXIMA.has(key) ? Math.max(total[key], more[key]) : total[key] + more[key];
 }
 
 /** Adds what follows from a whole weight's range, which is known only after its last unit. */
@@ -170,14 +141,8 @@ function allowedSquares(kernels: Kernels, span: Floats, sums: PairSums, noise: N
   return allowed;
 }
 
-export function tallyFloats(
-  kernels: Kernels,
-  floats: Floats,
-  columns: number,
-  noise: Noise,
-  rounding: Rounding,
-): Tally {
-  const tally = emptyTally();
+export function tallyOf(kernels: Kernels, floats: Floats, columns: number, noise: Noise, rounding: Rounding): Tally {
+  const tally = new Tally();
   const length = spanLength(noise, columns);
   const givesUpOutliers = noise.grids.some((grid) => grid.givesUpOutliers);
   const hasOwnScales = judgesRows(noise, columns) && !noise.grids.some((grid) => grid.sharesScales);

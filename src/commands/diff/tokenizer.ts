@@ -10,21 +10,21 @@ import {
 } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { SUPPRESS_KEY } from '../../formats/gguf/generation.js';
-import type { TokenizerSteps } from '../../formats/shared/examine.js';
 import {
   differencesOf,
   type FlatSettings,
   flatSettings,
   type SettingDifference,
   sharedDifferences,
-} from '../../formats/shared/examine-settings.js';
-import type { WarningLog } from '../../run/job.js';
+  type TokenizerSteps,
+} from '../../formats/shared/examine.js';
+import type { Job } from '../../run/job.js';
 import type { JsonObject } from '../../text/json.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
 import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer.js';
 import { STOP_ROLES, stopIds } from '../../tokenizers/special-tokens.js';
 import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
-import { type Compared, isThroughGguf } from './sides.js';
+import { type Compared, isThroughGguf } from './pairing.js';
 
 const SCORES = 'tokenizer.ggml.scores';
 
@@ -61,9 +61,8 @@ function differenceAt(key: string, a: GgufValue | undefined, b: GgufValue | unde
   const longer = valueA.length < valueB.length ? valueB : valueA;
   const plain = (item: unknown): unknown => (key.endsWith('.token_type') ? (SAME_TYPES.get(item) ?? item) : item);
   const index = longer.findIndex((_, each) => plain(valueA[each]) !== plain(valueB[each]));
-  return index < 0
-    ? []
-    : [{ key: `${key}[${index}]`, a: valueA[index] ?? null, b: valueB[index] ?? null, matters: true }];
+  if (index < 0) return [];
+  return [{ key: `${key}[${index}]`, a: valueA[index] ?? null, b: valueB[index] ?? null, matters: true }];
 }
 
 function listOf(metadata: GgufMetadata, key: string): readonly unknown[] {
@@ -149,13 +148,8 @@ function asFault(error: unknown): WeightsmithError {
   throw error;
 }
 
-async function differencesBetween(
-  a: Compared,
-  b: Compared,
-  warnings: WarningLog,
-  signal: AbortSignal | undefined,
-): Promise<SettingDifference[]> {
-  const [inA, inB] = [await a.readTokenizer(signal), await b.readTokenizer(signal)];
+async function differencesBetween(a: Compared, b: Compared, { options, warnings }: Job): Promise<SettingDifference[]> {
+  const [inA, inB] = [await a.readTokenizer(options.signal), await b.readTokenizer(options.signal)];
   const isThrough = isThroughGguf(a, b);
   if (!isThrough && inA.files && inB.files && areSameFiles(inA.files, inB.files)) return [];
   const [stepsA, stepsB] = [await inA.steps?.(), await inB.steps?.()];
@@ -175,15 +169,10 @@ async function differencesBetween(
 }
 
 /** Null unless both have a tokenizer that can be read. */
-export async function compareTokenizers(
-  a: Compared,
-  b: Compared,
-  warnings: WarningLog,
-  signal: AbortSignal | undefined,
-): Promise<SettingDifference[] | null> {
+export async function compareTokenizers(a: Compared, b: Compared, job: Job): Promise<SettingDifference[] | null> {
   if (!(await a.hasTokenizer()) || !(await b.hasTokenizer())) return null;
-  const differences = await differencesBetween(a, b, warnings, signal).catch(asFault);
+  const differences = await differencesBetween(a, b, job).catch(asFault);
   if (Array.isArray(differences)) return differences;
-  warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${differences.message}` }]);
+  job.warnings.add([{ code: 'not-compared', message: `The tokenizers are not compared. ${differences.message}` }]);
   return null;
 }

@@ -5,6 +5,30 @@ import { LOCAL_SLACK, SMALLEST_WEIGHT, type Tally } from './tally.js';
 
 export type Verdict = 'identical' | 'close' | 'different';
 
+export interface WeightComparison {
+  /** As A stores it, or B if only B does. */
+  readonly name: string;
+  readonly status: Verdict | 'only-in-a' | 'only-in-b';
+  /** The RMS of B − A over that of A, of the finite values. Null where no numbers were compared. */
+  readonly relativeError: number | null;
+  readonly largestError?: number;
+  readonly cosine?: number;
+  /** The relative error up to which it is close. */
+  readonly allowedError?: number;
+  readonly nameInB?: string;
+  readonly dtypeA?: string;
+  readonly dtypeB?: string;
+  readonly cause?: CauseCode;
+  /** The cause, for people. */
+  readonly explanation?: string;
+  /** Set where only one side has it, and that is no fault. It says why. */
+  readonly leftOut?: string;
+}
+
+export function isMismatch({ status, leftOut }: WeightComparison): boolean {
+  return status !== 'identical' && status !== 'close' && leftOut === undefined;
+}
+
 /** The factor that best fits a sound quantization to its original is near one, or below. */
 const LARGEST_GAIN = 1.5;
 
@@ -26,10 +50,6 @@ export function cosineOf({ squaresA, squaresB, products, errorSquares }: Tally):
   return Math.max(-1, Math.min(1, cosine));
 }
 
-function nonFiniteMismatches({ nanInA, nanInB, infiniteInA, infiniteInB }: Tally): number {
-  return nanInA + nanInB + infiniteInA + infiniteInB;
-}
-
 /** Some scales are shared far beyond a span, so each may also have the error that the average span is allowed. */
 function hasLocalDamage({ spoiledRows, localExcess, allowedSquares, count }: Tally): boolean {
   return spoiledRows > 0 || localExcess > (LOCAL_SLACK ** 2 * allowedSquares) / count;
@@ -44,7 +64,7 @@ function hasShrunk({ squaresA, squaresB, products, largestError }: Tally): boole
 export function verdictOf(tally: Tally, { grids }: Noise, tolerance: number | undefined): Verdict {
   const { count, errorSquares, allowedSquares, unequalUnits } = tally;
   const isBytes = count === 0;
-  if (nonFiniteMismatches(tally) > 0 || (isBytes && unequalUnits > 0)) return 'different';
+  if (nonFinite(tally) || (isBytes && unequalUnits > 0)) return 'different';
   if (errorSquares === 0 && unequalUnits === 0) return 'identical';
   if (tolerance !== undefined) return tolerance > 0 && relativeError(tally) <= tolerance ? 'close' : 'different';
   const isDamaged = errorSquares > allowedSquares || hasLocalDamage(tally) || (grids.length > 0 && hasShrunk(tally));
@@ -52,7 +72,7 @@ export function verdictOf(tally: Tally, { grids }: Noise, tolerance: number | un
 }
 
 /** Codes are a contract: add, never rename. */
-export type CauseCode =
+type CauseCode =
   | 'shape'
   | 'type'
   | 'bytes'
@@ -98,16 +118,8 @@ function nonFinite({ nanInA, nanInB, infiniteInA, infiniteInB }: Tally): Cause |
   };
   if (nanInA + nanInB > 0) return { cause: 'nan', explanation: found(nanInA, nanInB, 'NaN') };
   if (infiniteInA + infiniteInB === 0) return undefined;
-  return {
-    cause: 'infinite',
-    explanation: `${found(infiniteInA, infiniteInB, 'infinite')} A cast may have overflowed.`,
-  };
-}
-
-function offsetCause(offset: number): Cause {
-  const shown = rounded(Math.abs(offset));
-  const hint = Math.abs(shown - 1) < 0.02 ? ', as when a norm is shifted twice or never' : '';
-  return { cause: 'constant-offset', explanation: `B is A ${offset > 0 ? 'plus' : 'minus'} ${shown}${hint}.` };
+  const explanation = `${found(infiniteInA, infiniteInB, 'infinite')} A cast may have overflowed.`;
+  return { cause: 'infinite', explanation };
 }
 
 function offsetOrFactor(tally: Tally): Cause | undefined {
@@ -116,11 +128,12 @@ function offsetOrFactor(tally: Tally): Cause | undefined {
   const afterOffset = errorSquares - errors ** 2 / count;
   const afterFactor = squaresB - products ** 2 / squaresA;
   // Norms lie near one, where adding one and doubling look alike. The better fit wins.
-  if (
-    afterOffset <= afterFactor &&
-    isExplained(afterOffset, errorSquares, allowedSquares + OFFSET_NOISE * errorSquares)
-  )
-    return offsetCause(errors / count);
+  const allowed = allowedSquares + OFFSET_NOISE * errorSquares;
+  if (afterOffset <= afterFactor && isExplained(afterOffset, errorSquares, allowed)) {
+    const offset = rounded(Math.abs(errors / count));
+    const hint = Math.abs(offset - 1) < 0.02 ? ', as when a norm is shifted twice or never' : '';
+    return { cause: 'constant-offset', explanation: `B is A ${errors > 0 ? 'plus' : 'minus'} ${offset}${hint}.` };
+  }
   const fits =
     Math.abs(cosineOf(tally)) >= LEAST_COSINE && afterFactor <= Math.max(TRACE, noiseShare(tally)) * squaresB;
   if (!fits || afterFactor > CLEARLY_LESS * errorSquares) return undefined;

@@ -39,11 +39,8 @@ function recoverRecipe(checkpoint: Checkpoint): string {
     encodingOf(dtype).kind === 'quantized' && !quantTypeOf(dtype)?.typeName;
   const nameless = [...checkpoint.weights.values()].find(({ dtype }) => isNameless(dtype))?.dtype;
   const sign = quantizationSign(checkpoint) ?? nameless;
-  if (sign)
-    throw new WeightsmithError(
-      'unsupported',
-      `${locationOf(checkpoint)} is quantized (${sign}) in a way that no recipe can name.`,
-    );
+  const message = `${locationOf(checkpoint)} is quantized (${sign}) in a way that no recipe can name.`;
+  if (sign) throw new WeightsmithError('unsupported', message);
   return recipeText([...checkpoint.weights.values()].filter(({ dtype }) => encodingOf(dtype).kind !== 'opaque'));
 }
 

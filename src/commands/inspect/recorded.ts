@@ -1,9 +1,8 @@
 // A model's weights with the errors that its receipt records, for the page.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
-import { openLocation } from '../../io/location.js';
-import { checkJobOptions, type JobOptions, WarningLog, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type Job, type JobOptions, type WarningLog, withCheckpoint, withJob } from '../../run/job.js';
 import {
   findRecordFile,
   MANIFESTS,
@@ -13,9 +12,8 @@ import {
   type Target,
   targetOf,
 } from '../../run/read-receipt.js';
-import type { StoredReceipt } from '../../run/receipt-schema.js';
 import type { SizedTensor } from '../../run/summary.js';
-import type { StoredTensor, Weight } from '../../tensor/weight.js';
+import type { StoredTensor } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { describeCheckpoint, type Inspection } from './index.js';
 import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
@@ -50,27 +48,28 @@ function recordedTensors({ files, receipts: [first] }: OutputRecord): Map<string
   return new Map(entries);
 }
 
-/** As far as headers tell. */
-function describes(record: OutputRecord, { files }: Checkpoint): boolean {
+/** As far as headers tell. It warns of a receipt that does not. */
+function describes(record: OutputRecord, { files }: Checkpoint, warnings: WarningLog, consequence: string): boolean {
   const layout = (tensors: readonly StoredTensor[]): string =>
     tensors
       .map(({ name, dtype, shape, offset }) => [name, dtype, formatShape(shape), offset].join('\n'))
       .sort()
       .join('\n');
-  return files.every(({ source, tensors }) => {
+  const isCurrent = files.every(({ source, tensors }) => {
     const recorded = record.files.find(({ name }) => name === source.name);
     return recorded?.bytes === source.size && layout(recorded.tensors) === layout(tensors);
   });
+  const found = `${record.name} does not describe the model beside it, whose files or tensors differ.`;
+  if (!isCurrent) warnings.add([{ code: 'stale-receipt', message: `${found} ${consequence}` }]);
+  return isCurrent;
 }
 
 function withErrors(checkpoint: Checkpoint, record: OutputRecord): RecordedWeight[] {
   const recorded = recordedTensors(record);
-  const subtensorsOf = (weight: Weight): RecordedTensor[] =>
-    (weight.subtensors ?? [weight]).flatMap(
-      (subtensor) => recorded.get(placeOf(subtensor.source.name, subtensor)) ?? [],
-    );
+
   return [...checkpoint.weights.values()].map((weight) => {
-    const subtensors = subtensorsOf(weight);
+    const stored = weight.subtensors ?? [weight];
+    const subtensors = stored.flatMap((each) => recorded.get(placeOf(each.source.name, each)) ?? []);
     if (subtensors.length === 0) return weight;
     const errors = subtensors.map(({ relativeError }) => relativeError);
     const relativeError = errors.includes(null) ? null : Math.max(...errors.map(Number));
@@ -93,11 +92,6 @@ async function orWarning<Result>(
   }
 }
 
-function staleReceipt({ name }: OutputRecord, consequence: string): Warning {
-  const found = `${name} does not describe the model beside it, whose files or tensors differ.`;
-  return { code: 'stale-receipt', message: `${found} ${consequence}` };
-}
-
 async function recordBeside(checkpoint: Checkpoint, warnings: WarningLog): Promise<OutputRecord | undefined> {
   const consequence = 'The page shows no errors.';
   const target = { folder: checkpoint.folder, file: checkpoint.namedFile };
@@ -105,9 +99,7 @@ async function recordBeside(checkpoint: Checkpoint, warnings: WarningLog): Promi
     const source = await findRecordFile(target, checkpoint.files[0]?.source.name);
     return source && !MANIFESTS.includes(source.name) ? readReceipt(source) : undefined;
   });
-  if (!record || describes(record, checkpoint)) return record;
-  warnings.add([staleReceipt(record, consequence)]);
-  return undefined;
+  return record && describes(record, checkpoint, warnings, consequence) ? record : undefined;
 }
 
 export async function inspectWithReceipt(
@@ -123,34 +115,23 @@ export async function inspectWithReceipt(
 }
 
 /** A receipt lists stored tensors. Only the model's config tells how to put a packed weight's subtensors together. */
-async function modelBeside(
-  target: Target,
-  record: OutputRecord,
-  warnings: WarningLog,
-): Promise<Checkpoint | undefined> {
+async function modelBeside(target: Target, record: OutputRecord, { warnings }: Job): Promise<Checkpoint | undefined> {
   const first = record.files.find(({ tensors }) => tensors.length > 0);
   if (!first || !(await target.folder.open(first.name))) return undefined;
   const consequence = 'The page shows the receipt alone.';
   const checkpoint = await orWarning(warnings, consequence, () => openCheckpoint(target));
-  if (!checkpoint || describes(record, checkpoint)) return checkpoint;
-  warnings.add([staleReceipt(record, consequence)]);
-  return undefined;
+  return checkpoint && describes(record, checkpoint, warnings, consequence) ? checkpoint : undefined;
 }
 
-export async function inspectReceipt(path: string, { signal, onWarning }: JobOptions): Promise<RecordedReceipt> {
-  const warnings = new WarningLog(onWarning);
-  const target = targetOf(await openLocation(path, { signal, warn: (warning) => warnings.add([warning]) }));
-  try {
+export async function inspectReceipt(path: string, options: JobOptions): Promise<RecordedReceipt> {
+  return withJob(options, async (job) => {
+    const target = targetOf(await job.inputs.location(path));
     const source = target.recordName === undefined ? undefined : await findRecordFile(target);
     if (!source)
       throw new WeightsmithError('not-found', `${target.folder.location} has no such receipt. Check the name.`);
     const record = await readReceipt(source);
-    const model = await modelBeside(target, record, warnings);
+    const model = await modelBeside(target, record, job);
     const weights = model ? withErrors(model, record) : [...recordedTensors(record).values()];
     return { record, weights, hasModel: model !== undefined };
-  } finally {
-    await target.folder.close();
-  }
+  });
 }
-
-export const latestReceipt = ({ receipts }: OutputRecord): StoredReceipt => receipts.at(-1) as StoredReceipt;

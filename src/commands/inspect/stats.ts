@@ -36,11 +36,8 @@ export async function readStats(
   if (unread.size > 0)
     warnings.add([{ code: 'not-measured', message: `Tensors of type ${listSome([...unread], 20)} are not measured.` }]);
 
-  const measured = await measureWeights(
-    weights.filter(({ dtype }) => !unread.has(dtype)),
-    weightSources(checkpoint),
-    options,
-  );
+  const readable = weights.filter(({ dtype }) => !unread.has(dtype));
+  const measured = await measureWeights(readable, weightSources(checkpoint), options);
   const stats = new Map<string, TensorStats>();
   for (const { name, shape } of weights) {
     const statistics = measured.get(name);

@@ -9,10 +9,10 @@ import { type Digests, FileDigest } from '../../run/hash-worker.js';
 import { Hasher } from '../../run/hashing.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { View } from '../../tensor/view.js';
-import type { NonFinite } from './non-finite.js';
-import type { ScanTask } from './scan-worker.js';
+import type { NonFinite, ScanTask } from './scan-worker.js';
 
 export interface ScannedTensor extends Placement {
+  readonly name: string;
   readonly dtype: string;
 }
 
@@ -83,10 +83,7 @@ export interface ReadBack {
 }
 
 type ScanWork = Work<ScanTask, NonFinite[]>;
-
-interface Cut extends Reading {
-  readonly stretches: readonly Stretch[];
-}
+type Cut = Omit<Reading, 'scanned'> & { readonly stretches: readonly Stretch[] };
 
 function tally({ nonFinite }: ReadBack, { pieces }: Stretch, counts: readonly NonFinite[]): void {
   for (const [index, { tensor }] of pieces.entries()) {
@@ -135,22 +132,17 @@ function* interleaved<Item>(lanes: readonly Iterator<Item>[]): Generator<Item> {
   }
 }
 
-/** A small local file is not worth a thread, and an empty one has no stretch. */
-async function hashIfSmall(reading: Reading, found: ReadBack): Promise<Reading> {
-  const { source, scanned, hashed } = reading;
-  if (!hashed || source.size > (source.descriptor === undefined ? 0 : STRETCH_BYTES)) return reading;
-  const digest = new FileDigest(hashed);
-  digest.update(await readRange(source, 0, source.size));
-  found.digests.set(source, digest.digests());
-  return { source, scanned };
-}
-
 export async function readBack(readings: readonly Reading[], options: FeedOptions & ResourceLimits): Promise<ReadBack> {
   const found: ReadBack = { digests: new Map(), nonFinite: new Map() };
   const cuts: Cut[] = [];
-  for (const reading of readings) {
-    const rest = await hashIfSmall(reading, found);
-    cuts.push({ ...rest, stretches: stretchesOf(rest.scanned, rest.hashed ? rest.source.size : 0) });
+  for (const { source, scanned, hashed } of readings) {
+    // A small local file is not worth a thread, and an empty one has no stretch.
+    if (hashed && source.size <= (source.descriptor === undefined ? 0 : STRETCH_BYTES)) {
+      const digest = new FileDigest(hashed);
+      digest.update(await readRange(source, 0, source.size));
+      found.digests.set(source, digest.digests());
+      cuts.push({ source, stretches: stretchesOf(scanned, 0) });
+    } else cuts.push({ source, hashed, stretches: stretchesOf(scanned, hashed ? source.size : 0) });
   }
   const bytes = cuts.flatMap(({ stretches }) => stretches).reduce((sum, { start, end }) => sum + end - start, 0);
   if (bytes === 0) return found;

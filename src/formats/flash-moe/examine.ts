@@ -18,14 +18,14 @@ import { isJsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
 import { checkSideFiles, hfExaminer } from '../hf/examine.js';
 import type { Examiner, ExpectedFiles, HeaderReader, MatchedTensors } from '../shared/examine.js';
+import { openPresent } from '../shared/examine.js';
 import { type Outcome, skipped } from '../shared/examine-findings.js';
-import { openPresent } from '../shared/examine-settings.js';
 import { expertFile, PACK_PREFIX } from './open.js';
 
 /** If any layer of experts is there, all should be. */
-async function packReaders(folder: Folder): Promise<Map<string, HeaderReader>> {
+async function expectedFiles(folder: Folder): Promise<ExpectedFiles> {
   const manifest = await folder.open(MANIFEST_NAME);
-  if (!manifest) return new Map();
+  if (!manifest) return { names: [] };
   const { config: values } = parseJsonObject(await readWhole(manifest), manifest.location);
   const config = new Config(isJsonObject(values) ? values : {}, `${manifest.location} (config)`);
   const readers = new Map<string, HeaderReader>();
@@ -38,11 +38,6 @@ async function packReaders(folder: Folder): Promise<Map<string, HeaderReader>> {
       readers.set(layerFileName(bits, layer), async (source) => expertFile(source, layer, bits, config));
     break;
   }
-  return readers;
-}
-
-async function expectedFiles(folder: Folder): Promise<ExpectedFiles> {
-  const readers = await packReaders(folder);
   return { names: [...readers.keys()], readers };
 }
 

@@ -6,20 +6,26 @@ import { ggufModel, type Model, partialGgufModel } from '../../checkpoint/model.
 import { MAX_NAME_BYTES } from '../../containers/gguf/format.js';
 import { readGguf } from '../../containers/gguf/read.js';
 import { arrayHead, briefValue, jsonValue, metadataString } from '../../containers/gguf/values.js';
-import type { Folder } from '../../io/source.js';
 import { counted, describeTensors, listSome } from '../../text/phrases.js';
-import type {
-  Comparable,
-  Description,
-  Examiner,
-  ExpectedFiles,
-  MatchedTensors,
-  SideDataOutcomes,
-  Subject,
+import {
+  assumedValues,
+  type Comparable,
+  type Examiner,
+  type FlatSettings,
+  type MatchedTensors,
+  type SideDataOutcomes,
+  type Subject,
 } from '../shared/examine.js';
-import { doesNotOpen, type Finding, noTensorMap, type Outcome, skipped } from '../shared/examine-findings.js';
-import { assumedValues, type FlatSettings } from '../shared/examine-settings.js';
-import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
+import {
+  type ChatTemplate,
+  doesNotOpen,
+  type Finding,
+  noTensorMap,
+  type Outcome,
+  skipped,
+  strayIds,
+  templateFindings,
+} from '../shared/examine-findings.js';
 import { lacksF32 } from './runnable.js';
 
 const TOKEN_ID_KEY = /^tokenizer\.ggml\.(\w+_token_id|suppress_tokens)$/;
@@ -46,14 +52,6 @@ function vocabularyMismatch(checkpoint: GgufCheckpoint): Finding[] {
   return [{ code: 'vocabulary-size', message: `There are ${count} tokens, but token_embd.weight has ${rows} rows.` }];
 }
 
-function describe(checkpoint: GgufCheckpoint): Description {
-  return {
-    architecture: architectureName(checkpoint),
-    metadata: Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, briefValue(value)])),
-    problems: [...longNames(checkpoint), ...vocabularyMismatch(checkpoint)],
-  };
-}
-
 function matchTensors(checkpoint: GgufCheckpoint): MatchedTensors | string {
   const type = metadataString(checkpoint.metadata, 'general.type') ?? 'model';
   if (type !== 'model') return `this GGUF is of the type "${type}", not a model`;
@@ -71,12 +69,6 @@ function typeFindings(checkpoint: GgufCheckpoint): Finding[] {
   const found = `${locationOf(checkpoint)} makes llama.cpp abort, which runs ${describeTensors(narrow)} only as F32`;
   const message = `${found}. \`weightsmith convert\` widens them.`;
   return [{ code: 'needs-f32', message, file: first.source.name, tensor: first.name }];
-}
-
-function tokenIdFindings(checkpoint: GgufCheckpoint, tokens: number): Finding[] {
-  return [...checkpoint.metadata].flatMap(([key, value]) =>
-    TOKEN_ID_KEY.test(key) ? strayIds(locationOf(checkpoint), key, jsonValue(value), tokens) : [],
-  );
 }
 
 function chatTemplates(checkpoint: GgufCheckpoint): ChatTemplate[] {
@@ -108,12 +100,14 @@ async function checkTokenizer(checkpoint: GgufCheckpoint, model: Model | undefin
     message: `${locationOf(checkpoint)} ${fault}. Download or convert it again.`,
   }));
   const otherRows = model ? vocabularyMismatch(checkpoint) : [];
-  const ids = tokens === undefined ? [] : tokenIdFindings(checkpoint, tokens);
+  const ids = [...metadata].flatMap(([key, value]) =>
+    tokens !== undefined && TOKEN_ID_KEY.test(key)
+      ? strayIds(locationOf(checkpoint), key, jsonValue(value), tokens)
+      : [],
+  );
   const templates = await templateFindings(chatTemplates(checkpoint));
-  return {
-    detail: `${counted(tokens ?? 0, 'token')} in the metadata`,
-    findings: [...findings, ...otherRows, ...ids, ...templates],
-  };
+  const detail = `${counted(tokens ?? 0, 'token')} in the metadata`;
+  return { detail, findings: [...findings, ...otherRows, ...ids, ...templates] };
 }
 
 async function checkSideData({ checkpoint, model }: Subject<GgufCheckpoint>): Promise<SideDataOutcomes> {
@@ -122,10 +116,6 @@ async function checkSideData({ checkpoint, model }: Subject<GgufCheckpoint>): Pr
     config: { detail: `${counted(checkpoint.metadata.size, 'key')} of metadata`, findings: longNames(checkpoint) },
     tokenizer: await checkTokenizer(checkpoint, model),
   };
-}
-
-async function expectedFiles(_folder: Folder, chosen: readonly string[]): Promise<ExpectedFiles> {
-  return { names: allShards(chosen[0] ?? '') ?? chosen };
 }
 
 async function comparable({ metadata }: GgufCheckpoint, model: Model | undefined): Promise<Comparable> {
@@ -145,12 +135,16 @@ async function comparable({ metadata }: GgufCheckpoint, model: Model | undefined
 }
 
 export const ggufExaminer: Examiner<GgufCheckpoint> = {
-  describe,
+  describe: (checkpoint) => ({
+    architecture: architectureName(checkpoint),
+    metadata: Object.fromEntries([...checkpoint.metadata].map(([key, value]) => [key, briefValue(value)])),
+    problems: [...longNames(checkpoint), ...vocabularyMismatch(checkpoint)],
+  }),
   matchTensors,
   typeFindings,
   checkSideData,
   claimsFile: (name) => /\.gguf$/i.test(name),
-  expectedFiles,
+  expectedFiles: async (_folder, chosen) => ({ names: allShards(chosen[0] ?? '') ?? chosen }),
   headerReaders: { gguf: readGguf },
   partialModel: partialGgufModel,
   comparable,

@@ -10,7 +10,6 @@ import type { Folder } from '../../io/source.js';
 import { unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
-import type { Dropped } from '../../tensor/draft.js';
 import { Config, textConfig } from '../../text/config.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { readTokenizerFiles, VOCABULARIES } from '../../tokenizers/files.js';
@@ -18,9 +17,18 @@ import { readGgufTokenizer } from '../../tokenizers/index.js';
 import type { TokenizerRequest } from '../../tokenizers/vocabulary.js';
 import { readGeneration } from '../gguf/generation.js';
 import { readPooling } from '../gguf/pooling.js';
-import { type Comparable, type ComparableTokenizer, type GgufForm, lacksHead } from '../shared/examine.js';
-import { orFault } from '../shared/examine-findings.js';
-import { assumedValues, type FlatSettings, flatSettings, isSame, readSideJson } from '../shared/examine-settings.js';
+import {
+  assumedValues,
+  type Comparable,
+  type ComparableTokenizer,
+  type FlatSettings,
+  flatSettings,
+  type GgufForm,
+  isSame,
+  lacksHead,
+  readSideJson,
+} from '../shared/examine.js';
+import { unlessFault } from '../shared/examine-findings.js';
 import { examineTokenizer } from './examine-tokenizer.js';
 
 const WINDOW_KEY = 'attention.sliding_window';
@@ -109,29 +117,15 @@ function loadingSettings(checkpoint: HfCheckpoint, model: Model): FlatSettings {
   return lacksHead(checkpoint, model) ? settings.set('tie_word_embeddings', false) : settings;
 }
 
-function constantsOf(model: Model | undefined): ReturnType<Comparable['constants']> {
-  const extras = orFault(() => model?.architecture.text.extras?.(model.config));
-  return extras instanceof WeightsmithError ? [] : (extras?.constants ?? []);
-}
-
-function droppedByConversion(checkpoint: HfCheckpoint): readonly Dropped[] {
-  const model = orFault(() => hfModel(checkpoint));
-  return model instanceof WeightsmithError ? [] : model.dropped;
-}
-
-function tokenizerRequest(
-  checkpoint: HfCheckpoint,
-  model: Model | undefined,
-  stops: TokenizerRequest['stops'],
-): TokenizerRequest {
+function tokenizerRequest(checkpoint: HfCheckpoint, model: Model | undefined): Omit<TokenizerRequest, 'stops'> {
   const written = checkpoint.config instanceof Config ? checkpoint.config : new Config({}, locationOf(checkpoint));
   const config = model?.config ?? textConfig(written);
+  const { unusedTokens, strippingLabel } = model?.architecture.tokenizer ?? {};
   return {
     rows: config.size('vocab_size'),
     config: config.values,
-    stops,
-    unusedTokens: model?.architecture.tokenizer?.unusedTokens,
-    mayStrip: model?.architecture.tokenizer?.strippingLabel !== undefined,
+    unusedTokens,
+    mayStrip: strippingLabel !== undefined,
   };
 }
 
@@ -172,7 +166,7 @@ export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | 
       files,
       steps: () => examineTokenizer('steps', { files }, signal),
       metadata: async (warn) =>
-        tokenizerMetadata(folder, tokenizerRequest(checkpoint, model, generation?.stops), warn, signal),
+        tokenizerMetadata(folder, { ...tokenizerRequest(checkpoint, model), stops: generation?.stops }, warn, signal),
     };
   }
 
@@ -189,8 +183,8 @@ export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | 
     },
     unknownSettings: () => (model ? unknownSettings(model) : new Map()),
     loadingSettings: () => (model ? loadingSettings(checkpoint, model) : new Map()),
-    constants: () => constantsOf(model),
-    dropped: () => droppedByConversion(checkpoint),
+    constants: () => unlessFault(() => model?.architecture.text.extras?.(model.config))?.constants ?? [],
+    dropped: () => unlessFault(() => hfModel(checkpoint))?.dropped ?? [],
     hasTokenizer: async () => (await Promise.all(VOCABULARIES.map((name) => folder.open(name)))).some(Boolean),
     readTokenizer,
   };

@@ -11,9 +11,18 @@ import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
 import { TEMPLATE_FOLDER, type TokenizerFile, VOCABULARIES } from '../../tokenizers/files.js';
-import { type Finding, findingOf, missingFile, type Outcome, orFault, skipped } from '../shared/examine-findings.js';
-import { openPresent, parsedOrText } from '../shared/examine-settings.js';
-import { type ChatTemplate, strayIds, templateFindings } from '../shared/examine-tokens.js';
+import { openPresent, parsedOrText } from '../shared/examine.js';
+import {
+  type ChatTemplate,
+  type Finding,
+  findingOf,
+  missingFile,
+  type Outcome,
+  skipped,
+  strayIds,
+  templateFindings,
+  unlessFault,
+} from '../shared/examine-findings.js';
 import { examineTokenizer } from './examine-tokenizer.js';
 
 const WITH_TOKEN_IDS = [CONFIG_NAME, 'generation_config.json'];
@@ -29,8 +38,6 @@ const TOKENIZER_EXTRAS = [
 
 /** An image's token is replaced before the embedding, so it needs no row. */
 const TOKEN_ID_KEY = /^((forced_)?(bos|eos)|pad|sep|cls|unk|mask)_token_id$|^(begin_)?suppress_tokens$/;
-
-const namesOf = (sources: readonly Source[]): string[] => sources.map(({ name }) => name);
 
 /** Without a tensor map, the config's own count is all that is known. */
 function tokenCount(model: Model | undefined, config: JsonObject | undefined): number | undefined {
@@ -82,7 +89,7 @@ export async function checkConfig(folder: Folder, model: Model | undefined): Pro
   for (const source of sources) {
     findings.push(...(await findingsIn(source).catch((error: unknown) => [findingOf(error, { file: source.name })])));
   }
-  return { detail: listSome(namesOf(sources)), findings };
+  return { detail: listSome(sources.map(({ name }) => name)), findings };
 }
 
 async function namedTemplates(folder: Folder): Promise<string[]> {
@@ -91,22 +98,15 @@ async function namedTemplates(folder: Folder): Promise<string[]> {
   return nested.filter((name) => name.startsWith(`${TEMPLATE_FOLDER}/`) && name.endsWith('.jinja'));
 }
 
-/** One template, a list of named ones, or an object of them. JSON that does not parse is another check's finding. */
-function statedIn({ name, location, bytes }: TokenizerFile): ChatTemplate[] {
-  const values = orFault(() => parseJsonObject(bytes, location));
-  const stated = values instanceof Error ? undefined : values.chat_template;
+/** A config has one template, a list of named ones, or an object of them. Bad JSON is another check's finding. */
+function templatesIn({ name, location, bytes }: TokenizerFile): ChatTemplate[] {
+  if (name.endsWith('.jinja')) return [{ text: decodeText(bytes), place: location, file: name }];
+  if (name !== 'tokenizer_config.json' && name !== 'chat_template.json') return [];
+  const stated = unlessFault(() => parseJsonObject(bytes, location))?.chat_template;
   const entries = typeof stated === 'object' ? Object.values(stated ?? {}) : [stated];
   return entries.flatMap((entry) => {
     const text = isJsonObject(entry) ? entry.template : entry;
     return typeof text === 'string' ? [{ text, place: `The chat_template of ${location}`, file: name }] : [];
-  });
-}
-
-function folderTemplates(files: readonly TokenizerFile[]): ChatTemplate[] {
-  return files.flatMap((file) => {
-    const { name, location, bytes } = file;
-    if (name.endsWith('.jinja')) return [{ text: decodeText(bytes), place: location, file: name }];
-    return name === 'tokenizer_config.json' || name === 'chat_template.json' ? statedIn(file) : [];
   });
 }
 
@@ -121,13 +121,11 @@ export async function checkTokenizer(folder: Folder, model?: Model, signal?: Abo
       (error: unknown) => findings.push(findingOf(error, { file: name })),
     );
   }
-  findings.push(...(await templateFindings(folderTemplates(files))));
-  const byName = new Map(files.map((file) => [file.name, file]));
-  findings.push(
-    ...(await examineTokenizer('findings', { files: byName, rows: model?.config.size('vocab_size') }, signal)),
-  );
+  findings.push(...(await templateFindings(files.flatMap(templatesIn))));
+  const input = { files: new Map(files.map((file) => [file.name, file])), rows: model?.config.size('vocab_size') };
+  findings.push(...(await examineTokenizer('findings', input, signal)));
 
-  const names = namesOf(sources);
+  const names = sources.map(({ name }) => name);
   const vocabularies = names.filter((name) => VOCABULARIES.includes(name));
   if (model && vocabularies.join() === 'vocab.json' && !names.includes('merges.txt')) {
     findings.push(missingFile(folder, 'merges.txt'));

@@ -7,11 +7,9 @@ import { chatTemplateMetadata, readSettings, type Settings as TokenizerSettings 
 import { postProcessorSchema, readPostProcessing } from '../../tokenizers/tokenizer-json.js';
 import { SPACE_MARK } from '../../tokenizers/vocabulary.js';
 import type { TokenizerSteps } from '../shared/examine.js';
-import { type FlatSettings, flatSettings, isSame } from '../shared/examine-settings.js';
+import { type FlatSettings, flatSettings, isSame } from '../shared/examine.js';
 
 const TOKEN_FLAGS = ['special', 'lstrip', 'rstrip', 'single_word'];
-/** Offsets aside, a ByteLevel step depends on no other key. */
-const OFFSET_KEYS = ['trim_offsets', 'add_prefix_space'];
 /** Keys of tokenizer_config.json that are compared in another form, or that only shape a batch or name a file. */
 const NOT_STEPS =
   /^_|^(?!add_).*_(token|tokens|file|class|side|path)$|^(added_tokens_decoder|chat_template|add_prefix_space|backend|is_local|local_files_only|from_slow|model_input_names|model_max_length|max_length|stride|truncation_strategy|pad_\w+|clean_up_tokenization_spaces)$/;
@@ -42,9 +40,9 @@ function splittingSteps(preTokenizers: readonly JsonObject[], areSpacesMarked: b
     if (isMetaspace(step)) return step.split === false ? [] : [{ type: 'Metaspace', replacement: step.replacement }];
     if (areSpacesMarked && isSame(step.pattern, { String: ' ' })) return [];
     if (step.type !== 'ByteLevel') return [step];
-    return [
-      { use_regex: true, ...Object.fromEntries(Object.entries(step).filter(([key]) => !OFFSET_KEYS.includes(key))) },
-    ];
+    // These two only move offsets.
+    const { trim_offsets, add_prefix_space, ...splitting } = step;
+    return [{ use_regex: true, ...splitting }];
   });
 }
 
@@ -78,11 +76,6 @@ function modelSettings(model: JsonObject, added: readonly JsonObject[]): JsonObj
   return { ...Object.fromEntries(set), vocab: digest(entries?.sort(([, x], [, y]) => Number(x) - Number(y)) ?? vocab) };
 }
 
-function templatesOf(files: TokenizerFiles, { config }: TokenizerSettings): JsonObject {
-  const metadata = chatTemplateMetadata(files, config.chat_template);
-  return Object.fromEntries([...metadata.keys()].map((key) => [key, metadataString(metadata, key)]));
-}
-
 export function tokenizerSteps(files: TokenizerFiles): TokenizerSteps {
   const settings = readSettings(files);
   const { config, namedTokens } = settings;
@@ -100,10 +93,7 @@ export function tokenizerSteps(files: TokenizerFiles): TokenizerSteps {
     post_processor: readPostProcessing(postProcessorSchema.safeParse(json.post_processor).data),
     decoder: stepsOf(json.decoder).map((step) => (step.type === 'ByteLevel' ? { type: step.type } : step)),
   };
-  const inConfig = {
-    ...config,
-    ...Object.fromEntries(SWITCHES.map((key) => [key, config[key] ?? false])),
-  };
+  const inConfig = { ...config, ...Object.fromEntries(SWITCHES.map((key) => [key, config[key] ?? false])) };
   const stated = new Map([
     ...flatSettings(inConfig, 'tokenizer_config.', (key) => NOT_STEPS.test(key) && !SWITCHES.includes(key)),
     ...flatSettings({ 'tokenizer_config.add_prefix_space': config.add_prefix_space ?? (file && hasPrefix) }),
@@ -111,12 +101,13 @@ export function tokenizerSteps(files: TokenizerFiles): TokenizerSteps {
     ...flatSettings(file ? declared : { 'tokenizer.model': digest(files.get('tokenizer.model')?.bytes ?? '') }),
   ]);
   const merges = Array.isArray(model.merges) ? digest(model.merges.map((pair) => [pair].flat().join(' '))) : undefined;
+  const templates = chatTemplateMetadata(files, config.chat_template);
   const besidesGguf = {
     merges,
     added_tokens: added.map(({ id, content }) => [id, content]),
     bos_token: namedTokens.get('bos_token'),
     eos_token: namedTokens.get('eos_token'),
-    ...templatesOf(files, settings),
+    ...Object.fromEntries([...templates.keys()].map((key) => [key, metadataString(templates, key)])),
   };
   return {
     model: flatSettings(file ? modelSettings(model, added) : {}, 'model.'),

@@ -13,7 +13,7 @@ import {
 import { parseSentencePieceModel } from '../../tokenizers/sentencepiece.js';
 import { forEachMerge, readVocab } from '../../tokenizers/vocabulary.js';
 import type { TokenizerSteps } from '../shared/examine.js';
-import { type Finding, findingOf } from '../shared/examine-findings.js';
+import { type Finding, faultsFoundBy } from '../shared/examine-findings.js';
 
 interface TokenizerInput {
   readonly files: TokenizerFiles;
@@ -59,29 +59,15 @@ function checkFile(file: TokenizerFile, rows: number | undefined): void {
   }
 }
 
-async function findings({ files, rows }: TokenizerInput): Promise<Finding[]> {
-  return [...files.values()].flatMap((file) => {
-    try {
-      checkFile(file, rows);
-      return [];
-    } catch (error) {
-      return [findingOf(error, { file: file.name })];
-    }
-  });
-}
-
-async function steps({ files }: TokenizerInput): Promise<TokenizerSteps> {
-  return (await import('./examine-steps.js')).tokenizerSteps(files);
-}
-
 interface Answers {
   readonly findings: Finding[];
   readonly steps: TokenizerSteps;
 }
 
 export const QUESTIONS: { [Name in keyof Answers]: (input: TokenizerInput) => Promise<Answers[Name]> } = {
-  findings,
-  steps,
+  findings: async ({ files, rows }) =>
+    [...files.values()].flatMap((file) => faultsFoundBy(() => checkFile(file, rows), { file: file.name })),
+  steps: async ({ files }) => (await import('./examine-steps.js')).tokenizerSteps(files),
 };
 
 export interface ExaminingTask extends TokenizerInput {

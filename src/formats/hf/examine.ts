@@ -12,7 +12,6 @@ import type { Folder } from '../../io/source.js';
 import { architectureOfConfig, declaredType } from '../../models/index.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import {
-  type Description,
   type Examiner,
   type ExpectedFiles,
   lacksHead,
@@ -48,15 +47,6 @@ function problemsOf(checkpoint: HfCheckpoint): readonly Warning[] {
     if (error instanceof WeightsmithError) return [{ code: error.code, message: error.message }];
     throw error;
   }
-}
-
-function describe(checkpoint: HfCheckpoint): Description {
-  const { config, metadata } = checkpoint;
-  return {
-    architecture: config instanceof Config ? declaredType(config) : undefined,
-    metadata: Object.fromEntries(metadata),
-    problems: problemsOf(checkpoint),
-  };
 }
 
 function matchTensors(checkpoint: HfCheckpoint): MatchedTensors | string {
@@ -97,7 +87,11 @@ async function expectedFiles(folder: Folder, chosen: readonly string[]): Promise
 }
 
 export const hfExaminer: Examiner<HfCheckpoint> = {
-  describe,
+  describe: (checkpoint) => ({
+    architecture: checkpoint.config instanceof Config ? declaredType(checkpoint.config) : undefined,
+    metadata: Object.fromEntries(checkpoint.metadata),
+    problems: problemsOf(checkpoint),
+  }),
   matchTensors,
   checkSideData: checkSideFiles,
   claimsFile: () => true,

@@ -1,7 +1,7 @@
 // What the page of `--html` shows for a model, a receipt, a comparison and a fit.
 
-import { isMismatch, type WeightComparison } from '../../commands/diff/findings.js';
 import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
+import { isMismatch, type WeightComparison } from '../../commands/diff/verdict.js';
 import type { Inspection } from '../../commands/inspect/index.js';
 import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
 import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';

@@ -17,7 +17,7 @@ import { counted } from '../../../text/phrases.js';
 import { packageVersion } from '../../../version.js';
 import type { PlannedJob, WritingCommands } from '../../shared/command.js';
 import { RULES_FILE } from '../../shared/options.js';
-import { compareFiles } from '../hashes.js';
+import { compareFiles } from '../contents.js';
 import { readBack } from '../read-back.js';
 import { comparePlan, differs, type Replaying } from './compare.js';
 import { Corrections, withHistory } from './history.js';

@@ -1,24 +1,31 @@
-// The weight files and their index. Where the model does not open, each file is judged by itself.
+// Checks the weight files and their index, and the tensors against the tensor map of their architecture.
+// Where the model does not open, each file is judged by itself.
 
-import type { Checkpoint, WeightFile } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, locationOf, type WeightFile } from '../../checkpoint/checkpoint.js';
 import { chooseFiles } from '../../checkpoint/choose-files.js';
+import type { Model } from '../../checkpoint/model.js';
 import { checkIndex } from '../../checkpoint/shards.js';
 import { notWeights, sniff } from '../../checkpoint/sniff.js';
+import { translate } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { allExaminers, examinerOf, openCheckpoint } from '../../formats/index.js';
-import type { Examiner, ExpectedFiles, HeaderReader } from '../../formats/shared/examine.js';
+import type { Examiner, ExpectedFiles, HeaderReader, MatchedTensors } from '../../formats/shared/examine.js';
 import {
   doesNotOpen,
   type Finding,
+  faultsFoundBy,
   findingOf,
   isFault,
   missingFile,
   type Outcome,
+  skipped,
 } from '../../formats/shared/examine-findings.js';
 import { type Folder, type Location, mapInBatches, type Source } from '../../io/source.js';
+import type { WarningLog } from '../../run/job.js';
+import { findRecordFile, type Target } from '../../run/read-receipt.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { lfsPointerError } from '../../text/decode.js';
-import { counted, formatBytes } from '../../text/phrases.js';
+import { counted, formatBytes, listSome } from '../../text/phrases.js';
 
 export interface Survey extends Outcome {
   /** That of the format which the model has, or seems to have. */
@@ -57,12 +64,8 @@ async function judge(folder: Folder, name: string, { readers }: ExpectedFiles): 
 function indexFindings({ index }: ExpectedFiles, files: readonly WeightFile[]): Finding[] {
   if (!index) return [];
   const sound = new Set(files.map(({ source }) => source.name));
-  try {
-    checkIndex(index.file, new Map([...index.shardOf].filter(([, shard]) => sound.has(shard))), files);
-    return [];
-  } catch (error) {
-    return [findingOf(error, { file: index.file.name })];
-  }
+  const shardOf = new Map([...index.shardOf].filter(([, shard]) => sound.has(shard)));
+  return faultsFoundBy(() => checkIndex(index.file, shardOf, files), { file: index.file.name });
 }
 
 /** Where not even the first file can be told or opened, none is expected. */
@@ -98,7 +101,7 @@ async function isDamage({ code }: WeightsmithError, { folder, file }: Location):
   return !['unknown-format', 'bad-index', 'bad-json'].includes(code);
 }
 
-export async function surveyFiles(location: Location, hasReceipt: () => Promise<boolean>): Promise<Survey> {
+export async function surveyFiles(location: Target): Promise<Survey> {
   try {
     const checkpoint = await openCheckpoint(location);
     const examiner = await examinerOf(checkpoint);
@@ -109,7 +112,74 @@ export async function surveyFiles(location: Location, hasReceipt: () => Promise<
     const detail = `${counted(tensors, 'tensor')} in ${counted(files.length, 'weight file')} of ${formatBytes(bytes)}`;
     return { examiner, checkpoint, files, names: files.map(({ source }) => source.name), findings: [], detail };
   } catch (error) {
-    if (!isFault(error) || !((await isDamage(error, location)) || (await hasReceipt()))) throw error;
+    if (!isFault(error) || !((await isDamage(error, location)) || (await findRecordFile(location)))) throw error;
     return surveyDamage(location, findingOf(error));
   }
+}
+
+interface TensorsOutcome extends Outcome {
+  readonly model?: Model;
+}
+
+const REMEDY = 'Check that the download is complete, and that the config belongs to these weights.';
+
+function shapeFindings(model: Model): Finding[] {
+  const findings = model.matches.flatMap((match) => {
+    const [weight, another] = match.weights;
+    const place = { file: weight?.source.name, tensor: another ? undefined : weight?.name };
+    return faultsFoundBy(() => translate({ ...model, matches: [match] }, 'hf', { splitExperts: true }), place);
+  });
+  // A fused tensor serves several rules.
+  return [...new Map(findings.map((finding) => [finding.message, finding])).values()];
+}
+
+/** More layers or experts than the config counts are a fault. Anything else may be a head for another task. */
+function surplusOf(model: Model, unexpected: readonly string[]): Set<string> {
+  const patternOf = (name: string): string => name.replace(/\d+/g, '*');
+  const known = new Set(model.matches.flatMap(({ weights }) => weights.map(({ name }) => patternOf(name))));
+  return new Set(unexpected.filter((name) => known.has(patternOf(name))));
+}
+
+function againstTensorMap(checkpoint: Checkpoint, matched: MatchedTensors, warnings: WarningLog): TensorsOutcome {
+  const { model, missing, unexpected } = matched;
+  const { label, text } = model.architecture;
+
+  const about = (code: string, tensor: string, fault: string): Finding => ({
+    code,
+    message: `${locationOf(checkpoint)} ${fault}. ${REMEDY}`,
+    tensor,
+  });
+  const surplus = surplusOf(model, unexpected);
+  const strangers = unexpected.filter((name) => !surplus.has(name));
+  if (strangers.length > 0) {
+    const message = `The table of ${label} does not know ${listSome(strangers)}, whose shapes are not checked.`;
+    warnings.add([{ code: 'unexpected-tensor', message }]);
+  }
+  const otherRows = model.warnings.find(({ code }) => code === 'vocabulary-size');
+  warnings.add(model.warnings.filter((warning) => warning !== otherRows && !missing.includes(text.head?.name ?? '')));
+  const findings = [
+    ...missing.map((name) => about('missing-tensor', name, `lacks ${name}, which this ${label} model needs`)),
+    ...[...surplus].map((name) => about('unexpected-tensor', name, `has ${name}, beyond what its settings count`)),
+    ...shapeFindings(model),
+    ...(otherRows ? [{ code: 'vocabulary-size', message: otherRows.message.replace('The rows count.', REMEDY) }] : []),
+  ];
+  const count = new Set(model.matches.flatMap(({ weights }) => weights)).size;
+  return { model, findings, detail: `the names and shapes of ${counted(count, 'weight')}, as ${label} needs them` };
+}
+
+function checkLayout(checkpoint: Checkpoint, examiner: Examiner, warnings: WarningLog): TensorsOutcome {
+  if (checkpoint.weights.size === 0) return skipped('there are none');
+  try {
+    const matched = examiner.matchTensors(checkpoint);
+    return typeof matched === 'string' ? skipped(matched) : againstTensorMap(checkpoint, matched, warnings);
+  } catch (error) {
+    if (error instanceof WeightsmithError && error.code === 'unsupported') return skipped(error.message);
+    return { detail: 'the settings do not fit the architecture', findings: [findingOf(error)] };
+  }
+}
+
+export function checkTensors({ checkpoint, examiner }: Survey, warnings: WarningLog): TensorsOutcome {
+  if (!checkpoint) return doesNotOpen;
+  const outcome = checkLayout(checkpoint, examiner, warnings);
+  return { ...outcome, findings: [...outcome.findings, ...(examiner.typeFindings?.(checkpoint) ?? [])] };
 }
