@@ -40,7 +40,7 @@ async function writeOrSubmit(
     return printWritten(flags, await runJob(flags, run), destination);
   }
   const { submitToSlurm } = await import('../run/slurm.js');
-  const { submittedReport } = await import('../report/slurm.js');
+  const { submittedReport } = await import('../report/written.js');
   const request = { ...flags, count, sbatchOptions, words: wordsForParts(command), destination, run };
   const result = await runJob(flags, (hooks) => submitToSlurm(request, hooks));
   // The ids are the result, so --quiet keeps them.

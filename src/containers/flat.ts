@@ -8,7 +8,6 @@ import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
 import { formatDocument } from '../text/json-document.js';
 import {
-  alignUp,
   badHeader,
   checkAxes,
   checkName,
@@ -16,6 +15,7 @@ import {
   inFileOrder,
   isSizeList,
   type Layout,
+  placeInOrder,
 } from './stored-tensor.js';
 
 export const MANIFEST_NAME = 'model_weights.json';
@@ -32,16 +32,8 @@ interface Manifest {
   readonly config: JsonObject;
 }
 
-/** Places the tensors in the order given. Nothing follows the last. */
 export function blobLayout<Tensor extends TensorInfo>(tensors: readonly Tensor[]): Layout<Tensor> {
-  let end = 0;
-  const placed = tensors.map((tensor) => {
-    const offset = alignUp(end, ALIGNMENT);
-    const bytes = byteLength(tensor.dtype, valueCount(tensor.shape));
-    end = offset + bytes;
-    return { ...tensor, offset, bytes };
-  });
-  return { header: new Uint8Array(), tensors: placed, bytes: end };
+  return placeInOrder(tensors, ALIGNMENT);
 }
 
 export function manifestText(model: string, { tensors, config }: Manifest): string {
@@ -64,10 +56,8 @@ function parseTensor(source: Source, name: string, entry: unknown): StoredTensor
     checkAxes(source, name, shape.length);
     return { name, dtype, shape, offset, bytes: size };
   }
-  throw badHeader(
-    source,
-    `tensor ${name} needs an offset, a shape, one of ${DTYPES.join(', ')}, and the size that those give`,
-  );
+  const fault = `tensor ${name} needs an offset, a shape, one of ${DTYPES.join(', ')}, and the size that those give`;
+  throw badHeader(source, fault);
 }
 
 export async function readManifest(source: Source, blob: Source): Promise<Manifest> {

@@ -2,7 +2,6 @@
 //
 //   length of the header: u64 | header: JSON | the tensors' bytes, with no gaps
 import { WeightsmithError } from '../errors.js';
-import { extended } from '../extended.js';
 import { readRange, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
@@ -11,7 +10,9 @@ import { checkJsonLimits } from '../text/limits.js';
 import { compareBytewise } from '../text/order.js';
 import { formatShape } from '../text/phrases.js';
 import {
+  alignUp,
   badHeader,
+  behindHeader,
   checkAxes,
   checkName,
   checkNotTruncated,
@@ -21,6 +22,7 @@ import {
   type Layout,
   MAX_HEADER_BYTES,
   MAX_TENSORS,
+  placeInOrder,
   shardNumbering,
   tooManyTensors,
   truncated,
@@ -94,17 +96,13 @@ function parseTensor(source: Source, name: string, entry: unknown, dataStart: nu
   checkAxes(source, name, shape.length);
   if (!SAFETENSORS_DTYPES.includes(dtype)) {
     const known = `The format has ${SAFETENSORS_DTYPES.join(', ')}.`;
-    throw new WeightsmithError(
-      'unsupported',
-      `${source.location}: tensor ${name} has the unknown dtype ${dtype}. ${known}`,
-    );
+    const message = `${source.location}: tensor ${name} has the unknown dtype ${dtype}. ${known}`;
+    throw new WeightsmithError('unsupported', message);
   }
   const bytes = byteLength(dtype, valueCount(shape));
   if (end - begin !== bytes) {
-    throw badHeader(
-      source,
-      `tensor ${name} has ${end - begin} bytes, but ${dtype} ${formatShape(shape)} takes ${bytes}`,
-    );
+    const fault = `tensor ${name} has ${end - begin} bytes, but ${dtype} ${formatShape(shape)} takes ${bytes}`;
+    throw badHeader(source, fault);
   }
   return { name, dtype, shape, offset: dataStart + begin, bytes };
 }
@@ -127,10 +125,8 @@ function checkTensorsFillFile(source: Source, tensors: readonly StoredTensor[], 
   for (const tensor of tensors) {
     if (tensor.offset < end) throw badHeader(source, `tensor ${tensor.name} overlaps the one before it`);
     if (tensor.offset > end) {
-      throw badHeader(
-        source,
-        `${tensor.offset - end} bytes before tensor ${tensor.name} belong to no tensor, or a name is used twice`,
-      );
+      const fault = `${tensor.offset - end} bytes before tensor ${tensor.name} belong to no tensor, or a name is used twice`;
+      throw badHeader(source, fault);
     }
     end += tensor.bytes;
   }
@@ -174,26 +170,17 @@ export function safetensorsHeader<Tensor extends TensorInfo>(
     const keys = [...metadata.keys()].sort(compareBytewise);
     entries.push([METADATA_KEY, jsonObject(keys.map((key) => [key, JSON.stringify(metadata.get(key))]))]);
   }
-  let dataBytes = 0;
-  const placed = (order === 'given' ? tensors : tensors.toSorted(inLibraryOrder)).map((tensor) => {
-    const { name, dtype, shape } = tensor;
-    const offset = dataBytes;
-    const bytes = byteLength(dtype, valueCount(shape));
-    dataBytes += bytes;
-    entries.push([name, JSON.stringify({ dtype, shape, data_offsets: [offset, dataBytes] })]);
-    return extended(tensor, { offset, bytes });
-  });
+  const data = placeInOrder(order === 'given' ? tensors : tensors.toSorted(inLibraryOrder));
+  for (const { name, dtype, shape, offset, bytes } of data.tensors) {
+    entries.push([name, JSON.stringify({ dtype, shape, data_offsets: [offset, offset + bytes] })]);
+  }
 
   const text = jsonObject(entries);
-  const paddedLength = Math.ceil(Buffer.byteLength(text) / 8) * 8;
+  const paddedLength = alignUp(Buffer.byteLength(text), 8);
   const header = Buffer.alloc(LENGTH_BYTES + paddedLength, ' ');
   header.writeBigUInt64LE(BigInt(paddedLength));
   header.write(text, LENGTH_BYTES);
-  return {
-    header,
-    tensors: placed.map((tensor) => ({ ...tensor, offset: header.length + tensor.offset })),
-    bytes: header.length + dataBytes,
-  };
+  return behindHeader(header, data);
 }
 
 export const INDEX_NAME = 'model.safetensors.index.json';
@@ -208,10 +195,8 @@ export async function readShardIndex(source: Source): Promise<ShardIndex> {
   if (count > MAX_TENSORS) throw tooManyTensors(source.location);
   if (!isJsonObject(weightMap) || count === 0) {
     const remedy = 'Name the model folder, its index or a weight file.';
-    throw new WeightsmithError(
-      'bad-index',
-      `${source.location} is not a shard index: it has no weight_map that lists tensors. ${remedy}`,
-    );
+    const message = `${source.location} is not a shard index: it has no weight_map that lists tensors. ${remedy}`;
+    throw new WeightsmithError('bad-index', message);
   }
   const index = new Map<string, string>();
   for (const [tensor, shard] of Object.entries(weightMap)) {

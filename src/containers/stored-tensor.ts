@@ -1,6 +1,8 @@
 // What the readers and writers of all containers share: limits, the errors of a damaged file, and layouts.
 import { WeightsmithError } from '../errors.js';
+import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
+import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
 import { limitExceeded } from '../text/limits.js';
 import { groupDigits } from '../text/phrases.js';
@@ -41,18 +43,14 @@ export function badHeader(source: Source, fault: string): WeightsmithError {
 
 export function truncated(source: Source, needed: number, place: string): WeightsmithError {
   const sizes = `it has ${groupDigits(source.size)} bytes and needs at least ${groupDigits(needed)}`;
-  return new WeightsmithError(
-    'truncated',
-    `${source.location} is truncated in ${place}: ${sizes}. Download or copy it again.`,
-  );
+  const message = `${source.location} is truncated in ${place}: ${sizes}. Download or copy it again.`;
+  return new WeightsmithError('truncated', message);
 }
 
 export function headerTooLarge(source: Source): WeightsmithError {
   const limit = `${groupDigits(MAX_HEADER_BYTES)} bytes`;
-  return new WeightsmithError(
-    'limit-exceeded',
-    `${source.location} declares a header above the limit of ${limit}. It is probably damaged.`,
-  );
+  const message = `${source.location} declares a header above the limit of ${limit}. It is probably damaged.`;
+  return new WeightsmithError('limit-exceeded', message);
 }
 
 /** `tensors` are in file order. */
@@ -78,4 +76,27 @@ export function isSizeList(value: unknown): value is number[] {
 /** As in `00001-of-00004`. `shard` counts from zero. */
 export function shardNumbering(shard: number, shards: number): string {
   return [shard + 1, shards].map((number) => String(number).padStart(5, '0')).join('-of-');
+}
+
+/** Places tensors one after another, each on a multiple of `alignment`. Nothing follows the last. */
+export function placeInOrder<Tensor extends TensorInfo>(tensors: readonly Tensor[], alignment = 1): Layout<Tensor> {
+  let end = 0;
+  const placed = tensors.map((tensor) => {
+    const offset = alignUp(end, alignment);
+    const bytes = byteLength(tensor.dtype, valueCount(tensor.shape));
+    end = offset + bytes;
+    return extended(tensor, { offset, bytes });
+  });
+  return { header: new Uint8Array(), tensors: placed, bytes: end };
+}
+
+/** Moves placed tensors behind a header, which is padded to `alignment` as their end is. */
+export function behindHeader<Tensor extends TensorInfo>(
+  header: Uint8Array,
+  data: Layout<Tensor>,
+  alignment = 1,
+): Layout<Tensor> {
+  const start = alignUp(header.length, alignment);
+  const tensors = data.tensors.map((tensor) => ({ ...tensor, offset: start + tensor.offset }));
+  return { header, tensors, bytes: start + alignUp(data.bytes, alignment) };
 }

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { weightSources } from '../checkpoint/checkpoint.js';
-import { sourceNameOf } from '../formats/gguf/card.js';
+import { sourceNameOf } from '../formats/gguf/general.js';
 import { importanceOf } from '../formats/gguf/importance.js';
 import { gguf } from '../formats/gguf/index.js';
 import { unchangedDraft } from '../formats/shared/drafts.js';

@@ -14,15 +14,7 @@ export interface OpenOptions {
 const SCHEME = /^([a-z][a-z\d+.-]+):\/\//i;
 const REMOTE_SCHEMES = ['hf', 'https', 'http'];
 
-type Network = typeof import('./remote.js');
-
-let network: Promise<Network> | undefined;
-
-/** Loaded late, so that a local run does not pay for the network code. undici's parser is WebAssembly. */
-function loadNetwork(): Promise<Network> {
-  checkRoomForMemory();
-  return import('./remote.js');
-}
+let network: typeof import('./remote.js') | undefined;
 
 /** Opens a user's SRC. The caller closes its folder. */
 export async function openLocation(target: string, options: OpenOptions): Promise<Location> {
@@ -36,6 +28,8 @@ export async function openLocation(target: string, options: OpenOptions): Promis
     throw new WeightsmithError('usage', message);
   }
   throwIfAborted(options.signal);
-  network ??= loadNetwork();
-  return (await network).openRemote(target, options);
+  // Loaded late, so that a local run does not pay for the network code. undici's parser is WebAssembly.
+  if (!network) checkRoomForMemory();
+  network ??= await import('./remote.js');
+  return network.openRemote(target, options);
 }

@@ -55,17 +55,14 @@ async function openUrl({ url, authorization }: Address, client: HttpClient): Pro
   return { folder, file };
 }
 
-/** Loaded late, as a plain URL needs no schemas. */
-async function openRepository(reference: HubReference, client: HttpClient): Promise<Location> {
-  const { openHub } = await import('./hub/open.js');
-  return openHub(reference, client);
-}
-
-function route(target: string, client: HttpClient): Promise<Location> {
-  if (/^hf:/i.test(target)) return openRepository(parseHubReference(target), client);
+async function route(target: string, client: HttpClient): Promise<Location> {
+  // Loaded late, as a plain URL needs no schemas.
+  const openRepository = async (reference: HubReference): Promise<Location> =>
+    (await import('./hub/open.js')).openHub(reference, client);
+  if (/^hf:/i.test(target)) return openRepository(parseHubReference(target));
   const url = requireHttpUrl(target, 'The source');
   const reference = parseHubPageUrl(url, endpointIfValid());
-  if (reference) return openRepository(reference, client);
+  if (reference) return openRepository(reference);
   return openUrl({ url, authorization: basicAuthorization(url) ?? hubAuthorizationFor(url) }, client);
 }
 

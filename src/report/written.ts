@@ -1,6 +1,8 @@
-// The reports of the commands that write: a dry run's plan, the line about a finished run, and the recipe of `fit`.
+// The reports of the commands that write: a dry run's plan, a finished run, the recipe of `fit`, and a submission to
+// Slurm.
 import type { FitPoint, FitResult } from '../fit/result.js';
 import type { TensorDescription } from '../plan/plan.js';
+import { type SlurmJob, type Submitted, shellWord } from '../run/slurm.js';
 import type { WriteResult } from '../run/write.js';
 import { counted, formatBytes, plainText } from '../text/phrases.js';
 import { FOLD_COLUMNS, foldCells, foldLayers, sharesTable, sizePhrase, tensorsPhrase } from './tensors.js';
@@ -89,4 +91,24 @@ export function fitReport(result: FitResult, notes: FitNotes, paint: Paint): str
     presetTable(result, paint),
     closingLines(result, notes),
   );
+}
+
+function asCommand({ options, script }: SlurmJob): string[] {
+  return [`sbatch ${options.map(shellWord).join(' ')} <<'SCRIPT'`, `${script}SCRIPT`];
+}
+
+export function submittedReport({ count, parts, array, join, logs, retry }: Submitted, destination: string): string {
+  if (array.id === undefined) {
+    return sections(
+      ['# Nothing was submitted. These are the parts, and their join.'],
+      asCommand(array),
+      asCommand(join),
+    );
+  }
+  const what = parts.length === count ? counted(count, 'part') : `part ${parts[0]} of ${count}`;
+  return [
+    `Submitted ${what} as job array ${array.id}, and job ${join.id} to join and publish ${plainText(destination)}.`,
+    `The logs go ${logs === undefined ? "where sbatch's --output says" : `to ${plainText(logs)}`}.`,
+    retry,
+  ].join('\n');
 }

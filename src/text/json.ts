@@ -48,10 +48,8 @@ function parse(text: string, location: string): unknown {
       const position = /position (\d+)/.exec(String(strictError))?.[1];
       const line = position === undefined ? '' : ` at line ${text.slice(0, Number(position)).split('\n').length}`;
       const cause = strictError instanceof Error ? strictError.message : String(strictError);
-      throw new WeightsmithError(
-        'bad-json',
-        `${location} is not valid JSON${line} (${cause}). Mend it, or download it again.`,
-      );
+      const message = `${location} is not valid JSON${line} (${cause}). Mend it, or download it again.`;
+      throw new WeightsmithError('bad-json', message);
     }
   }
 }

@@ -10,10 +10,8 @@ export function limitExceeded(
   what: string,
   remedy = 'It is probably damaged: download or export it again.',
 ): WeightsmithError {
-  return new WeightsmithError(
-    'limit-exceeded',
-    `${location} is past the limit of ${groupDigits(limit)} ${what}. ${remedy}`,
-  );
+  const message = `${location} is past the limit of ${groupDigits(limit)} ${what}. ${remedy}`;
+  return new WeightsmithError('limit-exceeded', message);
 }
 
 const MAX_DEPTH = 100;

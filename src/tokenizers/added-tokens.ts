@@ -1,33 +1,21 @@
 // Puts a tokenizer's added tokens into its vocabulary, and settles which of them swallow the space beside them.
+
 import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
 import { WeightsmithError } from '../errors.js';
 import { counted, listSome } from '../text/phrases.js';
 import { quote } from './files.js';
-import type { AddedToken, Settings } from './settings.js';
-import type { TokenizerJson } from './tokenizer-json.js';
-import {
-  beyondMatrix,
-  SPACE_MARK,
-  TOKEN_TYPE,
-  type TokenizerRequest,
-  type Vocabulary,
-  type Warn,
-} from './vocabulary.js';
+import type { AddedToken } from './settings.js';
+import type { Conversion } from './tokenizer-json.js';
+import { beyondMatrix, SPACE_MARK, TOKEN_TYPE, type TokenizerRequest, type Vocabulary } from './vocabulary.js';
 
 const ADDED_SCORE = -1000;
 /** Markers that models forget to flag as special. llama.cpp's converter makes them control tokens too. */
 const LOOKS_SPECIAL = /^(<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\])$/s;
 
-interface AddedTokenSources {
-  readonly json: TokenizerJson | undefined;
-  readonly settings: Settings;
-  readonly templates: GgufMetadata;
-}
-
 const listTokens = (tokens: readonly AddedToken[]): string => listSome(tokens.map((token) => quote(token.content)));
 
 /** Every file's added tokens, by rising id. */
-function gather(vocabulary: Vocabulary, json: TokenizerJson | undefined, settings: Settings, warn: Warn): AddedToken[] {
+function gather(vocabulary: Vocabulary, { json, settings, warn }: Conversion): AddedToken[] {
   const byId = new Map<number, AddedToken>();
   for (const { id, text, special } of vocabulary.impliedTokens ?? []) {
     byId.set(id, { id, content: text, special, file: vocabulary.file });
@@ -43,10 +31,8 @@ function gather(vocabulary: Vocabulary, json: TokenizerJson | undefined, setting
   if (overruled.size > 0) {
     const tokens = [...overruled.values()];
     const files = listSome([...new Set(tokens.map((token) => token.file.name))]);
-    warn(
-      'tokenizer-conflict',
-      `${vocabulary.file.name} has other tokens at the ids that ${files} gives ${listTokens(tokens)}, and wins.`,
-    );
+    const message = `${vocabulary.file.name} has other tokens at the ids that ${files} gives ${listTokens(tokens)}, and wins.`;
+    warn('tokenizer-conflict', message);
   }
   return [...byId.values()].sort((a, b) => a.id - b.id);
 }
@@ -67,7 +53,11 @@ function isMarkerPiece({ tokens }: Vocabulary, id: number, text: string): boolea
 }
 
 /** Whether transformers runs without a row for this token: it is special, and neither a text nor a chat is given it. */
-function canBeSpared({ content, special }: AddedToken, { json, settings, templates }: AddedTokenSources): boolean {
+function canBeSpared(
+  { content, special }: AddedToken,
+  templates: GgufMetadata,
+  { json, settings }: Conversion,
+): boolean {
   const { before = [], after = [] } = json?.postProcessing ?? {};
   const needed = [...before, ...after, settings.namedTokens.get('bos_token'), settings.namedTokens.get('eos_token')];
   const isInChat = [...templates.keys()].some((key) => metadataString(templates, key)?.includes(content));
@@ -77,20 +67,19 @@ function canBeSpared({ content, special }: AddedToken, { json, settings, templat
 /** Puts the added tokens into the vocabulary's list, and gives them, with the id of each by its text in the files. */
 export function addTokens(
   vocabulary: Vocabulary,
-  sources: AddedTokenSources,
-  request: TokenizerRequest,
-  warn: Warn,
+  templates: GgufMetadata,
+  conversion: Conversion,
 ): { added: AddedToken[]; addedIds: Map<string, number> } {
-  const { json, settings } = sources;
+  const { request, settings, warn } = conversion;
   const { texts } = vocabulary.tokens;
   const ids = new Map<string, number>();
   const leftOut = new Set<string>();
   const moved: AddedToken[] = [];
   const listedIds = new Set(settings.addedTokens.map((token) => token.id));
-  const tokens = gather(vocabulary, json, settings, warn);
+  const tokens = gather(vocabulary, conversion);
   for (const token of tokens) {
     if (token.id >= request.rows) {
-      if (!request.unusedTokens?.includes(token.content) && !canBeSpared(token, sources))
+      if (!request.unusedTokens?.includes(token.content) && !canBeSpared(token, templates, conversion))
         throw beyondMatrix(token.file, token.content, token.id, request.rows);
       leftOut.add(token.content);
       continue;
@@ -120,10 +109,8 @@ export function addTokens(
     warn('tokenizer-conflict', `The ids of ${listTokens(moved)} leave a gap. It is closed, as transformers closes it.`);
   }
   if (leftOut.size > 0) {
-    warn(
-      'token-dropped',
-      `The embedding matrix has no row for ${listSome([...leftOut].map(quote))}: left out of the tokens.`,
-    );
+    const message = `The embedding matrix has no row for ${listSome([...leftOut].map(quote))}: left out of the tokens.`;
+    warn('token-dropped', message);
   }
   return { added: tokens.filter(({ content }) => !leftOut.has(content)), addedIds: ids };
 }
@@ -159,26 +146,19 @@ function willStrip({ tokens, file }: Vocabulary, added: readonly AddedToken[], r
   if (modelName === undefined) return false;
   const found = `llama.cpp loads a model named ${quote(modelName)} only with Phi-3's tokens`;
   const remedy = 'Choose a --name without "phi-3" or "phi3".';
-  throw new WeightsmithError(
-    'usage',
-    `${found}, but ${file.location} lacks ${listSome(lacking.map(quote))}. ${remedy}`,
-  );
+  const message = `${found}, but ${file.location} lacks ${listSome(lacking.map(quote))}. ${remedy}`;
+  throw new WeightsmithError('usage', message);
 }
 
 /** Says whether llama.cpp is to strip as for Phi-3, and warns of each token that it will then match in another way. */
-export function settleStripping(
-  vocabulary: Vocabulary,
-  added: readonly AddedToken[],
-  request: TokenizerRequest,
-  warn: Warn,
-): boolean {
-  const strips = willStrip(vocabulary, added, request);
+export function settleStripping(vocabulary: Vocabulary, added: readonly AddedToken[], conversion: Conversion): boolean {
+  const strips = willStrip(vocabulary, added, conversion.request);
   const isStripped = ({ content }: AddedToken): boolean => strips && !EXEMPT.includes(content);
   const differing = added.filter(
     (token) => token.lstrip || token.single_word || Boolean(token.rstrip) !== isStripped(token),
   );
   if (differing.length > 0) {
-    warn(
+    conversion.warn(
       'tokenizer-token-options',
       `GGUF cannot hold the lstrip, rstrip or single_word option of ${counted(differing.length, 'added token')} ` +
         `(${listTokens(differing)}). Text next to them may get other token ids.`,

@@ -1,15 +1,28 @@
-// Turns the files of a Hugging Face tokenizer into GGUF metadata.
+// Turns the files of a Hugging Face tokenizer into GGUF metadata. A byte-level BPE vocabulary is read here, from
+// tokenizer.json or from vocab.json and merges.txt.
+
 import { arrayValue, type GgufMetadata, scalarValue } from '../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
+import { parseJsonObject } from '../text/json.js';
 import { counted, groupDigits } from '../text/phrases.js';
 import { addTokens, settleStripping } from './added-tokens.js';
-import { byteLevelFromJson, byteLevelFromVocab } from './byte-level.js';
-import { quote, type TokenizerFiles } from './files.js';
+import { quote, readText, type TokenizerFile, type TokenizerFiles } from './files.js';
+import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre-tokenizer.js';
 import { sentencePieceFromJson, sentencePieceFromModel } from './sentencepiece.js';
-import { chatTemplateMetadata, readSettings, type Settings } from './settings.js';
+import { chatTemplateMetadata, readSettings } from './settings.js';
 import { specialTokenMetadata } from './special-tokens.js';
-import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
-import { type GgufTokenizer, TOKEN_TYPE, type TokenizerRequest, type Vocabulary, type Warn } from './vocabulary.js';
+import { type Conversion, readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
+import {
+  type Bpe,
+  forEachMerge,
+  type GgufTokenizer,
+  readVocab,
+  TOKEN_TYPE,
+  type TokenizerRequest,
+  type Vocabulary,
+  type Warn,
+  warnOfLostSteps,
+} from './vocabulary.js';
 
 export interface TokenizerTask {
   /** The folder's location, for error messages. */
@@ -18,27 +31,85 @@ export interface TokenizerTask {
   readonly request: TokenizerRequest;
 }
 
-function readVocabulary(
-  task: TokenizerTask,
-  json: TokenizerJson | undefined,
-  settings: Settings,
-  warn: Warn,
-): Vocabulary {
-  const { files, request } = task;
+const LEADING_SPACE = 'a leading space (add_prefix_space)';
+const END_OF_TEXT = '<|endoftext|>';
+
+/** Without a tokenizer.json, the steps are those that transformers builds into the class. */
+const CLASSES = [
+  { name: 'GPT2Tokenizer', modelTypes: ['gpt2'], preTokenizer: 'gpt-2', normalizers: [] },
+  { name: 'Qwen2Tokenizer', modelTypes: ['qwen2', 'qwen3', 'qwen3_moe'], preTokenizer: 'qwen2', normalizers: ['NFC'] },
+  {
+    name: 'Qwen3_5Tokenizer',
+    modelTypes: ['qwen3_5', 'qwen3_5_moe', 'qwen3_5_text'],
+    preTokenizer: 'qwen35',
+    normalizers: ['NFC'],
+  },
+];
+
+function byteLevel(bpe: Bpe, file: TokenizerFile, preTokenizer: string): Vocabulary {
+  const merges: string[] = [];
+  forEachMerge(bpe, (left, right) => {
+    // Byte-level text holds no plain space, so such a merge never applies, and GGUF could not spell it.
+    if (!left.includes(' ') && !right.includes(' ')) merges.push(`${left} ${right}`);
+  });
+  const tokens = { texts: bpe.texts, types: bpe.texts.map(() => TOKEN_TYPE.normal), scores: [] };
+  return { model: 'gpt2', preTokenizer, file, tokens, merges, spacePrefix: false };
+}
+
+function byteLevelFromJson(json: TokenizerJson, { request, warn }: Conversion): Vocabulary {
+  const override = request.preTokenizer;
+  const preTokenizer = override === undefined ? identifyPreTokenizer(json, warn) : acceptOverride(override, warn);
+  const lostSteps = json.normalizers.map((step) => step.type);
+  if (json.preTokenizers.some((step) => step.add_prefix_space)) lostSteps.push(LEADING_SPACE);
+  warnOfLostSteps(json.file, lostSteps, warn);
+  return byteLevel(json.bpe, json.file, preTokenizer);
+}
+
+function readMergeLines(file: TokenizerFile): string[] {
+  const lines = readText(file).split('\n');
+  // Other lines that start with # are merges.
+  return lines.map((line) => line.trim()).filter((line) => line !== '' && !line.startsWith('#version'));
+}
+
+function byteLevelFromVocab(file: TokenizerFile, mergesFile: TokenizerFile, conversion: Conversion): Vocabulary {
+  const { request, settings, warn } = conversion;
+  const { className } = settings;
+  const known = CLASSES.find(({ name, modelTypes }) =>
+    className === undefined ? modelTypes.some((type) => type === request.config.model_type) : name === className,
+  );
+  const override = request.preTokenizer;
+  const preTokenizer = override === undefined ? known?.preTokenizer : acceptOverride(override, warn);
+  if (preTokenizer === undefined) {
+    const found = className === undefined ? 'no tokenizer_class is set' : `the class ${className} implies no known one`;
+    throw unknownPreTokenizer(`${file.location} has no tokenizer.json to declare its pre-tokenizer, and ${found}`);
+  }
+  const leadingSpace = settings.config.add_prefix_space ? [LEADING_SPACE] : [];
+  warnOfLostSteps(file, [...(known?.normalizers ?? []), ...leadingSpace], warn);
+
+  const ids = parseJsonObject(file.bytes, file.location);
+  const vocab = readVocab(ids, file, request.rows, settings.specialTexts);
+  const bpe = { ...vocab, merges: readMergeLines(mergesFile), mergesFile };
+  const vocabulary = byteLevel(bpe, file, preTokenizer);
+  // Each of the classes makes this token special without being told to.
+  const id = vocab.ids[END_OF_TEXT];
+  if (id === undefined) return vocabulary;
+  return { ...vocabulary, impliedTokens: [{ id, text: END_OF_TEXT, special: true }], fallbackIds: { eos: id } };
+}
+
+function readVocabulary({ folder, files }: TokenizerTask, conversion: Conversion): Vocabulary {
+  const { json } = conversion;
   const model = files.get('tokenizer.model');
   const vocab = files.get('vocab.json');
   const merges = files.get('merges.txt');
-  if (json?.kind === 'byte-level') return byteLevelFromJson(json, request, warn);
-  if (json) return sentencePieceFromJson(json, model, settings, warn);
-  if (vocab && merges) return byteLevelFromVocab({ vocab, merges }, settings, request, warn);
-  if (model) return sentencePieceFromModel(model, settings, request.rows, warn);
+  if (json?.kind === 'byte-level') return byteLevelFromJson(json, conversion);
+  if (json) return sentencePieceFromJson(json, model, conversion);
+  if (vocab && merges) return byteLevelFromVocab(vocab, merges, conversion);
+  if (model) return sentencePieceFromModel(model, conversion);
   const finding = vocab
     ? 'has vocab.json but no merges.txt'
     : 'has no tokenizer.json, no tokenizer.model and no vocab.json with merges.txt';
-  throw new WeightsmithError(
-    'bad-tokenizer',
-    `${task.folder} ${finding}, and a GGUF model needs its tokenizer. Copy in the tokenizer files of the base model.`,
-  );
+  const message = `${folder} ${finding}, and a GGUF model needs its tokenizer. Copy in the tokenizer files of the base model.`;
+  throw new WeightsmithError('bad-tokenizer', message);
 }
 
 const PADDING_SCORE = -10000;
@@ -108,17 +179,15 @@ export function convertTokenizer(task: TokenizerTask): GgufTokenizer {
   const settings = readSettings(files);
   const jsonFile = files.get('tokenizer.json');
   const json = jsonFile && readTokenizerJson(jsonFile, request.rows, settings.specialTexts);
-  const vocabulary = readVocabulary(task, json, settings, warn);
+  const conversion = { request, settings, json, warn };
+  const vocabulary = readVocabulary(task, conversion);
   if (vocabulary.model === 'llama' && request.preTokenizer !== undefined) {
     warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a SentencePiece tokenizer.`);
   }
   const templates = chatTemplateMetadata(files, settings.config.chat_template);
-  const { added, addedIds } = addTokens(vocabulary, { json, settings, templates }, request, warn);
-  const strips = settleStripping(vocabulary, added, request, warn);
-  const metadata = new Map([
-    ...tokenMetadata(vocabulary, request.rows, warn),
-    ...specialTokenMetadata({ vocabulary, addedIds, postProcessing: json?.postProcessing, settings, request }, warn),
-    ...templates,
-  ]);
-  return { metadata, strips, warnings };
+  const { added, addedIds } = addTokens(vocabulary, templates, conversion);
+  const strips = settleStripping(vocabulary, added, conversion);
+  const tokens = tokenMetadata(vocabulary, request.rows, warn);
+  const special = specialTokenMetadata({ ...conversion, vocabulary, addedIds });
+  return { metadata: new Map([...tokens, ...special, ...templates]), strips, warnings };
 }

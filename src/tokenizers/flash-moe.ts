@@ -104,10 +104,8 @@ function vocabularyBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array 
 export function flashTokenizer({ file, rows }: FlashTokenizerTask): FlashTokenizer {
   const json = readTokenizerJson(file, rows);
   if (json.kind !== 'byte-level') {
-    throw new WeightsmithError(
-      'unsupported',
-      `${file.location} is not a byte-level BPE, the only kind that flash-moe reads. Use the model's own tokenizer.`,
-    );
+    const message = `${file.location} is not a byte-level BPE, the only kind that flash-moe reads. Use the model's own tokenizer.`;
+    throw new WeightsmithError('unsupported', message);
   }
   const beyond = json.addedTokens.find(({ id }) => id >= rows);
   if (beyond) throw beyondMatrix(file, beyond.content, beyond.id, rows);

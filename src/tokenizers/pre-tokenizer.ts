@@ -201,10 +201,8 @@ export function identifyPreTokenizer(json: TokenizerJson, warn: Warn): string {
 
 export function acceptOverride(name: string, warn: Warn): string {
   if (!KNOWN_NAMES.includes(name)) {
-    warn(
-      'unknown-pre-tokenizer',
-      `llama.cpp b9222 has no pre-tokenizer named ${quote(name)}. Only a build that has one will load the file.`,
-    );
+    const message = `llama.cpp b9222 has no pre-tokenizer named ${quote(name)}. Only a build that has one will load the file.`;
+    warn('unknown-pre-tokenizer', message);
   }
   return name;
 }

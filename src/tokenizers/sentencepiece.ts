@@ -1,9 +1,9 @@
 // The vocabulary of a SentencePiece tokenizer, from tokenizer.model, from tokenizer.json, or from both.
+
 import { PbfReader } from 'pbf';
 import { counted } from '../text/phrases.js';
 import { damaged, refuseLfsPointer, type TokenizerFile, unsupportedKind } from './files.js';
-import type { Settings } from './settings.js';
-import type { Step, TokenizerJson } from './tokenizer-json.js';
+import type { Conversion, Step, TokenizerJson } from './tokenizer-json.js';
 import {
   type Bpe,
   beyondMatrix,
@@ -156,13 +156,12 @@ function tokensOf(pieces: SentencePieceModel['pieces']): TokenList {
 function warnOfMissingBytes(file: TokenizerFile, tokens: TokenList, warn: Warn): void {
   const bytes = tokens.types.filter((type) => type === TOKEN_TYPE.byte).length;
   if (bytes === 256) return;
-  warn(
-    'tokenizer-bytes',
-    `${file.name} has tokens for ${bytes} of the 256 bytes. llama.cpp fails on text that needs one of the others.`,
-  );
+  const message = `${file.name} has tokens for ${bytes} of the 256 bytes. llama.cpp fails on text that needs one of the others.`;
+  warn('tokenizer-bytes', message);
 }
 
-export function sentencePieceFromModel(file: TokenizerFile, settings: Settings, rows: number, warn: Warn): Vocabulary {
+export function sentencePieceFromModel(file: TokenizerFile, { request, settings, warn }: Conversion): Vocabulary {
+  const { rows } = request;
   refuseLfsPointer(file);
   const model = parseSentencePieceModel(file.bytes);
   if (!model) {
@@ -172,10 +171,8 @@ export function sentencePieceFromModel(file: TokenizerFile, settings: Settings, 
     );
   }
   if (model.algorithm === 'Unigram') {
-    warn(
-      'tokenizer-merges',
-      `${file.name} is a Unigram model. llama.cpp runs it as BPE, which splits some words otherwise.`,
-    );
+    const message = `${file.name} is a Unigram model. llama.cpp runs it as BPE, which splits some words otherwise.`;
+    warn('tokenizer-merges', message);
   } else if (model.algorithm !== 'BPE') throw unsupportedKind(file, `SentencePiece ${model.algorithm}`);
   const { pieces } = model;
   const last = pieces.findLastIndex(({ text }) => !settings.specialTexts.has(text));
@@ -235,8 +232,7 @@ function chooseTokens(json: TokenizerJson, modelFile: TokenizerFile | undefined,
 export function sentencePieceFromJson(
   json: TokenizerJson,
   modelFile: TokenizerFile | undefined,
-  settings: Settings,
-  warn: Warn,
+  { settings, warn }: Conversion,
 ): Vocabulary {
   const steps = [...json.normalizers, ...json.preTokenizers];
   warnOfLostSteps(json.file, steps.flatMap(lostEffects), warn);

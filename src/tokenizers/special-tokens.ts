@@ -1,14 +1,14 @@
 // Which token has which role, which of them llama.cpp adds to a text, and where it ends generation: at the tokens of
 // six roles, and at tokens whose text it knows.
+
 import { type GgufMetadata, metadataNumber, plainValue, scalarValue } from '../containers/gguf/values.js';
 import { listSome } from '../text/phrases.js';
 import { quote } from './files.js';
-import type { Settings } from './settings.js';
-import type { PostProcessing } from './tokenizer-json.js';
+import type { Conversion } from './tokenizer-json.js';
 import { TOKEN_TYPE, type TokenizerRequest, type TokenList, type Vocabulary, type Warn } from './vocabulary.js';
 
 /** GGUF's name for each role, misspelling included. */
-export const GGUF_ROLES = {
+const GGUF_ROLES = {
   bos: 'bos',
   eos: 'eos',
   unk: 'unknown',
@@ -23,6 +23,10 @@ export const GGUF_ROLES = {
 } as const;
 
 export type Role = keyof typeof GGUF_ROLES;
+
+export const ROLES = Object.keys(GGUF_ROLES) as Role[];
+
+export const roleKey = (role: Role): string => `tokenizer.ggml.${GGUF_ROLES[role]}_token_id`;
 
 /**
  * The roles that end generation besides EOS, in the order in which they are handed out. The last three are for filling
@@ -83,13 +87,14 @@ export function knownStops(tokens: Tokens): number[] {
   return known.filter((id) => !isOverruled(tokens.texts[id], tokens));
 }
 
+interface Sources extends Conversion {
+  readonly vocabulary: Vocabulary;
+  readonly addedIds: ReadonlyMap<string, number>;
+}
+
 /** Gives spare roles to the stop tokens that llama.cpp would miss, and names those for which none is left. */
-function assignStops(
-  stops: readonly number[],
-  eos: number | undefined,
-  tokens: Tokens,
-  warn: Warn,
-): Map<StopRole, number> {
+function assignStops(stops: readonly number[], eos: number | undefined, sources: Sources): Map<StopRole, number> {
+  const { tokens } = sources.vocabulary;
   const free = STOP_ROLES.filter((role) => !SPARE_ROLES[role].some((text) => tokens.texts.includes(text)));
   const roles = new Map<StopRole, number>();
   const missed: string[] = [];
@@ -103,14 +108,9 @@ function assignStops(
   }
   if (missed.length > 0) {
     const found = `llama.cpp will not end generation at ${listSome(missed, 20)} of eos_token_id: no GGUF key can make it.`;
-    warn('special-token', `${found} Give it their texts as stop strings.`);
+    sources.warn('special-token', `${found} Give it their texts as stop strings.`);
   }
   return roles;
-}
-
-/** The ids that a GGUF's keys make stop tokens, EOS first. */
-function keyedStops(metadata: GgufMetadata): number[] {
-  return ['eos', ...STOP_ROLES].flatMap((role) => metadataNumber(metadata, `tokenizer.ggml.${role}_token_id`) ?? []);
 }
 
 /** Every id at which a GGUF is meant to end generation, in rising order. */
@@ -120,16 +120,8 @@ export function stopIds(metadata: GgufMetadata): number[] {
     return value?.type === 'array' ? (plainValue(value) as Item[]) : [];
   }
   const tokens = { texts: listOf<string>('tokens'), types: listOf<number>('token_type') };
-  return [...new Set([...keyedStops(metadata), ...knownStops(tokens)])].sort((a, b) => a - b);
-}
-
-interface SpecialTokenSources {
-  readonly vocabulary: Vocabulary;
-  readonly addedIds: ReadonlyMap<string, number>;
-  /** Undefined without a tokenizer.json. */
-  readonly postProcessing: PostProcessing | undefined;
-  readonly settings: Settings;
-  readonly request: TokenizerRequest;
+  const keyed = (['eos', ...STOP_ROLES] as const).flatMap((role) => metadataNumber(metadata, roleKey(role)) ?? []);
+  return [...new Set([...keyed, ...knownStops(tokens)])].sort((a, b) => a - b);
 }
 
 export const isTokenId = (value: unknown): value is number =>
@@ -138,13 +130,13 @@ export const isTokenId = (value: unknown): value is number =>
 /** A config gives one id or a list, and -1 or null for none. */
 export const tokenIdsOf = (value: unknown): number[] => [value].flat().filter(isTokenId);
 
-function idOf({ vocabulary, addedIds }: SpecialTokenSources, text: string | undefined): number | undefined {
+function idOf({ vocabulary, addedIds }: Sources, text: string | undefined): number | undefined {
   const id = text === undefined ? -1 : (addedIds.get(text) ?? vocabulary.tokens.texts.indexOf(text));
   return id === -1 ? undefined : id;
 }
 
-function statedRoles(sources: SpecialTokenSources, warn: Warn): Map<Role, number> {
-  const { settings, request, vocabulary } = sources;
+function statedRoles(sources: Sources): Map<Role, number> {
+  const { settings, request, vocabulary, warn } = sources;
   const roles = new Map<Role, number>();
   for (const role of ['bos', 'eos', 'unk', 'sep', 'pad', 'mask'] as const) {
     const id =
@@ -161,25 +153,18 @@ function statedRoles(sources: SpecialTokenSources, warn: Warn): Map<Role, number
 }
 
 /** Says whether llama.cpp must add this role's token, and gives the role to the token that transformers adds. */
-function settleAddition(
-  role: 'bos' | 'eos',
-  roles: Map<Role, number>,
-  sources: SpecialTokenSources,
-  warn: Warn,
-): boolean {
-  const { postProcessing, settings, vocabulary } = sources;
+function settleAddition(role: 'bos' | 'eos', roles: Map<Role, number>, sources: Sources): boolean {
+  const { json, settings, vocabulary, warn } = sources;
   const setting = `add_${role}_token` as const;
   const stated = settings.config[setting] ?? undefined;
-  if (!postProcessing) {
+  if (!json) {
     if (stated === undefined && role === 'bos' && vocabulary.model === 'llama') {
-      warn(
-        'special-token',
-        `tokenizer_config.json does not set ${setting}, so no BOS is added. Most such models need it.`,
-      );
+      const message = `tokenizer_config.json does not set ${setting}, so no BOS is added. Most such models need it.`;
+      warn('special-token', message);
     }
     return stated === true && roles.has(role);
   }
-  const texts = role === 'bos' ? postProcessing.before : postProcessing.after;
+  const texts = role === 'bos' ? json.postProcessing.before : json.postProcessing.after;
   const id = idOf(sources, texts[0]);
   if (id !== undefined) roles.set(role, id);
   const adds = id !== undefined;
@@ -208,14 +193,14 @@ function reachableStops({ stops, config, rows }: TokenizerRequest, warn: Warn): 
   return stated.filter((id) => id < rows);
 }
 
-export function specialTokenMetadata(sources: SpecialTokenSources, warn: Warn): GgufMetadata {
-  const { postProcessing, settings, request, vocabulary } = sources;
-  const roles = statedRoles(sources, warn);
+export function specialTokenMetadata(sources: Sources): GgufMetadata {
+  const { json, settings, request, vocabulary, warn } = sources;
+  const roles = statedRoles(sources);
   const stops = [roles.get('eos') ?? [], reachableStops(request, warn)].flat();
   if (stops[0] !== undefined) roles.set('eos', stops[0]);
-  const addBos = settleAddition('bos', roles, sources, warn);
-  const addEos = settleAddition('eos', roles, sources, warn);
-  for (const [role, id] of assignStops(stops, roles.get('eos'), vocabulary.tokens, warn)) roles.set(role, id);
+  const addBos = settleAddition('bos', roles, sources);
+  const addEos = settleAddition('eos', roles, sources);
+  for (const [role, id] of assignStops(stops, roles.get('eos'), sources)) roles.set(role, id);
   if (!roles.has('eos')) {
     warn(
       'special-token',
@@ -224,16 +209,15 @@ export function specialTokenMetadata(sources: SpecialTokenSources, warn: Warn): 
   }
 
   const metadata: GgufMetadata = new Map();
-  for (const [role, id] of roles)
-    metadata.set(`tokenizer.ggml.${GGUF_ROLES[role]}_token_id`, scalarValue('uint32', id));
+  for (const [role, id] of roles) metadata.set(roleKey(role), scalarValue('uint32', id));
   const setFlag = (name: string, value: boolean): unknown =>
     metadata.set(`tokenizer.ggml.${name}`, scalarValue('bool', value));
   // Always written, because llama.cpp's default depends on the pre-tokenizer.
   setFlag('add_bos_token', addBos);
   if (addEos || typeof settings.config.add_eos_token === 'boolean') setFlag('add_eos_token', addEos);
-  if (postProcessing && postProcessing.between.length > 0) {
+  if (json && json.postProcessing.between.length > 0) {
     // llama.cpp joins two texts with the first one's EOS, if it adds any, and then the separator.
-    const separators = postProcessing.between.slice(Number(addEos)).map((text) => idOf(sources, text));
+    const separators = json.postProcessing.between.slice(Number(addEos)).map((text) => idOf(sources, text));
     setFlag('add_sep_token', roles.has('sep') && separators.includes(roles.get('sep')));
   }
   const prefixByDefault = vocabulary.model === 'llama';

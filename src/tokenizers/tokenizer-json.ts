@@ -2,8 +2,8 @@
 import { z } from 'zod';
 import { isJsonObject, type JsonObject } from '../text/json.js';
 import { damaged, readJson, stripIndentation, type TokenizerFile, unsupportedKind } from './files.js';
-import { type TokenEntry, tokenEntrySchema } from './settings.js';
-import { type Bpe, readVocab } from './vocabulary.js';
+import { type Settings, type TokenEntry, tokenEntrySchema } from './settings.js';
+import { type Bpe, readVocab, type TokenizerRequest, type Warn } from './vocabulary.js';
 
 /** A normalizer, a pre-tokenizer or a decoder. */
 const stepSchema = z.object({
@@ -41,7 +41,7 @@ function flatten(step: Step | null | undefined): Step[] {
 }
 
 /** The special tokens that transformers puts around a text, and between two texts. */
-export interface PostProcessing {
+interface PostProcessing {
   readonly before: readonly string[];
   readonly after: readonly string[];
   readonly between: readonly string[];
@@ -106,6 +106,15 @@ export interface TokenizerJson {
   readonly preTokenizers: readonly Step[];
   readonly postProcessing: PostProcessing;
   readonly addedTokens: readonly (TokenEntry & { readonly id: number })[];
+}
+
+/** What each step of a conversion to GGUF works from. */
+export interface Conversion {
+  readonly request: TokenizerRequest;
+  readonly settings: Settings;
+  /** Undefined where the tokenizer has no tokenizer.json. */
+  readonly json: TokenizerJson | undefined;
+  readonly warn: Warn;
 }
 
 const modelSchema = z.object({

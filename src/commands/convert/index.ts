@@ -1,5 +1,5 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { sourceNameOf } from '../../formats/gguf/card.js';
+import { sourceNameOf } from '../../formats/gguf/general.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { formatOf } from '../../formats/index.js';
 import { decodedEarly, outgrownF16Warnings } from '../../formats/shared/drafts.js';

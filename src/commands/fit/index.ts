@@ -7,7 +7,7 @@ import { bestSteps, costOf, type Option } from '../../fit/knapsack.js';
 import type { FitDialect, FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
 import { checkSensitivityOptions } from '../../fit/sensitivity.js';
 import { checkedBudget, type Solution, solve } from '../../fit/solve.js';
-import { sourceNameOf } from '../../formats/gguf/card.js';
+import { sourceNameOf } from '../../formats/gguf/general.js';
 import { gguf } from '../../formats/gguf/index.js';
 import type { OutputFormat } from '../../formats/shared/format.js';
 import { FIT_FORMATS, formatNamed, impliedFormat, resolveTarget } from '../../formats/target.js';

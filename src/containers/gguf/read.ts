@@ -22,8 +22,16 @@ import {
   tooManyTensors,
   truncated,
 } from '../stored-tensor.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC } from './format.js';
-import { FIXED_WIDTH, type GgufMetadata, metadataNumber, VALUE_TYPES, type ValueType } from './values.js';
+import {
+  ALIGNMENT_KEY,
+  DEFAULT_ALIGNMENT,
+  FIXED_WIDTH,
+  type GgufMetadata,
+  MAGIC,
+  metadataNumber,
+  VALUE_TYPES,
+  type ValueType,
+} from './values.js';
 
 const FIRST_READ_BYTES = 1 << 18;
 
@@ -118,10 +126,8 @@ function checkVersion(source: Source, version: number): void {
   const isByteSwapped = version > 0 && version % 2 ** 24 === 0;
   const found = isByteSwapped ? 'a big-endian GGUF' : `GGUF version ${version}`;
   const remedy = 'Convert the model again from its original files.';
-  throw new WeightsmithError(
-    'unsupported',
-    `${source.location} is ${found}; little-endian versions 2 and 3 are read. ${remedy}`,
-  );
+  const message = `${source.location} is ${found}; little-endian versions 2 and 3 are read. ${remedy}`;
+  throw new WeightsmithError('unsupported', message);
 }
 
 async function readMetadata(source: Source, cursor: HeaderCursor, count: number): Promise<GgufMetadata> {
@@ -177,10 +183,8 @@ async function readTensorInfo(source: Source, cursor: HeaderCursor): Promise<Sto
   const dtype = DTYPES_BY_ID.get(typeId);
   if (!dtype) {
     const cause = 'It may come from a fork or a newer llama.cpp; use that program on it.';
-    throw new WeightsmithError(
-      'unsupported',
-      `${source.location}: tensor ${name} has the unknown ggml type ${typeId}. ${cause}`,
-    );
+    const message = `${source.location}: tensor ${name} has the unknown ggml type ${typeId}. ${cause}`;
+    throw new WeightsmithError('unsupported', message);
   }
   const bytes = byteLength(dtype, valueCount(shape));
   const holdsWholeBlocks = rowLength(shape) % encodingOf(dtype).blockValues === 0;

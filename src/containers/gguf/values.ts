@@ -1,5 +1,13 @@
-// GGUF's metadata values: encoding and decoding them, showing them as JSON, and parsing them from a user's text.
+// GGUF's constants and its metadata values: encoding and decoding those, showing them as JSON, and parsing them from a
+// user's text.
 import { WeightsmithError } from '../../errors.js';
+
+export const MAGIC = 'GGUF';
+export const DEFAULT_ALIGNMENT = 32;
+export const ALIGNMENT_KEY = 'general.alignment';
+export const MAX_DIMENSIONS = 4;
+/** ggml keeps a name in 64 bytes, the closing zero among them. */
+export const MAX_NAME_BYTES = 63;
 
 /** GGUF's value types. A type's number in the file is its place in this list. */
 export const VALUE_TYPES = [
@@ -217,10 +225,8 @@ function parseList(text: string, subject: string): string[] {
   } catch {
     // Reported below, with any other text that is no list.
   }
-  throw new WeightsmithError(
-    'usage',
-    `${subject} is an array and takes a flat JSON list, such as [1, 2] or ["a", "b"].`,
-  );
+  const message = `${subject} is an array and takes a flat JSON list, such as [1, 2] or ["a", "b"].`;
+  throw new WeightsmithError('usage', message);
 }
 
 /** Reads a user's text as a value of this type, refusing what it cannot hold. `subject` names the key. */

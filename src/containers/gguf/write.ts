@@ -1,13 +1,19 @@
 // Lays out a GGUF, and names and marks the shards of a split one.
 import { WeightsmithError } from '../../errors.js';
-import { extended } from '../../extended.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
+import type { StoredTensor, TensorInfo } from '../../tensor/weight.js';
+import { behindHeader, type Layout, placeInOrder, shardNumbering } from '../stored-tensor.js';
+import {
+  ALIGNMENT_KEY,
+  DEFAULT_ALIGNMENT,
+  type GgufMetadata,
+  MAGIC,
+  MAX_DIMENSIONS,
+  metadataNumber,
+  scalarValue,
+  VALUE_TYPES,
+} from './values.js';
 import '../../quant/index.js';
-import { byteLength, valueCount } from '../../tensor/encoding.js';
-import type { TensorInfo } from '../../tensor/weight.js';
-import { alignUp, type Layout, shardNumbering } from '../stored-tensor.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, MAX_DIMENSIONS } from './format.js';
-import { type GgufMetadata, metadataNumber, scalarValue, VALUE_TYPES } from './values.js';
 
 const VERSION = 3;
 
@@ -15,14 +21,12 @@ const uint32 = (value: number): Uint8Array => scalarValue('uint32', value).bytes
 const uint64 = (value: number): Uint8Array => scalarValue('uint64', value).bytes;
 const string = (value: string): Uint8Array => scalarValue('string', value).bytes;
 
-function tensorInfo({ name, dtype, shape }: TensorInfo, offset: number): Uint8Array {
+function tensorInfo({ name, dtype, shape, offset }: StoredTensor): Uint8Array {
   const typeId = GGML_TYPE_IDS.get(dtype);
   if (typeId === undefined || shape.length > MAX_DIMENSIONS) {
     const found = typeId === undefined ? `is ${dtype}` : `has ${shape.length} dimensions`;
-    throw new WeightsmithError(
-      'unsupported',
-      `Tensor ${name} ${found}, which GGUF cannot hold. Write safetensors instead.`,
-    );
+    const message = `Tensor ${name} ${found}, which GGUF cannot hold. Write safetensors instead.`;
+    throw new WeightsmithError('unsupported', message);
   }
   const sizes = shape.toReversed().map(uint64);
   return Buffer.concat([string(name), uint32(shape.length), ...sizes, uint32(typeId), uint64(offset)]);
@@ -37,22 +41,9 @@ export function ggufHeader<Tensor extends TensorInfo>(
   const pieces = [Buffer.from(MAGIC), uint32(VERSION), uint64(tensors.length), uint64(metadata.size)];
   for (const [key, value] of metadata) pieces.push(string(key), uint32(VALUE_TYPES.indexOf(value.type)), value.bytes);
 
-  let dataBytes = 0;
-  const placed = tensors.map((tensor) => {
-    const offset = dataBytes;
-    const bytes = byteLength(tensor.dtype, valueCount(tensor.shape));
-    dataBytes += alignUp(bytes, alignment);
-    pieces.push(tensorInfo(tensor, offset));
-    return extended(tensor, { offset, bytes });
-  });
-
-  const header = Buffer.concat(pieces);
-  const dataStart = alignUp(header.length, alignment);
-  return {
-    header,
-    tensors: placed.map((tensor) => ({ ...tensor, offset: dataStart + tensor.offset })),
-    bytes: dataStart + dataBytes,
-  };
+  const data = placeInOrder(tensors, alignment);
+  for (const tensor of data.tensors) pieces.push(tensorInfo(tensor));
+  return behindHeader(Buffer.concat(pieces), data, alignment);
 }
 
 /** What each shard of a split GGUF says of itself. Only the first holds the model's metadata too. */

@@ -8,10 +8,8 @@ import { MAX_HEADER_BYTES, truncated } from '../stored-tensor.js';
 export const SAVE_AGAIN = 'Load it in PyTorch and save its state dictionary with torch.save.';
 
 export function badPickle(source: Source, fault: string): WeightsmithError {
-  return new WeightsmithError(
-    'bad-pickle',
-    `${source.location} has a damaged pickle: ${fault}. Download or export it again.`,
-  );
+  const message = `${source.location} has a damaged pickle: ${fault}. Download or export it again.`;
+  return new WeightsmithError('bad-pickle', message);
 }
 
 /** `what` is a plural: "tensors". */

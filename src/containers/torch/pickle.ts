@@ -52,17 +52,17 @@ export function entriesOf({ items }: Dictionary): Map<Value, Value> {
 
 /** The pickle machine's stack, with its marks, and its memo of values to be used again. */
 class Stack {
-  readonly #reader: InstructionReader;
+  readonly reader: InstructionReader;
   readonly #values: Value[] = [];
   readonly #marks: number[] = [];
   readonly #memo = new Map<number, Value>();
 
   constructor(reader: InstructionReader) {
-    this.#reader = reader;
+    this.reader = reader;
   }
 
   fault(found: string): Error {
-    return badPickle(this.#reader.source, `the instruction before byte ${this.#reader.offset} ${found}`);
+    return badPickle(this.reader.source, `the instruction before byte ${this.reader.offset} ${found}`);
   }
 
   push(value: Value): void {
@@ -202,12 +202,10 @@ interface Pickle {
 
 class Machine {
   readonly references: Reference[] = [];
-  readonly #reader: InstructionReader;
   readonly stack: Stack;
   #spent = 0;
 
   constructor(reader: InstructionReader) {
-    this.#reader = reader;
     this.stack = new Stack(reader);
   }
 
@@ -321,7 +319,8 @@ class Machine {
 
   #spend(instructions: number): void {
     this.#spent += instructions;
-    if (this.#spent > MAX_INSTRUCTIONS) throw pastLimit(this.#reader.source, MAX_INSTRUCTIONS, 'pickle instructions');
+    if (this.#spent > MAX_INSTRUCTIONS)
+      throw pastLimit(this.stack.reader.source, MAX_INSTRUCTIONS, 'pickle instructions');
   }
 }
 

@@ -193,12 +193,7 @@ export function tensorOf(source: Source, name: string, call: Call): StorageView 
   return rebuild(source, name, { kind: 'call', name: rebuilder.name, args });
 }
 
-export function placeTensor(
-  source: Source,
-  name: string,
-  view: StorageView,
-  storage: ByteRange | undefined,
-): StoredTensor {
+export function placeTensor(source: Source, name: string, view: StorageView, storage?: ByteRange): StoredTensor {
   const { storageKey, dtype, shape, strides, start, end } = view;
   if (!storage) throw badHeader(source, `it lacks storage ${storageKey}, which holds tensor ${name}`);
   if (end > storage.bytes) {

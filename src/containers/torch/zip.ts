@@ -56,10 +56,8 @@ function entryName(entry: Entry): string {
 function explain(source: Source, error: unknown): unknown {
   if (error instanceof WeightsmithError || !(error instanceof Error)) return error;
   if (!/^end of central directory/i.test(error.message)) return badHeader(source, `as a zip file, ${error.message}`);
-  return new WeightsmithError(
-    'truncated',
-    `${source.location} is truncated: it starts as a PyTorch zip file, but has no directory at its end. Download or copy it again.`,
-  );
+  const message = `${source.location} is truncated: it starts as a PyTorch zip file, but has no directory at its end. Download or copy it again.`;
+  return new WeightsmithError('truncated', message);
 }
 
 async function openZipFile(source: Source): Promise<ZipFile> {
@@ -171,10 +169,8 @@ export async function openZip(file: Source): Promise<Archive> {
   const byName = new Map(directory.entries.map((entry) => [entryName(entry), entry]));
   const [pickleName, pickle] = [...byName].find(([name]) => /^([^/]*\/)?data\.pkl$/.test(name)) ?? [];
   if (!pickleName || !pickle) {
-    throw new WeightsmithError(
-      'unknown-format',
-      `${file.location} is a zip file without the ${PICKLE_NAME} that torch.save writes. If it holds a model, unzip it first.`,
-    );
+    const message = `${file.location} is a zip file without the ${PICKLE_NAME} that torch.save writes. If it holds a model, unzip it first.`;
+    throw new WeightsmithError('unknown-format', message);
   }
   const entryAt = (name: string): Entry | undefined => byName.get(pickleName.slice(0, -PICKLE_NAME.length) + name);
   if (entryAt('constants.pkl')) {

@@ -3,9 +3,8 @@
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { allShards } from '../../checkpoint/choose-files.js';
 import { ggufModel, type Model, partialGgufModel } from '../../checkpoint/model.js';
-import { MAX_NAME_BYTES } from '../../containers/gguf/format.js';
 import { readGguf } from '../../containers/gguf/read.js';
-import { arrayHead, briefValue, jsonValue, metadataString } from '../../containers/gguf/values.js';
+import { arrayHead, briefValue, jsonValue, MAX_NAME_BYTES, metadataString } from '../../containers/gguf/values.js';
 import { counted, describeTensors, listSome } from '../../text/phrases.js';
 import {
   assumedValues,

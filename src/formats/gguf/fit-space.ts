@@ -1,8 +1,7 @@
 // The GGUFs among which `fit` chooses.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT } from '../../containers/gguf/format.js';
-import { metadataNumber } from '../../containers/gguf/values.js';
+import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, metadataNumber } from '../../containers/gguf/values.js';
 import { GGML_TYPE_IDS, typesTriedByFit, typeThatFits } from '../../quant/ggml/index.js';
 import { isQuantizable, TypeChooser } from '../../recipes/choose.js';
 import { needsImportance } from '../../recipes/importance.js';

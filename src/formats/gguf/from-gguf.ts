@@ -14,8 +14,7 @@ import type { JsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import { shortestFloat32 } from '../../text/phrases.js';
 import { tokenizerFromGguf } from '../../tokenizers/index.js';
-import { CARD_NAME } from './card.js';
-import { cardText } from './general.js';
+import { CARD_NAME, cardText } from './general.js';
 import { GENERATION_CONFIG_NAME, generationConfig, tokenIds } from './generation.js';
 import { foreignKeyWarnings, refuseRotated } from './runnable.js';
 

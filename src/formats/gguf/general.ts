@@ -1,5 +1,6 @@
-// What a name such as "Mistral-7B-Instruct-v0.2" tells of a model, by GGUF's naming convention.
-
+// Between what a source says of itself (its model card's front matter, and its name) and a GGUF's `general.*` keys,
+// which are those of llama.cpp's converter.
+import path from 'node:path';
 import {
   arrayValue,
   type GgufMetadata,
@@ -7,14 +8,92 @@ import {
   plainValue,
   scalarValue,
 } from '../../containers/gguf/values.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { decodePercents } from '../../io/http/url.js';
+import { type Folder, readRange } from '../../io/source.js';
 import { valueCount } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
+import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 
-/** By their keys under `general`. */
+export const CARD_NAME = 'README.md';
+
+/** Cards that list every benchmark result have about 300 kB of front matter. */
+const MAX_FRONT_MATTER_BYTES = 2 ** 20;
+const OPENING = /^\s*---[ \t]*\n/;
+const CLOSING = /^---[ \t]*$/m;
+/** Where a revision would otherwise be taken for the name. Each pattern captures the repository's. */
+const REPOSITORY_FOLDERS = [
+  /^hf:\/\/(?:[^/@]+\/)?([^/@]+)@[^/]+$/,
+  /\/models--(?:[^/]+?--)?([^/]+)\/snapshots\/[^/]+$/,
+  /^https?:.*\/([^/]+)\/resolve\/[^/]+$/,
+];
+
+interface Card {
+  /** Every scalar is text as it was typed, so the language `no` and the version `1.10` survive. */
+  readonly values: JsonObject;
+  readonly warnings: readonly Warning[];
+}
+
+/** The name that a copy of the folder would have on a disk. Empty at the top of a server. */
+export function sourceNameOf(folder: Folder): string {
+  const place = folder.path?.replaceAll(path.sep, '/') ?? folder.origin.replace(/\/$/, '');
+  const repository = REPOSITORY_FOLDERS.map((pattern) => pattern.exec(place)?.[1]).find(Boolean);
+  if (folder.path !== undefined) return repository ?? folder.origin;
+  return decodePercents(repository ?? /\/\/.*\/([^/]+)$/.exec(place)?.[1] ?? '');
+}
+
+async function frontMatterOf(folder: Folder): Promise<string | undefined> {
+  const isCard = (name: string): boolean => name.toLowerCase() === CARD_NAME.toLowerCase();
+  const name = folder.names ? folder.names.find(isCard) : CARD_NAME;
+  const source = name === undefined ? undefined : await folder.open(name);
+  if (!source) return undefined;
+  const start = await readRange(source, 0, Math.min(source.size, MAX_FRONT_MATTER_BYTES));
+  const text = decodeText(start).replace(/\r\n?/g, '\n');
+  if (!OPENING.test(text)) return undefined;
+  // YAML forbids tabs as indentation, but published cards have them.
+  return text.replace(OPENING, '').split(CLOSING, 1)[0]?.replaceAll('\t', '  ');
+}
+
+function unreadCard(cause: string): Card {
+  const message = `The front matter of ${CARD_NAME} cannot be read (${cause}), so the GGUF has no licence or tags from it.`;
+  return { values: {}, warnings: [{ code: 'model-card', message }] };
+}
+
+async function parseCard(frontMatter: string): Promise<Card> {
+  // Loaded late, so that a model without a card does not pay for the YAML reader.
+  const { parse } = await import('yaml');
+  try {
+    const values: unknown = parse(frontMatter, {
+      schema: 'failsafe',
+      customTags: ['null'],
+      merge: true,
+      uniqueKeys: false,
+      prettyErrors: false,
+      logLevel: 'error',
+    });
+    if (values === null) return { values: {}, warnings: [] };
+    return isJsonObject(values) ? { values, warnings: [] } : unreadCard('it is not a list of keys and values');
+  } catch (error) {
+    return unreadCard((error as Error).message.slice(0, 200));
+  }
+}
+
+/** No fault in a card stops a conversion. */
+export async function readCard(folder: Folder): Promise<Card> {
+  try {
+    const frontMatter = await frontMatterOf(folder);
+    return frontMatter === undefined ? { values: {}, warnings: [] } : await parseCard(frontMatter);
+  } catch (error) {
+    if (error instanceof WeightsmithError && error.code === 'access-denied') return unreadCard('access is denied');
+    throw error;
+  }
+}
+
+/** What a name such as "Mistral-7B-Instruct-v0.2" tells by GGUF's naming convention, by the keys under `general`. */
 type NameFacts = Partial<Record<'name' | 'organization' | 'basename' | 'finetune' | 'version' | 'size_label', string>>;
 
-interface NamePart {
+interface NamePiece {
   readonly text: string;
   readonly kind: 'version' | 'type' | 'size' | 'finetune' | 'word';
 }
@@ -35,7 +114,7 @@ function titleOf(id: string): string {
 }
 
 /** A number far from the model's size, such as 4k, is a context length and belongs to the fine-tune. */
-function sizePart(text: string, parameters: number): NamePart {
+function sizePiece(text: string, parameters: number): NamePiece {
   // BLOOM writes 7b1 for 7.1B.
   const spelled = text.replace('_', '.').replace(/(\D)(\d)$/, '.$2$1');
   const number = spelled.slice(0, -1);
@@ -44,28 +123,28 @@ function sizePart(text: string, parameters: number): NamePart {
   return isFar ? { text: number + unit.toLowerCase(), kind: 'finetune' } : { text: number + unit, kind: 'size' };
 }
 
-function subtensorsOf(name: string, parameters: number): NamePart[] {
+function piecesOf(name: string, parameters: number): NamePiece[] {
   const texts = name.split('-').filter(Boolean);
-  const parts = texts.map((text, index): NamePart => {
+  const pieces = texts.map((text, index): NamePiece => {
     if (VERSION.test(text)) return { text, kind: 'version' };
     if (TENSOR_TYPE.test(text)) return { text: text.toUpperCase(), kind: 'type' };
     if (index === 0) return { text, kind: 'word' };
-    if (NUMERIC_SIZE.test(text)) return sizePart(text, parameters);
+    if (NUMERIC_SIZE.test(text)) return sizePiece(text, parameters);
     if (WORDED_SIZE.test(text)) return { text, kind: 'size' };
     return { text, kind: FINETUNE.test(text) ? 'finetune' : 'word' };
   });
-  const hasNumericSize = parts.some(({ text, kind }) => kind === 'size' && /\d/.test(text));
-  return parts.map((part) =>
-    hasNumericSize && part.kind === 'size' && WORDED_SIZE.test(part.text) ? { ...part, kind: 'word' } : part,
+  const hasNumericSize = pieces.some(({ text, kind }) => kind === 'size' && /\d/.test(text));
+  return pieces.map((piece) =>
+    hasNumericSize && piece.kind === 'size' && WORDED_SIZE.test(piece.text) ? { ...piece, kind: 'word' } : piece,
   );
 }
 
 /** The base name is the words and versions at the start. A version that ends the whole name is not part of it. */
-function baseLength(parts: readonly NamePart[]): number {
-  const continues = ({ text, kind }: NamePart): boolean =>
+function baseLength(pieces: readonly NamePiece[]): number {
+  const continues = ({ text, kind }: NamePiece): boolean =>
     kind === 'version' || (kind === 'word' && /^\p{L}/u.test(text));
-  const length = parts.findIndex((part) => !continues(part));
-  return length === -1 ? parts.findLastIndex(({ kind }) => kind !== 'version') + 1 : length;
+  const length = pieces.findIndex((piece) => !continues(piece));
+  return length === -1 ? pieces.findLastIndex(({ kind }) => kind !== 'version') + 1 : length;
 }
 
 /** Reads `name` or `organization/name`. `parameters` is the model's true size. */
@@ -74,17 +153,17 @@ function nameFacts(id: string, parameters: number): NameFacts {
   if (id.includes(' ')) return { name: titleOf(id) };
   const slash = id.indexOf('/');
   const name = id.slice(slash + 1);
-  const parts = subtensorsOf(name, parameters);
-  const base = parts.slice(0, baseLength(parts)).map(({ text }) => text);
-  const textsOf = (...kinds: NamePart['kind'][]): string[] =>
-    parts.slice(base.length).flatMap(({ text, kind }) => (kinds.includes(kind) ? [text] : []));
+  const pieces = piecesOf(name, parameters);
+  const base = pieces.slice(0, baseLength(pieces)).map(({ text }) => text);
+  const textsOf = (...kinds: NamePiece['kind'][]): string[] =>
+    pieces.slice(base.length).flatMap(({ text, kind }) => (kinds.includes(kind) ? [text] : []));
   const size = [...new Set(textsOf('size'))].join('-');
   const finetune = textsOf('finetune', 'word').join('-');
   const version = textsOf('version').join('-');
   const facts = {
     name: titleOf(name),
     organization: slash > 0 && !id.startsWith('.') ? titleOf(id.slice(0, slash)) : '',
-    // A name with none of the other parts follows no convention.
+    // A name with none of the other pieces follows no convention.
     basename: size || finetune || version ? base.join('-') : '',
     finetune,
     version,
@@ -112,8 +191,6 @@ function sizeLabel(tensors: readonly TensorInfo[]): string {
   const inExperts = parameterCount(stacks);
   return `${experts}x${roundedCount(parameterCount(tensors) - inExperts + inExperts / experts)}`;
 }
-
-// Between a model card's front matter and a GGUF's `general.*` keys, which are those of llama.cpp's converter.
 
 /** Each key under `general`, with the card's keys for it. The first that a card has wins, and the very first is written. */
 const TEXT_KEYS = {

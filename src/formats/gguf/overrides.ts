@@ -1,6 +1,5 @@
-import { ALIGNMENT_KEY } from '../../containers/gguf/format.js';
 import type { GgufMetadata, ScalarType } from '../../containers/gguf/values.js';
-import { parseValue } from '../../containers/gguf/values.js';
+import { ALIGNMENT_KEY, parseValue } from '../../containers/gguf/values.js';
 import { isSplitKey } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
 

@@ -1,7 +1,6 @@
 // Plans a drafted GGUF as llama-quantize would write it: prunes layers, chooses types, and lays out the shards.
 
-import { DEFAULT_ALIGNMENT, MAX_NAME_BYTES } from '../../containers/gguf/format.js';
-import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
+import { DEFAULT_ALIGNMENT, type GgufMetadata, MAX_NAME_BYTES, scalarValue } from '../../containers/gguf/values.js';
 import { ggufHeader, ggufShardName, isSplitKey, shardMetadata, withCountLast } from '../../containers/gguf/write.js';
 import { alignUp } from '../../containers/stored-tensor.js';
 import { type Warning, WeightsmithError } from '../../errors.js';

@@ -1,7 +1,7 @@
 // Asks a server for ranges of one file, and checks that each reply is the range asked for, of the same file.
 import { WeightsmithError } from '../../errors.js';
-import type { HttpClient, RequestHeaders } from './client.js';
-import { type Address, badAnswer, type Reply } from './reply.js';
+import type { HttpClient } from './client.js';
+import { type Address, badAnswer, type Reply, type RequestHeaders } from './reply.js';
 
 /** `end` is exclusive, unlike in the headers. */
 interface ByteRange {
@@ -64,7 +64,7 @@ export class RemoteFile {
   readonly description: FileDescription;
   readonly client: HttpClient;
   size: number | undefined;
-  #ignoresRanges: boolean;
+  ignoresRanges: boolean;
   #wasLinkRefused = false;
   #unreadWhole: Reply | undefined;
   #finalAddress: Address | undefined;
@@ -75,7 +75,7 @@ export class RemoteFile {
     this.description = description;
     this.client = client;
     this.size = description.size;
-    this.#ignoresRanges = description.isReadWhole ?? false;
+    this.ignoresRanges = description.isReadWhole ?? false;
   }
 
   /** The ETag or the date of the first reply, if there has been one. */
@@ -88,16 +88,12 @@ export class RemoteFile {
     return this.description.isReadWhole || SIDE_FILE.test(this.description.name) ? MAX_MEMORY_BYTES : 0;
   }
 
-  get ignoresRanges(): boolean {
-    return this.#ignoresRanges;
-  }
-
   /** Gives undefined once the server is seen to ignore ranges. With no range, asks for the whole file. */
   async request(range?: ByteRange): Promise<Reply | undefined> {
     const headers: RequestHeaders = range ? { range: rangeHeader(range) } : {};
     // One request finds the way and the others wait for it, so the Hub is asked once.
     while (this.#resolving) await this.#resolving;
-    if (range && this.#ignoresRanges) return undefined;
+    if (range && this.ignoresRanges) return undefined;
     const remembered = this.#finalAddress;
     if (!remembered) return this.#resolve(headers, range);
     const reply = await this.client.get(remembered, () => headers);
@@ -155,9 +151,9 @@ export class RemoteFile {
     reply.checkedBy(() => this.#check(reply, range));
     this.#finalAddress = reply.address;
     if (reply.status !== 200 || this.#isAll(range)) return reply;
-    if (this.#ignoresRanges) reply.discard();
+    if (this.ignoresRanges) reply.discard();
     else this.#unreadWhole = reply;
-    this.#ignoresRanges = true;
+    this.ignoresRanges = true;
     return undefined;
   }
 

@@ -75,6 +75,8 @@ export interface Address {
   readonly authorization?: string;
 }
 
+export type RequestHeaders = Readonly<Record<string, string>>;
+
 /** One answer of a server. Its body must be read or discarded. */
 export class Reply {
   readonly address: Address;

@@ -15,23 +15,19 @@ class Spool {
   readonly #onSpill: () => void;
   #memory = new Uint8Array(0);
   #file: OpenFile | undefined;
-  #size = 0;
+  size = 0;
 
   constructor(memoryLimit: number, onSpill: () => void) {
     this.#memoryLimit = memoryLimit;
     this.#onSpill = onSpill;
   }
 
-  get size(): number {
-    return this.#size;
-  }
-
   append(bytes: Uint8Array): void {
-    const size = this.#size + bytes.length;
+    const size = this.size + bytes.length;
     if (!this.#file && size > this.#memoryLimit) this.#spill();
-    if (this.#file) writeExactly(this.#file, this.#size, bytes);
-    else this.#reserve(size).set(bytes, this.#size);
-    this.#size = size;
+    if (this.#file) writeExactly(this.#file, this.size, bytes);
+    else this.#reserve(size).set(bytes, this.size);
+    this.size = size;
   }
 
   read(offset: number, target: Uint8Array): void {
@@ -57,7 +53,7 @@ class Spool {
   #spill(): void {
     this.#file = createTemporaryFile();
     this.#onSpill();
-    writeExactly(this.#file, 0, this.#memory.subarray(0, this.#size));
+    writeExactly(this.#file, 0, this.#memory.subarray(0, this.size));
     this.#memory = new Uint8Array(0);
   }
 }

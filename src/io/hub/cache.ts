@@ -14,7 +14,6 @@ import type { HttpClient } from '../http/client.js';
 import type { OwnedSource } from '../http/source.js';
 import { openLocal, openLocalFile, statIfPresent } from '../local.js';
 import { staysInFolder } from '../source.js';
-import { parseJsonAs } from './api.js';
 import { COMMIT, type HubReference, type Snapshot, snapshotUrl, splitPath } from './reference.js';
 import { cacheFolder, readTrimmedText } from './settings.js';
 
@@ -63,6 +62,14 @@ const WEIGHTS = /\.(safetensors|gguf|bin|pt|pth)$/;
 /** Without any of these a model may convert, and yet behave otherwise. */
 const SETTINGS = /^(?!.*\.index\.json$).*\.(json|jinja|model|tiktoken|txt)$/;
 const SHARD = /^(.*)-\d{5}-of-(\d{5})(\.\w+)$/;
+
+export function parseJsonAs<Value>(schema: z.ZodType<Value>, text: string): Value | undefined {
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}
 
 const savedTree = z.object({ files: z.record(z.string(), z.object({ size: z.int() })) });
 

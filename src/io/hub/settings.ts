@@ -45,9 +45,7 @@ export function isOffline(): boolean {
   return isOn(variable('HF_HUB_OFFLINE') ?? variable('TRANSFORMERS_OFFLINE'));
 }
 
-function endpointText(): string {
-  return variable('HF_ENDPOINT') ?? 'https://huggingface.co';
-}
+const endpointText = (): string => variable('HF_ENDPOINT') ?? 'https://huggingface.co';
 
 export function hubEndpoint(): URL {
   return requireHttpUrl(endpointText(), 'HF_ENDPOINT');

@@ -10,13 +10,15 @@ import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { stagedFileChanged, systemErrorCode } from '../descriptor.js';
 import { removeTree } from '../files.js';
 
-/** Enough to tell whether the process that made a lock still runs. */
-interface ProcessName {
+/** Who made a lock, as its file's name tells. */
+interface Holder {
   /** Process ids can be compared only where this is equal: one boot of one machine or container. */
   readonly machine: string;
   readonly pid: number;
   /** Tells it from a later process with the same id. `0` where the system does not say. */
   readonly started: string;
+  readonly file: string;
+  readonly scope: string;
 }
 
 function linuxFact(read: () => string): string {
@@ -34,7 +36,7 @@ function statusOf(pid: number): { state?: string; started: string } {
   return { state: fields[0], started: fields[19] ?? '0' };
 }
 
-function thisProcess(): ProcessName {
+function thisProcess(): Omit<Holder, 'file' | 'scope'> {
   const facts = [
     os.hostname(),
     linuxFact(() => fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1')),
@@ -45,7 +47,7 @@ function thisProcess(): ProcessName {
 }
 
 /** For a process of this machine. One that has ended but was not waited for yet counts as dead. */
-function isRunning({ pid, started }: ProcessName): boolean {
+function isRunning({ pid, started }: Holder): boolean {
   try {
     process.kill(pid, 0);
   } catch (error) {
@@ -62,11 +64,6 @@ const HEARTBEAT_MS = 1000;
 /** A lock from another machine is dead once its file has not changed for this long. */
 const SILENCE_MS = 30_000;
 const LOCK_NAME = /^lock\.([\w-]+)\.(\w+)\.(\d+)\.(\d+)\.\w+$/;
-
-interface Holder extends ProcessName {
-  readonly file: string;
-  readonly scope: string;
-}
 
 function holdersIn(folder: string): Holder[] {
   return fs.readdirSync(folder).flatMap((name) => {

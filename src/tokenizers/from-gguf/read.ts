@@ -12,7 +12,7 @@ import { counted, listSome } from '../../text/phrases.js';
 import { stripsAfter } from '../added-tokens.js';
 import { quote } from '../files.js';
 import { PRE_TOKENIZERS, type PreTokenizer } from '../pre-tokenizer.js';
-import { GGUF_ROLES, KNOWN_STOPS, knownStops, type Role, STOP_ROLES } from '../special-tokens.js';
+import { KNOWN_STOPS, knownStops, ROLES, type Role, roleKey, STOP_ROLES } from '../special-tokens.js';
 import { SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
 
 export interface Token {
@@ -234,8 +234,8 @@ const onlyStops = (role: Role, { text }: Token): boolean =>
 
 function readRoles(metadata: GgufMetadata, byId: readonly Token[], pipeline: Pipeline, warn: Warn): Map<Role, Token> {
   const roles = new Map<Role, Token>();
-  for (const [role, name] of Object.entries(GGUF_ROLES) as [Role, string][]) {
-    const key = `${PREFIX}${name}_token_id`;
+  for (const role of ROLES) {
+    const key = roleKey(role);
     const stated = metadataNumber(metadata, key);
     const token = byId[stated ?? pipeline.defaultIds[role] ?? -1];
     if (token && (stated !== undefined || isMarker(token))) roles.set(role, token);

@@ -3,7 +3,7 @@ import { type GgufMetadata, metadataNumber, metadataString } from '../../contain
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { formatDocument } from '../../text/json-document.js';
 import { quote } from '../files.js';
-import { GGUF_ROLES, type Role } from '../special-tokens.js';
+import { ROLES, type Role, roleKey } from '../special-tokens.js';
 import type { Warn } from '../vocabulary.js';
 import {
   beyondRepair,
@@ -152,12 +152,8 @@ function rebuild({ metadata, rows }: FromGgufTask): TokenizerFromGguf {
 }
 
 function statedIds({ metadata, rows }: FromGgufTask): Map<Role, number> {
-  const ids = new Map<Role, number>();
-  for (const [role, name] of Object.entries(GGUF_ROLES) as [Role, string][]) {
-    const id = metadataNumber(metadata, `${PREFIX}${name}_token_id`) ?? -1;
-    if (id >= 0 && id < rows) ids.set(role, id);
-  }
-  return ids;
+  const ids = ROLES.map((role) => [role, metadataNumber(metadata, roleKey(role)) ?? -1] as const);
+  return new Map(ids.filter(([, id]) => id >= 0 && id < rows));
 }
 
 /** The weights and the config are of use without a tokenizer, so one that cannot be rebuilt stops nothing. */

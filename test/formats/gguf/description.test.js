@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
-import { sourceNameOf } from '../../../dist/formats/gguf/card.js';
+import { sourceNameOf } from '../../../dist/formats/gguf/general.js';
 import { convert, fit, verify } from '../../../dist/index.js';
 import { refuses, warningCodes } from '../../support/command.js';
 import { keysUnder, modelWith } from '../../support/described.js';
