@@ -87,18 +87,12 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
   if (mapType) kernels.roundTo(mapType, chunk.floats, count);
   const range = kernels.scan(chunk.floats, count);
-  if (encodingOf(dtype).kind === 'quantized') {
+  const encoding = encodingOf(dtype);
+  if (encoding.kind === 'quantized') {
     if (nonFiniteCount(range) > 0) return findingsOf(range);
     if (range.largest >= BEYOND_EVERY_SCALE) return findingsOf(range, onlyOverflows(1));
   }
-  const scrambled = kernels.encode(
-    encodingOf(dtype),
-    chunk.floats,
-    chunk.output,
-    chunk.rows,
-    chunk.columns,
-    chunk.importance,
-  );
+  const scrambled = kernels.encode(encoding, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
   if (overflow) {
@@ -108,7 +102,7 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
   const encoded = kernels.bytes(chunk.output, byteLength(dtype, count));
   // Huge importances can overflow a scale search too.
   const mayOverflow = (range.largest >= SURELY_IN_RANGE || chunk.importance !== 0) && !surelyFinite(dtype, encoded);
-  kernels.decode(encodingOf(dtype), chunk.output, chunk.decoded, mayOverflow ? count : sampled);
+  kernels.decode(encoding, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
   return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled), scrambled);
 }

@@ -7,15 +7,14 @@ import { byteLength, encodingOf, type Finishing, rowLength, subtensorLengths, va
 import { repacks } from '../tensor/repack.js';
 import type { View } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
-import { type FeedOptions, feedWorkers, type Read, type Work } from './feed.js';
+import { type FeedOptions, feedWorkers, importanceReader, type Read, spillsFor, unitWork, type Work } from './feed.js';
 import { checkFindings } from './findings.js';
 import { encodingOfItem, type Item, type NumberedUnit, outputOf, type Placed, withUnits } from './items.js';
-import type { StoredUnit } from './load-unit.js';
+import { type StoredUnit, splitsBlocks } from './load-unit.js';
 import type { Resources } from './resources.js';
 import type { Sources } from './spills.js';
 import { Checksum, type Outputs } from './store.js';
-import { type FinishedUnit, type RowsTask, splitsBlocks, type TransposeTask } from './task.js';
-import { importanceReader, spillsFor, unitWork } from './unit-work.js';
+import type { FinishedUnit, RowsTask, TransposeTask } from './worker.js';
 
 export const ENGINE_WORKER = new URL('./worker.js', import.meta.url);
 

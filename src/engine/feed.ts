@@ -1,12 +1,16 @@
 // The scheduler: hands work to a pool in order, fetches what is remote ahead of it, and finishes it in the same order.
 
 import { throwIfAborted } from '../errors.js';
-import type { Source } from '../io/source.js';
+import { readRange, type Source } from '../io/source.js';
+import { importanceSpan, sourceBytes, type Unit, type Weighted } from '../plan/units.js';
+import { byteLength, rowLength } from '../tensor/encoding.js';
 import type { Reachable } from '../tensor/load-values.js';
+import { spansOf } from '../tensor/values.js';
+import type { View } from '../tensor/view.js';
 import { Pool } from '../threads/pool.js';
-import type { Input } from './load-unit.js';
+import type { Input, StoredUnit } from './load-unit.js';
 import type { Resources } from './resources.js';
-import type { LoadedExtent, Spills } from './spills.js';
+import { type LoadedExtent, type Sources, Spills } from './spills.js';
 export interface Progress {
   /** Source bytes. */
   readonly doneBytes: number;
@@ -54,12 +58,6 @@ interface Workload<Task, Result> {
   readonly sharesMemory?: boolean;
 }
 
-interface Started<Task, Result> {
-  readonly work: Work<Task, Result>;
-  readonly inputs: readonly Input[];
-  readonly result: Promise<Result>;
-}
-
 const UNITS_PER_THREAD = 6;
 const FEWEST_UNITS = 16;
 /** For small tensors, of which a round trip must bring many. Large ones fill the ring first. */
@@ -102,90 +100,117 @@ export class Ring {
 const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
   inputs.map((input) => (input.kind === 'fetched' ? input.fetched : undefined));
 
-/** Keeps the workers and the network busy with a bounded window of tasks. */
-class Feed<Task, Result> {
-  readonly pool: Pool<Task, Result>;
-  readonly #workload: Workload<Task, Result>;
-  readonly #resources: Resources;
-  readonly #options: FeedOptions;
-  readonly #ring: Ring;
-  readonly #window: Started<Task, Result>[] = [];
-  #doneBytes = 0;
+/** Keeps the workers and the network busy with a bounded window of tasks. However it ends, no thread is still at work. */
+export async function feedWorkers<Task, Result>(
+  { workerModule, work: allWork, spills, sharesMemory }: Workload<Task, Result>,
+  { threads, totalBytes, downloadBytes }: Resources,
+  { signal, onProgress }: FeedOptions,
+): Promise<void> {
+  const ring = new Ring(downloadBytes);
+  const pool = new Pool<Task, Result>(workerModule, threads);
+  const depth = Math.max(downloadBytes > 0 ? RANGES_IN_FLIGHT : FEWEST_UNITS, UNITS_PER_THREAD * threads);
+  const window: { work: Work<Task, Result>; inputs: Input[]; result: Promise<Result> }[] = [];
+  let doneBytes = 0;
 
-  constructor(workload: Workload<Task, Result>, resources: Resources, options: FeedOptions) {
-    this.pool = new Pool(workload.workerModule, resources.threads);
-    this.#workload = workload;
-    this.#resources = resources;
-    this.#options = options;
-    this.#ring = new Ring(resources.downloadBytes);
+  function report(): void {
+    onProgress?.({ doneBytes, totalBytes });
+    throwIfAborted(signal);
   }
 
-  async run(): Promise<void> {
-    const { downloadBytes, threads } = this.#resources;
-    const depth = Math.max(downloadBytes > 0 ? RANGES_IN_FLIGHT : FEWEST_UNITS, UNITS_PER_THREAD * threads);
-    this.#report();
-    for (const work of this.#workload.work) {
-      if (this.#window.length === depth) await this.#finishOldest();
-      const inputs: Input[] = [];
-      for (const read of work.reads) inputs.push(await this.#inputFor(read));
-      const result = this.#start(work, inputs);
-      // A failure is reported when its turn comes.
-      result.catch(() => {});
-      this.#window.push({ work, inputs, result });
-    }
-    while (this.#window.length > 0) await this.#finishOldest();
-  }
-
-  async #inputFor({ source: { descriptor, location }, offset, bytes }: Read): Promise<Input> {
+  async function inputFor({ source: { descriptor, location }, offset, bytes }: Read): Promise<Input> {
     if (descriptor !== undefined) return { kind: 'file', file: { descriptor, location }, offset };
     for (;;) {
-      const fetched = this.#ring.lend(bytes);
+      const fetched = ring.lend(bytes);
       if (fetched) return { kind: 'fetched', fetched };
-      await this.#finishOldest();
+      await finishOldest();
     }
   }
 
-  async #start(work: Work<Task, Result>, inputs: readonly Input[]): Promise<Result> {
-    const { reads, loaded, known } = work;
-    if (known !== undefined) return known;
-    const fetching = fetchedOf(inputs).map(
-      (bytes, index) => bytes && reads[index]?.source.read(reads[index].offset, bytes),
-    );
-    const reaching = Promise.all(loaded.map((extent) => this.#workload.spills?.reach(extent) ?? []));
+  async function start(work: Work<Task, Result>, inputs: readonly Input[]): Promise<Result> {
+    if (work.known !== undefined) return work.known;
+    const fetched = fetchedOf(inputs);
+    const fetching = work.reads.map(({ source, offset }, at) => fetched[at] && source.read(offset, fetched[at]));
+    const reaching = Promise.all(work.loaded.map((extent) => spills?.reach(extent) ?? []));
     const [task] = await Promise.all([reaching.then((reachable) => work.task(inputs, reachable.flat())), ...fetching]);
-    return this.pool.run(task);
+    return pool.run(task);
   }
 
-  async #finishOldest(): Promise<void> {
-    const { work, inputs, result } = this.#window.shift() as Started<Task, Result>;
+  async function finishOldest(): Promise<void> {
+    const { work, inputs, result } = window.shift() as (typeof window)[number];
     work.finish(await result, fetchedOf(inputs));
-    for (const { source } of work.reads) {
-      if (source.descriptor === undefined) this.#ring.giveBackOldest();
-    }
-    for (const extent of work.loaded) this.#workload.spills?.finished(extent);
-    this.#doneBytes += work.bytes;
-    this.#report();
+    for (const { kind } of inputs) if (kind === 'fetched') ring.giveBackOldest();
+    for (const extent of work.loaded) spills?.finished(extent);
+    doneBytes += work.bytes;
+    report();
   }
 
-  #report(): void {
-    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.#resources.totalBytes });
-    throwIfAborted(this.#options.signal);
+  try {
+    report();
+    for (const work of allWork) {
+      if (window.length === depth) await finishOldest();
+      const inputs: Input[] = [];
+      for (const read of work.reads) inputs.push(await inputFor(read));
+      const result = start(work, inputs);
+      // A failure is reported when its turn comes.
+      result.catch(() => {});
+      window.push({ work, inputs, result });
+    }
+    while (window.length > 0) await finishOldest();
+    // Fetched bytes lie in shared memory too.
+    if (downloadBytes === 0 && !sharesMemory) await pool.release();
+  } finally {
+    await pool.close();
+    spills?.close();
   }
 }
 
-/** Runs the work on worker threads. However it ends, none of them is still at work by then. */
-export async function feedWorkers<Task, Result>(
-  workload: Workload<Task, Result>,
-  resources: Resources,
-  options: FeedOptions,
-): Promise<void> {
-  const feed = new Feed(workload, resources, options);
-  try {
-    await feed.run();
-    // Fetched bytes lie in shared memory too.
-    if (resources.downloadBytes === 0 && !workload.sharesMemory) await feed.pool.release();
-  } finally {
-    await feed.pool.close();
-    workload.spills?.close();
-  }
+interface UnitJob<Task, Result> extends Pick<Work<Task, Result>, 'finish'> {
+  readonly readImportance?: () => Promise<Float32Array>;
+  task(unit: StoredUnit): Task;
+}
+
+/**
+ * Reads the importances of the columns that a unit encodes: a whole row, or its share of a transposed or very long one.
+ * They are read unit by unit, since those of a large mixture of experts take a gigabyte.
+ */
+export function importanceReader(
+  file: Source | undefined,
+  tensor: Weighted,
+  unit: Unit,
+): (() => Promise<Float32Array>) | undefined {
+  const { importance, shape, view } = tensor;
+  if (!file || !importance) return undefined;
+  const matrix = Math.floor(unit.start / importanceSpan(tensor));
+  const first = matrix * rowLength(shape) + (unit.start % rowLength(shape));
+  const count = view.transposed ? unit.rows : unit.columns;
+  const divisor = Math.fround(importance.divisors[matrix] ?? 0);
+  return async () => {
+    const bytes = await readRange(file, importance.offset + byteLength('F32', first), byteLength('F32', count));
+    return new Float32Array(bytes.buffer).map((sum) => (divisor > 0 ? sum / divisor : 1));
+  };
+}
+
+export function unitWork<Task, Result>(
+  sources: Sources,
+  dtype: string,
+  { extent, rows, columns }: Unit,
+  { readImportance, task, finish }: UnitJob<Task, Result>,
+): Work<Task, Result> {
+  const spans = extent.packed ? [] : spansOf(extent, dtype);
+  return {
+    reads: spans.map(({ file, offset, bytes }) => ({ source: sources.get(file) as Source, offset, bytes })),
+    loaded: extent.packed ? [{ extent, dtype }] : [],
+    bytes: sourceBytes(extent, dtype),
+    task: async (inputs, reachable) =>
+      task({ inputs, extent, reachable, dtype, rows, columns, importance: await readImportance?.() }),
+    finish,
+  };
+}
+
+/** For work that is made of the units of `views`. */
+export function spillsFor(sources: Sources, views: readonly View[]): Spills {
+  const packed = views.flatMap(({ dtype, extents }) =>
+    extents.filter((extent) => extent.packed).map((extent) => ({ extent, dtype })),
+  );
+  return new Spills(sources, packed);
 }

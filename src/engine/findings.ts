@@ -5,14 +5,8 @@ import type { Plan } from '../plan/plan.js';
 import { encodingOf } from '../tensor/encoding.js';
 import { counted } from '../text/phrases.js';
 
-/** What converting some values found in them. */
-export interface Findings extends ValueRange {
-  /** Finite values that came out infinite or NaN. */
-  readonly overflowed: number;
-  /** What a counting cast did with the other finite values. */
-  readonly exact: number;
-  readonly rounded: number;
-  readonly flushed: number;
+/** Any encoding counts in `overflowed` the finite values that came out infinite or NaN. Only a cast counts the others. */
+export interface Findings extends ValueRange, Readonly<CastCounts> {
   /** Sums of squares over the sampled values, and over their errors. */
   readonly sampledSquares: number;
   readonly errorSquares: number;
@@ -80,8 +74,8 @@ export function nonFiniteCount({ nan, infinite }: ValueRange): number {
 }
 
 function describeNonFinite({ nan, infinite }: ValueRange): string {
-  const parts = [nan > 0 && counted(nan, 'NaN value'), infinite > 0 && counted(infinite, 'infinite value')];
-  return parts.filter(Boolean).join(' and ');
+  const phrases = [nan > 0 && counted(nan, 'NaN value'), infinite > 0 && counted(infinite, 'infinite value')];
+  return phrases.filter(Boolean).join(' and ');
 }
 
 export function nonFiniteWarning(tensor: string, range: ValueRange): Warning {

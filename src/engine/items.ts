@@ -8,8 +8,7 @@ import { importanceSpan, leadsItsWork, type Unit, unitsOf } from '../plan/units.
 import { encodingOf, type Finishing, rowLength, subtensorLengths } from '../tensor/encoding.js';
 import { wholeBlocks } from '../tensor/load-values.js';
 import type { TensorInfo } from '../tensor/weight.js';
-import { placementOf } from './placement.js';
-import type { FileOutput, Written } from './store.js';
+import { type FileOutput, placementOf, type Written } from './store.js';
 
 /** A file that is being filled. */
 export interface TargetFile {

@@ -2,7 +2,7 @@
 // block by block.
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
-import { byteLength } from '../tensor/encoding.js';
+import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { loadSubtensors, type Reachable, subtensorRoom, ValueLoader } from '../tensor/load-values.js';
 import type { Extent } from '../tensor/values.js';
 import type { Shuffle } from '../tensor/view.js';
@@ -79,4 +79,9 @@ export function shuffled(
     }
   }
   return to;
+}
+
+/** Whole blocks are moved as they are. Smaller pieces lie within a row, and are moved once decoded. */
+export function splitsBlocks(shuffle: Shuffle | undefined, dtype: string): boolean {
+  return shuffle !== undefined && shuffle.width % encodingOf(dtype).blockValues !== 0;
 }

@@ -26,24 +26,16 @@ const PIECES_IN_FLIGHT = 8;
 const SMALL_PIECE_BYTES = 2 ** 18;
 const SMALL_PIECES_IN_FLIGHT = 32;
 
-/** Each lane has a buffer, and does one copy at a time through it. */
-class Lanes {
-  readonly #count: number;
-  readonly #bytes: number;
-  readonly #free: Promise<Uint8Array>[] = [];
-  #copies = 0;
-
-  constructor(count: number, bytes: number) {
-    this.#count = count;
-    this.#bytes = bytes;
-  }
-
-  run(copy: (buffer: Uint8Array) => Promise<void>): Promise<unknown> {
-    const lane = this.#copies++ % this.#count;
-    const free = this.#free[lane] ?? Promise.resolve(new Uint8Array(this.#bytes));
-    this.#free[lane] = free.then((buffer) => copy(buffer).then(() => buffer));
-    return this.#free[lane];
-  }
+/** Gives a function that queues a copy. Each lane has a buffer, and does one copy at a time through it. */
+function lanes(count: number, bytes: number): (copy: (buffer: Uint8Array) => Promise<void>) => Promise<unknown> {
+  const free: Promise<Uint8Array>[] = [];
+  let copies = 0;
+  return (copy) => {
+    const lane = copies++ % count;
+    const ready = free[lane] ?? Promise.resolve(new Uint8Array(bytes));
+    free[lane] = ready.then((buffer) => copy(buffer).then(() => buffer));
+    return free[lane];
+  };
 }
 
 const keyOf = ({ file, offset, bytes }: Span): string => `${offset} ${bytes} ${file}`;
@@ -53,8 +45,8 @@ export class Spills {
   /** By span: how many of the values that need it are still to be finished. */
   readonly #awaited = new Map<string, number>();
   readonly #spills = new Map<string, Spill>();
-  readonly #largeLanes = new Lanes(PIECES_IN_FLIGHT, PIECE_BYTES);
-  readonly #smallLanes = new Lanes(SMALL_PIECES_IN_FLIGHT, SMALL_PIECE_BYTES);
+  readonly #largeLanes = lanes(PIECES_IN_FLIGHT, PIECE_BYTES);
+  readonly #smallLanes = lanes(SMALL_PIECES_IN_FLIGHT, SMALL_PIECE_BYTES);
   #isClosed = false;
 
   /** `extents` are all that the job will load. Their units may then be reached and finished in any sizes. */
@@ -118,7 +110,7 @@ export class Spills {
 
   #copyPiece(span: Span, start: number, open: OpenFile): Promise<unknown> {
     const bytes = Math.min(PIECE_BYTES, span.bytes - start);
-    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes).run(async (buffer) => {
+    return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes)(async (buffer) => {
       const piece = buffer.subarray(0, bytes);
       if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece);
       if (!this.#isClosed) writeExactly(open, start, piece);

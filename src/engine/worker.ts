@@ -2,12 +2,42 @@
 import { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { asFloats, subtensorRoom, wholeBlocks } from '../tensor/load-values.js';
+import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
-import { CHUNK_VALUES, encodeChunk, repackChunk } from './chunk.js';
+import { CHUNK_VALUES, type Conversion, encodeChunk, repackChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
-import { floatBytes, loadUnit, shuffled } from './load-unit.js';
-import { Checksum, checksumOf, store } from './store.js';
-import { type ChecksumTask, type FinishedUnit, type RowsTask, splitsBlocks, type TransposeTask } from './task.js';
+import { floatBytes, loadUnit, type StoredUnit, shuffled, splitsBlocks } from './load-unit.js';
+import { Checksum, checksumOf, type Outputs, store, type Written } from './store.js';
+
+interface Writing {
+  readonly unit: StoredUnit;
+  readonly conversion: Conversion & Outputs;
+  /** Where the unit's first value goes, in values from the start of the tensor. */
+  readonly start: number;
+}
+
+/** A copy keeps the stored bytes, and a repack the codes. Only `encode` rounds the values again. */
+export interface RowsTask extends Writing {
+  readonly kind: 'copy' | 'repack' | 'encode';
+  readonly shuffle?: Shuffle;
+}
+
+/** Each column of the unit becomes part of an output row, which has `rowLength` values. */
+export interface TransposeTask extends Writing {
+  readonly kind: 'transpose';
+  readonly rowLength: number;
+}
+
+/** Reads back what a unit wrote. */
+export interface ChecksumTask {
+  readonly kind: 'checksum';
+  readonly written: readonly Written[];
+}
+
+export interface FinishedUnit {
+  readonly checksum: bigint;
+  readonly findings: Findings;
+}
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;

@@ -1,9 +1,8 @@
 // Learns what each type would lose of each tensor, by encoding a sample of its rows.
 
-import { type FeedOptions, feedWorkers, type Work } from '../engine/feed.js';
+import { type FeedOptions, feedWorkers, importanceReader, spillsFor, unitWork, type Work } from '../engine/feed.js';
 import { hasRemote, type ResourceLimits, resourcesFor } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
-import { importanceReader, spillsFor, unitWork } from '../engine/unit-work.js';
 import type { Source } from '../io/source.js';
 import { importanceSpan, type Unit, unitsOf } from '../plan/units.js';
 import type { Importance } from '../tensor/draft.js';

@@ -7,7 +7,7 @@ import { addFindings, type Findings, NO_FINDINGS } from '../engine/findings.js';
 import { type Item, itemsOf, type NumberedUnit, type Placed } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
-import type { FinishedUnit } from '../engine/task.js';
+import type { FinishedUnit } from '../engine/worker.js';
 import { stagedFileChanged } from '../io/descriptor.js';
 import type { Staging } from '../io/output/staging.js';
 import { mapInBatches, readRange, type Source } from '../io/source.js';

@@ -2,8 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
-import { type Placement, piecesOf } from '../engine/placement.js';
-import { create64 } from '../engine/store.js';
+import { create64, type Placement, piecesOf } from '../engine/store.js';
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
 

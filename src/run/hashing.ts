@@ -2,8 +2,8 @@
 
 import os from 'node:os';
 import type { FeedOptions } from '../engine/feed.js';
-import type { Placement } from '../engine/placement.js';
 import { type ResourceLimits, threadsAllowed } from '../engine/resources.js';
+import type { Placement } from '../engine/store.js';
 import { interrupted, throwIfAborted } from '../errors.js';
 import type { Descriptor, LocalFile } from '../io/descriptor.js';
 import { lstatIfPresent } from '../io/local.js';

@@ -14,13 +14,6 @@ import { formatDocument } from '../text/json-document.js';
 /** Digests of all that decides a run's bytes. */
 export type Identity = Readonly<Record<'release' | 'source' | 'options' | 'plan', string>>;
 
-/** The state of the local sources, which tells them from files that merely look the same. */
-export interface SourceState {
-  readonly stamps: string;
-  /** When any of them was last written or moved. */
-  readonly changedAtMs: number;
-}
-
 /** Raised only by a release that writes other bytes for the same plan, so that any other can use earlier work. */
 const OUTPUT_REVISION = '1';
 
@@ -66,11 +59,13 @@ function changedAtMs(file: LocalState): number {
 }
 
 /** The files that a run reads, as they were when it began. */
-export class SourceStates implements SourceState {
+export class SourceStates {
   readonly fingerprints: readonly string[];
   readonly local: LocalState[] = [];
   readonly remoteFingerprints: string[] = [];
+  /** Tells the local sources from files that merely look the same. */
   readonly stamps: string;
+  /** When any of them was last written or moved. */
   readonly changedAtMs: number;
 
   private constructor(sources: readonly Source[], fingerprints: readonly string[]) {

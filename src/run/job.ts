@@ -9,9 +9,8 @@ import type { Destination } from '../io/output/destination.js';
 import type { Source } from '../io/source.js';
 import type { Inputs } from './fill.js';
 import { ExtraInputs } from './inputs.js';
-import type { ManifestDraft } from './manifest.js';
 import { checkOptionKinds, type Declarations, type JOB_OPTIONS, type OptionsOf, WRITE_OPTIONS } from './options.js';
-import type { Request } from './receipt.js';
+import type { ManifestDraft, Request } from './receipt.js';
 
 /** What every job takes. */
 export interface JobOptions extends OptionsOf<typeof JOB_OPTIONS> {}

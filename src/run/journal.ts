@@ -3,10 +3,10 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { type Findings, NO_FINDINGS } from '../engine/findings.js';
-import type { FinishedUnit } from '../engine/task.js';
+import type { FinishedUnit } from '../engine/worker.js';
 import { removeTree } from '../io/files.js';
 import { isJsonObject } from '../text/json.js';
-import { differenceBetween, digestOf, type Identity, type SourceState } from './identity.js';
+import { differenceBetween, digestOf, type Identity, type SourceStates } from './identity.js';
 
 const FORMAT = 'weightsmith-journal';
 const FORMAT_VERSION = 1;
@@ -94,7 +94,7 @@ export function begunAtMs(area: string): number {
 }
 
 /** The first release noted no stamps. Its work is sound if no source has changed since it began. */
-function hasSameSources({ stamps }: Line, area: string, state: SourceState): boolean {
+function hasSameSources({ stamps }: Line, area: string, state: SourceStates): boolean {
   return stamps === undefined ? state.changedAtMs <= begunAtMs(area) : stamps === state.stamps;
 }
 
@@ -112,7 +112,7 @@ export class Journal {
   #hasProgress = false;
 
   /** Takes up the journal in an area. If it is another job's, the area is emptied. */
-  constructor(area: string, identity: Identity, state?: SourceState) {
+  constructor(area: string, identity: Identity, state?: SourceStates) {
     this.#file = path.join(area, 'journal');
     const [header, ...lines] = readLines(this.#file);
     const isOtherSource = header && state && !hasSameSources(header, area, state);
@@ -152,7 +152,7 @@ export class Journal {
     for (const [unit, checksum, ...numbers] of units) {
       const findings = {
         ...NO_FINDINGS,
-        ...Object.fromEntries(FINDINGS_KEYS.map((key, at) => [key, numbers[at] ?? 0])),
+        ...Object.fromEntries(numbers.map((count, at) => [FINDINGS_KEYS[at], count])),
       };
       this.units.set(unit, { checksum: BigInt(`0x${checksum}`), findings });
     }

@@ -1,7 +1,7 @@
 // A file being written. It knows how much of its start is finished, and has that hashed and flushed meanwhile.
 
 import type { TargetFile } from '../engine/items.js';
-import { type Placement, placementOf, positionIn } from '../engine/placement.js';
+import { type Placement, placementOf, positionIn } from '../engine/store.js';
 import { extended } from '../extended.js';
 import { type LocalFile, readExactly, stagedFileChanged, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/files.js';

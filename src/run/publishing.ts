@@ -1,4 +1,5 @@
 // The end of a job, whether one run or `join` does it: the files that need every hash, a last check, and the final names.
+
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
@@ -14,8 +15,8 @@ import { CONFIG_NAME } from '../text/config.js';
 import { wholeAmong } from './hashing.js';
 import type { Identity } from './identity.js';
 import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
-import { type ManifestDraft, manifestText } from './manifest.js';
-import type { Receipt } from './receipt.js';
+import type { ManifestDraft, Receipt } from './receipt.js';
+import { manifestText } from './receipt.js';
 import type { Replacement } from './replacing.js';
 import type { Summary } from './summary.js';
 

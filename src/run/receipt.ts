@@ -14,6 +14,7 @@ import type { Source } from '../io/source.js';
 import { describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { sourceNames } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
+import { formatDocument } from '../text/json-document.js';
 import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
 import type { RunResult } from './fill.js';
@@ -116,16 +117,14 @@ export function buildReceipt(
 ): Receipt {
   const files = plan.files.map(({ name, bytes, tensors }, fileIndex): ReceiptFile => {
     const { sha256, checksums } = result.digests[fileIndex] as Digests;
-    const described = tensors.map((tensor, index) =>
-      extended(describeTensor(tensor), {
+    const described = tensors.map((tensor, index) => {
+      const found = result.findings.get(tensor) ?? NO_FINDINGS;
+      return extended(describeTensor(tensor), {
         xxh64: checksums[index] as string,
-        relativeError: Number(relativeError(result.findings.get(tensor) ?? NO_FINDINGS).toPrecision(4)),
-        values:
-          plan.overflow && tensor.dtype !== tensor.view.dtype
-            ? castCounts(result.findings.get(tensor) ?? NO_FINDINGS)
-            : undefined,
-      }),
-    );
+        relativeError: Number(relativeError(found).toPrecision(4)),
+        values: plan.overflow && tensor.dtype !== tensor.view.dtype ? castCounts(found) : undefined,
+      });
+    });
     return { name, bytes, sha256, tensors: described };
   });
   return {
@@ -143,4 +142,36 @@ export function buildReceipt(
     warnings,
     previous: request.previous,
   };
+}
+
+/** A cast's manifest, but for the hashes and the time. It is plain data, since `join` may be the one to complete it. */
+export interface ManifestDraft {
+  readonly name: string;
+  readonly manifest: object;
+  readonly safetensors: readonly { readonly name: string }[];
+}
+
+/** SHA-256, by the files' names. */
+type Hashes = ReadonlyMap<string, string>;
+
+/** Local time with its offset: `2026-08-15T01:03:44-0700`. */
+function localTime(now: Date): string {
+  const ahead = -now.getTimezoneOffset();
+  const twoDigits = (number: number): string => String(Math.trunc(Math.abs(number))).padStart(2, '0');
+  const clock = new Date(now.getTime() + ahead * 60_000).toISOString().slice(0, 19);
+  return `${clock}${ahead < 0 ? '-' : '+'}${twoDigits(ahead / 60)}${twoDigits(ahead % 60)}`;
+}
+
+export function manifestText(
+  { manifest, safetensors }: ManifestDraft,
+  sourceHashes: Hashes,
+  outputHashes: Hashes,
+): string {
+  const hashed = safetensors.map((file) => ({
+    ...file,
+    source_sha256: sourceHashes.get(file.name),
+    output_sha256: outputHashes.get(file.name),
+  }));
+  const complete = { ...manifest, created_at: localTime(new Date()), safetensors: hashed };
+  return `${formatDocument(complete, { indent: 2, sortDepth: Infinity })}\n`;
 }

@@ -12,7 +12,7 @@ import {
 } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import { checksumOf } from '../engine/store.js';
-import type { ChecksumTask } from '../engine/task.js';
+import type { ChecksumTask } from '../engine/worker.js';
 import { type ErrorCode, type Warning, WeightsmithError } from '../errors.js';
 import { sourceBytes } from '../plan/units.js';
 import { counted, formatBytes } from '../text/phrases.js';

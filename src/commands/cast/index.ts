@@ -9,7 +9,7 @@ import { withoutHome } from '../../io/local.js';
 import { destinationAt } from '../../io/output/destination.js';
 import type { Plan, PlannedTensor } from '../../plan/plan.js';
 import { checkJobOptions, type Job, openSource } from '../../run/job.js';
-import type { ManifestDraft } from '../../run/manifest.js';
+import type { ManifestDraft } from '../../run/receipt.js';
 import type { WriteResult } from '../../run/write.js';
 import { TORCH_DTYPES } from '../../tensor/encoding.js';
 import { compareBytewise } from '../../text/order.js';

@@ -1,10 +1,9 @@
 // The statistics of weights' values, for `inspect --stats` and `verify`.
 
-import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
+import { type FeedOptions, feedWorkers, spillsFor, unitWork, type Work } from '../../engine/feed.js';
 import type { StoredUnit } from '../../engine/load-unit.js';
 import { hasRemote, type ResourceLimits, resourcesFor } from '../../engine/resources.js';
 import type { Sources } from '../../engine/spills.js';
-import { spillsFor, unitWork } from '../../engine/unit-work.js';
 import type { ValueStatistics } from '../../kernels/kernels.js';
 import { unitsOf } from '../../plan/units.js';
 import { viewOf } from '../../tensor/view.js';

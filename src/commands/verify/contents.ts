@@ -4,7 +4,7 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
-import { type Placement, placementOf } from '../../engine/placement.js';
+import { type Placement, placementOf } from '../../engine/store.js';
 import { type Finding, missingFile, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
 import type { Digests } from '../../run/hash-worker.js';

@@ -2,8 +2,8 @@
 
 import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
 import type { Input } from '../../engine/load-unit.js';
-import { type Placement, piecesOf } from '../../engine/placement.js';
 import { type ResourceLimits, resourcesFor } from '../../engine/resources.js';
+import { type Placement, piecesOf } from '../../engine/store.js';
 import { readRange, type Source } from '../../io/source.js';
 import { type Digests, FileDigest } from '../../run/hash-worker.js';
 import { Hasher } from '../../run/hashing.js';
