@@ -52,9 +52,7 @@ export interface SampleRequest {
   receive(sampled: Sampled): void;
 }
 
-interface Unit<Result> extends PairedStretch {
-  finish(result: Result): void;
-}
+type Unit<Result> = PairedStretch & { finish(result: Result): void };
 
 const UNIT_VALUES = 2 ** 20;
 /** For counting threads: a worker holds as much as one that converts this, which has units for any number of them. */

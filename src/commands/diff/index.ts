@@ -5,22 +5,14 @@ import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { anyMatters, type SettingDifference } from '../../formats/shared/examine.js';
 import { groupBy } from '../../group-by.js';
-import { checkJobOptions, type Job, openSource, withJob } from '../../run/job.js';
+import { checkJobOptions, type Job, openSource, type WarningLog, withJob } from '../../run/job.js';
 import type { SizedTensor } from '../../run/summary.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import { Comparer, type Side } from './compare.js';
 import { type Judged, type Judgements, judge } from './judge.js';
 import { DIFF_OPTIONS, type DiffOptions } from './options.js';
-import {
-  type Alignment,
-  align,
-  type Compared,
-  explainUnpaired,
-  openSide,
-  type Piece,
-  type Unpaired,
-} from './pairing.js';
+import { type Alignment, align, explainUnpaired, openSide, type Piece, type Unpaired } from './pairing.js';
 import { compareConfigs } from './settings.js';
 import { addTally, Tally } from './tally.js';
 import { compareTokenizers } from './tokenizer.js';
@@ -76,25 +68,24 @@ function unpairedFinding(side: Side, { weight, leftOut, proof }: Unpaired, judge
   return { ...finding, explanation };
 }
 
-function pairingWarnings(a: Compared, b: Compared): Warning[] {
-  const warnings = [a, b].flatMap(({ checkpoint }) => {
+/** Warns of tensors that are not compared as weights, and refuses two models that cannot be paired at all. */
+function checkPairing({ a, b, pieces }: Alignment, warnings: WarningLog): void {
+  const haveOneDialect = a.checkpoint.dialect === b.checkpoint.dialect;
+  const unknown = [a, b].find(({ model }) => !model);
+  // Each format has its own names, so that none is shared says nothing of the models.
+  if (unknown && pieces.length === 0 && !haveOneDialect) {
+    const found = `${locationOf(a.checkpoint)} and ${locationOf(b.checkpoint)} cannot be compared`;
+    const cause = `their formats name tensors differently, and the architecture of ${locationOf(unknown.checkpoint)} is not known`;
+    throw new WeightsmithError('unknown-architecture', `${found}: ${cause}. Compare two copies in one format.`);
+  }
+  for (const { checkpoint } of [a, b]) {
     const sign = quantizationSign(checkpoint);
     const message = `${locationOf(checkpoint)} is quantized in a way that is not decoded (${sign}), so its tensors are compared as they are stored.`;
-    return sign === undefined ? [] : [{ code: 'not-decoded', message }];
-  });
-  const haveOneTensorMap = a.model !== undefined && a.model.architecture === b.model?.architecture;
-  if (haveOneTensorMap || a.checkpoint.dialect === b.checkpoint.dialect) return warnings;
+    if (sign !== undefined) warnings.add([{ code: 'not-decoded', message }]);
+  }
+  if (haveOneDialect || (a.model && a.model.architecture === b.model?.architecture)) return;
   const found = `A is in the ${a.checkpoint.dialect} dialect and B in ${b.checkpoint.dialect}, and they share no known architecture`;
-  return [...warnings, { code: 'compared-by-name', message: `${found}, so tensors are paired by name alone.` }];
-}
-
-/** Each format has its own names, so that none is shared says nothing of the models. */
-function refuseIncomparable({ a, b, pieces }: Alignment): void {
-  const unknown = [a, b].find(({ model }) => !model);
-  if (!unknown || pieces.length > 0 || a.checkpoint.dialect === b.checkpoint.dialect) return;
-  const found = `${locationOf(a.checkpoint)} and ${locationOf(b.checkpoint)} cannot be compared`;
-  const cause = `their formats name tensors differently, and the architecture of ${locationOf(unknown.checkpoint)} is not known`;
-  throw new WeightsmithError('unknown-architecture', `${found}: ${cause}. Compare two copies in one format.`);
+  warnings.add([{ code: 'compared-by-name', message: `${found}, so tensors are paired by name alone.` }]);
 }
 
 async function compareWeights(alignment: Alignment, job: Job<DiffOptions>): Promise<WeightComparison[]> {
@@ -105,9 +96,7 @@ async function compareWeights(alignment: Alignment, job: Job<DiffOptions>): Prom
   const proofs = [...loneA, ...loneB].flatMap(({ proof }) => proof ?? []);
   const judged = await judge(comparer, [...pieces, ...proofs], options.tolerance);
 
-  const nonFinite = new Set(
-    pieces.filter((piece) => judged.get(piece)?.tally?.sharedNonFinite).map(({ weight }) => weight),
-  );
+  const nonFinite = new Set(pieces.flatMap((piece) => (judged.get(piece)?.tally?.sharedNonFinite ? piece.weight : [])));
   if (nonFinite.size > 0) {
     const message = `Both sides have the same NaN or infinite values in ${describeTensors([...nonFinite])}.`;
     warnings.add([{ code: 'non-finite', message }]);
@@ -123,8 +112,7 @@ async function compare(first: Checkpoint, second: Checkpoint, job: Job<DiffOptio
   const { warnings } = job;
   const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
   const alignment = align(a, b);
-  refuseIncomparable(alignment);
-  warnings.add(pairingWarnings(a, b));
+  checkPairing(alignment, warnings);
   const config = await compareConfigs(a, b, warnings);
   const tokenizer = await compareTokenizers(a, b, job);
   const weights = await compareWeights(alignment, job);

@@ -1,15 +1,30 @@
-import { type Checkpoint, type Dialect, locationOf, originOf } from '../../checkpoint/checkpoint.js';
+// `inspect`: describes a checkpoint from its headers, and on request from its values.
+
+import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
+import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
+import type { ValueStatistics } from '../../kernels/kernels.js';
 import { quantTypeOf } from '../../quant/index.js';
 import { recipeText } from '../../recipes/rules.js';
-import { checkJobOptions, type WarningLog, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type Job, openSource, withJob } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
-import { encodingOf } from '../../tensor/encoding.js';
+import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
+import { listSome } from '../../text/phrases.js';
 import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
-import type { TensorStats } from './stats.js';
+
+/** `min`, `max`, `mean` and `std` are of the finite values, and null if there are none. The others are counts. */
+interface TensorStats {
+  readonly min: number | null;
+  readonly max: number | null;
+  readonly mean: number | null;
+  readonly std: number | null;
+  readonly zeros: number;
+  readonly nan: number;
+  readonly infinite: number;
+}
 
 export interface InspectedTensor extends StoredTensor {
   /** With `stats`, for each weight whose type can be decoded; of several subtensors, the first has them. */
@@ -34,6 +49,37 @@ export interface Inspection extends Summary {
   readonly warnings: readonly Warning[];
 }
 
+function statsOf(statistics: ValueStatistics, count: number): TensorStats {
+  const { min, max, sum, sumOfSquares, zeros, nan, infinite } = statistics;
+  const finite = count - nonFiniteCount(statistics);
+  if (finite === 0) return { min: null, max: null, mean: null, std: null, zeros, nan, infinite };
+  const mean = sum / finite;
+  const std = Math.sqrt(Math.max(0, sumOfSquares / finite - mean * mean));
+  return { min, max, mean, std, zeros, nan, infinite };
+}
+
+async function readStats(checkpoint: Checkpoint, { options, warnings }: Job): Promise<Map<string, TensorStats>> {
+  const weights = [...checkpoint.weights.values()];
+  const unread = new Set(weights.map(({ dtype }) => dtype).filter((dtype) => !encodingOf(dtype).decodes));
+  if (unread.size > 0)
+    warnings.add([{ code: 'not-measured', message: `Tensors of type ${listSome([...unread], 20)} are not measured.` }]);
+
+  // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
+  const { measureWeights } = await import('../shared/statistics.js');
+  const readable = weights.filter(({ dtype }) => !unread.has(dtype));
+  const measured = await measureWeights(readable, weightSources(checkpoint), options);
+  const stats = new Map<string, TensorStats>();
+  for (const { name, shape } of weights) {
+    const statistics = measured.get(name);
+    if (!statistics) continue;
+    stats.set(name, statsOf(statistics, valueCount(shape)));
+    if (nonFiniteCount(statistics) > 0) warnings.add([nonFiniteWarning(name, statistics)]);
+    if (shape.length > 1 && statistics.zeros === valueCount(shape))
+      warnings.add([{ code: 'all-zero', message: `Tensor ${name} is all zeros.` }]);
+  }
+  return stats;
+}
+
 function recoverRecipe(checkpoint: Checkpoint): string {
   const isNameless = (dtype: string): boolean =>
     encodingOf(dtype).kind === 'quantized' && !quantTypeOf(dtype)?.typeName;
@@ -44,21 +90,15 @@ function recoverRecipe(checkpoint: Checkpoint): string {
   return recipeText([...checkpoint.weights.values()].filter(({ dtype }) => encodingOf(dtype).kind !== 'opaque'));
 }
 
-export async function describeCheckpoint(
-  checkpoint: Checkpoint,
-  options: InspectOptions,
-  warnings: WarningLog,
-): Promise<Inspection> {
+export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<InspectOptions>): Promise<Inspection> {
+  const { options, warnings } = job;
+  const weights = [...checkpoint.weights.values()];
   const { architecture, metadata, problems, weightPrefix = '' } = (await examinerOf(checkpoint)).describe(checkpoint);
   warnings.add(problems);
-  // Loaded only on demand, to keep the worker machinery out of a plain inspection's start-up.
-  const stats = options.stats ? await (await import('./stats.js')).readStats(checkpoint, options, warnings) : undefined;
+  const stats = options.stats ? await readStats(checkpoint, job) : undefined;
   const storedNames = checkpoint.wrapping?.storedNames;
   const weightOf = new Map(
-    [...checkpoint.weights.values()].map(({ name, subtensors }) => [
-      subtensors?.[0]?.name ?? storedNames?.get(name),
-      name,
-    ]),
+    weights.map(({ name, subtensors }) => [subtensors?.[0]?.name ?? storedNames?.get(name), name]),
   );
   const withStats = (tensor: StoredTensor): InspectedTensor => {
     const own = stats?.get(weightOf.get(tensor.name) ?? weightPrefix + tensor.name);
@@ -76,7 +116,7 @@ export async function describeCheckpoint(
     container: checkpoint.container,
     architecture: architecture ?? null,
     metadata,
-    ...summarize([...checkpoint.weights.values()], files),
+    ...summarize(weights, files),
     files,
     recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
     warnings: warnings.all,
@@ -90,5 +130,5 @@ export async function describeCheckpoint(
  */
 export async function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
   checkJobOptions(options, INSPECT_OPTIONS);
-  return withCheckpoint(source, options, (checkpoint, warnings) => describeCheckpoint(checkpoint, options, warnings));
+  return withJob(options, async (job) => describeCheckpoint(await openSource(job, source), job));
 }

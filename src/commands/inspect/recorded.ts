@@ -2,7 +2,7 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
-import { checkJobOptions, type Job, type JobOptions, type WarningLog, withCheckpoint, withJob } from '../../run/job.js';
+import { checkJobOptions, type Job, type JobOptions, openSource, type WarningLog, withJob } from '../../run/job.js';
 import {
   findRecordFile,
   MANIFESTS,
@@ -107,9 +107,10 @@ export async function inspectWithReceipt(
   options: InspectOptions,
 ): Promise<Recorded & { inspection: Inspection }> {
   checkJobOptions(options, INSPECT_OPTIONS);
-  return withCheckpoint(source, options, async (checkpoint, warnings) => {
-    const record = await recordBeside(checkpoint, warnings);
-    const inspection = await describeCheckpoint(checkpoint, options, warnings);
+  return withJob(options, async (job) => {
+    const checkpoint = await openSource(job, source);
+    const record = await recordBeside(checkpoint, job.warnings);
+    const inspection = await describeCheckpoint(checkpoint, job);
     return { inspection, record, weights: record ? withErrors(checkpoint, record) : [...checkpoint.weights.values()] };
   });
 }

@@ -9,7 +9,7 @@ import { type Finding, missingFile, type Outcome, skipped } from '../../formats/
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
 import type { Digests } from '../../run/hash-worker.js';
 import type { Job } from '../../run/job.js';
-import { isOfFolder, type OutputRecord, type RecordedFile, type Target } from '../../run/read-receipt.js';
+import { isOfFolder, type OutputRecord, type RecordedFile } from '../../run/read-receipt.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor, Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
@@ -22,14 +22,7 @@ import type { Survey } from './structure.js';
 const MAY_BE_INFINITE = /(^|[._])(mask|masked_bias|(input|output)_(min|max)|(min|max)_val)$|\.(attn|attention)\.bias$/;
 const BYTE_SCALES = /[._]scales$|\.weight_scale(_inv)?$/;
 
-interface Scan {
-  readonly scanned: ReadonlyMap<Source, readonly ScannedTensor[]>;
-  /** PyTorch views that leave out some of their storage, and have to be gathered. */
-  readonly gathered: readonly Weight[];
-  readonly unchecked: readonly StoredTensor[];
-  /** How many can hold nothing but finite numbers. */
-  readonly codes: number;
-}
+type Contents = Record<'values' | 'hashes', Outcome>;
 
 /** The float type of scales that are stored as U8, where the config tells it. */
 function byteScaleType(checkpoint: Checkpoint | undefined): string | undefined {
@@ -53,28 +46,34 @@ function isDense({ shape, strides }: StoredTensor): boolean {
   return steps.every(({ stride }, axis) => stride === valueCount(steps.slice(0, axis).map(({ size }) => size)));
 }
 
+interface Scan {
+  readonly scanned: Map<Source, ScannedTensor[]>;
+  /** PyTorch views that leave out some of their storage, and have to be gathered. */
+  readonly gathered: Weight[];
+  readonly unchecked: StoredTensor[];
+  /** How many can hold nothing but finite numbers. */
+  codes: number;
+}
+
 function planScan({ files, checkpoint }: Survey): Scan {
   const names = new Set(files.flatMap(({ tensors }) => tensors.map(({ name }) => name)));
   const scaleType = byteScaleType(checkpoint);
-  const scanned = new Map<Source, ScannedTensor[]>();
-  const gathered: Weight[] = [];
-  const unchecked: StoredTensor[] = [];
-  let codes = 0;
+  const scan: Scan = { scanned: new Map(), gathered: [], unchecked: [], codes: 0 };
   for (const { source, tensors } of files) {
     const own: ScannedTensor[] = [];
     for (const tensor of tensors) {
       const { name } = tensor;
       const dtype = tensor.dtype === 'U8' && BYTE_SCALES.test(name) ? scaleType : tensor.dtype;
-      if (dtype === undefined) unchecked.push(tensor);
+      if (dtype === undefined) scan.unchecked.push(tensor);
       // bitsandbytes may store its codes as floats.
-      else if (!canBeNonFinite(dtype) || names.has(`${name}.absmax`)) codes++;
+      else if (!canBeNonFinite(dtype) || names.has(`${name}.absmax`)) scan.codes++;
       else if (isDense(tensor)) own.push({ name, dtype, ...placementOf(tensor) });
-      else if (encodingOf(dtype).encodes) gathered.push({ ...tensor, source });
-      else unchecked.push(tensor);
+      else if (encodingOf(dtype).encodes) scan.gathered.push({ ...tensor, source });
+      else scan.unchecked.push(tensor);
     }
-    scanned.set(source, own);
+    scan.scanned.set(source, own);
   }
-  return { scanned, gathered, unchecked, codes };
+  return scan;
 }
 
 async function checkValues(scan: Scan, { nonFinite }: ReadBack, { options, warnings }: Job): Promise<Outcome> {
@@ -157,9 +156,11 @@ export async function compareFiles(
 }
 
 /** A loader may take such a file instead of the recorded ones. */
-function unlistedFindings(folder: Folder, names: readonly string[], record: OutputRecord): Finding[] {
+function unlistedFindings({ folder, file, names }: Survey, record: OutputRecord): Finding[] {
+  if (file !== undefined || !isOfFolder(record)) return [];
+  const present = new Set([...(folder.names ?? []), ...names]);
   const listed = new Set(record.files.map(({ name }) => name));
-  const unlisted = [...new Set(names)].filter((name) => isWeightFileName(name) && !isHidden(name) && !listed.has(name));
+  const unlisted = [...present].filter((name) => isWeightFileName(name) && !isHidden(name) && !listed.has(name));
   return unlisted.map((name) => ({
     code: 'unlisted-file',
     message: `${folder.location} has the weight file ${name}, which ${record.name} does not list. Move it away.`,
@@ -168,36 +169,27 @@ function unlistedFindings(folder: Folder, names: readonly string[], record: Outp
 }
 
 /** Of a folder's record, only what a named file brings with it. */
-export function filesInScope({ file }: Target, { names }: Survey, record: OutputRecord): readonly RecordedFile[] {
+export function filesInScope({ file, names }: Survey, record: OutputRecord): readonly RecordedFile[] {
   if (file === undefined || !isOfFolder(record)) return record.files;
   const own = new Set([file, ...names]);
   return record.files.filter(({ name }) => own.has(name));
 }
 
 /** `record` is the outcome of the hashes instead, where there is nothing to compare with. */
-export async function checkContents(
-  target: Target,
-  survey: Survey,
-  record: OutputRecord | Outcome,
-  job: Job,
-): Promise<{ values: Outcome; hashes: Outcome }> {
-  const { folder, file } = target;
+export async function checkContents(survey: Survey, record: OutputRecord | Outcome, job: Job): Promise<Contents> {
   const scan = planScan(survey);
-  const files = 'files' in record ? filesInScope(target, survey, record) : [];
-  const { hashed, findings } = await compareFiles(folder, files, 'files' in record ? record.name : '');
-  const sources = [...new Set([...scan.scanned.keys(), ...hashed.keys()])];
-  const readingOf = (source: Source) => ({
-    source,
-    scanned: scan.scanned.get(source) ?? [],
-    hashed: hashed.get(source),
-  });
+  const files = 'files' in record ? filesInScope(survey, record) : [];
+  const { hashed, findings } = await compareFiles(survey.folder, files, 'files' in record ? record.name : '');
+  const { scanned } = scan;
+  const sources = [...new Set([...scanned.keys(), ...hashed.keys()])];
+  const readingOf = (source: Source) => ({ source, scanned: scanned.get(source) ?? [], hashed: hashed.get(source) });
   const read = await readBack(sources.map(readingOf), job.options);
   const values = await checkValues(scan, read, job);
   if (!('files' in record)) return { values, hashes: record };
-  const present = file === undefined && isOfFolder(record) ? [...(folder.names ?? []), ...survey.names] : [];
+
   const sizedOnly = files.filter(({ sha256 }) => sha256 === undefined).length;
   const rest = sizedOnly > 0 ? `, which has no hash of ${counted(sizedOnly, 'side file')}` : '';
   const detail = `SHA-256 of ${counted(hashed.size, 'file')}, by ${record.name}${rest}`;
-  const unlisted = unlistedFindings(folder, present, record);
-  return { values, hashes: { detail, findings: [...findings(read.digests), ...unlisted] } };
+
+  return { values, hashes: { detail, findings: [...findings(read.digests), ...unlistedFindings(survey, record)] } };
 }

@@ -5,7 +5,7 @@ import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js'
 import { type Finding, findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { groupBy } from '../../group-by.js';
 import { checkJobOptions, type WarningLog, withJob } from '../../run/job.js';
-import { findRecordFile, type OutputRecord, readRecord, type Target, targetOf } from '../../run/read-receipt.js';
+import { findRecordFile, type OutputRecord, readRecord, targetOf } from '../../run/read-receipt.js';
 import type { WritingCommands } from '../shared/command.js';
 import { checkContents, filesInScope } from './contents.js';
 import { VERIFY_OPTIONS, type VerifyOptions } from './options.js';
@@ -29,12 +29,12 @@ export interface Verification {
 }
 
 /** Gives the outcome of the hashes instead, where there is nothing to compare with. */
-async function recordOf(target: Target, survey: Survey): Promise<OutputRecord | Outcome> {
-  const source = await findRecordFile(target, survey.names[0]);
+async function recordOf(survey: Survey): Promise<OutputRecord | Outcome> {
+  const source = await findRecordFile(survey, survey.names[0]);
   if (!source) return skipped('there is no receipt or cast manifest');
   try {
     const record = await readRecord(source);
-    return filesInScope(target, survey, record).length > 0 ? record : skipped(`${source.name} does not list this file`);
+    return filesInScope(survey, record).length > 0 ? record : skipped(`${source.name} does not list this file`);
   } catch (error) {
     return { detail: `${source.name} cannot be read`, findings: [findingOf(error, { file: source.name })] };
   }
@@ -64,12 +64,10 @@ export async function verifyWith(
   throwIfAborted(signal);
   return withJob(options, async (job) => {
     const { warnings } = job;
-    const target = targetOf(await job.inputs.location(path));
-    const { folder, file } = target;
-    const survey = await surveyFiles(target);
-    const { checkpoint, examiner } = survey;
+    const survey = await surveyFiles(targetOf(await job.inputs.location(path)));
+    const { folder, file, checkpoint, examiner } = survey;
     warnings.add(checkpoint?.warnings ?? []);
-    const record = await recordOf(target, survey);
+    const record = await recordOf(survey);
     let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
     if (source !== undefined && 'files' in record) {
       const { prepareReplay } = await import('./replay/index.js');
@@ -80,8 +78,8 @@ export async function verifyWith(
       throw new WeightsmithError('not-found', `${found}. \`weightsmith diff\` compares two models without one.`);
     }
     const tensors = checkTensors(survey, warnings);
-    const { config, tokenizer } = await examiner.checkSideData({ ...target, checkpoint, model: tensors.model }, signal);
-    const { values, hashes } = await checkContents(target, survey, record, job);
+    const { config, tokenizer } = await examiner.checkSideData({ ...survey, model: tensors.model }, signal);
+    const { values, hashes } = await checkContents(survey, record, job);
     const outcomes = { files: survey, config, tensors, tokenizer, values, hashes, source: await replay() };
     return verificationOf(originOf({ folder, namedFile: file }), outcomes, warnings);
   });

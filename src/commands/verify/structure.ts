@@ -27,7 +27,7 @@ import { CONFIG_NAME } from '../../text/config.js';
 import { lfsPointerError } from '../../text/decode.js';
 import { counted, formatBytes, listSome } from '../../text/phrases.js';
 
-export interface Survey extends Outcome {
+export interface Survey extends Outcome, Target {
   /** That of the format which the model has, or seems to have. */
   readonly examiner: Examiner;
   /** Set if the model opens as a whole. */
@@ -84,14 +84,15 @@ async function expectedFiles({ folder, file }: Location): Promise<ExpectedFiles 
   }
 }
 
-async function surveyDamage(location: Location, first: Finding): Promise<Survey> {
+async function surveyDamage(location: Target, first: Finding): Promise<Survey> {
   const { examiner, ...expected } = await expectedFiles(location);
   const judged = await mapInBatches(expected.names, (name) => judge(location.folder, name, expected));
   const files = judged.filter((each) => 'source' in each);
   const faults = judged.filter((each) => 'code' in each);
   const findings = faults.length > 0 ? [...faults, ...indexFindings(expected, files)] : [first];
   const sound = `${files.length} of ${counted(judged.length, 'weight file')} sound`;
-  return { examiner, names: expected.names, files, findings, detail: judged.length > 0 ? sound : doesNotOpen.detail };
+  const detail = judged.length > 0 ? sound : doesNotOpen.detail;
+  return { ...location, examiner, names: expected.names, files, findings, detail };
 }
 
 /** Without a receipt, some errors rather say that the path names no single model. */
@@ -110,7 +111,8 @@ export async function surveyFiles(location: Target): Promise<Survey> {
     const tensors = files.reduce((sum, file) => sum + file.tensors.length, 0);
     const bytes = files.reduce((sum, { source }) => sum + source.size, 0);
     const detail = `${counted(tensors, 'tensor')} in ${counted(files.length, 'weight file')} of ${formatBytes(bytes)}`;
-    return { examiner, checkpoint, files, names: files.map(({ source }) => source.name), findings: [], detail };
+    const names = files.map(({ source }) => source.name);
+    return { ...location, examiner, checkpoint, files, names, findings: [], detail };
   } catch (error) {
     if (!isFault(error) || !((await isDamage(error, location)) || (await findRecordFile(location)))) throw error;
     return surveyDamage(location, findingOf(error));
@@ -133,13 +135,6 @@ function shapeFindings(model: Model): Finding[] {
   return [...new Map(findings.map((finding) => [finding.message, finding])).values()];
 }
 
-/** More layers or experts than the config counts are a fault. Anything else may be a head for another task. */
-function surplusOf(model: Model, unexpected: readonly string[]): Set<string> {
-  const patternOf = (name: string): string => name.replace(/\d+/g, '*');
-  const known = new Set(model.matches.flatMap(({ weights }) => weights.map(({ name }) => patternOf(name))));
-  return new Set(unexpected.filter((name) => known.has(patternOf(name))));
-}
-
 function againstTensorMap(checkpoint: Checkpoint, matched: MatchedTensors, warnings: WarningLog): TensorsOutcome {
   const { model, missing, unexpected } = matched;
   const { label, text } = model.architecture;
@@ -149,7 +144,10 @@ function againstTensorMap(checkpoint: Checkpoint, matched: MatchedTensors, warni
     message: `${locationOf(checkpoint)} ${fault}. ${REMEDY}`,
     tensor,
   });
-  const surplus = surplusOf(model, unexpected);
+  // More layers or experts than the config counts are a fault. Anything else may be a head for another task.
+  const patternOf = (name: string): string => name.replace(/\d+/g, '*');
+  const known = new Set(model.matches.flatMap(({ weights }) => weights.map(({ name }) => patternOf(name))));
+  const surplus = new Set(unexpected.filter((name) => known.has(patternOf(name))));
   const strangers = unexpected.filter((name) => !surplus.has(name));
   if (strangers.length > 0) {
     const message = `The table of ${label} does not know ${listSome(strangers)}, whose shapes are not checked.`;

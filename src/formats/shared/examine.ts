@@ -60,7 +60,7 @@ export interface MatchedTensors {
 
 /** What is being verified, as far as it could be opened and matched. */
 export interface Subject<Opened> extends Location {
-  readonly checkpoint: Opened | undefined;
+  readonly checkpoint?: Opened;
   readonly model: Model | undefined;
 }
 
