@@ -65,7 +65,14 @@ function workerEntries() {
   return names.map((name) => ({ in: path.join(DIST, name), out: flattened(name) }));
 }
 
+/** Their licences ask that the notice go with each copy of their code. */
+function writeNotices() {
+  const noticeOf = (name) => `${name}\n\n${fs.readFileSync(path.join(ROOT, 'node_modules', name, 'LICENSE'), 'utf8')}`;
+  fs.writeFileSync(path.join(DIST, 'THIRD-PARTY-NOTICES.txt'), BUNDLED.map(noticeOf).join('\n\n'));
+}
+
 export async function bundle() {
+  writeNotices();
   await bundleInto('workers', workerEntries());
   await bundleInto('cli', [path.join(DIST, 'cli/main.js')]);
   await bundleInto('.', [path.join(DIST, 'index.js')], [leavingOut(SHARED_WITH_TESTS)]);
