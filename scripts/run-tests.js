@@ -1,5 +1,5 @@
 // Runs the *.test.js files below a folder; further words keep only the files whose path holds one of them.
-// Loading the library and warming its threads costs more than most files' tests, so a few processes take
+// Loading the library and warming its threads costs more than most files' tests, so one process on each core takes
 // file after file from a queue.
 import fs from 'node:fs';
 import os from 'node:os';
@@ -43,8 +43,7 @@ if (files.length === 0) {
 const alone = files.filter((file) => NEEDS_OWN_PROCESS.test(file));
 const queued = files.filter((file) => !alone.includes(file));
 const isOffline = files.every((file) => file.startsWith('test/'));
-// The spare process has a core while the others wait for the disk or for a timer.
-const concurrency = os.availableParallelism() + (isOffline ? 1 : 0);
+const concurrency = os.availableParallelism();
 
 // Test files share the cores, and the idle threads of llama.cpp and torch would otherwise spin on them.
 process.env.OMP_WAIT_POLICY ??= 'PASSIVE';

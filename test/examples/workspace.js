@@ -8,6 +8,7 @@ import { commandLine } from '../support/command-line.js';
 import { isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { ROOT } from '../support/markdown.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
+import '../support/short-jobs.js';
 import { installPerplexity, installSbatch, installScript } from '../support/stand-ins.js';
 import { FILES } from './files.js';
 

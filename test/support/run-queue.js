@@ -4,6 +4,7 @@ import path from 'node:path';
 import { after, describe } from 'node:test';
 import { replaceEnvironment } from './environment.js';
 import { emptyScratch } from './scratch.js';
+import './short-jobs.js';
 
 const { TEST_QUEUE } = process.env;
 const ROOT = new URL('../..', import.meta.url);
