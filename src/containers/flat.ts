@@ -47,12 +47,8 @@ function parseTensor(source: Source, name: string, entry: unknown): StoredTensor
   checkName(source, name);
   const { offset, size, shape, dtype } = isJsonObject(entry) ? entry : ({} as JsonObject);
   const isTyped = typeof dtype === 'string' && DTYPES.includes(dtype) && isSizeList(shape);
-  if (
-    isTyped &&
-    typeof offset === 'number' &&
-    isSizeList([offset, size]) &&
-    size === byteLength(dtype, valueCount(shape))
-  ) {
+  const isPlaced = typeof offset === 'number' && isSizeList([offset, size]);
+  if (isTyped && isPlaced && size === byteLength(dtype, valueCount(shape))) {
     checkAxes(source, name, shape.length);
     return { name, dtype, shape, offset, bytes: size };
   }

@@ -5,6 +5,7 @@ import { WeightsmithError } from '../errors.js';
 import { readRange, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
+import { wordsIn } from '../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
 import { checkJsonLimits } from '../text/limits.js';
 import { compareBytewise } from '../text/order.js';
@@ -29,30 +30,10 @@ import {
 } from './stored-tensor.js';
 
 /** Every dtype of the format, in the order that the safetensors library stores them: widest first, so all stay aligned. */
-const SAFETENSORS_DTYPES: readonly string[] = [
-  'U64',
-  'I64',
-  'F64',
-  'C64',
-  'F32',
-  'U32',
-  'I32',
-  'BF16',
-  'F16',
-  'U16',
-  'I16',
-  'F8_E5M2FNUZ',
-  'F8_E4M3FNUZ',
-  'F8_E8M0',
-  'F8_E4M3',
-  'F8_E5M2',
-  'I8',
-  'U8',
-  'F6_E3M2',
-  'F6_E2M3',
-  'F4',
-  'BOOL',
-];
+const SAFETENSORS_DTYPES = wordsIn(`
+  U64 I64 F64 C64 F32 U32 I32 BF16 F16 U16 I16 F8_E5M2FNUZ F8_E4M3FNUZ F8_E8M0 F8_E4M3 F8_E5M2 I8 U8 F6_E3M2
+  F6_E2M3 F4 BOOL
+`);
 
 /** The header's length comes first, as a 64-bit number. */
 const LENGTH_BYTES = 8;

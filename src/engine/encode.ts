@@ -39,6 +39,7 @@ interface Sink extends Outputs {
 }
 
 type WritingTask = RowsTask | TransposeTask;
+type WritingWork = Work<WritingTask, FinishedUnit>;
 
 /** Shared memory is freed only when every thread has collected it, so it is used again instead. */
 class SharedBuffers {
@@ -111,23 +112,13 @@ function taskOf(view: View, conversion: WritingTask['conversion'], unit: StoredU
   return { kind: repacks(view, conversion.dtype) ? 'repack' : 'encode', unit, conversion, start, shuffle };
 }
 
-function workOf(
-  encoder: Encoder,
-  tensor: PlannedTensor,
-  sink: Sink,
-  unit: NumberedUnit,
-): Work<WritingTask, FinishedUnit> {
+function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: NumberedUnit): WritingWork {
   const { sources, overflow } = encoder;
   const { view } = tensor;
   const { dtype, outputs } = sink;
   const { extent } = unit;
-  const conversion = {
-    dtype,
-    outputs,
-    map: view.map,
-    mapType: view.mapsInStoredType ? view.dtype : undefined,
-    overflow,
-  };
+  const mapType = view.mapsInStoredType ? view.dtype : undefined;
+  const conversion = { dtype, outputs, map: view.map, mapType, overflow };
   const keepsNonFinite = encoder.keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
   const known = encoder.kept(unit);
   const work = unitWork<WritingTask, FinishedUnit>(sources, view.dtype, unit, {
@@ -148,7 +139,7 @@ export async function encodeItems(encoder: Encoder, resources: Resources, option
   const { items, sources } = encoder;
   const buffers = new SharedBuffers();
 
-  function* work(): Generator<Work<WritingTask, FinishedUnit>> {
+  function* work(): Generator<WritingWork> {
     for (const [item, units] of withUnits(items)) {
       const isKept = units.length > 0 && units.every((unit) => encoder.kept(unit));
       const sink = isKept ? finishedSink(item) : sinkFor(item, buffers);
@@ -158,9 +149,6 @@ export async function encodeItems(encoder: Encoder, resources: Resources, option
 
   const views = items.map(([{ tensor }]) => tensor.view);
   const sharesMemory = items.some((item) => encodingOfItem(item).finishing);
-  await feedWorkers(
-    { workerModule: ENGINE_WORKER, work: work(), spills: spillsFor(sources, views), sharesMemory },
-    resources,
-    options,
-  );
+  const spills = spillsFor(sources, views);
+  await feedWorkers({ workerModule: ENGINE_WORKER, work: work(), spills, sharesMemory }, resources, options);
 }

@@ -99,9 +99,7 @@ export function checkFindings(
     const wider = dtype === 'BF16' ? 'f32' : 'bf16 or f32';
     const remedy = overflow ? `Keep the model in ${wider}, or pass --overflow clamp.` : `Use --type ${wider}.`;
     const largest = Number(findings.largest.toPrecision(6));
-    throw new WeightsmithError(
-      'overflow',
-      `${subject} has values as large as ${largest}, which overflow ${limit}. ${remedy}`,
-    );
+    const message = `${subject} has values as large as ${largest}, which overflow ${limit}. ${remedy}`;
+    throw new WeightsmithError('overflow', message);
   }
 }

@@ -80,12 +80,7 @@ export function writtenBy(item: Item, unit: NumberedUnit): Written[] {
     const output = outputOf(placed);
     if (finishing && subtensor > 0)
       return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
-    return {
-      output,
-      start: starts?.[subtensor] ?? 0,
-      bytes: lengths?.[subtensor] ?? 0,
-      rows,
-      step: steps?.[subtensor] ?? 0,
-    };
+    const [start = 0, bytes = 0, step = 0] = [starts?.[subtensor], lengths?.[subtensor], steps?.[subtensor]];
+    return { output, start, bytes, rows, step };
   });
 }

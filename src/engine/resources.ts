@@ -78,17 +78,11 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
   const affordable = Math.floor(((limits.memory ?? Infinity) - fixed) / perThread);
   if (affordable < 1) {
     const least = `${Math.ceil((fixed + perThread) / MIB)}MiB`;
-    throw new WeightsmithError(
-      'usage',
-      `--memory ${formatBytes(limits.memory ?? 0)} is too little for this job. Allow at least ${least}.`,
-    );
+    const message = `--memory ${formatBytes(limits.memory ?? 0)} is too little for this job. Allow at least ${least}.`;
+    throw new WeightsmithError('usage', message);
   }
-  const threads = Math.min(
-    limits.threads ?? os.availableParallelism(),
-    affordable,
-    threadsAllowed(),
-    Math.max(units, 1),
-  );
+  const wanted = limits.threads ?? os.availableParallelism();
+  const threads = Math.min(wanted, affordable, threadsAllowed(), Math.max(units, 1));
   const downloadBytes = isRemote ? Math.max(leastDownloadBytes, threads * DOWNLOAD_BYTES_PER_THREAD) : 0;
   return { threads, totalBytes, downloadBytes };
 }

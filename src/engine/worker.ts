@@ -85,13 +85,8 @@ function writeRows({ kind, unit, conversion, start, shuffle }: RowsTask): Finish
     findings = addFindings(findings, convertChunk(row, Math.min(chunkRows, rows - row)));
   }
   const checksum = new Checksum();
-  store(
-    kernels,
-    conversion,
-    { start, values },
-    { address: kind === 'copy' ? stored : at.output, room: at.room },
-    checksum,
-  );
+  const address = kind === 'copy' ? stored : at.output;
+  store(kernels, conversion, { start, values }, { address, room: at.room }, checksum);
   return { findings, checksum: checksum.digest() };
 }
 

@@ -2,6 +2,7 @@
 // process may have files open, so only some are held open.
 import fs from 'node:fs';
 import { type ErrorCode, WeightsmithError } from '../errors.js';
+import { unlessItFails } from '../unless-it-fails.js';
 
 /**  How to reach a file. It is plain data, and the numbers belong to the process, so it can be handed to a thread. */
 export interface Descriptor {
@@ -75,11 +76,9 @@ let heldCount = 0;
 
 /** How many files this process may have open, or Infinity where the system does not say. */
 export function openFileLimit(): number {
-  try {
-    limit ??= Number(/^Max open files +(\d+)/m.exec(fs.readFileSync('/proc/self/limits', 'latin1'))?.[1] ?? Infinity);
-  } catch {
-    limit = Infinity;
-  }
+  if (limit !== undefined) return limit;
+  const limits = unlessItFails(() => fs.readFileSync('/proc/self/limits', 'latin1')) ?? '';
+  limit = Number(/^Max open files +(\d+)/m.exec(limits)?.[1] ?? Infinity);
   return limit;
 }
 
@@ -141,16 +140,14 @@ export function borrow(file: LocalFile, action: 'read' | 'write'): [number: numb
 }
 
 function using<Result>(file: LocalFile, action: 'read' | 'write', use: (number: number) => Result): Result {
-  try {
+  return accessing(action, file.location, () => {
     const [number, giveBack] = borrow(file, action);
     try {
       return use(number);
     } finally {
       giveBack();
     }
-  } catch (error) {
-    throw explainSystemError(error, action, file.location);
-  }
+  });
 }
 
 export function statsOf(file: LocalFile): fs.BigIntStats {

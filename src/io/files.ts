@@ -6,6 +6,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { promisify } from 'node:util';
+import { unlessItFails } from '../unless-it-fails.js';
 import { accessing, borrow, explainSystemError, type LocalFile, type OpenFile, systemErrorCode } from './descriptor.js';
 
 /**
@@ -26,23 +27,18 @@ export function removeTree(target: string): void {
 }
 
 export function removeIfEmpty(folder: string): void {
-  try {
-    fs.rmdirSync(folder);
-  } catch {
-    // Something is in it, or it is gone already.
-  }
+  // It fails if something is in it, or if it is gone already.
+  unlessItFails(() => fs.rmdirSync(folder));
 }
 
 /** An empty file that has no name, so its space comes back on close even if the process is killed. */
 export function createTemporaryFile(): OpenFile {
   const location = path.join(os.tmpdir(), `weightsmith-download-${randomUUID()}`);
-  try {
+  return accessing('write', location, () => {
     const descriptor = fs.openSync(location, 'wx+', 0o600);
     fs.unlinkSync(location);
     return { descriptor, location };
-  } catch (error) {
-    throw explainSystemError(error, 'write', location);
-  }
+  });
 }
 
 /** Files that must be opened for it take turns, or a slow disk would have them all open at once. */
@@ -66,17 +62,19 @@ export function flush(file: LocalFile): Promise<void> {
   return turn;
 }
 
+export function withOpenFile<Result>(file: string, flags: string, use: (descriptor: number) => Result): Result {
+  const descriptor = fs.openSync(file, flags);
+  try {
+    return use(descriptor);
+  } finally {
+    fs.closeSync(descriptor);
+  }
+}
+
 /** Makes renames within a folder last. */
 export function flushFolder(folder: string): void {
-  let descriptor: number | undefined;
-  try {
-    descriptor = fs.openSync(folder, 'r');
-    fs.fsyncSync(descriptor);
-  } catch {
-    // Windows and some network disks cannot do this, and the files themselves are already safe.
-  } finally {
-    if (descriptor !== undefined) fs.closeSync(descriptor);
-  }
+  // Windows and some network disks cannot do this, and the files themselves are already safe.
+  unlessItFails(() => withOpenFile(folder, 'r', fs.fsyncSync));
 }
 
 /** The file is on the disk, and whole, before it has its name. By default, several processes may write it at once. */
@@ -103,11 +101,7 @@ export function writeRecord(file: string, record: object): void {
 
 /** Undefined for one that is absent or damaged. */
 export function readRecord(file: string): unknown {
-  try {
-    return JSON.parse(fs.readFileSync(file, 'utf8'));
-  } catch {
-    return undefined;
-  }
+  return unlessItFails(() => JSON.parse(fs.readFileSync(file, 'utf8')));
 }
 
 /** A new folder among the system's temporary files. The caller removes it. */

@@ -3,15 +3,7 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
-import {
-  type Descriptor,
-  explainSystemError,
-  hold,
-  readExactly,
-  release,
-  stampOf,
-  systemErrorCode,
-} from './descriptor.js';
+import { accessing, type Descriptor, hold, readExactly, release, stampOf, systemErrorCode } from './descriptor.js';
 import type { Folder, Location, Source } from './source.js';
 
 interface LocalSource extends Source {
@@ -19,23 +11,25 @@ interface LocalSource extends Source {
   release(): void;
 }
 
-function ifPresent(file: string, stat: () => fs.BigIntStats): fs.BigIntStats | undefined {
-  try {
-    return stat();
-  } catch (error) {
-    if (['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG'].includes(systemErrorCode(error) ?? '')) return undefined;
-    throw explainSystemError(error, 'read', file);
-  }
+function ifPresent(file: string, stat: typeof fs.statSync): fs.BigIntStats | undefined {
+  return accessing('read', file, () => {
+    try {
+      return stat(file, { bigint: true });
+    } catch (error) {
+      if (['ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG'].includes(systemErrorCode(error) ?? '')) return undefined;
+      throw error;
+    }
+  });
 }
 
 /** Follows links; gives undefined where nothing is. */
 export function statIfPresent(file: string): fs.BigIntStats | undefined {
-  return ifPresent(file, () => fs.statSync(file, { bigint: true }));
+  return ifPresent(file, fs.statSync);
 }
 
 /** Tells of a link itself. */
 export function lstatIfPresent(file: string): fs.BigIntStats | undefined {
-  return ifPresent(file, () => fs.lstatSync(file, { bigint: true }));
+  return ifPresent(file, fs.lstatSync);
 }
 
 function remedyForAbsent(target: string): string {
@@ -48,15 +42,13 @@ function remedyForAbsent(target: string): string {
 /** Opens a regular file read-only, or gives undefined if there is none. The caller releases it. */
 export function openLocalFile(file: string, name: string): LocalSource | undefined {
   if (!statIfPresent(file)?.isFile()) return undefined;
-  try {
+  return accessing('read', file, () => {
     const number = fs.openSync(file, 'r');
     const stats = fs.fstatSync(number, { bigint: true });
     const open = { descriptor: hold(number, { path: path.resolve(file), stamp: stampOf(stats) }), location: file };
     const read = async (offset: number, target: Uint8Array): Promise<void> => readExactly(open, offset, target);
     return { ...open, name, size: Number(stats.size), read, release: () => release(open.descriptor) };
-  } catch (error) {
-    throw explainSystemError(error, 'read', file);
-  }
+  });
 }
 
 class LocalFolder implements Folder {
@@ -74,16 +66,11 @@ class LocalFolder implements Folder {
   }
 
   get names(): readonly string[] {
-    try {
-      this.#names ??= fs
-        .readdirSync(this.path, { withFileTypes: true })
-        .filter((entry) => entry.isFile() || (entry.isSymbolicLink() && this.#holdsFile(entry.name)))
-        .map((entry) => entry.name)
-        .sort();
-      return this.#names;
-    } catch (error) {
-      throw explainSystemError(error, 'read', this.location);
-    }
+    this.#names ??= accessing('read', this.location, () => fs.readdirSync(this.path, { withFileTypes: true }))
+      .filter((entry) => entry.isFile() || (entry.isSymbolicLink() && this.#holdsFile(entry.name)))
+      .map((entry) => entry.name)
+      .sort();
+    return this.#names;
   }
 
   /** Links to folders are not followed, as they may lead anywhere, or in a circle. */
@@ -94,11 +81,7 @@ class LocalFolder implements Folder {
         if (entry.isDirectory()) return entry.name.startsWith('.') ? [] : below(name);
         return folder !== '' && this.#holdsFile(name) ? [name] : [];
       });
-    try {
-      return below('').sort();
-    } catch (error) {
-      throw explainSystemError(error, 'read', this.location);
-    }
+    return accessing('read', this.location, () => below('').sort());
   }
 
   #holdsFile(name: string): boolean {

@@ -33,10 +33,8 @@ function encodingCost({ dtype, view, importance, subtensor }: PlannedTensor): nu
   return valueCount(view.shape) * (searches ? SEARCH_COST : VALUE_COST);
 }
 
-function costOf(files: readonly PlannedFile[]): number {
-  const fileCost = ({ bytes, tensors }: PlannedFile): number =>
-    tensors.reduce((sum, tensor) => sum + encodingCost(tensor), bytes);
-  return files.reduce((sum, file) => sum + fileCost(file), 0);
+function fileCost({ bytes, tensors }: PlannedFile): number {
+  return tensors.reduce((sum, tensor) => sum + encodingCost(tensor), bytes);
 }
 
 /** Files that share a weight are written together, since one encoding fills all its subtensors. */
@@ -60,7 +58,10 @@ export function planOfPart(plan: Plan, { index, count }: JobPart): Plan {
     const remedy = 'Pass --max-shard-size, so that each part has shards of its own.';
     throw new WeightsmithError('usage', `This job writes its weights to one file, which parts cannot share. ${remedy}`);
   }
-  const bundles = bundlesOf(plan.files).map((files) => ({ files, cost: costOf(files) }));
+  const bundles = bundlesOf(plan.files).map((files) => ({
+    files,
+    cost: files.reduce((sum, file) => sum + fileCost(file), 0),
+  }));
   const loads = new Array<number>(count).fill(0);
   const own = new Set<PlannedFile>();
   for (const { files, cost } of bundles.sort((a, b) => b.cost - a.cost)) {

@@ -3,8 +3,7 @@
 import { MAX_FILES, MAX_HEADER_BYTES, MAX_TENSORS } from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
-import type { Importance, Subtensor } from '../tensor/draft.js';
-import { type Treatment, treatmentOf } from '../tensor/draft.js';
+import { type Importance, type Subtensor, type Treatment, treatmentOf } from '../tensor/draft.js';
 import { roundsScales } from '../tensor/repack.js';
 import { sourceNames, type View } from '../tensor/view.js';
 import type { StoredTensor } from '../tensor/weight.js';

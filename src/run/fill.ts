@@ -104,12 +104,6 @@ class SourceHashes {
   }
 }
 
-function countingFrom({ bytes: keptBytes }: Kept, { signal, onProgress }: FeedOptions): FeedOptions {
-  const report = ({ doneBytes, totalBytes }: Progress): void =>
-    onProgress?.({ doneBytes: keptBytes + doneBytes, totalBytes, keptBytes });
-  return { signal, onProgress: report };
-}
-
 /** Writes a plan's files, but for the units that the journal shows to be there. */
 export async function runPlan(
   plan: Plan,
@@ -156,7 +150,10 @@ export async function runPlan(
     };
     const onRead = sourceHashes.saw.bind(sourceHashes);
     const encoder = { items, sources, importanceFile, keepsNonFinite, overflow, kept, onUnit, onRead };
-    await encodeItems(encoder, resources, earlier ? countingFrom(earlier, options) : options);
+    const keptBytes = earlier?.bytes ?? 0;
+    const onProgress = ({ doneBytes, totalBytes }: Progress): void =>
+      options.onProgress?.({ doneBytes: keptBytes + doneBytes, totalBytes, keptBytes });
+    await encodeItems(encoder, resources, earlier ? { signal, onProgress } : options);
   }
 
   /** Something else may have cut, swapped or overwritten a file while it was being filled. */

@@ -42,12 +42,8 @@ export class FileDigest {
     this.#checksums = new Array(tensors.length).fill(EMPTY_CHECKSUM);
     this.#pieces = tensors.flatMap((placement, tensor) => {
       const pieces = [...piecesOf(placement, 0, placement.bytes)];
-      return pieces.map(({ position, length }, index) => ({
-        position,
-        length,
-        tensor,
-        isLast: index === pieces.length - 1,
-      }));
+      const last = pieces.length - 1;
+      return pieces.map(({ position, length }, index) => ({ position, length, tensor, isLast: index === last }));
     });
     this.#pieces.sort((a, b) => b.position - a.position);
   }

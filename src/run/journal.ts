@@ -6,6 +6,7 @@ import { type Findings, NO_FINDINGS } from '../engine/findings.js';
 import type { FinishedUnit } from '../engine/worker.js';
 import { removeTree } from '../io/files.js';
 import { isJsonObject } from '../text/json.js';
+import { unlessItFails } from '../unless-it-fails.js';
 import { differenceBetween, digestOf, type Identity, type SourceStates } from './identity.js';
 
 const FORMAT = 'weightsmith-journal';
@@ -57,16 +58,12 @@ function isUnitEntry(entry: unknown[]): entry is UnitEntry {
 
 /** An entry of another form is left out, and so its work is done again. */
 function parseLine(json: string): Line {
-  try {
-    const line: unknown = JSON.parse(json);
-    if (!isJsonObject(line)) return {};
-    const hashes = listsIn(line.sourceHashes).filter(
-      (pair): pair is [string, string] => isText(pair[0]) && isText(pair[1]),
-    );
-    return { ...line, units: listsIn(line.units).filter(isUnitEntry), sourceHashes: hashes };
-  } catch {
-    return {};
-  }
+  const line: unknown = unlessItFails(() => JSON.parse(json));
+  if (!isJsonObject(line)) return {};
+  const hashes = listsIn(line.sourceHashes).filter(
+    (pair): pair is [string, string] => isText(pair[0]) && isText(pair[1]),
+  );
+  return { ...line, units: listsIn(line.units).filter(isUnitEntry), sourceHashes: hashes };
 }
 
 /** Those that are whole. */
@@ -150,11 +147,8 @@ export class Journal {
 
   #takeUp({ units = [], sourceHashes = [] }: Line): void {
     for (const [unit, checksum, ...numbers] of units) {
-      const findings = {
-        ...NO_FINDINGS,
-        ...Object.fromEntries(numbers.map((count, at) => [FINDINGS_KEYS[at], count])),
-      };
-      this.units.set(unit, { checksum: BigInt(`0x${checksum}`), findings });
+      const stated = Object.fromEntries(numbers.map((count, at) => [FINDINGS_KEYS[at], count]));
+      this.units.set(unit, { checksum: BigInt(`0x${checksum}`), findings: { ...NO_FINDINGS, ...stated } });
     }
     for (const [file, sha256] of sourceHashes) this.sourceHashes.set(file, sha256);
   }

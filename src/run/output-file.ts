@@ -17,6 +17,11 @@ interface Filling extends Placement {
   readonly fillsInOrder: boolean;
 }
 
+function fillingOf(tensor: PlannedTensor): Filling {
+  const { constant, transposed } = tensor.view;
+  return extended(placementOf(tensor), { written: constant ? tensor.bytes : 0, fillsInOrder: !transposed });
+}
+
 export class OutputFile implements TargetFile {
   readonly local: LocalFile;
   readonly #bytes: number;
@@ -32,15 +37,7 @@ export class OutputFile implements TargetFile {
     this.local = file;
     this.#bytes = bytes;
     this.#hash = hasher.follow(file, bytes, tensors.map(placementOf));
-    this.#fillings = new Map(
-      tensors.map((tensor) => [
-        tensor,
-        extended(placementOf(tensor), {
-          written: tensor.view.constant ? tensor.bytes : 0,
-          fillsInOrder: !tensor.view.transposed,
-        }),
-      ]),
-    );
+    this.#fillings = new Map(tensors.map((tensor) => [tensor, fillingOf(tensor)]));
     this.#unfinished = [...this.#fillings.values()].reverse();
   }
 

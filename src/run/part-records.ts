@@ -35,11 +35,6 @@ export function areaNameOf({ index, count }: JobPart): string {
   return `${index}-of-${count}`;
 }
 
-function partOfArea(name: string): JobPart | undefined {
-  const [, index, count] = /^(\d+)-of-(\d+)$/.exec(name) ?? [];
-  return count === undefined ? undefined : { index: Number(index), count: Number(count) };
-}
-
 export const partRecordPath = (area: string): string => path.join(area, 'done.json');
 
 export function writePartRecord(area: string, record: PartRecord): void {
@@ -56,12 +51,8 @@ export function readPartRecord(area: string): PartRecord | undefined {
 /** The area where parts that read the very same files leave their hashes for each other. */
 const HASHES = 'source-hashes';
 
-interface Keyed {
-  /** Equal only for one file in one state. */
-  readonly key: string;
-}
-
-function storeIn<File extends Keyed>(folder: string): HashStore<File> {
+/** A `key` is equal only for one file in one state. */
+function storeIn<File extends { readonly key: string }>(folder: string): HashStore<File> {
   fs.mkdirSync(folder, { recursive: true });
   return {
     recall({ key }) {
@@ -133,7 +124,10 @@ function checkOneJob(workspace: Workspace, records: readonly PartRecord[], locat
 /** In order. Where the job was begun with several counts of parts, the one that was worked on last counts. */
 export function readParts(workspace: Workspace, location: string): [PartRecord, ...PartRecord[]] {
   const changedAt = (part: JobPart): number => fs.statSync(workspace.area(areaNameOf(part))).mtimeMs;
-  const begun = workspace.areaNames().flatMap((name) => partOfArea(name) ?? []);
+  const begun = workspace.areaNames().flatMap((name) => {
+    const [, index, count] = /^(\d+)-of-(\d+)$/.exec(name) ?? [];
+    return count === undefined ? [] : [{ index: Number(index), count: Number(count) }];
+  });
   const count = begun.sort((a, b) => changedAt(b) - changedAt(a))[0]?.count;
   if (count === undefined) throw noParts(location);
   const parts = Array.from({ length: count }, (_, before) => ({ index: before + 1, count }));

@@ -15,8 +15,7 @@ import { CONFIG_NAME } from '../text/config.js';
 import { wholeAmong } from './hashing.js';
 import type { Identity } from './identity.js';
 import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
-import type { ManifestDraft, Receipt } from './receipt.js';
-import { manifestText } from './receipt.js';
+import { type ManifestDraft, manifestText, type Receipt } from './receipt.js';
 import type { Replacement } from './replacing.js';
 import type { Summary } from './summary.js';
 

@@ -13,7 +13,6 @@ import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
 import { describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { sourceNames } from '../tensor/view.js';
-import type { TensorInfo } from '../tensor/weight.js';
 import { formatDocument } from '../text/json-document.js';
 import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
@@ -83,27 +82,21 @@ function castCounts({ exact, rounded, flushed, overflowed }: Findings): CastCoun
   return { exact, rounded, flushedToZero: flushed, overflowed };
 }
 
-function scrambledWarning({ name, dtype }: TensorInfo, blocks: number): Warning {
-  const fault = `${dtype} as llama.cpp writes it misplaces the values that follow 32 zeros in a block`;
-  return {
-    code: 'scrambled-blocks',
-    message: `Tensor ${name} will decode wrongly in ${counted(blocks, 'block')}: ${fault}. Give it another type with a rule.`,
-  };
-}
-
 /** What only the values could tell. */
 export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
   const warnings: Warning[] = [];
   for (const [tensor, found] of findings) {
     const name = sourceNames(tensor.view).join(', ');
     if (nonFiniteCount(found) > 0) warnings.push(nonFiniteWarning(name, found));
-    if (found.scrambled > 0) warnings.push(scrambledWarning(tensor, found.scrambled));
+    if (found.scrambled > 0) {
+      const fault = `${tensor.dtype} as llama.cpp writes it misplaces the values that follow 32 zeros in a block`;
+      const message = `Tensor ${tensor.name} will decode wrongly in ${counted(found.scrambled, 'block')}: ${fault}. Give it another type with a rule.`;
+      warnings.push({ code: 'scrambled-blocks', message });
+    }
     if (found.overflowed === 0) continue;
     const fate = overflow === 'clamp' ? 'clamped' : 'now infinite';
-    warnings.push({
-      code: 'overflow',
-      message: `Tensor ${name} has ${counted(found.overflowed, 'value')} beyond ${tensor.dtype}, ${fate}.`,
-    });
+    const message = `Tensor ${name} has ${counted(found.overflowed, 'value')} beyond ${tensor.dtype}, ${fate}.`;
+    warnings.push({ code: 'overflow', message });
   }
   return warnings;
 }
@@ -162,16 +155,12 @@ function localTime(now: Date): string {
   return `${clock}${ahead < 0 ? '-' : '+'}${twoDigits(ahead / 60)}${twoDigits(ahead % 60)}`;
 }
 
-export function manifestText(
-  { manifest, safetensors }: ManifestDraft,
-  sourceHashes: Hashes,
-  outputHashes: Hashes,
-): string {
-  const hashed = safetensors.map((file) => ({
+export function manifestText(draft: ManifestDraft, sourceHashes: Hashes, outputHashes: Hashes): string {
+  const hashed = draft.safetensors.map((file) => ({
     ...file,
     source_sha256: sourceHashes.get(file.name),
     output_sha256: outputHashes.get(file.name),
   }));
-  const complete = { ...manifest, created_at: localTime(new Date()), safetensors: hashed };
+  const complete = { ...draft.manifest, created_at: localTime(new Date()), safetensors: hashed };
   return `${formatDocument(complete, { indent: 2, sortDepth: Infinity })}\n`;
 }

@@ -62,13 +62,8 @@ export async function checkUnits(
           kept.bytes += sourceBytes(extent, item[0].tensor.view.dtype);
         }
       };
-      yield {
-        reads: [],
-        loaded: [],
-        bytes: 0,
-        task: () => ({ kind: 'checksum', written: writtenBy(item, unit) }),
-        finish,
-      };
+      const task = (): ChecksumTask => ({ kind: 'checksum', written: writtenBy(item, unit) });
+      yield { reads: [], loaded: [], bytes: 0, task, finish };
     }
   }
 
@@ -82,11 +77,8 @@ export async function checkUnits(
   }
   const { totalBytes } = resources;
   const onProgress = (): void => options.onProgress?.({ doneBytes: kept.bytes, totalBytes, keptBytes: kept.bytes });
-  await feedWorkers(
-    { workerModule: ENGINE_WORKER, work: work() },
-    { ...resources, downloadBytes: 0 },
-    { signal: options.signal, onProgress },
-  );
+  const workload = { workerModule: ENGINE_WORKER, work: work() };
+  await feedWorkers(workload, { ...resources, downloadBytes: 0 }, { signal: options.signal, onProgress });
   return kept;
 }
 
@@ -104,10 +96,8 @@ export function withResumeAdvice({ code, message, cause }: WeightsmithError, wor
 
 export function restartWarning(difference: NonNullable<Journal['discarded']>): Warning {
   const cause = difference === 'journal' ? 'no journal that can be read' : DIFFERENCES[difference];
-  return {
-    code: 'restarted',
-    message: `An unfinished run on this destination had ${cause}, so this one starts afresh.`,
-  };
+  const message = `An unfinished run on this destination had ${cause}, so this one starts afresh.`;
+  return { code: 'restarted', message };
 }
 
 export function strandedWarning(workspace: string): Warning {

@@ -32,7 +32,14 @@ import {
 } from './publishing.js';
 import { buildReceipt, type Receipt, runWarnings } from './receipt.js';
 import { Replacement } from './replacing.js';
-import { isResumable, restartWarning, resumedWarning, strandedWarning, withResumeAdvice } from './resuming.js';
+import {
+  isResumable,
+  type Kept,
+  restartWarning,
+  resumedWarning,
+  strandedWarning,
+  withResumeAdvice,
+} from './resuming.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
 
 export interface WriteResult extends Summary {
@@ -82,177 +89,153 @@ export async function sourcesOfPlan(checkpoint: Checkpoint, plan: Plan): Promise
   return sources;
 }
 
-class Execution {
-  readonly #job: WriteJob;
-  readonly #whole: Plan;
+interface Run extends WriteJob {
+  readonly whole: Plan;
   /** What this run writes of it. */
-  readonly #plan: Plan;
-  readonly #summary: Summary;
-  readonly #workspace: Workspace;
-  readonly #scope: string;
-  readonly #staging: Staging;
+  readonly plan: Plan;
+  readonly summary: Summary;
+  readonly workspace: Workspace;
+  readonly scope: string;
+  readonly staging: Staging;
+}
 
-  constructor(job: WriteJob, whole: Plan, plan: Plan, summary: Summary) {
-    const { part } = job.options;
-    this.#job = job;
-    this.#whole = whole;
-    this.#plan = plan;
-    this.#summary = summary;
-    this.#workspace = new Workspace(job.destination);
-    this.#scope = part ? areaNameOf(part) : WHOLE;
-    this.#staging = new Staging(this.#workspace.area(this.#scope), job.destination.folder);
+/** A dry run. */
+async function rehearse(run: Run): Promise<void> {
+  const { options, warnings } = run;
+  const replacement = await replacementOf(run);
+  await check(run, replacement);
+  if (!options.part && !isBeingPublished(run.workspace)) warnings.add((await replacement.clearance(options)).warnings);
+  await checkInterrupted(options.signal);
+}
+
+/** Gives the receipt. That of a part has only its own files, and is not published. */
+async function carryOut(run: Run): Promise<Receipt> {
+  const { workspace } = run;
+  const { signal, part } = run.options;
+  try {
+    if (workspace.exists) await workspace.lock(run.scope, signal);
+    const prepared = await prepare(run);
+    const finished = part ? undefined : await recover(run, prepared);
+    if (finished) return finished;
+    const resources = await check(run, prepared.replacement);
+    await workspace.lock(run.scope, signal);
+    return await write(run, prepared, resources);
+  } finally {
+    workspace.close();
   }
+}
 
-  /** A dry run. */
-  async rehearse(): Promise<void> {
-    const { options, warnings } = this.#job;
-    const replacement = await this.#replacement();
-    await this.#check(replacement);
-    if (!options.part && !isBeingPublished(this.#workspace))
-      warnings.add((await replacement.clearance(options)).warnings);
-    await checkInterrupted(options.signal);
+/** All that can be checked without writing. */
+async function check(run: Run, replacement: Replacement): Promise<Resources> {
+  const { options, warnings, destination, plan } = run;
+  // What a killed run has half published is settled first, by a run of the whole job or by `join`.
+  if (!isBeingPublished(run.workspace)) replacement.check();
+  checkWritable(run.workspace.path, destination.location);
+  const isRemote = hasRemote(await sourcesOfPlan(run.checkpoint, run.whole));
+  const resources = resourcesFor(viewsOf(plan), isRemote, options);
+  const bytes = plan.files.reduce((sum, file) => sum + file.bytes, 0) - run.staging.bytesTaken(namesOf(plan));
+  const shortage = lackOfDisk(run.workspace.path, destination.location, bytes);
+  if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);
+  warnings.add(plan.warnings);
+  if (shortage) warnings.add([{ code: 'disk-full', message: shortage }]);
+  const beside = siblingWorkspacePath(destination.path);
+  if (beside !== run.workspace.path && fs.existsSync(beside)) warnings.add([strandedWarning(beside)]);
+  return resources;
+}
+
+async function prepare(run: Run): Promise<Prepared> {
+  const { request, inputs, destination, manifest, whole, summary } = run;
+  const sources = await sourcesOfPlan(run.checkpoint, whole);
+  const states = await SourceStates.of([...sources.values(), ...inputs.sources]);
+  const identity = identityOf(request, whole, states);
+  return {
+    sources,
+    states,
+    replacement: await replacementOf(run),
+    wholeJob: { identity, stamps: states.stamps, kind: destination.kind, names: namesOf(whole), summary, manifest },
+  };
+}
+
+/** Gives the receipt if this very job was done, and died only as it was being published. */
+async function recover(run: Run, { wholeJob, states }: Prepared): Promise<Receipt | undefined> {
+  const { destination, options, warnings } = run;
+  const finished = await settlePublishing(run.workspace, destination.path, { options, warnings });
+  if (!finished || differenceBetween(wholeJob.identity, finished.note.identity)) return undefined;
+  const { note, receipt } = finished;
+  const isSameSource = note.stamps
+    ? note.stamps === states.stamps
+    : states.changedAtMs <= Date.parse(receipt.createdAt);
+  if (!isSameSource) return undefined;
+  warnings.add(receipt.warnings);
+  return receipt;
+}
+
+/** A part replaces nothing. */
+async function replacementOf(run: Run): Promise<Replacement> {
+  const { checkpoint, destination, options, inputs } = run;
+  const sources = await protectedSources(checkpoint, inputs);
+  const names = allNamesOf({ names: namesOf(run.whole), manifest: run.manifest });
+  return new Replacement({ destination, names, sources }, Boolean(options.force || options.part));
+}
+
+async function write(run: Run, prepared: Prepared, resources: Resources): Promise<Receipt> {
+  const { workspace } = run;
+  const area = workspace.area(run.scope);
+  let journal: Journal | undefined;
+  try {
+    journal = new Journal(area, prepared.wholeJob.identity, prepared.states);
+    removeTree(partRecordPath(area));
+    if (journal.discarded) run.warnings.add([restartWarning(journal.discarded)]);
+    const outcome = await fill(run, prepared, journal, resources).finally(() => journal?.close());
+    return await finish(run, prepared, outcome);
+  } catch (caught) {
+    const error = explainSystemError(caught, 'write', run.destination.location);
+    run.staging.close();
+    if (isResumable(error) && journal?.hasProgress) throw withResumeAdvice(error, workspace.location);
+    if (isBeingPublished(workspace)) throw error;
+    // What is there is the work of whoever has the lock.
+    workspace.checkLocked();
+    workspace.removeArea(run.scope);
+    throw error;
   }
+}
 
-  /** Gives the receipt. That of a part has only its own files, and is not published. */
-  async run(): Promise<Receipt> {
-    const { signal, part } = this.#job.options;
-    const workspace = this.#workspace;
-    try {
-      if (workspace.exists) await workspace.lock(this.#scope, signal);
-      const prepared = await this.#prepare();
-      const finished = part ? undefined : await this.#recover(prepared);
-      if (finished) return finished;
-      const resources = await this.#check(prepared.replacement);
-      await workspace.lock(this.#scope, signal);
-      return await this.#write(prepared, resources);
-    } finally {
-      workspace.close();
-    }
-  }
+async function fill(run: Run, prepared: Prepared, journal: Journal, resources: Resources): Promise<Outcome> {
+  const { sources, states } = prepared;
+  const { checkpoint, request, inputs, options, warnings, importanceFile, plan } = run;
+  const names = new Set(namesOf(plan));
+  const hashedSources = run.hashedSources?.filter(({ source }) => names.has(source.name));
+  const onResume = (kept: Kept): void => warnings.add([resumedWarning(kept, resources)]);
+  const workplace = { staging: run.staging, journal, onResume };
+  const result = await runPlan(plan, { sources, importanceFile, hashedSources }, workplace, resources, options);
+  states.checkUnchanged();
+  warnings.add(runWarnings(result, plan));
+  const previous = previousReceipt(run.destination);
+  const asked = { ...request, origin: originOf(checkpoint), inputs: inputs.sources, previous };
+  return { receipt: buildReceipt(asked, plan, sources, result, warnings.all), sourceHashes: [...result.sourceHashes] };
+}
 
-  /** All that can be checked without writing. */
-  async #check(replacement: Replacement): Promise<Resources> {
-    const { options, warnings, destination } = this.#job;
-    const plan = this.#plan;
-    // What a killed run has half published is settled first, by a run of the whole job or by `join`.
-    if (!isBeingPublished(this.#workspace)) replacement.check();
-    checkWritable(this.#workspace.path, destination.location);
-    const resources = resourcesFor(
-      viewsOf(plan),
-      hasRemote(await sourcesOfPlan(this.#job.checkpoint, this.#whole)),
-      options,
-    );
-    const bytes = plan.files.reduce((sum, file) => sum + file.bytes, 0) - this.#staging.bytesTaken(namesOf(plan));
-    const shortage = lackOfDisk(this.#workspace.path, destination.location, bytes);
-    if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);
-    warnings.add(plan.warnings);
-    if (shortage) warnings.add([{ code: 'disk-full', message: shortage }]);
-    const beside = siblingWorkspacePath(destination.path);
-    if (beside !== this.#workspace.path && fs.existsSync(beside)) warnings.add([strandedWarning(beside)]);
-    return resources;
-  }
-
-  async #prepare(): Promise<Prepared> {
-    const { request, inputs, destination, manifest } = this.#job;
-    const [whole, summary] = [this.#whole, this.#summary];
-    const sources = await sourcesOfPlan(this.#job.checkpoint, this.#whole);
-    const states = await SourceStates.of([...sources.values(), ...inputs.sources]);
-    const identity = identityOf(request, whole, states);
-    return {
-      sources,
-      states,
-      replacement: await this.#replacement(),
-      wholeJob: { identity, stamps: states.stamps, kind: destination.kind, names: namesOf(whole), summary, manifest },
-    };
-  }
-
-  /** Gives the receipt if this very job was done, and died only as it was being published. */
-  async #recover({ wholeJob: { identity }, states: { stamps, changedAtMs } }: Prepared): Promise<Receipt | undefined> {
-    const { destination, options, warnings } = this.#job;
-    const finished = await settlePublishing(this.#workspace, destination.path, { options, warnings });
-    if (!finished || differenceBetween(identity, finished.note.identity)) return undefined;
-    const { note, receipt } = finished;
-    const isSameSource = note.stamps ? note.stamps === stamps : changedAtMs <= Date.parse(receipt.createdAt);
-    if (!isSameSource) return undefined;
-    warnings.add(receipt.warnings);
-    return receipt;
-  }
-
-  /** A part replaces nothing. */
-  async #replacement(): Promise<Replacement> {
-    const { checkpoint, destination, options, inputs } = this.#job;
-    const sources = await protectedSources(checkpoint, inputs);
-    const names = allNamesOf({ names: namesOf(this.#whole), manifest: this.#job.manifest });
-    return new Replacement({ destination, names, sources }, Boolean(options.force || options.part));
-  }
-
-  async #write(prepared: Prepared, resources: Resources): Promise<Receipt> {
-    const workspace = this.#workspace;
-    const area = workspace.area(this.#scope);
-    let journal: Journal | undefined;
-    try {
-      journal = new Journal(area, prepared.wholeJob.identity, prepared.states);
-      removeTree(partRecordPath(area));
-      if (journal.discarded) this.#job.warnings.add([restartWarning(journal.discarded)]);
-      const outcome = await this.#fill(prepared, journal, resources).finally(() => journal?.close());
-      return await this.#finish(prepared, outcome);
-    } catch (caught) {
-      const error = explainSystemError(caught, 'write', this.#job.destination.location);
-      this.#staging.close();
-      if (isResumable(error) && journal?.hasProgress) throw withResumeAdvice(error, workspace.location);
-      if (isBeingPublished(workspace)) throw error;
-      // What is there is the work of whoever has the lock.
-      workspace.checkLocked();
-      workspace.removeArea(this.#scope);
-      throw error;
-    }
-  }
-
-  async #fill({ sources, states }: Prepared, journal: Journal, resources: Resources): Promise<Outcome> {
-    const { checkpoint, request, inputs, options, warnings, importanceFile } = this.#job;
-    const plan = this.#plan;
-    const names = new Set(namesOf(plan));
-    const hashedSources = this.#job.hashedSources?.filter(({ source }) => names.has(source.name));
-    const result = await runPlan(
-      plan,
-      { sources, importanceFile, hashedSources },
-      { staging: this.#staging, journal, onResume: (kept) => warnings.add([resumedWarning(kept, resources)]) },
-      resources,
-      options,
-    );
+async function finish(run: Run, { wholeJob: job, states, replacement }: Prepared, outcome: Outcome): Promise<Receipt> {
+  const { checkpoint, destination, options, warnings, workspace, staging } = run;
+  if (options.part) {
+    await staging.seal();
+    const contents = await contentsDigest(states, workspace, options.part, options);
     states.checkUnchanged();
-    warnings.add(runWarnings(result, plan));
-    const previous = previousReceipt(this.#job.destination);
-    const asked = { ...request, origin: originOf(checkpoint), inputs: inputs.sources, previous };
-    return {
-      receipt: buildReceipt(asked, plan, sources, result, warnings.all),
-      sourceHashes: [...result.sourceHashes],
-    };
+    await checkStaged(staging, outcome.receipt.files, options);
+    workspace.checkLocked();
+    const source = { contents, changedAtMs: states.changedAtMs };
+    writePartRecord(workspace.area(run.scope), { ...job, ...outcome, part: options.part, source });
+    return outcome.receipt;
   }
-
-  async #finish({ wholeJob: job, states, replacement }: Prepared, outcome: Outcome): Promise<Receipt> {
-    const { checkpoint, destination, options, warnings } = this.#job;
-    const [workspace, staging] = [this.#workspace, this.#staging];
-    if (options.part) {
-      await staging.seal();
-      const contents = await contentsDigest(states, workspace, options.part, options);
-      states.checkUnchanged();
-      await checkStaged(staging, outcome.receipt.files, options);
-      workspace.checkLocked();
-      const source = { contents, changedAtMs: states.changedAtMs };
-      writePartRecord(workspace.area(this.#scope), { ...job, ...outcome, part: options.part, source });
-      return outcome.receipt;
-    }
-    const beforePublishing = async (): Promise<void> => {
-      if (!destination.editsSource) return;
-      // What somebody else has written to the file meanwhile would be lost.
-      states.checkUnchanged();
-      // Windows cannot replace a file that is open.
-      await checkpoint.folder.close();
-    };
-    const closing = { workspace, staging, destination, replacement, job, outcome, options, warnings };
-    return closeAndPublish({ ...closing, beforePublishing });
-  }
+  const beforePublishing = async (): Promise<void> => {
+    if (!destination.editsSource) return;
+    // What somebody else has written to the file meanwhile would be lost.
+    states.checkUnchanged();
+    // Windows cannot replace a file that is open.
+    await checkpoint.folder.close();
+  };
+  const closing = { workspace, staging, destination, replacement, job, outcome, options, warnings };
+  return closeAndPublish({ ...closing, beforePublishing });
 }
 
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */
@@ -263,11 +246,14 @@ export async function writePlan(job: WriteJob, whole: Plan): Promise<WriteResult
   if (part) checkPart(part);
   const plan = part ? planOfPart(whole, part) : whole;
   const summary = summarize(weightsOf(whole), whole.files);
-  const execution = new Execution(job, whole, plan, summary);
+  const workspace = new Workspace(job.destination);
+  const scope = part ? areaNameOf(part) : WHOLE;
+  const staging = new Staging(workspace.area(scope), job.destination.folder);
+  const run = { ...job, whole, plan, summary, workspace, scope, staging };
   let receipt: Receipt | undefined;
   try {
-    if (dryRun) await execution.rehearse();
-    else receipt = await execution.run();
+    if (dryRun) await rehearse(run);
+    else receipt = await carryOut(run);
   } catch (error) {
     throw explainSystemError(error, 'write', job.destination.location);
   }

@@ -1,5 +1,6 @@
 // A model's config.json: checked access to its keys, and which keys never change what the model computes.
 import { WeightsmithError } from '../errors.js';
+import { wordsIn } from './decode.js';
 import { isJsonObject, type JsonObject } from './json.js';
 
 export const CONFIG_NAME = 'config.json';
@@ -81,7 +82,7 @@ export function textConfig(config: Config): Config {
 
 /** Who saved the model and how, what a call returns, and what only training reads. */
 const HARMLESS_KEYS = new Set(
-  `
+  wordsIn(`
     dtype torch_dtype use_bfloat16 mamba_ssm_dtype name_or_path model_name is_llama_config transformers.js_config
     unsloth_fixed task_specific_params finetuning_task tokenizer_class processor_class prefix torchscript tf_legacy_loss
     use_cache cache_implementation attn_implementation use_flash_attn use_flash_attention_2 chunk_size_feed_forward
@@ -89,9 +90,7 @@ const HARMLESS_KEYS = new Set(
     output_scores output_past output_router_logits gradient_checkpointing initializer_range initializer_factor
     router_aux_loss_coef router_jitter_noise moe_jitter_eps moe_loss_weight loss_type problem_type id2label label2id
     num_labels is_decoder max_sequence_length n_special predict_special_tokens
-  `
-    .trim()
-    .split(/\s+/),
+  `),
 );
 const HARMLESS_FORM = /^_|^summary_|(^|_)(dropout|pdrop)(_prob|_rate)?$|^(transformers|unsloth)_version$/;
 

@@ -72,9 +72,6 @@ export function formatDocument(value: unknown, { indent, sortDepth = 0 }: Layout
   if (Array.isArray(value)) return block('[', value.map(format), ']');
   const entries: [string, unknown][] = value instanceof Map ? [...value] : Object.entries(value);
   if (depth < sortDepth) entries.sort(([a], [b]) => compareBytewise(a, b));
-  return block(
-    '{',
-    entries.map(([key, item]) => `${JSON.stringify(key)}: ${format(item)}`),
-    '}',
-  );
+  const members = entries.map(([key, item]) => `${JSON.stringify(key)}: ${format(item)}`);
+  return block('{', members, '}');
 }

@@ -53,11 +53,8 @@ function isMarkerPiece({ tokens }: Vocabulary, id: number, text: string): boolea
 }
 
 /** Whether transformers runs without a row for this token: it is special, and neither a text nor a chat is given it. */
-function canBeSpared(
-  { content, special }: AddedToken,
-  templates: GgufMetadata,
-  { json, settings }: Conversion,
-): boolean {
+function canBeSpared({ content, special }: AddedToken, templates: GgufMetadata, conversion: Conversion): boolean {
+  const { json, settings } = conversion;
   const { before = [], after = [] } = json?.postProcessing ?? {};
   const needed = [...before, ...after, settings.namedTokens.get('bos_token'), settings.namedTokens.get('eos_token')];
   const isInChat = [...templates.keys()].some((key) => metadataString(templates, key)?.includes(content));

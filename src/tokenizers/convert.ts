@@ -96,13 +96,13 @@ function byteLevelFromVocab(file: TokenizerFile, mergesFile: TokenizerFile, conv
   return { ...vocabulary, impliedTokens: [{ id, text: END_OF_TEXT, special: true }], fallbackIds: { eos: id } };
 }
 
-function readVocabulary({ folder, files }: TokenizerTask, conversion: Conversion): Vocabulary {
-  const { json } = conversion;
+function readVocabulary(folder: string, conversion: Conversion): Vocabulary {
+  const { files, json } = conversion;
   const model = files.get('tokenizer.model');
   const vocab = files.get('vocab.json');
   const merges = files.get('merges.txt');
   if (json?.kind === 'byte-level') return byteLevelFromJson(json, conversion);
-  if (json) return sentencePieceFromJson(json, model, conversion);
+  if (json) return sentencePieceFromJson(json, conversion);
   if (vocab && merges) return byteLevelFromVocab(vocab, merges, conversion);
   if (model) return sentencePieceFromModel(model, conversion);
   const finding = vocab
@@ -171,16 +171,15 @@ function tokenMetadata(vocabulary: Vocabulary, rows: number, warn: Warn): GgufMe
   return metadata.set('tokenizer.ggml.scores', arrayValue('float32', scores));
 }
 
-export function convertTokenizer(task: TokenizerTask): GgufTokenizer {
-  const { files, request } = task;
+export function convertTokenizer({ folder, files, request }: TokenizerTask): GgufTokenizer {
   const warnings: Warning[] = [];
   const warn: Warn = (code, message) => void warnings.push({ code, message });
 
   const settings = readSettings(files);
   const jsonFile = files.get('tokenizer.json');
   const json = jsonFile && readTokenizerJson(jsonFile, request.rows, settings.specialTexts);
-  const conversion = { request, settings, json, warn };
-  const vocabulary = readVocabulary(task, conversion);
+  const conversion = { files, request, settings, json, warn };
+  const vocabulary = readVocabulary(folder, conversion);
   if (vocabulary.model === 'llama' && request.preTokenizer !== undefined) {
     warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a SentencePiece tokenizer.`);
   }

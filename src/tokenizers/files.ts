@@ -3,10 +3,10 @@ import fs from 'node:fs';
 import path from 'node:path';
 import type { z } from 'zod';
 import { WeightsmithError } from '../errors.js';
-import { explainSystemError } from '../io/descriptor.js';
+import { accessing } from '../io/descriptor.js';
 import { statIfPresent } from '../io/local.js';
 import { type Folder, readWhole } from '../io/source.js';
-import { decodeText, isLfsPointer, lfsPointerError } from '../text/decode.js';
+import { decodeText, isLfsPointer, lfsPointerError, wordsIn } from '../text/decode.js';
 import { parseJsonObject } from '../text/json.js';
 
 export interface TokenizerFile {
@@ -23,15 +23,10 @@ export const TEMPLATE_FOLDER = 'additional_chat_templates';
 /** The files that can hold a vocabulary, of any kind of tokenizer. */
 export const VOCABULARIES = ['tokenizer.json', 'tokenizer.model', 'spiece.model', 'vocab.json', 'vocab.txt'];
 
-const ALWAYS_READ = [
-  'tokenizer.json',
-  'tokenizer.model',
-  'tokenizer_config.json',
-  'special_tokens_map.json',
-  'added_tokens.json',
-  'chat_template.jinja',
-  'chat_template.json',
-];
+const ALWAYS_READ = wordsIn(`
+  tokenizer.json tokenizer.model tokenizer_config.json special_tokens_map.json added_tokens.json
+  chat_template.jinja chat_template.json
+`);
 const READ_WITHOUT_TOKENIZER_JSON = ['vocab.json', 'merges.txt'];
 /** A remote subfolder cannot be listed, so there the customary names are tried. */
 const CUSTOMARY_TEMPLATES = ['rag.jinja', 'tool_use.jinja'];
@@ -40,12 +35,8 @@ function additionalTemplateNames(folder: Folder): readonly string[] {
   if (folder.path === undefined) return CUSTOMARY_TEMPLATES;
   const subfolder = path.join(folder.path, TEMPLATE_FOLDER);
   if (!statIfPresent(subfolder)?.isDirectory()) return [];
-  try {
-    const names = fs.readdirSync(subfolder);
-    return names.filter((name) => name.endsWith('.jinja') && !name.startsWith('.')).sort();
-  } catch (error) {
-    throw explainSystemError(error, 'read', subfolder);
-  }
+  const names = accessing('read', subfolder, () => fs.readdirSync(subfolder));
+  return names.filter((name) => name.endsWith('.jinja') && !name.startsWith('.')).sort();
 }
 
 async function readIfPresent(folder: Folder, name: string): Promise<TokenizerFile | undefined> {

@@ -1,11 +1,12 @@
 // The ways in which llama.cpp b9222 splits text before byte-level BPE, and telling which one a tokenizer.json declares.
 import { WeightsmithError } from '../errors.js';
+import { wordsIn } from '../text/decode.js';
 import { quote } from './files.js';
 import type { Step, TokenizerJson } from './tokenizer-json.js';
 import type { Warn } from './vocabulary.js';
 
 /** One of llama.cpp's pre-tokenizers, with the steps that a tokenizer.json declares for it. */
-export interface PreTokenizer {
+interface PreTokenizer {
   readonly name: string;
   /** Other names under which llama.cpp splits and merges alike. They are read, but never written. */
   readonly aliases?: readonly string[];
@@ -20,7 +21,6 @@ const EACH_DIGIT: Step = { type: 'Digits', individual_digits: true };
 const split = (Regex: string): Step => ({ type: 'Split', pattern: { Regex }, behavior: 'Isolated', invert: false });
 /** Keeping only the matches equals isolating them when, as here, the pattern matches every character. */
 const keepMatches = (pattern: string): Step => ({ ...split(pattern), behavior: 'Removed', invert: true });
-const names = (list: string): string[] => list.trim().split(/\s+/);
 
 const GPT2_WORDS = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
 const DIGIT = String.raw`\p{N}`;
@@ -72,36 +72,36 @@ const CASED_LETTERS = [
 export const PRE_TOKENIZERS: readonly PreTokenizer[] = [
   {
     name: 'gpt-2',
-    aliases: names('phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling'),
+    aliases: wordsIn('phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling'),
     steps: [WORDS_TO_BYTES],
   },
   {
     name: 'smollm',
-    aliases: names('starcoder refact command-r codeshell exaone minerva-7b'),
+    aliases: wordsIn('starcoder refact command-r codeshell exaone minerva-7b'),
     steps: [EACH_DIGIT, WORDS_TO_BYTES],
   },
   {
     name: 'llama-bpe',
-    aliases: names('llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2'),
+    aliases: wordsIn('llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2'),
     steps: [split(LLAMA3), TO_BYTES],
     ignoreMerges: true,
   },
   { name: 'llama-bpe', steps: [keepMatches(LLAMA3), TO_BYTES], ignoreMerges: true },
-  { name: 'smaug-bpe', aliases: names('glm4 chatglm-bpe'), steps: [split(LLAMA3), TO_BYTES] },
+  { name: 'smaug-bpe', aliases: wordsIn('glm4 chatglm-bpe'), steps: [split(LLAMA3), TO_BYTES] },
   { name: 'dbrx', steps: [keepMatches(LLAMA3), TO_BYTES] },
   {
     name: 'qwen2',
-    aliases: names('deepseek-r1-qwen kormo f2llmv2 megrez stablelm2 hunyuan solar-open'),
+    aliases: wordsIn('deepseek-r1-qwen kormo f2llmv2 megrez stablelm2 hunyuan solar-open'),
     steps: [split(QWEN2), TO_BYTES],
   },
   { name: 'qwen35', steps: [split(QWEN35), TO_BYTES] },
   { name: 'tekken', steps: [split(TEKKEN), TO_BYTES], ignoreMerges: true },
-  { name: 'gpt-4o', aliases: names('llama4 kanana2 minimax-m2'), steps: [split(GPT4O), TO_BYTES] },
+  { name: 'gpt-4o', aliases: wordsIn('llama4 kanana2 minimax-m2'), steps: [split(GPT4O), TO_BYTES] },
   { name: 'gpt-4o', steps: [keepMatches(GPT4O), TO_BYTES] },
   { name: 'seed-coder', steps: [split(SEED_CODER), TO_BYTES] },
   {
     name: 'deepseek-v3',
-    aliases: names('hunyuan-dense joyai-llm'),
+    aliases: wordsIn('hunyuan-dense joyai-llm'),
     steps: [split(THREE_DIGITS), split('[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+'), split(DEEPSEEK_V3), TO_BYTES],
   },
   {
@@ -139,7 +139,7 @@ export const PRE_TOKENIZERS: readonly PreTokenizer[] = [
 ];
 
 /** Every name that b9222 loads. */
-export const KNOWN_NAMES: readonly string[] = names(`
+export const KNOWN_NAMES: readonly string[] = wordsIn(`
   a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell command-r dbrx deepseek-coder
   deepseek-llm deepseek-r1-qwen deepseek-v3 default exaone exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3 gemma4
   gigachat glm4 gpt-2 gpt-4o gpt3-finnish granite-docling grok-2 hunyuan hunyuan-dense jais jais-2 jina-de jina-es

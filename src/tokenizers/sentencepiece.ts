@@ -165,10 +165,8 @@ export function sentencePieceFromModel(file: TokenizerFile, { request, settings,
   refuseLfsPointer(file);
   const model = parseSentencePieceModel(file.bytes);
   if (!model) {
-    throw damaged(
-      file,
-      'is not a whole SentencePiece model, and there is no tokenizer.json, which a tiktoken file needs',
-    );
+    const fault = 'is not a whole SentencePiece model, and there is no tokenizer.json, which a tiktoken file needs';
+    throw damaged(file, fault);
   }
   if (model.algorithm === 'Unigram') {
     const message = `${file.name} is a Unigram model. llama.cpp runs it as BPE, which splits some words otherwise.`;
@@ -229,14 +227,10 @@ function chooseTokens(json: TokenizerJson, modelFile: TokenizerFile | undefined,
   return scoreByMerges(json, warn);
 }
 
-export function sentencePieceFromJson(
-  json: TokenizerJson,
-  modelFile: TokenizerFile | undefined,
-  { settings, warn }: Conversion,
-): Vocabulary {
+export function sentencePieceFromJson(json: TokenizerJson, { files, settings, warn }: Conversion): Vocabulary {
   const steps = [...json.normalizers, ...json.preTokenizers];
   warnOfLostSteps(json.file, steps.flatMap(lostEffects), warn);
-  const tokens = chooseTokens(json, modelFile, warn);
+  const tokens = chooseTokens(json, files.get('tokenizer.model'), warn);
   warnOfMissingBytes(json.file, tokens, warn);
   // Only this class lets the setting change what tokenizer.json declares.
   const statedPrefix = settings.className === 'LlamaTokenizer' ? settings.config.add_prefix_space : undefined;

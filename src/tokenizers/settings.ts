@@ -41,10 +41,8 @@ const configSchema = z.looseObject({
   chat_template: chatTemplateSchema.nullish(),
 });
 
-type TokenizerConfig = z.infer<typeof configSchema>;
-
 export interface Settings {
-  readonly config: TokenizerConfig;
+  readonly config: z.infer<typeof configSchema>;
   /** Without the "Fast" suffix. */
   readonly className: string | undefined;
   /** From added_tokens.json, then added_tokens_decoder; a later one replaces an earlier one of its id. */
@@ -73,12 +71,6 @@ function readNamedTokens(stated: JsonObject): Map<string, string> {
   return named;
 }
 
-function extraSpecialTexts(stated: JsonObject): string[] {
-  return [stated.additional_special_tokens, stated.extra_special_tokens]
-    .flatMap((group) => (typeof group === 'object' && group !== null ? Object.values(group) : []))
-    .flatMap((value) => tokenText(value) ?? []);
-}
-
 /** Not through zod, whose records drop a key named `__proto__`. */
 function readAddedTokensJson(file: TokenizerFile): AddedToken[] {
   return Object.entries(parseJsonObject(file.bytes, file.location)).map(([content, id]) => {
@@ -101,12 +93,15 @@ export function readSettings(files: TokenizerFiles): Settings {
   // transformers lets special_tokens_map.json win only over a config from before added_tokens_decoder.
   const stated = config.added_tokens_decoder ? { ...tokenMap, ...config } : { ...config, ...tokenMap };
   const namedTokens = readNamedTokens(stated);
+  const withoutRole = [stated.additional_special_tokens, stated.extra_special_tokens]
+    .flatMap((group) => (typeof group === 'object' && group !== null ? Object.values(group) : []))
+    .flatMap((value) => tokenText(value) ?? []);
   return {
     config,
     className: config.tokenizer_class?.replace(/Fast$/, ''),
     addedTokens,
     namedTokens,
-    specialTexts: new Set([...namedTokens.values(), ...extraSpecialTexts(stated)]),
+    specialTexts: new Set([...namedTokens.values(), ...withoutRole]),
   };
 }
 

@@ -2,6 +2,7 @@
 // six roles, and at tokens whose text it knows.
 
 import { type GgufMetadata, metadataNumber, plainValue, scalarValue } from '../containers/gguf/values.js';
+import { wordsIn } from '../text/decode.js';
 import { listSome } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { Conversion } from './tokenizer-json.js';
@@ -44,29 +45,13 @@ type StopRole = keyof typeof SPARE_ROLES;
 export const STOP_ROLES = Object.keys(SPARE_ROLES) as StopRole[];
 
 /** llama.cpp ends generation at these without being told to. Texts that only its latest releases know get a key. */
-export const KNOWN_STOPS = new Set([
-  '<|eot_id|>',
-  '<|eom_id|>',
-  '<|end_of_text|>',
-  '<|endoftext|>',
-  '<|im_end|>',
-  '<|end|>',
-  '<|return|>',
-  '<|call|>',
-  '<|calls|>',
-  '<|flush|>',
-  '<end_of_turn>',
-  '<end_of_utterance>',
-  '<eos>',
-  '</s>',
-  '<EOT>',
-  '_<EOT>',
-  '[EOT]',
-  '[EOS]',
-  '<turn|>',
-  '<|tool_response>',
-  '<｜end▁of▁sentence｜>',
-]);
+export const KNOWN_STOPS = new Set(
+  wordsIn(`
+  <|eot_id|> <|eom_id|> <|end_of_text|> <|endoftext|> <|im_end|> <|end|> <|return|> <|call|> <|calls|> <|flush|>
+  <end_of_turn> <end_of_utterance> <eos> </s> <EOT> _<EOT> [EOT] [EOS] <turn|> <|tool_response>
+  <｜end▁of▁sentence｜>
+`),
+);
 
 type Tokens = Pick<TokenList, 'texts' | 'types'>;
 
@@ -202,10 +187,8 @@ export function specialTokenMetadata(sources: Sources): GgufMetadata {
   const addEos = settleAddition('eos', roles, sources);
   for (const [role, id] of assignStops(stops, roles.get('eos'), sources)) roles.set(role, id);
   if (!roles.has('eos')) {
-    warn(
-      'special-token',
-      'No file names an end-of-text token, so llama.cpp will guess. Set eos_token_id in config.json.',
-    );
+    const message = 'No file names an end-of-text token, so llama.cpp will guess. Set eos_token_id in config.json.';
+    warn('special-token', message);
   }
 
   const metadata: GgufMetadata = new Map();

@@ -1,7 +1,14 @@
 // Reads and checks a tokenizer.json: its steps, its post-processor and its BPE model.
 import { z } from 'zod';
 import { isJsonObject, type JsonObject } from '../text/json.js';
-import { damaged, readJson, stripIndentation, type TokenizerFile, unsupportedKind } from './files.js';
+import {
+  damaged,
+  readJson,
+  stripIndentation,
+  type TokenizerFile,
+  type TokenizerFiles,
+  unsupportedKind,
+} from './files.js';
 import { type Settings, type TokenEntry, tokenEntrySchema } from './settings.js';
 import { type Bpe, readVocab, type TokenizerRequest, type Warn } from './vocabulary.js';
 
@@ -110,6 +117,7 @@ export interface TokenizerJson {
 
 /** What each step of a conversion to GGUF works from. */
 export interface Conversion {
+  readonly files: TokenizerFiles;
   readonly request: TokenizerRequest;
   readonly settings: Settings;
   /** Undefined where the tokenizer has no tokenizer.json. */
@@ -144,11 +152,7 @@ function modelType(model: z.infer<typeof modelSchema>): string {
 }
 
 /** Given the settings' special tokens, it lets those and its own lie beyond the matrix. */
-export function readTokenizerJson(
-  file: TokenizerFile,
-  rows: number,
-  specialTexts?: ReadonlySet<string>,
-): TokenizerJson {
+export function readTokenizerJson(file: TokenizerFile, rows: number, special?: ReadonlySet<string>): TokenizerJson {
   const json = readJson({ ...file, bytes: stripIndentation(file.bytes) }, schema);
   const { model } = json;
   if (modelType(model) !== 'BPE') throw unsupportedKind(file, modelType(model));
@@ -160,11 +164,11 @@ export function readTokenizerJson(
   if (!isByteLevel && !model.byte_fallback) throw unsupportedKind(file, 'BPE on characters without byte fallback');
   const addedTokens = json.added_tokens ?? [];
   const ownSpecial = addedTokens.flatMap(({ special, content }) => (special ? [content] : []));
-  const special = specialTexts && new Set([...specialTexts, ...ownSpecial]);
+  const allSpecial = special && new Set([...special, ...ownSpecial]);
   return {
     file,
     kind: isByteLevel ? 'byte-level' : 'byte-fallback',
-    bpe: { ...readVocab(model.vocab, file, rows, special), merges: model.merges ?? [], mergesFile: file },
+    bpe: { ...readVocab(model.vocab, file, rows, allSpecial), merges: model.merges ?? [], mergesFile: file },
     ignoreMerges: model.ignore_merges ?? false,
     normalizers: flatten(json.normalizer),
     preTokenizers,

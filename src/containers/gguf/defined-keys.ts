@@ -1,4 +1,6 @@
 // The metadata keys that GGUF defines, with the types in which gguf-py writes them. llama.cpp refuses most in any other.
+
+import { wordsIn } from '../../text/decode.js';
 import type { WritableType } from './values.js';
 
 /**
@@ -191,7 +193,7 @@ function typesByKey(): Map<string, readonly WritableType[]> {
   const table = new Map<string, readonly WritableType[]>();
   for (const [types, words] of Object.entries(KEYS)) {
     let prefix = '';
-    for (const word of words.trim().split(/\s+/)) {
+    for (const word of wordsIn(words)) {
       if (word.endsWith(':')) prefix = word.slice(0, -1);
       else table.set(`${prefix}.${word}`, types.split(' ') as WritableType[]);
     }

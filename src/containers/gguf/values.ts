@@ -1,6 +1,7 @@
 // GGUF's constants and its metadata values: encoding and decoding those, showing them as JSON, and parsing them from a
 // user's text.
 import { WeightsmithError } from '../../errors.js';
+import { unlessItFails } from '../../unless-it-fails.js';
 
 export const MAGIC = 'GGUF';
 export const DEFAULT_ALIGNMENT = 32;
@@ -117,13 +118,8 @@ function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
-interface ArrayHead {
-  readonly elementType: ValueType;
-  readonly length: number;
-}
-
 /** What an array holds, without decoding it. */
-export function arrayHead(bytes: Uint8Array): ArrayHead {
+export function arrayHead(bytes: Uint8Array): { readonly elementType: ValueType; readonly length: number } {
   const head = asBuffer(bytes);
   return { elementType: VALUE_TYPES[head.readUInt32LE(0)] as ValueType, length: head.readUInt32LE(4) };
 }
@@ -188,16 +184,6 @@ export function briefValue(value: GgufValue): unknown {
 
 export const SCALAR_TYPES: readonly string[] = ['string', ...Object.keys(FIXED_WIDTH)];
 
-function parseInteger(type: Exclude<ScalarType, 'string'>, text: string): bigint | string {
-  const bits = BigInt(8 * FIXED_WIDTH[type].width);
-  const lowest = type.startsWith('u') ? 0n : -(2n ** (bits - 1n));
-  const highest = lowest + 2n ** bits - 1n;
-  const value = /^[+-]?\d{1,20}$/.test(text) ? BigInt(text) : undefined;
-  return value !== undefined && value >= lowest && value <= highest
-    ? value
-    : `a whole number from ${lowest} to ${highest}`;
-}
-
 function parseScalar(type: ScalarType, written: string, subject: string): Scalar {
   if (type === 'string') return written;
   const text = written.trim().toLowerCase();
@@ -213,18 +199,17 @@ function parseScalar(type: ScalarType, written: string, subject: string): Scalar
       throw refuse('a number within its range, such as 1.5 or 1e-6');
     return value;
   }
-  const integer = parseInteger(type, text);
-  if (typeof integer === 'string') throw refuse(integer);
-  return integer;
+  const bits = BigInt(8 * FIXED_WIDTH[type].width);
+  const lowest = type.startsWith('u') ? 0n : -(2n ** (bits - 1n));
+  const highest = lowest + 2n ** bits - 1n;
+  const integer = /^[+-]?\d{1,20}$/.test(text) ? BigInt(text) : undefined;
+  if (integer !== undefined && integer >= lowest && integer <= highest) return integer;
+  throw refuse(`a whole number from ${lowest} to ${highest}`);
 }
 
 function parseList(text: string, subject: string): string[] {
-  try {
-    const list: unknown = JSON.parse(text);
-    if (Array.isArray(list) && list.every((item) => typeof item !== 'object')) return list.map(String);
-  } catch {
-    // Reported below, with any other text that is no list.
-  }
+  const list: unknown = unlessItFails(() => JSON.parse(text));
+  if (Array.isArray(list) && list.every((item) => typeof item !== 'object')) return list.map(String);
   const message = `${subject} is an array and takes a flat JSON list, such as [1, 2] or ["a", "b"].`;
   throw new WeightsmithError('usage', message);
 }
@@ -233,8 +218,6 @@ function parseList(text: string, subject: string): string[] {
 export function parseValue(type: WritableType, text: string, subject: string): GgufValue {
   const scalarType = type.replace('[]', '') as ScalarType;
   if (scalarType === type) return scalarValue(type, parseScalar(type, text, subject));
-  return arrayValue(
-    scalarType,
-    parseList(text, subject).map((item) => parseScalar(scalarType, item, `Each item of ${subject}`)),
-  );
+  const items = parseList(text, subject).map((item) => parseScalar(scalarType, item, `Each item of ${subject}`));
+  return arrayValue(scalarType, items);
 }

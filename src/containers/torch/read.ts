@@ -104,6 +104,7 @@ function keyText(key: Value, position: number): string {
   return typeof key === 'string' || typeof key === 'number' ? String(key) : String(position);
 }
 
+/** Finds the tensors in whatever was saved, and names each by the keys that lead to it. */
 class Walk {
   /** In the order in which they were saved. */
   readonly views: NamedView[] = [];
@@ -191,13 +192,6 @@ class Walk {
   }
 }
 
-/** Finds the tensors in whatever was saved, and names each by the keys that lead to it. */
-function findTensors(source: Source, root: Value): Walk {
-  const walk = new Walk(source);
-  if (!walk.visit(root)) walk.skipped.push({ name: TOP_NAME });
-  return walk;
-}
-
 /** The keys under which training scripts keep the model's own state dictionary. */
 const WRAPPER_KEYS = ['state_dict', 'model_state_dict', 'model_state', 'model', 'module'];
 /** A zero stride makes one stored value into any number of them. */
@@ -229,10 +223,8 @@ function unwrap(source: Source, views: readonly NamedView[]): { views: readonly 
 }
 
 function describe(skipped: readonly Skipped[]): string {
-  return listSome(
-    skipped.map(({ name, what }) => (what === undefined ? name : `${name} (${what})`)),
-    10,
-  );
+  const entries = skipped.map(({ name, what }) => (what === undefined ? name : `${name} (${what})`));
+  return listSome(entries, 10);
 }
 
 function skipWarnings(source: Source, skipped: readonly Skipped[]): Warning[] {
@@ -253,7 +245,9 @@ function skipWarnings(source: Source, skipped: readonly Skipped[]): Warning[] {
 export async function readTorch(source: Source): Promise<TorchHeader> {
   const start = await readRange(source, 0, Math.min(SIGNATURE_BYTES, source.size));
   const archive = isZip(start) ? await openZip(source) : await openLegacy(source, start);
-  const { views: found, skipped } = findTensors(source, archive.root);
+  const walk = new Walk(source);
+  if (!walk.visit(archive.root)) walk.skipped.push({ name: TOP_NAME });
+  const { views: found, skipped } = walk;
   if (found.length === 0 && skipped.length > 0) {
     const remedy = 'No object is built here, so a model must be saved as torch.save(model.state_dict(), FILE).';
     throw unsupported(source, `has no tensor that can be read, only ${describe(skipped)}`, remedy);

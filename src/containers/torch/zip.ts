@@ -60,16 +60,12 @@ function explain(source: Source, error: unknown): unknown {
   return new WeightsmithError('truncated', message);
 }
 
+type ReadCallback = (error: Error | null) => void;
+
 async function openZipFile(source: Source): Promise<ZipFile> {
   const { default: yauzl } = await import('yauzl');
   class SourceReader extends yauzl.RandomAccessReader {
-    override read(
-      buffer: Buffer,
-      at: number,
-      length: number,
-      offset: number,
-      done: (error: Error | null) => void,
-    ): void {
+    override read(buffer: Buffer, at: number, length: number, offset: number, done: ReadCallback): void {
       const reading =
         offset + length > source.size
           ? Promise.reject(truncated(source, offset + length, 'its zip directory'))
@@ -78,10 +74,8 @@ async function openZipFile(source: Source): Promise<ZipFile> {
     }
   }
   // Names stay as bytes. They are only compared, never used as paths.
-  return yauzl.fromRandomAccessReaderPromise(new SourceReader(), source.size, {
-    autoClose: false,
-    decodeStrings: false,
-  });
+  const options = { autoClose: false, decodeStrings: false };
+  return yauzl.fromRandomAccessReaderPromise(new SourceReader(), source.size, options);
 }
 
 async function readZipDirectory(source: HeldSource): Promise<ZipDirectory> {

@@ -18,13 +18,10 @@ import {
 } from './reply.js';
 import { basicAuthorization, parseHttpUrl, publicUrl, requireHttpUrl } from './url.js';
 
-interface Variable {
-  readonly name: string;
-  readonly value: string;
-}
-
 /** Lower case wins, as it does in curl and Python. */
-function firstVariable(...lowerCaseNames: readonly string[]): Variable | undefined {
+function firstVariable(
+  ...lowerCaseNames: readonly string[]
+): { readonly name: string; readonly value: string } | undefined {
   return lowerCaseNames
     .flatMap((name) => [name, name.toUpperCase()])
     .map((name) => ({ name, value: process.env[name]?.trim() ?? '' }))
@@ -86,57 +83,6 @@ function tunnelOpener(proxy: URL, options: Pool.Options): Dispatcher {
     throw proxyRefusal(tunnel.statusCode);
   };
   return Object.assign(pool, { connect: openTunnel });
-}
-
-/** Sends single requests: it follows no redirect, and makes no second attempt. */
-class Connections {
-  readonly #signal: AbortSignal;
-  readonly #timeouts: { readonly headersTimeout: number; readonly bodyTimeout: number };
-  readonly #dispatchers = new Map<string | undefined, Dispatcher>();
-  readonly #answeredOrigins = new Set<string>();
-
-  constructor(signal: AbortSignal, stallMs: number) {
-    this.#signal = signal;
-    this.#timeouts = { headersTimeout: stallMs, bodyTimeout: stallMs };
-  }
-
-  async send(address: Address, extraHeaders: RequestHeaders): Promise<Reply> {
-    const { url, authorization } = address;
-    const proxy = proxyFor(url);
-    const dispatcher = this.#dispatchers.get(proxy?.href) ?? this.#createDispatcher(proxy);
-    this.#dispatchers.set(proxy?.href, dispatcher);
-    const headers = { 'user-agent': 'weightsmith', 'accept-encoding': 'identity', authorization, ...extraHeaders };
-    const request = { origin: url.origin, path: url.pathname + url.search, headers, signal: this.#signal };
-    try {
-      const response = await dispatcher.request({ method: 'GET', ...request, ...this.#timeouts });
-      this.#answeredOrigins.add(url.origin);
-      return new Reply(address, response);
-    } catch (error) {
-      if (proxy && error instanceof Error && error.message.endsWith('(407)')) throw proxyRefusal(407);
-      const peer = proxy ? `${url.host} (through the proxy ${proxy.host})` : url.host;
-      throw connectionFailure(error, peer, this.#answeredOrigins.has(url.origin));
-    }
-  }
-
-  #createDispatcher(proxy: URL | undefined): Dispatcher {
-    // Only a signal on the socket itself ends a connection that is still being made.
-    const socketOptions = { signal: this.#signal, timeout: this.#timeouts.headersTimeout };
-    if (!proxy) return new Agent({ keepAliveTimeout: KEEP_ALIVE_MS, connect: socketOptions });
-    return new ProxyAgent({
-      uri: proxy.origin,
-      token: basicAuthorization(proxy),
-      keepAliveTimeout: KEEP_ALIVE_MS,
-      // Proxies commonly allow tunnels to port 443 only, so plain HTTP is forwarded.
-      proxyTunnel: false,
-      proxyTls: socketOptions,
-      requestTls: socketOptions,
-      clientFactory: (_origin, options) => tunnelOpener(proxy, { ...options, ...this.#timeouts }),
-    });
-  }
-
-  async destroy(): Promise<void> {
-    await Promise.all([...this.#dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
-  }
 }
 
 interface Timing {
@@ -209,7 +155,9 @@ export class HttpClient {
   readonly #lifetime = new AbortController();
   readonly #callerSignal: AbortSignal | undefined;
   readonly #timing: Timing;
-  readonly #connections: Connections;
+  readonly #timeouts: { readonly headersTimeout: number; readonly bodyTimeout: number };
+  readonly #dispatchers = new Map<string | undefined, Dispatcher>();
+  readonly #answeredOrigins = new Set<string>();
   readonly #abort = (): void => this.#lifetime.abort();
   #shownWaitEndsAt = 0;
 
@@ -217,7 +165,7 @@ export class HttpClient {
     throwIfAborted(signal);
     this.warn = warn;
     this.#timing = { ...DEFAULT_TIMING, ...timing };
-    this.#connections = new Connections(this.signal, this.#timing.stallMs);
+    this.#timeouts = { headersTimeout: this.#timing.stallMs, bodyTimeout: this.#timing.stallMs };
     this.#callerSignal = signal;
     // Every request and socket listens, and Node would warn of a leak at eleven.
     setMaxListeners(0, this.signal);
@@ -262,7 +210,7 @@ export class HttpClient {
     let address = start;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       throwIfAborted(this.signal);
-      const reply = await this.#connections.send(address, headersFor(address));
+      const reply = await this.#send(address, headersFor(address));
       if (reply.status >= 300) reply.discard();
       if (!REDIRECT_STATUSES.includes(reply.status)) return reply.checkedBy(checkUsable);
       address = followLink(address, reply.header('location'));
@@ -270,9 +218,44 @@ export class HttpClient {
     throw badAnswer(`more than ${MAX_REDIRECTS} redirects in a row`, 'a file');
   }
 
+  /** A single request: it follows no redirect, and makes no second attempt. */
+  async #send(address: Address, extraHeaders: RequestHeaders): Promise<Reply> {
+    const { url, authorization } = address;
+    const proxy = proxyFor(url);
+    const dispatcher = this.#dispatchers.get(proxy?.href) ?? this.#createDispatcher(proxy);
+    this.#dispatchers.set(proxy?.href, dispatcher);
+    const headers = { 'user-agent': 'weightsmith', 'accept-encoding': 'identity', authorization, ...extraHeaders };
+    const request = { origin: url.origin, path: url.pathname + url.search, headers, signal: this.signal };
+    try {
+      const response = await dispatcher.request({ method: 'GET', ...request, ...this.#timeouts });
+      this.#answeredOrigins.add(url.origin);
+      return new Reply(address, response);
+    } catch (error) {
+      if (proxy && error instanceof Error && error.message.endsWith('(407)')) throw proxyRefusal(407);
+      const peer = proxy ? `${url.host} (through the proxy ${proxy.host})` : url.host;
+      throw connectionFailure(error, peer, this.#answeredOrigins.has(url.origin));
+    }
+  }
+
+  #createDispatcher(proxy: URL | undefined): Dispatcher {
+    // Only a signal on the socket itself ends a connection that is still being made.
+    const socketOptions = { signal: this.signal, timeout: this.#timeouts.headersTimeout };
+    if (!proxy) return new Agent({ keepAliveTimeout: KEEP_ALIVE_MS, connect: socketOptions });
+    return new ProxyAgent({
+      uri: proxy.origin,
+      token: basicAuthorization(proxy),
+      keepAliveTimeout: KEEP_ALIVE_MS,
+      // Proxies commonly allow tunnels to port 443 only, so plain HTTP is forwarded.
+      proxyTunnel: false,
+      proxyTls: socketOptions,
+      requestTls: socketOptions,
+      clientFactory: (_origin, options) => tunnelOpener(proxy, { ...options, ...this.#timeouts }),
+    });
+  }
+
   async close(): Promise<void> {
     this.#callerSignal?.removeEventListener('abort', this.#abort);
     this.#abort();
-    await this.#connections.destroy();
+    await Promise.all([...this.#dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
   }
 }

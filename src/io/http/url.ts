@@ -1,5 +1,6 @@
 // Parses and builds URLs, so that no password in one reaches a message or a receipt.
 import { WeightsmithError } from '../../errors.js';
+import { unlessItFails } from '../../unless-it-fails.js';
 
 export function encodePath(name: string): string {
   return name.split('/').map(encodeURIComponent).join('/');
@@ -7,11 +8,7 @@ export function encodePath(name: string): string {
 
 /** A stray percent sign is taken literally, as browsers take it. */
 export function decodePercents(text: string): string {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text;
-  }
+  return unlessItFails(() => decodeURIComponent(text)) ?? text;
 }
 
 /** A URL as it may be shown: no user, password, query or fragment. */

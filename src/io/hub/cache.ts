@@ -10,6 +10,7 @@ import path from 'node:path';
 import { z } from 'zod';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { counted, listSome } from '../../text/phrases.js';
+import { unlessItFails } from '../../unless-it-fails.js';
 import type { HttpClient } from '../http/client.js';
 import type { OwnedSource } from '../http/source.js';
 import { openLocal, openLocalFile, statIfPresent } from '../local.js';
@@ -38,23 +39,18 @@ interface WantedFile {
   readonly blobId: string | undefined;
 }
 
-function isReadableWithSize(file: string, size: number | undefined): boolean {
-  try {
-    fs.accessSync(file, fs.constants.R_OK);
-    return fs.statSync(file).size === size;
-  } catch {
-    // Whatever is wrong with the cache, the network still has the file.
-    return false;
-  }
-}
-
 /** A blob also serves other commits in which the file is the same. */
 export function findCachedFile(repositories: readonly string[], wanted: WantedFile): string | undefined {
   const places = [path.join('snapshots', wanted.commit, wanted.path)];
   if (wanted.blobId && /^[\da-f]{40,64}$/.test(wanted.blobId)) places.push(path.join('blobs', wanted.blobId));
+  const hasWantedSize = (file: string): boolean => {
+    fs.accessSync(file, fs.constants.R_OK);
+    return fs.statSync(file).size === wanted.size;
+  };
+  // Whatever is wrong with the cache, the network still has the file.
   return repositories
     .flatMap((repository) => places.map((place) => path.join(cachedRepositoryFolder(repository), place)))
-    .find((file) => isReadableWithSize(file, wanted.size));
+    .find((file) => unlessItFails(() => hasWantedSize(file)));
 }
 
 const REMEDY = 'Unset HF_HUB_OFFLINE, or fetch it with `hf download` while online.';
@@ -64,11 +60,7 @@ const SETTINGS = /^(?!.*\.index\.json$).*\.(json|jinja|model|tiktoken|txt)$/;
 const SHARD = /^(.*)-\d{5}-of-(\d{5})(\.\w+)$/;
 
 export function parseJsonAs<Value>(schema: z.ZodType<Value>, text: string): Value | undefined {
-  try {
-    return schema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
+  return unlessItFails(() => schema.parse(JSON.parse(text)));
 }
 
 const savedTree = z.object({ files: z.record(z.string(), z.object({ size: z.int() })) });

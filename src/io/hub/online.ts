@@ -9,13 +9,7 @@ import { encodePath, publicUrl } from '../http/url.js';
 import { readRange, staysInFolder } from '../source.js';
 import { findCachedFile, openCachedFile, parseJsonAs } from './cache.js';
 import { COMMIT, type HubReference, joinPath, REPOSITORY, type Snapshot, snapshotUrl, splitPath } from './reference.js';
-import { hubEndpoint, hubLogin, type Login } from './settings.js';
-
-interface RefusalContext extends HubReference {
-  /** The Hub's URL, with no password and no final slash. */
-  readonly endpoint: string;
-  readonly login: Login | undefined;
-}
+import { hubEndpoint, hubLogin } from './settings.js';
 
 const LOG_IN = 'set HF_TOKEN or run `hf auth login`';
 
@@ -27,8 +21,8 @@ function absentPathError({ repository, revision, path }: HubReference): Weightsm
 const denied = (message: string): WeightsmithError => new WeightsmithError('access-denied', message);
 
 /** The Hub's own message is matched but never repeated, as a server could put anything in it. */
-function hubRefusalError(reply: Reply, context: RefusalContext): WeightsmithError {
-  const { repository, revision, endpoint, login } = context;
+function hubRefusalError(reply: Reply, asked: HubReference, { endpoint, login }: HubApi): WeightsmithError {
+  const { repository, revision } = asked;
   const { status, address } = reply;
   const code = reply.header('x-error-code');
   const hubMessage = reply.header('x-error-message') ?? '';
@@ -37,7 +31,7 @@ function hubRefusalError(reply: Reply, context: RefusalContext): WeightsmithErro
   const getAccess = login ? `check that ${login.description} may read it` : LOG_IN;
 
   if (code === 'GatedRepo') return denied(`${subject} is gated. Ask for access at ${page}, then ${getAccess}.`);
-  if (code === 'EntryNotFound') return absentPathError(context);
+  if (code === 'EntryNotFound') return absentPathError(asked);
   if (code === 'RevisionNotFound') {
     const message = `${subject} has no revision ${revision}. Name a branch, a tag or a commit shown at ${page}.`;
     return new WeightsmithError('not-found', message);
@@ -54,7 +48,7 @@ function hubRefusalError(reply: Reply, context: RefusalContext): WeightsmithErro
     const message = `${problem} Check the name; if it is private, ${getAccess}.`;
     return status === 404 ? new WeightsmithError('not-found', message) : denied(message);
   }
-  const problem = `Cannot read ${subject}/${context.path}: ${address.url.host} answered HTTP ${status}.`;
+  const problem = `Cannot read ${subject}/${asked.path}: ${address.url.host} answered HTTP ${status}.`;
   return new WeightsmithError('network-failed', `${problem} Check that your network allows that host, then run again.`);
 }
 
@@ -99,8 +93,9 @@ function nextPage(reply: Reply): Address | undefined {
 
 class HubApi {
   readonly #client: HttpClient;
-  readonly #endpoint = publicUrl(hubEndpoint()).replace(/\/+$/, '');
-  readonly #login = hubLogin();
+  /** The Hub's URL, with no password and no final slash. */
+  readonly endpoint = publicUrl(hubEndpoint()).replace(/\/+$/, '');
+  readonly login = hubLogin();
 
   constructor(client: HttpClient) {
     this.#client = client;
@@ -112,7 +107,7 @@ class HubApi {
     const address = this.#address(`api/models/${repository}/revision/${encodeURIComponent(revision)}`);
     return this.#client.retrying(`hf://${repository}`, async () => {
       const reply = await this.#client.get(address);
-      if (reply.status !== 200) throw this.explainRefusal(reply, reference);
+      if (reply.status !== 200) throw hubRefusalError(reply, reference, this);
       const { id, sha } = await readAnswer(reply, modelInfo, "a model's name and commit");
       return { ...reference, repository: id ?? repository, revision: sha };
     });
@@ -127,7 +122,7 @@ class HubApi {
     const readPage = async (address: Address): Promise<Address | undefined> => {
       const reply = await this.#client.get(address);
       if (reply.status === 404 && path !== '' && pages.length === 0) return undefined;
-      if (reply.status !== 200) throw this.explainRefusal(reply, folder);
+      if (reply.status !== 200) throw hubRefusalError(reply, folder, this);
       pages.push(await readAnswer(reply, treePage, 'a list of files'));
       visited.add(address.url.href);
       const next = nextPage(reply);
@@ -147,12 +142,8 @@ class HubApi {
     return this.#address(`${repository}/resolve/${revision}/${encodePath(path)}`);
   }
 
-  explainRefusal(reply: Reply, reference: HubReference): WeightsmithError {
-    return hubRefusalError(reply, { ...reference, endpoint: this.#endpoint, login: this.#login });
-  }
-
   #address(path: string): Address {
-    return { url: new URL(`${this.#endpoint}/${path}`), authorization: this.#login?.authorization };
+    return { url: new URL(`${this.endpoint}/${path}`), authorization: this.login?.authorization };
   }
 }
 
@@ -203,20 +194,12 @@ const MAX_GIT_FILE_BYTES = 10 * 2 ** 20;
 
 type FilesByName = ReadonlyMap<string, TreeEntry>;
 
-interface OnceEach<Result> {
-  (folder: string): Promise<Result>;
-  /** Undefined unless it has been asked for. */
-  known(folder: string): Promise<Result> | undefined;
-}
-
-function onceEach<Result>(find: (folder: string) => Promise<Result>): OnceEach<Result> {
-  const found = new Map<string, Promise<Result>>();
-  const get = (folder: string): Promise<Result> => {
+function onceEach<Result>(find: (folder: string) => Result, found = new Map<string, Result>()): typeof find {
+  return (folder) => {
     const result = found.get(folder) ?? find(folder);
     found.set(folder, result);
     return result;
   };
-  return Object.assign(get, { known: (folder: string) => found.get(folder) });
 }
 
 /** Git has no empty folders, so a folder with no entries is absent. */
@@ -241,11 +224,12 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
   const pinned = await api.pin(reference);
   const readAhead = new ReadAhead();
 
-  const entriesIn: OnceEach<TreeEntry[]> = onceEach(async (folder) => {
+  const listed = new Map<string, Promise<TreeEntry[]>>();
+  const entriesIn = onceEach(async (folder) => {
     // A parent that has been listed tells of an absent folder, with no request.
-    const siblings = folder === '' ? undefined : await entriesIn.known(splitPath(folder).parent);
+    const siblings = folder === '' ? undefined : await listed.get(splitPath(folder).parent);
     return siblings?.every(({ path }) => path !== folder) ? [] : api.list({ ...pinned, path: folder });
-  });
+  }, listed);
   const filesIn = onceEach(async (folder) => filesAmong(await entriesIn(folder), { ...pinned, path: folder }, client));
 
   const fileNames = async (folder: string): Promise<readonly string[] | undefined> => {
@@ -275,7 +259,7 @@ export async function onlineSnapshot(reference: HubReference, client: HttpClient
     const local = cached === undefined ? undefined : openCachedFile(cached, name, client.signal);
     if (local) return { ...local, version: blobId };
     const file = { ...pinned, path };
-    const explainRefusal = (reply: Reply): WeightsmithError => api.explainRefusal(reply, file);
+    const explainRefusal = (reply: Reply): WeightsmithError => hubRefusalError(reply, file, api);
     const location = snapshotUrl(pinned, path);
     const address = api.fileAddress(file);
     const isReadWhole = !entry.lfs && size !== undefined && size <= MAX_GIT_FILE_BYTES;

@@ -4,11 +4,11 @@ import os from 'node:os';
 import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
 import { decodeText } from '../../text/decode.js';
-import { explainSystemError } from '../descriptor.js';
+import { accessing } from '../descriptor.js';
 import { basicAuthorization, parseHttpUrl, requireHttpUrl } from '../http/url.js';
 import { statIfPresent } from '../local.js';
 
-export interface Login {
+interface Login {
   readonly authorization: string;
   /** Where it came from, for messages: "the token in HF_TOKEN". */
   readonly description: string;
@@ -54,11 +54,7 @@ export function hubEndpoint(): URL {
 /** The trimmed text of a token or ref file, or undefined if it is absent or blank. */
 export function readTrimmedText(file: string): string | undefined {
   if (!statIfPresent(file)?.isFile()) return undefined;
-  try {
-    return decodeText(fs.readFileSync(file)).trim() || undefined;
-  } catch (error) {
-    throw explainSystemError(error, 'read', file);
-  }
+  return decodeText(accessing('read', file, () => fs.readFileSync(file))).trim() || undefined;
 }
 
 function bearerLogin(token: string, description: string): Login {

@@ -6,6 +6,7 @@ import { WeightsmithError } from '../../errors.js';
 import { parseJsonObject } from '../../text/json.js';
 import { MAX_RECEIPT_DEPTH } from '../../text/limits.js';
 import { formatBytes } from '../../text/phrases.js';
+import { unlessItFails } from '../../unless-it-fails.js';
 import { accessing } from '../descriptor.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
@@ -31,11 +32,8 @@ function folderAt(location: string): string {
   const existing = statIfPresent(location);
   if (existing?.isDirectory()) return fs.realpathSync(location);
   const named = path.resolve(location);
-  try {
-    return existing ? named : path.resolve(fs.realpathSync(path.dirname(named)), fs.readlinkSync(named));
-  } catch {
-    return named;
-  }
+  if (existing) return named;
+  return unlessItFails(() => path.resolve(fs.realpathSync(path.dirname(named)), fs.readlinkSync(named))) ?? named;
 }
 
 export function destinationAt(location: string, kind: Destination['kind']): Destination {
@@ -47,13 +45,8 @@ export function destinationAt(location: string, kind: Destination['kind']): Dest
   }
   if (kind === 'file') {
     const file = path.resolve(location);
-    return {
-      kind,
-      location,
-      path: file,
-      folder: path.dirname(file),
-      receiptName: path.basename(file) + RECEIPT_SUFFIX,
-    };
+    const receiptName = path.basename(file) + RECEIPT_SUFFIX;
+    return { kind, location, path: file, folder: path.dirname(file), receiptName };
   }
   const folder = folderAt(location);
   return { kind, location, path: folder, folder, receiptName: FOLDER_RECEIPT };
@@ -70,9 +63,8 @@ export function destinationsOf(destination: Destination, names: readonly string[
 /** The receipt beside a file that is about to be edited, as it tells where the file came from. */
 export function previousReceipt({ editsSource, folder, receiptName }: Destination): unknown {
   const file = path.join(folder, receiptName);
-  return editsSource && statIfPresent(file)
-    ? parseJsonObject(fs.readFileSync(file), file, MAX_RECEIPT_DEPTH)
-    : undefined;
+  if (!editsSource || !statIfPresent(file)) return undefined;
+  return parseJsonObject(fs.readFileSync(file), file, MAX_RECEIPT_DEPTH);
 }
 
 function* selfAndParents(start: string): Generator<string> {
@@ -105,13 +97,9 @@ export function checkWritable(folder: string, location: string): void {
 
 /** Linux's list, which has a folder that is bound to another of the same disk too. No rename crosses one. */
 function listedMountPoints(): string[] {
-  try {
-    const lines = fs.readFileSync('/proc/self/mountinfo', 'utf8').split('\n');
-    const unescaped = (_: string, octal: string): string => String.fromCharCode(Number.parseInt(octal, 8));
-    return lines.map((line) => (line.split(' ')[4] ?? '').replace(/\\([0-7]{3})/g, unescaped));
-  } catch {
-    return [];
-  }
+  const lines = unlessItFails(() => fs.readFileSync('/proc/self/mountinfo', 'utf8').split('\n')) ?? [];
+  const unescaped = (_: string, octal: string): string => String.fromCharCode(Number.parseInt(octal, 8));
+  return lines.map((line) => (line.split(' ')[4] ?? '').replace(/\\([0-7]{3})/g, unescaped));
 }
 
 /** `folder` is a real path. */

@@ -7,8 +7,9 @@ import os from 'node:os';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
+import { unlessItFails } from '../../unless-it-fails.js';
 import { stagedFileChanged, systemErrorCode } from '../descriptor.js';
-import { removeTree } from '../files.js';
+import { removeTree, withOpenFile } from '../files.js';
 
 /** Who made a lock, as its file's name tells. */
 interface Holder {
@@ -21,17 +22,9 @@ interface Holder {
   readonly scope: string;
 }
 
-function linuxFact(read: () => string): string {
-  try {
-    return read();
-  } catch {
-    return '';
-  }
-}
-
 /** The fields after the command's name in /proc/PID/stat, which may itself hold spaces. */
 function statusOf(pid: number): { state?: string; started: string } {
-  const text = linuxFact(() => fs.readFileSync(`/proc/${pid}/stat`, 'latin1'));
+  const text = unlessItFails(() => fs.readFileSync(`/proc/${pid}/stat`, 'latin1')) ?? '';
   const fields = text.slice(text.lastIndexOf(')') + 2).split(' ');
   return { state: fields[0], started: fields[19] ?? '0' };
 }
@@ -39,8 +32,8 @@ function statusOf(pid: number): { state?: string; started: string } {
 function thisProcess(): Omit<Holder, 'file' | 'scope'> {
   const facts = [
     os.hostname(),
-    linuxFact(() => fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1')),
-    linuxFact(() => fs.readlinkSync('/proc/self/ns/pid')),
+    unlessItFails(() => fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1')),
+    unlessItFails(() => fs.readlinkSync('/proc/self/ns/pid')),
   ];
   const machine = createHash('sha256').update(facts.join('\n')).digest('hex').slice(0, 12);
   return { machine, pid: process.pid, started: statusOf(process.pid).started };
@@ -74,15 +67,11 @@ function holdersIn(folder: string): Holder[] {
 
 /** Opened, because NFS answers a plain stat from its cache. Undefined once the file is gone. */
 function changedAt(file: string): number | undefined {
-  let descriptor: number | undefined;
   try {
-    descriptor = fs.openSync(file, 'r');
-    return fs.fstatSync(descriptor).mtimeMs;
+    return withOpenFile(file, 'r', (descriptor) => fs.fstatSync(descriptor).mtimeMs);
   } catch (error) {
     if (['ENOENT', 'ESTALE'].includes(systemErrorCode(error) ?? '')) return undefined;
     throw error;
-  } finally {
-    if (descriptor !== undefined) fs.closeSync(descriptor);
   }
 }
 
@@ -121,7 +110,9 @@ export class Lock {
     createFile(file);
     this.#file = file;
     this.#subject = subject;
-    this.#heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS).unref();
+    // A full disk stops the run by itself, and a lost lock is noticed before anything is published.
+    const beat = (): void => unlessItFails(() => fs.writeFileSync(file, '.', { flag: 'r+' }));
+    this.#heartbeat = setInterval(beat, HEARTBEAT_MS).unref();
   }
 
   /** `subject` names the work in messages. Dead runs' locks are removed. */
@@ -159,13 +150,5 @@ export class Lock {
       throw new WeightsmithError('destination-busy', `${found} Wait for it, or stop it.`);
     }
     removeTree(rival.file);
-  }
-
-  #beat(): void {
-    try {
-      fs.writeFileSync(this.#file, '.', { flag: 'r+' });
-    } catch {
-      // A full disk stops the run by itself, and a lost lock is noticed before anything is published.
-    }
   }
 }

@@ -5,8 +5,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { isWeightFileName } from '../../checkpoint/choose-files.js';
 import { WeightsmithError } from '../../errors.js';
-import { explainSystemError } from '../../io/descriptor.js';
-import { saveText } from '../../io/files.js';
+import { accessing } from '../../io/descriptor.js';
+import { saveText, withOpenFile } from '../../io/files.js';
 import { statIfPresent } from '../../io/local.js';
 import { checkWritable, destinationAt } from '../../io/output/destination.js';
 import { plainText } from '../../text/phrases.js';
@@ -64,16 +64,7 @@ const REMEDY = 'Give --html another name, such as report.html.';
 /** Git or an editor may have changed its line ends, or added a byte-order mark. */
 function isOurPage(file: string): boolean {
   const start = Buffer.alloc(2 * PAGE_MARK.length);
-  try {
-    const descriptor = fs.openSync(file, 'r');
-    try {
-      fs.readSync(descriptor, start);
-    } finally {
-      fs.closeSync(descriptor);
-    }
-  } catch (error) {
-    throw explainSystemError(error, 'read', file);
-  }
+  accessing('read', file, () => withOpenFile(file, 'r', (descriptor) => fs.readSync(descriptor, start)));
   return new TextDecoder().decode(start).replaceAll('\r', '').startsWith(PAGE_MARK);
 }
 

@@ -11,7 +11,7 @@ import { WeightsmithError } from '../../errors.js';
 import { counted, listSome } from '../../text/phrases.js';
 import { stripsAfter } from '../added-tokens.js';
 import { quote } from '../files.js';
-import { PRE_TOKENIZERS, type PreTokenizer } from '../pre-tokenizer.js';
+import { PRE_TOKENIZERS } from '../pre-tokenizer.js';
 import { KNOWN_STOPS, knownStops, ROLES, type Role, roleKey, STOP_ROLES } from '../special-tokens.js';
 import { SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
 
@@ -23,9 +23,9 @@ export interface Token {
 }
 
 /** By text, in the order of their ids. */
-export type Tokens = ReadonlyMap<string, Token>;
+type Tokens = ReadonlyMap<string, Token>;
 
-export const PREFIX = 'tokenizer.ggml.';
+const PREFIX = 'tokenizer.ggml.';
 /** Four times the longest published list of merges. */
 const MAX_ENTRIES = 2 ** 21;
 const MATCHED_WHOLE: readonly number[] = [TOKEN_TYPE.unknown, TOKEN_TYPE.control, TOKEN_TYPE.userDefined];
@@ -33,7 +33,7 @@ const MATCHED_WHOLE: readonly number[] = [TOKEN_TYPE.unknown, TOKEN_TYPE.control
 const isAdded = ({ type }: Token): boolean => MATCHED_WHOLE.includes(type);
 
 /** `finding` continues a sentence that starts with the GGUF. */
-export function beyondRepair(finding: string): WeightsmithError {
+function beyondRepair(finding: string): WeightsmithError {
   return new WeightsmithError('bad-tokenizer', finding);
 }
 
@@ -57,7 +57,7 @@ function isPadding(text: string, id: number): boolean {
 }
 
 /** Padding at the end is left out. Between tokens it stays, since readers expect ids without gaps. */
-export function readTokens(metadata: GgufMetadata, rows: number): Tokens {
+function readTokens(metadata: GgufMetadata, rows: number): Tokens {
   const texts = readList<string>(metadata, 'tokens', 'string') ?? [];
   const types = readList<number>(metadata, 'token_type', 'int32', 'uint32');
   const scores = readList<number>(metadata, 'scores', 'float32');
@@ -81,7 +81,7 @@ export function readTokens(metadata: GgufMetadata, rows: number): Tokens {
 }
 
 /** What differs between the kinds of tokenizer. The steps are as tokenizer.json declares them. */
-export interface Pipeline {
+interface Pipeline {
   readonly normalizer: object | null;
   readonly preTokenizer: object | null;
   readonly decoder: object;
@@ -92,15 +92,6 @@ export interface Pipeline {
   /** What llama.cpp takes where the GGUF does not say. */
   readonly addsBosByDefault: boolean;
   readonly defaultIds: Readonly<Partial<Record<Role, number>>>;
-}
-
-function preTokenizerNamed(name: string | undefined): PreTokenizer {
-  const known = PRE_TOKENIZERS.find(
-    (each) => name !== undefined && [each.name, ...(each.aliases ?? [])].includes(name),
-  );
-  if (known) return known;
-  const found = name === undefined ? 'names no pre-tokenizer' : `names the unknown pre-tokenizer ${quote(name)}`;
-  throw beyondRepair(`${found} (\`weightsmith meta\` can set ${PREFIX}pre)`);
 }
 
 /** The tokenizers library refuses a whole file for one merge whose tokens it lacks. */
@@ -121,8 +112,14 @@ function usableMerges(metadata: GgufMetadata, tokens: Tokens, warn: Warn): strin
   return usable;
 }
 
-export function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
-  const { steps, ignoreMerges = false } = preTokenizerNamed(metadataString(metadata, `${PREFIX}pre`));
+function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
+  const name = metadataString(metadata, `${PREFIX}pre`);
+  const known = PRE_TOKENIZERS.find((each) => each.name === name || each.aliases?.some((alias) => alias === name));
+  if (!known) {
+    const found = name === undefined ? 'names no pre-tokenizer' : `names the unknown pre-tokenizer ${quote(name)}`;
+    throw beyondRepair(`${found} (\`weightsmith meta\` can set ${PREFIX}pre)`);
+  }
+  const { steps, ignoreMerges = false } = known;
   return {
     normalizer: readFlag(metadata, 'normalizer.nfc', false) ? { type: 'NFC' } : null,
     preTokenizer: steps.length === 1 ? (steps[0] ?? null) : { type: 'Sequence', pretokenizers: steps },
@@ -171,15 +168,13 @@ function mergesOf(tokens: Tokens, warn: Warn): Iterable<string> {
   const isUnranked =
     new Set(learned.map(({ made }) => made.score)).size === 1 && learned[0]?.made !== learned.at(-1)?.made;
   if (isUnranked) {
-    warn(
-      'tokenizer-merges',
-      "All the GGUF's tokens have one score, so merges are ranked by token id. Some text may get other ids than in llama.cpp.",
-    );
+    const found = "All the GGUF's tokens have one score, so merges are ranked by token id.";
+    warn('tokenizer-merges', `${found} Some text may get other ids than in llama.cpp.`);
   } else merges.sort(byScore);
   return spelled(merges);
 }
 
-export function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
+function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
   const hasPrefix = readFlag(metadata, 'add_space_prefix', true);
   const markSpaces = { type: 'Replace', pattern: { String: ' ' }, content: SPACE_MARK };
   const decoders = [
@@ -202,21 +197,12 @@ export function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, wa
   };
 }
 
-interface AddedEntry {
-  readonly id: number;
-  readonly content: string;
-  readonly single_word: false;
-  readonly lstrip: false;
-  readonly rstrip: boolean;
-  readonly normalized: false;
-  readonly special: boolean;
-}
-
-export interface SpecialTokens {
+interface SpecialTokens {
   readonly roles: ReadonlyMap<Role, Token>;
   /** The roles that tokenizer_config.json may name. transformers matches each named token whole, wherever it occurs. */
   readonly named: ReadonlyMap<Role, Token>;
-  readonly added: readonly AddedEntry[];
+  /** The entries of `added_tokens`, as they are written. */
+  readonly added: readonly { readonly id: number; readonly content: string }[];
   /** What goes before and after every text. */
   readonly before: Token | undefined;
   readonly after: Token | undefined;
@@ -249,27 +235,23 @@ function readRoles(metadata: GgufMetadata, byId: readonly Token[], pipeline: Pip
   return roles;
 }
 
-export function readSpecialTokens(
-  metadata: GgufMetadata,
-  tokens: Tokens,
-  pipeline: Pipeline,
-  warn: Warn,
-): SpecialTokens {
+function readSpecialTokens(metadata: GgufMetadata, tokens: Tokens, pipeline: Pipeline, warn: Warn): SpecialTokens {
   const byId = [...tokens.values()];
   const roles = readRoles(metadata, byId, pipeline, warn);
   const named = new Map([...roles].filter(([role, token]) => isMarker(token) && !onlyStops(role, token)));
   const withRole = new Set(named.values());
   const modelName = metadataString(metadata, 'general.name') ?? '';
-
-  const entryOf = (token: Token): AddedEntry => ({
-    id: token.id,
-    content: token.text,
-    single_word: false,
-    lstrip: false,
-    rstrip: stripsAfter(token.text, modelName),
-    normalized: false,
-    special: token.type !== TOKEN_TYPE.userDefined || withRole.has(token),
-  });
+  const added = byId
+    .filter((token) => isAdded(token) || withRole.has(token))
+    .map((token) => ({
+      id: token.id,
+      content: token.text,
+      single_word: false,
+      lstrip: false,
+      rstrip: stripsAfter(token.text, modelName),
+      normalized: false,
+      special: token.type !== TOKEN_TYPE.userDefined || withRole.has(token),
+    }));
 
   function addedToText(role: 'bos' | 'eos', byDefault: boolean): Token | undefined {
     if (!readFlag(metadata, `add_${role}_token`, byDefault)) return undefined;
@@ -280,9 +262,25 @@ export function readSpecialTokens(
   return {
     roles,
     named,
-    added: byId.filter((token) => isAdded(token) || withRole.has(token)).map(entryOf),
+    added,
     before: addedToText('bos', pipeline.addsBosByDefault),
     after: addedToText('eos', false),
     knownStops: knownStops({ texts: [...tokens.keys()], types: byId.map(({ type }) => type) }),
   };
+}
+
+export interface StatedTokenizer extends Pipeline, SpecialTokens {
+  readonly tokens: Tokens;
+}
+
+const PIPELINES = new Map(Object.entries({ gpt2: byteLevelPipeline, llama: sentencePiecePipeline }));
+
+export function readStatedTokenizer(metadata: GgufMetadata, rows: number, warn: Warn): StatedTokenizer {
+  const kind = metadataString(metadata, `${PREFIX}model`);
+  if (kind === undefined) throw beyondRepair('holds none');
+  const pipelineOf = PIPELINES.get(kind);
+  if (!pipelineOf) throw beyondRepair(`has one of the kind ${quote(kind)}, not byte-level BPE or SentencePiece`);
+  const tokens = readTokens(metadata, rows);
+  const pipeline = pipelineOf(metadata, tokens, warn);
+  return { tokens, ...pipeline, ...readSpecialTokens(metadata, tokens, pipeline, warn) };
 }

@@ -2,27 +2,15 @@
 import { type GgufMetadata, metadataNumber, metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { formatDocument } from '../../text/json-document.js';
-import { quote } from '../files.js';
 import { ROLES, type Role, roleKey } from '../special-tokens.js';
 import type { Warn } from '../vocabulary.js';
-import {
-  beyondRepair,
-  byteLevelPipeline,
-  type Pipeline,
-  PREFIX,
-  readSpecialTokens,
-  readTokens,
-  type SpecialTokens,
-  sentencePiecePipeline,
-  type Token,
-  type Tokens,
-} from './read.js';
+import { readStatedTokenizer, type StatedTokenizer, type Token } from './read.js';
 
 const BATCH_LENGTH = 4096;
 /** How the model, and with it the file, ends. */
 const CLOSING = '\n  }\n}';
 
-function postProcessor({ before, after }: SpecialTokens): object | null {
+function postProcessor({ before, after }: StatedTokenizer): object | null {
   const used = [before, after].filter((token) => token !== undefined);
   if (used.length === 0) return null;
 
@@ -55,35 +43,35 @@ function inBatches<Item>(items: Iterable<Item>, format: (item: Item) => string):
   return [...batches, Buffer.from(text)];
 }
 
-function tokenizerJsonBytes(tokens: Tokens, pipeline: Pipeline, special: SpecialTokens): Buffer {
+function tokenizerJsonBytes(tokenizer: StatedTokenizer): Buffer {
   const model = {
     type: 'BPE',
     dropout: null,
-    unk_token: (pipeline.byteFallback && special.named.get('unk')?.text) || null,
+    unk_token: (tokenizer.byteFallback && tokenizer.named.get('unk')?.text) || null,
     continuing_subword_prefix: null,
     end_of_word_suffix: null,
-    fuse_unk: pipeline.byteFallback,
-    byte_fallback: pipeline.byteFallback,
-    ignore_merges: pipeline.ignoreMerges,
+    fuse_unk: tokenizer.byteFallback,
+    byte_fallback: tokenizer.byteFallback,
+    ignore_merges: tokenizer.ignoreMerges,
   };
   const json = {
     version: '1.0',
     truncation: null,
     padding: null,
-    added_tokens: special.added,
-    normalizer: pipeline.normalizer,
-    pre_tokenizer: pipeline.preTokenizer,
-    post_processor: postProcessor(special),
-    decoder: pipeline.decoder,
+    added_tokens: tokenizer.added,
+    normalizer: tokenizer.normalizer,
+    pre_tokenizer: tokenizer.preTokenizer,
+    post_processor: postProcessor(tokenizer),
+    decoder: tokenizer.decoder,
     model,
   };
   const opening = JSON.stringify(json, undefined, 2).slice(0, -CLOSING.length);
   return Buffer.concat([
     Buffer.from(`${opening},\n    "vocab": {`),
     // Added tokens are here too: the library renumbers any that its vocabulary lacks.
-    ...inBatches(tokens.values(), ({ text, id }) => `${JSON.stringify(text)}: ${id}`),
+    ...inBatches(tokenizer.tokens.values(), ({ text, id }) => `${JSON.stringify(text)}: ${id}`),
     Buffer.from('\n    },\n    "merges": ['),
-    ...inBatches(pipeline.merges, (merge) => JSON.stringify(merge)),
+    ...inBatches(tokenizer.merges, (merge) => JSON.stringify(merge)),
     Buffer.from(`\n    ]${CLOSING}\n`),
   ]);
 }
@@ -99,7 +87,7 @@ function chatTemplates(metadata: GgufMetadata): unknown {
   return templates.some(({ name }) => name !== 'default') ? templates : templates[0]?.template;
 }
 
-function tokenizerConfigText(metadata: GgufMetadata, { named, added, before, after }: SpecialTokens): string {
+function tokenizerConfigText(metadata: GgufMetadata, { named, added, before, after }: StatedTokenizer): string {
   const roles = ['bos', 'eos', 'unk', 'pad', 'sep', 'mask'] as const;
   const template = chatTemplates(metadata);
   const config = {
@@ -130,25 +118,16 @@ export interface TokenizerFromGguf {
   readonly warnings: readonly Warning[];
 }
 
-const PIPELINES = new Map(Object.entries({ gpt2: byteLevelPipeline, llama: sentencePiecePipeline }));
-
 function rebuild({ metadata, rows }: FromGgufTask): TokenizerFromGguf {
   const warnings: Warning[] = [];
   const warn: Warn = (code, message) => void warnings.push({ code, message });
-  const kind = metadataString(metadata, `${PREFIX}model`);
-  if (kind === undefined) throw beyondRepair('holds none');
-  const pipelineOf = PIPELINES.get(kind);
-  if (!pipelineOf) throw beyondRepair(`has one of the kind ${quote(kind)}, not byte-level BPE or SentencePiece`);
-
-  const tokens = readTokens(metadata, rows);
-  const pipeline = pipelineOf(metadata, tokens, warn);
-  const special = readSpecialTokens(metadata, tokens, pipeline, warn);
+  const tokenizer = readStatedTokenizer(metadata, rows, warn);
   const files = new Map([
-    ['tokenizer.json', tokenizerJsonBytes(tokens, pipeline, special)],
-    ['tokenizer_config.json', Buffer.from(tokenizerConfigText(metadata, special))],
+    ['tokenizer.json', tokenizerJsonBytes(tokenizer)],
+    ['tokenizer_config.json', Buffer.from(tokenizerConfigText(metadata, tokenizer))],
   ]);
-  const ids = new Map([...special.roles].map(([role, { id }]) => [role, id]));
-  return { files, ids, knownStops: special.knownStops, warnings };
+  const ids = new Map([...tokenizer.roles].map(([role, { id }]) => [role, id]));
+  return { files, ids, knownStops: tokenizer.knownStops, warnings };
 }
 
 function statedIds({ metadata, rows }: FromGgufTask): Map<Role, number> {

@@ -27,14 +27,8 @@ const USUAL_HEAD = 'lm_head.weight';
 const USUAL_EMBEDDING = /(^|\.)(embed_tokens|wte|word_embeddings|tok_embeddings)\.weight$/;
 const LANGUAGE_MODEL = /(ForCausalLM|LMHeadModel)"/;
 
-function described(
-  base: Checkpoint,
-  names: Vocabulary['names'],
-  embedding: Weight | undefined,
-  head: string,
-): Omit<Vocabulary, 'isTied'> {
-  const weightNames = [embedding?.name ?? '', head, head.replace(/weight$/, 'bias')];
-  return { names, embedding, storedHead: head, weightNames: weightNames.filter((name) => base.weights.has(name)) };
+function rowWeightNames(base: Checkpoint, embedding: Weight | undefined, head: string): string[] {
+  return [embedding?.name ?? '', head, head.replace(/weight$/, 'bias')].filter((name) => base.weights.has(name));
 }
 
 function namesIn({ text }: Architecture): Vocabulary['names'] {
@@ -43,9 +37,10 @@ function namesIn({ text }: Architecture): Vocabulary['names'] {
 
 function ggufVocabulary(base: GgufCheckpoint): Vocabulary | undefined {
   const architecture = ggufModel(base)?.architecture;
-  const found =
-    architecture && described(base, namesIn(architecture), base.weights.get('token_embd.weight'), 'output.weight');
-  return found && { ...found, isTied: !base.weights.has(found.storedHead) };
+  if (!architecture) return undefined;
+  const [embedding, storedHead] = [base.weights.get('token_embd.weight'), 'output.weight'];
+  const weightNames = rowWeightNames(base, embedding, storedHead);
+  return { names: namesIn(architecture), embedding, storedHead, weightNames, isTied: !base.weights.has(storedHead) };
 }
 
 function hfVocabulary(base: HfCheckpoint): Vocabulary | undefined {
@@ -63,16 +58,15 @@ function hfVocabulary(base: HfCheckpoint): Vocabulary | undefined {
 
   const stored = architecture ? findHead(architecture, base.weights) : base.weights.get(names.head);
   const prefix = embedding?.name.startsWith('language_model.') ? 'language_model.' : '';
-  const isDeclared = textConfig(base.config).flag(
-    'tie_word_embeddings',
-    architecture?.text.head?.isTiedByDefault ?? false,
-  );
+  const isTiedByDefault = architecture?.text.head?.isTiedByDefault ?? false;
+  const isDeclared = textConfig(base.config).flag('tie_word_embeddings', isTiedByDefault);
   // A head under a name of its own, such as embed_out, is not a missing one.
   const hasOtherHead = weights.some(
     ({ shape, name }) => name !== embedding?.name && shape.join() === embedding?.shape.join(),
   );
   const isTied = isDeclared || (!stored && (architecture !== undefined || !hasOtherHead));
-  return { ...described(base, names, embedding, stored?.name ?? prefix + names.head), isTied };
+  const storedHead = stored?.name ?? prefix + names.head;
+  return { names, embedding, storedHead, weightNames: rowWeightNames(base, embedding, storedHead), isTied };
 }
 
 function checkHfBase(base: HfCheckpoint): void {

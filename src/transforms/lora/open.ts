@@ -127,14 +127,10 @@ export function withTokenizer(folder: Folder, tokenizer: readonly Source[]): Fol
 }
 
 /** `rows` are those of the embedding, before and after. */
-export function tokenizerWarnings(
-  { hasSideFiles }: Checkpoint,
-  tokenizer: readonly Source[],
-  rows: readonly (number | undefined)[],
-): Warning[] {
+export function tokenizerWarnings(base: Checkpoint, tokenizer: Source[], rows: (number | undefined)[]): Warning[] {
   if (tokenizer.length > 0) {
     const files = listSome(tokenizer.map(({ name }) => name));
-    const fate = hasSideFiles ? "takes the place of the base's" : 'is passed over: a GGUF base keeps its own';
+    const fate = base.hasSideFiles ? "takes the place of the base's" : 'is passed over: a GGUF base keeps its own';
     return [{ code: 'adapter-tokenizer', message: `The adapter's tokenizer (${files}) ${fate}.` }];
   }
   if (rows[0] === rows[1]) return [];

@@ -3,7 +3,7 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { viewsIn } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
-import { byteLength, encodingOf, packedType, valueCount } from '../../tensor/encoding.js';
+import { encodingOf, packedType, valueCount } from '../../tensor/encoding.js';
 import { lowRankSum } from '../../tensor/low-rank.js';
 import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
 import type { Step } from '../../tensor/steps.js';
@@ -13,7 +13,7 @@ import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
 import { type Adapter, badTensor, type Change, type Factors, type Saved, type Update } from './adapter.js';
 import { type Vocabulary, withVocabularySize, withWeights } from './base.js';
-import { perExpert, type Slot, Slots, type StandIn, shapeOf } from './slots.js';
+import { perExpert, type Slot, Slots, type StandIn, shapeOf, weightWith } from './slots.js';
 
 interface Patch {
   readonly change: Change;
@@ -34,11 +34,6 @@ function mergedType({ name, dtype, source }: Weight): string {
 
 function valuesWithin(weight: Weight, start: number, count: number): Values {
   return { dtype: weight.dtype, extents: extentsWithin(valuesOfWeight(weight), start, count) };
-}
-
-function weightWith({ name, source, offset }: Weight, shape: readonly number[], values: Values): Weight {
-  const { dtype, extents } = values;
-  return { name, source, offset, shape, dtype, extents, bytes: byteLength(dtype, valueCount(shape)) };
 }
 
 function patchedWeight(patches: readonly [Patch, ...Patch[]]): Weight {
@@ -69,11 +64,8 @@ function restored({ adapted, stored }: StandIn, changed: ReadonlyMap<string, Wei
   return viewsIn(stored.form, { ...adapted, weights }).map((view, place) => {
     const weight = stored.weights[place] as Weight;
     const values = flattened(view);
-    return weightWith(
-      weight,
-      view.shape,
-      values.dtype === weight.dtype ? values : lowRankSum(values, mergedType(weight)),
-    );
+    const typed = values.dtype === weight.dtype ? values : lowRankSum(values, mergedType(weight));
+    return weightWith(weight, view.shape, typed);
   });
 }
 
@@ -89,11 +81,9 @@ function withPatches(base: Checkpoint, patches: readonly Patch[]): Checkpoint {
 
 /** In the base's layout and float type, as loading it into the model would leave it. */
 function asStored(tensor: Weight, view: View, { weight, steps }: Slot): Values {
-  const refusal = (found: string): WeightsmithError =>
-    new WeightsmithError(
-      'unsupported',
-      `${tensor.source.location}: tensor ${tensor.name} replaces ${weight.name}, ${found}. Merge the adapter into the float model that it was trained on.`,
-    );
+  const found = `${tensor.source.location}: tensor ${tensor.name} replaces ${weight.name}`;
+  const remedy = 'Merge the adapter into the float model that it was trained on.';
+  const refusal = (cause: string): Error => new WeightsmithError('unsupported', `${found}, ${cause}. ${remedy}`);
   if (steps.some(({ kind }) => kind === 'map')) throw refusal('whose values this dialect stores shifted or mapped');
   if (encodingOf(weight.dtype).loadedAs) throw refusal("which the model's config says is quantized");
   const moved = flattened(applySteps(view, steps));
@@ -166,10 +156,6 @@ function afterStep(sides: Sides, step: Step): Sides {
   }
 }
 
-function productShape({ left, right }: Factors): number[] {
-  return [left, ...(right ? [right] : [])].map(({ shape }) => shape[0] ?? 0);
-}
-
 /** PEFT goes by the layer's class, which a tensor map knows. The config's flag is one for all layers, a linear head too. */
 function isConv1d({ name, factors, fanInFanOut }: Update, { architecture }: Slots, slot: Slot): boolean {
   if (fanInFanOut === undefined) return false;
@@ -181,7 +167,10 @@ function updatePatches(update: Update, finder: Slots): Patch[] {
   const { factors, arithmetic, tensors } = update;
   const slots = perExpert(finder.find(update));
   const transposes = isConv1d(update, finder, slots[0] as Slot);
-  const shapes = factors.map(productShape).map((shape) => ({ shape: transposes ? shape.toReversed() : shape }));
+  const shapes = factors.map(({ left, right }) => {
+    const shape = (right ? [left, right] : [left]).map((factor) => factor.shape[0] ?? 0);
+    return { shape: transposes ? shape.toReversed() : shape };
+  });
   if (shapeOf(shapes).join() !== shapeOf(slots).join()) {
     const found = `gives a change of shape ${formatShape(shapeOf(shapes))}, but ${update.name} has ${formatShape(shapeOf(slots))}`;
     throw badTensor(tensors[0], `${found}. Check that the adapter was trained on this model.`);
@@ -203,8 +192,6 @@ function updatePatches(update: Update, finder: Slots): Patch[] {
 
 export function withUpdates(base: Checkpoint, { dialect, updates }: Adapter): Checkpoint {
   const slots = new Slots(base, dialect);
-  return withPatches(
-    base,
-    updates.flatMap((update) => updatePatches(update, slots)),
-  );
+  const patches = updates.flatMap((update) => updatePatches(update, slots));
+  return withPatches(base, patches);
 }

@@ -98,14 +98,10 @@ async function compile(keys: readonly Key[], location: string): Promise<(Key & {
  */
 async function keyFinder(section: Config, written: readonly string[]): Promise<(module: string) => string | undefined> {
   const keys = written.map((text, order) => ({ text, order }));
-  const plainByLength = groupBy(
-    keys.filter(({ text }) => PLAIN.test(text)),
-    ({ text }) => String(text.length),
-  );
-  const expressions = await compile(
-    keys.filter(({ text }) => !PLAIN.test(text)),
-    section.location,
-  );
+  const plainKeys = keys.filter(({ text }) => PLAIN.test(text));
+  const otherKeys = keys.filter(({ text }) => !PLAIN.test(text));
+  const plainByLength = groupBy(plainKeys, ({ text }) => String(text.length));
+  const expressions = await compile(otherKeys, section.location);
   return (module) => {
     const starts = [0, ...[...module.matchAll(/\./g)].map(({ index }) => index + 1)];
     const plain = starts.flatMap((start) => {

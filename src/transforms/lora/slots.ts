@@ -10,6 +10,7 @@ import { expertName, type Form } from '../../models/shared/rules.js';
 import { byteLength, valueCount } from '../../tensor/encoding.js';
 import { flattened } from '../../tensor/rearrange.js';
 import { type Step, stepsBetween } from '../../tensor/steps.js';
+import type { Values } from '../../tensor/values.js';
 import type { Weight } from '../../tensor/weight.js';
 import { Config } from '../../text/config.js';
 import { listSome } from '../../text/phrases.js';
@@ -40,6 +41,12 @@ const INNER_WRAPPER = 'vision_model';
 
 type NamedSlots = [name: string, slots: Slot[]];
 
+/** A weight in the place of another, with other values. */
+export function weightWith({ name, source, offset }: Weight, shape: readonly number[], values: Values): Weight {
+  const { dtype, extents } = values;
+  return { name, source, offset, shape, dtype, extents, bytes: byteLength(dtype, valueCount(shape)) };
+}
+
 function expertSlots({ rule, form: { fused }, weights }: Match): NamedSlots[] {
   const [shape = []] = rule.shapes;
   const slots = Array.from({ length: rule.experts ?? 0 }, (_, expert): Slot => {
@@ -56,11 +63,10 @@ function standInSlots(stored: Match, form: Form): NamedSlots[] {
   const views = viewsIn(form, stored).map(flattened);
   // A weight cannot stand for values that are still to be shifted or mapped.
   if (views.some(({ map }) => map)) return [];
-  const { source, offset } = stored.weights[0] as Weight;
-  const weights = views.map(({ dtype, shape, extents }, place): Weight => {
-    const bytes = byteLength(dtype, valueCount(shape));
-    return { name: form.names[place] as string, source, offset, dtype, shape, extents, bytes };
-  });
+  const [first] = stored.weights as [Weight];
+  const weights = views.map((view, place) =>
+    weightWith({ ...first, name: form.names[place] as string }, view.shape, view),
+  );
   const standIn = { adapted: { rule: stored.rule, form, weights }, stored };
   return weights.map((weight) => [weight.name, [{ weight, start: 0, shape: weight.shape, steps: [], standIn }]]);
 }

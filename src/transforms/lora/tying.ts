@@ -74,16 +74,12 @@ function refuseUnknownTie(base: Checkpoint, { saved, updates }: Adapter): void {
   throw unmergedKind(parting.tensors[0].source.location, 'a change to one of them, without a tensor map,', sign);
 }
 
-function isTiedInTraining(base: Checkpoint, adapter: Adapter, { isTied, storedHead }: Vocabulary): boolean {
-  const architecture = architectureOfCheckpoint(base);
-  const usesStoredHead = architecture && adapter.usesStoredHead(architecture);
-  return isTied && !(usesStoredHead && base.weights.has(storedHead));
-}
-
 export function settleSharing(base: Checkpoint, adapter: Adapter): Settled {
   const vocabulary = readerOf(base).vocabulary();
   if (!vocabulary) refuseUnknownTie(base, adapter);
-  const isTied = vocabulary && isTiedInTraining(base, adapter, vocabulary);
+  const architecture = vocabulary && architectureOfCheckpoint(base);
+  const runsOwnHead = architecture && adapter.usesStoredHead(architecture) && base.weights.has(vocabulary.storedHead);
+  const isTied = vocabulary?.isTied && !runsOwnHead;
   const settled = isTied ? settleTie(base, adapter, vocabulary) : { base, adapter, warnings: [] };
   const kept = { ...settled.adapter, saved: latest(settled.adapter.saved) };
   const tensorsOf = ({ saved, updates }: Adapter): string[] =>
