@@ -72,6 +72,10 @@ export interface Warning {
   readonly message: string;
 }
 
+export function warningIf(condition: unknown, code: string, message: string): Warning[] {
+  return condition ? [{ code, message }] : [];
+}
+
 export function interrupted(): WeightsmithError {
   return new WeightsmithError('interrupted', 'Interrupted. Nothing was written under its final name.');
 }

@@ -2,16 +2,15 @@
 
 import { z } from 'zod';
 import { type Checkpoint, locationOf, weightSources } from '../checkpoint/checkpoint.js';
-import { type Warning, WeightsmithError } from '../errors.js';
-import { importanceOf } from '../formats/gguf/importance.js';
+import { type Warning, WeightsmithError, warningIf } from '../errors.js';
 import type { Fitting, Output, OutputFormat, Space } from '../formats/shared/format.js';
-import { describeNeed, type ImportanceMatrix, isUsuallyMeasured } from '../recipes/importance.js';
+import { describeNeed, type ImportanceMatrix, importanceOf, isUsuallyMeasured } from '../recipes/importance.js';
 import { typeName } from '../recipes/rules.js';
-import type { JobOptions } from '../run/job.js';
 import { kept, type TypedTensor, tensorBytes, treatmentOf } from '../tensor/draft.js';
 import { sourceNames } from '../tensor/view.js';
 import { describeTensors, listSome } from '../text/phrases.js';
-import { type Candidate, type FitCache, keyOf, type MeasuredTensor } from './context.js';
+import { type FitContext, keyOf, type MeasuredTensor } from './context.js';
+import type { Candidate } from './result.js';
 import { runTrials, type TensorTrial } from './trials.js';
 
 export interface Contender {
@@ -59,7 +58,7 @@ export function contendersIn(
     return { tensor, candidates: candidatesOf(tensor, dtypes) };
   });
   const message = `The rows of ${describeTensors(misfits)} fit none of --types, so they get the types that those fall back to.`;
-  return { contenders, warnings: misfits.length > 0 ? [{ code: 'type-fallback', message }] : [] };
+  return { contenders, warnings: warningIf(misfits.length > 0, 'type-fallback', message) };
 }
 
 /**
@@ -86,14 +85,6 @@ export function withoutUnweighted(
   throw new WeightsmithError('imatrix-required', `${describeNeed(refused, matrix)} ${remedy}`);
 }
 
-export interface Measuring {
-  readonly checkpoint: Checkpoint;
-  readonly space: Space;
-  readonly matrix: ImportanceMatrix | undefined;
-  readonly cache: FitCache;
-  readonly options: JobOptions;
-}
-
 /** By dtype. Null marks one that cannot hold the values. */
 const sumsSchema = z.object({
   valueSquares: z.number().nonnegative(),
@@ -106,11 +97,10 @@ const RECORD = 'errors';
 type Sampled = Omit<TensorTrial, 'dtypes'>;
 
 /** With a matrix, MLX's tensors are sampled in GGUF's layout too, whose columns are in the matrix's order. */
-function sampledAs(tensor: TypedTensor, { space, matrix }: Measuring): Sampled {
+function sampledAs(tensor: TypedTensor, { space, matrix }: FitContext): Sampled {
   const inGguf = space.inGguf(tensor);
-  const entry = inGguf && matrix?.entries.get(inGguf.name);
   const isAlike = inGguf?.view.shape.join() === tensor.view.shape.join();
-  const importance = matrix && entry && isAlike ? importanceOf(kept(inGguf), entry, matrix) : undefined;
+  const importance = isAlike ? importanceOf(kept(inGguf), matrix) : undefined;
   return inGguf && importance ? { view: inGguf.view, importance } : { view: tensor.view };
 }
 
@@ -138,19 +128,19 @@ export function matrixGaps(tensors: readonly MeasuredTensor[], { source }: Impor
     .filter(({ ggufName, shape }) => (ggufName?.startsWith('blk.') ?? true) && shape.at(-2) !== 1)
     .filter(({ isWeighted }) => !isWeighted);
   const message = `${source.name} has nothing for ${describeTensors(uncovered)}, whose columns will all count the same.`;
-  return uncovered.length > 0 ? [{ code: 'imatrix-gap', message }] : [];
+  return warningIf(uncovered.length > 0, 'imatrix-gap', message);
 }
 
 /** A type that cannot hold a tensor's values is no longer among its candidates. */
 export async function measureErrors(
   contenders: readonly Contender[],
-  measuring: Measuring,
+  context: FitContext,
 ): Promise<{ tensors: MeasuredTensor[]; cached: boolean }> {
-  const { checkpoint, space, matrix, cache, options } = measuring;
+  const { checkpoint, space, matrix, cache, options } = context;
   const known = z.record(z.string(), sumsSchema).safeParse(cache.read(RECORD)).data ?? {};
   const jobs = contenders.map((contender) => {
     const { tensor, candidates } = contender;
-    const sampled = sampledAs(tensor, measuring);
+    const sampled = sampledAs(tensor, context);
     const key = keyOf(sampled);
     const dtypes = candidates
       .map(({ dtype }) => dtype)

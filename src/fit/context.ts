@@ -1,17 +1,20 @@
-// What the stages of `fit` share: each tensor's measured errors, and a cache of them, so that a second budget needs no
-// weight read.
+// What the stages of `fit` share: the request, each tensor's measured errors, and a cache of them, so that a second
+// budget needs no weight read.
 
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import type { Space } from '../formats/shared/format.js';
+import type { OutputFormat, Space, Target } from '../formats/shared/format.js';
 import { systemErrorCode } from '../io/descriptor.js';
 import { readRecord, writeWhole } from '../io/files.js';
 import { fingerprintOf } from '../io/fingerprint.js';
 import { userCacheFolder } from '../io/hub/settings.js';
 import { mapInBatches, type Source } from '../io/source.js';
+import type { ImportanceMatrix } from '../recipes/importance.js';
+import type { RuleList } from '../recipes/rules.js';
 import type { JobOptions, WarningLog } from '../run/job.js';
+import type { Budget, Candidate } from './result.js';
 
 /** Raised when a record's form, the sampling or an encoder changes. */
 const FORMAT_VERSION = 1;
@@ -57,15 +60,6 @@ export class FitCache {
   }
 }
 
-/** A type that a tensor could have. */
-export interface Candidate {
-  /** As the container spells it: `Q4_K`, `MLX4_G64_BF16`. */
-  readonly dtype: string;
-  /** As a recipe spells it: `q4_k`, `mlx-4bit`. */
-  readonly type: string;
-  readonly bytes: number;
-}
-
 export interface MeasuredCandidate extends Candidate {
   /** Σ importance × error², scaled from the sampled rows to the whole tensor. */
   readonly errorSquares: number;
@@ -77,7 +71,7 @@ export interface MeasuredTensor {
   /** In the output's dialect. */
   readonly name: string;
   readonly shape: readonly number[];
-  /** Undefined for MLX output of a model that has no table. */
+  /** Undefined for MLX output of a model that has no tensor map. */
   readonly ggufName: string | undefined;
   /** Whether the matrix covers it. If not, every importance is 1. */
   readonly isWeighted: boolean;
@@ -87,22 +81,26 @@ export interface MeasuredTensor {
   readonly candidates: readonly MeasuredCandidate[];
 }
 
-export interface SensitivityContext {
+export interface FitRequest {
   /** As the user gave it. */
   readonly source: string;
   /** Under `convert --fit`, with its adapter and map applied. */
   readonly checkpoint: Checkpoint;
-
-  readonly space: Space;
-  /** The importance matrix's path or URL. */
-  readonly imatrix: string | undefined;
-  readonly options: JobOptions &
-    SensitivityOptions & { readonly allowRequantize?: boolean; readonly preTokenizer?: string };
+  readonly format: OutputFormat;
+  readonly target: Target;
+  readonly budget: Budget;
+  /** In capitals. */
+  readonly types?: readonly string[];
+  readonly pins: RuleList | undefined;
+  readonly matrix: ImportanceMatrix | undefined;
+  readonly options: JobOptions & SensitivityOptions & { readonly preTokenizer?: string };
   readonly warnings: WarningLog;
+}
+
+export interface FitContext extends FitRequest {
+  readonly space: Space;
   /** For this source and matrix. */
   readonly cache: FitCache;
-  /** Those that can be quantized. */
-  readonly tensors: readonly MeasuredTensor[];
 }
 
 export interface SensitivityOptions {

@@ -11,6 +11,18 @@ export interface Option {
 /** Each has at least one option. */
 export type Items<Each extends Option> = readonly (readonly Each[])[];
 
+export const bytesOf = (options: readonly Option[]): number => options.reduce((sum, { bytes }) => sum + bytes, 0);
+export const costOf = (options: readonly Option[]): number => options.reduce((sum, { cost }) => sum + cost, 0);
+
+/** Smallest first, each cheaper than the one before. */
+function undominated<Each extends Option>(options: readonly Each[]): Each[] {
+  const kept: Each[] = [];
+  for (const option of options.toSorted((a, b) => a.bytes - b.bytes || a.cost - b.cost)) {
+    if (option.cost < (kept.at(-1)?.cost ?? Infinity)) kept.push(option);
+  }
+  return kept;
+}
+
 /** Its bytes and cost count from the first answer's, as a state's do. */
 interface Move extends Option {
   readonly item: number;
@@ -61,18 +73,6 @@ function boundOf(cost: number, room: number, { up, down }: Rates): number {
   return cost - room * (room >= 0 ? up : down);
 }
 
-/** Smallest first, each cheaper than the one before. */
-function frontOf(states: State[]): State[] {
-  let least = Infinity;
-  return states
-    .sort((a, b) => a.bytes - b.bytes || a.cost - b.cost)
-    .filter(({ cost }) => {
-      const isCheaper = cost < least;
-      least = Math.min(least, cost);
-      return isCheaper;
-    });
-}
-
 function bestState(core: readonly CoreItem[], room: number): State {
   let best: State = { bytes: 0, cost: 0 };
   let states = [best];
@@ -91,7 +91,7 @@ function bestState(core: readonly CoreItem[], room: number): State {
     }
     made += grown.length;
     const bound = ({ bytes, cost }: State): number => boundOf(cost, room - bytes, rates);
-    states = frontOf(grown.filter((state) => bound(state) < best.cost));
+    states = undominated(grown.filter((state) => bound(state) < best.cost));
     if (states.length > MAX_STATES) states = states.sort((a, b) => bound(a) - bound(b)).slice(0, MAX_STATES);
     if (states.length === 0 || made > MAX_STATES_IN_ALL) break;
   }
@@ -102,12 +102,7 @@ function bestState(core: readonly CoreItem[], room: number): State {
  * `items` have no dominated option. `first` leaves `room` bytes, and lies on every item's hull where the gain for each
  * byte passes `margin`.
  */
-function improve<Each extends Option>(
-  items: readonly (readonly Each[])[],
-  first: readonly Each[],
-  room: number,
-  margin: number,
-): Each[] {
+function improve<Each extends Option>(items: Items<Each>, first: Each[], room: number, margin: number): Each[] {
   const nearness = ({ up, down }: Rates): number => Math.max(up / margin, margin / down);
   const core = items
     .map((options, item) => coreItem(options, first[item] as Each, item))
@@ -128,23 +123,11 @@ interface Upgrade<Each extends Option> {
   readonly gain: number;
 }
 
-export const bytesOf = (options: readonly Option[]): number => options.reduce((sum, { bytes }) => sum + bytes, 0);
-export const costOf = (options: readonly Option[]): number => options.reduce((sum, { cost }) => sum + cost, 0);
-
 function upgrade<Each extends Option>(item: number, from: Each, to: Each): Upgrade<Each> {
   return { item, to, bytes: to.bytes - from.bytes, gain: from.cost - to.cost };
 }
 
 const rateOf = ({ gain, bytes }: Upgrade<Option>): number => gain / bytes;
-
-/** Smallest first, each cheaper than the one before. */
-function undominated<Each extends Option>(options: readonly Each[]): Each[] {
-  const kept: Each[] = [];
-  for (const option of options.toSorted((a, b) => a.bytes - b.bytes || a.cost - b.cost)) {
-    if (option.cost < (kept.at(-1)?.cost ?? Infinity)) kept.push(option);
-  }
-  return kept;
-}
 
 /** The steps along an item's lower convex hull, whose rates fall. */
 function hullSteps<Each extends Option>([smallest, ...others]: readonly Each[], item: number): Upgrade<Each>[] {

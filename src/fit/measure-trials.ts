@@ -4,22 +4,22 @@ import os from 'node:os';
 import path from 'node:path';
 import { weightSources } from '../checkpoint/checkpoint.js';
 import { sourceNameOf } from '../formats/gguf/general.js';
-import { importanceOf } from '../formats/gguf/importance.js';
 import { gguf } from '../formats/gguf/index.js';
 import { unchangedDraft } from '../formats/shared/drafts.js';
 import type { ConversionSettings } from '../formats/shared/format.js';
 import { resolveTarget } from '../formats/target.js';
 import { accessing } from '../io/descriptor.js';
-import { createTemporaryFolder, removeTree } from '../io/files.js';
+import { removeTree } from '../io/files.js';
 import type { TensorDescription } from '../plan/plan.js';
 import { isQuantizable } from '../recipes/choose.js';
+import { importanceOf } from '../recipes/importance.js';
 import { type JobOptions, openSource, type WriteOptions, withCheckpoint, withJob } from '../run/job.js';
 import { type WriteResult, writePlan } from '../run/write.js';
 import { LARGEST_BLOCK, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { formatBytes } from '../text/phrases.js';
-import type { SensitivityContext } from './context.js';
-import { CHUNK_TOKENS, MAX_CHUNKS, meanDivergence, type PerplexityCall, saveLogits } from './perplexity.js';
+import type { FitContext } from './context.js';
+import { CHUNK_TOKENS, MAX_CHUNKS, meanDivergence, saveLogits } from './perplexity.js';
 import { type Outline, outlineOf, servesAsHead } from './prior.js';
 import { runTrials } from './trials.js';
 
@@ -54,9 +54,13 @@ function changesIn(background: string, imatrix: string | undefined, options: Job
     const trials = tensors
       .filter((tensor) => tensor.dtype === BACKGROUND_TYPE && isQuantizable(tensor))
       .map((tensor) => {
-        const entry = matrix?.entries.get(tensor.name);
-        const importance = matrix && entry && importanceOf(tensor, entry, matrix);
-        return { name: tensor.name, view: tensor.view, importance, dtypes: [trialTypeOf(tensor, outline)] as const };
+        const { name, view } = tensor;
+        return {
+          name,
+          view,
+          importance: importanceOf(tensor, matrix),
+          dtypes: [trialTypeOf(tensor, outline)] as const,
+        };
       });
     const files = { sources: weightSources(checkpoint), importanceFile: matrix?.source };
     const sums = await runTrials(trials, files, options);
@@ -69,17 +73,21 @@ interface TrialSetup {
   readonly program: string;
   readonly text: string;
   readonly textName: string;
+  /** Temporary, and removed by the caller. */
+  readonly folder: string;
   /** Aborts on an interruption, and at the time limit. */
   readonly signal: AbortSignal;
 }
 
-interface Background {
+export interface Background {
   readonly bytes: number;
   /** Those that a trial can change. */
   readonly tensors: readonly Probed[];
   readonly changes: ReadonlyMap<string, Change>;
   /** How long llama-perplexity took, which is most of a trial. */
   readonly trialSeconds: number;
+  /** Runs a trial. */
+  divergenceOf(changed: readonly (readonly [string, Change])[]): Promise<number>;
 }
 
 /** llama-perplexity stores 16 bits for each word of the vocabulary, at each scored token. */
@@ -91,9 +99,7 @@ function logitBytes(tensors: readonly TensorDescription[]): number {
 const exactRule = ([name, { dtype }]: readonly [string, Change]): string =>
   `^${name.replace(/\W/g, '\\$&')}$=${dtype}\n`;
 
-type TrialOptions = ConversionSettings & WriteOptions;
-
-function writeGguf(source: string, location: string, options: TrialOptions): Promise<WriteResult> {
+function writeGguf(source: string, location: string, options: ConversionSettings & WriteOptions): Promise<WriteResult> {
   return withJob(options, async (job) => {
     const { recipe, imatrix, signal, dryRun } = options;
     const checkpoint = await openSource(job, source);
@@ -106,71 +112,41 @@ function writeGguf(source: string, location: string, options: TrialOptions): Pro
   });
 }
 
-/** Owns a temporary folder until `close`. */
-export class Trials {
-  readonly #context: SensitivityContext;
-  readonly #setup: TrialSetup;
-  readonly #folder: string;
-  readonly #background: string;
+/** Writes the Q8_0 model and its logits. The source is read only here. */
+export async function prepareBackground(context: FitContext, setup: TrialSetup): Promise<Background> {
+  const { source, target, options, warnings } = context;
+  const { program, folder, signal } = setup;
+  const converting = { threads: options.threads, memory: options.memory, signal, allowRequantize: true };
+  const call = { program, logits: path.join(folder, 'logits.bin'), signal, threads: options.threads };
+  const background = path.join(folder, 'background.gguf');
 
-  constructor(context: SensitivityContext, setup: TrialSetup) {
-    this.#context = context;
-    this.#setup = setup;
-    this.#folder = createTemporaryFolder('measure');
-    this.#background = path.join(this.#folder, 'background.gguf');
-  }
-
-  /** Writes the Q8_0 model and its logits. The source is read only here. */
-  async prepare(): Promise<Background> {
-    const { source, imatrix, options, warnings } = this.#context;
-    const settings = { ...this.#converting(), type: BACKGROUND_TYPE, preTokenizer: options.preTokenizer };
-    const planned = await writeGguf(source, this.#background, { ...settings, dryRun: true });
-    const all = planned.files.flatMap((file) => file.tensors);
-    const space = formatBytes(2 * planned.bytes + logitBytes(all));
-    const message = `Measuring takes up to ${space} of temporary files in ${os.tmpdir()}, which are removed afterwards.`;
-    warnings.add([{ code: 'measure-files', message }]);
-
-    await writeGguf(source, this.#background, settings);
-    const changes = await changesIn(this.#background, imatrix, this.#converting());
-    const tensors = all.filter(({ name }) => changes.has(name));
-    const textFile = this.#write('text.txt', this.#setup.text);
-    const startedAt = performance.now();
-    await saveLogits(this.#call(this.#background), textFile, this.#setup.textName);
-    return { bytes: planned.bytes, tensors, changes, trialSeconds: (performance.now() - startedAt) / 1000 };
-  }
-
-  async divergenceOf(changes: readonly (readonly [string, Change])[]): Promise<number> {
-    const recipe = this.#write('recipe.txt', changes.map(exactRule).join(''));
-    const model = path.join(this.#folder, 'trial.gguf');
-    await writeGguf(this.#background, model, {
-      ...this.#converting(),
-      recipe,
-      imatrix: this.#context.imatrix,
-      force: true,
-    });
-    const divergence = await meanDivergence(this.#call(model));
-    removeTree(model);
-    return divergence;
-  }
-
-  close(): void {
-    removeTree(this.#folder);
-  }
-
-  #converting(): TrialOptions {
-    const { threads, memory } = this.#context.options;
-    return { threads, memory, signal: this.#setup.signal, allowRequantize: true };
-  }
-
-  #call(model: string): PerplexityCall {
-    const { program, signal } = this.#setup;
-    const logits = path.join(this.#folder, 'logits.bin');
-    return { program, model, logits, signal, threads: this.#context.options.threads };
-  }
-
-  #write(name: string, text: string): string {
-    const file = path.join(this.#folder, name);
+  function saved(name: string, text: string): string {
+    const file = path.join(folder, name);
     accessing('write', file, () => fs.writeFileSync(file, text));
     return file;
   }
+
+  const divergenceOf: Background['divergenceOf'] = async (changed) => {
+    const recipe = saved('recipe.txt', changed.map(exactRule).join(''));
+    const model = path.join(folder, 'trial.gguf');
+    await writeGguf(background, model, { ...converting, recipe, imatrix: target.imatrix, force: true });
+    const divergence = await meanDivergence({ ...call, model });
+    removeTree(model);
+    return divergence;
+  };
+
+  const settings = { ...converting, type: BACKGROUND_TYPE, preTokenizer: options.preTokenizer };
+  const planned = await writeGguf(source, background, { ...settings, dryRun: true });
+  const all = planned.files.flatMap((file) => file.tensors);
+  const space = formatBytes(2 * planned.bytes + logitBytes(all));
+  const message = `Measuring takes up to ${space} of temporary files in ${os.tmpdir()}, which are removed afterwards.`;
+  warnings.add([{ code: 'measure-files', message }]);
+
+  await writeGguf(source, background, settings);
+  const changes = await changesIn(background, target.imatrix, converting);
+  const tensors = all.filter(({ name }) => changes.has(name));
+  const textFile = saved('text.txt', setup.text);
+  const startedAt = performance.now();
+  await saveLogits({ ...call, model: background }, textFile, setup.textName);
+  return { bytes: planned.bytes, tensors, changes, trialSeconds: (performance.now() - startedAt) / 1000, divergenceOf };
 }

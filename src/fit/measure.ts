@@ -1,41 +1,31 @@
 // Decides which tensors each trial quantizes, and runs as many trials as the time limit allows.
 
+import { z } from 'zod';
 import { throwIfAborted } from '../errors.js';
 import { groupBy } from '../group-by.js';
+import { createTemporaryFolder, removeTree } from '../io/files.js';
 import { ExtraInputs } from '../run/inputs.js';
-import { isJsonObject } from '../text/json.js';
-import { keyOf, type SensitivityContext } from './context.js';
-import { type Probed, Trials } from './measure-trials.js';
+import { type FitContext, keyOf } from './context.js';
+import { type Background, type Probed, prepareBackground } from './measure-trials.js';
 import { findPerplexity, passagesOf } from './perplexity.js';
 import { groupOf, type Outline, outlineOf, type Scope } from './prior.js';
 
-interface Trial extends Scope {
-  readonly divergence: number;
+const trialSchema = z.object({
+  role: z.custom<Scope['role']>((role) => typeof role === 'string'),
+  third: z.custom<Scope['third']>().optional(),
+  divergence: z.number(),
   /** Of the tensors that it quantized, by their names in the GGUF. */
-  readonly errors: Readonly<Record<string, number>>;
-}
+  errors: z.record(z.string(), z.number()),
+});
 
-export interface Measurements {
+const measurementsSchema = z.object({
   /** Of every tensor that a trial can change. Empty until the model has been converted. */
-  readonly names: readonly string[];
-  readonly trials: readonly Trial[];
+  names: z.array(z.string()),
+  trials: z.array(trialSchema),
   /** The longest time limit of a run that was not interrupted. */
-  readonly seconds: number;
-}
-
-function isTrial(value: unknown): value is Trial {
-  if (!isJsonObject(value) || !isJsonObject(value.errors) || typeof value.role !== 'string') return false;
-  return [value.divergence, ...Object.values(value.errors)].every(Number.isFinite);
-}
-
-/** A record of any other form counts as none. */
-function measurementsFrom(record: unknown): Measurements {
-  const { names, trials, seconds } = isJsonObject(record) ? record : ({} as Record<string, unknown>);
-  const hasNames = Array.isArray(names) && names.every((name) => typeof name === 'string');
-  const hasTrials = Array.isArray(trials) && trials.every(isTrial);
-  if (hasNames && hasTrials && typeof seconds === 'number') return { names, trials, seconds };
-  return { names: [], trials: [], seconds: 0 };
-}
+  seconds: z.number(),
+});
+export type Measurements = z.infer<typeof measurementsSchema>;
 
 interface Probe extends Scope {
   readonly names: readonly string[];
@@ -85,7 +75,7 @@ const METHOD_VERSION = 1;
 /** Node's timers fire at once when given more. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
-async function readText(file: string, { options, warnings }: SensitivityContext): Promise<string> {
+async function readText(file: string, { options, warnings }: FitContext): Promise<string> {
   const inputs = new ExtraInputs({ signal: options.signal, warn: (warning) => warnings.add([warning]) });
   try {
     return passagesOf((await inputs.text(file)).text);
@@ -96,21 +86,19 @@ async function readText(file: string, { options, warnings }: SensitivityContext)
 
 /** Whether each third of each role has had a trial of its own. */
 function isComplete({ names, trials }: Measurements): boolean {
-  const roles = probesOf(
-    names.map((name) => ({ name, bytes: 0 })),
-    outlineOf(names),
-  );
+  const tensors = names.map((name) => ({ name, bytes: 0 }));
+  const roles = probesOf(tensors, outlineOf(names));
   return names.length > 0 && nextProbe(roles, trials, Number.POSITIVE_INFINITY) === undefined;
 }
 
 /** Yields all that is known after each trial. `deadline` is by `performance.now()`. */
 async function* runTrials(
-  runner: Trials,
+  background: Background,
   known: Measurements,
   deadline: number,
-  { options }: SensitivityContext,
+  { options }: FitContext,
 ): AsyncGenerator<Measurements> {
-  const { bytes, tensors, changes, trialSeconds } = await runner.prepare();
+  const { bytes, tensors, changes, trialSeconds, divergenceOf } = background;
   const names = tensors.map(({ name }) => name);
   const roles = probesOf(tensors, outlineOf(names));
   const groups = roles.reduce((sum, { thirds }) => sum + thirds.length, 0);
@@ -124,7 +112,7 @@ async function* runTrials(
     const left = Math.max(1, Math.min(affordable, groups - trials.length));
     options.onProgress?.({ doneBytes: done * bytes, totalBytes: (done + left) * bytes });
     const probed = [...changes].filter(([name]) => probe.names.includes(name));
-    const divergence = await runner.divergenceOf(probed);
+    const divergence = await divergenceOf(probed);
     const errors = Object.fromEntries(probed.map(([name, { error }]) => [name, error]));
     trials = [...trials, { role: probe.role, third: probe.third, divergence, errors }];
     yield { ...known, names, trials };
@@ -132,25 +120,26 @@ async function* runTrials(
 }
 
 /** Each trial is cached as it ends, so a run that was stopped, or that had less time, is carried on. */
-export async function measure(context: SensitivityContext, textFile: string, seconds: number): Promise<Measurements> {
+export async function measure(context: FitContext, textFile: string, seconds: number): Promise<Measurements> {
   const { options, cache } = context;
   const text = await readText(textFile, context);
   const recordName = `trials-${keyOf([METHOD_VERSION, text, options.preTokenizer])}`;
-  let known = measurementsFrom(cache.read(recordName));
+  let known = measurementsSchema.safeParse(cache.read(recordName)).data ?? { names: [], trials: [], seconds: 0 };
   if (isComplete(known) || known.seconds >= seconds) return known;
 
   const program = findPerplexity(options.llamaCpp);
   const deadline = performance.now() + 1000 * seconds;
   const timeUp = AbortSignal.timeout(Math.min(Math.ceil(1000 * seconds), MAX_TIMER_MS));
   const signal = options.signal ? AbortSignal.any([options.signal, timeUp]) : timeUp;
-  const runner = new Trials(context, { program, text, textName: textFile, signal });
+  const folder = createTemporaryFolder('measure');
   try {
-    for await (known of runTrials(runner, known, deadline, context)) cache.write(recordName, known);
+    const background = await prepareBackground(context, { program, text, textName: textFile, folder, signal });
+    for await (known of runTrials(background, known, deadline, context)) cache.write(recordName, known);
   } catch (error) {
     throwIfAborted(options.signal);
     if (!timeUp.aborted) throw error;
   } finally {
-    runner.close();
+    removeTree(folder);
   }
   if (known.trials.length > 0) cache.write(recordName, { ...known, seconds });
   return known;

@@ -2,8 +2,6 @@
 // the depth, share a figure. docs/reference/sensitivity.md has the reasoning.
 import { roleOf } from '../tensor/roles.js';
 
-// Sorts tensors into the groups that share a sensitivity: a role, in a third of the depth.
-
 /** The first match wins. Each role has GGUF's name for it, and then those of transformers and mlx-lm. */
 const ROLE_PATTERNS = [
   ['output', /^output\.|(^|\.)lm_head\./],
@@ -30,16 +28,10 @@ const ROLE_PATTERNS = [
 type FitRole = (typeof ROLE_PATTERNS)[number][0] | 'vision' | 'other';
 type Third = 0 | 1 | 2;
 
-interface Group {
-  readonly role: FitRole;
-  /** A tensor outside the layers counts as in the middle. */
-  readonly third: Third;
-}
-
 /** The tensors of one trial: a group or, with no third, all that have the role. */
 export interface Scope {
   readonly role: FitRole;
-  readonly third: Third | undefined;
+  readonly third?: Third;
 }
 
 /** What a tensor's group and its prior depend on, besides its name. */
@@ -63,7 +55,8 @@ export function outlineOf(names: readonly string[]): Outline {
   return { layers, roles: new Set(names.map(fitRoleOf)) };
 }
 
-export function groupOf(name: string, { layers }: Outline): Group {
+/** A tensor outside the layers counts as in the middle. */
+export function groupOf(name: string, { layers }: Outline): Required<Scope> {
   const layer = layerOf(name);
   const third = layer === undefined ? 1 : (Math.min(2, Math.floor((3 * (layer + 0.5)) / layers)) as Third);
   return { role: fitRoleOf(name), third };
@@ -102,7 +95,7 @@ const STANDS_FOR: Readonly<Record<Exclude<FitRole, MeasuredRole | OuterRole>, re
   other: ['ffn_up'],
 };
 
-/** A table that is only looked up adds its error to the stream once, as one layer does, and not to every logit. */
+/** An embedding that is only looked up adds its error to the stream once, as one layer does, and not to every logit. */
 const LOOKUP_SHARE = 0.1;
 
 const isMeasured = (role: FitRole): role is MeasuredRole => role in MEASURED;

@@ -11,14 +11,18 @@ export interface Budget {
   readonly bpw?: number;
 }
 
-export interface FittedTensor {
-  readonly name: string;
-  readonly shape: readonly number[];
+/** A type that a tensor could have. */
+export interface Candidate {
   /** As the container spells it: `Q4_K`, `MLX4_G64_BF16`. */
   readonly dtype: string;
   /** As a recipe spells it: `q4_k`, `mlx-4bit`. */
   readonly type: string;
   readonly bytes: number;
+}
+
+export interface FittedTensor extends Candidate {
+  readonly name: string;
+  readonly shape: readonly number[];
   /** Whether a rule of `recipe` gave it its type. */
   readonly pinned: boolean;
   /** Squared error over squared values, both weighted. This and the next two are absent where a tensor is never quantized. */
@@ -37,7 +41,7 @@ export interface FitPoint {
   readonly cost: number;
 }
 
-export interface PresetPoint extends FitPoint {
+interface PresetPoint extends FitPoint {
   /** As `convert --type` takes it. */
   readonly name: string;
 }

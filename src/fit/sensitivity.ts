@@ -1,23 +1,20 @@
 // A tensor's sensitivity is its prior, times what the trials on its group found the prior to be out by.
 
-import { type Warning, WeightsmithError } from '../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../errors.js';
 import { valuesOf } from '../run/read-values.js';
 import { sourceNames, type View } from '../tensor/view.js';
 import { isJsonObject } from '../text/json.js';
 import { counted, describeTensors } from '../text/phrases.js';
-import { keyOf, type MeasuredTensor, type SensitivityContext, type SensitivityOptions } from './context.js';
+import { type FitContext, keyOf, type MeasuredTensor, type SensitivityOptions } from './context.js';
 import type { Measurements } from './measure.js';
 import { findPerplexity } from './perplexity.js';
 import { groupOf, outlineOf, priorOf, type Scope, servesAsHead } from './prior.js';
-
-// A head's error goes straight into the logits, in proportion to the size of its weights and of its input.
-// That differs twenty-fold between models, so it is estimated for each.
 
 /**
  * Stands for the mean square of the last norm's output: the root of the mean of gain⁴. That is gain² where all gains
  * are alike, and more where a few stand out, as their channels tend to have large inputs too.
  */
-async function meanSquareAfter(norm: View, { checkpoint, cache, options }: SensitivityContext): Promise<number> {
+async function meanSquareAfter(norm: View, { checkpoint, cache, options }: FitContext): Promise<number> {
   const recordName = `last-norm-${keyOf(norm)}`;
   const known = cache.read(recordName);
   if (isJsonObject(known) && typeof known.meanSquare === 'number') return known.meanSquare;
@@ -31,8 +28,11 @@ async function meanSquareAfter(norm: View, { checkpoint, cache, options }: Sensi
   return meanSquare;
 }
 
-/** The variance that a relative error of 1 in the head would add to a logit. Undefined where it cannot be told. */
-async function logitVarianceOf(head: MeasuredTensor, context: SensitivityContext): Promise<number | undefined> {
+/**
+ * The variance that a relative error of 1 in the head would add to a logit, or undefined where it cannot be told.
+ * It goes with the size of the head's weights and of its input, which differs twenty-fold between models.
+ */
+async function logitVarianceOf(head: MeasuredTensor, context: FitContext): Promise<number | undefined> {
   const { space } = context;
   const rowSquares = head.valueSquares / (head.shape[0] ?? 1);
   const norm = space.tensors.map((tensor) => space.inGguf(tensor)).find((each) => each?.name === 'output_norm.weight');
@@ -96,22 +96,22 @@ function tempered(factor: number, typical: number): number {
 }
 
 function shortfallWarnings(seconds: number, trials: number, coarse: number, guessed: { name: string }[]): Warning[] {
+  const prior = trials > 0 ? 'the prior, rescaled,' : 'the prior';
   const gaps = [
     ...(coarse > 0 ? [`${counted(coarse, 'tensor')} went by role alone, not by depth`] : []),
-    ...(guessed.length > 0
-      ? [`the prior${trials > 0 ? ', rescaled,' : ''} stands in for ${describeTensors(guessed)}`]
-      : []),
+    ...(guessed.length > 0 ? [`${prior} stands in for ${describeTensors(guessed)}`] : []),
   ];
-  if (gaps.length === 0) return [];
   const found = `After ${counted(trials, 'trial')} within the limit of ${seconds} s, ${gaps.join(', and ')}.`;
-  return [
-    { code: 'measure-partial', message: `${found} A higher --time-limit carries on with any trials that are left.` },
-  ];
+  const remedy = 'A higher --time-limit carries on with any trials that are left.';
+  return warningIf(gaps.length > 0, 'measure-partial', `${found} ${remedy}`);
 }
 
 /** By name, what each tensor's error is multiplied by to give its cost. */
-export async function sensitivitiesFor(context: SensitivityContext): Promise<ReadonlyMap<string, number>> {
-  const { tensors, options, warnings } = context;
+export async function sensitivitiesFor(
+  tensors: readonly MeasuredTensor[],
+  context: FitContext,
+): Promise<ReadonlyMap<string, number>> {
+  const { options, warnings } = context;
   const { measure: textFile, timeLimit = DEFAULT_SECONDS } = options;
   const outline = outlineOf(tensors.map(({ name, ggufName }) => ggufName ?? name));
   const head = tensors.find(({ name, ggufName }) => servesAsHead(ggufName ?? name, outline));

@@ -3,11 +3,10 @@
 import { locationOf, weightSources } from '../checkpoint/checkpoint.js';
 import { alignUp } from '../containers/stored-tensor.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
-import type { OutputFormat, Space, Target } from '../formats/shared/format.js';
+import type { Space } from '../formats/shared/format.js';
 import { groupBy } from '../group-by.js';
 import type { Plan } from '../plan/plan.js';
 import { assignRules } from '../recipes/assign.js';
-import type { ImportanceMatrix } from '../recipes/importance.js';
 import type { Rule, RuleList } from '../recipes/rules.js';
 import { type SizedTensor, type Summary, summarize } from '../run/summary.js';
 import { weightsOf } from '../run/write.js';
@@ -21,9 +20,9 @@ import {
   measureErrors,
   withoutUnweighted,
 } from './candidates.js';
-import { type Candidate, FitCache, type MeasuredTensor, type SensitivityContext } from './context.js';
+import { FitCache, type FitRequest, type MeasuredTensor } from './context.js';
 import { bytesOf, chooseWithin, type Items, isUpgrade, type Option, upgradesOf } from './knapsack.js';
-import type { Budget } from './result.js';
+import type { Budget, Candidate } from './result.js';
 import { sensitivitiesFor } from './sensitivity.js';
 
 /** A plan, with its sizes. */
@@ -82,56 +81,32 @@ function budgetUnused(budget: Budget, largest: Sized): Warning {
   return { code: 'budget-unused', message };
 }
 
-// The solver counts tensors alone. Headers and MLX's config vary a little with the types, so each answer is planned.
-
-interface Settling<Each extends Option, Model> {
-  readonly items: Items<Each>;
-  /** A first guess at the bytes that the budget leaves for the items. */
-  readonly capacity: number;
-  modelOf(chosen: readonly Each[]): Promise<Model>;
-  /** What a model really leaves of the budget. */
-  roomIn(model: Model): number;
+interface Choice extends Candidate, Option {
+  readonly name: string;
 }
 
-interface Settled<Each extends Option, Model> {
-  readonly chosen: readonly Each[];
-  readonly model: Model;
-}
-
-async function firstThatFits<Each extends Option, Model>(
-  settling: Settling<Each, Model>,
-): Promise<Settled<Each, Model>> {
-  const { items, modelOf, roomIn } = settling;
-  for (let { capacity } = settling; ; ) {
-    const chosen = chooseWithin(items, capacity);
-    const model = await modelOf(chosen);
-    if (roomIn(model) >= 0 || bytesOf(chosen) > capacity) return { chosen, model };
-    capacity = bytesOf(chosen) + roomIn(model);
+/**
+ * The knapsack counts tensors alone. Headers and MLX's config vary a little with the types, so each answer is planned.
+ * `capacity` is a first guess at the bytes that the budget leaves for the items. Gives the smallest model if none fits.
+ */
+async function settle(
+  items: Items<Choice>,
+  capacity: number,
+  budget: Budget,
+  modelOf: (chosen: readonly Choice[]) => Promise<Sized>,
+): Promise<{ chosen: readonly Choice[]; model: Sized }> {
+  let chosen = chooseWithin(items, capacity);
+  let model = await modelOf(chosen);
+  const room = roomIn(budget, model);
+  if (room < 0 && bytesOf(chosen) <= capacity) return settle(items, bytesOf(chosen) + room, budget, modelOf);
+  for (const { item, to } of upgradesOf(items, chosen)) {
+    const from = chosen[item] as Choice;
+    if (!isUpgrade(from, to) || to.bytes - from.bytes > roomIn(budget, model)) continue;
+    const upgraded = chosen.with(item, to);
+    const larger = await modelOf(upgraded);
+    if (roomIn(budget, larger) >= 0) [chosen, model] = [upgraded, larger];
   }
-}
-
-/** Gives the smallest model if none fits. */
-async function settle<Each extends Option, Model>(settling: Settling<Each, Model>): Promise<Settled<Each, Model>> {
-  const { items, modelOf, roomIn } = settling;
-  let best = await firstThatFits(settling);
-  for (const { item, to } of upgradesOf(items, best.chosen)) {
-    const from = best.chosen[item] as Each;
-    if (!isUpgrade(from, to) || to.bytes - from.bytes > roomIn(best.model)) continue;
-    const chosen = best.chosen.with(item, to);
-    const model = await modelOf(chosen);
-    if (roomIn(model) >= 0) best = { chosen, model };
-  }
-  return best;
-}
-
-interface FitRequest extends Omit<SensitivityContext, 'space' | 'cache' | 'tensors' | 'imatrix'> {
-  readonly format: OutputFormat;
-  readonly target: Target;
-  readonly budget: Budget;
-  /** In capitals. */
-  readonly types?: readonly string[];
-  readonly pins: RuleList | undefined;
-  readonly matrix: ImportanceMatrix | undefined;
+  return { chosen, model };
 }
 
 export interface Solution {
@@ -141,10 +116,6 @@ export interface Solution {
   readonly sensitivities: ReadonlyMap<string, number>;
   readonly pinned: ReadonlySet<string>;
   readonly cached: boolean;
-}
-
-interface Choice extends Candidate, Option {
-  readonly name: string;
 }
 
 /** One rule for each type, after the user's own. */
@@ -172,7 +143,7 @@ function checkHasType({ name, candidates }: MeasuredTensor, pin: string | undefi
 }
 
 export async function solve(request: FitRequest): Promise<Solution> {
-  const { source, checkpoint, format, target, budget, types, pins, matrix, options, warnings } = request;
+  const { checkpoint, format, target, budget, types, pins, matrix, options, warnings } = request;
   const { signal } = options;
   const space = await (await fittingOf(format)).space(checkpoint, target, { matrix, signal });
   const names = space.tensors.map(({ name }) => name);
@@ -205,24 +176,21 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const smallest = await modelOf(leanest);
   checkFits(smallest);
 
-  const cache = await FitCache.of(
-    [...weightSources(checkpoint).values(), ...(matrix ? [matrix.source] : [])],
-    warnings,
-  );
+  const files = [...weightSources(checkpoint).values(), ...(matrix ? [matrix.source] : [])];
+  const context = { ...request, space, cache: await FitCache.of(files, warnings) };
   const contenders = withPlannedTypes(writable, smallest.dtypes);
-  const { tensors, cached } = await measureErrors(contenders, { checkpoint, space, matrix, cache, options });
+  const { tensors, cached } = await measureErrors(contenders, context);
   const free = tensors.filter(({ name }) => !pinned.has(name));
   for (const tensor of tensors)
     checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
   if (matrix && !space.usesImportance) warnings.add(matrixGaps(tensors, matrix));
-  const context = { source, checkpoint, space, imatrix: target.imatrix, options, warnings, cache, tensors };
-  const sensitivities = await sensitivitiesFor(context);
+  const sensitivities = await sensitivitiesFor(tensors, context);
 
   const items = free.map(({ name, candidates }) =>
     candidates.map((candidate) => pickOf(name, candidate, (sensitivities.get(name) as number) * candidate.error)),
   );
   const capacity = bytesOf(leanest) + roomIn(budget, smallest);
-  const { chosen, model } = await settle({ items, capacity, modelOf, roomIn: (each) => roomIn(budget, each) });
+  const { chosen, model } = await settle(items, capacity, budget, modelOf);
   checkFits(model);
   if (upgradesOf(items, chosen).length === 0 && roomIn(budget, model) > 0) warnings.add([budgetUnused(budget, model)]);
   return { space, model, measured: tensors, sensitivities, pinned, cached };

@@ -4,7 +4,7 @@ import { allShards, chooseFiles, isHidden, isWeightFileName } from '../checkpoin
 import { openShards } from '../checkpoint/shards.js';
 import { ADAPTER_FILE } from '../checkpoint/training-state.js';
 import { TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat.js';
-import { type Warning, WeightsmithError } from '../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../errors.js';
 import type { Folder, Location, Source } from '../io/source.js';
 import { listSome } from '../text/phrases.js';
 import { flashMoe } from './flash-moe/index.js';
@@ -43,32 +43,24 @@ async function detectFormat(found: FoundFiles): Promise<Format> {
 
 /** Says what was passed over or put together, where the user named only the folder. */
 function choiceWarnings(folder: Folder, chosen: readonly string[], files: readonly WeightFile[]): Warning[] {
-  const warnings: Warning[] = [];
   const used = new Set([...chosen, ...files.map((file) => file.source.name), TOKENIZER_NAME, VOCABULARY_NAME]);
   const ignored = (folder.names ?? []).filter((name) => isWeightFileName(name) && !isHidden(name) && !used.has(name));
-  if (ignored.length > 0) {
-    const hint = ignored.some((name) => ADAPTER_FILE.test(name))
-      ? ' An adapter is merged only if --lora names it.'
-      : '';
-    warnings.push({
-      code: 'ignored-files',
-      message: `Read ${listSome(chosen)}, and passed over ${listSome(ignored, 20)}.${hint}`,
-    });
-  }
-  if (chosen.length > 1 && !chosen.some(allShards)) {
-    warnings.push({
-      code: 'no-index',
-      message: `There is no index, so ${listSome(chosen, 20)} were read as one model.`,
-    });
-  }
-  return warnings;
+  const hint = ignored.some((name) => ADAPTER_FILE.test(name)) ? ' An adapter is merged only if --lora names it.' : '';
+  const passedOver = `Read ${listSome(chosen)}, and passed over ${listSome(ignored, 20)}.${hint}`;
+  const joined = `There is no index, so ${listSome(chosen, 20)} were read as one model.`;
+  return [
+    ...warningIf(ignored.length > 0, 'ignored-files', passedOver),
+    ...warningIf(chosen.length > 1 && !chosen.some(allShards), 'no-index', joined),
+  ];
 }
 
 function namedFileWarnings(file: string, files: readonly WeightFile[]): Warning[] {
-  if (files.length > 1 || (allShards(file)?.length ?? 1) === 1) return [];
-  return [
-    { code: 'single-shard', message: `${file} is one shard of several. Name its folder to read the whole model.` },
-  ];
+  const isAlone = files.length <= 1 && (allShards(file)?.length ?? 1) !== 1;
+  return warningIf(
+    isAlone,
+    'single-shard',
+    `${file} is one shard of several. Name its folder to read the whole model.`,
+  );
 }
 
 async function openNamedFile(folder: Folder, file: string): Promise<Source> {

@@ -6,8 +6,8 @@ import { type Warning, WeightsmithError } from '../errors.js';
 import { type Destination, destinationAt } from '../io/output/destination.js';
 import type { Plan, PlannedTensor } from '../plan/plan.js';
 import { typeThatFits } from '../quant/ggml/index.js';
-import { type ParsedType, parseType } from '../quant/index.js';
-import { findPreset, type Preset, presetNamed } from '../recipes/presets.js';
+import { parseType } from '../quant/index.js';
+import { findPreset, presetNamed } from '../recipes/presets.js';
 import type { RuleList } from '../recipes/rules.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import { listSome } from '../text/phrases.js';
@@ -150,13 +150,7 @@ export function nameWarnings({ kind, location }: Destination): Warning[] {
 }
 
 /** What was asked for. */
-interface Request {
-  readonly destination: Destination;
-  readonly format: OutputFormat;
-  readonly type?: string;
-  readonly preset?: Preset;
-  readonly parsedType?: ParsedType;
-}
+type Request = Partial<Target> & Pick<Target, 'destination'> & { readonly format: OutputFormat };
 
 const isPlainFloat = ({ dtype }: PlannedTensor): boolean => ['F32', 'F16', 'BF16', 'F64'].includes(dtype);
 

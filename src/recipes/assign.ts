@@ -1,10 +1,10 @@
 // Finds each tensor's rule, and accounts for the rules that win none.
-import { type Warning, WeightsmithError } from '../errors.js';
+import type { Warning } from '../errors.js';
 import { encodingOf } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { nearest, segmentRuns } from '../text/nearest.js';
 import { listSome } from '../text/phrases.js';
-import { comparedName, describeRule, type Rule, type RuleList } from './rules.js';
+import { badRecipe, comparedName, describeRule, type Rule, type RuleList } from './rules.js';
 
 interface Assignment {
   /** The rule that wins each tensor that any matches. */
@@ -23,10 +23,8 @@ function idleMessage(rule: Rule, names: readonly string[]): string {
 
 function shadowedWarning(rule: Rule, name: string, winner: Rule): Warning {
   const effect = winner.type === rule.type ? 'with the same type' : `and makes it ${winner.type}`;
-  return {
-    code: 'shadowed-rule',
-    message: `${describeRule(rule)} never applies: ${describeRule(winner)} takes ${name} first, ${effect}.`,
-  };
+  const message = `${describeRule(rule)} never applies: ${describeRule(winner)} takes ${name} first, ${effect}.`;
+  return { code: 'shadowed-rule', message };
 }
 
 /** A search for `output\.weight` also finds `attn_output.weight`, which its author rarely means. */
@@ -34,12 +32,8 @@ function overreachWarnings(rule: Rule, taken: readonly string[]): Warning[] {
   const meant = rule.pattern.replaceAll('\\', '').toLowerCase();
   if (taken.length < 2 || !taken.includes(meant)) return [];
   const others = listSome(taken.filter((name) => name !== meant));
-  return [
-    {
-      code: 'broad-rule',
-      message: `${describeRule(rule)} also takes ${others}. Put ^ before it and $ after it to mean ${meant} alone.`,
-    },
-  ];
+  const message = `${describeRule(rule)} also takes ${others}. Put ^ before it and $ after it to mean ${meant} alone.`;
+  return [{ code: 'broad-rule', message }];
 }
 
 /** Gives the first rule that matches a name. A recipe may have a rule for each tensor, so exact names are looked up. */
@@ -82,11 +76,7 @@ export function assignRules(list: RuleList, names: readonly string[]): Assignmen
     if (name !== undefined && winner) warnings.push(shadowedWarning(rule, name, winner));
     else if (reading === 'search')
       warnings.push({ code: 'idle-rule', message: idleMessage(rule, idleRules++ < MOST_SUGGESTIONS ? names : []) });
-    else
-      throw new WeightsmithError(
-        'bad-recipe',
-        `${idleMessage(rule, names)} A pattern must cover whole parts of a name, between dots.`,
-      );
+    else throw badRecipe(`${idleMessage(rule, names)} A pattern must cover whole parts of a name, between dots.`);
   }
   return { ruleOf, warnings };
 }
@@ -122,7 +112,7 @@ export function assignFittingRules<Tensor extends TensorInfo>(
   const shadowed = [...thwarted].map(([rule, obstacle]) => {
     const taken = tensors.find((tensor) => rule.matches(tensor.name) && obstacleTo(tensor, rule.type) === undefined);
     if (taken) return shadowedWarning(rule, taken.name, winners.get(taken.name) as Rule);
-    throw new WeightsmithError('bad-recipe', `${describeRule(rule)} ${obstacle}`);
+    throw badRecipe(`${describeRule(rule)} ${obstacle}`);
   });
   return { ruleOf, warnings: [...warnings, ...shadowed] };
 }

@@ -1,6 +1,6 @@
 // Chooses each GGUF tensor's type from a preset, rules and llama-quantize's flags.
 
-import type { Warning } from '../errors.js';
+import { type Warning, warningIf } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { typeThatFits } from '../quant/ggml/index.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
@@ -21,23 +21,6 @@ const NEVER_QUANTIZED = [
   'ssm_conv1d',
   'shortconv.conv.weight',
   'attn_rel_b.weight',
-  ...[
-    'first',
-    'w0',
-    'w1',
-    'w2',
-    'v0',
-    'v1',
-    'v2',
-    'a0',
-    'a1',
-    'a2',
-    'g1',
-    'g2',
-    'decay_w1',
-    'decay_w2',
-    'lerp_fused',
-  ].map((part) => `time_mix_${part}.weight`),
   '.position_embd',
   'sam.pos_embd',
   'sam.neck.',
@@ -46,6 +29,7 @@ const NEVER_QUANTIZED = [
   '.patch_embd',
   '.patch_merger',
 ];
+const RWKV_MIXING = /time_mix_(first|[wva][012]|g[12]|decay_w[12]|lerp_fused)\.weight/;
 const LOOKUP_TABLES = ['position_embd.weight', 'token_types.weight'];
 
 /** Whether llama-quantize would change this tensor's type. */
@@ -53,7 +37,7 @@ export function isQuantizable({ name, shape }: TensorInfo): boolean {
   // ggml does not count outer dimensions of 1.
   const isMatrix = shape.slice(0, -1).some((size) => size > 1);
   if (!isMatrix || !name.endsWith('weight') || LOOKUP_TABLES.includes(name)) return false;
-  return !NEVER_QUANTIZED.some((part) => name.includes(part));
+  return !NEVER_QUANTIZED.some((word) => name.includes(word)) && !RWKV_MIXING.test(name);
 }
 
 /** Of the tensors that llama-quantize leaves alone, those that llama.cpp multiplies or looks up like any other. */
@@ -122,7 +106,7 @@ export class TypeChooser {
     const differsFromLlamaCpp =
       this.#recipe.rules?.reading === 'search' && this.#recipe.preset && !this.#mix && this.#ruled.length > 0;
     const message = `Rules were applied to ${describeTensors(this.#ruled)}. llama-quantize ignores them under --pure or a float type.`;
-    return [...this.#ruleWarnings, ...overruled, ...(differsFromLlamaCpp ? [{ code: 'rules-applied', message }] : [])];
+    return [...this.#ruleWarnings, ...overruled, ...warningIf(differsFromLlamaCpp, 'rules-applied', message)];
   }
 
   #wanted(tensor: TensorInfo): Choice | undefined {

@@ -7,7 +7,8 @@ import { MAX_TENSORS, tooManyTensors } from '../containers/stored-tensor.js';
 import { throwIfAborted, WeightsmithError } from '../errors.js';
 import { readRange, type Source } from '../io/source.js';
 import { quantTypeOf } from '../quant/index.js';
-import { valueCount } from '../tensor/encoding.js';
+import type { Importance, TypedTensor } from '../tensor/draft.js';
+import { rowLength, valueCount } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { lfsPointerError } from '../text/decode.js';
 import { describeTensors } from '../text/phrases.js';
@@ -15,7 +16,7 @@ import { isEmbedding, isHead } from './mix.js';
 import type { Preset } from './presets.js';
 
 /** Where one tensor's sums of squared inputs lie in the file, as f32: a row for each expert. */
-export interface ImportanceEntry {
+interface ImportanceEntry {
   readonly offset: number;
   readonly values: number;
   /** What the sums are divided by: one number for all of them, or one for each expert. */
@@ -32,15 +33,14 @@ export interface ImportanceMatrix {
 }
 
 function badMatrix(source: Source, fault: string): WeightsmithError {
-  return new WeightsmithError(
-    'bad-imatrix',
-    `${source.location} is not a usable importance matrix: ${fault}. Make it again with llama-imatrix.`,
-  );
+  const found = `${source.location} is not a usable importance matrix: ${fault}.`;
+  return new WeightsmithError('bad-imatrix', `${found} Make it again with llama-imatrix.`);
 }
 
 const MAX_TEXT_BYTES = 4096;
 const SMALLEST_ENTRY_BYTES = 16;
 
+/** The older format: each entry's name, count and sums in turn. */
 async function readDatMatrix(source: Source): Promise<ImportanceMatrix> {
   let position = 0;
 
@@ -76,12 +76,11 @@ async function readDatMatrix(source: Source): Promise<ImportanceMatrix> {
   return { source, entries, chunks, dataset: dataset || undefined };
 }
 
-// llama-imatrix's GGUF format: for each tensor NAME, the F32 tensors NAME.in_sum2 and NAME.counts.
-
 const SUMS = '.in_sum2';
 /** Far more than any model has experts. */
 const MAX_COUNTS = 2 ** 16;
 
+/** For each tensor NAME, it has the F32 tensors NAME.in_sum2 and NAME.counts. */
 async function readGgufMatrix(source: Source): Promise<ImportanceMatrix> {
   const { tensors, metadata } = await readGguf(source);
   const byName = new Map(tensors.map((tensor) => [tensor.name, tensor]));
@@ -100,12 +99,8 @@ async function readGgufMatrix(source: Source): Promise<ImportanceMatrix> {
   }
   const datasets = metadata.get('imatrix.datasets');
   const [dataset] = datasets ? [plainValue(datasets)].flat() : [];
-  return {
-    source,
-    entries,
-    dataset: dataset?.toString(),
-    chunks: metadataNumber(metadata, 'imatrix.chunk_count') ?? 0,
-  };
+  const chunks = metadataNumber(metadata, 'imatrix.chunk_count') ?? 0;
+  return { source, entries, dataset: dataset?.toString(), chunks };
 }
 
 const SCAN_VALUES = 2 ** 20;
@@ -133,6 +128,21 @@ export async function readImportanceMatrix(source: Source, signal?: AbortSignal)
   if (matrix.entries.size === 0) throw badMatrix(source, 'it has no entries');
   await checkSums(matrix, signal);
   return matrix;
+}
+
+/** Undefined where there is no matrix, or it does not cover the tensor. */
+export function importanceOf(tensor: TypedTensor, matrix: ImportanceMatrix | undefined): Importance | undefined {
+  const entry = matrix?.entries.get(tensor.measuredAs ?? tensor.name);
+  if (!matrix || !entry) return undefined;
+  const { offset, values, counts } = entry;
+  const experts = valueCount(tensor.shape.slice(0, -2));
+  const expected = experts * rowLength(tensor.shape);
+  if (values === expected && (counts.length === 1 || counts.length === experts)) {
+    return { offset, divisors: Array.from({ length: experts }, (_, expert) => counts[expert % counts.length] ?? 0) };
+  }
+  if (isEmbedding(tensor)) return undefined;
+  const found = `${matrix.source.location} has ${values} values for ${tensor.name}, which has ${expected} inputs.`;
+  throw new WeightsmithError('bad-imatrix', `${found} It was made for another model.`);
 }
 
 /** llama-imatrix does not measure these two unless asked, so their absence is no gap. */

@@ -1,9 +1,10 @@
+// Applies a preset to a model as llama-quantize does, by each tensor's category and its place among the layers.
+
 import { type GgufMetadata, metadataNumber, metadataString } from '../containers/gguf/values.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { compareBytewise } from '../text/order.js';
-import type { Preset } from './presets.js';
-import { isFalcon, type ModelTraits, type Place } from './presets.js';
+import { hasEightExperts, isFalcon, type ModelTraits, type Place, type Preset } from './presets.js';
 
 type Category =
   'head' | 'embedding' | 'query' | 'key' | 'value' | 'attention-output' | 'gate' | 'up' | 'down' | 'other';
@@ -82,27 +83,27 @@ export class Mix {
   }
 
   #upgrade({ name }: TensorInfo): string | undefined {
-    const [preset, model] = [this.#preset, this.#model];
+    const preset = this.#preset;
     const category = categoryOf(name);
     const place = this.#nextPlace(category, name);
-    const hasEightExperts = model.experts === 8 && !preset.standsAlone;
+    const followsExpertRules = hasEightExperts(place) && !preset.standsAlone;
     switch (category) {
       case 'embedding':
         return preset.embedding;
       case 'query':
-        return preset.attentionQuery?.(place, model);
+        return preset.attentionQuery?.(place);
       case 'key':
-        return hasEightExperts ? 'Q8_0' : preset.attentionKey?.(place, model);
+        return followsExpertRules ? 'Q8_0' : preset.attentionKey?.(place);
       case 'value':
-        return hasEightExperts ? 'Q8_0' : this.#value(place);
+        return followsExpertRules ? 'Q8_0' : this.#value(place);
       case 'attention-output':
-        if (hasEightExperts && !isFalcon(model)) return preset.favoursEightExperts ? 'Q5_K' : undefined;
-        return preset.attentionOutput?.(place, model);
+        if (followsExpertRules && !isFalcon(place)) return preset.favoursEightExperts ? 'Q5_K' : undefined;
+        return preset.attentionOutput?.(place);
       case 'gate':
       case 'up':
-        return preset.feedForwardGateAndUp?.(place, model);
+        return preset.feedForwardGateAndUp?.(place);
       case 'down':
-        return preset.feedForwardDown?.(place, model);
+        return preset.feedForwardDown?.(place);
       default:
         return undefined;
     }
@@ -111,10 +112,10 @@ export class Mix {
   #nextPlace(category: Category, name: string): Place {
     const seen = this.#seen.get(category) ?? 0;
     this.#seen.set(category, seen + 1);
-    if (category === 'value') return { index: seen, count: this.#valueCount };
+    if (category === 'value') return { ...this.#model, index: seen, count: this.#valueCount };
     // With experts a layer may have several, so counting them loses the place. Some presets count all the same.
     const goesByName = this.#model.experts > 1 && !this.#preset.standsAlone;
-    return { index: goesByName ? layerOf(name) : seen, count: this.#model.layers };
+    return { ...this.#model, index: goesByName ? layerOf(name) : seen, count: this.#model.layers };
   }
 
   #head({ shape }: TensorInfo): string {
@@ -125,7 +126,7 @@ export class Mix {
 
   #value(place: Place): string {
     const { attentionValue, base, standsAlone } = this.#preset;
-    const type = attentionValue?.(place, this.#model) ?? base;
+    const type = attentionValue?.(place) ?? base;
     return !standsAlone && countsAs70B(this.#model) && (type === 'Q3_K' || type === 'Q4_K') ? 'Q5_K' : type;
   }
 }

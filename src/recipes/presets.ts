@@ -12,60 +12,35 @@ export interface ModelTraits {
   readonly hasImportance: boolean;
 }
 
-/** Where a tensor stands among those of its kind. */
-export interface Place {
+/** Where a tensor stands among those of its kind, and in what model. */
+export interface Place extends ModelTraits {
   readonly index: number;
   readonly count: number;
 }
 
 /** Gives the type that replaces the preset's base type, if any does. */
-type Upgrade = (place: Place, model: ModelTraits) => string | undefined;
+type Upgrade = (place: Place) => string | undefined;
 
-export const isFalcon = (model: ModelTraits): boolean => model.architecture === 'falcon';
-const inFirst = (parts: number, { index, count }: Place): boolean => index < Math.floor(count / parts);
+export const isFalcon = ({ architecture }: ModelTraits): boolean => architecture === 'falcon';
+const hasWideGqa = ({ queriesPerKey }: ModelTraits): boolean => queriesPerKey >= 4;
+export const hasEightExperts = ({ experts }: ModelTraits): boolean => experts === 8;
+const inFirstSixteenth = ({ index, count }: Place): boolean => index < Math.floor(count / 16);
+const inFirstEighth = ({ index, count }: Place): boolean => index < Math.floor(count / 8);
 const inLastEighth = ({ index, count }: Place): boolean => index >= Math.floor((7 * count) / 8);
-const isGrouped = (model: ModelTraits): boolean => model.queriesPerKey >= 4;
+const inTheMiddle = (place: Place): boolean => !inFirstEighth(place) && !inLastEighth(place);
+const isEarlyWithImportance = (place: Place): boolean => inFirstEighth(place) && place.hasImportance;
 
 /** The first and last eighth of the layers, and every third one between. */
 function isSensitive(place: Place): boolean {
-  return inFirst(8, place) || inLastEighth(place) || (place.index - Math.floor(place.count / 8)) % 3 === 2;
+  return !inTheMiddle(place) || (place.index - Math.floor(place.count / 8)) % 3 === 2;
 }
 
-export const always =
-  (type: string): Upgrade =>
-  () =>
-    type;
-const whereSensitive =
-  (type: string): Upgrade =>
-  (place) =>
-    isSensitive(place) ? type : undefined;
-const exceptFalcon =
-  (type: string): Upgrade =>
-  (_, model) =>
-    isFalcon(model) ? undefined : type;
-const q5kButFalconQ4k: Upgrade = (_, model) => (isFalcon(model) ? 'Q4_K' : 'Q5_K');
+function where(holds: (place: Place) => boolean, type: string | undefined, otherwise?: string): Upgrade {
+  return (place) => (holds(place) ? type : otherwise);
+}
 
-const whereGrouped =
-  (type: string): Upgrade =>
-  (_, model) =>
-    isGrouped(model) ? type : undefined;
-const earlyWithImportance =
-  (type: string): Upgrade =>
-  (place, model) =>
-    inFirst(8, place) && model.hasImportance ? type : undefined;
-
-const early =
-  (type: string): Upgrade =>
-  (place) =>
-    inFirst(8, place) ? type : undefined;
-const inTheMiddle =
-  (type: string): Upgrade =>
-  (place) =>
-    inFirst(8, place) || inLastEighth(place) ? undefined : type;
-const withEightExperts =
-  (type: string, otherwise?: string): Upgrade =>
-  (_, model) =>
-    model.experts === 8 ? type : otherwise;
+const always = (type: string): Upgrade => where(() => true, type);
+const exceptFalcon = (type: string): Upgrade => where(isFalcon, undefined, type);
 
 /** One of llama-quantize's type names: a base type, and where it spends more bits or fewer. */
 export interface Preset {
@@ -94,34 +69,34 @@ export interface Preset {
 }
 
 const IQ4_MIX = {
-  attentionValue: whereGrouped('Q5_K'),
-  feedForwardDown: (place, model) => (inFirst(8, place) && !model.hasImportance ? 'Q5_K' : undefined),
+  attentionValue: where(hasWideGqa, 'Q5_K'),
+  feedForwardDown: (place) => (inFirstEighth(place) && !place.hasImportance ? 'Q5_K' : undefined),
   favoursEightExperts: true,
 } satisfies Partial<Preset>;
 
-function q3kmDown(place: Place, model: ModelTraits): string | undefined {
-  if (inFirst(16, place)) return 'Q5_K';
-  return !isFalcon(model) || isSensitive(place) ? 'Q4_K' : undefined;
+function q3kmDown(place: Place): string | undefined {
+  if (inFirstSixteenth(place)) return 'Q5_K';
+  return !isFalcon(place) || isSensitive(place) ? 'Q4_K' : undefined;
 }
 
-function q4kmDown(place: Place, model: ModelTraits): string | undefined {
-  if (isFalcon(model) && inFirst(16, place)) return 'Q6_K';
+function q4kmDown(place: Place): string | undefined {
+  if (isFalcon(place) && inFirstSixteenth(place)) return 'Q6_K';
   if (!isSensitive(place)) return undefined;
-  return isFalcon(model) ? 'Q5_K' : 'Q6_K';
+  return isFalcon(place) ? 'Q5_K' : 'Q6_K';
 }
 
-function iq3xxsValue(_: Place, model: ModelTraits): string | undefined {
-  if (isGrouped(model)) return 'Q4_K';
-  return model.hasImportance ? undefined : 'IQ3_S';
+function iq3xxsValue(place: Place): string | undefined {
+  if (hasWideGqa(place)) return 'Q4_K';
+  return place.hasImportance ? undefined : 'IQ3_S';
 }
 
-function iq3xxsDown(place: Place, model: ModelTraits): string | undefined {
-  if (model.hasImportance) return undefined;
-  return inFirst(8, place) ? 'Q4_K' : 'Q3_K';
+function iq3xxsDown(place: Place): string | undefined {
+  if (place.hasImportance) return undefined;
+  return inFirstEighth(place) ? 'Q4_K' : 'Q3_K';
 }
 
-function iq3mDown(place: Place, model: ModelTraits): string | undefined {
-  return inFirst(8, place) || (model.experts === 8 && isSensitive(place)) ? 'Q4_K' : undefined;
+function iq3mDown(place: Place): string | undefined {
+  return inFirstEighth(place) || (hasEightExperts(place) && isSensitive(place)) ? 'Q4_K' : undefined;
 }
 
 /** The IQ1 and IQ2 presets differ in the type that they step up to, and in that of the attention output. */
@@ -129,10 +104,10 @@ function lowBitMix(stepUp: string, attentionOutput?: string): Partial<Preset> {
   return {
     head: 'Q5_K',
     embedding: stepUp,
-    attentionKey: withEightExperts('Q4_K'),
-    attentionValue: (_, model) => (isGrouped(model) || model.experts >= 4 ? 'Q4_K' : stepUp),
-    attentionOutput: withEightExperts('Q5_K', attentionOutput),
-    feedForwardDown: early(stepUp),
+    attentionKey: where(hasEightExperts, 'Q4_K'),
+    attentionValue: (place) => (hasWideGqa(place) || place.experts >= 4 ? 'Q4_K' : stepUp),
+    attentionOutput: where(hasEightExperts, 'Q5_K', attentionOutput),
+    feedForwardDown: where(inFirstEighth, stepUp),
     standsAlone: true,
   };
 }
@@ -142,15 +117,15 @@ export const PRESETS: readonly Preset[] = [
   { name: 'F16', fileType: 1, base: 'F16' },
   { name: 'BF16', fileType: 32, base: 'BF16' },
   { name: 'Q8_0', fileType: 7, base: 'Q8_0' },
-  { name: 'Q4_0', fileType: 2, base: 'Q4_0', feedForwardDown: earlyWithImportance('Q4_1') },
+  { name: 'Q4_0', fileType: 2, base: 'Q4_0', feedForwardDown: where(isEarlyWithImportance, 'Q4_1') },
   { name: 'Q4_1', fileType: 3, base: 'Q4_1' },
-  { name: 'Q5_0', fileType: 8, base: 'Q5_0', feedForwardDown: earlyWithImportance('Q5_1') },
+  { name: 'Q5_0', fileType: 8, base: 'Q5_0', feedForwardDown: where(isEarlyWithImportance, 'Q5_1') },
   { name: 'Q5_1', fileType: 9, base: 'Q5_1' },
   {
     name: 'Q2_K',
     fileType: 10,
     base: 'Q2_K',
-    attentionValue: (_, model) => (isGrouped(model) ? 'Q4_K' : 'Q3_K'),
+    attentionValue: where(hasWideGqa, 'Q4_K', 'Q3_K'),
     attentionOutput: exceptFalcon('Q3_K'),
     feedForwardDown: always('Q3_K'),
     favoursEightExperts: true,
@@ -159,8 +134,8 @@ export const PRESETS: readonly Preset[] = [
     name: 'Q2_K_S',
     fileType: 21,
     base: 'Q2_K',
-    attentionValue: whereGrouped('Q4_K'),
-    feedForwardDown: early('Q4_K'),
+    attentionValue: where(hasWideGqa, 'Q4_K'),
+    feedForwardDown: where(inFirstEighth, 'Q4_K'),
     needsImportance: true,
   },
   { name: 'Q3_K_S', fileType: 11, base: 'Q3_K', favoursEightExperts: true },
@@ -178,22 +153,22 @@ export const PRESETS: readonly Preset[] = [
     fileType: 13,
     base: 'Q3_K',
     attentionValue: always('Q5_K'),
-    attentionOutput: q5kButFalconQ4k,
-    feedForwardDown: q5kButFalconQ4k,
+    attentionOutput: where(isFalcon, 'Q4_K', 'Q5_K'),
+    feedForwardDown: where(isFalcon, 'Q4_K', 'Q5_K'),
   },
   {
     name: 'Q4_K_S',
     fileType: 14,
     base: 'Q4_K',
     attentionValue: ({ index }) => (index < 4 ? 'Q5_K' : undefined),
-    feedForwardDown: (place, model) => (inFirst(8, place) && !isFalcon(model) ? 'Q5_K' : undefined),
+    feedForwardDown: (place) => (inFirstEighth(place) && !isFalcon(place) ? 'Q5_K' : undefined),
     favoursEightExperts: true,
   },
   {
     name: 'Q4_K_M',
     fileType: 15,
     base: 'Q4_K',
-    attentionValue: whereSensitive('Q6_K'),
+    attentionValue: where(isSensitive, 'Q6_K'),
     feedForwardDown: q4kmDown,
     favoursEightExperts: true,
   },
@@ -202,8 +177,8 @@ export const PRESETS: readonly Preset[] = [
     name: 'Q5_K_M',
     fileType: 17,
     base: 'Q5_K',
-    attentionValue: whereSensitive('Q6_K'),
-    feedForwardDown: whereSensitive('Q6_K'),
+    attentionValue: where(isSensitive, 'Q6_K'),
+    feedForwardDown: where(isSensitive, 'Q6_K'),
   },
   { name: 'Q6_K', fileType: 18, base: 'Q6_K' },
   { name: 'IQ1_S', fileType: 24, base: 'IQ1_S', ...lowBitMix('Q2_K', 'IQ2_XXS') },
@@ -231,11 +206,11 @@ export const PRESETS: readonly Preset[] = [
     base: 'IQ3_S',
     attentionQuery: always('IQ3_XXS'),
     attentionKey: always('IQ3_XXS'),
-    attentionValue: whereGrouped('Q4_K'),
-    feedForwardGateAndUp: inTheMiddle('IQ3_XXS'),
+    attentionValue: where(hasWideGqa, 'Q4_K'),
+    feedForwardGateAndUp: where(inTheMiddle, 'IQ3_XXS'),
     favoursEightExperts: true,
   },
-  { name: 'IQ3_S', fileType: 26, base: 'IQ3_S', attentionValue: whereGrouped('Q4_K'), favoursEightExperts: true },
+  { name: 'IQ3_S', fileType: 26, base: 'IQ3_S', attentionValue: where(hasWideGqa, 'Q4_K'), favoursEightExperts: true },
   {
     name: 'IQ3_M',
     fileType: 27,

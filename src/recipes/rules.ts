@@ -12,10 +12,12 @@ import { nearest } from '../text/nearest.js';
 import { inLoaderOrder } from './mix.js';
 import { findPreset, forkOfType } from './presets.js';
 
-/** `segments`: a pattern covers whole dot-separated parts of a name. `search`: it may match anywhere, as in llama.cpp. */
+/** `segments`: a pattern covers whole dot-separated segments of a name. `search`: it may match anywhere, as in llama.cpp. */
 export type Reading = 'segments' | 'search';
 
 type Matcher = (name: string) => boolean;
+
+export const badRecipe = (message: string): WeightsmithError => new WeightsmithError('bad-recipe', message);
 
 /** Plain names, perhaps anchored. Nearly every rule is one, and they need no regular expression. */
 const LITERAL = /^(\^?)((?:\w|\\\.)+)(\$?)$/;
@@ -64,7 +66,7 @@ async function compilePattern(written: string, reading: Reading, where: string):
   } catch (error) {
     const cause = error instanceof Error ? error.message.replace(/^error parsing regexp: /, '') : String(error);
     const remedy = 'Write a regular expression without lookaround or backreferences; `.*` stands for any text.';
-    throw new WeightsmithError('bad-recipe', `${where}: the pattern ${written} is not valid (${cause}). ${remedy}`);
+    throw badRecipe(`${where}: the pattern ${written} is not valid (${cause}). ${remedy}`);
   }
 }
 
@@ -90,64 +92,48 @@ const MAX_LINES = 2 * MAX_TENSORS;
 const MAX_RULE_LENGTH = 4096;
 const FEWER_RULES = 'Let each pattern cover more tensors.';
 
+export const writableGgmlTypes = (): string[] => [...GGML_TYPE_IDS.keys()].filter((type) => encodingOf(type).encodes);
+
 /** A type of ggml or of another scheme, in capitals. `where` names what asked for it. */
 export function parseTensorType(text: string, where: string): string {
   const type = text.toUpperCase();
   if (GGML_TYPE_IDS.has(type) || parseType(type)) return type;
   if (type.startsWith('MLX'))
-    throw new WeightsmithError(
-      'bad-recipe',
-      `${where}: "${text}" is not a tensor type. MLX's are ${AFFINE_TYPES_HELP}.`,
-    );
+    throw badRecipe(`${where}: "${text}" is not a tensor type. MLX's are ${AFFINE_TYPES_HELP}.`);
   const fork = forkOfType(text);
   if (fork) {
     const remedy =
       "Quantize with that fork's llama-quantize, or choose one of llama.cpp's types, such as iq4_xs or q5_k.";
-    throw new WeightsmithError('bad-recipe', `${where}: ${fork} ${remedy}`);
+    throw badRecipe(`${where}: ${fork} ${remedy}`);
   }
   const preset = findPreset(type);
   const found = preset ? `${text} is a preset, which mixes types` : `"${text}" is not a tensor type`;
-  const suggestion =
-    preset?.base ??
-    nearest(
-      type,
-      [...GGML_TYPE_IDS.keys()].filter((name) => encodingOf(name).encodes),
-    );
-  throw new WeightsmithError('bad-recipe', `${where}: ${found}. Did you mean ${suggestion?.toLowerCase()}?`);
+  const suggestion = preset?.base ?? nearest(type, writableGgmlTypes());
+  throw badRecipe(`${where}: ${found}. Did you mean ${suggestion?.toLowerCase()}?`);
 }
 
 export async function parseRule(text: string, reading: Reading, where: string): Promise<Rule> {
   if (text.length > MAX_RULE_LENGTH) {
-    throw new WeightsmithError(
-      'limit-exceeded',
-      `${where} has a rule of ${text.length} characters; the limit is ${MAX_RULE_LENGTH}.`,
-    );
+    const message = `${where} has a rule of ${text.length} characters; the limit is ${MAX_RULE_LENGTH}.`;
+    throw new WeightsmithError('limit-exceeded', message);
   }
   const split = text.lastIndexOf('=');
   if (split < 1 || split === text.length - 1) {
     const remedy = text.startsWith('#')
       ? 'llama.cpp allows no comments here; --recipe does.'
       : 'Write pattern=type, as in attn_v=q8_0.';
-    throw new WeightsmithError('bad-recipe', `${where}: "${text.slice(0, 80)}" is not a rule. ${remedy}`);
+    throw badRecipe(`${where}: "${text.slice(0, 80)}" is not a rule. ${remedy}`);
   }
   const pattern = text.slice(0, split).trim();
   const type = parseTensorType(text.slice(split + 1).trim(), where);
-  return {
-    where,
-    pattern,
-    type,
-    exactName: exactName(pattern),
-    matches: await compilePattern(pattern, reading, where),
-  };
+  const matches = await compilePattern(pattern, reading, where);
+  return { where, pattern, type, exactName: exactName(pattern), matches };
 }
 
 function rulesOnLine(line: string, reading: Reading): string[] {
   const uncommented = reading === 'segments' ? line.replace(/#.*/s, '') : line;
-  const closedUp = uncommented
-    .split('=')
-    .map((part) => part.trim())
-    .join('=');
-  return closedUp.split(/\s+/).filter((text) => text !== '');
+  const sides = uncommented.split('=').map((side) => side.trim());
+  return sides.join('=').match(/\S+/g) ?? [];
 }
 
 /** Parses a file of `pattern=type`. `name` is how messages call it. */
@@ -167,10 +153,7 @@ export async function parseRules(text: string, reading: Reading, name: string): 
     }
   }
   if (rules.length === 0 && reading === 'segments') {
-    throw new WeightsmithError(
-      'bad-recipe',
-      `${name} has no rules. Write pattern=type on each line, as in attn_v=q8_0.`,
-    );
+    throw badRecipe(`${name} has no rules. Write pattern=type on each line, as in attn_v=q8_0.`);
   }
   return rules;
 }

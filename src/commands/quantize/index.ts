@@ -3,8 +3,7 @@ import { type GgufCheckpoint, requireGguf } from '../../checkpoint/checkpoint.js
 import { metadataNumber } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { gguf } from '../../formats/gguf/index.js';
-import { keyTypeWarnings } from '../../formats/gguf/metadata-changes.js';
-import { parseOverrides } from '../../formats/gguf/overrides.js';
+import { keyTypeWarnings, parseOverrides } from '../../formats/gguf/metadata-changes.js';
 import { planGguf } from '../../formats/gguf/plan.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { outgrownF16Warnings, unchangedDraft } from '../../formats/shared/drafts.js';

@@ -15,6 +15,7 @@ import {
   readManifest,
 } from '../../containers/flat.js';
 import { badHeader, truncated } from '../../containers/stored-tensor.js';
+import { warningIf } from '../../errors.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
 import { boundedCount, layerNumbers } from '../../models/shared/rules.js';
 import { affineName } from '../../quant/mlx/index.js';
@@ -32,11 +33,8 @@ export function expertFile(source: Source, layer: number, bits: number, config: 
   const [hidden, inner] = [config.size('hidden_size'), config.size('moe_intermediate_size')];
   const components = PROJECTIONS.flatMap((projection) => {
     const matrix = projection === 'down_proj' ? [hidden, inner] : [inner, hidden];
-    return subtensorsOf({
-      name: `${expertModule(layer, projection)}.weight`,
-      dtype,
-      shape: [boundedCount(config, 'num_experts'), ...matrix],
-    });
+    const shape = [boundedCount(config, 'num_experts'), ...matrix];
+    return subtensorsOf({ name: `${expertModule(layer, projection)}.weight`, dtype, shape });
   });
   const { tensors, bytes } = layerLayout(components);
   if (source.size < bytes) throw truncated(source, bytes, 'its experts');
@@ -85,15 +83,7 @@ export async function openPack({ folder }: FoundFiles): Promise<Contents> {
     bits: (module.includes('.switch_mlp.') && bits) || ENGINE_QUANTIZATION.bits,
   }));
   const message = 'This pack has no folder of experts beside it.';
-  const warnings = bits === undefined ? [{ code: 'no-experts', message }] : [];
-  return {
-    container: 'flash-moe',
-    dialect: 'mlx',
-    hasSideFiles: true,
-    files,
-    weights,
-    metadata: new Map(),
-    ...config,
-    warnings,
-  };
+  const warnings = warningIf(bits === undefined, 'no-experts', message);
+  const metadata = new Map();
+  return { container: 'flash-moe', dialect: 'mlx', hasSideFiles: true, files, weights, metadata, ...config, warnings };
 }

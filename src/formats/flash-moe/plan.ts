@@ -1,5 +1,3 @@
-// Plans a flash-moe pack: the blob of dense weights with its manifest, a file of experts for each layer, and the tokenizer.
-
 import { type HfCheckpoint, originOf } from '../../checkpoint/checkpoint.js';
 import {
   BLOB_NAME,
@@ -17,13 +15,16 @@ import {
   TOKENIZER_NAME,
   VOCABULARY_NAME,
 } from '../../containers/flat.js';
-import type { Warning } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
+import { groupBy } from '../../group-by.js';
 import { withoutHome } from '../../io/local.js';
 import { hasFullAttention } from '../../models/shared/attention.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { layerNumbers } from '../../models/shared/rules.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
-import { checkConvertible, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
+import { affineName, affineOf } from '../../quant/mlx/index.js';
+import { checkConvertible, droppedWarnings, isRequantized, kept, type TypedTensor, typed } from '../../tensor/draft.js';
+import { encodingOf, rowLength } from '../../tensor/encoding.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
 import { sourceNames } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
@@ -31,12 +32,54 @@ import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
 import { pythonFloat } from '../../text/json-document.js';
 import { compareBytewise } from '../../text/order.js';
+import { describeTensors } from '../../text/phrases.js';
 import { readFlashTokenizer } from '../../tokenizers/index.js';
 import { mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
+import { isQuantizable } from '../mlx/types.js';
 import { planSideFiles } from '../shared/side-files.js';
 import { PACK_PREFIX } from './open.js';
-import { conversionWarnings, isExpertStack, withEngineTypes } from './types.js';
+
+// Plans a flash-moe pack: the blob of dense weights with its manifest, a file of experts for each layer, and the tokenizer.
+
+const isExpertStack = ({ name }: { readonly name: string }): boolean => name.includes('.switch_mlp.');
+
+/** The engine decodes in f32, so those are the values that narrower codes should come close to. */
+function asEngineReads(tensor: TypedTensor): TypedTensor {
+  const affine = affineOf(tensor.view.dtype);
+  return affine
+    ? { ...tensor, view: { ...tensor.view, dtype: affineName({ ...affine, arithmetic: 'FLASH' }) } }
+    : tensor;
+}
+
+function engineType(tensor: TypedTensor, expertBits: number): TypedTensor {
+  const { name, shape, view } = tensor;
+  const { bits: usualBits, group, floatType } = ENGINE_QUANTIZATION;
+  const as = (dtype: string): TypedTensor =>
+    dtype === view.dtype ? kept(tensor) : typed(tensor, dtype, 'as the engine needs');
+  if (!isQuantizable(tensor)) return as(name.endsWith('A_log') ? 'F32' : floatType);
+  if (rowLength(shape) % group !== 0) {
+    const found = `Tensor ${name} has rows of ${rowLength(shape)}, and flash-moe needs multiples of ${group}.`;
+    throw new WeightsmithError('unsupported', `${found} This model cannot be packed.`);
+  }
+  const affine = { bits: isExpertStack(tensor) ? expertBits : usualBits, group, floatType };
+  const dtype = affineName({ ...affine, arithmetic: 'MLX' });
+  if (affine.bits === usualBits || dtype === view.dtype) return as(dtype);
+  return typed(asEngineReads(tensor), affineName({ ...affine, arithmetic: 'FLASH' }), `--expert-bits ${expertBits}`);
+}
+
+/** Reports each weight that had another encoding, unless quantizing floats is just what was asked for. */
+function conversionWarnings(tensors: readonly TypedTensor[], quantizesOnRequest: boolean): Warning[] {
+  const isQuantized = (dtype: string): boolean => encodingOf(dtype).kind === 'quantized';
+  const wasAskedFor = ({ view, dtype }: TypedTensor): boolean =>
+    quantizesOnRequest && isQuantized(dtype) && !isQuantized(view.dtype);
+  const changed = tensors.filter((tensor) => tensor.dtype !== tensor.view.dtype && !wasAskedFor(tensor));
+  const changeOf = ({ view, dtype }: TypedTensor): string => `${view.dtype} to ${dtype}`.replaceAll('FLASH', 'MLX');
+  return [...groupBy(changed, changeOf)].map(([change, members]) => ({
+    code: isRequantized(members[0]) ? 'requantize' : 'converted',
+    message: `For flash-moe's engine, ${describeTensors(members)} will go from ${change}.`,
+  }));
+}
 
 /** The `config` of model_weights.json, in flash-moe's order. `config` has every setting filled in. */
 function engineConfig(config: Config): JsonObject {
@@ -45,14 +88,8 @@ function engineConfig(config: Config): JsonObject {
   const period = config.size('full_attention_interval');
   const rope = ropeParameters(config);
   return {
-    ...sizes(
-      'hidden_size',
-      'num_hidden_layers',
-      'num_attention_heads',
-      'num_key_value_heads',
-      'head_dim',
-      'vocab_size',
-    ),
+    ...sizes('hidden_size', 'num_hidden_layers', 'num_attention_heads', 'num_key_value_heads'),
+    ...sizes('head_dim', 'vocab_size'),
     rms_norm_eps: pythonFloat(config.number('rms_norm_eps')),
     ...sizes('num_experts', 'num_experts_per_tok', 'moe_intermediate_size', 'shared_expert_intermediate_size'),
     ...sizes('full_attention_interval', 'linear_num_value_heads', 'linear_num_key_heads', 'linear_key_head_dim'),
@@ -69,29 +106,26 @@ function engineConfig(config: Config): JsonObject {
 const INDEX_NAME = 'expert_index.json';
 
 /** Each layer's three stacks, in the engine's order. */
-function stacksByLayer(stacks: readonly TypedTensor[], layers: readonly number[]): TypedTensor[][] {
+type Layers = readonly (readonly TypedTensor[])[];
+
+function stacksByLayer(stacks: readonly TypedTensor[], layers: readonly number[]): Layers {
   const byName = new Map(stacks.map((stack) => [stack.name, stack]));
   return layers.map((layer) =>
     PROJECTIONS.map((projection) => byName.get(`${expertModule(layer, projection)}.weight`) as TypedTensor),
   );
 }
 
-function expertFiles(layers: readonly (readonly TypedTensor[])[], bits: number): PlannedFile[] {
+function expertFiles(layers: Layers, bits: number): PlannedFile[] {
   const files = layers.map((stacks, layer) => ({
     name: layerFileName(bits, layer),
     ...layerLayout(stacks.flatMap(storedTensors)),
   }));
-  return [
-    ...files,
-    literalFile(`${expertFolder(bits)}/layout.json`, layoutText(files[0]?.tensors ?? [], files.length)),
-  ];
+  const layout = layoutText(files[0]?.tensors ?? [], files.length);
+  return [...files, literalFile(`${expertFolder(bits)}/layout.json`, layout)];
 }
 
-/** The source's own parts of each layer, if they lie just as the engine's scripts expect them. */
-function subtensorsInSource(
-  { weights }: HfCheckpoint,
-  layers: readonly (readonly TypedTensor[])[],
-): Weight[][] | undefined {
+/** The source's own subtensors of each layer, if they lie just as the engine's scripts expect them. */
+function subtensorsInSource({ weights }: HfCheckpoint, layers: Layers): Weight[][] | undefined {
   const subtensorsOf = ({ name, dtype }: TypedTensor): readonly Weight[] => {
     const stored = weights.get(PACK_PREFIX + name);
     return (stored?.dtype === dtype && stored.subtensors) || [];
@@ -101,11 +135,7 @@ function subtensorsInSource(
 }
 
 /** As flash-moe's does, it points into the source's shards. Where those do not hold the experts as packed, it points into the pack. */
-function expertIndexFile(
-  checkpoint: HfCheckpoint,
-  layers: readonly (readonly TypedTensor[])[],
-  packed: readonly PlannedFile[],
-): PlannedFile[] {
+function expertIndexFile(checkpoint: HfCheckpoint, layers: Layers, packed: readonly PlannedFile[]): PlannedFile[] {
   const inSource = subtensorsInSource(checkpoint, layers)?.map((subtensors) =>
     subtensors.map((subtensor) => ({ ...subtensor, file: subtensor.source.name })),
   );
@@ -163,7 +193,7 @@ export async function planPack(
   const draft = mlxDraft(checkpoint);
   const { config } = draft.model;
   const named = engineTensors(draft);
-  const tensors = withEngineTypes(named.tensors, expertBits);
+  const tensors = named.tensors.map((tensor) => engineType(tensor, expertBits));
   checkConvertible(tensors);
 
   const dense = tensors.filter((tensor) => !isExpertStack(tensor));

@@ -2,16 +2,15 @@
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, metadataNumber } from '../../containers/gguf/values.js';
-import { GGML_TYPE_IDS, typesTriedByFit, typeThatFits } from '../../quant/ggml/index.js';
+import { typesTriedByFit, typeThatFits } from '../../quant/ggml/index.js';
 import { isQuantizable, TypeChooser } from '../../recipes/choose.js';
-import { needsImportance } from '../../recipes/importance.js';
+import { importanceOf, needsImportance } from '../../recipes/importance.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
 import { PRESETS, type Preset } from '../../recipes/presets.js';
-import type { TypedTensor } from '../../tensor/draft.js';
-import { treatmentOf } from '../../tensor/draft.js';
+import { writableGgmlTypes } from '../../recipes/rules.js';
+import { type TypedTensor, treatmentOf } from '../../tensor/draft.js';
 import { encodingOf, rowLength } from '../../tensor/encoding.js';
 import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
-import { importanceOf } from './importance.js';
 import { ggufDraftOf, planGgufDraft } from './write.js';
 
 function defaultTypes({ shape, dtype }: TypedTensor): string[] {
@@ -34,8 +33,7 @@ async function space(
 
   function lacksImportance(tensor: TypedTensor, dtype: string): boolean {
     if (!needsImportance({ ...tensor, dtype }) || treatmentOf(tensor.view, dtype) === 'copied') return false;
-    const entry = matrix?.entries.get(tensor.name);
-    return !(matrix && entry && importanceOf(tensor, entry, matrix));
+    return !importanceOf(tensor, matrix);
   }
 
   const usable = PRESETS.filter(
@@ -56,10 +54,8 @@ async function space(
   };
 }
 
-const GGUF_TYPES = [...GGML_TYPE_IDS.keys()].filter((type) => encodingOf(type).encodes);
-
 export const ggufFitting: Fitting = {
-  typesHelp: GGUF_TYPES.join(', ').toLowerCase(),
-  canWrite: (type) => GGUF_TYPES.includes(type),
+  typesHelp: writableGgmlTypes().join(', ').toLowerCase(),
+  canWrite: (type) => writableGgmlTypes().includes(type),
   space,
 };

@@ -1,12 +1,11 @@
 // What a folder holds beside its weights, rebuilt from a GGUF's metadata.
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { ggufModel, type Model } from '../../checkpoint/model.js';
-import type { Warning } from '../../errors.js';
 import { readRange } from '../../io/source.js';
 import { ROPE_VECTORS } from '../../models/shared/rope-from-gguf.js';
 import { ruleName } from '../../models/shared/rules.js';
 import { configFromGguf, StoredSettings } from '../../models/shared/settings.js';
-import { literalFile, type PlannedFile } from '../../plan/plan.js';
+import { literalFile } from '../../plan/plan.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, TORCH_DTYPES, valueCount } from '../../tensor/encoding.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
@@ -14,16 +13,15 @@ import type { JsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
 import { shortestFloat32 } from '../../text/phrases.js';
 import { tokenizerFromGguf } from '../../tokenizers/index.js';
+import type { SideFiles } from '../shared/side-files.js';
 import { CARD_NAME, cardText } from './general.js';
 import { GENERATION_CONFIG_NAME, generationConfig, tokenIds } from './generation.js';
 import { foreignKeyWarnings, refuseRotated } from './runnable.js';
 
-interface RebuiltSideFiles {
+/** config.json is kept apart from the other files, for the format to amend. */
+interface RebuiltSideFiles extends SideFiles {
   readonly config: Config;
   readonly configText: string;
-  /** The tokenizer's files, generation_config.json and the model card. */
-  readonly files: readonly PlannedFile[];
-  readonly warnings: readonly Warning[];
 }
 
 /** Far above any head's rotated pairs. */
@@ -71,7 +69,7 @@ export async function sideFilesFromGguf(
 ): Promise<RebuiltSideFiles> {
   const { metadata } = checkpoint;
   const location = locationOf(checkpoint);
-  const restored = configFromGguf(architecture, {
+  const rebuilt = configFromGguf(architecture, {
     settings,
     stored: new StoredSettings(metadata, architecture.gguf, location),
     vectors: await readRopeVectors(checkpoint),
@@ -80,7 +78,7 @@ export async function sideFilesFromGguf(
   const tokenizer = await tokenizerFromGguf(metadata, settings.size('vocab_size'), signal);
   const dtype = TORCH_DTYPES.get(mainFloatType(tensors));
   const configText = jsonText({
-    ...restored.values,
+    ...rebuilt.values,
     ...tokenIds(tokenizer),
     dtype,
     torch_dtype: dtype,
@@ -96,6 +94,6 @@ export async function sideFilesFromGguf(
     config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
     configText,
     files,
-    warnings: [...restored.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings, ...generation.warnings],
+    warnings: [...rebuilt.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings, ...generation.warnings],
   };
 }

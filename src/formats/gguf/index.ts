@@ -16,21 +16,15 @@ interface GgufShard extends GgufHeader {
   readonly source: Source;
 }
 
-function mismatch(source: Source, fault: string): WeightsmithError {
-  return new WeightsmithError(
-    'index-mismatch',
-    `${source.location} ${fault}. Its parts come from different splits: download them all again.`,
-  );
-}
-
 function checkShards(shards: readonly GgufShard[]): void {
   const held = shards.reduce((sum, { tensors }) => sum + tensors.length, 0);
+  const remedy = 'Its parts come from different splits: download them all again.';
   for (const [index, { source, metadata }] of shards.entries()) {
+    const mismatch = (claim: string): WeightsmithError =>
+      new WeightsmithError('index-mismatch', `${source.location} says that ${claim}. ${remedy}`);
     const { shard = 0, shards: count = 1, tensors = held } = splitPlace(metadata) ?? {};
-    if (shard !== index || count !== shards.length)
-      throw mismatch(source, `says that it is part ${shard + 1} of ${count}`);
-    if (tensors !== held)
-      throw mismatch(source, `says that the model has ${tensors} tensors, but the parts hold ${held}`);
+    if (shard !== index || count !== shards.length) throw mismatch(`it is part ${shard + 1} of ${count}`);
+    if (tensors !== held) throw mismatch(`the model has ${tensors} tensors, but the parts hold ${held}`);
   }
 }
 
@@ -42,10 +36,8 @@ async function readGgufShards(folder: Folder, named: Source): Promise<[GgufShard
   if (!place) return [own];
   if (names?.length !== place.shards) {
     const found = `${named.location} is part ${place.shard + 1} of ${place.shards}, but its name does not lead to the others.`;
-    throw new WeightsmithError(
-      'missing-shard',
-      `${found} Restore the names, which end like -00001-of-${String(place.shards).padStart(5, '0')}.gguf.`,
-    );
+    const remedy = `Restore the names, which end like -00001-of-${String(place.shards).padStart(5, '0')}.gguf.`;
+    throw new WeightsmithError('missing-shard', `${found} ${remedy}`);
   }
   const sources = await openShards(folder, names);
   await requireKind(sources, 'gguf');

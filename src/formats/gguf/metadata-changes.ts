@@ -1,17 +1,19 @@
 // Sets and deletes keys of a GGUF's metadata, and warns of values that a reader may refuse.
 import { definitionOf } from '../../containers/gguf/defined-keys.js';
 import {
+  ALIGNMENT_KEY,
   type GgufMetadata,
   type GgufValue,
   metadataString,
   parseValue,
   SCALAR_TYPES,
+  type ScalarType,
   typeName,
   type WritableType,
 } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { isSplitKey } from '../../containers/gguf/write.js';
+import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { nearest, segmentRuns } from '../../text/nearest.js';
-import { checkEditable } from './overrides.js';
 
 interface Setting {
   readonly set: string;
@@ -23,23 +25,27 @@ interface Setting {
 export type MetadataChange =
   (Setting & { readonly value: string }) | (Setting & { readonly fromFile: string }) | { readonly delete: string };
 
+/** Refuses a key that describes the file itself, not the model. */
+function checkEditable(key: string): void {
+  if (key === '') throw new WeightsmithError('usage', 'A metadata key cannot be empty.');
+  if (key === ALIGNMENT_KEY || isSplitKey(key)) {
+    throw new WeightsmithError('usage', `${key} describes the layout of the file, and cannot be changed by hand.`);
+  }
+}
+
 export function requireKey(metadata: GgufMetadata, key: string): GgufValue {
   const value = metadata.get(key);
   if (value) return value;
   const closest = nearest(key, [...metadata.keys()], segmentRuns);
-  throw new WeightsmithError(
-    'not-found',
-    `There is no metadata key ${key}.${closest === undefined ? '' : ` The nearest is ${closest}.`}`,
-  );
+  const hint = closest === undefined ? '' : ` The nearest is ${closest}.`;
+  throw new WeightsmithError('not-found', `There is no metadata key ${key}.${hint}`);
 }
 
 function writableType(name: string, key: string): WritableType {
   const type = name.toLowerCase();
   if (SCALAR_TYPES.includes(type.replace(/\[\]$/, ''))) return type as WritableType;
-  throw new WeightsmithError(
-    'usage',
-    `${key} cannot be set as ${name}. --type takes ${SCALAR_TYPES.join(', ')}, or one of them with [].`,
-  );
+  const remedy = `--type takes ${SCALAR_TYPES.join(', ')}, or one of them with [].`;
+  throw new WeightsmithError('usage', `${key} cannot be set as ${name}. ${remedy}`);
 }
 
 function guessType(text: string): WritableType {
@@ -67,10 +73,12 @@ function newKeyWarnings(key: string, type: string, metadata: GgufMetadata): Warn
   const added = `${key} is a new key, added as ${type}.`;
   if (!definition) return [{ code: 'new-key', message: `${added} --type chooses another type.` }];
   const own = metadataString(metadata, 'general.architecture');
-  if (own === undefined || (definition.architecture ?? own) === own) return [];
-  return [
-    { code: 'new-key', message: `${added} llama.cpp will not read it, as this model's keys begin with "${own}.".` },
-  ];
+  const isForeign = own !== undefined && (definition.architecture ?? own) !== own;
+  return warningIf(
+    isForeign,
+    'new-key',
+    `${added} llama.cpp will not read it, as this model's keys begin with "${own}.".`,
+  );
 }
 
 /** Warns of values that are not the kind of thing that GGUF defines for their keys. Files differ in the widths of numbers. */
@@ -81,12 +89,8 @@ export function keyTypeWarnings(written: GgufMetadata): Warning[] {
     const defined = definitionOf(key)?.types;
     if (!defined || defined.some((each) => kindOf(each) === kindOf(type))) return [];
     const found = `${key} will be ${type}, but GGUF defines it as ${defined.join(' or ')}, and a reader may refuse any other type.`;
-    return [
-      {
-        code: 'key-type',
-        message: `${found} \`weightsmith meta FILE set ${key} VALUE --type '${defined[0]}'\` mends it.`,
-      },
-    ];
+    const remedy = `\`weightsmith meta FILE set ${key} VALUE --type '${defined[0]}'\` mends it.`;
+    return [{ code: 'key-type', message: `${found} ${remedy}` }];
   });
 }
 
@@ -120,4 +124,26 @@ export async function applyChanges(
     metadata.set(key, value);
   }
   return metadata;
+}
+
+const OVERRIDE_TYPES: Readonly<Record<string, ScalarType>> = {
+  int: 'uint32',
+  float: 'float32',
+  bool: 'bool',
+  str: 'string',
+};
+
+/** Reads llama-quantize's `KEY=TYPE:VALUE`. */
+export function parseOverrides(texts: readonly string[]): GgufMetadata {
+  const overrides: GgufMetadata = new Map();
+  for (const text of texts) {
+    const [, key = '', tag = '', value = ''] = /^([^=]*)=(int|float|bool|str):(.*)$/s.exec(text) ?? [];
+    const type = OVERRIDE_TYPES[tag];
+    const expected = 'KEY=TYPE:VALUE, with the type int, float, bool or str';
+    if (!type) throw new WeightsmithError('usage', `--override-kv takes ${expected}, not "${text}".`);
+    checkEditable(key);
+    overrides.delete(key);
+    overrides.set(key, parseValue(type, value, key));
+  }
+  return overrides;
 }

@@ -3,7 +3,7 @@
 import { DEFAULT_ALIGNMENT, type GgufMetadata, MAX_NAME_BYTES, scalarValue } from '../../containers/gguf/values.js';
 import { ggufHeader, ggufShardName, isSplitKey, shardMetadata, withCountLast } from '../../containers/gguf/write.js';
 import { alignUp } from '../../containers/stored-tensor.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { fillShards, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { GGML_TYPE_IDS, GGML_TYPES } from '../../quant/ggml/index.js';
@@ -11,136 +11,17 @@ import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../qu
 import { type Recipe, TypeChooser } from '../../recipes/choose.js';
 import type { ImportanceMatrix } from '../../recipes/importance.js';
 import { inLoaderOrder, layerOf, modelTraits } from '../../recipes/mix.js';
-import type { ModelTraits } from '../../recipes/presets.js';
-import { findPreset } from '../../recipes/presets.js';
-import { describeRule } from '../../recipes/rules.js';
-import {
-  checkConvertible,
-  type Draft,
-  type Dropped,
-  droppedWarnings,
-  type TypedTensor,
-  tensorBytes,
-} from '../../tensor/draft.js';
+import { findPreset, type ModelTraits } from '../../recipes/presets.js';
+import { badRecipe, describeRule } from '../../recipes/rules.js';
+import { checkConvertible, type Draft, droppedWarnings, type TypedTensor, tensorBytes } from '../../tensor/draft.js';
 import { valueCount } from '../../tensor/encoding.js';
 import { repacks } from '../../tensor/repack.js';
 import { describeTensors } from '../../text/phrases.js';
 import { applyImportance, importanceMetadata } from './importance.js';
 import { abortWarnings } from './runnable.js';
 
-interface Pruned {
-  readonly tensors: readonly TypedTensor[];
-  readonly dropped: readonly Dropped[];
-  /** How many layers are left. */
-  readonly layers: number;
-  readonly warnings: readonly Warning[];
-}
-
-/** llama-quantize looks each tensor's data up under its new name. */
-const RENUMBERED: Warning = {
-  code: 'layers-renumbered',
-  message:
-    'The named layers are removed and later ones move down. llama-quantize b9222 differs: it always drops the weights of the last layers.',
-};
-
-/** Drops whole layers and closes up the numbers of the rest. */
-export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number[]): Pruned {
-  const present = [...new Set(all.map(({ name }) => layerOf(name)))]
-    .filter((layer) => layer >= 0)
-    .sort((a, b) => a - b);
-  const absent = pruned.find((layer) => !present.includes(layer));
-  if (absent !== undefined) {
-    throw new WeightsmithError(
-      'usage',
-      `--prune-layers names layer ${absent}, but the model has ${present.length} layers, counted from 0.`,
-    );
-  }
-  const remaining = present.filter((layer) => !pruned.includes(layer));
-  const isPruned = ({ name }: TypedTensor): boolean => pruned.includes(layerOf(name));
-  const renumbered = (name: string): string => name.replace(/^blk\.\d+/, `blk.${remaining.indexOf(layerOf(name))}`);
-  return {
-    tensors: all
-      .filter((tensor) => !isPruned(tensor))
-      .map((tensor) => ({ ...tensor, name: renumbered(tensor.name), measuredAs: tensor.name })),
-    dropped: all.filter(isPruned).map(({ name }) => ({ name, reason: 'their layers were pruned' })),
-    layers: remaining.length,
-    warnings: remaining.some((layer, index) => layer !== index) ? [RENUMBERED] : [],
-  };
-}
-
-const trainedFor = (dtype: string): string | undefined => GGML_TYPES.get(dtype)?.trainedFor;
-
-function trainingWarnings(tensors: readonly TypedTensor[]): Warning[] {
-  const coarsened = tensors.filter(({ dtype, view }) => trainedFor(dtype) && !trainedFor(view.dtype));
-  return [...groupBy(coarsened, ({ dtype }) => dtype)].map(([dtype, members]) => ({
-    code: 'needs-training',
-    message: `${describeTensors(members)} will be ${dtype}, which is for models trained with ${trainedFor(dtype)} weights. Any other model will give nonsense. The receipt has each tensor's error, which is near 0 if the type suits it.`,
-  }));
-}
-
-/** Gives each tensor its type, deciding in the order given. */
-function applyRecipe(
-  drafted: readonly TypedTensor[],
-  recipe: Recipe,
-  model: ModelTraits,
-  consent: RequantizeOptions,
-): { tensors: TypedTensor[]; warnings: Warning[] } {
-  const foreign = recipe.rules?.rules.find(({ type }) => !GGML_TYPE_IDS.has(type));
-  if (foreign)
-    throw new WeightsmithError(
-      'bad-recipe',
-      `${describeRule(foreign)}: GGUF cannot hold MLX types or those of bitsandbytes. Use a ggml type such as q4_k.`,
-    );
-  const chooser = new TypeChooser(recipe, model, drafted);
-  const tensors = drafted.map((tensor): Chosen => ({ ...tensor, ...chooser.next(tensor) }));
-  return {
-    tensors,
-    warnings: [...chooser.warnings(), ...checkRequantizing(tensors, consent), ...trainingWarnings(tensors)],
-  };
-}
-
-/** By bytes of tensor data in each part, or into the source's own parts, given by their names. */
+/** By bytes of tensor data in each shard, or into the source's own shards, given by their names. */
 type Split = { readonly maxBytes: number } | { readonly likeFiles: readonly string[] };
-
-/** GGUF counts parts in 16 bits. */
-const MAX_SHARDS = 65_535;
-
-function checkName({ name }: TypedTensor): void {
-  const bytes = Buffer.byteLength(name);
-  if (bytes <= MAX_NAME_BYTES) return;
-  const found = `Tensor ${name} has a name of ${bytes} bytes, and llama.cpp loads at most ${MAX_NAME_BYTES}.`;
-  throw new WeightsmithError('name-too-long', `${found} Rename it, or write safetensors instead.`);
-}
-
-function shardsOf(tensors: readonly TypedTensor[], split: Split | undefined): (readonly TypedTensor[])[] {
-  if (!split) return [tensors];
-  if ('maxBytes' in split)
-    return fillShards(tensors, (tensor) => alignUp(tensorBytes(tensor), DEFAULT_ALIGNMENT), split.maxBytes);
-  const byFile = groupBy(tensors, ({ view }) => view.extents[0]?.file ?? split.likeFiles[0] ?? '');
-  return split.likeFiles.map((file) => byFile.get(file) ?? []);
-}
-
-/** Lays the tensors out in one file called `name`, or in numbered parts named after it. */
-function ggufFiles(
-  name: string,
-  metadata: GgufMetadata,
-  tensors: readonly TypedTensor[],
-  split: Split | undefined,
-): PlannedFile[] {
-  tensors.forEach(checkName);
-  const shards = shardsOf(tensors, split);
-  if (shards.length > MAX_SHARDS)
-    throw new WeightsmithError('usage', `A GGUF can have ${MAX_SHARDS} parts at most. Raise --max-shard-size.`);
-  const keepsSplit = split !== undefined && 'likeFiles' in split;
-  return shards.map((members, shard) => {
-    const own = shards.length > 1 ? shardMetadata(metadata, shard, shards.length, tensors.length) : metadata;
-    return {
-      // llama-quantize numbers even a lone part when it keeps the split.
-      name: shards.length > 1 || keepsSplit ? ggufShardName(name, shard, shards.length) : name,
-      ...ggufHeader(keepsSplit ? own : withCountLast(own), members),
-    };
-  });
-}
 
 export interface GgufDraft extends Draft {
   readonly metadata: GgufMetadata;
@@ -162,6 +43,106 @@ interface GgufRequest extends RequantizeOptions {
   readonly split?: Split;
   readonly allowNonFinite?: boolean;
   readonly dryRun?: boolean;
+}
+
+interface Pruned extends Draft {
+  /** How many layers are left. */
+  readonly layers: number;
+}
+
+/** Drops whole layers and closes up the numbers of the rest. */
+export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number[]): Pruned {
+  const present = [...new Set(all.map(({ name }) => layerOf(name)))]
+    .filter((layer) => layer >= 0)
+    .sort((a, b) => a - b);
+  const absent = pruned.find((layer) => !present.includes(layer));
+  if (absent !== undefined) {
+    const message = `--prune-layers names layer ${absent}, but the model has ${present.length} layers, counted from 0.`;
+    throw new WeightsmithError('usage', message);
+  }
+  const remaining = present.filter((layer) => !pruned.includes(layer));
+  const isPruned = ({ name }: TypedTensor): boolean => pruned.includes(layerOf(name));
+  const renumbered = (name: string): string => name.replace(/^blk\.\d+/, `blk.${remaining.indexOf(layerOf(name))}`);
+  const movesLayers = remaining.some((layer, index) => layer !== index);
+  // llama-quantize looks each tensor's data up under its new name.
+  const message =
+    'The named layers are removed and later ones move down. llama-quantize b9222 differs: it always drops the weights of the last layers.';
+  return {
+    tensors: all
+      .filter((tensor) => !isPruned(tensor))
+      .map((tensor) => ({ ...tensor, name: renumbered(tensor.name), measuredAs: tensor.name })),
+    dropped: all.filter(isPruned).map(({ name }) => ({ name, reason: 'their layers were pruned' })),
+    layers: remaining.length,
+    warnings: warningIf(movesLayers, 'layers-renumbered', message),
+  };
+}
+
+const trainedFor = (dtype: string): string | undefined => GGML_TYPES.get(dtype)?.trainedFor;
+
+function trainingWarnings(tensors: readonly TypedTensor[]): Warning[] {
+  const coarsened = tensors.filter(({ dtype, view }) => trainedFor(dtype) && !trainedFor(view.dtype));
+  return [...groupBy(coarsened, ({ dtype }) => dtype)].map(([dtype, members]) => ({
+    code: 'needs-training',
+    message: `${describeTensors(members)} will be ${dtype}, which is for models trained with ${trainedFor(dtype)} weights. Any other model will give nonsense. The receipt has each tensor's error, which is near 0 if the type suits it.`,
+  }));
+}
+
+/** Gives each tensor its type, deciding in the order given. */
+function applyRecipe(
+  drafted: readonly TypedTensor[],
+  model: ModelTraits,
+  request: GgufRequest,
+): Omit<Draft, 'dropped'> {
+  const { recipe = {} } = request;
+  const foreign = recipe.rules?.rules.find(({ type }) => !GGML_TYPE_IDS.has(type));
+  if (foreign) {
+    const fault = 'GGUF cannot hold MLX types or those of bitsandbytes. Use a ggml type such as q4_k.';
+    throw badRecipe(`${describeRule(foreign)}: ${fault}`);
+  }
+  const chooser = new TypeChooser(recipe, model, drafted);
+  const tensors = drafted.map((tensor): Chosen => ({ ...tensor, ...chooser.next(tensor) }));
+  const warnings = [...chooser.warnings(), ...checkRequantizing(tensors, request), ...trainingWarnings(tensors)];
+  return { tensors, warnings };
+}
+
+/** GGUF counts shards in 16 bits. */
+const MAX_SHARDS = 65_535;
+
+function checkName({ name }: TypedTensor): void {
+  const bytes = Buffer.byteLength(name);
+  if (bytes <= MAX_NAME_BYTES) return;
+  const found = `Tensor ${name} has a name of ${bytes} bytes, and llama.cpp loads at most ${MAX_NAME_BYTES}.`;
+  throw new WeightsmithError('name-too-long', `${found} Rename it, or write safetensors instead.`);
+}
+
+function shardsOf(tensors: readonly TypedTensor[], split: Split | undefined): (readonly TypedTensor[])[] {
+  if (!split) return [tensors];
+  if ('maxBytes' in split)
+    return fillShards(tensors, (tensor) => alignUp(tensorBytes(tensor), DEFAULT_ALIGNMENT), split.maxBytes);
+  const byFile = groupBy(tensors, ({ view }) => view.extents[0]?.file ?? split.likeFiles[0] ?? '');
+  return split.likeFiles.map((file) => byFile.get(file) ?? []);
+}
+
+/** Lays the tensors out in one file called `name`, or in numbered shards named after it. */
+function ggufFiles(
+  name: string,
+  metadata: GgufMetadata,
+  tensors: readonly TypedTensor[],
+  split: Split | undefined,
+): PlannedFile[] {
+  tensors.forEach(checkName);
+  const shards = shardsOf(tensors, split);
+  if (shards.length > MAX_SHARDS)
+    throw new WeightsmithError('usage', `A GGUF can have ${MAX_SHARDS} parts at most. Raise --max-shard-size.`);
+  const keepsSplit = split !== undefined && 'likeFiles' in split;
+  return shards.map((members, shard) => {
+    const own = shards.length > 1 ? shardMetadata(metadata, shard, shards.length, tensors.length) : metadata;
+    return {
+      // llama-quantize numbers even a lone shard when it keeps the split.
+      name: shards.length > 1 || keepsSplit ? ggufShardName(name, shard, shards.length) : name,
+      ...ggufHeader(keepsSplit ? own : withCountLast(own), members),
+    };
+  });
 }
 
 const QUANTIZATION_VERSION = 2;
@@ -199,19 +180,14 @@ function inOutputOrder({ tensors }: GgufDraft, { recipe, split }: GgufRequest): 
   return (keepsOrder ? tensors : tensors.toSorted(inLoaderOrder)).map(squeezed);
 }
 
-/** Plans a GGUF as llama-quantize would write it. */
 export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
   const { recipe, importance, overrides, prunedLayers } = request;
   const ordered = inOutputOrder(draft, request);
   const pruned = prunedLayers?.length ? pruneLayers(ordered, prunedLayers) : undefined;
   const model = modelTraits(withKeys(draft.metadata, overrides), Boolean(importance?.matrix.entries.size));
-  const chosen = applyRecipe(pruned?.tensors ?? ordered, recipe ?? {}, model, request);
+  const chosen = applyRecipe(pruned?.tensors ?? ordered, model, request);
   checkConvertible(chosen.tensors);
-  const { tensors, warnings } = applyImportance(chosen.tensors, {
-    matrix: importance?.matrix,
-    preset: recipe?.preset,
-    isDryRun: request.dryRun ?? false,
-  });
+  const { tensors, warnings } = applyImportance(chosen.tensors, importance?.matrix, recipe?.preset, request.dryRun);
 
   const metadata = withKeys(
     draft.metadata,

@@ -2,7 +2,7 @@
 
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { type GgufMetadata, metadataString, plainValue } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { runsInAnyType } from '../../recipes/choose.js';
 import { type Draft, typed } from '../../tensor/draft.js';
 import type { TensorInfo } from '../../tensor/weight.js';
@@ -47,7 +47,7 @@ function shellWord(text: string): string {
   return /^[\w.+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-/** `fileName` is that of the output, or of its first part. */
+/** `fileName` is that of the output, or of its first shard. */
 export function abortWarnings(fileName: string, metadata: GgufMetadata, tensors: readonly TensorInfo[]): Warning[] {
   const warnings: Warning[] = [];
   const narrow = tensors.filter(lacksF32);
@@ -85,5 +85,5 @@ export function foreignKeyWarnings(metadata: GgufMetadata): Warning[] {
   const known = [...KNOWN_NAMESPACES, metadataString(metadata, 'general.architecture')];
   const foreign = [...metadata.keys()].filter((key) => !known.some((name) => key.startsWith(`${name}.`)));
   const message = `The folder has no place for ${listSome(foreign, 20)}. If the GGUF's runtime reads that, results will differ.`;
-  return foreign.length > 0 ? [{ code: 'setting-ignored', message }] : [];
+  return warningIf(foreign.length > 0, 'setting-ignored', message);
 }

@@ -6,7 +6,7 @@ import { hfModel, withZeroBiases } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
-import type { Warning } from '../../errors.js';
+import { type Warning, warningIf } from '../../errors.js';
 import { checkAssumptions } from '../../models/shared/assumptions.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
@@ -122,7 +122,7 @@ function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): 
     .filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded')
     .filter(({ name }) => !rules?.rules.some(({ matches }) => matches(name)));
   const message = `GGUF has no type with the grid of ${describeTensors(decoded)}, so they will be decoded. Pass --type to choose another type.`;
-  return decoded.length > 0 ? [{ code: 'dequantized', message }] : [];
+  return warningIf(decoded.length > 0, 'dequantized', message);
 }
 
 export function planGgufDraft(draft: GgufDraft, target: Target, { rules, matrix, dryRun }: Guidance): Plan {

@@ -7,7 +7,7 @@ import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { architectureOfConfig } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { literalFile } from '../../plan/plan.js';
@@ -19,7 +19,7 @@ import type { Weight } from '../../tensor/weight.js';
 import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 import { modelFromGguf, sideFilesFromGguf } from '../gguf/from-gguf.js';
-import { asTextModel, setQuantization } from '../mlx/settings.js';
+import { asTextModel, removeQuantization } from '../mlx/config.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planSideFiles, type SideFiles } from '../shared/side-files.js';
@@ -34,7 +34,7 @@ interface HfConfigRequest {
 
 function withQuantization(text: string, quantization: object | undefined): string {
   const document = parseDocument(text, CONFIG_NAME);
-  setQuantization(document, [], undefined);
+  removeQuantization(document);
   if (quantization) document.set('quantization_config', quantization);
   return `${formatDocument(document, { indent: 2 })}\n`;
 }
@@ -72,18 +72,15 @@ export interface HfDraft extends Tensors {
 }
 
 function noExpertsToSplit(checkpoint: Checkpoint): WeightsmithError {
-  return new WeightsmithError(
-    'usage',
-    `${locationOf(checkpoint)} is not a known architecture with experts. Leave out --split-experts.`,
-  );
+  const found = `${locationOf(checkpoint)} is not a known architecture with experts.`;
+  return new WeightsmithError('usage', `${found} Leave out --split-experts.`);
 }
 
 function splitWarnings(checkpoint: Checkpoint, { matches, architecture }: Model): Warning[] {
   const experts = matches.find(({ rule }) => rule.experts)?.rule;
   if (!experts) throw noExpertsToSplit(checkpoint);
-  if (!experts.hf.written.fused) return [];
   const message = `Transformers' own ${architecture.label} has fused experts. The split layout needs its own modelling code, with a linear layer for each matrix.`;
-  return [{ code: 'split-experts', message }];
+  return warningIf(experts.hf.written.fused, 'split-experts', message);
 }
 
 /** A model that comes from another dialect, or whose experts are split. */
@@ -96,14 +93,14 @@ function translatedDraft(checkpoint: Checkpoint, model: Model, splitExperts = fa
   };
 }
 
-/** Within the dialect, names keep their prefix, and what the table has no place for stays. */
+/** Within the dialect, names keep their prefix, and what the tensor map has no place for stays. */
 function splitDraft(checkpoint: HfCheckpoint): Tensors {
   const model = hfModel(checkpoint);
   const { embedding, prefixes } = model.architecture.text;
-  const holdsEmbedding = ([stored, table]: readonly [string, string]): boolean =>
-    embedding.startsWith(table) && checkpoint.weights.has(stored + embedding.slice(table.length));
-  const [stored, table] = prefixes.find(holdsEmbedding) ?? ['', ''];
-  const asStored = (name: string): string => (name.startsWith(table) ? stored + name.slice(table.length) : name);
+  const holdsEmbedding = ([stored, mapped]: readonly [string, string]): boolean =>
+    embedding.startsWith(mapped) && checkpoint.weights.has(stored + embedding.slice(mapped.length));
+  const [stored, mapped] = prefixes.find(holdsEmbedding) ?? ['', ''];
+  const asStored = (name: string): string => (name.startsWith(mapped) ? stored + name.slice(mapped.length) : name);
   const draft = translatedDraft(checkpoint, model, true);
   const renamed = draft.tensors.map((tensor) => ({ ...tensor, name: asStored(tensor.name) }));
   const others = model.dropped.map(({ name }) => kept({ name, view: viewOf(checkpoint.weights.get(name) as Weight) }));
@@ -161,12 +158,8 @@ function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, signal: Abort
 export function hfDraft(checkpoint: Checkpoint, target: Target, { rules, signal }: Guidance): HfDraft {
   if (checkpoint.dialect === 'gguf') return draftFromGguf(checkpoint, target, signal);
   const isNative = checkpoint.dialect === 'hf';
-  if (!isNative || changesWeights(target, rules)) {
-    refuseUndecodable(
-      checkpoint,
-      'It can be resharded as it is, without --type. To convert it, use the original model.',
-    );
-  }
+  const remedy = 'It can be resharded as it is, without --type. To convert it, use the original model.';
+  if (!isNative || changesWeights(target, rules)) refuseUndecodable(checkpoint, remedy);
   return isNative ? nativeDraft(checkpoint, target) : draftFromMlx(checkpoint, target);
 }
 

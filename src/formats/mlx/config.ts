@@ -1,17 +1,130 @@
-// The config.json of an MLX model, from its source's and from the types that its tensors were given.
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import type { Model } from '../../checkpoint/model.js';
 import { withDtype } from '../../checkpoint/side-files.js';
+import type { Warning } from '../../errors.js';
+import { type Architecture, textModelOf } from '../../models/shared/architecture.js';
+import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
+import { ignoredSlidingWindow } from '../../models/shared/attention.js';
+import { ropeParameters } from '../../models/shared/rope.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { type Role, roleOfMatrix } from '../../tensor/roles.js';
-import { CONFIG_NAME } from '../../text/config.js';
-import { parseDocument } from '../../text/json-document.js';
-import type { MlxDraft } from './draft.js';
-import { adaptForMlx, type ModeScheme, mlxConfigText, setQuantization, setTied } from './settings.js';
+import { CONFIG_NAME, type Config } from '../../text/config.js';
+import {
+  formatDocument,
+  type JsonDocument,
+  Literal,
+  parseDocument,
+  pythonFloat,
+  sectionOf,
+} from '../../text/json-document.js';
+
+// config.json as mlx-lm reads and writes it, from the source's and from the types that the tensors were given.
+
+const QUANTIZATION_KEYS = ['quantization', 'quantization_config'];
+/** mlx-lm looks for these outside `text_config`. */
+const OUTER_KEYS = ['model_type', 'vocab_size'];
+
+export function removeQuantization(document: JsonDocument): void {
+  for (const key of QUANTIZATION_KEYS) document.delete(key);
+  sectionOf(document, 'text_config')?.delete('quantization_config');
+}
+
+function isUnset(document: JsonDocument, key: string): boolean {
+  const value = document.get(key);
+  return value === undefined || (value instanceof Literal && value.text === 'null');
+}
+
+function fillIn(document: JsonDocument, key: string, value: unknown): void {
+  if (value !== undefined && isUnset(document, key)) document.set(key, value);
+}
+
+/** mlx-lm reads transformers 4's keys, and would silently take its own defaults in place of `rope_parameters`. */
+function spellOutRope(text: JsonDocument, settings: Config): void {
+  const parameters = sectionOf(text, 'rope_parameters');
+  const rope = sectionOf(parameters, 'full_attention') ?? parameters;
+  fillIn(text, 'rope_theta', rope?.get('rope_theta') ?? pythonFloat(ropeParameters(settings).number('rope_theta')));
+  fillIn(text, 'partial_rotary_factor', rope?.get('partial_rotary_factor'));
+  fillIn(text, 'rope_local_base_freq', sectionOf(parameters, 'sliding_attention')?.get('rope_theta'));
+  const type = rope?.get('rope_type') ?? rope?.get('type');
+  if (rope && type instanceof Literal && type.text !== '"default"')
+    fillIn(text, 'rope_scaling', new Map([...rope, ['type', type]]));
+  // Without this key transformers takes the model's own context, and mlx-lm a fixed one.
+  const scaling = sectionOf(text, 'rope_scaling');
+  const scaled = ropeParameters(settings);
+  if (scaling && ['yarn', 'llama3'].includes(scaled.text('rope_type')))
+    fillIn(scaling, 'original_max_position_embeddings', scaled.size('original_max_position_embeddings'));
+}
+
+/** The reverse, for a model whose `rope_theta` and `rope_scaling` mlx-lm passes over. */
+function gatherRope(text: JsonDocument, settings: Config): void {
+  const parameters = new Map(sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters'));
+  const rope = ropeParameters(settings);
+  fillIn(parameters, 'rope_type', rope.text('rope_type'));
+  fillIn(parameters, 'rope_theta', pythonFloat(rope.number('rope_theta')));
+  fillIn(parameters, 'partial_rotary_factor', pythonFloat(settings.number('partial_rotary_factor', 1)));
+  text.set('rope_parameters', parameters);
+}
+
+/** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
+function adaptForMlx(document: JsonDocument, architecture: Architecture, settings: Config): void {
+  const { mlx } = architecture;
+  const text = sectionOf(document, 'text_config') ?? document;
+  for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
+  if (mlx.rope === undefined) spellOutRope(text, settings);
+  if (mlx.rope === 'parameters') gatherRope(text, settings);
+  for (const { config: key } of architecture.text.settings) fillIn(text, key, settings.get(key));
+  for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
+    (OUTER_KEYS.includes(key) ? document : text).set(key, value);
+}
+
+/** mlx-lm keeps a multimodal model's type for its language model. Without vision weights, transformers needs the latter's own. */
+export function asTextModel(configText: string, architecture: Architecture): string {
+  const named = textModelOf(architecture);
+  if (!String(named.model_type).endsWith('_text')) return configText;
+  const document = parseDocument(configText, CONFIG_NAME);
+  const text = sectionOf(document, 'text_config') ?? new Map();
+  for (const [key, value] of text) {
+    if (!isUnset(text, key) || !document.has(key)) document.set(key, value);
+  }
+  for (const key of ['text_config', 'vision_config']) document.delete(key);
+  for (const [key, value] of Object.entries(named)) document.set(key, value);
+  return `${formatDocument(document, { indent: 2 })}\n`;
+}
+
+/** Warns of what mlx-lm would load from this config, and then not apply. */
+export function ignoredByMlx(configText: string, { mlx, label }: Architecture): Warning[] {
+  const document = parseDocument(configText, CONFIG_NAME);
+  const text = sectionOf(document, 'text_config') ?? document;
+  const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
+  const truncate = rope.get('truncate');
+  const ignored = [
+    ...(mlx.ignores ?? []).filter((key) => !isUnset(text, key)),
+    ...(isUnset(rope, 'attention_factor') ? [] : ['attention_factor']),
+    ...(truncate instanceof Literal && truncate.text === 'false' ? ['truncate'] : []),
+  ];
+  return ignored.map((key) => ({
+    code: 'setting-ignored',
+    message: `${CONFIG_NAME} sets ${key}, which mlx-lm's ${label} does not apply, so its results will differ.`,
+  }));
+}
+
+/** Warns of the settings that mlx-lm has built in otherwise, and of those that the family does not declare. */
+export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
+  const { mlx, label, text } = architecture;
+  const departures = departuresFrom({ ...text.assumes, ...mlx.assumes }, settings)
+    .filter(({ key }) => !mlx.follows?.includes(key))
+    .map(({ found, assumed }) => ({
+      code: 'setting-ignored',
+      message: `${CONFIG_NAME} has ${found}, but mlx-lm always runs this ${label} model with ${assumed}, so its results will differ.`,
+    }));
+  const { warnings: window = [] } = ignoredSlidingWindow(mlx.lostWindow?.(settings), 'mlx-lm');
+  return [...departures, ...window, ...unknownSettingWarnings(architecture, settings, 'mlx-lm')];
+}
 
 export interface MlxConfigRequest {
   /** Absent for an MLX source whose tensors were not matched to a tensor map. */
-  readonly draft?: Pick<MlxDraft, 'model' | 'hasHead'>;
+  readonly draft?: { readonly model: Model; readonly hasHead: boolean };
   readonly tensors: readonly TypedTensor[];
   /** The scheme to state once. Modules on any other are listed. */
   readonly scheme?: AffineScheme;
@@ -20,36 +133,47 @@ export interface MlxConfigRequest {
   readonly listed?: readonly Role[];
 }
 
+interface ModeScheme extends AffineScheme {
+  /** By default `affine`. */
+  readonly mode?: 'mxfp4';
+}
+
 const MXFP4_SCHEME: ModeScheme = { bits: 4, group: 32, mode: 'mxfp4' };
+
+/** What `quantization` says of these tensors. Undefined if none is quantized. */
+function quantizationOf({ tensors, scheme: usual, listed }: MlxConfigRequest): object | undefined {
+  const modules = tensors.flatMap((tensor) => {
+    const scheme: ModeScheme | undefined = tensor.dtype === MLX_MXFP4 ? MXFP4_SCHEME : affineOf(tensor.dtype);
+    return scheme ? [{ tensor, scheme }] : [];
+  });
+  if (!modules[0]) return undefined;
+  const base: ModeScheme = usual ?? modules[0].scheme;
+  const isUsual = ({ bits, group, mode }: ModeScheme): boolean =>
+    bits === base.bits && group === base.group && mode === base.mode;
+  const entryOf = ({ bits, group, mode }: ModeScheme): object => ({ group_size: group, bits, ...(mode && { mode }) });
+  const own = modules
+    .filter(({ tensor, scheme }) => !isUsual(scheme) || listed?.includes(roleOfMatrix(tensor)))
+    .map(({ tensor, scheme }) => [tensor.name.replace(/\.weight$/, ''), entryOf(scheme)]);
+  return { ...entryOf(base), mode: base.mode ?? 'affine', ...Object.fromEntries(own) };
+}
 
 /** config.json made true of these tensors. */
 export function mlxConfig(
   { config, configText }: Pick<HfCheckpoint, 'config' | 'configText'>,
-  { draft, tensors, scheme, floatType, listed }: MlxConfigRequest,
+  request: MlxConfigRequest,
 ): string | undefined {
+  const { draft, floatType } = request;
   if (config instanceof Error) throw config;
   if (configText === undefined) return undefined;
-  const document = parseDocument(
-    floatType === undefined ? configText : withDtype(configText, floatType),
-    config?.location ?? CONFIG_NAME,
-  );
+  const cast = floatType === undefined ? configText : withDtype(configText, floatType);
+  const document = parseDocument(cast, config?.location ?? CONFIG_NAME);
   if (draft) {
     adaptForMlx(document, draft.model.architecture, draft.model.config);
-    setTied(document, !draft.hasHead);
+    for (const section of [document, sectionOf(document, 'text_config')])
+      section?.set('tie_word_embeddings', !draft.hasHead);
   }
-  const modules = tensors.flatMap((tensor) => {
-    const { name, dtype } = tensor;
-    const own = dtype === MLX_MXFP4 ? MXFP4_SCHEME : affineOf(dtype);
-    return own
-      ? [
-          {
-            name: name.replace(/\.weight$/, ''),
-            scheme: own,
-            isListed: listed?.includes(roleOfMatrix(tensor)) ?? false,
-          },
-        ]
-      : [];
-  });
-  setQuantization(document, modules, scheme);
-  return mlxConfigText(document);
+  removeQuantization(document);
+  const quantization = quantizationOf(request);
+  if (quantization) for (const key of QUANTIZATION_KEYS) document.set(key, quantization);
+  return formatDocument(document, { indent: 4, sortDepth: 1 });
 }

@@ -1,13 +1,20 @@
 // A model from any format as mlx-lm holds it after loading: under its names, in its layout and in its float type.
-
-import { type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { hfModel, type Model, weightWithRole } from '../../checkpoint/model.js';
+import {
+  type Checkpoint,
+  type GgufCheckpoint,
+  type HfCheckpoint,
+  locationOf,
+  weightSources,
+} from '../../checkpoint/checkpoint.js';
+import { architectureOfCheckpoint, hfModel, type Model, weightWithRole } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
+import { findHead, findMappedWeight } from '../../checkpoint/tying.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
+import { readRange, type Source } from '../../io/source.js';
 import { unknownArchitecture } from '../../models/index.js';
-import type { Architecture } from '../../models/shared/architecture.js';
+import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
 import { MTP_TENSOR, mlxSteps, tensorMapOf } from '../../models/shared/mlx.js';
 import { settleMtpLayers } from '../../models/shared/mtp.js';
 import { ruleName } from '../../models/shared/rules.js';
@@ -15,11 +22,12 @@ import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js
 import { encodingOf, TORCH_DTYPES } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
 import type { Step } from '../../tensor/steps.js';
+import { type Span, spansOf } from '../../tensor/values.js';
 import { constantView, type NamedView, viewOf } from '../../tensor/view.js';
+import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { mainFloatType, modelFromGguf } from '../gguf/from-gguf.js';
-import { followsTying, refuseHeadWithoutPlace } from './head.js';
-import { mlxSettingWarnings } from './settings.js';
+import { mlxSettingWarnings } from './config.js';
 
 /** A whole model under mlx-lm's names, with the multi-token prediction layers apart. */
 export interface MlxDraft extends Draft {
@@ -186,7 +194,7 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
 
 /**
  * Shapes fix only the product of bits and group size, so 8 bits in groups of 32 pass for 4 in groups of 64.
- * Where the model is whole and has a table, each matrix's width tells them apart.
+ * Where the model is whole and has a tensor map, each matrix's width tells them apart.
  */
 export function checkAffineShapes(checkpoint: HfCheckpoint): void {
   if (![...checkpoint.weights.values()].some(({ subtensors }) => subtensors)) return;
@@ -195,4 +203,61 @@ export function checkAffineShapes(checkpoint: HfCheckpoint): void {
   } catch (error) {
     if (!(error instanceof WeightsmithError) || error.code === 'bad-shape') throw error;
   }
+}
+
+const PIECE_BYTES = 4 * 2 ** 20;
+const PLACE_KEYS = ['name', 'tensor', 'file', 'offset'];
+
+/** All that makes a weight's values, but for where its bytes lie. */
+function formOf(weight: Weight): string {
+  const placeless = (key: string, value: unknown): unknown => (PLACE_KEYS.includes(key) ? undefined : value);
+  return JSON.stringify([weight.shape, valuesOfWeight(weight)], placeless);
+}
+
+function bytesOf(weight: Weight): Span[] {
+  const { dtype, extents } = valuesOfWeight(weight);
+  return extents.flatMap((extent) => spansOf(extent, dtype));
+}
+
+/** Training may have changed a single row, so a sample will not do. It stops at the first difference. */
+async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: AbortSignal): Promise<boolean> {
+  if (formOf(a) !== formOf(b)) return false;
+  const sources = weightSources(checkpoint);
+  const piece = ({ file, offset, bytes }: Span, start: number): Promise<Uint8Array> =>
+    readRange(sources.get(file) as Source, offset + start, Math.min(PIECE_BYTES, bytes - start));
+  const others = bytesOf(b);
+  for (const [index, span] of bytesOf(a).entries()) {
+    for (let start = 0; start < span.bytes; start += PIECE_BYTES) {
+      throwIfAborted(signal);
+      const [left, right] = await Promise.all([piece(span, start), piece(others[index] as Span, start)]);
+      if (Buffer.compare(left, right) !== 0) return false;
+    }
+  }
+  return true;
+}
+
+/** Whether mlx-lm takes the embedding for the head, whatever is stored. */
+function followsTying(architecture: Architecture, config: Config): boolean {
+  return architecture.mlx.head !== 'stored' && declaresTied(architecture, config);
+}
+
+/**
+ * A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
+ * As in transformers, only the values can tell, so where it matters they are read while planning.
+ */
+export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal): Promise<boolean> {
+  const { config, weights } = checkpoint;
+  const architecture = architectureOfCheckpoint(checkpoint);
+  if (!architecture || !followsTying(architecture, textConfig(config as Config))) return false;
+  const embedding = findMappedWeight(architecture, weights, architecture.text.embedding);
+  const head = findHead(architecture, weights);
+  return embedding !== undefined && head !== undefined && areEqual(checkpoint, embedding, head, signal);
+}
+
+function refuseHeadWithoutPlace(model: Model): void {
+  const head = weightWithRole(model, 'head');
+  const { mlx, label } = model.architecture;
+  if (!head || mlx.head !== 'none') return;
+  const found = `${head.source.location} has a head of its own, ${head.name}`;
+  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one. GGUF has.`);
 }

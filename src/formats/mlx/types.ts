@@ -1,5 +1,5 @@
 // Gives each tensor of an MLX model its type: an affine scheme, a float, or one that keeps its codes.
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { type Warning, warningIf } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import {
   type AffineScheme,
@@ -11,7 +11,7 @@ import {
 } from '../../quant/mlx/index.js';
 import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
 import { assignFittingRules } from '../../recipes/assign.js';
-import { describeRule, type Rule, type RuleList } from '../../recipes/rules.js';
+import { badRecipe, describeRule, type Rule, type RuleList } from '../../recipes/rules.js';
 import { floatTypeOf, type TypedTensor, treatmentOf, typed } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
 import { gridOfView, repacks } from '../../tensor/repack.js';
@@ -76,16 +76,6 @@ function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined):
   return withScheme(tensor, scheme, describeRule(rule), floatType);
 }
 
-function checkRules(rules: RuleList): void {
-  const foreign = rules.rules.find(({ type }) => !parseAffineScheme(type) && !FLOAT_TYPES.includes(type));
-  if (foreign) {
-    throw new WeightsmithError(
-      'bad-recipe',
-      `${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`,
-    );
-  }
-}
-
 function obstacle(tensor: TypedTensor, type: string): string | undefined {
   if (!parseAffineScheme(type) || isQuantizable(tensor)) return undefined;
   return `matches only tensors that MLX cannot quantize, such as ${tensor.name}. Give them a float type.`;
@@ -93,9 +83,8 @@ function obstacle(tensor: TypedTensor, type: string): string | undefined {
 
 function decodingWarnings(unruled: readonly TypedTensor[]): Warning[] {
   const decoded = unruled.filter(({ view, dtype }) => treatmentOf(view, dtype) === 'decoded');
-  if (decoded.length === 0) return [];
   const found = `MLX cannot load them as they are, so ${describeTensors(decoded)} will be decoded to ${decoded[0]?.dtype}.`;
-  return [{ code: 'dequantized', message: `${found} Pass --type for another type.` }];
+  return warningIf(decoded.length > 0, 'dequantized', `${found} Pass --type for another type.`);
 }
 
 /** Types are mlx-lm's, unless a rule says otherwise. A rule that quantizes passes over norms and biases. */
@@ -105,7 +94,10 @@ export function applyMlxRecipe(
   options: RequantizeOptions,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
   const { rules } = recipe;
-  if (rules) checkRules(rules);
+  const foreign = rules?.rules.find(({ type }) => !parseAffineScheme(type) && !FLOAT_TYPES.includes(type));
+  if (foreign) {
+    throw badRecipe(`${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`);
+  }
   const assignment = rules && assignFittingRules(rules, drafted, obstacle);
   const tensors = drafted.map((tensor) => {
     const rule = assignment?.ruleOf.get(tensor.name);

@@ -6,7 +6,7 @@ import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { safetensorsHeader } from '../../containers/safetensors.js';
-import type { Warning } from '../../errors.js';
+import { type Warning, warningIf } from '../../errors.js';
 import type { MlxLayout } from '../../models/shared/architecture.js';
 import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
@@ -22,28 +22,19 @@ import { sideFilesFromGguf } from '../gguf/from-gguf.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, planSideFiles, type SideFiles, singleFile } from '../shared/side-files.js';
-import { type MlxConfigRequest, mlxConfig } from './config.js';
-import { checkAffineShapes, ggufMlxDraft, type MlxDraft, mlxDraft } from './draft.js';
-import { isHeadACopy } from './head.js';
-import { ignoredByMlx } from './settings.js';
+import { ignoredByMlx, type MlxConfigRequest, mlxConfig } from './config.js';
+import { checkAffineShapes, ggufMlxDraft, isHeadACopy, type MlxDraft, mlxDraft } from './draft.js';
 import { applyMlxRecipe } from './types.js';
 
 /** A tokenizer with code of its own may keep its vocabulary under any name. */
+const OTHER_VOCABULARY = /^tekken\.json$|tiktoken|^tokenization_|\.model$/;
+
 function tokenizerWarnings({ folder }: HfCheckpoint, { files }: SideFiles): Warning[] {
-  if (
-    files.some(
-      ({ name }) => VOCABULARIES.includes(name) || /^tekken\.json$|tiktoken|^tokenization_|\.model$/.test(name),
-    )
-  )
-    return [];
+  const hasOne = files.some(({ name }) => VOCABULARIES.includes(name) || OTHER_VOCABULARY.test(name));
+  const found = `${folder.location} has no tokenizer, and mlx-lm loads no model without one.`;
   const remedy =
     'Copy tokenizer.json and tokenizer_config.json into the result from the model that it was trained from.';
-  return [
-    {
-      code: 'no-tokenizer',
-      message: `${folder.location} has no tokenizer, and mlx-lm loads no model without one. ${remedy}`,
-    },
-  ];
+  return warningIf(!hasOne, 'no-tokenizer', `${found} ${remedy}`);
 }
 
 async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigRequest): Promise<SideFiles> {
@@ -85,13 +76,8 @@ interface Drafted extends Draft {
 }
 
 function wholeModel(whole: MlxDraft, sideFiles: Drafted['sideFiles']): Drafted {
-  return {
-    ...whole,
-    tensors: [...whole.tensors, ...whole.mtp],
-    whole,
-    layout: whole.model.architecture.mlx,
-    sideFiles,
-  };
+  const tensors = [...whole.tensors, ...whole.mtp];
+  return { ...whole, tensors, whole, layout: whole.model.architecture.mlx, sideFiles };
 }
 
 export async function draftOf(checkpoint: Checkpoint, changesTypes: boolean, signal?: AbortSignal): Promise<Drafted> {
@@ -120,16 +106,14 @@ export async function draftOf(checkpoint: Checkpoint, changesTypes: boolean, sig
 }
 
 function folderFiles(tensors: readonly TypedTensor[], layout: MlxLayout | undefined, limit: number): PlannedFile[] {
-  const trunk = inModuleOrder(
-    tensors.filter(({ name }) => !MTP_TENSOR.test(name)),
-    layout,
-  );
-  const mtp = tensors.filter(({ name }) => MTP_TENSOR.test(name));
+  const isMtp = ({ name }: TypedTensor): boolean => MTP_TENSOR.test(name);
+  const [mtp, others] = [tensors.filter(isMtp), tensors.filter((tensor) => !isMtp(tensor))];
+  const trunk = inModuleOrder(others, layout);
   // mlx-lm counts only the parameters of modules that hold no others.
   const parameters = trunk
     .filter(({ name }) => /\.(weight|bias)$/.test(name))
     .reduce((sum, { shape }) => sum + valueCount(shape), 0);
-  // mlx-lm lets a weight's parts fall into different shards.
+  // mlx-lm lets a weight's subtensors fall into different shards.
   const singles = trunk.flatMap(storedTensors).map((tensor) => [tensor]);
   const shards = planShards(singles, METADATA, limit, parameters);
   return mtp.length === 0
@@ -149,11 +133,8 @@ export async function planMlxDraft(
   const scheme = parseAffineScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
-  const chosen = applyMlxRecipe(
-    draft.tensors,
-    { scheme, floatType, rules, preciseRoles: layout?.preciseRoles },
-    target,
-  );
+  const preciseRoles = layout?.preciseRoles;
+  const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles }, target);
   const { tensors } = chosen;
   checkConvertible(tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);
@@ -166,13 +147,7 @@ export async function planMlxDraft(
     const files = [singleFile(checkpoint, destination, METADATA, tensors)];
     return { ...common, files, warnings: [...warnings, { code: 'weights-only', message }] };
   }
-  const side = await draft.sideFiles({
-    draft: whole,
-    tensors,
-    scheme,
-    floatType,
-    listed: scheme && layout?.preciseRoles,
-  });
+  const side = await draft.sideFiles({ draft: whole, tensors, scheme, floatType, listed: scheme && preciseRoles });
   const files = [...folderFiles(tensors, layout, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
   return { ...common, files, warnings: [...warnings, ...side.warnings] };
 }

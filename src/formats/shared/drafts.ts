@@ -1,3 +1,5 @@
+// Steps on a draft or a plan that every output format takes.
+
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { architectureOfCheckpoint } from '../../checkpoint/model.js';
 import type { Warning } from '../../errors.js';
@@ -6,7 +8,6 @@ import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js
 import { encodingOf, packedType } from '../../tensor/encoding.js';
 import { sourceNames, viewOf } from '../../tensor/view.js';
 
-// Steps on a draft that every output format takes.
 /** A checkpoint's tensors as they are. */
 export function unchangedDraft({ weights }: Checkpoint): Draft {
   const tensors = [...weights.values()].map((weight) => kept({ name: weight.name, view: viewOf(weight) }));
@@ -29,7 +30,7 @@ const isQuantized = (dtype: string | undefined): boolean => !!dtype && encodingO
 
 /**
  * An adapter or a map hands the planners some of `base`'s quantized weights as floats. This finds them in the plan, and
- * gives them as what they are, so that quantizing them again needs consent.
+ * gives them as what they are, so that the requantize check sees them.
  */
 export function decodedEarly(plan: Plan, base: Checkpoint): TypedTensor[] {
   return plan.files

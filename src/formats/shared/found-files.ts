@@ -15,7 +15,7 @@ import { type FileKind, notWeights } from '../../checkpoint/sniff.js';
 import { unwrapped } from '../../checkpoint/training-state.js';
 import { findHead } from '../../checkpoint/tying.js';
 import { readSafetensors, type SafetensorsMetadata } from '../../containers/safetensors.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { groupQuantizedWeights } from '../../quant/read.js';
@@ -75,8 +75,6 @@ async function readSafetensorsShards({ sources, index, warnings }: Shards): Prom
 /** What transformers looks for in a safetensors file. */
 const METADATA = new Map([['format', 'pt']]);
 
-const USUAL_HEAD = 'lm_head.weight';
-
 function isSameView(a: Weight, b: Weight): boolean {
   const layout = ({ offset, dtype, shape, strides }: Weight): string => JSON.stringify([offset, dtype, shape, strides]);
   return a.source === b.source && a.offset === b.offset && layout(a) === layout(b);
@@ -87,7 +85,7 @@ function tiedHead(config: Config, weights: ReadonlyMap<string, Weight>): Weight 
   const architecture = architectureOfConfig(config);
   const flag = config.get('tie_word_embeddings') ?? architecture?.text.head?.isTiedByDefault;
   if (flag !== true) return undefined;
-  return architecture ? findHead(architecture, weights) : weights.get(USUAL_HEAD);
+  return architecture ? findHead(architecture, weights) : weights.get('lm_head.weight');
 }
 
 /** torch.save lists a tied matrix under both of its names. In safetensors, transformers keeps the embedding alone. */
@@ -105,9 +103,8 @@ function withoutTiedHead(contents: FolderContents): FolderContents {
 
 function parallelWarnings(folder: Folder, { name }: Source): Warning[] {
   const others = parallelShards(name, folder.names ?? []).filter((other) => other !== name);
-  if (others.length === 0) return [];
   const message = `${name} is one part of a model that was split across GPUs, so its matrices are slices. The rest is in ${listSome(others)}.`;
-  return [{ code: 'single-shard', message }];
+  return warningIf(others.length > 0, 'single-shard', message);
 }
 
 async function readTorchShards({ sources, index, warnings }: Shards, folder: Folder): Promise<TensorFiles> {
