@@ -124,9 +124,8 @@ function nonFinite({ view }: TypedTensor, checkpoint: Checkpoint): WeightsmithEr
 
 /** For MLX output. A GGUF's plan has its own. llama-imatrix measures only the layers' matrices. */
 export function matrixGaps(tensors: readonly MeasuredTensor[], { source }: ImportanceMatrix): Warning[] {
-  const uncovered = tensors
-    .filter(({ ggufName, shape }) => (ggufName?.startsWith('blk.') ?? true) && shape.at(-2) !== 1)
-    .filter(({ isWeighted }) => !isWeighted);
+  const isInLayer = ({ ggufName }: MeasuredTensor): boolean => ggufName?.startsWith('blk.') ?? true;
+  const uncovered = tensors.filter((tensor) => isInLayer(tensor) && tensor.shape.at(-2) !== 1 && !tensor.isWeighted);
   const message = `${source.name} has nothing for ${describeTensors(uncovered)}, whose columns will all count the same.`;
   return warningIf(uncovered.length > 0, 'imatrix-gap', message);
 }

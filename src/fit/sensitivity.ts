@@ -76,10 +76,9 @@ export function correctionsFrom({ names, trials }: Measurements, logitVariance?:
   const outline = outlineOf(names);
   return trials.flatMap(({ role, third, divergence, errors }) => {
     const cap = MAX_OVER_MEDIAN * (median(Object.values(errors)) ?? 0);
-    const costs = Object.entries(errors).map(
-      ([name, error]) => priorOf(name, outline, logitVariance) * Math.min(error, cap),
-    );
-    const predicted = costs.reduce((sum, cost) => sum + cost, 0);
+    let predicted = 0;
+    for (const [name, error] of Object.entries(errors))
+      predicted += priorOf(name, outline, logitVariance) * Math.min(error, cap);
     return predicted > 0 ? [{ role, third, factor: Math.max(divergence, LEAST_DIVERGENCE) / predicted }] : [];
   });
 }

@@ -2,7 +2,7 @@
 
 import { locationOf, weightSources } from '../checkpoint/checkpoint.js';
 import { alignUp } from '../containers/stored-tensor.js';
-import { throwIfAborted, type Warning, WeightsmithError } from '../errors.js';
+import { throwIfAborted, WeightsmithError, warningIf } from '../errors.js';
 import type { Space } from '../formats/shared/format.js';
 import { groupBy } from '../group-by.js';
 import type { Plan } from '../plan/plan.js';
@@ -70,15 +70,8 @@ function describeModel({ summary }: Sized): string {
 
 function budgetTooSmall(budget: Budget, smallest: Sized, isRestricted: boolean): WeightsmithError {
   const found = `The budget is ${describeBudget(budget)}, but the smallest model has ${describeModel(smallest)}.`;
-  const remedy = isRestricted
-    ? 'Raise the budget, or allow smaller types in --types or --recipe.'
-    : 'Raise the budget.';
-  return new WeightsmithError('budget-too-small', `${found} ${remedy}`);
-}
-
-function budgetUnused(budget: Budget, largest: Sized): Warning {
-  const message = `The budget is ${describeBudget(budget)}, but every tensor has its best type at ${describeModel(largest)}.`;
-  return { code: 'budget-unused', message };
+  const alternative = isRestricted ? ', or allow smaller types in --types or --recipe' : '';
+  return new WeightsmithError('budget-too-small', `${found} Raise the budget${alternative}.`);
 }
 
 interface Choice extends Candidate, Option {
@@ -192,6 +185,7 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const capacity = bytesOf(leanest) + roomIn(budget, smallest);
   const { chosen, model } = await settle(items, capacity, budget, modelOf);
   checkFits(model);
-  if (upgradesOf(items, chosen).length === 0 && roomIn(budget, model) > 0) warnings.add([budgetUnused(budget, model)]);
+  const unused = `The budget is ${describeBudget(budget)}, but every tensor has its best type at ${describeModel(model)}.`;
+  warnings.add(warningIf(upgradesOf(items, chosen).length === 0 && roomIn(budget, model) > 0, 'budget-unused', unused));
   return { space, model, measured: tensors, sensitivities, pinned, cached };
 }

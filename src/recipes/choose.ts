@@ -3,6 +3,7 @@
 import { type Warning, warningIf } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { typeThatFits } from '../quant/ggml/index.js';
+import type { Chosen } from '../quant/requantize.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { describeTensors } from '../text/phrases.js';
@@ -55,12 +56,7 @@ export interface Recipe {
   readonly tokenEmbeddingType?: string;
 }
 
-interface Choice {
-  readonly dtype: string;
-  readonly reason: string;
-  /** Set where the type is a fallback: why the one asked for could not be had. */
-  readonly misfit?: string;
-}
+type Choice = Pick<Chosen, 'dtype' | 'reason' | 'misfit'>;
 
 /** Applies a recipe to one model, tensor by tensor in loader order. */
 export class TypeChooser {

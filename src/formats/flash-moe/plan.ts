@@ -1,3 +1,5 @@
+// Plans a flash-moe pack: the blob of dense weights with its manifest, a file of experts for each layer, and the tokenizer.
+
 import { type HfCheckpoint, originOf } from '../../checkpoint/checkpoint.js';
 import {
   BLOB_NAME,
@@ -40,16 +42,13 @@ import { isQuantizable } from '../mlx/types.js';
 import { planSideFiles } from '../shared/side-files.js';
 import { PACK_PREFIX } from './open.js';
 
-// Plans a flash-moe pack: the blob of dense weights with its manifest, a file of experts for each layer, and the tokenizer.
-
 const isExpertStack = ({ name }: { readonly name: string }): boolean => name.includes('.switch_mlp.');
 
 /** The engine decodes in f32, so those are the values that narrower codes should come close to. */
 function asEngineReads(tensor: TypedTensor): TypedTensor {
   const affine = affineOf(tensor.view.dtype);
-  return affine
-    ? { ...tensor, view: { ...tensor.view, dtype: affineName({ ...affine, arithmetic: 'FLASH' }) } }
-    : tensor;
+  if (!affine) return tensor;
+  return { ...tensor, view: { ...tensor.view, dtype: affineName({ ...affine, arithmetic: 'FLASH' }) } };
 }
 
 function engineType(tensor: TypedTensor, expertBits: number): TypedTensor {
@@ -162,10 +161,8 @@ function engineTensors({ tensors, hasHead, model }: MlxDraft): { tensors: TypedT
   const tied = hasHead ? undefined : stripped.find(({ name }) => name === embedding);
   if (!tied || !head) return { tensors: stripped, warnings: [] };
   const message = 'The engine cannot tie its head to the embedding, so that matrix is stored twice.';
-  return {
-    tensors: [...stripped, { ...tied, name: head.name, role: 'head' }],
-    warnings: [{ code: 'tied-embeddings', message }],
-  };
+  const copy: TypedTensor = { ...tied, name: head.name, role: 'head' };
+  return { tensors: [...stripped, copy], warnings: [{ code: 'tied-embeddings', message }] };
 }
 
 function leftOut(tensors: readonly TypedTensor[], reason: string): Plan['dropped'] {
@@ -197,10 +194,8 @@ export async function planPack(
   checkConvertible(tensors);
 
   const dense = tensors.filter((tensor) => !isExpertStack(tensor));
-  const blob = {
-    name: BLOB_NAME,
-    ...blobLayout(dense.flatMap(storedTensors).sort((a, b) => compareBytewise(a.name, b.name))),
-  };
+  const stored = dense.flatMap(storedTensors).sort((a, b) => compareBytewise(a.name, b.name));
+  const blob = { name: BLOB_NAME, ...blobLayout(stored) };
   const layers = stacksByLayer(tensors.filter(isExpertStack), layerNumbers(config, 'num_hidden_layers'));
   const packed = experts ? expertFiles(layers, expertBits) : [];
   const { tokenizer, vocabulary } = await readFlashTokenizer(folder, config.size('vocab_size'), signal);

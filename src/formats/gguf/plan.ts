@@ -52,9 +52,8 @@ interface Pruned extends Draft {
 
 /** Drops whole layers and closes up the numbers of the rest. */
 export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number[]): Pruned {
-  const present = [...new Set(all.map(({ name }) => layerOf(name)))]
-    .filter((layer) => layer >= 0)
-    .sort((a, b) => a - b);
+  const layers = new Set(all.map(({ name }) => layerOf(name)));
+  const present = [...layers].filter((layer) => layer >= 0).sort((a, b) => a - b);
   const absent = pruned.find((layer) => !present.includes(layer));
   if (absent !== undefined) {
     const message = `--prune-layers names layer ${absent}, but the model has ${present.length} layers, counted from 0.`;
@@ -150,9 +149,8 @@ const QUANTIZATION_VERSION = 2;
 function fileTypeKeys(tensors: readonly TypedTensor[], { recipe, fileType }: GgufRequest): GgufMetadata {
   if (!recipe) return new Map();
   const repacked = tensors.filter(({ view, dtype }) => repacks(view, dtype));
-  const [largest] = (repacked.length > 0 ? repacked : tensors).toSorted(
-    (a, b) => valueCount(b.shape) - valueCount(a.shape),
-  );
+  const telling = repacked.length > 0 ? repacked : tensors;
+  const [largest] = telling.toSorted((a, b) => valueCount(b.shape) - valueCount(a.shape));
   const type = recipe.preset?.fileType ?? fileType ?? findPreset(largest?.dtype ?? '')?.fileType;
   const keys = new Map([['general.quantization_version', scalarValue('uint32', QUANTIZATION_VERSION)]]);
   return type === undefined ? keys : keys.set('general.file_type', scalarValue('uint32', type));

@@ -49,20 +49,16 @@ function shellWord(text: string): string {
 
 /** `fileName` is that of the output, or of its first shard. */
 export function abortWarnings(fileName: string, metadata: GgufMetadata, tensors: readonly TensorInfo[]): Warning[] {
-  const warnings: Warning[] = [];
   const narrow = tensors.filter(lacksF32);
-  if (narrow.length > 0) {
-    const found = `llama.cpp will abort on ${describeTensors(narrow)}, which it runs only as F32.`;
-    const remedy = 'llama-quantize leaves their type as it is too. `weightsmith convert` widens them.';
-    warnings.push({ code: 'needs-f32', message: `${found} ${remedy}` });
-  }
+  const needsF32 = `llama.cpp will abort on ${describeTensors(narrow)}, which it runs only as F32. llama-quantize leaves their type as it is too. \`weightsmith convert\` widens them.`;
   const addsEos = metadata.get(ADD_EOS_KEY);
-  if (addsEos && plainValue(addsEos) === true && generatesText(metadata, tensors)) {
-    const found = 'The tokenizer ends every text with EOS, as for training, and llama-completion, llama-perplexity';
-    const remedy = `To generate text, run: weightsmith meta ${shellWord(fileName)} set ${ADD_EOS_KEY} false`;
-    warnings.push({ code: 'adds-eos', message: `${found} and llama-imatrix abort on that. ${remedy}` });
-  }
-  return warnings;
+  const endsEveryText = addsEos && plainValue(addsEos) === true && generatesText(metadata, tensors);
+  const found = 'The tokenizer ends every text with EOS, as for training, and llama-completion, llama-perplexity';
+  const remedy = `To generate text, run: weightsmith meta ${shellWord(fileName)} set ${ADD_EOS_KEY} false`;
+  return [
+    ...warningIf(narrow.length > 0, 'needs-f32', needsF32),
+    ...warningIf(endsEveryText, 'adds-eos', `${found} and llama-imatrix abort on that. ${remedy}`),
+  ];
 }
 
 const ROTATION_PREFIX = 'prism.hadamard.';

@@ -89,11 +89,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
       ...tokenizer.metadata,
     ]),
     dropped: model.dropped,
-    warnings: [
-      ...model.warnings,
-      ...warnings,
-      ...[card, generation, pooling, tokenizer].flatMap((each) => each.warnings),
-    ],
+    warnings: [model, { warnings }, card, generation, pooling, tokenizer].flatMap((each) => each.warnings),
   };
 }
 

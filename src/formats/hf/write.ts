@@ -1,3 +1,5 @@
+// Writes a model for transformers: gives each tensor its type, and fills shards in the order of the model's modules.
+
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { withDeclaredRoles } from '../../checkpoint/model.js';
 import { type Warning, warningIf } from '../../errors.js';
@@ -23,8 +25,6 @@ import { describeTensors } from '../../text/phrases.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, singleFile } from '../shared/side-files.js';
 import { changesWeights, type HfDraft, hfDraft } from './draft.js';
-
-// Writes a model for transformers: gives each tensor its type, and fills shards in the order of the model's modules.
 
 interface HfRecipe {
   readonly floatType: string | undefined;
@@ -100,20 +100,15 @@ function applyHfRecipe(
     scheme && loadableType(type) && !scheme.quantizer.takes(tensor)
       ? `matches no linear layer that ${scheme.type.writing.label} replaces, only tensors such as ${tensor.name}.`
       : undefined;
-  const { ruleOf, warnings } = recipe.rules
-    ? assignFittingRules(recipe.rules, drafted, obstacle)
-    : { ruleOf: new Map(), warnings: [] };
-  for (const rule of ruleOf.values()) checkRule(rule, recipe);
-  const choices = drafted.map((tensor) => chosen(tensor, ruleOf.get(tensor.name), recipe));
+  const { ruleOf, warnings = [] } = (recipe.rules && assignFittingRules(recipe.rules, drafted, obstacle)) ?? {};
+  for (const rule of ruleOf?.values() ?? []) checkRule(rule, recipe);
+  const choices = drafted.map((tensor) => chosen(tensor, ruleOf?.get(tensor.name), recipe));
 
   // The config describes all of a model's prequantized weights at once, so all of them stay or none does.
-  const canStay = (tensor: TypedTensor, index: number): boolean =>
-    !choices[index] && !!prequantizedSubtensors(tensor.view);
-  const allStay =
-    isNative && !scheme && drafted.every((tensor, index) => kindOf(tensor) !== 'quantized' || canStay(tensor, index));
-  const decoded = new Set(
-    drafted.filter((tensor, index) => !allStay && !choices[index] && kindOf(tensor) === 'quantized'),
-  );
+  const unchosen = drafted.filter((tensor, index) => !choices[index] && kindOf(tensor) === 'quantized');
+  const changesSome = drafted.some((tensor, index) => choices[index] && kindOf(tensor) === 'quantized');
+  const allStay = isNative && !scheme && !changesSome && unchosen.every(({ view }) => prequantizedSubtensors(view));
+  const decoded = new Set(allStay ? [] : unchosen);
   const tensors = drafted.map(
     (tensor, index) => choices[index] ?? (decoded.has(tensor) ? typed(tensor, floatTypeOf(tensor), 'decoded') : tensor),
   );
@@ -121,14 +116,11 @@ function applyHfRecipe(
   const narrow = recipe.floatType ? tensors.filter(({ dtype }) => /^F[468](_|$)/.test(dtype)) : [];
   const notCast = `${describeTensors(narrow)} of 8 bits or fewer are copied, not cast.`;
   const dequantized = `Transformers cannot load them quantized here, so ${describeTensors([...decoded])} will be decoded. Pass --type for another float type.`;
-  return {
-    tensors,
-    warnings: [
-      ...warningIf(narrow.length > 0, 'not-cast', notCast),
-      ...warningIf(decoded.size > 0, 'dequantized', dequantized),
-      ...warnings,
-    ],
-  };
+  const own = [
+    ...warningIf(narrow.length > 0, 'not-cast', notCast),
+    ...warningIf(decoded.size > 0, 'dequantized', dequantized),
+  ];
+  return { tensors, warnings: [...own, ...warnings] };
 }
 
 const OTHERS = '*';

@@ -1,3 +1,5 @@
+// config.json as mlx-lm reads and writes it, from the source's and from the types that the tensors were given.
+
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { withDtype } from '../../checkpoint/side-files.js';
@@ -18,8 +20,6 @@ import {
   pythonFloat,
   sectionOf,
 } from '../../text/json-document.js';
-
-// config.json as mlx-lm reads and writes it, from the source's and from the types that the tensors were given.
 
 const QUANTIZATION_KEYS = ['quantization', 'quantization_config'];
 /** mlx-lm looks for these outside `text_config`. */

@@ -38,6 +38,63 @@ export interface MlxDraft extends Draft {
   readonly isAsStored: boolean;
 }
 
+const PIECE_BYTES = 4 * 2 ** 20;
+const PLACE_KEYS = ['name', 'tensor', 'file', 'offset'];
+
+/** All that makes a weight's values, but for where its bytes lie. */
+function formOf(weight: Weight): string {
+  const placeless = (key: string, value: unknown): unknown => (PLACE_KEYS.includes(key) ? undefined : value);
+  return JSON.stringify([weight.shape, valuesOfWeight(weight)], placeless);
+}
+
+function bytesOf(weight: Weight): Span[] {
+  const { dtype, extents } = valuesOfWeight(weight);
+  return extents.flatMap((extent) => spansOf(extent, dtype));
+}
+
+/** Training may have changed a single row, so a sample will not do. It stops at the first difference. */
+async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: AbortSignal): Promise<boolean> {
+  if (formOf(a) !== formOf(b)) return false;
+  const sources = weightSources(checkpoint);
+  const piece = ({ file, offset, bytes }: Span, start: number): Promise<Uint8Array> =>
+    readRange(sources.get(file) as Source, offset + start, Math.min(PIECE_BYTES, bytes - start));
+  const others = bytesOf(b);
+  for (const [index, span] of bytesOf(a).entries()) {
+    for (let start = 0; start < span.bytes; start += PIECE_BYTES) {
+      throwIfAborted(signal);
+      const [left, right] = await Promise.all([piece(span, start), piece(others[index] as Span, start)]);
+      if (Buffer.compare(left, right) !== 0) return false;
+    }
+  }
+  return true;
+}
+
+/** Whether mlx-lm takes the embedding for the head, whatever is stored. */
+function followsTying(architecture: Architecture, config: Config): boolean {
+  return architecture.mlx.head !== 'stored' && declaresTied(architecture, config);
+}
+
+/**
+ * A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
+ * As in transformers, only the values can tell, so where it matters they are read while planning.
+ */
+export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal): Promise<boolean> {
+  const { config, weights } = checkpoint;
+  const architecture = architectureOfCheckpoint(checkpoint);
+  if (!architecture || !followsTying(architecture, textConfig(config as Config))) return false;
+  const embedding = findMappedWeight(architecture, weights, architecture.text.embedding);
+  const head = findHead(architecture, weights);
+  return embedding !== undefined && head !== undefined && areEqual(checkpoint, embedding, head, signal);
+}
+
+function refuseHeadWithoutPlace(model: Model): void {
+  const head = weightWithRole(model, 'head');
+  const { mlx, label } = model.architecture;
+  if (!head || mlx.head !== 'none') return;
+  const found = `${head.source.location} has a head of its own, ${head.name}`;
+  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one. GGUF has.`);
+}
+
 /** What mlx-lm does to a model as it loads it. It has done so already to one that it saved. */
 interface Loading {
   readonly isAsStored: boolean;
@@ -69,7 +126,6 @@ const FROM_TRANSFORMERS: Loading = {
 /** MTP tensors go by name alone: their readers differ on what belongs there, and mlx-lm reads none. */
 function modelWithoutMtp(checkpoint: HfCheckpoint, { checkSettings }: Loading): Model {
   const weights = new Map([...checkpoint.weights].filter(([name]) => !MTP_TENSOR.test(name)));
-
   const model = hfModel({ ...checkpoint, weights }, checkSettings);
   return { ...model, warnings: model.warnings.filter(({ code }) => code !== 'mtp-layers') };
 }
@@ -203,61 +259,4 @@ export function checkAffineShapes(checkpoint: HfCheckpoint): void {
   } catch (error) {
     if (!(error instanceof WeightsmithError) || error.code === 'bad-shape') throw error;
   }
-}
-
-const PIECE_BYTES = 4 * 2 ** 20;
-const PLACE_KEYS = ['name', 'tensor', 'file', 'offset'];
-
-/** All that makes a weight's values, but for where its bytes lie. */
-function formOf(weight: Weight): string {
-  const placeless = (key: string, value: unknown): unknown => (PLACE_KEYS.includes(key) ? undefined : value);
-  return JSON.stringify([weight.shape, valuesOfWeight(weight)], placeless);
-}
-
-function bytesOf(weight: Weight): Span[] {
-  const { dtype, extents } = valuesOfWeight(weight);
-  return extents.flatMap((extent) => spansOf(extent, dtype));
-}
-
-/** Training may have changed a single row, so a sample will not do. It stops at the first difference. */
-async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: AbortSignal): Promise<boolean> {
-  if (formOf(a) !== formOf(b)) return false;
-  const sources = weightSources(checkpoint);
-  const piece = ({ file, offset, bytes }: Span, start: number): Promise<Uint8Array> =>
-    readRange(sources.get(file) as Source, offset + start, Math.min(PIECE_BYTES, bytes - start));
-  const others = bytesOf(b);
-  for (const [index, span] of bytesOf(a).entries()) {
-    for (let start = 0; start < span.bytes; start += PIECE_BYTES) {
-      throwIfAborted(signal);
-      const [left, right] = await Promise.all([piece(span, start), piece(others[index] as Span, start)]);
-      if (Buffer.compare(left, right) !== 0) return false;
-    }
-  }
-  return true;
-}
-
-/** Whether mlx-lm takes the embedding for the head, whatever is stored. */
-function followsTying(architecture: Architecture, config: Config): boolean {
-  return architecture.mlx.head !== 'stored' && declaresTied(architecture, config);
-}
-
-/**
- * A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
- * As in transformers, only the values can tell, so where it matters they are read while planning.
- */
-export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal): Promise<boolean> {
-  const { config, weights } = checkpoint;
-  const architecture = architectureOfCheckpoint(checkpoint);
-  if (!architecture || !followsTying(architecture, textConfig(config as Config))) return false;
-  const embedding = findMappedWeight(architecture, weights, architecture.text.embedding);
-  const head = findHead(architecture, weights);
-  return embedding !== undefined && head !== undefined && areEqual(checkpoint, embedding, head, signal);
-}
-
-function refuseHeadWithoutPlace(model: Model): void {
-  const head = weightWithRole(model, 'head');
-  const { mlx, label } = model.architecture;
-  if (!head || mlx.head !== 'none') return;
-  const found = `${head.source.location} has a head of its own, ${head.name}`;
-  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one. GGUF has.`);
 }

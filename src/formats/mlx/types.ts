@@ -104,10 +104,6 @@ export function applyMlxRecipe(
     return rule ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);
   });
   const unruled = recipe.floatType ? [] : tensors.filter(({ name }) => !assignment?.ruleOf.has(name));
-  const warnings = [
-    ...(assignment?.warnings ?? []),
-    ...checkRequantizing(tensors, options),
-    ...decodingWarnings(unruled),
-  ];
-  return { tensors, warnings };
+  const ruleWarnings = assignment?.warnings ?? [];
+  return { tensors, warnings: [...ruleWarnings, ...checkRequantizing(tensors, options), ...decodingWarnings(unruled)] };
 }
