@@ -6,8 +6,8 @@ import path from 'node:path';
 import { describe, test } from 'node:test';
 import fc from 'fast-check';
 import { convert } from '../../dist/index.js';
-import { scriptsFor, shellWord, submitToSlurm } from '../../dist/run/slurm.js';
-import { assertNothingWritten, refuses } from '../support/command.js';
+import { scriptsFor, shellWord } from '../../dist/run/slurm.js';
+import { assertNothingWritten } from '../support/command.js';
 import { commandLine } from '../support/command-line.js';
 import { folderWith, isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { outputHashes } from '../support/long-jobs.js';
@@ -23,31 +23,23 @@ const llama = toyLlama({ shards: 2 });
 const ONLY_RECORDS = { SBATCH_ONLY_RECORDS: '1' };
 const { PATH } = process.env;
 
-/** The `variables` that put the stand-in on PATH, and a way to read the calls that it took. */
-function standIn(settings) {
+/** Runs a command line with the stand-in on PATH. Gives its ending, and the `calls` that sbatch took. */
+async function submit(words, settings = ONLY_RECORDS, cwd = undefined) {
   const folder = scratchFolder();
   const SBATCH_CALLS = installSbatch(folder);
-  return {
-    variables: { PATH: `${folder}:${PATH}`, SBATCH_CALLS, ...settings },
-    readCalls: () => JSON.parse(fs.readFileSync(SBATCH_CALLS, 'utf8')),
-  };
+  const env = isolatedEnvironment({ PATH: `${folder}:${PATH}`, SBATCH_CALLS, ...settings });
+  const ended = await commandLine(words, { env, cwd });
+  return { ...ended, calls: JSON.parse(fs.readFileSync(SBATCH_CALLS, 'utf8')) };
 }
 
-async function submit(words, settings = ONLY_RECORDS, cwd = undefined) {
-  const { variables, readCalls } = standIn(settings);
-  const ended = await commandLine(words, { env: isolatedEnvironment(variables), cwd });
-  return { ...ended, calls: readCalls() };
-}
-
-/** In this process, which is quicker. Gives the calls that sbatch took. */
-async function assertRefused({ destination, settings, ...request }, code, pattern) {
-  const { variables, readCalls } = standIn({ ...ONLY_RECORDS, ...settings });
-  const run = (options) => convert(llama, destination, { maxShardSize: request.maxShardSize, ...options });
-  const whole = { words: ['convert'], count: 2, sbatchOptions: [], destination, run, ...request };
-  const before = process.env;
-  process.env = { ...before, ...variables };
-  await refuses(submitToSlurm(whole, {}), code, pattern).finally(() => Object.assign(process, { env: before }));
-  return readCalls();
+/** Gives the calls that sbatch took. */
+async function assertRefused({ destination, flags = [], settings }, code, pattern) {
+  const words = ['convert', llama, destination, '--json', '--slurm', '2', ...flags];
+  const { stdout, calls } = await submit(words, { ...ONLY_RECORDS, ...settings });
+  const { error } = JSON.parse(stdout);
+  assert.equal(error?.code, code, stdout);
+  assert.match(error.message, pattern);
+  return calls;
 }
 
 describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run on Windows' }, () => {
@@ -57,8 +49,8 @@ describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run 
     assert.equal(array.options.at(-1), '--array=1-3%2');
     assert.doesNotMatch(array.script, /slurm-parallel/);
     const destination = scratchPath('out');
-    await assertRefused({ destination, slurmParallel: 0 }, 'usage', /at least 1/);
-    await assertRefused({ destination, sbatchOptions: ['--array=1-2%1'] }, 'usage', /--slurm-parallel K/);
+    await assertRefused({ destination, flags: ['--slurm-parallel', '0'] }, 'usage', /at least 1/);
+    await assertRefused({ destination, flags: ['--sbatch=--array=1-2%1'] }, 'usage', /--slurm-parallel K/);
   });
 
   test('odd paths and names stay text, and the scripts give the files of one run', async () => {
@@ -154,11 +146,11 @@ describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run 
     const existing = folderWith({ 'weightsmith.receipt.json': '{}' });
     for (const [request, code, pattern] of [
       [{}, 'usage', /--max-shard-size/],
-      [{ destination: existing, maxShardSize: 600_000 }, 'destination-exists', /--force/],
-      [{ count: 0 }, 'usage', /at least 1/],
-      [{ part: { index: 1, count: 3 } }, 'usage', /the same N/],
-      [{ sbatchOptions: ['--array=1-4'] }, 'usage', /makes the array itself/],
-      [{ sbatchOptions: ['other.sh'] }, 'usage', /takes one option/],
+      [{ destination: existing, flags: SHARDED }, 'destination-exists', /--force/],
+      [{ flags: ['--slurm', '0'] }, 'usage', /at least 1/],
+      [{ flags: ['--part', '1/3'] }, 'usage', /the same N/],
+      [{ flags: ['--sbatch=--array=1-4'] }, 'usage', /makes the array itself/],
+      [{ flags: ['--sbatch=other.sh'] }, 'usage', /takes one option/],
     ]) {
       assert.deepEqual(await assertRefused({ destination: scratchPath('out'), ...request }, code, pattern), []);
     }
@@ -172,7 +164,7 @@ describe('--slurm', { skip: process.platform === 'win32' && 'Slurm does not run 
       [{ SBATCH_REFUSES: '--dependency' }, /refused the join: .*job array 71.*weightsmith join .*scancel 71/, 1],
     ]) {
       const destination = scratchPath('out');
-      const calls = await assertRefused({ destination, settings, maxShardSize: 600_000 }, 'slurm-failed', pattern);
+      const calls = await assertRefused({ destination, settings, flags: SHARDED }, 'slurm-failed', pattern);
       assert.equal(calls.length, queued);
       if (queued === 0) assertNothingWritten(destination);
     }

@@ -3,7 +3,6 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
 import { audit } from '../../dist/index.js';
-import { auditReport } from '../../dist/report/audit.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { commandLine } from '../support/command-line.js';
 import { isolateProcess, startHub } from '../support/hub-server.js';
@@ -14,7 +13,7 @@ import { ACTIONS, toyWallOss, writeNormalizer } from '../support/wall-oss.js';
 
 const FAULTS = ['missing', 'unexpected', 'duplicate', 'shape_mismatched'];
 const faultsOf = (result) => Object.fromEntries(FAULTS.map((key) => [key, result[key]]));
-const reportOf = (result) => auditReport(result, (_, text) => text);
+const reportOf = async (...words) => (await commandLine(['audit', ...words])).stdout;
 const layers = (shapes, numbers = [0, 1, 2]) =>
   Object.fromEntries(
     numbers.flatMap((n) => Object.entries(shapes).map(([name, shape]) => [name.replace('N', n), shape])),
@@ -62,7 +61,7 @@ for (const [name, [from, to, steps]] of Object.entries(MENDABLE)) {
   test(`the steps that the report suggests mend ${name} when pasted`, async () => {
     const [source, against] = [bagOf(from), bagOf(to)];
     const result = await audit(source, { against });
-    const report = reportOf(result);
+    const report = await reportOf(source, '--against', against);
     assert.ok(!report.includes('\u001b'));
     assert.equal(result.suggestions.length, steps, report);
     const map = textFile(/version: 1\n.*?\n\n/s.exec(report)[0]);
@@ -93,7 +92,7 @@ test('the command folds faults by pattern and exits 1, or 0 without one', async 
 
 test('the report folds many names that differ only in their last part', async () => {
   const source = bagOf(Object.fromEntries([...'abcde'].map((dataset) => [`min.${dataset}`, [2]])));
-  assert.match(reportOf(await audit(source, { against: bagOf({ w: [1] }) })), /^min\.\* +5 +\[2\]$/m);
+  assert.match(await reportOf(source, '--against', bagOf({ w: [1] })), /^min\.\* +5 +\[2\]$/m);
 });
 
 test('a note cannot replace a finding', async () => {
@@ -149,7 +148,7 @@ test('normalizers are described from their contents, on the Hub too', async (con
   assert.equal(result.normalizer_semantics.ar_statistics_equal_flow_statistics, true);
   assert.deepEqual(result.preserved_processor_metadata, ['preprocessor_config.json', 'tokenizer.json']);
   assert.deepEqual(result.warnings, []);
-  assert.match(reportOf(result), /^normalizer_action.pth +2 +delta and min +\[3\] +1$/m);
+  assert.match(await reportOf('hf://acme/tiny'), /^normalizer_action.pth +2 +delta and min +\[3\] +1$/m);
 
   writeNormalizer(path.join(folder, 'ar_normalizer_action.pth'), { ...ACTIONS, 'min.arm': [-1, 0, 2.5] });
   assert.equal((await audit(folder)).normalizer_semantics.ar_statistics_equal_flow_statistics, false);

@@ -4,10 +4,8 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { openPage } from '../../dist/cli/console.js';
-import { inspectReceipt, inspectWithReceipt } from '../../dist/commands/inspect/recorded.js';
 import { convert, diff, editMetadata } from '../../dist/index.js';
 import { pageData } from '../../dist/report/page/contents.js';
-import { inspectionPage, receiptPage } from '../../dist/report/page/pages.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { commandLine } from '../support/command-line.js';
 import { floatTensor, safetensorsWith, toGguf, toyLlama } from '../support/models.js';
@@ -22,8 +20,8 @@ const errorsOf = ({ tensors }) => new Map(tensors.map(({ name, error }) => [name
 const valuesOf = ({ rows }, role) => rows.find((row) => row.role === role).cells.map((cell) => cell?.value);
 
 async function inspected(source) {
-  const recorded = await inspectWithReceipt(source, {});
-  return { warnings: recorded.inspection.warnings, ...pageData(inspectionPage(recorded.inspection, recorded)) };
+  const { data, stdout } = await pageOf(['inspect', source, '--json']);
+  return { ...data, warnings: JSON.parse(stdout).warnings };
 }
 
 function copyOfQuantized() {
@@ -69,8 +67,7 @@ describe('a model and its receipt', () => {
   test("count MLX's three tensors as one weight, which the receipt alone cannot", async () => {
     const folder = scratchPath('mlx');
     await convert(model, folder, { type: 'mlx-4bit', threads: 1 });
-    const shown = async () =>
-      pageData(receiptPage(await inspectReceipt(path.join(folder, 'weightsmith.receipt.json'), {})));
+    const shown = () => inspected(path.join(folder, 'weightsmith.receipt.json'));
     for (const { heatMaps } of [await inspected(folder), await shown()]) {
       assert.deepEqual(valuesOf(heatMaps[0], 'mlp.up_proj'), [4.5, 4.5]);
       assert.ok(valuesOf(heatMaps[1], 'mlp.up_proj').every((error) => error > 0.05));
