@@ -83,3 +83,18 @@ export function interrupted(): WeightsmithError {
 export function throwIfAborted(signal: AbortSignal | undefined): void {
   if (signal?.aborted) throw interrupted();
 }
+
+/** Gives a fault of the input as a value. */
+export function orFault<Result>(action: () => Result): Result | WeightsmithError {
+  try {
+    return action();
+  } catch (error) {
+    if (error instanceof WeightsmithError) return error;
+    throw error;
+  }
+}
+
+export function unlessFault<Result>(action: () => Result): Result | undefined {
+  const result = orFault(action);
+  return result instanceof WeightsmithError ? undefined : result;
+}

@@ -21,13 +21,6 @@ export interface Match {
   readonly weights: readonly Weight[];
 }
 
-interface Matching {
-  readonly matches: readonly Match[];
-  readonly missing: readonly string[];
-  /** The stored names that no rule takes. */
-  readonly unclaimed: readonly string[];
-}
-
 /** Finds a weight by a name in the tensor map. */
 export type Finder = (name: string) => Weight | undefined;
 
@@ -46,7 +39,8 @@ export function isComplete({ rule, form, weights }: Match): boolean {
   return weights.length === (form.fused ? 1 : (rule.experts ?? form.names.length));
 }
 
-export function matchRules(checkpoint: Checkpoint, rules: readonly Rule[], find: Finder): Matching {
+/** Also gives the names that are missing, and the stored ones that no rule takes. */
+export function matchRules(checkpoint: Checkpoint, rules: readonly Rule[], find: Finder) {
   const unclaimed = new Set(checkpoint.weights.values());
   const matches: Match[] = [];
   const missing: string[] = [];

@@ -1,15 +1,15 @@
 // A checkpoint as a model of a known family: its settings filled in, and its tensors matched to the tensor map.
 
 import { metadataNumber, metadataString } from '../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../errors.js';
+import { unlessFault, type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches, readRange } from '../io/source.js';
 import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitecture } from '../models/index.js';
 import { type Architecture, dropReason } from '../models/shared/architecture.js';
 import { checkLayout } from '../models/shared/assumptions.js';
 import { tensorMapOf } from '../models/shared/mlx.js';
-import { settleMtpLayers } from '../models/shared/mtp.js';
 import { optional, type Rule, ruleName } from '../models/shared/rules.js';
-import { completeSettings, settingsFromMetadata } from '../models/shared/settings.js';
+import { completeSettings, settingsFromMetadata, settleMtpLayers } from '../models/shared/settings.js';
+import type { LayerFacts } from '../quant/read.js';
 import type { Dropped, TypedTensor } from '../tensor/draft.js';
 import { valueCount } from '../tensor/encoding.js';
 import type { Role } from '../tensor/roles.js';
@@ -28,6 +28,7 @@ import {
   renamingAdvice,
 } from './matching.js';
 import { trainingFault } from './training-state.js';
+import { shapesIn } from './translate.js';
 import { findMappedWeight, settleTying, taskHead } from './tying.js';
 
 export interface Model {
@@ -59,16 +60,17 @@ export function weightWithRole({ matches }: Model, role: 'embedding' | 'head'): 
   return matches.find(({ rule }) => rule.role === role)?.weights[0];
 }
 
-/** Parts the tensors that no rule takes into those that the family is known to have, and the rest. */
-function sortUnclaimed(architecture: Architecture, names: readonly string[]): { known: Dropped[]; extras: string[] } {
+/** Matches the rules, and parts the tensors that none takes into those that the family is known to have, and the rest. */
+function matchFamily(checkpoint: Checkpoint, architecture: Architecture, rules: readonly Rule[], find: Finder) {
+  const { matches, missing, unclaimed } = matchRules(checkpoint, rules, find);
   const known: Dropped[] = [];
   const extras: string[] = [];
-  for (const name of names) {
+  for (const name of unclaimed) {
     const reason = dropReason(architecture, name);
     if (reason) known.push({ name, reason });
     else extras.push(name);
   }
-  return { known, extras };
+  return { matches, missing, known, extras };
 }
 
 // Models with a config.json.
@@ -77,10 +79,8 @@ function identify({ config, folder }: HfCheckpoint): { architecture: Architectur
   if (config instanceof Error) throw config;
   if (!config) throw unknownArchitecture(`${folder.location} has no ${CONFIG_NAME}, so its architecture is unknown`);
   const architecture = architectureOfConfig(config);
-  if (!architecture) {
-    throw unknownArchitecture(`${config.location} has the unknown architecture "${declaredType(config) ?? ''}"`);
-  }
-  return { architecture, config: textConfig(config) };
+  if (architecture) return { architecture, config: textConfig(config) };
+  throw unknownArchitecture(`${config.location} has the unknown architecture "${declaredType(config) ?? ''}"`);
 }
 
 const isRuledOut = ({ onlyWith }: Rule, config: Config): boolean => onlyWith !== undefined && !config.get(onlyWith);
@@ -128,8 +128,8 @@ export function hfModel(
   }
 
   const rules = tensorMapOf(architecture, config).filter((rule) => !isRuledOut(rule, config));
-  const { matches, missing, unclaimed } = matchRules(checkpoint, rules, hfFinder(checkpoint, architecture, embedding));
-  const { known, extras } = sortUnclaimed(architecture, unclaimed);
+  const find = hfFinder(checkpoint, architecture, embedding);
+  const { matches, missing, known, extras } = matchFamily(checkpoint, architecture, rules, find);
   if (onAmiss) onAmiss(missing, extras);
   else if (missing.length > 0) throw lacking(missing);
   const dropped = onAmiss ? [] : [...known, ...passOver(checkpoint, architecture, extras, matches)];
@@ -176,8 +176,7 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
   const config = completeSettings(architecture, declared.with({ vocab_size: embedding.shape[0] }));
 
   const rules = tensorMapOf(architecture, config);
-  const { matches, missing, unclaimed } = matchRules(checkpoint, rules, (name) => weights.get(name));
-  const { known, extras } = sortUnclaimed(architecture, unclaimed);
+  const { matches, missing, known, extras } = matchFamily(checkpoint, architecture, rules, (name) => weights.get(name));
   if (onAmiss) onAmiss(missing, extras);
   else if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
   // llama.cpp refuses a file with a tensor too many.
@@ -187,12 +186,8 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
 
 // Models that need not be whole, where only the settings can be at fault.
 
-function partialModel(
-  checkpoint: Checkpoint,
-  architecture: Architecture,
-  declared: Config,
-  { embedding, find }: { embedding: Weight | undefined; find: Finder },
-): Model {
+function partialModel(checkpoint: Checkpoint, architecture: Architecture, declared: Config, find: Finder): Model {
+  const embedding = find(architecture.text.embedding);
   const rows = embedding?.shape[0] ?? declared.get('vocab_size') ?? 1;
   const config = completeSettings(architecture, declared.with({ vocab_size: rows }));
   const { matches } = matchRules(checkpoint, tensorMapOf(architecture, config).map(optional), find);
@@ -208,10 +203,7 @@ export function partialHfModel(checkpoint: HfCheckpoint): Model | undefined {
   if (!config || !architecture) return undefined;
   const declared = settleMtpLayers(architecture, textConfig(config), weights.keys()).config;
   const { embedding } = settleTying(architecture, declared, weights);
-  return partialModel(checkpoint, architecture, declared, {
-    embedding,
-    find: hfFinder(checkpoint, architecture, embedding),
-  });
+  return partialModel(checkpoint, architecture, declared, hfFinder(checkpoint, architecture, embedding));
 }
 
 export function partialGgufModel(checkpoint: GgufCheckpoint): Model | undefined {
@@ -219,20 +211,36 @@ export function partialGgufModel(checkpoint: GgufCheckpoint): Model | undefined 
   const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture) return undefined;
   const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
-  const find: Finder = (name) => weights.get(name);
-  return partialModel(checkpoint, architecture, declared, { embedding: find(GGUF_EMBEDDING), find });
+  const find: Finder = (name) => weights.get(name === architecture.text.embedding ? GGUF_EMBEDDING : name);
+  return partialModel(checkpoint, architecture, declared, find);
 }
 
 /** Gives tensors that keep their stored names the roles that the tensor map has for them, as far as it fits. */
 export function withDeclaredRoles(checkpoint: HfCheckpoint, tensors: readonly TypedTensor[]): readonly TypedTensor[] {
   const roles = new Map<string, Role>();
-  try {
-    for (const { rule, form, weights } of partialHfModel(checkpoint)?.matches ?? []) {
-      for (const [place, { name }] of weights.entries()) roles.set(name, form.roles?.[place] ?? rule.role);
-    }
-  } catch (error) {
-    // Within a dialect, a model converts whatever its config says.
-    if (!(error instanceof WeightsmithError)) throw error;
+  // Within a dialect, a model converts whatever its config says.
+  for (const { rule, form, weights } of unlessFault(() => partialHfModel(checkpoint))?.matches ?? []) {
+    for (const [place, { name }] of weights.entries()) roles.set(name, form.roles?.[place] ?? rule.role);
   }
   return roles.size === 0 ? tensors : tensors.map((tensor) => ({ ...tensor, role: roles.get(tensor.name) }));
+}
+
+function inputWidths(outer: Config): Map<string, number | undefined> {
+  const widths = new Map<string, number | undefined>();
+  const architecture = architectureOfConfig(outer);
+  if (!architecture) return widths;
+  const config = completeSettings(architecture, textConfig(outer).with({ vocab_size: 1 }));
+  for (const rule of tensorMapOf(architecture, config)) {
+    const shapes = shapesIn(rule, rule.mlx.written);
+    for (const [place, name] of rule.mlx.written.names.entries()) widths.set(name, shapes[place]?.at(-1));
+  }
+  return widths;
+}
+
+/** What the readers of quantized weights need to know of the layers. A fault in the config is for a later step. */
+export function layerFactsOf(config: Config): LayerFacts {
+  return {
+    conv1d: () => architectureOfConfig(textConfig(config))?.text.inputsFirst,
+    inputWidths: () => unlessFault(() => inputWidths(config)) ?? new Map(),
+  };
 }

@@ -8,7 +8,7 @@ import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
 import { isJsonObject } from '../text/json.js';
 import { listSome } from '../text/phrases.js';
-import type { Checkpoint } from './checkpoint.js';
+import { type Checkpoint, weightSources } from './checkpoint.js';
 import { isHidden, isWeightFileName } from './choose-files.js';
 
 /** MTPLX's settings, which name the precision of the floats. */
@@ -45,6 +45,10 @@ export function describesWeights(name: string): boolean {
   return /\.(receipt|audit)\.json$|conversion_manifest\.json$|^(model_weights|expert_index)\.json$/i.test(name);
 }
 
+async function openPresent(folder: Folder, names: readonly string[]): Promise<Source[]> {
+  return (await mapInBatches(names, (name) => folder.open(name))).filter((source) => source !== undefined);
+}
+
 /**
  * The files that go with the weights: all else at the top of a named folder.
  * A named file may lie among strangers, so beside it only the usual names count.
@@ -56,8 +60,7 @@ export async function openSideFiles({ folder, namedFile, files, hasSideFiles }: 
   const names = candidates.filter(
     (name) => !weightFiles.has(name) && !isWeightFileName(name) && !isHidden(name) && !describesWeights(name),
   );
-  const sources = await mapInBatches(names, (name) => folder.open(name));
-  return sources.filter((source) => source !== undefined);
+  return openPresent(folder, names);
 }
 
 /** Where MTPLX looks for the layers that mlx-lm must not see. The first is the one written. */
@@ -108,23 +111,19 @@ function leftOutWarnings(left: readonly string[]): Warning[] {
 }
 
 /** Opens what a loader reads from subfolders. Beside a named file, other folders may be strangers, and go unnamed. */
-export async function openSubfolders({
-  folder,
-  namedFile,
-  files,
-}: Checkpoint): Promise<{ sources: Source[]; warnings: Warning[] }> {
+export async function openSubfolders(checkpoint: Checkpoint): Promise<{ sources: Source[]; warnings: Warning[] }> {
+  const { folder, namedFile } = checkpoint;
   const modules = await moduleFolders(folder);
   const listing = namedFile === undefined ? await listNested(folder) : { names: [], warnings: [] };
-  const weightFiles = new Set(files.map(({ source }) => source.name));
+  const weightFiles = weightSources(checkpoint);
   const nested = listing.names.filter((name) => !weightFiles.has(name) && !name.split('/').some(isHidden));
   const ofModules = modules.flatMap((module) => {
     const listed = nested.filter((name) => name.startsWith(`${module}/`));
     return listed.length > 0 ? listed : MODULE_FILES.map((name) => `${module}/${name}`);
   });
   const carried = new Set([...ofModules, ...nested.filter((name) => READ_BY_TRANSFORMERS.test(name))]);
-  const sources = await mapInBatches([...carried].sort(), (name) => folder.open(name));
   return {
-    sources: sources.filter((source) => source !== undefined),
+    sources: await openPresent(folder, [...carried].sort()),
     warnings: [...listing.warnings, ...leftOutWarnings(nested.filter((name) => !carried.has(name)))],
   };
 }

@@ -152,14 +152,10 @@ export function unwrapped<Contents extends Named>(contents: Contents): Contents 
 }
 
 /** The weights under the names that their files give them. */
-export function weightsAsStored(checkpoint: Checkpoint): ReadonlyMap<string, Weight> {
-  const storedNames = checkpoint.wrapping?.storedNames;
-  if (!storedNames) return checkpoint.weights;
-  const weights = [...checkpoint.weights.values()].map((weight) => ({
-    ...weight,
-    name: storedNames.get(weight.name) ?? weight.name,
-  }));
-  return new Map(weights.map((weight) => [weight.name, weight]));
+export function weightsAsStored({ weights, wrapping }: Checkpoint): ReadonlyMap<string, Weight> {
+  if (!wrapping) return weights;
+  const stored = [...weights].map(([name, weight]) => ({ ...weight, name: wrapping.storedNames.get(name) ?? name }));
+  return new Map(stored.map((weight) => [weight.name, weight]));
 }
 
 /** A map works on the stored names, and may have left the source's wrappers in them. */

@@ -10,7 +10,6 @@ import type { Weight } from '../tensor/weight.js';
 import { formatShape } from '../text/phrases.js';
 import type { Dialect } from './checkpoint.js';
 import type { Match } from './matching.js';
-import type { Model } from './model.js';
 
 const TRANSPOSE: readonly Step[] = [{ kind: 'transpose' }];
 
@@ -76,11 +75,8 @@ export function translateMatch(match: Match, to: Form): NamedView[] {
   const { role, experts } = match.rule;
   const { names, roles, fused } = to;
   if (!experts) {
-    return viewsIn(to, match).map((view, place) => ({
-      name: names[place] as string,
-      view,
-      role: roles?.[place] ?? role,
-    }));
+    const views = viewsIn(to, match);
+    return views.map((view, place) => ({ name: names[place] as string, view, role: roles?.[place] ?? role }));
   }
   const name = names[0] as string;
   if (fused) return [{ name, view: fusedView(match, experts, fused), role }];
@@ -88,7 +84,7 @@ export function translateMatch(match: Match, to: Form): NamedView[] {
 }
 
 /** A model's tensors under the names and in the layout of a dialect. It checks every shape against the config. */
-export function translate(model: Model, to: Dialect, { splitExperts = false } = {}): NamedView[] {
+export function translate(model: { readonly matches: readonly Match[] }, to: Dialect, { splitExperts = false } = {}) {
   return model.matches.flatMap((match) => {
     const side = match.rule[to];
     return translateMatch(match, splitExperts && match.rule.experts ? usualForm(side) : side.written);

@@ -2,13 +2,7 @@ import { WeightsmithError } from '../errors.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
-import {
-  type Architecture,
-  type GgufExtras,
-  joinExtras,
-  type MetadataEntry,
-  type StoredModel,
-} from './shared/architecture.js';
+import type { Architecture, GgufExtra, MetadataEntry, StoredModel } from './shared/architecture.js';
 import { evenHeadSize, fullAttentionPeriod, headSize, layerTypes, normedAttention } from './shared/attention.js';
 import {
   DECODER,
@@ -23,7 +17,7 @@ import {
 } from './shared/decoder.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { ropeExtras, ropeParameters } from './shared/rope.js';
-import { ropeFromGguf, theta } from './shared/rope-from-gguf.js';
+import { ropeFromGguf, ropeTheta } from './shared/rope-from-gguf.js';
 import type { Rule } from './shared/rules.js';
 
 /** Every sixth layer sees the whole text, in transformers and llama.cpp alike, unless they are told otherwise. */
@@ -43,12 +37,6 @@ function rules(config: Config): Rule[] {
   return [...outerRules(config, PLUS_ONE), ...inEveryLayer(config, layer)];
 }
 
-/** Transformers 5 keeps RoPE's settings by kind of layer. In 4, the usual keys are those of the full layers. */
-function fullLayerRope(config: Config): GgufExtras {
-  const parameters = config.section('rope_parameters').section('full_attention').values;
-  return ropeExtras(ropeParameters(config.with({ rope_parameters: parameters })), headSize(config));
-}
-
 function slidingLayerTheta(config: Config): number {
   const rope = config.section('rope_parameters').section('sliding_attention');
   const type = rope.text('rope_type', 'default');
@@ -57,14 +45,18 @@ function slidingLayerTheta(config: Config): number {
   throw new WeightsmithError('unsupported', `${found}, but llama.cpp never scales RoPE in sliding-window layers.`);
 }
 
-function extras(config: Config): GgufExtras {
+function extras(config: Config): GgufExtra[] {
   const period = fullAttentionPeriod(config, 'sliding_window_pattern', USUAL_PERIOD);
   const softCap = config.number('final_logit_softcapping', 0);
   const metadata: MetadataEntry[] = [['rope.freq_base_swa', 'float32', slidingLayerTheta(config)]];
   if (period > 1) metadata.push(['attention.sliding_window', 'uint32', config.size('sliding_window')]);
   if (period > 1 && period !== USUAL_PERIOD) metadata.push(['attention.sliding_window_pattern', 'uint32', period]);
   if (softCap > 0) metadata.push(['final_logit_softcapping', 'float32', softCap]);
-  return joinExtras(fullLayerRope(config), { metadata });
+  // Transformers 5 keeps RoPE's settings by kind of layer. In 4, the usual keys are those of the full layers.
+  const fullLayers = config.with({
+    rope_parameters: config.section('rope_parameters').section('full_attention').values,
+  });
+  return [...ropeExtras(ropeParameters(fullLayers), headSize(config)), { metadata }];
 }
 
 function fromGguf(model: StoredModel): JsonObject {
@@ -74,7 +66,7 @@ function fromGguf(model: StoredModel): JsonObject {
   const softCap = stored.number('final_logit_softcapping', 0);
   return {
     ...ropeFromGguf(model),
-    rope_local_base_freq: pythonFloat(theta(model, 'rope.freq_base_swa')),
+    rope_local_base_freq: ropeTheta(model, 'rope.freq_base_swa'),
     sliding_window: window || settings.size('max_position_embeddings'),
     sliding_window_pattern: period,
     layer_types: layerTypes(settings, period, 'sliding_attention'),

@@ -1,7 +1,7 @@
 import type { Role } from '../tensor/roles.js';
 import type { Config } from '../text/config.js';
 import type { Architecture } from './shared/architecture.js';
-import { USUAL_HEAD } from './shared/decoder.js';
+import { count, USUAL_HEAD } from './shared/decoder.js';
 import { biasOf, inLayers, layerNumbers, optional, type Rule, tensor, weight } from './shared/rules.js';
 
 /** GPT-2 stores its matrices as [inputs, outputs]. */
@@ -53,21 +53,11 @@ export const gpt2: Architecture = {
     ],
     embedding: 'transformer.wte.weight',
     settings: [
-      { config: 'n_layer', gguf: 'block_count', type: 'uint32' },
-      {
-        config: 'n_positions',
-        gguf: 'context_length',
-        type: 'uint32',
-        default: (config) => config.size('n_ctx', 1024),
-      },
-      { config: 'n_embd', gguf: 'embedding_length', type: 'uint32' },
-      {
-        config: 'n_inner',
-        gguf: 'feed_forward_length',
-        type: 'uint32',
-        default: (config) => 4 * config.size('n_embd'),
-      },
-      { config: 'n_head', gguf: 'attention.head_count', type: 'uint32' },
+      count('n_layer', 'block_count'),
+      count('n_positions', 'context_length', { default: (config) => config.size('n_ctx', 1024) }),
+      count('n_embd', 'embedding_length'),
+      count('n_inner', 'feed_forward_length', { default: (config) => 4 * config.size('n_embd') }),
+      count('n_head', 'attention.head_count'),
       { config: 'layer_norm_epsilon', gguf: 'attention.layer_norm_epsilon', type: 'float32', default: () => 1e-5 },
     ],
     assumes: {

@@ -1,6 +1,5 @@
 import type { Config } from '../text/config.js';
-import type { JsonObject } from '../text/json.js';
-import { type Architecture, type GgufExtras, joinExtras, type StoredModel } from './shared/architecture.js';
+import type { Architecture, StoredModel } from './shared/architecture.js';
 import {
   evenHeadSize,
   headSize,
@@ -30,11 +29,6 @@ function windowOf(config: Config): number | undefined {
   return slidingWindow(isImplied ? config.with({ sliding_window: 4096 }) : config);
 }
 
-function extras(config: Config): GgufExtras {
-  const rope = ropeExtras(ropeParameters(config), headSize(config), LLAMA3_SCALINGS);
-  return joinExtras(rope, ignoredSlidingWindow(windowOf(config)));
-}
-
 /** transformers has one flag for all the biases of a module, where llama.cpp takes each that it finds. */
 function hasBiases({ stored, tensorNames }: StoredModel, module: string): boolean {
   const names = tensorNames.filter((name) => name.includes(`.${module}.`));
@@ -44,14 +38,6 @@ function hasBiases({ stored, tensorNames }: StoredModel, module: string): boolea
 }
 
 export const LLAMA_ROPE_TYPES = ['linear', 'yarn', 'llama3'];
-
-function fromGguf(model: StoredModel): JsonObject {
-  return {
-    ...ropeFromGguf(model, LLAMA_ROPE_TYPES),
-    attention_bias: hasBiases(model, 'self_attn'),
-    mlp_bias: hasBiases(model, 'mlp'),
-  };
-}
 
 export const llama: Architecture = {
   label: 'Llama',
@@ -69,8 +55,15 @@ export const llama: Architecture = {
     ],
     reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
     rules,
-    extras,
-    fromGguf,
+    extras: (config) => [
+      ...ropeExtras(ropeParameters(config), headSize(config), LLAMA3_SCALINGS),
+      ignoredSlidingWindow(windowOf(config)),
+    ],
+    fromGguf: (model) => ({
+      ...ropeFromGguf(model, LLAMA_ROPE_TYPES),
+      attention_bias: hasBiases(model, 'self_attn'),
+      mlp_bias: hasBiases(model, 'mlp'),
+    }),
   },
   // mlx-lm slides only the layers that layer_types names.
   mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : windowOf(settings)) },

@@ -1,18 +1,11 @@
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
-import { pythonFloat } from '../text/json-document.js';
-import {
-  type Architecture,
-  type GgufExtras,
-  joinExtras,
-  type MetadataEntry,
-  type StoredModel,
-} from './shared/architecture.js';
+import type { Architecture, GgufExtra, StoredModel } from './shared/architecture.js';
 import { attentionOutput, evenHeadSize, headSize, ignoredSlidingWindow, slidingWindow } from './shared/attention.js';
 import { count, DECODER, decoderSettings, plainDecoder, SILU } from './shared/decoder.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { LONG_ROPE_SCALINGS, ropeExtras, ropeParameters, rotaryDimensions } from './shared/rope.js';
-import { partialRotaryFactor, ropeScaling, theta } from './shared/rope-from-gguf.js';
+import { partialRotaryFactor, ropeScaling, ropeTheta } from './shared/rope-from-gguf.js';
 import { type Rule, weight } from './shared/rules.js';
 
 function rules(config: Config): Rule[] {
@@ -27,7 +20,7 @@ function rules(config: Config): Rule[] {
   ]);
 }
 
-function extras(config: Config): GgufExtras {
+function extras(config: Config): GgufExtra[] {
   // For Phi-3, transformers takes the original context from the top level alone.
   const original = config.size('original_max_position_embeddings');
   const declared = ropeParameters(config);
@@ -36,20 +29,18 @@ function extras(config: Config): GgufExtras {
     factor: declared.number('factor', config.size('max_position_embeddings') / original),
   });
   const dimensions = rotaryDimensions(config, headSize(config));
-  const metadata: MetadataEntry[] = [
-    ['rope.dimension_count', 'uint32', dimensions],
-    ['attention.sliding_window', 'uint32', config.get('sliding_window') ? config.size('sliding_window') : 0],
-  ];
-  return joinExtras(
-    { metadata },
-    ropeExtras(rope, dimensions, LONG_ROPE_SCALINGS),
+  const window = config.get('sliding_window') ? config.size('sliding_window') : 0;
+  return [
+    { metadata: [['rope.dimension_count', 'uint32', dimensions]] },
+    { metadata: [['attention.sliding_window', 'uint32', window]] },
+    ...ropeExtras(rope, dimensions, LONG_ROPE_SCALINGS),
     ignoredSlidingWindow(slidingWindow(config)),
-  );
+  ];
 }
 
 function fromGguf(model: StoredModel): JsonObject {
   return {
-    rope_theta: pythonFloat(theta(model)),
+    rope_theta: ropeTheta(model),
     rope_scaling: ropeScaling(model, ['longrope']),
     partial_rotary_factor: partialRotaryFactor(model),
     sliding_window: model.stored.number('attention.sliding_window', 0) || null,

@@ -1,5 +1,5 @@
 import type { Config } from '../text/config.js';
-import { type Architecture, type GgufExtras, joinExtras } from './shared/architecture.js';
+import type { Architecture } from './shared/architecture.js';
 import {
   attentionInputs,
   attentionOutput,
@@ -23,10 +23,6 @@ function usedWindow(config: Config): number | undefined {
   return config.flag('use_sliding_window', false) ? slidingWindow(config) : undefined;
 }
 
-function extras(config: Config): GgufExtras {
-  return joinExtras(ropeExtras(ropeParameters(config), headSize(config)), ignoredSlidingWindow(usedWindow(config)));
-}
-
 export const qwen2: Architecture = {
   label: 'Qwen2',
   modelTypes: ['qwen2'],
@@ -38,7 +34,10 @@ export const qwen2: Architecture = {
     assumes: { ...SILU, is_causal: [true], head_dim: (config) => [evenHeadSize(config)] },
     reads: ['use_sliding_window', 'max_window_layers', 'layer_types'],
     rules,
-    extras,
+    extras: (config) => [
+      ...ropeExtras(ropeParameters(config), headSize(config)),
+      ignoredSlidingWindow(usedWindow(config)),
+    ],
     fromGguf: (model) => ({ ...ropeFromGguf(model), use_sliding_window: false }),
   },
   mlx: { ...DENSE_MLX, lostWindow: usedWindow },

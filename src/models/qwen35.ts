@@ -1,15 +1,7 @@
+import type { Step } from '../tensor/steps.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
-import { pythonFloat } from '../text/json-document.js';
-import {
-  type Architecture,
-  type GgufExtras,
-  joinExtras,
-  type MetadataEntry,
-  type MlxLayout,
-  type Setting,
-  type StoredModel,
-} from './shared/architecture.js';
+import type { Architecture, GgufExtra, MlxLayout, Setting, StoredModel } from './shared/architecture.js';
 import {
   fullAttentionPeriod,
   hasFullAttention,
@@ -35,10 +27,10 @@ import {
 } from './shared/decoder.js';
 import { EXPERT_WIDTH, expertSettings, routedExperts } from './shared/experts.js';
 import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, NORM_ORDER } from './shared/mlx.js';
-import { MTP_CONFIG_KEY } from './shared/mtp.js';
-import { ropeExtras, ropeParameters, rotaryDimensions, sectionExtras, sectionsFromGguf } from './shared/rope.js';
-import { partialRotaryFactor, ropeScaling, theta } from './shared/rope-from-gguf.js';
+import { ropeExtras, ropeParameters, rotaryDimensions, sectionExtra, sectionsFromGguf } from './shared/rope.js';
+import { partialRotaryFactor, ropeScaling, ropeTheta } from './shared/rope-from-gguf.js';
 import { inLayers, layerNumbers, type Rule, under, weight } from './shared/rules.js';
+import { MTP_CONFIG_KEY } from './shared/settings.js';
 
 const LAYER_NORMS = { input_layernorm: 'attn_norm', post_attention_layernorm: 'post_attention_norm' };
 const MTP_NORMS = { pre_fc_norm_embedding: 'enorm', pre_fc_norm_hidden: 'hnorm', norm: 'shared_head_norm' };
@@ -67,31 +59,24 @@ function hybridDecoder(config: Config, feedForwardRules: readonly Rule[]): Rule[
   return [...outerRules(config, PLUS_ONE), ...layers, ...mtpRules(config, fullLayer)];
 }
 
+const SHARED_EXPERT = { module: 'mlp.shared_expert', suffix: '_shexp', width: 'shared_expert_intermediate_size' };
+
 function sharedExpert(config: Config): Rule[] {
-  const hidden = config.size('hidden_size');
-  const inner = config.size('shared_expert_intermediate_size');
-  return [
-    weight(
-      'shared-expert-gate',
-      'mlp.shared_expert_gate',
-      'ffn_gate_inp_shexp',
-      [1, hidden],
-      [{ kind: 'drop-axis', axis: 0 }],
-    ),
-    weight('feed-forward', 'mlp.shared_expert.gate_proj', 'ffn_gate_shexp', [inner, hidden]),
-    weight('feed-forward', 'mlp.shared_expert.up_proj', 'ffn_up_shexp', [inner, hidden]),
-    weight('feed-forward', 'mlp.shared_expert.down_proj', 'ffn_down_shexp', [hidden, inner]),
-  ];
+  const shape = [1, config.size('hidden_size')];
+  const asVector: Step[] = [{ kind: 'drop-axis', axis: 0 }];
+  const gate = weight('shared-expert-gate', 'mlp.shared_expert_gate', 'ffn_gate_inp_shexp', shape, asVector);
+  return [gate, ...feedForward(config, SHARED_EXPERT)];
 }
 
-function extras(config: Config): GgufExtras {
+function extras(config: Config): GgufExtra[] {
   const rope = ropeParameters(config);
   const dimensions = rotaryDimensions(config, headSize(config));
-  const metadata: MetadataEntry[] = [
-    ['ssm.inner_size', 'uint32', linearValueWidth(config)],
-    ['rope.dimension_count', 'uint32', dimensions],
+  return [
+    { metadata: [['ssm.inner_size', 'uint32', linearValueWidth(config)]] },
+    { metadata: [['rope.dimension_count', 'uint32', dimensions]] },
+    ...ropeExtras(rope, dimensions),
+    sectionExtra(rope, dimensions),
   ];
-  return joinExtras({ metadata }, ropeExtras(rope, dimensions), sectionExtras(rope, dimensions));
 }
 
 /** Only transformers 5 has this model, so RoPE goes under its key. */
@@ -105,7 +90,7 @@ function fromGguf(model: StoredModel): JsonObject {
     rope_parameters: {
       rope_type: 'default',
       ...ropeScaling(model),
-      rope_theta: pythonFloat(theta(model)),
+      rope_theta: ropeTheta(model),
       partial_rotary_factor: partialRotaryFactor(model),
       mrope_section: sectionsFromGguf(stored),
       mrope_interleaved: true,
@@ -190,7 +175,7 @@ export const qwen35Moe: Architecture = {
       ...HYBRID_SETTINGS,
       ...expertSettings(256),
       EXPERT_WIDTH,
-      count('shared_expert_intermediate_size', 'expert_shared_feed_forward_length'),
+      count(SHARED_EXPERT.width, 'expert_shared_feed_forward_length'),
     ],
     rules: (config) => hybridDecoder(config, [...routedExperts(config), ...sharedExpert(config)]),
   },

@@ -62,12 +62,8 @@ export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
 export type Treatment = 'copied' | 'cast' | 'computed' | 'decoded' | 'quantized' | 'repacked' | 'requantized';
 
 /** The tensors that a prequantized weight is stored in, if the view is all of it, unchanged. */
-export function prequantizedSubtensors({
-  extents,
-  shuffle,
-  transposed,
-  map,
-}: View): readonly StoredSubtensor[] | undefined {
+export function prequantizedSubtensors(view: View): readonly StoredSubtensor[] | undefined {
+  const { extents, shuffle, transposed, map } = view;
   const [extent] = extents;
   const stored = extent?.packed?.packing.stored;
   const isWhole = extents.length === 1 && extent?.values === stored?.values;

@@ -10,24 +10,21 @@ export interface Encoding extends Codec {
   /** Which kernels exist for it. */
   readonly decodes: boolean;
   readonly encodes: boolean;
-  /** Set where a weight is stored as several tensors. In memory a block holds its share of each, in this order. */
-  readonly subtensors?: readonly BlockShare[];
+  /**
+   * Set where a weight is stored as several tensors, whose names end in `suffix` in place of `weight`.
+   * In memory a block holds its share of each, in this order.
+   */
+  readonly subtensors?: readonly { readonly suffix: string; readonly dtype: string; readonly blockBytes: number }[];
   /** Of a quantized type: the float type that its library decodes it to, where it has one. */
   readonly floatType?: string;
   /** Set for the type of a packed weight: the encoding of its values in memory, whose blocks these are. */
   readonly loadedAs?: string;
   readonly finishing?: Finishing;
   readonly grid?: RepackableGrid;
-  readonly sameBlocks?: SameBlocks;
+  /** Set where it holds the very codes and scales of another encoding, perhaps in another order. */
+  readonly sameBlocks?: { readonly encoding: string; readonly from: Repacker };
   /** Where a block has its f16 scales, if all else in it is small whole numbers that they multiply. */
   readonly f16ScalesAt?: readonly number[];
-}
-
-interface BlockShare {
-  /** Ends the subtensor's name, in place of `weight`. */
-  readonly suffix: string;
-  readonly dtype: string;
-  readonly blockBytes: number;
 }
 
 export interface FinishedSubtensor {
@@ -68,12 +65,6 @@ interface RepackableGrid extends ScaledGrid {
   readonly fromGrid: Repacker;
   /** Between two types that say so, values are quantized again, because their reference tool does that. */
   readonly isRequantizedByReference: boolean;
-}
-
-/** Of an encoding that holds the very codes and scales of `encoding`, perhaps in another order. */
-interface SameBlocks {
-  readonly encoding: string;
-  readonly from: Repacker;
 }
 
 /** The float types that are written, and that scales are stored in. Kernels know each by its place here. */

@@ -2,6 +2,7 @@
 // and interleavings are all such picks), tensors joined side by side, and values rounded on their way to further steps.
 
 import { WeightsmithError } from '../errors.js';
+import type { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf, packedType, valueCount } from './encoding.js';
 import {
   countOf,
@@ -70,60 +71,45 @@ function boxAt({ shape, strides, start }: Selection, first: number, count: numbe
 
 const volumeOf = (axes: readonly Axis[]): number => valueCount(axes.map(({ size }) => size));
 
-class BoxCopier {
-  readonly #loader: Loader;
-  readonly #source: Values;
-  readonly #decodes: boolean;
-  readonly valueBytes: number;
+/** Gives the address of a stretch of values, in their `movableType`. */
+function loadMovable(loader: Loader, values: Values, first: number, count: number): number {
+  const decodes = encodingOf(values.dtype).kind === 'quantized';
+  return decodes ? loader.floats(values, first, count) : loader.stored(values, first, count);
+}
 
-  constructor(loader: Loader, source: Values) {
-    this.#loader = loader;
-    this.#source = source;
-    this.#decodes = encodingOf(source.dtype).kind === 'quantized';
-    this.valueBytes = byteLength(movableType(source.dtype), 1);
-  }
-
-  /** `axes` has the longest source step first. They are peeled off until what is left lies close together. */
-  copy(axes: readonly Axis[], start: number, target: number): void {
-    const reach = axes.reduce((sum, { size, sourceStep }) => sum + (size - 1) * sourceStep, 1);
-    const [outer, ...inner] = axes;
-    if (outer && reach > Math.max(CHEAP_READ_VALUES, 2 * volumeOf(axes))) {
-      for (let index = 0; index < outer.size; index++) {
-        this.copy(inner, start + index * outer.sourceStep, target + index * outer.targetStep * this.valueBytes);
-      }
-      return;
-    }
-    const loader = this.#loader;
-    loader.kernels.scoped(() => {
-      const from = this.#decodes
-        ? loader.floats(this.#source, start, reach)
-        : loader.stored(this.#source, start, reach);
-      const longestLast = axes.toSorted((a, b) => a.size - b.size);
-      this.#scatter(longestLast, from, target);
-    });
-  }
-
-  #scatter([outer, ...inner]: readonly Axis[], from: number, to: number): void {
-    const { valueBytes } = this;
-    const { size = 1, sourceStep = 0, targetStep = 0 } = outer ?? {};
-    const [fromStep, toStep] = [sourceStep * valueBytes, targetStep * valueBytes];
-    if (inner.length === 0) {
-      this.#loader.kernels.copyStrided(from, fromStep, to, toStep, valueBytes, size);
-      return;
-    }
-    for (let index = 0; index < size; index++) this.#scatter(inner, from + index * fromStep, to + index * toStep);
-  }
+function scatter(kernels: Kernels, [outer, ...inner]: readonly Axis[], bytes: number, from: number, to: number): void {
+  const { size = 1, sourceStep = 0, targetStep = 0 } = outer ?? {};
+  const [fromStep, toStep] = [sourceStep * bytes, targetStep * bytes];
+  if (inner.length === 0) kernels.copyStrided(from, fromStep, to, toStep, bytes, size);
+  else for (let at = 0; at < size; at++) scatter(kernels, inner, bytes, from + at * fromStep, to + at * toStep);
 }
 
 export const gathered: Unpacker<Gathered> = {
   geometry: ({ shape }) => ({ granule: 1, values: valueCount(shape) }),
 
   unpack(packing, loader, { first, count, target }) {
-    const copier = new BoxCopier(loader, packing.operands.source);
+    const { source } = packing.operands;
+    const { kernels } = loader;
+    const bytes = byteLength(movableType(source.dtype), 1);
+
+    /** `axes` has the longest source step first. They are peeled off until what is left lies close together. */
+    function copyBox(axes: readonly Axis[], start: number, to: number): void {
+      const reach = axes.reduce((sum, { size, sourceStep }) => sum + (size - 1) * sourceStep, 1);
+      const [outer, ...inner] = axes;
+      if (outer && reach > Math.max(CHEAP_READ_VALUES, 2 * volumeOf(axes))) {
+        for (let index = 0; index < outer.size; index++) {
+          copyBox(inner, start + index * outer.sourceStep, to + index * outer.targetStep * bytes);
+        }
+      } else {
+        const longestLast = axes.toSorted((a, b) => a.size - b.size);
+        kernels.scoped(() => scatter(kernels, longestLast, bytes, loadMovable(loader, source, start, reach), to));
+      }
+    }
+
     for (let done = 0; done < count; ) {
       const { start, axes } = boxAt(packing, first + done, count - done);
       const farthestFirst = axes.toSorted((a, b) => b.sourceStep - a.sourceStep);
-      copier.copy(farthestFirst, start, target + done * copier.valueBytes);
+      copyBox(farthestFirst, start, target + done * bytes);
       done += volumeOf(axes);
     }
   },
@@ -204,8 +190,7 @@ function copyMember(loader: Loader, member: Values, band: Band, { first, count, 
   const { left, width, rowWidth } = band;
   const [start, end] = [valuesBefore(first, band), valuesBefore(first + count, band)];
   if (start === end) return;
-  const decodes = encodingOf(member.dtype).kind === 'quantized';
-  const loaded = decodes ? loader.floats(member, start, end - start) : loader.stored(member, start, end - start);
+  const loaded = loadMovable(loader, member, start, end - start);
   const bytes = byteLength(movableType(member.dtype), 1);
   // At most three rounds: the end of a row, whole rows, and the start of a row.
   for (let next = start; next < end; ) {

@@ -118,7 +118,7 @@ function movesAsExtents({ dtype, shape }: Shaped, axis: number, lengths: readonl
 function passedDown(
   { dtype, join, cast }: Shaped,
   operation: (view: Shaped) => Shaped,
-  movedAxis: (axis: number) => number,
+  movedAxis = (axis: number): number => axis,
 ): Shaped | undefined {
   if (cast) return rounded(operation(cast.source), dtype, cast.overflow);
   return join && concatenated(join.members.map(operation), movedAxis(join.axis));
@@ -135,11 +135,8 @@ function permuted(view: Shaped, axes: readonly number[]): Shaped {
   if (axes.every((axis, place) => axis === place)) return view;
   const reorder = (numbers: readonly number[]): number[] => axes.map((axis) => numbers[axis] as number);
   const picks = picksOf(view);
-  const below = passedDown(
-    view,
-    (member) => permuted(member, axes),
-    (axis) => axes.indexOf(axis),
-  );
+  const movedAxis = (old: number): number => axes.indexOf(old);
+  const below = passedDown(view, (member) => permuted(member, axes), movedAxis);
   return below ?? picked({ ...picks, shape: reorder(view.shape), strides: reorder(picks.strides) });
 }
 
@@ -148,13 +145,8 @@ function withAxis(view: Shaped, axis: number): Shaped {
   const shape = view.shape.toSpliced(axis, 0, 1);
   const picks = ownPicks(view);
   if (picks) return picked({ ...picks, shape, strides: picks.strides.toSpliced(axis, 0, 0) });
-  return (
-    passedDown(
-      view,
-      (member) => withAxis(member, axis),
-      (old) => (old < axis ? old : old + 1),
-    ) ?? { ...view, shape }
-  );
+  const movedAxis = (old: number): number => (old < axis ? old : old + 1);
+  return passedDown(view, (member) => withAxis(member, axis), movedAxis) ?? { ...view, shape };
 }
 
 /** Without an axis of length 1. */
@@ -163,13 +155,8 @@ function withoutAxis(view: Shaped, axis: number): Shaped {
   const shape = view.shape.toSpliced(axis, 1);
   const picks = ownPicks(view);
   if (picks) return picked({ ...picks, shape, strides: picks.strides.toSpliced(axis, 1) });
-  return (
-    passedDown(
-      view,
-      (member) => withoutAxis(member, axis),
-      (old) => (old < axis ? old : old - 1),
-    ) ?? { ...view, shape }
-  );
+  const movedAxis = (old: number): number => (old < axis ? old : old - 1);
+  return passedDown(view, (member) => withoutAxis(member, axis), movedAxis) ?? { ...view, shape };
 }
 
 function narrowedMembers(members: readonly Shaped[], axis: number, first: number, length: number): Shaped {
@@ -189,11 +176,7 @@ function narrowed(view: Shaped, axis: number, first: number, length: number): Sh
   const shape = view.shape.with(axis, length);
   if (valueCount(shape) === 0) return { dtype: view.dtype, shape, extents: [] };
   if (view.join?.axis === axis) return narrowedMembers(view.join.members, axis, first, length);
-  const below = passedDown(
-    view,
-    (member) => narrowed(member, axis, first, length),
-    (old) => old,
-  );
+  const below = passedDown(view, (member) => narrowed(member, axis, first, length));
   if (below) return below;
   const whole = view.shape[axis] as number;
   if (ownPicks(view) || !movesAsExtents(view, axis, [first, length, whole])) {
@@ -227,11 +210,8 @@ function concatenated(members: readonly Shaped[], axis: number): Shaped {
 
 // Steps.
 
-function shuffled(view: View, width: number, interleaving: Interleaving): View {
-  return {
-    ...asOneExtent(view),
-    shuffle: { width, order: interleavedOrder(interleaving), groups: interleaving.groups },
-  };
+function shuffled(view: View, width: number, step: Interleaving): View {
+  return { ...asOneExtent(view), shuffle: { width, order: interleavedOrder(step), groups: step.groups } };
 }
 
 /** All the heads together are too large to shuffle within a unit, so each becomes an extent. */

@@ -9,10 +9,8 @@ import type { View } from './view.js';
 import type { TensorInfo } from './weight.js';
 
 function asSubtensors(weight: TypedTensor, subtensors: readonly TypedTensor[], encoded: boolean): TypedTensor[] {
-  const { name, dtype, shape } = weight;
-  return subtensors.map((tensor, index) =>
-    extended(tensor, { subtensor: { weight: { name, dtype, shape }, index, encoded } }),
-  );
+  const info = { name: weight.name, dtype: weight.dtype, shape: weight.shape };
+  return subtensors.map((tensor, index) => extended(tensor, { subtensor: { weight: info, index, encoded } }));
 }
 
 /** A subtensor's name follows its weight's. One from further out, such as a KV cache's scale, follows the module they share. */

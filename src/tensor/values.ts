@@ -138,12 +138,7 @@ export function unpackerOf({ kind }: Packing): Unpacker {
 export const countOf = ({ extents }: Values): number => extents.reduce((sum, extent) => sum + extent.values, 0);
 
 /** The first `values` values that a packing makes. They take the name and place of `origin`. */
-export function packedValues(
-  dtype: string,
-  origin: Place & { tensor: string },
-  values: number,
-  packing: Packing,
-): Values {
+export function packedValues(dtype: string, origin: Omit<Extent, 'values'>, values: number, packing: Packing): Values {
   const { tensor, file, offset } = origin;
   return { dtype, extents: [{ tensor, file, offset, values, packed: { packing, first: 0 } }] };
 }

@@ -4,8 +4,6 @@ import type { ValueMap } from './steps.js';
 import type { Extent, Values } from './values.js';
 import { valuesOfWeight, type Weight } from './weight.js';
 
-export type { ValueMap };
-
 /** Within every `order.length` pieces of `width` values, place i takes piece `order[i]`. */
 export interface Shuffle {
   readonly width: number;

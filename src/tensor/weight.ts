@@ -1,8 +1,7 @@
 import type { Source } from '../io/source.js';
 import { valueCount } from './encoding.js';
 import { gather } from './gathered.js';
-import type { Extent, Packing } from './values.js';
-import { extentAt, type Values } from './values.js';
+import { type Extent, extentAt, type Packing, type Values } from './values.js';
 
 export interface TensorInfo {
   readonly name: string;
@@ -56,17 +55,13 @@ export function valuesOfWeight(weight: Weight): Values {
 
 /** The weight that a packing makes of the tensors in which it is stored. It takes the place of the first. */
 export function packedWeight(
-  { name, dtype, shape }: Pick<Weight, 'name' | 'dtype' | 'shape'>,
+  { name, dtype, shape }: TensorInfo,
   subtensors: readonly [Weight, ...Weight[]],
   packing: Packing,
 ): Weight {
   const [{ source, offset }] = subtensors;
   const values = valueCount(shape);
-  const stored = subtensors.map((subtensor) => ({
-    name: subtensor.name,
-    shape: subtensor.shape,
-    ...valuesOfWeight(subtensor),
-  }));
+  const stored = subtensors.map((each) => ({ name: each.name, shape: each.shape, ...valuesOfWeight(each) }));
   const packed = { packing: { ...packing, stored: { subtensors: stored, values } }, first: 0 };
   const bytes = subtensors.reduce((sum, subtensor) => sum + subtensor.bytes, 0);
   const extents = [{ tensor: name, file: source.name, offset, values, packed }];

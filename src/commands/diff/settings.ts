@@ -5,7 +5,7 @@ import { createHash } from 'node:crypto';
 import { generates } from '../../checkpoint/tying.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { jsonValue, metadataString } from '../../containers/gguf/values.js';
-import { WeightsmithError } from '../../errors.js';
+import { orFault, WeightsmithError } from '../../errors.js';
 import { GENERATION_CONFIG_NAME, SUPPRESS_KEY } from '../../formats/gguf/generation.js';
 import {
   anyMatters,
@@ -19,9 +19,8 @@ import {
   type SettingDifference,
   sharedDifferences,
 } from '../../formats/shared/examine.js';
-import { orFault } from '../../formats/shared/examine-findings.js';
 import { readRange, readWhole, type Source } from '../../io/source.js';
-import { MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/mtp.js';
+import { MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/settings.js';
 import type { WarningLog } from '../../run/job.js';
 import { type Config, isHarmlessKey, textConfig } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';

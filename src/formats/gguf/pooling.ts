@@ -2,12 +2,12 @@
 import path from 'node:path';
 import type { Warning } from '../../errors.js';
 import { type Folder, readWhole } from '../../io/source.js';
-import type { GgufExtras } from '../../models/shared/architecture.js';
+import type { GgufExtra } from '../../models/shared/architecture.js';
 import { decodeText } from '../../text/decode.js';
 import { type JsonObject, parseJsonObject } from '../../text/json.js';
 import { listSome } from '../../text/phrases.js';
 
-type Pooling = Pick<GgufExtras, 'metadata' | 'warnings'>;
+type Pooling = Required<Pick<GgufExtra, 'metadata' | 'warnings'>>;
 
 interface Module {
   /** The class, without its package. */

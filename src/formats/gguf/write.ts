@@ -7,6 +7,7 @@ import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
 import { type Warning, warningIf } from '../../errors.js';
+import { extrasOf } from '../../models/shared/architecture.js';
 import { checkAssumptions } from '../../models/shared/assumptions.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
@@ -48,7 +49,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
   refuseUndecodable(checkpoint, 'Use the original model.');
   const model = await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions));
   const { architecture, config } = model;
-  const { metadata = [], constants = [], warnings = [] } = architecture.text.extras?.(config) ?? {};
+  const { metadata, constants, warnings } = extrasOf(architecture, config);
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
   const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) => withBaseType(tensor, target));
 

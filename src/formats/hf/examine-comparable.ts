@@ -4,9 +4,10 @@ import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, type Model } from '../../checkpoint/model.js';
 import { openSideFiles, openSubfolders } from '../../checkpoint/side-files.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { unlessFault, type Warning, WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';
 import type { Folder } from '../../io/source.js';
+import { extrasOf } from '../../models/shared/architecture.js';
 import { unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
@@ -28,7 +29,6 @@ import {
   lacksHead,
   readSideJson,
 } from '../shared/examine.js';
-import { unlessFault } from '../shared/examine-findings.js';
 import { examineTokenizer } from './examine-tokenizer.js';
 
 const WINDOW_KEY = 'attention.sliding_window';
@@ -94,7 +94,7 @@ function assumedSettings(model: Model): [string, unknown][] {
 function settingsOf(model: Model, isThroughGguf: boolean): GgufForm {
   const { architecture, config } = model;
   const assumed = assumedSettings(model);
-  const metadata = new Map(settingsToMetadata(architecture, config, architecture.text.extras?.(config).metadata ?? []));
+  const metadata = new Map(settingsToMetadata(architecture, config, extrasOf(architecture, config).metadata));
   metadata.set('general.architecture', scalarValue('string', architecture.gguf));
   const states = (key: string): boolean => metadata.has(`${architecture.gguf}.${key}`);
   const window = states(WINDOW_KEY) ? [] : windowSettings(model, isThroughGguf);
@@ -183,7 +183,7 @@ export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | 
     },
     unknownSettings: () => (model ? unknownSettings(model) : new Map()),
     loadingSettings: () => (model ? loadingSettings(checkpoint, model) : new Map()),
-    constants: () => unlessFault(() => model?.architecture.text.extras?.(model.config))?.constants ?? [],
+    constants: () => unlessFault(() => model && extrasOf(model.architecture, model.config))?.constants ?? [],
     dropped: () => unlessFault(() => hfModel(checkpoint))?.dropped ?? [],
     hasTokenizer: async () => (await Promise.all(VOCABULARIES.map((name) => folder.open(name)))).some(Boolean),
     readTokenizer,

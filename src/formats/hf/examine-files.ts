@@ -3,7 +3,7 @@
 import { join, posix } from 'node:path';
 import type { Model } from '../../checkpoint/model.js';
 import { MODULES_NAME } from '../../checkpoint/side-files.js';
-import { WeightsmithError } from '../../errors.js';
+import { unlessFault, WeightsmithError } from '../../errors.js';
 import { statIfPresent } from '../../io/local.js';
 import { type Folder, readWhole, type Source, staysInFolder } from '../../io/source.js';
 import { CONFIG_NAME } from '../../text/config.js';
@@ -21,7 +21,6 @@ import {
   skipped,
   strayIds,
   templateFindings,
-  unlessFault,
 } from '../shared/examine-findings.js';
 import { examineTokenizer } from './examine-tokenizer.js';
 

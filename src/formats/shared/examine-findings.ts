@@ -1,7 +1,7 @@
 // What a check finds, how an error that would stop another job becomes a finding, and the checks of a tokenizer that
 // are the same in every format: the ids of its special tokens, and its chat templates.
 
-import { type ErrorCode, WeightsmithError } from '../../errors.js';
+import { type ErrorCode, orFault, WeightsmithError } from '../../errors.js';
 import type { Folder } from '../../io/source.js';
 import { counted } from '../../text/phrases.js';
 
@@ -48,21 +48,6 @@ export function findingOf(error: unknown, place: Pick<Finding, 'file' | 'tensor'
 export function faultsFoundBy(check: () => unknown, place: Pick<Finding, 'file' | 'tensor'>): Finding[] {
   const fault = orFault(check);
   return fault instanceof WeightsmithError ? [findingOf(fault, place)] : [];
-}
-
-/** Gives a fault of the input as a value. */
-export function orFault<Result>(action: () => Result): Result | WeightsmithError {
-  try {
-    return action();
-  } catch (error) {
-    if (error instanceof WeightsmithError) return error;
-    throw error;
-  }
-}
-
-export function unlessFault<Result>(action: () => Result): Result | undefined {
-  const result = orFault(action);
-  return result instanceof WeightsmithError ? undefined : result;
 }
 
 /** −1 says that there is no such token. Some writers stored it as a uint32. */

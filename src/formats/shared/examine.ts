@@ -7,13 +7,13 @@ import type { Shards } from '../../checkpoint/shards.js';
 import type { FileKind } from '../../checkpoint/sniff.js';
 import { generates, settleTying } from '../../checkpoint/tying.js';
 import type { GgufMetadata } from '../../containers/gguf/values.js';
-import type { Warning } from '../../errors.js';
+import { unlessFault, type Warning } from '../../errors.js';
 import { type Folder, type Location, mapInBatches, readWhole, type Source } from '../../io/source.js';
 import type { Dropped } from '../../tensor/draft.js';
 import { Config } from '../../text/config.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
-import { type Finding, type Outcome, unlessFault } from './examine-findings.js';
+import type { Finding, Outcome } from './examine-findings.js';
 
 export interface Examiner<Opened extends Checkpoint = Checkpoint> {
   /** What the headers say, for `inspect`. */

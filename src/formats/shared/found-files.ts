@@ -2,7 +2,7 @@
 
 import type { Contents, HfCheckpoint, WeightFile } from '../../checkpoint/checkpoint.js';
 import { collectWeights, parallelShards } from '../../checkpoint/choose-files.js';
-import { layerFactsOf } from '../../checkpoint/layer-facts.js';
+import { layerFactsOf } from '../../checkpoint/model.js';
 import {
   checkIndex,
   kindOfShards,

@@ -23,7 +23,12 @@ export interface Architecture {
   readonly mtp?: { readonly layers: RegExp };
   /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
   readonly vision?: { readonly tensors: RegExp };
-  readonly tokenizer?: TokenizerFacts;
+  readonly tokenizer?: {
+    /** Added tokens that need no row in the embedding. */
+    readonly unusedTokens?: readonly string[];
+    /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
+    readonly strippingLabel?: string;
+  };
   readonly mlx: MlxLayout;
 }
 
@@ -38,7 +43,7 @@ export interface TextModel {
   /** Matches the hf names of matrices that are stored as [inputs, outputs], in a rule or not. */
   readonly inputsFirst?: RegExp;
   /** Stored tensors, of any dialect, that the others have no place for. */
-  readonly drops: readonly DropRule[];
+  readonly drops: readonly { readonly pattern: RegExp; readonly reason: string }[];
   /** The float types that its activations overflow. */
   readonly overflows?: readonly string[];
   /** What transformers takes for keys that config.json leaves out. */
@@ -52,16 +57,9 @@ export interface TextModel {
   readonly reads?: readonly string[];
   /** The tensor map. `config` has every setting filled in. */
   rules(config: Config): readonly Rule[];
-  extras?(config: Config): GgufExtras;
+  extras?(config: Config): readonly GgufExtra[];
   /** The inverse of `extras`: the keys of config.json that are not plain settings. One set to undefined is left out. */
   fromGguf?(model: StoredModel): JsonObject;
-}
-
-interface TokenizerFacts {
-  /** Added tokens that need no row in the embedding. */
-  readonly unusedTokens?: readonly string[];
-  /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
-  readonly strippingLabel?: string;
 }
 
 /** How mlx-lm names, orders and lays out a model, where that differs from transformers. */
@@ -115,12 +113,12 @@ export interface Setting {
 /** A list is written as an array of the type. */
 export type MetadataEntry = readonly [key: string, type: SettingType | 'int32', value: SettingValue];
 
-/** What llama.cpp needs that is neither a stored tensor nor a plain setting. */
-export interface GgufExtras {
-  readonly metadata: readonly MetadataEntry[];
+/** Something that llama.cpp needs, and that is neither a stored tensor nor a plain setting. */
+export interface GgufExtra {
+  readonly metadata?: readonly MetadataEntry[];
   /** F32 vectors that are computed from the config. */
-  readonly constants: readonly { readonly name: string; readonly values: readonly number[] }[];
-  readonly warnings: readonly Warning[];
+  readonly constants?: readonly { readonly name: string; readonly values: readonly number[] }[];
+  readonly warnings?: readonly Warning[];
 }
 
 /** What a GGUF says of its model. */
@@ -135,15 +133,11 @@ export interface StoredModel {
   readonly tensorNames: readonly string[];
 }
 
-interface DropRule {
-  readonly pattern: RegExp;
-  readonly reason: string;
-}
-
 /** The spellings of a value that llama.cpp has built in, or works out from other settings. */
 export type Assumption = readonly unknown[] | ((config: Config) => readonly unknown[]);
 
-export function joinExtras(...extras: readonly Partial<GgufExtras>[]): GgufExtras {
+export function extrasOf({ text }: Architecture, config: Config): Required<GgufExtra> {
+  const extras = text.extras?.(config) ?? [];
   return {
     metadata: extras.flatMap((each) => each.metadata ?? []),
     constants: extras.flatMap((each) => each.constants ?? []),
@@ -152,7 +146,7 @@ export function joinExtras(...extras: readonly Partial<GgufExtras>[]): GgufExtra
 }
 
 /** For a setting that llama.cpp does not follow, though the model still runs. */
-export function ignoredSetting(message: string): Partial<GgufExtras> {
+export function ignoredSetting(message: string): GgufExtra {
   return { warnings: [{ code: 'setting-ignored', message }] };
 }
 

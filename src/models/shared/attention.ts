@@ -3,7 +3,7 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
-import { type GgufExtras, ignoredSetting, type Setting } from './architecture.js';
+import { type GgufExtra, ignoredSetting, type Setting } from './architecture.js';
 import { count } from './decoder.js';
 import { boundedCount, layerNumbers, type Rule, tensor, under, weight } from './rules.js';
 
@@ -94,7 +94,7 @@ export function slidingWindow(config: Config): number | undefined {
 }
 
 /** For a model that `runtime` runs with full attention throughout. */
-export function ignoredSlidingWindow(window: number | undefined, runtime = 'llama.cpp'): Partial<GgufExtras> {
+export function ignoredSlidingWindow(window: number | undefined, runtime = 'llama.cpp'): GgufExtra {
   if (window === undefined) return {};
   return ignoredSetting(
     `${runtime} runs this model without its sliding window (sliding_window): it matches transformers only up to ${window} tokens.`,

@@ -7,13 +7,14 @@ import { inLayers, layerNumbers, optional, type Rule, weight } from './rules.js'
 /** For norms that transformers applies as 1 + weight, and llama.cpp as the weight alone. */
 export const PLUS_ONE: readonly Step[] = [{ kind: 'map', map: 'add-one' }];
 
-export function feedForward(config: Config): Rule[] {
+/** A shared expert is such a block under other names. */
+export function feedForward(config: Config, { module = 'mlp', suffix = '', width = 'intermediate_size' } = {}): Rule[] {
   const hidden = config.size('hidden_size');
-  const inner = config.size('intermediate_size');
+  const inner = config.size(width);
   return [
-    weight('feed-forward', 'mlp.gate_proj', 'ffn_gate', [inner, hidden]),
-    weight('feed-forward', 'mlp.up_proj', 'ffn_up', [inner, hidden]),
-    weight('feed-forward', 'mlp.down_proj', 'ffn_down', [hidden, inner]),
+    weight('feed-forward', `${module}.gate_proj`, `ffn_gate${suffix}`, [inner, hidden]),
+    weight('feed-forward', `${module}.up_proj`, `ffn_up${suffix}`, [inner, hidden]),
+    weight('feed-forward', `${module}.down_proj`, `ffn_down${suffix}`, [hidden, inner]),
   ];
 }
 

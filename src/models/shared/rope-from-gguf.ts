@@ -54,7 +54,8 @@ function originalContext({ settings, stored }: StoredModel): number {
 }
 
 function llama3(model: StoredModel): JsonObject {
-  const scaling = findLlama3Scaling(divisorsOf(model, LLAMA3_DIVISORS), theta(model));
+  const divisors = divisorsOf(model, LLAMA3_DIVISORS);
+  const scaling = findLlama3Scaling(divisors, model.stored.number('rope.freq_base', DEFAULT_THETA));
   if (!scaling) throw inexpressible(model.stored, `goes with a ${LLAMA3_DIVISORS} that is not Llama 3's scaling`);
   return {
     rope_type: 'llama3',
@@ -93,8 +94,8 @@ function stretching(model: StoredModel): JsonObject | undefined {
   return { ...scaling, original_max_position_embeddings: originalContext(model), ...Object.fromEntries(finer) };
 }
 
-export function theta({ stored }: StoredModel, key = 'rope.freq_base'): number {
-  return stored.number(key, DEFAULT_THETA);
+export function ropeTheta({ stored }: StoredModel, key = 'rope.freq_base'): Literal {
+  return pythonFloat(stored.number(key, DEFAULT_THETA));
 }
 
 /** `types` are those that transformers runs for the architecture. */
@@ -116,7 +117,7 @@ export function ropeFromGguf(model: StoredModel, types?: readonly string[]): Jso
   if (dimensions !== headSize(model.settings)) {
     throw inexpressible(model.stored, `rotates only ${dimensions} of each head's ${headSize(model.settings)} values`);
   }
-  return { rope_theta: pythonFloat(theta(model)), rope_scaling: ropeScaling(model, types) };
+  return { rope_theta: ropeTheta(model), rope_scaling: ropeScaling(model, types) };
 }
 
 // Llama 3's RoPE scaling, from the divisors that a GGUF holds in its place.

@@ -3,10 +3,10 @@
 import { WeightsmithError } from '../../errors.js';
 import { Kernels } from '../../kernels/kernels.js';
 import { CONFIG_NAME, type Config } from '../../text/config.js';
-import { type GgufExtras, ignoredSetting, joinExtras } from './architecture.js';
+import { type GgufExtra, ignoredSetting, type MetadataEntry } from './architecture.js';
 
 /** The kinds of RoPE scaling that llama.cpp runs for an architecture, by `rope_type`. */
-type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => Partial<GgufExtras>>;
+type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => GgufExtra>;
 
 export const DEFAULT_THETA = 10_000;
 export const LLAMA3_DIVISORS = 'rope_freqs.weight';
@@ -34,13 +34,11 @@ export function rotaryDimensions(config: Config, headSize: number): number {
   throw holder.fault(key, `a share of ${headSize} that is an even number above zero`);
 }
 
-function linear(rope: Config): Partial<GgufExtras> {
-  return {
-    metadata: [
-      ['rope.scaling.type', 'string', 'linear'],
-      ['rope.scaling.factor', 'float32', rope.number('factor')],
-    ],
-  };
+function stretchedBy(type: string, rope: Config): MetadataEntry[] {
+  return [
+    ['rope.scaling.type', 'string', type],
+    ['rope.scaling.factor', 'float32', rope.number('factor')],
+  ];
 }
 
 /** YaRN's finer settings, each with the value that llama.cpp has built in. */
@@ -52,12 +50,11 @@ const YARN_BUILT_IN: Readonly<Record<string, unknown>> = {
   mscale_all_dim: undefined,
 };
 
-function yarn(rope: Config): Partial<GgufExtras> {
+function yarn(rope: Config): GgufExtra {
   const ignored = Object.keys(YARN_BUILT_IN).filter((key) => rope.has(key) && rope.get(key) !== YARN_BUILT_IN[key]);
   return {
     metadata: [
-      ['rope.scaling.type', 'string', 'yarn'],
-      ['rope.scaling.factor', 'float32', rope.number('factor')],
+      ...stretchedBy('yarn', rope),
       ['rope.scaling.original_context_length', 'uint32', rope.size('original_max_position_embeddings')],
     ],
     warnings: ignored.map((key) => ({
@@ -67,11 +64,7 @@ function yarn(rope: Config): Partial<GgufExtras> {
   };
 }
 
-function dynamic(): Partial<GgufExtras> {
-  return ignoredSetting(
-    'llama.cpp has no dynamic RoPE scaling: it matches transformers only up to max_position_embeddings.',
-  );
-}
+const NO_DYNAMIC = 'llama.cpp has no dynamic RoPE scaling: it matches transformers only up to max_position_embeddings.';
 
 /**
  * Llama 3 slows long wavelengths by `factor`, leaves short ones alone, and blends between them.
@@ -97,17 +90,21 @@ export function llama3Divisors(rope: Config, dimensions: number): number[] {
   return Array.from({ length: dimensions / 2 }, (_, pair) => divisor(pair));
 }
 
-function llama3(rope: Config, dimensions: number): Partial<GgufExtras> {
+function llama3(rope: Config, dimensions: number): GgufExtra {
   const values = llama3Divisors(rope, dimensions);
   if (!values.every((value) => value > 0 && Number.isFinite(value))) throw rope.fault('factor', 'a number above zero');
   return { constants: [{ name: LLAMA3_DIVISORS, values }] };
 }
 
-const COMMON_SCALINGS: Scalings = new Map(Object.entries({ linear, yarn, dynamic }));
+const COMMON_SCALINGS: Scalings = new Map([
+  ['linear', (rope) => ({ metadata: stretchedBy('linear', rope) })],
+  ['yarn', yarn],
+  ['dynamic', () => ignoredSetting(NO_DYNAMIC)],
+]);
 export const LLAMA3_SCALINGS: Scalings = new Map([...COMMON_SCALINGS, ['llama3', llama3]]);
 
 /** `dimensions` is how much of each head is rotated. */
-export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings = COMMON_SCALINGS): GgufExtras {
+export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings = COMMON_SCALINGS): GgufExtra[] {
   const type = rope.text('rope_type');
   const scaling = type === 'default' ? {} : scalings.get(type)?.(rope, dimensions);
   if (!scaling) {
@@ -117,7 +114,7 @@ export function ropeExtras(rope: Config, dimensions: number, scalings: Scalings 
       `${rope.location} has the RoPE scaling type "${type}", which cannot be written to GGUF. ${known}`,
     );
   }
-  return joinExtras({ metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')]] }, scaling);
+  return [{ metadata: [['rope.freq_base', 'float32', rope.number('rope_theta')]] }, scaling];
 }
 
 // LongRoPE has one divisor for each frequency in short texts, and another in long ones.
@@ -138,14 +135,12 @@ export function usualAttentionFactor(stretch: number, originalContext: number): 
   return Math.sqrt(1 + kernels.log(stretch) / kernels.log(originalContext));
 }
 
-function attentionFactor(rope: Config): number {
-  if (rope.has('attention_factor')) return rope.number('attention_factor');
-  return usualAttentionFactor(rope.number('factor'), rope.size('original_max_position_embeddings'));
-}
-
-function longRope(rope: Config, dimensions: number): Partial<GgufExtras> {
+function longRope(rope: Config, dimensions: number): GgufExtra {
+  const attentionFactor = rope.has('attention_factor')
+    ? rope.number('attention_factor')
+    : usualAttentionFactor(rope.number('factor'), rope.size('original_max_position_embeddings'));
   return {
-    metadata: [['rope.scaling.attn_factor', 'float32', attentionFactor(rope)]],
+    metadata: [['rope.scaling.attn_factor', 'float32', attentionFactor]],
     constants: [
       { name: LONG_FACTORS, values: divisors(rope, 'long_factor', dimensions) },
       { name: SHORT_FACTORS, values: divisors(rope, 'short_factor', dimensions) },
@@ -176,13 +171,11 @@ export function sectionsFromGguf(stored: Config): readonly number[] {
   throw stored.fault('rope.dimension_sections', 'three sizes and a zero');
 }
 
-export function sectionExtras(rope: Config, dimensions: number): GgufExtras {
+export function sectionExtra(rope: Config, dimensions: number): GgufExtra {
   const sections = rope.numbers('mrope_section', DEFAULT_SECTIONS);
   const isWhole = sections.every(Number.isInteger) && sections.some((size) => size > 0);
   if (!isWhole || ![AXES, AXES + 1].includes(sections.length)) throw rope.fault('mrope_section', 'three whole numbers');
   const uneven = `${CONFIG_NAME} has an uneven mrope_section, with which llama.cpp leaves some frequencies unrotated.`;
-  return joinExtras(
-    { metadata: [['rope.dimension_sections', 'int32', [...sections, 0].slice(0, AXES + 1)]] },
-    rotatesEveryPair(sections, dimensions) ? {} : ignoredSetting(uneven),
-  );
+  const { warnings } = rotatesEveryPair(sections, dimensions) ? {} : ignoredSetting(uneven);
+  return { metadata: [['rope.dimension_sections', 'int32', [...sections, 0].slice(0, AXES + 1)]], warnings };
 }

@@ -14,7 +14,7 @@ import type { Warning } from '../../errors.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
 import { pythonFloat } from '../../text/json-document.js';
-import { listSome, shortestFloat32 } from '../../text/phrases.js';
+import { counted, listSome, shortestFloat32 } from '../../text/phrases.js';
 import {
   type Architecture,
   type MetadataEntry,
@@ -25,7 +25,6 @@ import {
   type TextModel,
   textModelOf,
 } from './architecture.js';
-import { MTP_CONFIG_KEY, MTP_GGUF_KEY, mtpLayerCount } from './mtp.js';
 
 interface TypeFacts {
   /** Reads a key of a config, and checks it. */
@@ -75,18 +74,15 @@ const TYPES: Readonly<Record<SettingType, TypeFacts>> = {
   },
 };
 
-function checkedValue({ settings }: TextModel, { config: key, type, perLayer }: Setting, config: Config): SettingValue {
-  const value = config.get(key);
+function settingValue({ settings }: TextModel, setting: Setting, declared: Config): SettingValue {
+  if (setting.resolve) return setting.resolve(declared);
+  const { config: key, type, perLayer } = setting;
+  const value = declared.get(key) ?? setting.default?.(declared);
+  const config = declared.with({ [key]: value });
   if (!perLayer || !Array.isArray(value)) return TYPES[type].fromConfig(config, key);
   const layers = config.size(settings.find(({ gguf }) => gguf === 'block_count')?.config ?? 'num_hidden_layers');
   if (value.length === layers && value.every(TYPES[type].isLayerValue)) return value;
   throw config.fault(key, `a list of ${layers} ${TYPES[type].plural}, one for each layer`);
-}
-
-function settingValue(text: TextModel, setting: Setting, config: Config): SettingValue {
-  if (setting.resolve) return setting.resolve(config);
-  const value = config.get(setting.config) ?? setting.default?.(config);
-  return checkedValue(text, setting, config.with({ [setting.config]: value }));
 }
 
 /** Checks each of an architecture's settings, and fills in those that the config leaves to their defaults. */
@@ -100,20 +96,34 @@ export function completeSettings({ text }: Architecture, config: Config): Config
   return complete;
 }
 
+// Multi-token prediction (MTP) layers draft tokens ahead. GGUF numbers them as further blocks after the model's own.
+
+export const MTP_CONFIG_KEY = 'mtp_num_hidden_layers';
+export const MTP_GGUF_KEY = 'nextn_predict_layers';
+
+function mtpLayerCount({ mtp }: Architecture, config: Config): number {
+  return mtp ? config.number(MTP_CONFIG_KEY, 0) : 0;
+}
+
+/** What is stored wins: transformers does not save these layers, so a fine-tune often declares one that it lacks. */
+export function settleMtpLayers(
+  architecture: Architecture,
+  config: Config,
+  names: Iterable<string>,
+): { config: Config; warnings: Warning[] } {
+  const pattern = architecture.mtp?.layers;
+  if (!pattern) return { config, warnings: [] };
+  const layers = new Set([...names].flatMap((name) => pattern.exec(name)?.[1] ?? []));
+  const declared = mtpLayerCount(architecture, config);
+  if (declared === layers.size) return { config, warnings: [] };
+  const found = `${CONFIG_NAME} declares ${counted(declared, 'multi-token prediction layer')} (${MTP_CONFIG_KEY})`;
+  return {
+    config: config.with({ [MTP_CONFIG_KEY]: layers.size }),
+    warnings: [{ code: 'mtp-layers', message: `${found}, but the tensors hold ${layers.size}. The tensors count.` }],
+  };
+}
+
 // To GGUF.
-
-function mtpMetadata(architecture: Architecture, config: Config): MetadataEntry[] {
-  const count = mtpLayerCount(architecture, config);
-  if (count === 0) return [];
-  return [
-    ['block_count', 'uint32', config.size('num_hidden_layers') + count],
-    [MTP_GGUF_KEY, 'uint32', count],
-  ];
-}
-
-function encode([, type, value]: MetadataEntry): GgufValue {
-  return typeof value === 'object' ? arrayValue(type, value) : scalarValue(type, value);
-}
 
 /** `config` has been through `completeSettings`. */
 export function settingsToMetadata(
@@ -121,11 +131,22 @@ export function settingsToMetadata(
   config: Config,
   extras: readonly MetadataEntry[],
 ): GgufMetadata {
-  const settings = architecture.text.settings
+  const entries = architecture.text.settings
     .filter((setting) => config.has(setting.config))
     .map(({ config: key, gguf, type }): MetadataEntry => [gguf, type, config.get(key) as SettingValue]);
-  const entries = [...settings, ...mtpMetadata(architecture, config), ...extras];
-  return new Map(entries.map((entry) => [`${architecture.gguf}.${entry[0]}`, encode(entry)]));
+  const mtpLayers = mtpLayerCount(architecture, config);
+  if (mtpLayers > 0) {
+    entries.push(['block_count', 'uint32', config.size('num_hidden_layers') + mtpLayers]);
+    entries.push([MTP_GGUF_KEY, 'uint32', mtpLayers]);
+  }
+  const metadata = new Map<string, GgufValue>();
+  for (const [key, type, value] of [...entries, ...extras]) {
+    metadata.set(
+      `${architecture.gguf}.${key}`,
+      typeof value === 'object' ? arrayValue(type, value) : scalarValue(type, value),
+    );
+  }
+  return metadata;
 }
 
 // From GGUF.
@@ -185,45 +206,34 @@ export class StoredSettings extends Config {
 /** llama.cpp works these out where a GGUF leaves them out, and the tensors' shapes confirm them. */
 const IMPLIED_KEYS = /^(vocab_size|rope\.dimension_count|attention\.(head_count_kv|key_length|value_length))$/;
 
-function plainSettings(text: TextModel, settings: Config): JsonObject {
-  const present = text.settings.filter(({ config }) => settings.has(config));
-  const entries = present.map(({ config, type }) => {
+/** The plain settings, after what llama.cpp has built in, which is spelled out since transformers' defaults may differ. */
+function spelledSettings(text: TextModel, settings: Config): JsonObject {
+  const values: Record<string, unknown> = {};
+  for (const [key, assumption] of Object.entries(text.assumes)) {
+    // Those within a section are left to the family, which writes the section.
+    if (!key.includes('.')) [values[key]] = typeof assumption === 'function' ? assumption(settings) : assumption;
+  }
+  for (const { config, type } of text.settings.filter(({ config }) => settings.has(config))) {
     const value = settings.get(config);
     const { spelled = (same) => same } = TYPES[type];
-    return [config, Array.isArray(value) ? value.map(spelled) : spelled(value)];
-  });
-  return Object.fromEntries(entries);
-}
-
-/** What llama.cpp has built in is spelled out, since transformers' defaults may differ. */
-function builtInSettings({ assumes }: TextModel, settings: Config): JsonObject {
-  // Those within a section are left to the family, which writes the section.
-  const entries = Object.entries(assumes)
-    .filter(([key]) => !key.includes('.'))
-    .map(([key, assumption]) => {
-      const [value] = typeof assumption === 'function' ? assumption(settings) : assumption;
-      return [key, value];
-    });
-  return Object.fromEntries(entries);
+    values[config] = Array.isArray(value) ? value.map(spelled) : spelled(value);
+  }
+  return values;
 }
 
 function metadataWarnings(architecture: Architecture, stored: StoredSettings): Warning[] {
-  const listKeys = (keys: readonly string[]): string =>
-    listSome(
-      keys.map((key) => `${architecture.gguf}.${key}`),
-      20,
-    );
+  const inFull = (key: string): string => `${architecture.gguf}.${key}`;
   const missing = architecture.text.settings
     .filter(({ gguf, optional }) => !stored.has(gguf) && !optional && !IMPLIED_KEYS.test(gguf))
-    .map(({ gguf }) => gguf);
-  const unread = stored.unreadKeys.filter((key) => !IMPLIED_KEYS.test(key));
+    .map(({ gguf }) => inFull(gguf));
+  const unread = stored.unreadKeys.filter((key) => !IMPLIED_KEYS.test(key)).map(inFull);
   const warnings: Warning[] = [];
   if (missing.length > 0) {
-    const message = `The GGUF lacks ${listKeys(missing)}, so ${CONFIG_NAME} has transformers' default.`;
+    const message = `The GGUF lacks ${listSome(missing, 20)}, so ${CONFIG_NAME} has transformers' default.`;
     warnings.push({ code: 'setting-guessed', message });
   }
   if (unread.length > 0) {
-    const message = `${CONFIG_NAME} has no place for ${listKeys(unread)}, so results may differ from llama.cpp's.`;
+    const message = `${CONFIG_NAME} has no place for ${listSome(unread, 20)}, so results may differ from llama.cpp's.`;
     warnings.push({ code: 'setting-ignored', message });
   }
   return warnings;
@@ -239,8 +249,7 @@ export function configFromGguf(
   const hasMtp = architecture.mtp !== undefined && stored.has(MTP_GGUF_KEY);
   const values = {
     ...textModelOf(architecture),
-    ...builtInSettings(text, settings),
-    ...plainSettings(text, settings),
+    ...spelledSettings(text, settings),
     ...(hasMtp && { [MTP_CONFIG_KEY]: settings.number(MTP_CONFIG_KEY, 0) }),
     vocab_size: settings.size('vocab_size'),
     ...(text.head && { tie_word_embeddings: !tensorNames.includes(text.head.name) }),

@@ -12,10 +12,7 @@ import { cast, joined, type MappedTensor, type Matched, renamed, split, transpos
 /** How many tensors a map may add by splitting. */
 const MAX_ADDED_TENSORS = 500_000;
 
-interface DroppedTensor {
-  readonly tensor: MappedTensor;
-  readonly reason: string;
-}
+type DroppedTensor = { readonly tensor: MappedTensor; readonly reason: string };
 
 export interface Mapped {
   /** In the source's order. */
@@ -89,23 +86,6 @@ function resultsOf(matches: readonly Matched[], step: MapStep): (match: Matched)
   }
 }
 
-function replaced(
-  tensors: readonly MappedTensor[],
-  matches: readonly Matched[],
-  step: MapStep,
-  most: number,
-): MappedTensor[] {
-  const resultOf = resultsOf(matches, step);
-  const results: MappedTensor[] = [];
-  let next = 0;
-  for (const tensor of tensors) {
-    if (matches[next]?.tensor !== tensor) results.push(tensor);
-    else for (const result of resultOf(matches[next++] as Matched)) results.push(result);
-    if (results.length > most) throw step.fault(`a map may add ${groupDigits(MAX_ADDED_TENSORS)} tensors at most.`);
-  }
-  return results;
-}
-
 function uncastWarnings(matches: readonly Matched[], step: MapStep): Warning[] {
   const opaque = matches.map(({ tensor }) => tensor).filter(({ view }) => encodingOf(view.dtype).kind === 'opaque');
   const message = `${step.place()}: only floats and quantized weights are cast, not ${describeTensors(opaque)}.`;
@@ -127,7 +107,15 @@ export function applyMap(weights: Iterable<Weight>, steps: readonly MapStep[]): 
       const reason = step.written.reason ?? `dropped by ${step.place()}`;
       for (const { tensor } of matches) dropped.push({ tensor, reason });
     }
-    tensors = replaced(tensors, matches, step, most);
+    const resultOf = resultsOf(matches, step);
+    const results: MappedTensor[] = [];
+    let next = 0;
+    for (const tensor of tensors) {
+      if (matches[next]?.tensor !== tensor) results.push(tensor);
+      else for (const result of resultOf(matches[next++] as Matched)) results.push(result);
+      if (results.length > most) throw step.fault(`a map may add ${groupDigits(MAX_ADDED_TENSORS)} tensors at most.`);
+    }
+    tensors = results;
   }
   return { tensors, dropped, warnings };
 }

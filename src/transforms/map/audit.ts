@@ -72,14 +72,11 @@ function compare({ tensors, dropped }: Mapped, expected: Expected): Comparison {
   const shapeOf = (name: string): readonly number[] | undefined => expected.get(name)?.shape;
   const fits = ({ destination, shape }: AuditRow): boolean => shapeOf(destination)?.join() === shape.join();
   const absent = [...expected.values()].filter(({ name }) => !byName.has(name));
+  const missing = absent.map(({ name, dtype, shape }) => ({ destination: name, dtype, shape }));
   const left = dropped.flatMap(({ tensor, reason }) => tensor.sources.map(({ name }) => ({ reason, source: name })));
   return {
     mapped: rows.filter(fits),
-    missing: sortedBy(absent, ({ name }) => name).map(({ name, dtype, shape }) => ({
-      destination: name,
-      dtype,
-      shape,
-    })),
+    missing: sortedBy(missing, ({ destination }) => destination),
     unexpected: rows.filter(({ destination }) => !expected.has(destination)),
     duplicate: groups
       .filter((group) => group.length > 1)
@@ -95,10 +92,6 @@ function compare({ tensors, dropped }: Mapped, expected: Expected): Comparison {
     }),
     dropped: sortedBy(left, ({ source }) => source),
   };
-}
-
-function faultCount({ missing, unexpected, duplicate, shape_mismatched }: Comparison): number {
-  return missing.length + unexpected.length + duplicate.length + shape_mismatched.length;
 }
 
 /** Loaders cast as they load, so another type is no fault. */
@@ -176,8 +169,9 @@ export async function auditRecord(source: Checkpoint, mapping: Mapping, request:
   const tensors = mapping.tensors.map(infoOf);
   const expected = target?.tensors ?? new Map(tensors.map((tensor) => [tensor.name, tensor]));
   const comparison = compare(mapping, expected);
-  const faults = faultCount(comparison);
-  const duplicated = new Set(comparison.duplicate.map(({ destination }) => destination));
+  const { missing, unexpected, duplicate, shape_mismatched } = comparison;
+  const faults = missing.length + unexpected.length + duplicate.length + shape_mismatched.length;
+  const duplicated = new Set(duplicate.map(({ destination }) => destination));
   const single = tensors.filter(({ name }) => !duplicated.has(name));
   const placesLeft = new Map([...expected].filter(([name]) => !duplicated.has(name)));
   const statistics = await readNormalizers(source, signal);

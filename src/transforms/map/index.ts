@@ -21,43 +21,24 @@ export async function mappingOf(
   const stored = weightsAsStored(checkpoint).values();
   if (file === undefined) return { name: 'identity', ...applyMap(stored, []) };
   const { name, text } = await inputs.text(file);
-  const { steps } = parseMap(text, name);
-  return { name, ...completed(checkpoint, applyMap(stored, steps)) };
-}
-
-interface MappedSource {
-  readonly checkpoint: Checkpoint;
-  /** Runs a planner of `checkpoint`, and adds what the map dropped, its warnings and its audit. */
-  planWith(planner: () => Promise<Plan>): Promise<Plan>;
+  return { name, ...completed(checkpoint, applyMap(stored, parseMap(text, name))) };
 }
 
 /** These name a tensor and its shape, which the user would look for in the source in vain. */
 const MISFITS: readonly ErrorCode[] = ['bad-shape', 'missing-tensor', 'unexpected-tensor'];
 
-function afterMap(error: unknown, map: string): unknown {
-  if (!(error instanceof WeightsmithError && MISFITS.includes(error.code))) return error;
-  return new WeightsmithError(error.code, `After the steps of ${map}: ${error.message}`, { cause: error });
-}
-
-function auditName(destination: Destination): string {
-  return `${destination.kind === 'file' ? path.basename(destination.path) : 'weightsmith'}.audit.json`;
-}
-
 /** The source as `--map` leaves it. */
-export async function withMap(
-  source: Checkpoint,
-  file: string,
-  destination: Destination,
-  inputs: ExtraInputs,
-): Promise<MappedSource> {
+export async function withMap(source: Checkpoint, file: string, destination: Destination, inputs: ExtraInputs) {
   const mapping = await mappingOf(source, file, inputs);
   const checkpoint = unwrappedAgain(mappedCheckpoint(source, mapping));
 
+  /** Runs a planner of `checkpoint`, and adds what the map dropped, its warnings and its audit. */
   async function planWith(planner: () => Promise<Plan>): Promise<Plan> {
     const plan = await planner().catch((error: unknown) => {
-      throw afterMap(error, mapping.name);
+      if (!(error instanceof WeightsmithError && MISFITS.includes(error.code))) throw error;
+      throw new WeightsmithError(error.code, `After the steps of ${mapping.name}: ${error.message}`, { cause: error });
     });
-    const name = auditName(destination);
+    const name = `${destination.kind === 'file' ? path.basename(destination.path) : 'weightsmith'}.audit.json`;
     // The audit of an earlier run may be among the source's side files.
     const files = plan.files.filter((file) => file.name !== name);
     const record = await auditRecord(source, mapping, { sideFiles: files.map((file) => file.name) });

@@ -4,7 +4,6 @@ import { collectWeights, isHidden, isWeightFileName } from '../../checkpoint/cho
 import { requireKind } from '../../checkpoint/shards.js';
 import { readTorch } from '../../containers/torch/read.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import type { Folder, Source } from '../../io/source.js';
 import { type TensorValues, valuesOf } from '../../run/read-values.js';
 import { compareBytewise } from '../../text/order.js';
 
@@ -116,18 +115,6 @@ function normalizerNames({ folder, namedFile }: Checkpoint): string[] {
   return [...new Set([...ROLES.keys(), ...listed.filter((name) => NORMALIZER_FILE.test(name) && !isHidden(name))])];
 }
 
-async function readStatistics(
-  folder: Folder,
-  source: Source,
-  warnings: Warning[],
-  signal?: AbortSignal,
-): Promise<Statistics> {
-  await requireKind([source], 'pytorch');
-  const header = await readTorch(source);
-  warnings.push(...header.warnings);
-  return valuesOf([...collectWeights(folder, [{ source, ...header }]).values()], signal);
-}
-
 /** A file that cannot be read does not stop the audit of the weights. */
 export async function readNormalizers(
   checkpoint: Checkpoint,
@@ -139,7 +126,11 @@ export async function readNormalizers(
     const source = await checkpoint.folder.open(name);
     if (!source) continue;
     try {
-      files.set(name, await readStatistics(checkpoint.folder, source, warnings, signal));
+      await requireKind([source], 'pytorch');
+      const header = await readTorch(source);
+      warnings.push(...header.warnings);
+      const weights = collectWeights(checkpoint.folder, [{ source, ...header }]);
+      files.set(name, await valuesOf([...weights.values()], signal));
     } catch (error) {
       if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
       warnings.push({ code: 'unread-normalizer', message: `The audit does not describe ${name}. ${error.message}` });

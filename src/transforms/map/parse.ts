@@ -57,35 +57,28 @@ function compilePattern(text: string, fault: Fault): Pattern {
   return { text, groups, match };
 }
 
-/** Text, or the number of a group, or the place of a piece's number. */
-type Piece = { readonly text: string } | { readonly group: number } | 'number';
+/** Some of a new name: text, what a group captured, or a piece's number. */
+type Piece = (captures: readonly string[], number?: number) => string | number | undefined;
 
 function referenceOf(token: string, patterns: readonly Pattern[], fault: Fault): Piece {
-  if (token === '$$') return { text: '$' };
-  if (token === '$#') return 'number';
+  if (token === '$$') return () => '$';
+  if (token === '$#') return (_, number) => number;
   if (!/^\$\{?\d/.test(token)) {
     throw fault(`${token} has no meaning in a new name. Write $1 for the first group, and dots as they are.`);
   }
   const group = Number(token.replace(/\D/g, ''));
   const short = patterns.find(({ groups }) => groups < group);
-  if (!short) return { group };
+  if (!short) return (captures) => captures[group];
   const found = `${token} stands for a group, but the pattern ${short.text} has ${counted(short.groups, 'group')}.`;
   throw fault(`${found} Put round brackets around the part to keep.`);
 }
 
 /** A new name for tensors that any of `patterns` has matched. */
 function compileTemplate(text: string, patterns: readonly Pattern[], fault: Fault): Template {
-  const pieces = text
-    .split(REFERENCE)
-    .map((token, place): Piece => (place % 2 === 0 ? { text: token } : referenceOf(token, patterns, fault)));
-  function fill(captures: readonly string[], number?: number): string {
-    const texts = pieces.map((piece) => {
-      if (piece === 'number') return number;
-      return 'text' in piece ? piece.text : captures[piece.group];
-    });
-    return texts.join('');
-  }
-  return { isNumbered: pieces.includes('number'), fill };
+  const tokens = text.split(REFERENCE);
+  const pieces = tokens.map((token, at): Piece => (at % 2 === 0 ? () => token : referenceOf(token, patterns, fault)));
+  const fill: Template['fill'] = (captures, number) => pieces.map((piece) => piece(captures, number)).join('');
+  return { isNumbered: tokens.includes('$#'), fill };
 }
 
 // YAML whose every value knows its line and column.
@@ -198,12 +191,6 @@ export type MapStep<Kind extends StepKind = StepKind> = {
   [Each in Kind]: Compiled & { readonly kind: Each; readonly written: WrittenStep<Each> };
 }[Kind];
 
-interface TensorMap {
-  /** Its file's name. */
-  readonly name: string;
-  readonly steps: readonly MapStep[];
-}
-
 const KINDS = Object.keys(STEPS) as StepKind[];
 const EXAMPLE = `A map has "version: ${MAP_VERSION}", and "steps:" with a list such as "- prefix: model."`;
 const TYPE_WORDS: Readonly<Record<string, string>> = {
@@ -303,16 +290,14 @@ function compileStep(value: unknown, document: MapDocument, path: Path): MapStep
   return step;
 }
 
-export function parseMap(text: string, name: string): TensorMap {
+export function parseMap(text: string, name: string): MapStep[] {
   const document = new MapDocument(text, name);
   if (!isJsonObject(document.value)) throw document.fault([], `this is not a map. ${EXAMPLE}`);
   const { version } = document.value;
   if (typeof version === 'number' && version > MAP_VERSION) {
-    throw document.fault(
-      ['version'],
-      `this map has version ${version}, and ${MAP_VERSION} is read. Update weightsmith.`,
-    );
+    const message = `this map has version ${version}, and ${MAP_VERSION} is read. Update weightsmith.`;
+    throw document.fault(['version'], message);
   }
   const { steps } = checked(mapOf(z.unknown()), document.value, document, []);
-  return { name, steps: steps.map((step, index) => compileStep(step, document, ['steps', index])) };
+  return steps.map((step, index) => compileStep(step, document, ['steps', index]));
 }

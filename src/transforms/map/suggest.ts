@@ -130,11 +130,7 @@ function renameSteps({ pairs, ambiguous }: Renaming, rightPatterns: ReadonlySet<
   if (first && pairs.length > 1 && !rightPatterns.has(patternOf(first.from))) {
     return [{ step: { rename: patternOf(first.from), to: templateOf(first.to) }, tensors: pairs.length, ambiguous }];
   }
-  return pairs.map(({ from, to }) => ({
-    step: { rename: literal(from), to: asNewName(to) },
-    tensors: 1,
-    ambiguous,
-  }));
+  return pairs.map(({ from, to }) => ({ step: { rename: literal(from), to: asNewName(to) }, tensors: 1, ambiguous }));
 }
 
 /** The order of axes that turns one shape into another. Axes of equal length keep their order. */
