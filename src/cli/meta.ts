@@ -3,7 +3,7 @@ import { EDIT_METADATA_OPTIONS } from '../commands/meta/options.js';
 import { WeightsmithError } from '../errors.js';
 import type { MetadataChange } from '../formats/gguf/metadata-changes.js';
 import { metadataReport } from '../report/inspection.js';
-import { text } from '../run/options.js';
+import { type OptionsOf, text } from '../run/options.js';
 import {
   type OutputFlags,
   printResult,
@@ -46,17 +46,12 @@ function warnOfIdleFlags(action: keyof typeof IDLE_FLAGS, flags: OutputFlags): v
   }
 }
 
-function settings(
-  words: readonly string[],
-  { fromFile, type }: { fromFile?: string; type?: string },
-): MetadataChange[] {
+function settings(words: readonly string[], { fromFile, type }: OptionsOf<typeof FLAGS>): MetadataChange[] {
   const [key] = words;
   if (key !== undefined && fromFile !== undefined && words.length === 1) return [{ set: key, fromFile, type }];
   if (key === undefined || fromFile !== undefined || words.length % 2 !== 0) {
-    throw new WeightsmithError(
-      'usage',
-      'set takes pairs of KEY and VALUE, or one KEY and --from-file FILE. Put quotes around a value with spaces.',
-    );
+    const found = 'set takes pairs of KEY and VALUE, or one KEY and --from-file FILE.';
+    throw new WeightsmithError('usage', `${found} Put quotes around a value with spaces.`);
   }
   return words.flatMap((word, index) => (index % 2 === 0 ? [{ set: word, value: words[index + 1] ?? '', type }] : []));
 }

@@ -81,10 +81,9 @@ function parseWords(words: readonly string[]): { output?: string; type: string; 
   const startsWithType = words.length === 1 || isLlamaType(words[0] ?? '') || forkOfType(words[0] ?? '') !== undefined;
   const [type = '', threads = '0', ...extra] = startsWithType ? words : words.slice(1);
   if (!/^-?\d+$/.test(threads) || extra.length > 0) {
-    throw new WeightsmithError(
-      'usage',
-      `Expected IN.gguf [OUT.gguf] TYPE [THREADS], but found "${[threads, ...extra].join(' ')}" after the type.`,
-    );
+    const found = [threads, ...extra].join(' ');
+    const message = `Expected IN.gguf [OUT.gguf] TYPE [THREADS], but found "${found}" after the type.`;
+    throw new WeightsmithError('usage', message);
   }
   const output = startsWithType ? undefined : words[0];
   return { output, type, threads: Number(threads) > 0 ? Number(threads) : undefined };

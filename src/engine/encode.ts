@@ -2,13 +2,13 @@
 
 import { writeExactly } from '../io/descriptor.js';
 import type { Source } from '../io/source.js';
-import type { Plan, PlannedTensor } from '../plan/plan.js';
+import type { PlannedTensor } from '../plan/plan.js';
 import { byteLength, encodingOf, type Finishing, rowLength, subtensorLengths, valueCount } from '../tensor/encoding.js';
 import { repacks } from '../tensor/repack.js';
 import type { View } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { type FeedOptions, feedWorkers, importanceReader, type Read, spillsFor, unitWork, type Work } from './feed.js';
-import { checkFindings } from './findings.js';
+import { checkFindings, type ValuePolicy } from './findings.js';
 import { encodingOfItem, type Item, type NumberedUnit, outputOf, type Placed, withUnits } from './items.js';
 import { type StoredUnit, splitsBlocks } from './load-unit.js';
 import type { Resources } from './resources.js';
@@ -19,7 +19,7 @@ import type { FinishedUnit, RowsTask, TransposeTask } from './worker.js';
 export const ENGINE_WORKER = new URL('./worker.js', import.meta.url);
 
 /** The items to encode, what they are read from, and who hears of the results. */
-interface Encoder extends Pick<Plan, 'keepsNonFinite' | 'overflow'> {
+interface Encoder extends ValuePolicy {
   readonly items: readonly Item[];
   readonly sources: Sources;
   /** The file that the tensors' `importance` points into. */

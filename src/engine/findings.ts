@@ -82,13 +82,11 @@ export function nonFiniteWarning(tensor: string, range: ValueRange): Warning {
   return { code: 'non-finite', message: `Tensor ${tensor} has ${describeNonFinite(range)}.` };
 }
 
+export type ValuePolicy = Pick<Plan, 'keepsNonFinite' | 'overflow'>;
+
 /** Stops a run at the first unit that cannot be stored faithfully. `subject` names its file and tensor. */
-export function checkFindings(
-  subject: string,
-  dtype: string,
-  findings: Findings,
-  { keepsNonFinite, overflow }: Pick<Plan, 'keepsNonFinite' | 'overflow'>,
-): void {
+export function checkFindings(subject: string, dtype: string, findings: Findings, policy: ValuePolicy): void {
+  const { keepsNonFinite, overflow } = policy;
   if (nonFiniteCount(findings) > 0 && !keepsNonFinite) {
     const keep = encodingOf(dtype).kind === 'float' ? ' If they are meant, pass --allow-non-finite.' : '';
     const remedy = `The model is probably damaged: download or export it again. \`inspect --stats\` lists every such tensor.${keep}`;

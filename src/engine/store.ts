@@ -23,12 +23,13 @@ export function positionIn({ offset, slices }: Placement, byte: number): number 
   return slices ? offset + Math.floor(byte / slices.bytes) * slices.stride + (byte % slices.bytes) : offset + byte;
 }
 
+export interface FilePiece {
+  readonly position: number;
+  readonly length: number;
+}
+
 /** The unbroken pieces of the file that `length` of a tensor's bytes, from `start` on, lie in. */
-export function* piecesOf(
-  placement: Placement,
-  start: number,
-  length: number,
-): Generator<{ position: number; length: number }> {
+export function* piecesOf(placement: Placement, start: number, length: number): Generator<FilePiece> {
   const sliceBytes = placement.slices?.bytes ?? Infinity;
   for (let byte = start; byte < start + length; ) {
     const piece = Math.min(start + length - byte, sliceBytes - (byte % sliceBytes));

@@ -35,7 +35,7 @@ function foldedTable(title: string, detailTitle: string, rows: readonly Row[], p
     .map((fold) => [fold.name, groupDigits(fold.members.length), fold.first.detail]);
   const rest =
     folds.length > MOST_ROWS ? [`and ${counted(folds.length - MOST_ROWS, 'more row')}, which --json lists`] : [];
-  return [...table([{ title }, ...rightAligned('Count'), { title: detailTitle }], cells, paint), ...rest];
+  return [...table([title, ...rightAligned('Count'), detailTitle], cells, paint), ...rest];
 }
 
 function faultTables({ missing, unexpected, shape_mismatched, duplicate }: Audit, paint: Paint): string[][] {
@@ -91,7 +91,7 @@ function normalizerLines({ normalizers, normalizer_semantics, zero_ranges }: Aud
     tensor_shape ? formatShape(tensor_shape) : 'several',
     groupDigits(zero_ranges.filter((range) => range.file === file).flatMap(({ dimensions }) => dimensions).length),
   ]);
-  const columns = ['Normalizer', 'Datasets', 'Statistics', 'Shape', 'Zero ranges'].map((title) => ({ title }));
+  const columns = ['Normalizer', 'Datasets', 'Statistics', 'Shape', 'Zero ranges'];
   const areEqual = normalizer_semantics.ar_statistics_equal_flow_statistics;
   const verdict =
     areEqual === undefined ? [] : [`The two action files hold ${areEqual ? 'equal' : 'different'} values.`];

@@ -31,7 +31,7 @@ function faultTable(faults: readonly WeightComparison[], paint: Paint): string[]
     const cause = [worst.cause, worst.explanation].filter(Boolean).join(': ');
     return [foldedName(members), statusText(worst), ...errors, cause];
   });
-  const columns = [{ title: 'Weight' }, { title: 'Status' }, ...rightAligned('Error', 'Allowed'), { title: 'Cause' }];
+  const columns = ['Weight', 'Status', ...rightAligned('Error', 'Allowed'), 'Cause'];
   return table(columns, rows, paint);
 }
 
@@ -53,7 +53,7 @@ function valueTexts({ a, b }: SettingDifference): string[] {
 
 function settingTable(title: string, differences: Comparison['config'], paint: Paint): string[] {
   const rows = (differences ?? []).filter(({ matters }) => matters).map((each) => [each.key, ...valueTexts(each)]);
-  return rows.length === 0 ? [] : table([{ title }, { title: 'A' }, { title: 'B' }], rows, paint);
+  return rows.length === 0 ? [] : table([title, 'A', 'B'], rows, paint);
 }
 
 function leftOutLines(weights: readonly WeightComparison[]): string[] {

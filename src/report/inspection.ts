@@ -57,13 +57,6 @@ export function inspectionFacts(inspection: Inspection): Fact[] {
   ];
 }
 
-function overview(inspection: Inspection, paint: Paint): string[] {
-  return [
-    paint('bold', plainText(inspection.source)),
-    ...inspectionFacts(inspection).map(([label, value]) => `  ${label.padEnd(14)}${plainText(value)}`),
-  ];
-}
-
 function foldedTensors(tensors: readonly InspectedTensor[], paint: Paint): string[] {
   const folds = foldLayers(tensors);
   const lines = table(FOLD_COLUMNS, folds.slice(0, MOST_FOLDED_ROWS).map(foldCells), paint);
@@ -79,7 +72,7 @@ function statsCells({ stats }: InspectedTensor): string[] {
 
 function everyTensor(tensors: readonly InspectedTensor[], paint: Paint): string[] {
   const statsTitles = tensors.some(({ stats }) => stats) ? ['Min', 'Max', 'Mean', 'Std', 'Zeros', 'NaN', 'Inf'] : [];
-  const columns = [{ title: 'Tensor' }, { title: 'Type' }, { title: 'Shape' }, ...rightAligned('Size', ...statsTitles)];
+  const columns = ['Tensor', 'Type', 'Shape', ...rightAligned('Size', ...statsTitles)];
   const rows = sortNaturally(tensors, ({ name }) => name).map((tensor) => [
     tensor.name,
     tensor.dtype,
@@ -92,7 +85,8 @@ function everyTensor(tensors: readonly InspectedTensor[], paint: Paint): string[
 
 export function inspectionReport(inspection: Inspection, listsEveryTensor: boolean, paint: Paint): string {
   const tensors = inspection.files.flatMap((file) => file.tensors);
-  const head = overview(inspection, paint);
+  const facts = inspectionFacts(inspection).map(([label, value]) => `  ${label.padEnd(14)}${plainText(value)}`);
+  const head = [paint('bold', plainText(inspection.source)), ...facts];
   if (tensors.length === 0) return sections(head);
   return sections(
     head,
@@ -120,7 +114,7 @@ export function metadataReport(entries: readonly MetadataEntry[], isOneValue: bo
     const text = valueText(entry).replace(/\s+/g, ' ');
     return [entry.key, entry.type, text.length > WIDEST_VALUE ? `${text.slice(0, WIDEST_VALUE)}…` : text];
   });
-  return table([{ title: 'Key' }, { title: 'Type' }, { title: 'Value' }], rows, paint).join('\n');
+  return table(['Key', 'Type', 'Value'], rows, paint).join('\n');
 }
 
 /** Of one code in one check. A wrong config can make thousands. */
@@ -136,13 +130,11 @@ function findingLines({ findings }: Verification, paint: Paint): string[] {
   });
 }
 
-function verdict({ model, ok, findings }: Verification, paint: Paint): string {
-  const name = plainText(model);
-  return ok ? `No fault was found in ${name}.` : paint('red', `${name} has ${counted(findings.length, 'finding')}.`);
-}
-
 export function verificationReport(verification: Verification, paint: Paint): string {
   const rows = verification.checks.map(({ name, status, detail }) => [name, status, detail]);
-  const checks = table([{ title: 'Check' }, { title: 'Result' }, { title: 'Detail' }], rows, paint);
-  return sections(checks, findingLines(verification, paint), [verdict(verification, paint)]);
+  const checks = table(['Check', 'Result', 'Detail'], rows, paint);
+  const name = plainText(verification.model);
+  const faulty = paint('red', `${name} has ${counted(verification.findings.length, 'finding')}.`);
+  const verdict = verification.ok ? `No fault was found in ${name}.` : faulty;
+  return sections(checks, findingLines(verification, paint), [verdict]);
 }

@@ -63,12 +63,7 @@ export function foldLayers<Tensor extends StoredTensor>(
   return foldNames(tensors, (tensor) => [tensor.dtype, formatShape(tensor.shape), detailOf(tensor)].join('\n'));
 }
 
-export const FOLD_COLUMNS: readonly Column[] = [
-  { title: 'Tensor' },
-  { title: 'Type' },
-  { title: 'Shape' },
-  ...rightAligned('Count', 'Size'),
-];
+export const FOLD_COLUMNS: readonly Column[] = ['Tensor', 'Type', 'Shape', ...rightAligned('Count', 'Size')];
 
 export function foldCells({ name, first, members }: Fold<StoredTensor>): string[] {
   const bytes = members.reduce((sum, member) => sum + member.bytes, 0);
@@ -85,7 +80,7 @@ export function sharesTable(title: string, shares: readonly Share[], paint: Pain
     formatBytes(bytes),
     total === 0 ? '' : `${((100 * bytes) / total).toFixed(1)}%`,
   ]);
-  return table([{ title }, ...rightAligned('Tensors', 'Parameters', 'Bits', 'Size', 'Share')], rows, paint);
+  return table([title, ...rightAligned('Tensors', 'Parameters', 'Bits', 'Size', 'Share')], rows, paint);
 }
 
 export function sizePhrase({ bytes, bitsPerWeight }: Summary): string {

@@ -16,10 +16,8 @@ export function paintFor(stream: NodeJS.WriteStream): Paint {
   return (format, text) => (hasColours ? style(format, text, { validateStream: false }) : text);
 }
 
-export interface Column {
-  readonly title: string;
-  readonly alignRight?: boolean;
-}
+/** A bare title is aligned to the left. */
+export type Column = string | { readonly title: string; readonly alignRight?: boolean };
 
 export const rightAligned = (...titles: readonly string[]): Column[] =>
   titles.map((title) => ({ title, alignRight: true }));
@@ -27,7 +25,8 @@ export const rightAligned = (...titles: readonly string[]): Column[] =>
 /** One odd name should not push every other row off the screen. */
 const WIDEST_PADDING = 80;
 
-export function table(columns: readonly Column[], rows: readonly (readonly string[])[], paint: Paint): string[] {
+export function table(given: readonly Column[], rows: readonly (readonly string[])[], paint: Paint): string[] {
+  const columns = given.map((column) => (typeof column === 'string' ? { title: column } : column));
   const cells = [columns.map(({ title }) => title), ...rows.map((row) => row.map(plainText))];
   const widths = columns.map((_, index) => cells.reduce((widest, row) => Math.max(widest, row[index]?.length ?? 0), 0));
   const pad = (cell: string, index: number): string => {

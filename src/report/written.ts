@@ -18,15 +18,11 @@ function planReport(result: WriteResult, destination: string, paint: Paint): str
     (tensor) => `${howOf(tensor)} ${tensor.reason}`,
   );
   const tensorRows = folds.map((fold) => [...foldCells(fold), howOf(fold.first), fold.first.reason]);
-  const fileRows = result.files.map(({ name, bytes, tensors }) => [
-    name,
-    `${tensors.length || ''}`,
-    formatBytes(bytes),
-  ]);
+  const fileRows = result.files.map((file) => [file.name, `${file.tensors.length || ''}`, formatBytes(file.bytes)]);
   return sections(
-    table([...FOLD_COLUMNS, { title: 'How' }, { title: 'Why' }], tensorRows, paint),
+    table([...FOLD_COLUMNS, 'How', 'Why'], tensorRows, paint),
     sharesTable('Type', result.types, paint),
-    table([{ title: 'File' }, ...rightAligned('Tensors', 'Size')], fileRows, paint),
+    table(['File', ...rightAligned('Tensors', 'Size')], fileRows, paint),
     [`Would write ${plainText(destination)}: ${sizePhrase(result)}. Nothing was written.`],
   );
 }
@@ -59,15 +55,14 @@ interface FitNotes {
 function presetTable(result: FitResult, paint: Paint): string[] {
   if (result.presets.length === 0) return [];
   const points: (FitPoint & { name: string })[] = [...result.presets, { ...result, name: '> this fit' }];
-  const rows = points
-    .sort((a, b) => a.bytes - b.bytes)
-    .map(({ name, bytes, bitsPerWeight, cost }) => [
-      name,
-      bitsPerWeight.toFixed(2),
-      formatBytes(bytes),
-      cost.toPrecision(3),
-    ]);
-  return table([{ title: 'Model' }, ...rightAligned('Bits', 'Size', 'Cost')], rows, paint);
+  points.sort((a, b) => a.bytes - b.bytes);
+  const rows = points.map((point) => [
+    point.name,
+    point.bitsPerWeight.toFixed(2),
+    formatBytes(point.bytes),
+    point.cost.toPrecision(3),
+  ]);
+  return table(['Model', ...rightAligned('Bits', 'Size', 'Cost')], rows, paint);
 }
 
 function closingLines(result: FitResult, { written, imatrix, allowRequantize, preTokenizer }: FitNotes): string[] {
@@ -99,11 +94,8 @@ function asCommand({ options, script }: SlurmJob): string[] {
 
 export function submittedReport({ count, parts, array, join, logs, retry }: Submitted, destination: string): string {
   if (array.id === undefined) {
-    return sections(
-      ['# Nothing was submitted. These are the parts, and their join.'],
-      asCommand(array),
-      asCommand(join),
-    );
+    const heading = '# Nothing was submitted. These are the parts, and their join.';
+    return sections([heading], asCommand(array), asCommand(join));
   }
   const what = parts.length === count ? counted(count, 'part') : `part ${parts[0]} of ${count}`;
   return [

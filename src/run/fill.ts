@@ -32,7 +32,8 @@ export interface Inputs {
   readonly hashedSources?: readonly HashedSource[];
 }
 
-interface Workplace {
+interface Workplace extends Inputs {
+  readonly resources: Resources;
   readonly staging: Staging;
   /** Absent where the run is not to be resumed. */
   readonly journal?: Journal;
@@ -105,13 +106,8 @@ class SourceHashes {
 }
 
 /** Writes a plan's files, but for the units that the journal shows to be there. */
-export async function runPlan(
-  plan: Plan,
-  { sources, importanceFile, hashedSources = [] }: Inputs,
-  { staging, journal, onResume }: Workplace,
-  resources: Resources,
-  options: FeedOptions,
-): Promise<RunResult> {
+export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOptions): Promise<RunResult> {
+  const { sources, importanceFile, hashedSources = [], staging, journal, onResume, resources } = workplace;
   const { signal } = options;
   const isLarge = resources.totalBytes >= LARGE_JOB_BYTES;
   const hashThreads = Math.ceil(resources.threads / WORKERS_PER_HASH_THREAD);
@@ -160,7 +156,7 @@ export async function runPlan(
   async function readBack(items: readonly Item[]): Promise<void> {
     for (const [index, { header }] of plan.files.entries()) files[index]?.checkFixed(header);
     const { firstDamaged } = await checkUnits(items, ({ number }) => checksums[number], resources, { signal });
-    if (firstDamaged) throw stagedFileChanged(firstDamaged.local.location);
+    if (firstDamaged) throw stagedFileChanged(firstDamaged);
   }
 
   try {

@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
-import { create64, type Placement, piecesOf } from '../engine/store.js';
+import { create64, type FilePiece, type Placement, piecesOf } from '../engine/store.js';
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
 
@@ -12,9 +12,7 @@ export interface Digests {
   readonly checksums: readonly string[];
 }
 
-interface Piece {
-  readonly position: number;
-  readonly length: number;
+interface Piece extends FilePiece {
   /** The index of its tensor. */
   readonly tensor: number;
   readonly isLast: boolean;

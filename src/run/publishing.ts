@@ -14,7 +14,7 @@ import { Workspace } from '../io/output/workspace.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { wholeAmong } from './hashing.js';
 import type { Identity } from './identity.js';
-import { checkInterrupted, type JobOptions, type WarningLog } from './job.js';
+import { checkInterrupted, type Job, type JobOptions, type WarningLog } from './job.js';
 import { type ManifestDraft, manifestText, type Receipt } from './receipt.js';
 import type { Replacement } from './replacing.js';
 import type { Summary } from './summary.js';
@@ -45,7 +45,7 @@ export function allNamesOf({ names, manifest }: Pick<WholeJob, 'names' | 'manife
 /** Lets a later run report a job that died while it was being published. */
 export type PublishedNote = Pick<WholeJob, 'identity' | 'summary' | 'stamps'>;
 
-interface Closing {
+interface Closing extends Pick<Job, 'options' | 'warnings'> {
   readonly workspace: Workspace;
   readonly staging: Staging;
   /** As the user named it. */
@@ -53,8 +53,6 @@ interface Closing {
   readonly replacement: Replacement;
   readonly job: WholeJob;
   readonly outcome: Outcome;
-  readonly options: JobOptions;
-  readonly warnings: WarningLog;
   /** The last chance to refuse, once all is on the disk. */
   beforePublishing?(): Promise<void>;
 }
@@ -136,10 +134,6 @@ export async function closeAndPublish(closing: Closing): Promise<Receipt> {
   }
 }
 
-function hasHash(file: string, sha256: string): boolean {
-  return statIfPresent(file)?.isFile() === true && sha256Of(fs.readFileSync(file)) === sha256;
-}
-
 /**
  * The first release began by deleting the old receipt, and overwrote a split model shard by shard, which cannot be undone.
  * So an edit gets its old receipt back, and otherwise the remaining files follow if all are whole.
@@ -158,9 +152,7 @@ async function resumeOverwriting(publisher: Publisher, receipt: Receipt, options
     await publisher.overwrite(waiting);
 }
 
-interface Recovery {
-  readonly options: JobOptions;
-  readonly warnings: WarningLog;
+interface Recovery extends Pick<Job, 'options' | 'warnings'> {
   /** The areas that hold a later job's work stay. */
   readonly isOfLaterJob?: (area: string, note: PublishedNote) => boolean;
 }
@@ -183,7 +175,9 @@ export async function settlePublishing(
   if (!publisher) return undefined;
   const { publication, receiptName } = publisher;
   const places = [publisher.stagedPath(receiptName), publisher.finalPath(receiptName)];
-  const place = places.find((file) => hasHash(file, publication.receiptHash));
+  const isNewReceipt = (file: string): boolean =>
+    statIfPresent(file)?.isFile() === true && sha256Of(fs.readFileSync(file)) === publication.receiptHash;
+  const place = places.find(isNewReceipt);
   const receipt = place === undefined ? undefined : (readRecord(place) as Receipt);
   const isOfFirstRelease = publication.kind === 'file' && publication.leaving === undefined;
   if (receipt && isOfFirstRelease) await resumeOverwriting(publisher, receipt, options);

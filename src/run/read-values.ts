@@ -28,18 +28,14 @@ function checkReadable(weights: readonly Weight[]): void {
   const undecodable = weights.find(({ dtype }) => !encodingOf(dtype).decodes);
   if (undecodable) {
     const { source, name, dtype } = undecodable;
-    throw new WeightsmithError(
-      'unsupported',
-      `${source.location}: tensor ${name} is ${dtype}, which is not decoded to floats. Leave it out.`,
-    );
+    const message = `${source.location}: tensor ${name} is ${dtype}, which is not decoded to floats. Leave it out.`;
+    throw new WeightsmithError('unsupported', message);
   }
   const total = weights.reduce((sum, { shape }) => sum + valueCount(shape), 0);
   if (total > MAX_VALUES) {
     const found = `There are ${groupDigits(total)} values in ${describeTensors(weights)}`;
-    throw new WeightsmithError(
-      'limit-exceeded',
-      `${found}; at most ${groupDigits(MAX_VALUES)} are read into memory at once. Ask for fewer, or convert them to a file.`,
-    );
+    const limit = `at most ${groupDigits(MAX_VALUES)} are read into memory at once`;
+    throw new WeightsmithError('limit-exceeded', `${found}; ${limit}. Ask for fewer, or convert them to a file.`);
   }
 }
 

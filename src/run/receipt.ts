@@ -47,6 +47,7 @@ interface ReceiptFile {
 export interface Request {
   readonly command: string;
   readonly origin: string;
+  readonly sources: Sources;
   /** Those that decide the output. */
   readonly options: Readonly<Record<string, unknown>>;
   /** Recipes, importance matrices and the like. */
@@ -101,13 +102,7 @@ export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warnin
   return warnings;
 }
 
-export function buildReceipt(
-  request: Request,
-  plan: Plan,
-  sources: Sources,
-  result: RunResult,
-  warnings: readonly Warning[],
-): Receipt {
+export function buildReceipt(request: Request, plan: Plan, result: RunResult, warnings: readonly Warning[]): Receipt {
   const files = plan.files.map(({ name, bytes, tensors }, fileIndex): ReceiptFile => {
     const { sha256, checksums } = result.digests[fileIndex] as Digests;
     const described = tensors.map((tensor, index) => {
@@ -127,7 +122,7 @@ export function buildReceipt(
     createdAt: new Date().toISOString(),
     command: request.command,
     options: request.options,
-    source: { origin: request.origin, files: [...sources.values()].map(sized) },
+    source: { origin: request.origin, files: [...request.sources.values()].map(sized) },
     inputs: request.inputs.map(sized),
     files,
     values: plan.overflow && castCounts([...result.findings.values()].reduce(addFindings, NO_FINDINGS)),

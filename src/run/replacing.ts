@@ -59,12 +59,6 @@ function stemOf(name: string): string {
   return name.replace(/(-\d{5}-of-\d{5}(?=\.gguf))?(\.gguf)?(\.audit\.json)?(\.receipt\.json)?$/i, '');
 }
 
-/** What must make way for an output, and what the user should hear of it. */
-interface Clearance {
-  readonly leaving: readonly Leaving[];
-  readonly warnings: readonly Warning[];
-}
-
 interface Output {
   /** As the user named it. */
   readonly destination: Destination;
@@ -91,8 +85,8 @@ export class Replacement {
     this.#checkedListings();
   }
 
-  /** Checks again, and compares the old files with their receipts. */
-  async clearance(options: JobOptions): Promise<Clearance> {
+  /** Checks again, and compares the old files with their receipts. Gives what must make way for the output. */
+  async clearance(options: JobOptions): Promise<{ leaving: Leaving[]; warnings: Warning[] }> {
     if (this.#main.editsSource) return { leaving: [], warnings: [] };
     const listings = this.#checkedListings();
     const planned = new Set([...this.#output.names, this.#main.receiptName]);

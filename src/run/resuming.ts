@@ -2,14 +2,7 @@
 
 import { ENGINE_WORKER } from '../engine/encode.js';
 import { type FeedOptions, feedWorkers, type Work } from '../engine/feed.js';
-import {
-  encodingOfItem,
-  type Item,
-  type NumberedUnit,
-  type TargetFile,
-  withUnits,
-  writtenBy,
-} from '../engine/items.js';
+import { encodingOfItem, type Item, type NumberedUnit, withUnits, writtenBy } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import { checksumOf } from '../engine/store.js';
 import type { ChecksumTask } from '../engine/worker.js';
@@ -33,8 +26,8 @@ export interface Kept {
   bytes: number;
   /** How many units were not as they were written. */
   damaged: number;
-  /** The file of the first of them, or of the first subtensor of its weight. */
-  firstDamaged?: TargetFile;
+  /** Where the first of them lies, or the first subtensor of its weight. */
+  firstDamaged?: string;
 }
 
 /** Reads back the units that have an `expected` checksum: those of an earlier run, and at the end all of them. */
@@ -55,7 +48,7 @@ export async function checkUnits(
     for (const unit of written) {
       const finish = (checksum: bigint): void => {
         if (checksum === expected(unit)) sound.push(unit);
-        else if (kept.damaged++ === 0) kept.firstDamaged = item[0].file;
+        else if (kept.damaged++ === 0) kept.firstDamaged = item[0].file.local.location;
         if (isAtomic && sound.length < units.length) return;
         for (const { number, extent } of sound.splice(0)) {
           kept.units.add(number);
@@ -98,11 +91,6 @@ export function restartWarning(difference: NonNullable<Journal['discarded']>): W
   const cause = difference === 'journal' ? 'no journal that can be read' : DIFFERENCES[difference];
   const message = `An unfinished run on this destination had ${cause}, so this one starts afresh.`;
   return { code: 'restarted', message };
-}
-
-export function strandedWarning(workspace: string): Warning {
-  const found = `An unfinished run left its work in ${workspace}, from where it cannot be moved to the destination`;
-  return { code: 'restarted', message: `${found}, so this one starts afresh. That folder can be deleted.` };
 }
 
 export function resumedWarning({ bytes, damaged }: Kept, { totalBytes }: Resources): Warning {

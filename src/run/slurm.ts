@@ -31,13 +31,6 @@ interface SlurmRequest {
   run(options: WriteOptions): Promise<WriteResult>;
 }
 
-interface Scripts {
-  readonly parts: string;
-  readonly join: string;
-  /** Words that may hold a secret. They reach the tasks through the environment. */
-  readonly variables: Readonly<Record<string, string>>;
-}
-
 /** The `weightsmith` command, which each task runs. */
 const MAIN = fileURLToPath(new URL('../cli/main.js', import.meta.url));
 /** A URL with a login or a query, alone or after a flag. */
@@ -81,8 +74,8 @@ function script({ threads, memory }: SlurmRequest, command: string, words: reado
   return `${lines.join('\n')}\n`;
 }
 
-/** The two shell scripts of a job. Whatever a user's words hold, they stay text. */
-export function scriptsFor(job: SlurmRequest): Scripts {
+/** The two shell scripts of a job. A user's words stay text, and any that may hold a secret go into `variables`. */
+export function scriptsFor(job: SlurmRequest): { parts: string; join: string; variables: Record<string, string> } {
   const [command = '', ...words] = job.words;
   const variables: Record<string, string> = {};
   const quoted = words.map((word) => {

@@ -32,14 +32,7 @@ import {
 } from './publishing.js';
 import { buildReceipt, type Receipt, runWarnings } from './receipt.js';
 import { Replacement } from './replacing.js';
-import {
-  isResumable,
-  type Kept,
-  restartWarning,
-  resumedWarning,
-  strandedWarning,
-  withResumeAdvice,
-} from './resuming.js';
+import { isResumable, type Kept, restartWarning, resumedWarning, withResumeAdvice } from './resuming.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
 
 export interface WriteResult extends Summary {
@@ -139,7 +132,10 @@ async function check(run: Run, replacement: Replacement): Promise<Resources> {
   warnings.add(plan.warnings);
   if (shortage) warnings.add([{ code: 'disk-full', message: shortage }]);
   const beside = siblingWorkspacePath(destination.path);
-  if (beside !== run.workspace.path && fs.existsSync(beside)) warnings.add([strandedWarning(beside)]);
+  if (beside !== run.workspace.path && fs.existsSync(beside)) {
+    const found = `An unfinished run left its work in ${beside}, from where it cannot be moved to the destination`;
+    warnings.add([{ code: 'restarted', message: `${found}, so this one starts afresh. That folder can be deleted.` }]);
+  }
   return resources;
 }
 
@@ -206,17 +202,17 @@ async function fill(run: Run, prepared: Prepared, journal: Journal, resources: R
   const names = new Set(namesOf(plan));
   const hashedSources = run.hashedSources?.filter(({ source }) => names.has(source.name));
   const onResume = (kept: Kept): void => warnings.add([resumedWarning(kept, resources)]);
-  const workplace = { staging: run.staging, journal, onResume };
-  const result = await runPlan(plan, { sources, importanceFile, hashedSources }, workplace, resources, options);
+  const workplace = { sources, importanceFile, hashedSources, staging: run.staging, journal, onResume, resources };
+  const result = await runPlan(plan, workplace, options);
   states.checkUnchanged();
   warnings.add(runWarnings(result, plan));
   const previous = previousReceipt(run.destination);
-  const asked = { ...request, origin: originOf(checkpoint), inputs: inputs.sources, previous };
-  return { receipt: buildReceipt(asked, plan, sources, result, warnings.all), sourceHashes: [...result.sourceHashes] };
+  const asked = { ...request, origin: originOf(checkpoint), sources, inputs: inputs.sources, previous };
+  return { receipt: buildReceipt(asked, plan, result, warnings.all), sourceHashes: [...result.sourceHashes] };
 }
 
 async function finish(run: Run, { wholeJob: job, states, replacement }: Prepared, outcome: Outcome): Promise<Receipt> {
-  const { checkpoint, destination, options, warnings, workspace, staging } = run;
+  const { checkpoint, destination, options, workspace, staging } = run;
   if (options.part) {
     await staging.seal();
     const contents = await contentsDigest(states, workspace, options.part, options);
@@ -234,8 +230,7 @@ async function finish(run: Run, { wholeJob: job, states, replacement }: Prepared
     // Windows cannot replace a file that is open.
     await checkpoint.folder.close();
   };
-  const closing = { workspace, staging, destination, replacement, job, outcome, options, warnings };
-  return closeAndPublish({ ...closing, beforePublishing });
+  return closeAndPublish({ ...run, replacement, job, outcome, beforePublishing });
 }
 
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */

@@ -119,3 +119,17 @@ export function stripIndentation(bytes: Uint8Array): Uint8Array {
   }
   return bytes.subarray(0, kept);
 }
+
+/** A chat template. One with no name of its own is called `default`. */
+export type NamedTemplate = readonly [name: string, template: string];
+
+export function jinjaTemplates(files: TokenizerFiles): NamedTemplate[] {
+  const templates: NamedTemplate[] = [];
+  for (const [name, file] of files) {
+    if (name === 'chat_template.jinja') templates.push(['default', readText(file)]);
+    else if (name.startsWith(TEMPLATE_FOLDER)) {
+      templates.push([name.slice(`${TEMPLATE_FOLDER}/`.length, -'.jinja'.length), readText(file)]);
+    }
+  }
+  return templates;
+}

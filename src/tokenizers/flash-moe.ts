@@ -7,11 +7,6 @@ import { damaged, quote, type TokenizerFile } from './files.js';
 import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
 import { beyondMatrix, forEachMerge } from './vocabulary.js';
 
-export interface FlashTokenizerTask {
-  readonly file: TokenizerFile;
-  readonly rows: number;
-}
-
 export interface FlashTokenizer {
   readonly tokenizer: Uint8Array;
   readonly vocabulary: Uint8Array;
@@ -101,7 +96,7 @@ function vocabularyBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array 
   return writer.finish();
 }
 
-export function flashTokenizer({ file, rows }: FlashTokenizerTask): FlashTokenizer {
+export function flashTokenizer(file: TokenizerFile, rows: number): FlashTokenizer {
   const json = readTokenizerJson(file, rows);
   if (json.kind !== 'byte-level') {
     const message = `${file.location} is not a byte-level BPE, the only kind that flash-moe reads. Use the model's own tokenizer.`;

@@ -23,16 +23,16 @@ interface Piece {
   type: number;
 }
 
-/** The fields of SentencePiece's ModelProto that matter to llama.cpp. */
-interface SentencePieceModel {
-  readonly pieces: Piece[];
-  algorithm: string;
-  bosId: number;
-  eosId: number;
+/** The fields of SentencePiece's ModelProto that matter to llama.cpp, with the values of those that are absent. */
+class SentencePieceModel {
+  readonly pieces: Piece[] = [];
+  algorithm = 'Unigram';
+  bosId = 1;
+  eosId = 2;
   /** The name of the normalization rule, if it changes any text. */
   normalization: string | undefined;
-  addDummyPrefix: boolean;
-  removeExtraWhitespace: boolean;
+  addDummyPrefix = true;
+  removeExtraWhitespace = true;
 }
 
 const MODEL_FIELD = { piece: 1, trainer: 2, normalizer: 3 };
@@ -70,16 +70,7 @@ function readNormalizer(model: SentencePieceModel, reader: PbfReader): void {
 
 /** Gives undefined for bytes that are not a whole SentencePiece model, such as Llama 3's tiktoken file. */
 export function parseSentencePieceModel(bytes: Uint8Array): SentencePieceModel | undefined {
-  // The values of fields that are absent.
-  const model: SentencePieceModel = {
-    pieces: [],
-    algorithm: 'Unigram',
-    bosId: 1,
-    eosId: 2,
-    normalization: undefined,
-    addDummyPrefix: true,
-    removeExtraWhitespace: true,
-  };
+  const model = new SentencePieceModel();
   const reader = new PbfReader(bytes);
   // The specs follow the pieces, so they are missing from a file that was cut between two pieces.
   let hasSpecs = false;

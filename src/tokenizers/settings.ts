@@ -4,10 +4,10 @@ import { arrayValue, type GgufMetadata, scalarValue } from '../containers/gguf/v
 import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
 import {
   damaged,
+  jinjaTemplates,
+  type NamedTemplate,
   quote,
   readJson,
-  readText,
-  TEMPLATE_FOLDER,
   type TokenizerFile,
   type TokenizerFiles,
 } from './files.js';
@@ -107,25 +107,12 @@ export function readSettings(files: TokenizerFiles): Settings {
 
 type StatedTemplates = z.infer<typeof chatTemplateSchema> | null | undefined;
 
-type NamedTemplate = readonly [name: string, template: string];
-
 const DEFAULT_NAME = 'default';
 
 function namedTemplates(stated: StatedTemplates): NamedTemplate[] {
   if (typeof stated === 'string') return [[DEFAULT_NAME, stated]];
   if (Array.isArray(stated)) return stated.map(({ name, template }) => [name, template]);
   return Object.entries(stated ?? {});
-}
-
-function jinjaTemplates(files: TokenizerFiles): NamedTemplate[] {
-  const templates: NamedTemplate[] = [];
-  for (const [name, file] of files) {
-    if (name === 'chat_template.jinja') templates.push([DEFAULT_NAME, readText(file)]);
-    else if (name.startsWith(TEMPLATE_FOLDER)) {
-      templates.push([name.slice(`${TEMPLATE_FOLDER}/`.length, -'.jinja'.length), readText(file)]);
-    }
-  }
-  return templates;
 }
 
 /** The .jinja files win, as in transformers. chat_template.json is a processor's, so it comes last. */

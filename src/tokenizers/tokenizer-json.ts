@@ -1,14 +1,7 @@
 // Reads and checks a tokenizer.json: its steps, its post-processor and its BPE model.
 import { z } from 'zod';
 import { isJsonObject, type JsonObject } from '../text/json.js';
-import {
-  damaged,
-  readJson,
-  stripIndentation,
-  type TokenizerFile,
-  type TokenizerFiles,
-  unsupportedKind,
-} from './files.js';
+import { damaged, readJson, stripIndentation, type TokenizerFile, unsupportedKind } from './files.js';
 import { type Settings, type TokenEntry, tokenEntrySchema } from './settings.js';
 import { type Bpe, readVocab, type TokenizerRequest, type Warn } from './vocabulary.js';
 
@@ -117,7 +110,7 @@ export interface TokenizerJson {
 
 /** What each step of a conversion to GGUF works from. */
 export interface Conversion {
-  readonly files: TokenizerFiles;
+  readonly files: ReadonlyMap<string, TokenizerFile>;
   readonly request: TokenizerRequest;
   readonly settings: Settings;
   /** Undefined where the tokenizer has no tokenizer.json. */

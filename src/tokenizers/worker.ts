@@ -1,11 +1,13 @@
 // The thread that converts a Hugging Face tokenizer.
 import { serve } from '../threads/serve.js';
 import { convertTokenizer, type TokenizerTask } from './convert.js';
-import { type FlashTokenizerTask, flashTokenizer } from './flash-moe.js';
+import type { TokenizerFile } from './files.js';
+import { flashTokenizer } from './flash-moe.js';
 
 export type TokenizerWork =
-  ({ readonly kind: 'metadata' } & TokenizerTask) | ({ readonly kind: 'binary' } & FlashTokenizerTask);
+  | ({ readonly kind: 'metadata' } & TokenizerTask)
+  | { readonly kind: 'binary'; readonly file: TokenizerFile; readonly rows: number };
 
 export default serve((task: TokenizerWork) =>
-  task.kind === 'metadata' ? convertTokenizer(task) : flashTokenizer(task),
+  task.kind === 'metadata' ? convertTokenizer(task) : flashTokenizer(task.file, task.rows),
 );

@@ -203,13 +203,8 @@ function typesByKey(): Map<string, readonly WritableType[]> {
 
 const TYPES = typesByKey();
 
-interface Definition {
-  readonly types: readonly WritableType[];
-  /** Set for a key that only a model of this architecture reads. */
-  readonly architecture?: string;
-}
-
-export function definitionOf(key: string): Definition | undefined {
+/** `architecture` is set for a key that only a model of that architecture reads. */
+export function definitionOf(key: string): { types: readonly WritableType[]; architecture?: string } | undefined {
   const find = (name: string): readonly WritableType[] | undefined =>
     TYPES.get(name.replace(/\.\d+(?=\.|$)/g, '.#')) ?? TYPES.get(name.replace(/[^.]+$/, '?'));
   const common = find(key);

@@ -194,12 +194,6 @@ function literalOf({ opcode, argument }: Instruction): Value | undefined {
 const MAX_INSTRUCTIONS = 2_500_000;
 const DICTIONARY_CLASSES = new Set(['collections.OrderedDict', 'collections.defaultdict']);
 
-interface Pickle {
-  readonly root: Value;
-  /** All of them, those within unknown objects too. */
-  readonly references: readonly Reference[];
-}
-
 class Machine {
   readonly references: Reference[] = [];
   readonly stack: Stack;
@@ -324,8 +318,8 @@ class Machine {
   }
 }
 
-/** Reads one pickle, and leaves the reader after it. */
-export async function readPickle(reader: InstructionReader): Promise<Pickle> {
+/** Reads one pickle, and leaves the reader after it. The references include those within unknown objects. */
+export async function readPickle(reader: InstructionReader): Promise<{ root: Value; references: Reference[] }> {
   const machine = new Machine(reader);
   for (;;) {
     const instruction = reader.next();

@@ -99,11 +99,6 @@ interface Skipped {
 const LONE_NAME = 'tensor';
 const TOP_NAME = 'the saved object';
 
-/** A key that is neither text nor a number, such as a tuple, goes by its position. */
-function keyText(key: Value, position: number): string {
-  return typeof key === 'string' || typeof key === 'number' ? String(key) : String(position);
-}
-
 /** Finds the tensors in whatever was saved, and names each by the keys that lead to it. */
 class Walk {
   /** In the order in which they were saved. */
@@ -150,7 +145,9 @@ class Walk {
     let position = 0;
     this.#parents.add(parent);
     for (const [key, value] of entries) {
-      const text = keyText(key, position++);
+      // A key that is neither text nor a number, such as a tuple, goes by its position.
+      const text = String(typeof key === 'string' || typeof key === 'number' ? key : position);
+      position++;
       this.#keys.push(text);
       if (!this.visit(value)) plainKeys.push(text);
       this.#keys.pop();

@@ -7,10 +7,6 @@ import { lstatIfPresent, statIfPresent } from '../local.js';
 
 const DISK_BLOCK_BYTES = 512;
 
-interface StagedFile extends LocalFile {
-  readonly descriptor: Descriptor;
-}
-
 /** A file that lies elsewhere in the workspace, with its stamp from before it was checked. */
 export interface CheckedFile {
   readonly name: string;
@@ -32,7 +28,7 @@ export function stampAt(file: string): string | undefined {
 export class Staging {
   readonly folder: string;
   readonly #shownFolder: string;
-  readonly #open = new Map<string, StagedFile>();
+  readonly #open = new Map<string, LocalFile & { readonly descriptor: Descriptor }>();
   /** Of each file when it was last known to be whole. */
   readonly #stamps = new Map<string, string | undefined>();
 

@@ -5,7 +5,6 @@ import {
   metadataNumber,
   metadataString,
   plainValue,
-  type ValueType,
 } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { counted, listSome } from '../../text/phrases.js';
@@ -37,7 +36,7 @@ function beyondRepair(finding: string): WeightsmithError {
   return new WeightsmithError('bad-tokenizer', finding);
 }
 
-function readList<Item>(metadata: GgufMetadata, name: string, ...types: ValueType[]): Item[] | undefined {
+function readList<Item>(metadata: GgufMetadata, name: string, ...types: string[]): Item[] | undefined {
   const value = metadata.get(PREFIX + name);
   if (!value) return undefined;
   const head = value.type === 'array' ? arrayHead(value.bytes) : undefined;

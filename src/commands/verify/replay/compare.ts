@@ -87,7 +87,7 @@ export async function* replayTensors(
     let checksums: readonly string[];
     try {
       const feeding = { signal: options.signal, onProgress };
-      const { digests } = await runPlan(own, { sources, importanceFile }, { staging }, resources, feeding);
+      const { digests } = await runPlan(own, { sources, importanceFile, staging, resources }, feeding);
       checksums = digests[0]?.checksums ?? [];
     } catch (error) {
       throw explainSystemError(error, 'write', scratch);
