@@ -30,7 +30,7 @@ export function findPerplexity(folder: string | undefined): string {
   throw new WeightsmithError('llama-cpp-missing', `--measure needs ${PROGRAM}, which is not ${where}. ${HOW_TO_GET}`);
 }
 
-export interface PerplexityCall {
+interface PerplexityCall {
   readonly program: string;
   readonly model: string;
   /** The file of the unchanged model's logits. */
