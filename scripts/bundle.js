@@ -13,16 +13,31 @@ const EXTERNAL = Object.keys(dependencies).filter((name) => !BUNDLED.includes(na
 /** What the library shares with tests that import single modules: its error class, idle threads and network timing. */
 const SHARED_WITH_TESTS = /^\.\/(errors\.js|threads\/idle\.js|io\/http\/.*)$/;
 
-/**
- * A scheme's readers and writers are loaded late, and each uses another few of the registry's modules. If each imports
- * the whole registry, which is loaded by then, esbuild keeps those modules in one file.
- */
-const preambleOf = (file) =>
-  /^\.\/quant\/[^/]+\/(read|write|modes)[\w-]*\.js$/.test(addressFrom(DIST, file)) ? "import '../index.js';" : '';
-
 const addressFrom = (folder, file) => `./${path.relative(folder, file).replaceAll(path.sep, '/')}`;
 
-function rewritingFor(folder) {
+/** A module with all that it imports at once. */
+function loadedWith(file, loaded = new Set()) {
+  if (loaded.has(file)) return loaded;
+  loaded.add(file);
+  for (const [, specifier] of fs.readFileSync(file, 'utf8').matchAll(/^import [^;(]*'(\.[^']+)';/gm)) {
+    loadedWith(path.resolve(path.dirname(file), specifier), loaded);
+  }
+  return loaded;
+}
+
+/**
+ * Modules that are loaded late each use another few of those that `core` has loaded by then, so esbuild would scatter
+ * those over dozens of files. If each imports all of `core`, they stay in one.
+ */
+function importingCore(core, isLate = () => true) {
+  const early = loadedWith(path.join(DIST, core));
+  return (file) => {
+    if (!file.startsWith(DIST) || early.has(file) || !isLate(addressFrom(DIST, file))) return '';
+    return `import '${addressFrom(path.dirname(file), path.join(DIST, core))}';`;
+  };
+}
+
+function rewritingFor(folder, preambleOf) {
   const rewrite = ({ path: file }) => ({
     contents: (preambleOf(file) + fs.readFileSync(file, 'utf8'))
       // Modules find workers and other files by their own address, which must not change as they move to `folder`.
@@ -42,7 +57,7 @@ function leavingOut(addresses) {
 }
 
 /** The entry points share their modules. What they import late goes to files of its own, and is still loaded late. */
-function bundleInto(folder, entryPoints, plugins = []) {
+function bundleInto(folder, entryPoints, preambleOf, plugins = []) {
   const outdir = path.join(DIST, folder);
   return build({
     absWorkingDir: DIST,
@@ -54,7 +69,7 @@ function bundleInto(folder, entryPoints, plugins = []) {
     external: EXTERNAL,
     platform: 'node',
     format: 'esm',
-    plugins: [rewritingFor(outdir), ...plugins],
+    plugins: [rewritingFor(outdir, preambleOf), ...plugins],
   });
 }
 
@@ -73,7 +88,11 @@ function writeNotices() {
 
 export async function bundle() {
   writeNotices();
-  await bundleInto('workers', workerEntries());
-  await bundleInto('cli', [path.join(DIST, 'cli/main.js')]);
-  await bundleInto('.', [path.join(DIST, 'index.js')], [leavingOut(SHARED_WITH_TESTS)]);
+  const isSchemeCode = (address) => /^\.\/quant\/[^/]+\/(read|write|modes)/.test(address);
+  await bundleInto('workers', workerEntries(), importingCore('quant/index.js', isSchemeCode));
+  const isNotEntry = (address) => !['./cli/main.js', './cli/process.js'].includes(address);
+  await bundleInto('cli', [path.join(DIST, 'cli/main.js')], importingCore('cli/program.js', isNotEntry));
+  await bundleInto('.', [path.join(DIST, 'index.js')], importingCore('quant/index.js', isSchemeCode), [
+    leavingOut(SHARED_WITH_TESTS),
+  ]);
 }
