@@ -4,13 +4,14 @@ import { MAX_TENSORS } from '../containers/stored-tensor.js';
 import { WeightsmithError } from '../errors.js';
 import type { Architecture } from '../models/shared/architecture.js';
 import { customClasses } from '../models/shared/assumptions.js';
-import { expertName, type Form, type Rule, type Side, usualForm } from '../models/shared/rules.js';
+import { expertName, type Form, type Rule, type Side, sideOf, usualForm } from '../models/shared/rules.js';
 import type { Dropped } from '../tensor/draft.js';
 import type { Weight } from '../tensor/weight.js';
 import { Config } from '../text/config.js';
 import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import { type Checkpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { mergedForms } from './merged.js';
 
 /** A rule with what is stored for it. */
 export interface Match {
@@ -44,13 +45,15 @@ export function matchRules(checkpoint: Checkpoint, rules: readonly Rule[], find:
   const unclaimed = new Set(checkpoint.weights.values());
   const matches: Match[] = [];
   const missing: string[] = [];
+  const merged = mergedForms(rules, checkpoint.dialect === 'gguf' ? checkpoint.weights.keys() : []);
   for (const rule of rules) {
-    const { form, names } = storedForm(rule, rule[checkpoint.dialect], find);
+    const within = merged.get(rule);
+    const { form, names } = storedForm(rule, within ? sideOf(within) : rule[checkpoint.dialect], find);
     const weights: Weight[] = [];
     for (const name of names) {
       const weight = find(name);
-      // Only a tensor of fused experts serves more than one rule.
-      if (weight && (unclaimed.delete(weight) || form.fused)) weights.push(weight);
+      // Only a merged tensor or one of fused experts serves more than one rule.
+      if (weight && (unclaimed.delete(weight) || form.fused || form.merged)) weights.push(weight);
       else if (!rule.optional) missing.push(name);
     }
     if (missing.length > MAX_TENSORS) {

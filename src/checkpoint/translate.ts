@@ -32,9 +32,19 @@ export function shapesIn({ shapes }: Rule, { steps }: Form): readonly (readonly 
   return steps?.length ? shapesAfter(shapes, steps) : shapes;
 }
 
+/** Where a rule's values begin among those of the tensor that holds them. */
+export function mergedStart({ merged }: Form, shape: readonly number[]): number {
+  return (merged?.firstRow ?? 0) * valueCount(shape.slice(1));
+}
+
+function storedView(weight: Weight, form: Form, shape: readonly number[]): View {
+  if (!form.merged) return checkedView(weight, shape);
+  return sliceOf(checkedView(weight, shape.with(0, form.merged.totalRows)), mergedStart(form, shape), shape);
+}
+
 /** For a rule without experts: the tensors of the form `to`, from those of the form that is stored. */
 export function viewsIn(to: Form, { rule, form, weights }: Match): readonly View[] {
-  const stored = shapesIn(rule, form).map((shape, place) => checkedView(weights[place] as Weight, shape));
+  const stored = shapesIn(rule, form).map((shape, place) => storedView(weights[place] as Weight, form, shape));
   return applyStepsToAll(stored, stepsBetween(form.steps ?? [], to.steps ?? []));
 }
 

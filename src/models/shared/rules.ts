@@ -24,6 +24,8 @@ export interface Form {
   /** For each name, where they do not all have the rule's role. */
   readonly roles?: readonly Role[];
   readonly fused?: FusedExperts;
+  /** Set where the tensor also holds the rows of other rules. */
+  readonly merged?: { readonly firstRow: number; readonly totalRows: number };
 }
 
 /** A rule in one dialect. */

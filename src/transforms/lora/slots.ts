@@ -2,7 +2,7 @@
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { architectureOfCheckpoint } from '../../checkpoint/model.js';
-import { expertStart, shapesIn, translate, viewsIn } from '../../checkpoint/translate.js';
+import { expertStart, mergedStart, shapesIn, translate, viewsIn } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import type { Architecture } from '../../models/shared/architecture.js';
@@ -17,7 +17,7 @@ import { listSome } from '../../text/phrases.js';
 import { type Adapter, badTensor, type Change } from './adapter.js';
 import { readerOf } from './base.js';
 
-/** A stretch of a stored weight: all of it, or one expert's matrix. */
+/** A stretch of a stored weight: all of it, one expert's matrix, or one of several merged matrices. */
 export interface Slot {
   readonly weight: Weight;
   readonly start: number;
@@ -82,7 +82,8 @@ function namedSlots(match: Match, dialect: Adapter['dialect']): NamedSlots[] {
     const isOneToOne = form.names.length === 1 && weights.length === 1;
     if (!isOneToOne || steps.some(({ kind }) => STEPS_ON_VALUES.includes(kind))) return standInSlots(match, form);
     const [shape = []] = shapesIn(rule, form);
-    return [[form.names[0] as string, [{ weight: weights[0] as Weight, start: 0, shape, steps }]]];
+    const start = mergedStart(match.form, shapesIn(rule, match.form)[0] ?? []);
+    return [[form.names[0] as string, [{ weight: weights[0] as Weight, start, shape, steps }]]];
   });
 }
 
