@@ -3,7 +3,7 @@
 import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { withDtype } from '../../checkpoint/side-files.js';
-import type { Warning } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Architecture, textModelOf } from '../../models/shared/architecture.js';
 import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ignoredSlidingWindow } from '../../models/shared/attention.js';
@@ -64,6 +64,13 @@ function gatherRope(text: JsonDocument, settings: Config): void {
   fillIn(parameters, 'rope_theta', pythonFloat(rope.number('rope_theta')));
   fillIn(parameters, 'partial_rotary_factor', pythonFloat(settings.number('partial_rotary_factor', 1)));
   text.set('rope_parameters', parameters);
+}
+
+function refuseUnloadable({ mlx, label }: Architecture, settings: Config): void {
+  const [departure] = departuresFrom(mlx.needs ?? {}, settings);
+  if (!departure) return;
+  const found = `${settings.location} has ${departure.found}`;
+  throw new WeightsmithError('unsupported', `${found}, but mlx-lm loads ${label} only with ${departure.assumed}.`);
 }
 
 /** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
@@ -168,6 +175,7 @@ export function mlxConfig(
   const cast = floatType === undefined ? configText : withDtype(configText, floatType);
   const document = parseDocument(cast, config?.location ?? CONFIG_NAME);
   if (draft) {
+    refuseUnloadable(draft.model.architecture, draft.model.config);
     adaptForMlx(document, draft.model.architecture, draft.model.config);
     for (const section of [document, sectionOf(document, 'text_config')])
       section?.set('tie_word_embeddings', !draft.hasHead);

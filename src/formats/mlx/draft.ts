@@ -15,7 +15,7 @@ import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js'
 import { readRange, type Source } from '../../io/source.js';
 import { unknownArchitecture } from '../../models/index.js';
 import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
-import { MTP_TENSOR, mlxSteps, tensorMapOf } from '../../models/shared/mlx.js';
+import { MTP_TENSOR, mlxSteps, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
 import { ruleName } from '../../models/shared/rules.js';
 import { settleMtpLayers } from '../../models/shared/settings.js';
 import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js';
@@ -138,13 +138,13 @@ function mtpTensors(checkpoint: HfCheckpoint, { architecture }: Model, { stepsOf
   });
 }
 
-/** mlx-lm casts every float but A_log to the type that the config names, and looks for it under these two keys alone. */
+/** mlx-lm casts nearly every float to the type that the config names, and looks for it under these two keys alone. */
 function withConfiguredFloats(tensors: readonly TypedTensor[], config: HfCheckpoint['config']): TypedTensor[] {
   const named =
     config instanceof Config ? (config.get('torch_dtype') ?? config.section('text_config').get('dtype')) : undefined;
   const [configured] = [...TORCH_DTYPES].find(([dtype, torchName]) => torchName === named && dtype !== 'F64') ?? [];
   return tensors.map((tensor) => {
-    const isCastable = encodingOf(tensor.dtype).kind === 'float' && !tensor.name.endsWith('A_log');
+    const isCastable = encodingOf(tensor.dtype).kind === 'float' && !UNCAST_TENSOR.test(tensor.name);
     return configured && isCastable && configured !== tensor.dtype
       ? typed(shiftedAsStored(tensor), configured, "config.json's dtype")
       : tensor;
@@ -233,7 +233,7 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
   const asStored = mlxViews(model).map(kept);
   const floatType = floatTypeFor(model, asStored);
   const all = asStored.map((tensor) =>
-    tensor.dtype === floatType || tensor.name.endsWith('A_log')
+    tensor.dtype === floatType || UNCAST_TENSOR.test(tensor.name)
       ? tensor
       : typed(tensor, floatType, "the model's float type"),
   );

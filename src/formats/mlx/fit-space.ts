@@ -47,19 +47,19 @@ function ggufViews(model: Model): Map<string, NamedView> {
 async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Guidance, 'rules'>): Promise<Space> {
   const draft = await draftOf(checkpoint, true, signal);
   const { tensors, whole } = draft;
-  const preciseRoles = draft.layout?.preciseRoles;
+  const { preciseRoles, floatRoles } = draft.layout ?? {};
   const model = whole?.model ?? modelIfKnown(checkpoint);
   const inGguf = model && ggufViews(model);
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
     const scheme = parseAffineScheme(type);
     if (!scheme) return type;
-    const { dtype, misfit } = byType(tensor, { scheme, preciseRoles });
+    const { dtype, misfit } = byType(tensor, { scheme, preciseRoles, floatRoles });
     return misfit === undefined ? dtype : undefined;
   }
 
   const typesUnder = (scheme: AffineScheme | undefined): Map<string, string> =>
-    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { scheme, preciseRoles }).dtype]));
+    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { scheme, preciseRoles, floatRoles }).dtype]));
   return {
     tensors,
     alignment: 1,

@@ -1,6 +1,6 @@
 // Gives each tensor of an MLX model its type: an affine scheme, a float, or one that keeps its codes.
 import { type Warning, warningIf } from '../../errors.js';
-import { MTP_TENSOR } from '../../models/shared/mlx.js';
+import { MTP_TENSOR, UNCAST_TENSOR } from '../../models/shared/mlx.js';
 import {
   type AffineScheme,
   affineName,
@@ -24,6 +24,7 @@ interface MlxRecipe {
   readonly floatType?: string;
   readonly rules?: RuleList;
   readonly preciseRoles?: readonly Role[];
+  readonly floatRoles?: readonly Role[];
 }
 
 const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
@@ -55,12 +56,15 @@ function withScheme(tensor: TypedTensor, scheme: AffineScheme, reason: string, a
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
-export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles }: MlxRecipe): Chosen {
+export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles, floatRoles }: MlxRecipe): Chosen {
   if (floatType !== undefined) {
-    const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !tensor.name.endsWith('A_log');
+    const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !UNCAST_TENSOR.test(tensor.name);
     // A type that was asked for gets all the precision that it can hold.
     const view = { ...tensor.view, mapsInStoredType: false };
     return isCast ? typed({ ...tensor, view }, floatType, `type ${floatType}`) : tensor;
+  }
+  if (floatRoles?.includes(roleOfMatrix(tensor))) {
+    return encodingOf(tensor.dtype).kind === 'quantized' ? typed(tensor, floatTypeOf(tensor), 'decoded') : tensor;
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
   if (!scheme || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);

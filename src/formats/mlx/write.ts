@@ -95,7 +95,7 @@ export async function draftOf(checkpoint: Checkpoint, changesTypes: boolean, sig
   checkAffineShapes(checkpoint);
   const { tensors, dropped } = unchangedDraft(checkpoint);
   const layout = architectureOfCheckpoint(checkpoint)?.mlx;
-  const needsRoles = changesTypes && layout?.preciseRoles;
+  const needsRoles = changesTypes && (layout?.preciseRoles || layout?.floatRoles);
   return {
     tensors: needsRoles ? withDeclaredRoles(checkpoint, tensors) : tensors,
     dropped,
@@ -133,8 +133,8 @@ export async function planMlxDraft(
   const scheme = parseAffineScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
-  const preciseRoles = layout?.preciseRoles;
-  const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles }, target);
+  const { preciseRoles, floatRoles } = layout ?? {};
+  const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles, floatRoles }, target);
   const { tensors } = chosen;
   checkConvertible(tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);

@@ -74,6 +74,8 @@ export interface MlxLayout {
   readonly order: readonly string[];
   /** The roles that mlx-lm gives 8 bits in groups of 64, whatever it is asked for. */
   readonly preciseRoles?: readonly Role[];
+  /** The roles that mlx-lm holds as bare arrays, and so cannot load quantized. */
+  readonly floatRoles?: readonly Role[];
 
   /** Whether a head that is stored although the config ties it is used (`stored`), or mlx-lm's model has `none`. */
   readonly head?: 'stored' | 'none';
@@ -84,6 +86,8 @@ export interface MlxLayout {
   /** mlx-lm has the architecture's assumptions built in too, but for those that it `follows`, and these besides. */
   readonly assumes?: Readonly<Record<string, Assumption>>;
   readonly follows?: readonly string[];
+  /** Settings under whose other values mlx-lm does not load the model at all. */
+  readonly needs?: Readonly<Record<string, Assumption>>;
   /** The sliding window that transformers applies and mlx-lm does not, if there is one. */
   readonly lostWindow?: (settings: Config) => number | undefined;
   /** Config keys that mlx-lm needs under its own names, from the model's settings. */
@@ -106,6 +110,8 @@ export interface Setting {
   readonly default?: (config: Config) => SettingValue;
   /** Gives the value, where other keys can overrule this one. */
   readonly resolve?: (config: Config) => SettingValue;
+  /** What llama.cpp takes where a GGUF lacks the key. */
+  readonly whenAbsent?: SettingValue;
   /** Written only if the config has it. */
   readonly optional?: boolean;
 }

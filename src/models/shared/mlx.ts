@@ -15,10 +15,17 @@ export const NORM_ORDER = [
 ];
 export const EXPERT_ORDER = ['gate', 'switch_mlp.gate_proj', 'switch_mlp.up_proj', 'switch_mlp.down_proj'];
 
+export function sharedOrder(module = 'shared_experts'): string[] {
+  return ['gate_proj', 'down_proj', 'up_proj'].map((matrix) => `${module}.${matrix}`);
+}
+
 export const DENSE_MLX: MlxLayout = { order: [...ATTENTION_ORDER, ...FEED_FORWARD_ORDER, ...NORM_ORDER] };
 
 /** The layers for multi-token prediction. mlx-lm has no place for them, so they go to a file of their own. */
 export const MTP_TENSOR = /^(?:language_model\.)?(?:model\.)?(mtp\..*)$/;
+
+/** The vectors that mlx-lm leaves in their stored type when it casts a model: rates of decay, and routers' biases. */
+export const UNCAST_TENSOR = /(A_log|e_score_correction_bias|expert_bias)$/;
 
 export function mlxSteps({ steps = [] }: MlxLayout, hfName: string): readonly Step[] {
   return steps.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];

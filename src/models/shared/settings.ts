@@ -155,9 +155,9 @@ export function settingsToMetadata(
 export function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata, location: string): Config {
   const { text, gguf: prefix } = architecture;
   const values: Record<string, unknown> = {};
-  for (const { config, gguf, type, perLayer } of text.settings) {
+  for (const { config, gguf, type, perLayer, whenAbsent } of text.settings) {
     const read = perLayer ? metadataValue : TYPES[type].fromMetadata;
-    values[config] ??= read(metadata, `${prefix}.${gguf}`);
+    values[config] ??= read(metadata, `${prefix}.${gguf}`) ?? whenAbsent;
   }
   // llama.cpp's defaults for these are not always transformers'.
   const heads = metadataNumber(metadata, `${prefix}.attention.head_count`);
@@ -224,7 +224,8 @@ function spelledSettings(text: TextModel, settings: Config): JsonObject {
 function metadataWarnings(architecture: Architecture, stored: StoredSettings): Warning[] {
   const inFull = (key: string): string => `${architecture.gguf}.${key}`;
   const missing = architecture.text.settings
-    .filter(({ gguf, optional }) => !stored.has(gguf) && !optional && !IMPLIED_KEYS.test(gguf))
+    .filter(({ gguf }) => !stored.has(gguf) && !IMPLIED_KEYS.test(gguf))
+    .filter(({ optional, whenAbsent }) => !optional && whenAbsent === undefined)
     .map(({ gguf }) => inFull(gguf));
   const unread = stored.unreadKeys.filter((key) => !IMPLIED_KEYS.test(key)).map(inFull);
   const warnings: Warning[] = [];
