@@ -1,6 +1,5 @@
 // A checkpoint as a model of a known family: its settings filled in, and its tensors matched to the tensor map.
 
-import { metadataNumber, metadataString } from '../containers/gguf/values.js';
 import { unlessFault, type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches, readRange } from '../io/source.js';
 import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitecture } from '../models/index.js';
@@ -46,13 +45,12 @@ type AmissListener = (missing: readonly string[], unexpected: readonly string[])
 
 const GGUF_EMBEDDING = 'token_embd.weight';
 
-/** Undefined for an architecture that has no tensor map. No tensor is looked at. */
+/** Undefined for an architecture that has no tensor map. No tensor is read. */
 export function architectureOfCheckpoint(checkpoint: Checkpoint): Architecture | undefined {
   if (checkpoint.dialect !== 'gguf') {
     return checkpoint.config instanceof Config ? architectureOfConfig(checkpoint.config) : undefined;
   }
-  const name = metadataString(checkpoint.metadata, 'general.architecture');
-  return architectureOfGguf(name, Boolean(metadataNumber(checkpoint.metadata, `${name}.expert_count`)));
+  return architectureOfGguf(checkpoint.metadata, (name) => checkpoint.weights.has(name));
 }
 
 /** The stored weight of a role that a model has once. */

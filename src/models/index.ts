@@ -1,5 +1,6 @@
-import { WeightsmithError } from '../errors.js';
-import type { Config } from '../text/config.js';
+import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
+import { unlessFault, WeightsmithError } from '../errors.js';
+import { type Config, textConfig } from '../text/config.js';
 import { dbrx } from './dbrx.js';
 import { gemma3 } from './gemma3.js';
 import { gpt2 } from './gpt2.js';
@@ -10,6 +11,7 @@ import { qwen2 } from './qwen2.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
 import { qwen35, qwen35Moe } from './qwen35.js';
 import type { Architecture } from './shared/architecture.js';
+import { StoredSettings } from './shared/settings.js';
 
 export const ARCHITECTURES: readonly Architecture[] = [
   llama,
@@ -38,16 +40,40 @@ function stemOf(name: string): string {
   return stem.toLowerCase().replaceAll('_', '');
 }
 
-export function architectureOfConfig(config: Config): Architecture | undefined {
-  const stem = stemOf(declaredType(config) ?? '');
-  return ARCHITECTURES.find(({ modelTypes }) => modelTypes.map(stemOf).includes(stem));
+/** The first family that `fits`, or else the first that has no such test. */
+function chosen(families: readonly Architecture[], fits: (family: Architecture) => boolean | undefined) {
+  if (families.length <= 1) return families[0];
+  // A fault in the settings is reported once the model is read.
+  const verdicts = families.map((family) => unlessFault(() => fits(family)));
+  return families[verdicts.indexOf(true)] ?? families[verdicts.indexOf(undefined)] ?? families[0];
 }
 
-/** Two families may have one name in GGUF, and only the experts tell them apart. */
-export function architectureOfGguf(name: string | undefined, hasExperts = false): Architecture | undefined {
-  const named = ARCHITECTURES.filter((architecture) => architecture.gguf === name);
-  const countsExperts = ({ text }: Architecture): boolean => text.settings.some(({ gguf }) => gguf === 'expert_count');
-  return named.find((architecture) => countsExperts(architecture) === hasExperts) ?? named[0];
+function familiesOfType(config: Config, families: readonly Architecture[]): readonly Architecture[] {
+  const stem = stemOf(declaredType(config) ?? '');
+  return families.filter(({ modelTypes }) => modelTypes.map(stemOf).includes(stem));
+}
+
+function wrappedFamilies(config: Config): readonly Architecture[] {
+  const stem = stemOf(declaredType(config) ?? '');
+  const held = ARCHITECTURES.filter(({ wrappers }) => wrappers?.map(stemOf).includes(stem));
+  const text = unlessFault(() => config.section('text_config'));
+  return text && declaredType(text) ? familiesOfType(text, held) : held.slice(0, 1);
+}
+
+export function architectureOfConfig(config: Config): Architecture | undefined {
+  const families = [...familiesOfType(config, ARCHITECTURES), ...wrappedFamilies(config)];
+  return chosen(families, ({ fitsConfig }) => fitsConfig?.(textConfig(config)));
+}
+
+export function architectureOfGguf(
+  metadata: GgufMetadata,
+  hasTensor: (name: string) => boolean,
+): Architecture | undefined {
+  const name = metadataString(metadata, 'general.architecture');
+  const families = ARCHITECTURES.filter(({ gguf }) => gguf === name);
+  return chosen(families, ({ gguf, fitsGguf }) =>
+    fitsGguf?.(new StoredSettings(metadata, gguf, 'the GGUF'), hasTensor),
+  );
 }
 
 export function unknownArchitecture(found: string): WeightsmithError {

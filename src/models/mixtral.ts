@@ -18,6 +18,7 @@ export const mixtral: Architecture = {
   modelTypes: ['mixtral'],
   className: 'MixtralForCausalLM',
   gguf: 'llama',
+  fitsGguf: (stored) => Boolean(stored.get('expert_count')),
   text: {
     ...llama.text,
     reads: ['num_local_experts', 'sliding_window'],

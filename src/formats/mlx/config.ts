@@ -73,9 +73,26 @@ function refuseUnloadable({ mlx, label }: Architecture, settings: Config): void 
   throw new WeightsmithError('unsupported', `${found}, but mlx-lm loads ${label} only with ${departure.assumed}.`);
 }
 
+/** What a wrapper says that is true of its language model too. */
+const SHARED_WITH_WRAPPER =
+  /^(bos|eos|pad)_token_id$|dtype$|^quantization|^tie_word_embeddings$|^transformers_version$/;
+
+/** Leaves the language model alone, where it is in one of its family's `wrappers`. Says whether it was. */
+function unwrap(document: JsonDocument, architecture: Architecture): boolean {
+  const text = sectionOf(document, 'text_config');
+  if (!text || !architecture.wrappers) return false;
+  for (const key of [...document.keys()].filter((each) => !SHARED_WITH_WRAPPER.test(each))) document.delete(key);
+  for (const [key, value] of text) {
+    if (!isUnset(text, key) || !document.has(key)) document.set(key, value);
+  }
+  for (const [key, value] of Object.entries(textModelOf(architecture))) fillIn(document, key, value);
+  return true;
+}
+
 /** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
 function adaptForMlx(document: JsonDocument, architecture: Architecture, settings: Config): void {
   const { mlx } = architecture;
+  unwrap(document, architecture);
   const text = sectionOf(document, 'text_config') ?? document;
   for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
   if (mlx.rope === undefined) spellOutRope(text, settings);
@@ -88,8 +105,11 @@ function adaptForMlx(document: JsonDocument, architecture: Architecture, setting
 /** mlx-lm keeps a multimodal model's type for its language model. Without vision weights, transformers needs the latter's own. */
 export function asTextModel(configText: string, architecture: Architecture): string {
   const named = textModelOf(architecture);
-  if (!String(named.model_type).endsWith('_text')) return configText;
+  const hasTextType = String(named.model_type).endsWith('_text');
+  if (!hasTextType && !architecture.wrappers) return configText;
   const document = parseDocument(configText, CONFIG_NAME);
+  if (unwrap(document, architecture)) return `${formatDocument(document, { indent: 2 })}\n`;
+  if (!hasTextType) return configText;
   const text = sectionOf(document, 'text_config') ?? new Map();
   for (const [key, value] of text) {
     if (!isUnset(text, key) || !document.has(key)) document.set(key, value);

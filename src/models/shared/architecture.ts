@@ -16,6 +16,12 @@ export interface Architecture {
   readonly className: string;
   /** GGUF's `general.architecture`. */
   readonly gguf: string;
+  /** The `model_type`s of multimodal models that may hold several families, and name theirs in `text_config`. */
+  readonly wrappers?: readonly string[];
+  /** Where families share a `model_type`: whether this language model's config is this one's. One without takes the rest. */
+  readonly fitsConfig?: (config: Config) => boolean;
+  /** The same where they share a name in GGUF. `stored` has the metadata less that prefix, and the names are GGUF's. */
+  readonly fitsGguf?: (stored: Config, hasTensor: (name: string) => boolean) => boolean;
   /** Matches the classes in `auto_map` that its makers published, and that transformers has since taken in. */
   readonly adoptedCode?: RegExp;
   readonly text: TextModel;

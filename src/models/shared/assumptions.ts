@@ -90,7 +90,9 @@ export function customClasses({ adoptedCode }: Architecture, config: Config): st
 export function unknownSettingWarnings(architecture: Architecture, config: Config, runtime: string): Warning[] {
   const plain = `${runtime} will run it as a plain ${architecture.label} model`;
   const warnings: Warning[] = [];
-  const keys = unknownKeys(architecture.text, config);
+  // A wrapper's own keys are about its other parts.
+  const isWrapped = architecture.wrappers !== undefined && config.has('text_config');
+  const keys = unknownKeys(architecture.text, isWrapped ? config.section('text_config') : config);
   if (keys.length > 0) {
     const found = `${CONFIG_NAME} sets ${listSome(keys, 50)}, whose effect is not known`;
     warnings.push({ code: 'unknown-setting', message: `${found}. ${plain}, so its results may differ.` });
