@@ -6,11 +6,12 @@ import type { Architecture } from '../models/shared/architecture.js';
 import { customClasses } from '../models/shared/assumptions.js';
 import { expertName, type Form, type Rule, type Side, sideOf, usualForm } from '../models/shared/rules.js';
 import type { Dropped } from '../tensor/draft.js';
-import type { Weight } from '../tensor/weight.js';
+import { hasShape, type Weight } from '../tensor/weight.js';
 import { Config } from '../text/config.js';
 import { limitExceeded } from '../text/limits.js';
 import { counted, listSome } from '../text/phrases.js';
 import { type Checkpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { fusedShape } from './fused-experts.js';
 import { mergedForms } from './merged.js';
 
 /** A rule with what is stored for it. */
@@ -26,10 +27,15 @@ export interface Match {
 export type Finder = (name: string) => Weight | undefined;
 
 /** The form in which a rule's weights seem to be stored, and the names under which they are then expected. */
-function storedForm({ experts }: Rule, side: Side, find: Finder): { form: Form; names: readonly string[] } {
+function storedForm({ experts, shapes }: Rule, side: Side, find: Finder): { form: Form; names: readonly string[] } {
   const firstNames = ({ names }: Form): string[] => names.map((name) => expertName(name, 0));
   const present = side.read.filter((form) => firstNames(form).some(find));
-  const form = present.find(({ fused }) => fused) ?? present[0];
+  // Experts may be transposed or not under one name.
+  const fits = ({ names, fused }: Form): boolean => {
+    const weight = find(names[0] as string);
+    return !!weight && !!fused && hasShape(weight, fusedShape(experts ?? 0, shapes[0] ?? [], fused));
+  };
+  const form = present.find(fits) ?? present.find(({ fused }) => fused) ?? present[0];
   if (!form) return { form: usualForm(side), names: firstNames(usualForm(side)) };
   if (!experts || form.fused) return { form, names: form.names };
   return { form, names: Array.from({ length: experts }, (_, expert) => expertName(form.names[0] as string, expert)) };

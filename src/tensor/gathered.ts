@@ -144,6 +144,30 @@ export function loadWindow(loader: Loader, values: Values, { first, rows, width,
   return target;
 }
 
+/** Whole rows at even distances. Unlike gathered values, quantized ones keep their codes. */
+interface Spaced extends Packing {
+  readonly operands: { readonly source: Values };
+  readonly window: Window;
+}
+
+/** Of every `period` rows of `width` values, the one at `place`. */
+export function everyNthRow({ dtype, extents }: Values, width: number, period: number, place: number): Values {
+  const source = { dtype, extents };
+  const stride = period * width;
+  const window = { first: place * width, rows: countOf(source) / stride, width, stride };
+  const packing: Spaced = { kind: 'spaced', operands: { source }, window };
+  return packedValues(dtype, extents[0] as Extent, window.rows * width, packing);
+}
+
+export const spaced: Unpacker<Spaced> = {
+  geometry: ({ window: { rows, width } }) => ({ granule: width, values: rows * width }),
+  unpack({ operands: { source }, window }, loader, { first, count, target }) {
+    const { width, stride } = window;
+    const part = { ...window, first: window.first + (first / width) * stride, rows: count / width };
+    loader.kernels.copy(loadWindow(loader, source, part), target, byteLength(source.dtype, count));
+  },
+};
+
 /** For values of 32 bits: gives the address of the window's `width` columns, one after another. */
 export function loadColumns(loader: Loader, words: Values, window: Window): number {
   const { rows, width } = window;

@@ -3,7 +3,7 @@
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf, subtensorLengths } from './encoding.js';
-import { gathered, joined, rounded } from './gathered.js';
+import { gathered, joined, rounded, spaced } from './gathered.js';
 import { lowRank } from './low-rank.js';
 import {
   type Extent,
@@ -16,7 +16,7 @@ import {
   type Values,
 } from './values.js';
 
-registerUnpackers({ gathered, joined, lowRank, rounded });
+registerUnpackers({ gathered, joined, lowRank, rounded, spaced });
 
 /** A tensor may end within a block, where its encoding allows that. */
 export function wholeBlocks(dtype: string, values: number): number {

@@ -93,6 +93,8 @@ export interface Packing {
   readonly stored?: { readonly subtensors: readonly StoredSubtensor[]; readonly values: number };
   /** Set where it is loaded as `GRID`, whose codes can be repacked. */
   readonly grid?: IntegerGrid;
+  /** Set where it transposes each matrix of a stack: the kind of packing that does not, and the type that that gives. */
+  readonly untransposed?: { readonly kind: string; readonly dtype: string };
 }
 
 /**

@@ -67,3 +67,13 @@ export function packedWeight(
   const extents = [{ tensor: name, file: source.name, offset, values, packed }];
   return { name, dtype, shape, source, offset, bytes, subtensors, extents };
 }
+
+/** ggml does not count outer dimensions of 1, so a GGUF may have them or not. */
+function withoutOuterOnes(shape: readonly number[]): readonly number[] {
+  const first = shape.findIndex((size) => size !== 1);
+  return first === -1 ? [] : shape.slice(first);
+}
+
+export function hasShape(tensor: TensorInfo, shape: readonly number[]): boolean {
+  return withoutOuterOnes(tensor.shape).join() === withoutOuterOnes(shape).join();
+}

@@ -12,7 +12,10 @@ export interface FusedExperts {
   readonly matrices: number;
   /** Set where the experts follow each other along the rows, with no axis of their own. */
   readonly isFlat?: boolean;
+  /** Set where each expert's matrices are joined along the rows, and then transposed as one. */
   readonly isTransposed?: boolean;
+  /** Set where the matrices give a row each in turn. */
+  readonly alternates?: boolean;
 }
 
 /** One way in which a dialect stores a rule's values. */

@@ -1,5 +1,6 @@
 // Finds each MXFP4 weight's codes, and its exponents in a tensor of their own.
 
+import { packedType } from '../../tensor/encoding.js';
 import type { Values } from '../../tensor/values.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { stackSizes } from '../shared/scaled.js';
@@ -49,7 +50,8 @@ function blocksWeight(subtensors: Subtensors, floatType: string): Weight {
   if (rows > MOST_TRANSPOSED_ROWS) {
     throw notDecoded(`${subtensors.codes.name} has ${rows} rows, and at most ${MOST_TRANSPOSED_ROWS} are transposed`);
   }
-  const packing = packingOf('transposedMxfp4', codes, exponents, shape);
+  const untransposed = { kind: 'mxfp4', dtype: packedType('MXFP4', floatType) };
+  const packing = { ...packingOf('transposedMxfp4', codes, exponents, shape), untransposed };
   return subtensors.weight('MXFP4_T', floatType, [matrices, columns, rows], packing);
 }
 

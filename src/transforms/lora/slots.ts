@@ -1,8 +1,10 @@
 // Finds where the base stores what an adapter names.
+
 import { type Checkpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { expertStart, liesTogether } from '../../checkpoint/fused-experts.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { architectureOfCheckpoint } from '../../checkpoint/model.js';
-import { expertStart, mergedStart, shapesIn, translate, viewsIn } from '../../checkpoint/translate.js';
+import { mergedStart, shapesIn, translate, viewsIn } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import type { Architecture } from '../../models/shared/architecture.js';
@@ -48,11 +50,12 @@ export function weightWith({ name, source, offset }: Weight, shape: readonly num
 }
 
 function expertSlots({ rule, form: { fused }, weights }: Match): NamedSlots[] {
+  if (fused && !liesTogether(fused)) return [];
   const [shape = []] = rule.shapes;
   const slots = Array.from({ length: rule.experts ?? 0 }, (_, expert): Slot => {
     if (!fused) return { weight: weights[expert] as Weight, start: 0, shape, steps: [] };
     const steps: Step[] = fused.isTransposed ? [{ kind: 'transpose' }] : [];
-    return { weight: weights[0] as Weight, start: expertStart(rule, fused, expert), shape, steps };
+    return { weight: weights[0] as Weight, start: expertStart(shape, fused, expert), shape, steps };
   });
   const apart = (name: string): NamedSlots[] => slots.map((slot, expert) => [expertName(name, expert), [slot]]);
   const forms = [...rule.hf.read.filter((form) => !form.fused), rule.mlx.written];
