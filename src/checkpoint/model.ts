@@ -58,6 +58,15 @@ export function weightWithRole({ matches }: Model, role: 'embedding' | 'head'): 
   return matches.find(({ rule }) => rule.role === role)?.weights[0];
 }
 
+/** For a runtime that cannot tie the head. A model without one gets the embedding a second time. */
+export function withOwnHead(model: Model): Model {
+  const embedding = weightWithRole(model, 'embedding');
+  if (!embedding || weightWithRole(model, 'head')) return model;
+  const heads = tensorMapOf(model.architecture, model.config).filter(({ role }) => role === 'head');
+  const copies = heads.map((rule) => ({ rule, form: rule[model.dialect].written, weights: [embedding] }));
+  return { ...model, matches: [...model.matches, ...copies] };
+}
+
 /** Matches the rules, and parts the tensors that none takes into those that the family is known to have, and the rest. */
 function matchFamily(checkpoint: Checkpoint, architecture: Architecture, rules: readonly Rule[], find: Finder) {
   const { matches, missing, unclaimed } = matchRules(checkpoint, rules, find);

@@ -3,7 +3,7 @@ import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
 import type { Architecture, GgufExtra, MetadataEntry, StoredModel } from './shared/architecture.js';
-import { evenHeadSize, fullAttentionPeriod, headSize, layerTypes, normedAttention } from './shared/attention.js';
+import { evenHeadSize, headSize, normedAttention } from './shared/attention.js';
 import {
   DECODER,
   feedForward,
@@ -15,6 +15,7 @@ import {
   USUAL_HEAD,
   VISION_TOWER,
 } from './shared/decoder.js';
+import { fullAttentionPeriod, layerTypes } from './shared/layers.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf, ropeTheta } from './shared/rope-from-gguf.js';

@@ -1,21 +1,13 @@
 import type { Config } from '../text/config.js';
-import type { Architecture, StoredModel } from './shared/architecture.js';
-import {
-  evenHeadSize,
-  headSize,
-  ignoredSlidingWindow,
-  interleavedAttention,
-  slidingWindow,
-} from './shared/attention.js';
+import type { Architecture } from './shared/architecture.js';
+import { evenHeadSize, headSize, interleavedAttention } from './shared/attention.js';
+import { biasesOf, hasBiases } from './shared/biases.js';
 import { count, DECODER, decoderSettings, feedForward, headSizeSettings, plainDecoder } from './shared/decoder.js';
+import { ignoredSlidingWindow, slidingWindow } from './shared/layers.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { LLAMA3_SCALINGS, ropeExtras, ropeParameters } from './shared/rope.js';
-import { inexpressible, ropeFromGguf } from './shared/rope-from-gguf.js';
-import { biasOf, optional, type Rule } from './shared/rules.js';
-
-function biasesOf(matrices: readonly Rule[], onlyWith: string): Rule[] {
-  return matrices.map((matrix) => ({ ...optional(biasOf(matrix)), onlyWith }));
-}
+import { ropeFromGguf } from './shared/rope-from-gguf.js';
+import type { Rule } from './shared/rules.js';
 
 function rules(config: Config): Rule[] {
   const [attention, mlp] = [interleavedAttention(config), feedForward(config)];
@@ -27,14 +19,6 @@ function rules(config: Config): Rule[] {
 function windowOf(config: Config): number | undefined {
   const isImplied = config.get('model_type') === 'mistral' && !Object.hasOwn(config.values, 'sliding_window');
   return slidingWindow(isImplied ? config.with({ sliding_window: 4096 }) : config);
-}
-
-/** transformers has one flag for all the biases of a module, where llama.cpp takes each that it finds. */
-function hasBiases({ stored, tensorNames }: StoredModel, module: string): boolean {
-  const names = tensorNames.filter((name) => name.includes(`.${module}.`));
-  const biases = names.filter((name) => name.endsWith('.bias')).length;
-  if (biases === 0 || 2 * biases === names.length) return biases > 0;
-  throw inexpressible(stored, `goes with biases for only some matrices of ${module}`);
 }
 
 export const LLAMA_ROPE_TYPES = ['linear', 'yarn', 'llama3'];

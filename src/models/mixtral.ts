@@ -1,8 +1,9 @@
 import { LLAMA_ROPE_TYPES, llama } from './llama.js';
 import type { Architecture } from './shared/architecture.js';
-import { evenHeadSize, headSize, interleavedAttention, slidingWindow } from './shared/attention.js';
+import { evenHeadSize, headSize, interleavedAttention } from './shared/attention.js';
 import { count, decoderSettings, headSizeSettings, plainDecoder } from './shared/decoder.js';
 import { type ExpertNaming, expertSettings, routedExperts } from './shared/experts.js';
+import { slidingWindow } from './shared/layers.js';
 import { ATTENTION_ORDER, EXPERT_ORDER, NORM_ORDER } from './shared/mlx.js';
 import { ropeFromGguf } from './shared/rope-from-gguf.js';
 

@@ -1,8 +1,9 @@
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import type { Architecture, GgufExtra, StoredModel } from './shared/architecture.js';
-import { attentionOutput, evenHeadSize, headSize, ignoredSlidingWindow, slidingWindow } from './shared/attention.js';
-import { count, DECODER, decoderSettings, plainDecoder, SILU } from './shared/decoder.js';
+import { attentionOutput, evenHeadSize, headSize } from './shared/attention.js';
+import { count, DECODER, decoderSettings, fusedFeedForward, plainDecoder, SILU } from './shared/decoder.js';
+import { ignoredSlidingWindow, slidingWindow } from './shared/layers.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { LONG_ROPE_SCALINGS, ropeExtras, ropeParameters, rotaryDimensions } from './shared/rope.js';
 import { partialRotaryFactor, ropeScaling, ropeTheta } from './shared/rope-from-gguf.js';
@@ -10,13 +11,12 @@ import { type Rule, weight } from './shared/rules.js';
 
 function rules(config: Config): Rule[] {
   const hidden = config.size('hidden_size');
-  const inner = config.size('intermediate_size');
+
   const heads = config.size('num_attention_heads') + 2 * config.size('num_key_value_heads');
   return plainDecoder(config, [
     weight('attention-qkv', 'self_attn.qkv_proj', 'attn_qkv', [heads * headSize(config), hidden]),
     attentionOutput(config),
-    weight('feed-forward', 'mlp.gate_up_proj', 'ffn_up', [2 * inner, hidden]),
-    weight('feed-forward', 'mlp.down_proj', 'ffn_down', [hidden, inner]),
+    ...fusedFeedForward(config),
   ]);
 }
 

@@ -1,14 +1,8 @@
 import type { Config } from '../text/config.js';
 import type { Architecture } from './shared/architecture.js';
-import {
-  attentionInputs,
-  attentionOutput,
-  evenHeadSize,
-  headSize,
-  ignoredSlidingWindow,
-  slidingWindow,
-} from './shared/attention.js';
+import { attentionInputs, attentionOutput, evenHeadSize, headSize } from './shared/attention.js';
 import { DECODER, feedForward, plainDecoder, SILU } from './shared/decoder.js';
+import { ignoredSlidingWindow, slidingWindow } from './shared/layers.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf } from './shared/rope-from-gguf.js';

@@ -2,7 +2,7 @@ import type { Step } from '../tensor/steps.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import type { Architecture, GgufExtra, MlxLayout, Setting, StoredModel } from './shared/architecture.js';
-import { fullAttentionPeriod, hasFullAttention, headSize, layerTypes, normedAttention } from './shared/attention.js';
+import { headSize, normedAttention } from './shared/attention.js';
 import {
   count,
   DECODER,
@@ -17,6 +17,7 @@ import {
   VISION_TOWER,
 } from './shared/decoder.js';
 import { EXPERT_WIDTH, expertSettings, routedExperts } from './shared/experts.js';
+import { fullAttentionPeriod, hasFullAttention, layerTypes } from './shared/layers.js';
 import { LINEAR_ATTENTION_SETTINGS, linearAttention, linearValueWidth } from './shared/linear-attention.js';
 import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, NORM_ORDER } from './shared/mlx.js';
 import { ropeExtras, ropeParameters, rotaryDimensions, sectionExtra, sectionsFromGguf } from './shared/rope.js';

@@ -20,7 +20,7 @@ import {
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { withoutHome } from '../../io/local.js';
-import { hasFullAttention } from '../../models/shared/attention.js';
+import { hasFullAttention } from '../../models/shared/layers.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { layerNumbers } from '../../models/shared/rules.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';

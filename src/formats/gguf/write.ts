@@ -2,11 +2,11 @@
 
 import path from 'node:path';
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { hfModel, withZeroBiases } from '../../checkpoint/model.js';
+import { hfModel, type Model, weightWithRole, withOwnHead, withZeroBiases } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
-import { type Warning, warningIf } from '../../errors.js';
+import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { extrasOf } from '../../models/shared/architecture.js';
 import { checkAssumptions } from '../../models/shared/assumptions.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
@@ -44,10 +44,23 @@ function withBaseType(tensor: NamedView, { preset }: Target): TypedTensor {
   return view.dtype === 'F64' ? typed(tensor, 'F32', 'llama.cpp does not run F64') : kept(tensor);
 }
 
+function withHeadAsLoaded(model: Model): Model {
+  const { text, label } = model.architecture;
+  if (text.head?.inGguf === 'needed') return withOwnHead(model);
+  const head = weightWithRole(model, 'head');
+  if (!head || text.head?.inGguf !== 'none') return model;
+  const found = `${head.source.location} has a head of its own, ${head.name}`;
+  const assumed = `llama.cpp always runs this ${label} model with tie_word_embeddings = true`;
+  throw new WeightsmithError(
+    'unsupported',
+    `${found}, but ${assumed}. If it is a copy of the embedding, drop it with --map.`,
+  );
+}
+
 /** The model as llama.cpp's converter would write it, with its float types kept. */
 async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortSignal | undefined): Promise<GgufDraft> {
   refuseUndecodable(checkpoint, 'Use the original model.');
-  const model = await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions));
+  const model = withHeadAsLoaded(await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions)));
   const { architecture, config } = model;
   const { metadata, constants, warnings } = extrasOf(architecture, config);
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));

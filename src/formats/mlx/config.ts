@@ -6,12 +6,13 @@ import { withDtype } from '../../checkpoint/side-files.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Architecture, textModelOf } from '../../models/shared/architecture.js';
 import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
-import { ignoredSlidingWindow } from '../../models/shared/attention.js';
+import { ignoredSlidingWindow } from '../../models/shared/layers.js';
 import { ropeParameters } from '../../models/shared/rope.js';
+import { needsAttentionFactor } from '../../models/shared/yarn.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { type Role, roleOfMatrix } from '../../tensor/roles.js';
-import { CONFIG_NAME, type Config } from '../../text/config.js';
+import { CONFIG_NAME, Config } from '../../text/config.js';
 import {
   formatDocument,
   type JsonDocument,
@@ -124,11 +125,11 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
   const document = parseDocument(configText, CONFIG_NAME);
   const text = sectionOf(document, 'text_config') ?? document;
   const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
-  const truncate = rope.get('truncate');
+  const scaling = new Config(JSON.parse(formatDocument(rope, { indent: 0 })), CONFIG_NAME);
   const ignored = [
     ...(mlx.ignores ?? []).filter((key) => !isUnset(text, key)),
-    ...(isUnset(rope, 'attention_factor') ? [] : ['attention_factor']),
-    ...(truncate instanceof Literal && truncate.text === 'false' ? ['truncate'] : []),
+    ...(needsAttentionFactor(scaling) ? ['attention_factor'] : []),
+    ...(scaling.get('truncate') === false ? ['truncate'] : []),
   ];
   return ignored.map((key) => ({
     code: 'setting-ignored',

@@ -6,7 +6,7 @@ import {
   locationOf,
   weightSources,
 } from '../../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint, hfModel, type Model, weightWithRole } from '../../checkpoint/model.js';
+import { architectureOfCheckpoint, hfModel, type Model, weightWithRole, withOwnHead } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { findHead, findMappedWeight } from '../../checkpoint/tying.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
@@ -71,7 +71,8 @@ async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: A
 
 /** Whether mlx-lm takes the embedding for the head, whatever is stored. */
 function followsTying(architecture: Architecture, config: Config): boolean {
-  return architecture.mlx.head !== 'stored' && declaresTied(architecture, config);
+  const { head } = architecture.mlx;
+  return head !== 'stored' && head !== 'needed' && declaresTied(architecture, config);
 }
 
 /**
@@ -87,12 +88,14 @@ export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal
   return embedding !== undefined && head !== undefined && areEqual(checkpoint, embedding, head, signal);
 }
 
-function refuseHeadWithoutPlace(model: Model): void {
-  const head = weightWithRole(model, 'head');
+function withHeadAsLoaded(model: Model): Model {
   const { mlx, label } = model.architecture;
-  if (!head || mlx.head !== 'none') return;
+  if (mlx.head === 'needed') return withOwnHead(model);
+  const head = weightWithRole(model, 'head');
+  if (!head || mlx.head !== 'none') return model;
   const found = `${head.source.location} has a head of its own, ${head.name}`;
-  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one. GGUF has.`);
+  const remedy = model.architecture.text.head?.inGguf === 'none' ? '' : ' GGUF has.';
+  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one.${remedy}`);
 }
 
 /** What mlx-lm does to a model as it loads it. It has done so already to one that it saved. */
@@ -181,8 +184,8 @@ export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft
   const head = weightWithRole(model, 'head');
   // Any other head is kept, and the config is then written untied.
   const reason = head && followsTying(model.architecture, model.config) && loading.whyTiedHeadIsUnused(headIsCopy);
-  const used = reason ? { ...model, matches: model.matches.filter(({ weights }) => weights[0] !== head) } : model;
-  refuseHeadWithoutPlace(used);
+  const matches = model.matches.filter(({ weights }) => !reason || weights[0] !== head);
+  const used = withHeadAsLoaded({ ...model, matches });
   const tensors = [...translate(used, 'mlx').map(kept), ...absentBiases(model)];
   const mtp = mtpTensors(checkpoint, model, loading);
   const declared = checkpoint.config instanceof Config ? textConfig(checkpoint.config) : model.config;
@@ -227,9 +230,9 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
     const name = metadataString(checkpoint.metadata, 'general.architecture') ?? '';
     throw unknownArchitecture(`${locationOf(checkpoint)} has the unknown architecture "${name}"`);
   }
-  const hasHead = weightWithRole(stored, 'head') !== undefined;
-  const model = { ...stored, config: stored.config.with({ tie_word_embeddings: !hasHead }) };
-  refuseHeadWithoutPlace(model);
+  const loaded = withHeadAsLoaded(stored);
+  const hasHead = weightWithRole(loaded, 'head') !== undefined;
+  const model = { ...loaded, config: stored.config.with({ tie_word_embeddings: !hasHead }) };
   const asStored = mlxViews(model).map(kept);
   const floatType = floatTypeFor(model, asStored);
   const all = asStored.map((tensor) =>

@@ -45,7 +45,12 @@ export interface TextModel {
   /** The hf name of the token embedding. */
   readonly embedding: string;
   /** The output head, which may share the embedding. An encoder has none. */
-  readonly head?: { readonly name: string; readonly isTiedByDefault: boolean };
+  readonly head?: {
+    readonly name: string;
+    readonly isTiedByDefault: boolean;
+    /** Set where llama.cpp has no way to tie it (`needed`), or always takes the embedding (`none`). */
+    readonly inGguf?: 'needed' | 'none';
+  };
   /** Matches the hf names of matrices that are stored as [inputs, outputs], in a rule or not. */
   readonly inputsFirst?: RegExp;
   /** Stored tensors, of any dialect, that the others have no place for. */
@@ -55,7 +60,7 @@ export interface TextModel {
   /** What transformers takes for keys that config.json leaves out. */
   readonly defaults?: JsonObject;
   readonly settings: readonly Setting[];
-  /** By config key, which may name a section first, before a dot. */
+  /** By config key, which may name its sections first, each before a dot. */
   readonly assumes: Readonly<Record<string, Assumption>>;
   /** Those of `assumes` under whose other values the model has other tensors than the rules. */
   readonly layoutKeys?: readonly string[];
@@ -83,8 +88,8 @@ export interface MlxLayout {
   /** The roles that mlx-lm holds as bare arrays, and so cannot load quantized. */
   readonly floatRoles?: readonly Role[];
 
-  /** Whether a head that is stored although the config ties it is used (`stored`), or mlx-lm's model has `none`. */
-  readonly head?: 'stored' | 'none';
+  /** Whether mlx-lm uses a head that is `stored` although the config ties it, has `none`, or cannot tie it (`needed`). */
+  readonly head?: 'stored' | 'none' | 'needed';
   /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
   readonly rope?: 'parameters' | 'none';
   /** Config keys that mlx-lm's model does not apply. */

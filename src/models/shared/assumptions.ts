@@ -115,8 +115,9 @@ interface Departure {
 /** The settings that are not as assumed. */
 export function departuresFrom(assumes: TextModel['assumes'], config: Config): Departure[] {
   return Object.entries(assumes).flatMap(([key, assumption]) => {
-    const [outer = key, inner] = key.split('.');
-    const value = JSON.stringify(inner === undefined ? config.get(outer) : config.section(outer).get(inner));
+    const sections = key.split('.');
+    const inner = sections.pop() as string;
+    const value = JSON.stringify(sections.reduce((outer, name) => outer.section(name), config).get(inner));
     if (value === undefined) return [];
     const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
     if (allowed.some((spelling) => JSON.stringify(spelling) === value)) return [];

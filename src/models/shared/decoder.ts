@@ -18,6 +18,31 @@ export function feedForward(config: Config, { module = 'mlp', suffix = '', width
   ];
 }
 
+/** With the gate's rows and then the up matrix's in one tensor, in GGUF too. */
+export function fusedFeedForward(config: Config): Rule[] {
+  const hidden = config.size('hidden_size');
+  const inner = config.size('intermediate_size');
+  return [
+    weight('feed-forward', 'mlp.gate_up_proj', 'ffn_up', [2 * inner, hidden]),
+    weight('feed-forward', 'mlp.down_proj', 'ffn_down', [hidden, inner]),
+  ];
+}
+
+export function gatelessFeedForward(config: Config, up = 'mlp.up_proj', down = 'mlp.down_proj'): Rule[] {
+  const hidden = config.size('hidden_size');
+  const inner = config.size('intermediate_size');
+  return [
+    weight('feed-forward', up, 'ffn_up', [inner, hidden]),
+    weight('feed-forward', down, 'ffn_down', [hidden, inner]),
+  ];
+}
+
+/** For a layer whose norms follow attention and the feed-forward block. */
+export const POST_NORMS = {
+  post_attention_layernorm: 'post_attention_norm',
+  post_feedforward_layernorm: 'post_ffw_norm',
+};
+
 /** Norms over the hidden state, from their GGUF names by hf name. */
 export function norms(config: Config, names: Readonly<Record<string, string>>, steps?: readonly Step[]): Rule[] {
   return Object.entries(names).map(([hf, gguf]) => weight('norm', hf, gguf, [config.size('hidden_size')], steps));
@@ -59,6 +84,14 @@ export function decoderSettings(feedForward?: Partial<Setting>): Setting[] {
       default: (config) => config.size('num_attention_heads'),
     }),
     { config: 'rms_norm_eps', gguf: 'attention.layer_norm_rms_epsilon', type: 'float32', default: () => 1e-6 },
+  ];
+}
+
+/** The same for a decoder whose norms subtract the mean. `key` holds their epsilon. */
+export function layerNormSettings(key: string): Setting[] {
+  return [
+    ...decoderSettings().filter(({ config }) => config !== 'rms_norm_eps'),
+    { config: key, gguf: 'attention.layer_norm_epsilon', type: 'float32', default: () => 1e-5 },
   ];
 }
 

@@ -19,7 +19,13 @@ import {
 export const ROPE_VECTORS: readonly string[] = [LLAMA3_DIVISORS, LONG_FACTORS, SHORT_FACTORS];
 
 /** llama.cpp's converter records these, though llama.cpp does not apply them. */
-const YARN_KEYS = { beta_fast: 'yarn_beta_fast', beta_slow: 'yarn_beta_slow', attention_factor: 'yarn_attn_factor' };
+export const YARN_KEYS = {
+  beta_fast: 'yarn_beta_fast',
+  beta_slow: 'yarn_beta_slow',
+  attention_factor: 'yarn_attn_factor',
+};
+
+export const YARN_TRUNCATE = 'rope.scaling.yarn_truncate';
 
 export function inexpressible(stored: Config, finding: string): WeightsmithError {
   const remedy = 'For the weights alone, name a .safetensors file as the destination.';
@@ -29,15 +35,15 @@ export function inexpressible(stored: Config, finding: string): WeightsmithError
   );
 }
 
-function rotatedDimensions({ settings, stored }: StoredModel): number {
-  const dimensions = stored.size('rope.dimension_count', headSize(settings));
+function rotatedDimensions({ settings, stored }: StoredModel, key = 'rope.dimension_count'): number {
+  const dimensions = stored.size(key, headSize(settings));
   if (dimensions <= headSize(settings) && dimensions % 2 === 0) return dimensions;
-  throw stored.fault('rope.dimension_count', `an even number up to ${headSize(settings)}`);
+  throw stored.fault(key, `an even number up to ${headSize(settings)}`);
 }
 
 /** transformers rounds the product with the head's size down, so a share that falls just short is nudged up. */
-export function partialRotaryFactor(model: StoredModel): Literal {
-  const [dimensions, size] = [rotatedDimensions(model), headSize(model.settings)];
+export function partialRotaryFactor(model: StoredModel, key?: string): Literal {
+  const [dimensions, size] = [rotatedDimensions(model, key), headSize(model.settings)];
   const share = dimensions / size;
   return pythonFloat(Math.floor(size * share) === dimensions ? share : share * (1 + Number.EPSILON));
 }
@@ -49,7 +55,7 @@ function divisorsOf(model: StoredModel, name: string): readonly number[] {
   throw inexpressible(model.stored, `goes with a ${name} that is not ${pairs} F32 numbers above zero`);
 }
 
-function originalContext({ settings, stored }: StoredModel): number {
+export function originalContext({ settings, stored }: StoredModel): number {
   return stored.size('rope.scaling.original_context_length', settings.size('max_position_embeddings'));
 }
 
@@ -91,7 +97,12 @@ function stretching(model: StoredModel): JsonObject | undefined {
   const finer = Object.entries(YARN_KEYS)
     .filter(([, key]) => stored.has(`rope.scaling.${key}`))
     .map(([name, key]) => [name, pythonFloat(stored.number(`rope.scaling.${key}`))]);
-  return { ...scaling, original_max_position_embeddings: originalContext(model), ...Object.fromEntries(finer) };
+  return {
+    ...scaling,
+    original_max_position_embeddings: originalContext(model),
+    ...Object.fromEntries(finer),
+    ...(stored.has(YARN_TRUNCATE) && { truncate: stored.flag(YARN_TRUNCATE, true) }),
+  };
 }
 
 export function ropeTheta({ stored }: StoredModel, key = 'rope.freq_base'): Literal {
@@ -118,6 +129,16 @@ export function ropeFromGguf(model: StoredModel, types?: readonly string[]): Jso
     throw inexpressible(model.stored, `rotates only ${dimensions} of each head's ${headSize(model.settings)} values`);
   }
   return { rope_theta: ropeTheta(model), rope_scaling: ropeScaling(model, types) };
+}
+
+/** transformers 5's `rope_parameters` by kind of layer, where the sliding ones are not scaled. */
+export function ropeByKind(model: StoredModel, scaling: JsonObject | null) {
+  const theta = ropeTheta(model);
+  const sliding = model.stored.has('rope.freq_base_swa') ? ropeTheta(model, 'rope.freq_base_swa') : theta;
+  return {
+    full_attention: { rope_type: 'default', ...scaling, rope_theta: theta },
+    sliding_attention: { rope_type: 'default', rope_theta: sliding },
+  };
 }
 
 // Llama 3's RoPE scaling, from the divisors that a GGUF holds in its place.

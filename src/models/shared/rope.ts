@@ -6,7 +6,8 @@ import { CONFIG_NAME, type Config } from '../../text/config.js';
 import { type GgufExtra, ignoredSetting, type MetadataEntry } from './architecture.js';
 
 /** The kinds of RoPE scaling that llama.cpp runs for an architecture, by `rope_type`. */
-type Scalings = ReadonlyMap<string, (rope: Config, dimensions: number) => GgufExtra>;
+export type Scalings = ReadonlyMap<string, Scaling>;
+type Scaling = (rope: Config, dimensions: number) => GgufExtra;
 
 export const DEFAULT_THETA = 10_000;
 export const LLAMA3_DIVISORS = 'rope_freqs.weight';
@@ -22,6 +23,26 @@ export function ropeParameters(config: Config): Config {
     rope_theta: rope.number('rope_theta', theta),
     original_max_position_embeddings: rope.size('original_max_position_embeddings', context),
   });
+}
+
+/**
+ * The config as the layers of one kind have it, for `ropeParameters` and `rotaryDimensions`. Transformers 5 keeps a
+ * section of `rope_parameters` for each kind. In 4, the scaling is that of the full layers alone.
+ */
+export function forLayersOfKind(config: Config, kind: 'full_attention' | 'sliding_attention'): Config {
+  const parameters = config.section('rope_parameters');
+  const own = parameters.has(kind) ? parameters.section(kind).values : undefined;
+  if (kind === 'full_attention') return config.with({ rope_parameters: own ?? parameters.values });
+  return config.with({ rope_parameters: own ?? { ...parameters.values, rope_type: 'default' }, rope_scaling: null });
+}
+
+/** RoPE's base in sliding layers, for an architecture in which llama.cpp does not scale them. */
+export function slidingTheta(config: Config, fallback: number): number {
+  const rope = config.section('rope_parameters').section('sliding_attention');
+  const type = rope.text('rope_type', 'default');
+  if (type === 'default') return rope.number('rope_theta', fallback);
+  const found = `${rope.location} has the RoPE scaling type "${type}"`;
+  throw new WeightsmithError('unsupported', `${found}, but llama.cpp never scales RoPE in sliding-window layers.`);
 }
 
 /** How much of each head is rotated, in architectures that may rotate only a part. */
@@ -50,8 +71,11 @@ const YARN_BUILT_IN: Readonly<Record<string, unknown>> = {
   mscale_all_dim: undefined,
 };
 
-function yarn(rope: Config): GgufExtra {
-  const ignored = Object.keys(YARN_BUILT_IN).filter((key) => rope.has(key) && rope.get(key) !== YARN_BUILT_IN[key]);
+/** `carried` are the finer settings that the caller hands to llama.cpp. */
+export function basicYarn(rope: Config, carried: readonly string[] = []): GgufExtra {
+  const isLost = (key: string): boolean =>
+    rope.has(key) && rope.get(key) !== YARN_BUILT_IN[key] && !carried.includes(key);
+  const ignored = Object.keys(YARN_BUILT_IN).filter(isLost);
   return {
     metadata: [
       ...stretchedBy('yarn', rope),
@@ -96,9 +120,9 @@ function llama3(rope: Config, dimensions: number): GgufExtra {
   return { constants: [{ name: LLAMA3_DIVISORS, values }] };
 }
 
-const COMMON_SCALINGS: Scalings = new Map([
+export const COMMON_SCALINGS: Scalings = new Map<string, Scaling>([
   ['linear', (rope) => ({ metadata: stretchedBy('linear', rope) })],
-  ['yarn', yarn],
+  ['yarn', (rope) => basicYarn(rope)],
   ['dynamic', () => ignoredSetting(NO_DYNAMIC)],
 ]);
 export const LLAMA3_SCALINGS: Scalings = new Map([...COMMON_SCALINGS, ['llama3', llama3]]);
