@@ -6,9 +6,15 @@ import { counted, listSome } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { AddedToken } from './settings.js';
 import type { Conversion } from './tokenizer-json.js';
-import { beyondMatrix, SPACE_MARK, TOKEN_TYPE, type TokenizerRequest, type Vocabulary } from './vocabulary.js';
+import {
+  beyondMatrix,
+  SPACE_MARK,
+  TOKEN_TYPE,
+  type TokenizerRequest,
+  UNRANKED_SCORE,
+  type Vocabulary,
+} from './vocabulary.js';
 
-const ADDED_SCORE = -1000;
 /** Markers that models forget to flag as special. llama.cpp's converter makes them control tokens too. */
 const LOOKS_SPECIAL = /^(<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\])$/s;
 
@@ -44,7 +50,7 @@ function place(vocabulary: Vocabulary, id: number, content: string, special: boo
   const needsSpaces = !isControl && vocabulary.model === 'llama';
   texts[id] = needsSpaces ? content.replaceAll(SPACE_MARK, ' ') : content;
   types[id] = isControl ? TOKEN_TYPE.control : TOKEN_TYPE.userDefined;
-  scores[id] = ADDED_SCORE;
+  scores[id] = UNRANKED_SCORE;
 }
 
 function isMarkerPiece({ tokens }: Vocabulary, id: number, text: string): boolean {

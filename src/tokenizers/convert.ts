@@ -6,6 +6,7 @@ import { type Warning, WeightsmithError } from '../errors.js';
 import { parseJsonObject } from '../text/json.js';
 import { counted, groupDigits } from '../text/phrases.js';
 import { addTokens, settleStripping } from './added-tokens.js';
+import { characterBpe, isCharacterBpe, settlePrintedTokens } from './character-bpe.js';
 import { quote, readText, type TokenizerFile, type TokenizerFiles } from './files.js';
 import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre-tokenizer.js';
 import { sentencePieceFromJson, sentencePieceFromModel } from './sentencepiece.js';
@@ -14,9 +15,9 @@ import { specialTokenMetadata } from './special-tokens.js';
 import { type Conversion, readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
 import {
   type Bpe,
-  forEachMerge,
   type GgufTokenizer,
   readVocab,
+  spelledMerges,
   TOKEN_TYPE,
   type TokenizerRequest,
   type Vocabulary,
@@ -47,11 +48,7 @@ const CLASSES = [
 ];
 
 function byteLevel(bpe: Bpe, file: TokenizerFile, preTokenizer: string): Vocabulary {
-  const merges: string[] = [];
-  forEachMerge(bpe, (left, right) => {
-    // Byte-level text holds no plain space, so such a merge never applies, and GGUF could not spell it.
-    if (!left.includes(' ') && !right.includes(' ')) merges.push(`${left} ${right}`);
-  });
+  const merges = spelledMerges(bpe);
   const tokens = { texts: bpe.texts, types: bpe.texts.map(() => TOKEN_TYPE.normal), scores: [] };
   return { model: 'gpt2', preTokenizer, file, tokens, merges, spacePrefix: false };
 }
@@ -97,11 +94,12 @@ function byteLevelFromVocab(file: TokenizerFile, mergesFile: TokenizerFile, conv
 }
 
 function readVocabulary(folder: string, conversion: Conversion): Vocabulary {
-  const { files, json } = conversion;
+  const { files, json, request } = conversion;
   const model = files.get('tokenizer.model');
   const vocab = files.get('vocab.json');
   const merges = files.get('merges.txt');
   if (json?.kind === 'byte-level') return byteLevelFromJson(json, conversion);
+  if (json && request.model === 'gemma4' && isCharacterBpe(json)) return characterBpe(json, conversion);
   if (json) return sentencePieceFromJson(json, conversion);
   if (vocab && merges) return byteLevelFromVocab(vocab, merges, conversion);
   if (model) return sentencePieceFromModel(model, conversion);
@@ -166,7 +164,8 @@ function tokenMetadata(vocabulary: Vocabulary, rows: number, warn: Warn): GgufMe
     ['tokenizer.ggml.tokens', arrayValue('string', texts)],
     ['tokenizer.ggml.token_type', arrayValue('int32', types)],
   ]);
-  if (vocabulary.merges) return metadata.set('tokenizer.ggml.merges', arrayValue('string', vocabulary.merges));
+  if (vocabulary.merges) metadata.set('tokenizer.ggml.merges', arrayValue('string', vocabulary.merges));
+  if (vocabulary.model === 'gpt2') return metadata;
   const scores = byRow((id) => tokens.scores[id] ?? PADDING_SCORE);
   return metadata.set('tokenizer.ggml.scores', arrayValue('float32', scores));
 }
@@ -180,11 +179,12 @@ export function convertTokenizer({ folder, files, request }: TokenizerTask): Ggu
   const json = jsonFile && readTokenizerJson(jsonFile, request.rows, settings.specialTexts);
   const conversion = { files, request, settings, json, warn };
   const vocabulary = readVocabulary(folder, conversion);
-  if (vocabulary.model === 'llama' && request.preTokenizer !== undefined) {
+  if (vocabulary.model !== 'gpt2' && request.preTokenizer !== undefined) {
     warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a SentencePiece tokenizer.`);
   }
   const templates = chatTemplateMetadata(files, settings.config.chat_template);
   const { added, addedIds } = addTokens(vocabulary, templates, conversion);
+  if (vocabulary.model === 'gemma4') settlePrintedTokens(vocabulary.tokens);
   const strips = settleStripping(vocabulary, added, conversion);
   const tokens = tokenMetadata(vocabulary, request.rows, warn);
   const special = specialTokenMetadata({ ...conversion, vocabulary, addedIds });

@@ -92,6 +92,10 @@ export function parseSentencePieceModel(bytes: Uint8Array): SentencePieceModel |
 
 const BYTE_TOKEN = /^<0x[0-9A-F]{2}>$/;
 
+export function typesByText(texts: TokenList['texts']): number[] {
+  return texts.map((text) => (BYTE_TOKEN.test(text ?? '') ? TOKEN_TYPE.byte : TOKEN_TYPE.normal));
+}
+
 /** In how many ways two tokens join to make this text. */
 function countSplits(text: string, ids: Bpe['ids']): number {
   let splits = 0;
@@ -129,8 +133,7 @@ function scoreByMerges(json: TokenizerJson, warn: Warn): TokenList {
     mergeCounts[id] = earlier + 1;
   });
   warnOfUnlistedMerges(json, mergeCounts, warn);
-  const types = texts.map((text) => (BYTE_TOKEN.test(text ?? '') ? TOKEN_TYPE.byte : TOKEN_TYPE.normal));
-  return { texts, types, scores };
+  return { texts, types: typesByText(texts), scores };
 }
 
 const SENTENCEPIECE = { model: 'llama', preTokenizer: 'default' } as const;
@@ -144,7 +147,7 @@ function tokensOf(pieces: SentencePieceModel['pieces']): TokenList {
   };
 }
 
-function warnOfMissingBytes(file: TokenizerFile, tokens: TokenList, warn: Warn): void {
+export function warnOfMissingBytes(file: TokenizerFile, tokens: TokenList, warn: Warn): void {
   const bytes = tokens.types.filter((type) => type === TOKEN_TYPE.byte).length;
   if (bytes === 256) return;
   const message = `${file.name} has tokens for ${bytes} of the 256 bytes. llama.cpp fails on text that needs one of the others.`;
@@ -184,13 +187,13 @@ export function sentencePieceFromModel(file: TokenizerFile, { request, settings,
   };
 }
 
-function addsSpacePrefix(step: Step): boolean {
+export function addsSpacePrefix(step: Step): boolean {
   if (step.type === 'Prepend') return step.prepend === SPACE_MARK;
   return step.type === 'Metaspace' && step.prepend_scheme !== 'never' && step.add_prefix_space !== false;
 }
 
 /** What a step does beyond marking spaces, which llama.cpp does too. */
-function lostEffects(step: Step): string[] {
+export function lostEffects(step: Step): string[] {
   const isOnSpaces = step.pattern?.String === ' ';
   if (step.type === 'Metaspace') return step.split ? ['a split at every space'] : [];
   if (step.type === 'Replace' && isOnSpaces && step.content === SPACE_MARK) return [];

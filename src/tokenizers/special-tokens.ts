@@ -6,7 +6,14 @@ import { wordsIn } from '../text/decode.js';
 import { listSome } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { Conversion } from './tokenizer-json.js';
-import { TOKEN_TYPE, type TokenizerRequest, type TokenList, type Vocabulary, type Warn } from './vocabulary.js';
+import {
+  PRINTED_MARKERS,
+  TOKEN_TYPE,
+  type TokenizerRequest,
+  type TokenList,
+  type Vocabulary,
+  type Warn,
+} from './vocabulary.js';
 
 /** GGUF's name for each role, misspelling included. */
 const GGUF_ROLES = {
@@ -64,7 +71,9 @@ function isOverruled(text: string | undefined, { texts }: Tokens): boolean {
 
 /** An ordinary token of such a text, like Qwen's `</s>`, is not taken as meant to stop. */
 function isKnownStop(id: number, { texts, types }: Tokens): boolean {
-  return types[id] === TOKEN_TYPE.control && KNOWN_STOPS.has(texts[id] ?? '');
+  const text = texts[id] ?? '';
+  if (!KNOWN_STOPS.has(text)) return false;
+  return types[id] === TOKEN_TYPE.control || (types[id] === TOKEN_TYPE.userDefined && PRINTED_MARKERS.includes(text));
 }
 
 export function knownStops(tokens: Tokens): number[] {
@@ -184,6 +193,11 @@ export function specialTokenMetadata(sources: Sources): GgufMetadata {
   const stops = [roles.get('eos') ?? [], reachableStops(request, warn)].flat();
   if (stops[0] !== undefined) roles.set('eos', stops[0]);
   const addBos = settleAddition('bos', roles, sources);
+  const forcesBos = vocabulary.model === 'gemma4';
+  if (forcesBos && !addBos) {
+    const found = 'llama.cpp puts a BOS before every text for this kind of tokenizer, and tokenizer.json does not.';
+    warn('special-token', `${found} A chat whose template begins with the BOS gets the same ids.`);
+  }
   const addEos = settleAddition('eos', roles, sources);
   for (const [role, id] of assignStops(stops, roles.get('eos'), sources)) roles.set(role, id);
   if (!roles.has('eos')) {
@@ -196,14 +210,14 @@ export function specialTokenMetadata(sources: Sources): GgufMetadata {
   const setFlag = (name: string, value: boolean): unknown =>
     metadata.set(`tokenizer.ggml.${name}`, scalarValue('bool', value));
   // Always written, because llama.cpp's default depends on the pre-tokenizer.
-  setFlag('add_bos_token', addBos);
+  setFlag('add_bos_token', addBos || forcesBos);
   if (addEos || typeof settings.config.add_eos_token === 'boolean') setFlag('add_eos_token', addEos);
   if (json && json.postProcessing.between.length > 0) {
     // llama.cpp joins two texts with the first one's EOS, if it adds any, and then the separator.
     const separators = json.postProcessing.between.slice(Number(addEos)).map((text) => idOf(sources, text));
     setFlag('add_sep_token', roles.has('sep') && separators.includes(roles.get('sep')));
   }
-  const prefixByDefault = vocabulary.model === 'llama';
+  const prefixByDefault = vocabulary.model !== 'gpt2';
   if (vocabulary.spacePrefix !== prefixByDefault || typeof settings.config.add_prefix_space === 'boolean') {
     setFlag('add_space_prefix', vocabulary.spacePrefix);
   }

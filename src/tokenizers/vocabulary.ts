@@ -1,6 +1,7 @@
 // A tokenizer's vocabulary, whichever files it came from, and the checks of a BPE model's tokens and merges.
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
+import { wordsIn } from '../text/decode.js';
 import type { JsonObject } from '../text/json.js';
 import { counted, groupDigits, listSome } from '../text/phrases.js';
 import { damaged, quote, type TokenizerFile } from './files.js';
@@ -14,6 +15,8 @@ export interface TokenizerRequest {
   readonly stops?: readonly number[];
   /** A llama.cpp name that replaces the one told from the tokenizer's structure. */
   readonly preTokenizer?: string;
+  /** The kind that llama.cpp expects of the family. It is written if the files allow it. */
+  readonly model?: Vocabulary['model'];
   /** Added tokens that may lie beyond the matrix. They are then left out, with a warning. */
   readonly unusedTokens?: readonly string[];
   /** The `general.name` that the user chose. llama.cpp's tokenizer depends on it. */
@@ -36,8 +39,16 @@ export type Warn = (code: string, message: string) => void;
 /** The values of tokenizer.ggml.token_type. SentencePiece numbers its piece types alike. */
 export const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 } as const;
 
+/** What llama.cpp's converter gives a token whose score plays no part. */
+export const UNRANKED_SCORE = -1000;
+
 /** SentencePiece's stand-in for a space. */
 export const SPACE_MARK = '\u2581';
+
+/** llama.cpp's chat parser must see these markers, so they are user-defined, although transformers has them special. */
+export const PRINTED_MARKERS: readonly string[] = wordsIn(`
+  <|channel> <channel|> <|tool_call> <tool_call|> <|tool_response> <tool_response|> <|"|>
+`);
 
 /** Parallel lists by token id. An id that no token has is a hole in each. */
 export interface TokenList {
@@ -48,12 +59,12 @@ export interface TokenList {
 
 /** A tokenizer before its added tokens, whichever files it came from. */
 export interface Vocabulary {
-  /** llama.cpp's names for byte-level BPE and for SentencePiece. */
-  readonly model: 'gpt2' | 'llama';
+  /** llama.cpp's names for byte-level BPE, for SentencePiece, and for BPE over characters. */
+  readonly model: 'gpt2' | 'llama' | 'gemma4';
   readonly preTokenizer: string;
   readonly file: TokenizerFile;
   readonly tokens: TokenList;
-  /** Byte-level BPE only. */
+  /** SentencePiece has none. */
   readonly merges?: readonly string[];
   /** Whether llama.cpp must put a space before the text. */
   readonly spacePrefix: boolean;
@@ -139,4 +150,14 @@ export function forEachMerge(bpe: Bpe, visit: (left: string, right: string, id: 
     }
     visit(left, right, bpe.ids[merged] as number, rank);
   }
+}
+
+/** The merges as a GGUF holds them. */
+export function spelledMerges(bpe: Bpe): string[] {
+  const merges: string[] = [];
+  forEachMerge(bpe, (left, right) => {
+    // By the time of merging, text holds no plain space. So such a merge never applies, and GGUF could not spell it.
+    if (!left.includes(' ') && !right.includes(' ')) merges.push(`${left} ${right}`);
+  });
+  return merges;
 }

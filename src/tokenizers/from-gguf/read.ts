@@ -12,7 +12,7 @@ import { stripsAfter } from '../added-tokens.js';
 import { quote } from '../files.js';
 import { PRE_TOKENIZERS } from '../pre-tokenizer.js';
 import { KNOWN_STOPS, knownStops, ROLES, type Role, roleKey, STOP_ROLES } from '../special-tokens.js';
-import { SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
+import { PRINTED_MARKERS, SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
 
 export interface Token {
   readonly id: number;
@@ -91,6 +91,10 @@ interface Pipeline {
   /** What llama.cpp takes where the GGUF does not say. */
   readonly addsBosByDefault: boolean;
   readonly defaultIds: Readonly<Partial<Record<Role, number>>>;
+  /** Set where llama.cpp adds a BOS whatever the GGUF says. */
+  readonly forcesBos?: boolean;
+  /** User-defined tokens that are special in transformers. */
+  readonly printedMarkers?: readonly string[];
 }
 
 /** The tokenizers library refuses a whole file for one merge whose tokens it lacks. */
@@ -173,8 +177,8 @@ function mergesOf(tokens: Tokens, warn: Warn): Iterable<string> {
   return spelled(merges);
 }
 
-function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
-  const hasPrefix = readFlag(metadata, 'add_space_prefix', true);
+/** For the kinds that merge characters, and fall back to bytes. */
+function markedSpaceSteps(hasPrefix: boolean): Omit<Pipeline, 'merges' | 'defaultIds'> {
   const markSpaces = { type: 'Replace', pattern: { String: ' ' }, content: SPACE_MARK };
   const decoders = [
     { type: 'Replace', pattern: { String: SPACE_MARK }, content: ' ' },
@@ -190,10 +194,18 @@ function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: War
     decoder: { type: 'Sequence', decoders },
     byteFallback: true,
     ignoreMerges: false,
-    merges: mergesOf(tokens, warn),
     addsBosByDefault: true,
-    defaultIds: { unk: 0, bos: 1, eos: 2 },
   };
+}
+
+function sentencePiecePipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
+  const steps = markedSpaceSteps(readFlag(metadata, 'add_space_prefix', true));
+  return { ...steps, merges: mergesOf(tokens, warn), defaultIds: { unk: 0, bos: 1, eos: 2 } };
+}
+
+function characterPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
+  const merges = usableMerges(metadata, tokens, warn);
+  return { ...markedSpaceSteps(false), merges, defaultIds: {}, forcesBos: true, printedMarkers: PRINTED_MARKERS };
 }
 
 interface SpecialTokens {
@@ -238,6 +250,7 @@ function readSpecialTokens(metadata: GgufMetadata, tokens: Tokens, pipeline: Pip
   const byId = [...tokens.values()];
   const roles = readRoles(metadata, byId, pipeline, warn);
   const named = new Map([...roles].filter(([role, token]) => isMarker(token) && !onlyStops(role, token)));
+  const { printedMarkers = [] } = pipeline;
   const withRole = new Set(named.values());
   const modelName = metadataString(metadata, 'general.name') ?? '';
   const added = byId
@@ -249,7 +262,7 @@ function readSpecialTokens(metadata: GgufMetadata, tokens: Tokens, pipeline: Pip
       lstrip: false,
       rstrip: stripsAfter(token.text, modelName),
       normalized: false,
-      special: token.type !== TOKEN_TYPE.userDefined || withRole.has(token),
+      special: token.type !== TOKEN_TYPE.userDefined || withRole.has(token) || printedMarkers.includes(token.text),
     }));
 
   function addedToText(role: 'bos' | 'eos', byDefault: boolean): Token | undefined {
@@ -262,7 +275,7 @@ function readSpecialTokens(metadata: GgufMetadata, tokens: Tokens, pipeline: Pip
     roles,
     named,
     added,
-    before: addedToText('bos', pipeline.addsBosByDefault),
+    before: pipeline.forcesBos ? roles.get('bos') : addedToText('bos', pipeline.addsBosByDefault),
     after: addedToText('eos', false),
     knownStops: knownStops({ texts: [...tokens.keys()], types: byId.map(({ type }) => type) }),
   };
@@ -272,7 +285,9 @@ export interface StatedTokenizer extends Pipeline, SpecialTokens {
   readonly tokens: Tokens;
 }
 
-const PIPELINES = new Map(Object.entries({ gpt2: byteLevelPipeline, llama: sentencePiecePipeline }));
+const PIPELINES = new Map(
+  Object.entries({ gpt2: byteLevelPipeline, llama: sentencePiecePipeline, gemma4: characterPipeline }),
+);
 
 export function readStatedTokenizer(metadata: GgufMetadata, rows: number, warn: Warn): StatedTokenizer {
   const kind = metadataString(metadata, `${PREFIX}model`);
