@@ -7,7 +7,7 @@ import { type Architecture, dropReason } from '../models/shared/architecture.js'
 import { checkLayout } from '../models/shared/assumptions.js';
 import { tensorMapOf } from '../models/shared/mlx.js';
 import { optional, type Rule, ruleName } from '../models/shared/rules.js';
-import { completeSettings, settingsFromMetadata, settleMtpLayers } from '../models/shared/settings.js';
+import { completeSettings, declaredSettings, settleMtpLayers } from '../models/shared/settings.js';
 import type { LayerFacts } from '../quant/read.js';
 import type { Dropped, TypedTensor } from '../tensor/draft.js';
 import { valueCount } from '../tensor/encoding.js';
@@ -179,7 +179,7 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
   if (!architecture) return undefined;
   const embedding = weights.get(GGUF_EMBEDDING);
   if (!embedding) throw missingTensors(checkpoint, architecture, [GGUF_EMBEDDING]);
-  const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
+  const declared = declaredSettings(architecture, metadata, locationOf(checkpoint), (name) => weights.get(name)?.shape);
   const config = completeSettings(architecture, declared.with({ vocab_size: embedding.shape[0] }));
 
   const rules = tensorMapOf(architecture, config);
@@ -217,7 +217,7 @@ export function partialGgufModel(checkpoint: GgufCheckpoint): Model | undefined 
   const { metadata, weights } = checkpoint;
   const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture) return undefined;
-  const declared = settingsFromMetadata(architecture, metadata, locationOf(checkpoint));
+  const declared = declaredSettings(architecture, metadata, locationOf(checkpoint), (name) => weights.get(name)?.shape);
   const find: Finder = (name) => weights.get(name === architecture.text.embedding ? GGUF_EMBEDDING : name);
   return partialModel(checkpoint, architecture, declared, find);
 }

@@ -2,7 +2,7 @@
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { ggufModel, type Model } from '../../checkpoint/model.js';
 import { readRange } from '../../io/source.js';
-import { ROPE_VECTORS } from '../../models/shared/rope-from-gguf.js';
+import { enclosed } from '../../models/shared/architecture.js';
 import { ruleName } from '../../models/shared/rules.js';
 import { configFromGguf, StoredSettings } from '../../models/shared/settings.js';
 import { literalFile } from '../../plan/plan.js';
@@ -39,10 +39,10 @@ export function mainFloatType(tensors: readonly TypedTensor[]): string {
   return [...counts].reduce((most, each) => (each[1] > most[1] ? each : most))[0];
 }
 
-/** One that is not a short F32 vector comes back empty, and is refused where it is used. */
-async function readRopeVectors({ weights }: GgufCheckpoint): Promise<Map<string, number[]>> {
+/** The vectors that no rule takes. One that is not a short F32 vector comes back empty, and is refused where it is used. */
+async function readVectors({ weights }: GgufCheckpoint, dropped: Model['dropped']): Promise<Map<string, number[]>> {
   const vectors = new Map<string, number[]>();
-  for (const { name, dtype, source, offset, bytes } of ROPE_VECTORS.flatMap((each) => weights.get(each) ?? [])) {
+  for (const { name, dtype, source, offset, bytes } of dropped.flatMap((each) => weights.get(each.name) ?? [])) {
     const data = await readRange(source, offset, dtype === 'F32' && bytes <= MAX_VECTOR_BYTES ? bytes : 0);
     vectors.set(name, [...new Float32Array(data.buffer)].map(shortestFloat32));
   }
@@ -63,7 +63,7 @@ export function modelFromGguf(checkpoint: GgufCheckpoint): Model | undefined {
 /** `tensors` are those to be written, whose types decide the config's `dtype`. */
 export async function sideFilesFromGguf(
   checkpoint: GgufCheckpoint,
-  { architecture, config: settings, matches }: Model,
+  { architecture, config: settings, matches, dropped }: Model,
   tensors: readonly TypedTensor[],
   signal?: AbortSignal,
 ): Promise<RebuiltSideFiles> {
@@ -72,18 +72,20 @@ export async function sideFilesFromGguf(
   const rebuilt = configFromGguf(architecture, {
     settings,
     stored: new StoredSettings(metadata, architecture.gguf, location),
-    vectors: await readRopeVectors(checkpoint),
+    vectors: await readVectors(checkpoint, dropped),
+    shapeOf: (name) => checkpoint.weights.get(name)?.shape,
     tensorNames: matches.map(({ rule }) => ruleName(rule)),
   });
   const tokenizer = await tokenizerFromGguf(metadata, settings.size('vocab_size'), signal);
   const dtype = TORCH_DTYPES.get(mainFloatType(tensors));
-  const configText = jsonText({
+  const values = {
     ...rebuilt.values,
     ...tokenIds(tokenizer),
     dtype,
     torch_dtype: dtype,
     transformers_version: TRANSFORMERS_VERSION,
-  });
+  };
+  const configText = jsonText(enclosed(architecture, values));
 
   const files = [...tokenizer.files].map(([name, bytes]) => literalFile(name, bytes));
   const generation = generationConfig(tokenizer, metadata, location);

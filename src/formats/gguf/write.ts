@@ -79,6 +79,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
     config: config.values,
     stops: generation.stops,
     preTokenizer: target.preTokenizer,
+    model: architecture.tokenizer?.model,
     unusedTokens: architecture.tokenizer?.unusedTokens,
     modelName: target.name,
     mayStrip: architecture.tokenizer?.strippingLabel !== undefined,

@@ -4,7 +4,7 @@ import type { HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { withDtype } from '../../checkpoint/side-files.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { type Architecture, textModelOf } from '../../models/shared/architecture.js';
+import { type Architecture, enclosed, textModelOf } from '../../models/shared/architecture.js';
 import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ignoredSlidingWindow } from '../../models/shared/layers.js';
 import { ropeParameters } from '../../models/shared/rope.js';
@@ -105,6 +105,10 @@ function adaptForMlx(document: JsonDocument, architecture: Architecture, setting
 
 /** mlx-lm keeps a multimodal model's type for its language model. Without vision weights, transformers needs the latter's own. */
 export function asTextModel(configText: string, architecture: Architecture): string {
+  if (architecture.enclosingConfig) {
+    const values = Object.fromEntries(parseDocument(configText, CONFIG_NAME));
+    return `${formatDocument(enclosed(architecture, values), { indent: 2 })}\n`;
+  }
   const named = textModelOf(architecture);
   const hasTextType = String(named.model_type).endsWith('_text');
   if (!hasTextType && !architecture.wrappers) return configText;

@@ -5,6 +5,7 @@ import type { Role } from '../../tensor/roles.js';
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
+import type { Vocabulary } from '../../tokenizers/vocabulary.js';
 import type { Rule } from './rules.js';
 
 export interface Architecture {
@@ -24,12 +25,19 @@ export interface Architecture {
   readonly fitsGguf?: (stored: Config, hasTensor: (name: string) => boolean) => boolean;
   /** Matches the classes in `auto_map` that its makers published, and that transformers has since taken in. */
   readonly adoptedCode?: RegExp;
+  /**
+   * Set where transformers has no class for the language model alone. A config.json that we write has that model in
+   * `text_config`, beside these keys. They keep the encoder small that transformers makes up for the absent one.
+   */
+  readonly enclosingConfig?: JsonObject;
   readonly text: TextModel;
   /** Layers for multi-token prediction. The pattern matches their hf names, and captures a layer's number. */
   readonly mtp?: { readonly layers: RegExp };
   /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
   readonly vision?: { readonly tensors: RegExp };
   readonly tokenizer?: {
+    /** llama.cpp's kind of tokenizer, where the files alone would give another. */
+    readonly model?: Vocabulary['model'];
     /** Added tokens that need no row in the embedding. */
     readonly unusedTokens?: readonly string[];
     /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
@@ -69,6 +77,11 @@ export interface TextModel {
   /** The tensor map. `config` has every setting filled in. */
   rules(config: Config): readonly Rule[];
   extras?(config: Config): readonly GgufExtra[];
+  /**
+   * The keys of config.json that a GGUF implies by its lists or its tensors, and that are needed before `fromGguf`.
+   * They overrule the plain `settings`, which are not checked yet.
+   */
+  impliedSettings?(stored: Config, shapeOf: ShapeFinder, settings: Config): JsonObject;
   /** The inverse of `extras`: the keys of config.json that are not plain settings. One set to undefined is left out. */
   fromGguf?(model: StoredModel): JsonObject;
 }
@@ -138,6 +151,9 @@ export interface GgufExtra {
   readonly warnings?: readonly Warning[];
 }
 
+/** The shape of a GGUF's tensor, if it has one of that name. */
+export type ShapeFinder = (name: string) => readonly number[] | undefined;
+
 /** What a GGUF says of its model. */
 export interface StoredModel {
   /** The plain settings, by their keys in config.json. */
@@ -170,6 +186,21 @@ export function ignoredSetting(message: string): GgufExtra {
 /** How config.json names the language model, without any vision encoder. */
 export function textModelOf({ className, modelTypes }: Architecture): JsonObject {
   return { architectures: [className], model_type: modelTypes.find((type) => type.endsWith('_text')) ?? modelTypes[0] };
+}
+
+const OUTER_KEYS = ['architectures', 'model_type', 'transformers_version', 'quantization', 'quantization_config'];
+const KEYS_OF_BOTH = ['tie_word_embeddings', 'dtype', 'torch_dtype'];
+
+/** The language model's config, within the family's `enclosingConfig` if it has one. */
+export function enclosed({ enclosingConfig }: Architecture, config: JsonObject): JsonObject {
+  if (!enclosingConfig) return config;
+  if (config.text_config) return { ...config, ...enclosingConfig };
+  const entries = Object.entries(config).filter(([, value]) => value !== undefined);
+  return {
+    ...Object.fromEntries(entries.filter(([key]) => OUTER_KEYS.includes(key) || KEYS_OF_BOTH.includes(key))),
+    ...enclosingConfig,
+    text_config: Object.fromEntries(entries.filter(([key]) => !OUTER_KEYS.includes(key))),
+  };
 }
 
 /** Whether the config says that the head shares the embedding. */

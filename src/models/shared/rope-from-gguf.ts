@@ -16,8 +16,6 @@ import {
   usualAttentionFactor,
 } from './rope.js';
 
-export const ROPE_VECTORS: readonly string[] = [LLAMA3_DIVISORS, LONG_FACTORS, SHORT_FACTORS];
-
 /** llama.cpp's converter records these, though llama.cpp does not apply them. */
 export const YARN_KEYS = {
   beta_fast: 'yarn_beta_fast',

@@ -21,6 +21,7 @@ import {
   type Setting,
   type SettingType,
   type SettingValue,
+  type ShapeFinder,
   type StoredModel,
   type TextModel,
   textModelOf,
@@ -152,7 +153,7 @@ export function settingsToMetadata(
 // From GGUF.
 
 /** The plain settings, by their keys in config.json. They are not checked yet. */
-export function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata, location: string): Config {
+function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata, location: string): Config {
   const { text, gguf: prefix } = architecture;
   const values: Record<string, unknown> = {};
   for (const { config, gguf, type, perLayer, whenAbsent } of text.settings) {
@@ -203,6 +204,18 @@ export class StoredSettings extends Config {
   }
 }
 
+/** The plain settings, and those that the GGUF implies. They are not checked yet. */
+export function declaredSettings(
+  architecture: Architecture,
+  metadata: GgufMetadata,
+  location: string,
+  shapeOf: ShapeFinder,
+): Config {
+  const plain = settingsFromMetadata(architecture, metadata, location);
+  const { text, gguf } = architecture;
+  return plain.with(text.impliedSettings?.(new StoredSettings(metadata, gguf, location), shapeOf, plain) ?? {});
+}
+
 /** llama.cpp works these out where a GGUF leaves them out, and the tensors' shapes confirm them. */
 const IMPLIED_KEYS = /^(vocab_size|rope\.dimension_count|attention\.(head_count_kv|key_length|value_length))$/;
 
@@ -243,7 +256,7 @@ function metadataWarnings(architecture: Architecture, stored: StoredSettings): W
 /** The model's part of config.json. Floats among the values are `Literal`s. */
 export function configFromGguf(
   architecture: Architecture,
-  model: StoredModel & { readonly stored: StoredSettings },
+  model: StoredModel & { readonly stored: StoredSettings; readonly shapeOf: ShapeFinder },
 ): { values: JsonObject; warnings: Warning[] } {
   const { text } = architecture;
   const { settings, stored, tensorNames } = model;
@@ -251,6 +264,7 @@ export function configFromGguf(
   const values = {
     ...textModelOf(architecture),
     ...spelledSettings(text, settings),
+    ...text.impliedSettings?.(stored, model.shapeOf, settings),
     ...(hasMtp && { [MTP_CONFIG_KEY]: settings.number(MTP_CONFIG_KEY, 0) }),
     vocab_size: settings.size('vocab_size'),
     ...(text.head && { tie_word_embeddings: !tensorNames.includes(text.head.name) }),
