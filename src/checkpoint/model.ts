@@ -6,6 +6,7 @@ import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitec
 import { type Architecture, dropReason } from '../models/shared/architecture.js';
 import { checkLayout } from '../models/shared/assumptions.js';
 import { tensorMapOf } from '../models/shared/mlx.js';
+import { isAppendedMtp } from '../models/shared/mtp.js';
 import { optional, type Rule, ruleName } from '../models/shared/rules.js';
 import { completeSettings, declaredSettings, settleMtpLayers } from '../models/shared/settings.js';
 import type { LayerFacts } from '../quant/read.js';
@@ -68,12 +69,20 @@ export function withOwnHead(model: Model): Model {
 }
 
 /** Matches the rules, and parts the tensors that none takes into those that the family is known to have, and the rest. */
-function matchFamily(checkpoint: Checkpoint, architecture: Architecture, rules: readonly Rule[], find: Finder) {
+function matchFamily(
+  checkpoint: Checkpoint,
+  { architecture, config }: Pick<Model, 'architecture' | 'config'>,
+  rules: readonly Rule[],
+  find: Finder,
+) {
   const { matches, missing, unclaimed } = matchRules(checkpoint, rules, find);
   const known: Dropped[] = [];
   const extras: string[] = [];
   for (const name of unclaimed) {
-    const reason = dropReason(architecture, name);
+    const isDroppedMtp = architecture.mtp?.appended === 'dropped' && isAppendedMtp(architecture, config, name);
+    const reason = isDroppedMtp
+      ? 'multi-token prediction, which llama.cpp and mlx-lm run this model without'
+      : dropReason(architecture, name);
     if (reason) known.push({ name, reason });
     else extras.push(name);
   }
@@ -136,7 +145,7 @@ export function hfModel(
 
   const rules = tensorMapOf(architecture, config).filter((rule) => !isRuledOut(rule, config));
   const find = hfFinder(checkpoint, architecture, embedding);
-  const { matches, missing, known, extras } = matchFamily(checkpoint, architecture, rules, find);
+  const { matches, missing, known, extras } = matchFamily(checkpoint, { architecture, config }, rules, find);
   if (onAmiss) onAmiss(missing, extras);
   else if (missing.length > 0) throw lacking(missing);
   const dropped = onAmiss ? [] : [...known, ...passOver(checkpoint, architecture, extras, matches)];
@@ -180,10 +189,16 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
   const embedding = weights.get(GGUF_EMBEDDING);
   if (!embedding) throw missingTensors(checkpoint, architecture, [GGUF_EMBEDDING]);
   const declared = declaredSettings(architecture, metadata, locationOf(checkpoint), (name) => weights.get(name)?.shape);
-  const config = completeSettings(architecture, declared.with({ vocab_size: embedding.shape[0] }));
+  // llama.cpp's converter counts appended MTP layers that a fine-tune has lost, and llama.cpp runs such a file.
+  const settled = architecture.mtp?.appended
+    ? settleMtpLayers(architecture, declared, weights.keys()).config
+    : declared;
+  const config = completeSettings(architecture, settled.with({ vocab_size: embedding.shape[0] }));
 
   const rules = tensorMapOf(architecture, config);
-  const { matches, missing, known, extras } = matchFamily(checkpoint, architecture, rules, (name) => weights.get(name));
+  const { matches, missing, known, extras } = matchFamily(checkpoint, { architecture, config }, rules, (name) =>
+    weights.get(name),
+  );
   if (onAmiss) onAmiss(missing, extras);
   else if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
   // llama.cpp refuses a file with a tensor too many.

@@ -10,6 +10,7 @@ import { examinerOf } from '../../formats/index.js';
 import type { Comparable } from '../../formats/shared/examine.js';
 import { dropReason } from '../../models/shared/architecture.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
+import { isAppendedMtp } from '../../models/shared/mtp.js';
 import { ruleName } from '../../models/shared/rules.js';
 import type { WarningLog } from '../../run/job.js';
 import { encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
@@ -250,14 +251,16 @@ const TIED = 'the head is tied to the embedding';
 /** By weight, the component that a dialect or a runtime may do without. */
 function optionalComponents({ checkpoint, model }: Compared): Map<Weight, string> {
   const components = new Map<Weight, string>();
+  const isMtp = (name: string): boolean =>
+    MTP_TENSOR.test(name) || (model !== undefined && isAppendedMtp(model.architecture, model.config, name));
   for (const weight of checkpoint.weights.values()) {
     const { name } = weight;
     const dropped = model && dropReason(model.architecture, name);
-    const component = roleOf(name) === 'vision' ? VISION : MTP_TENSOR.test(name) ? MTP : dropped;
+    const component = roleOf(name) === 'vision' ? VISION : isMtp(name) ? MTP : dropped;
     if (component) components.set(weight, component);
   }
   for (const { rule, weights } of model?.matches ?? []) {
-    if (MTP_TENSOR.test(ruleName(rule))) for (const weight of weights) components.set(weight, MTP);
+    if (isMtp(ruleName(rule))) for (const weight of weights) components.set(weight, MTP);
   }
   return components;
 }

@@ -20,7 +20,7 @@ import {
   sharedDifferences,
 } from '../../formats/shared/examine.js';
 import { readRange, readWhole, type Source } from '../../io/source.js';
-import { MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/settings.js';
+import { APPENDED_MTP_KEY, MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/settings.js';
 import type { WarningLog } from '../../run/job.js';
 import { type Config, isHarmlessKey, textConfig } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
@@ -89,6 +89,7 @@ const RESPELLED = [
   'tie_word_embeddings',
   'vocab_size',
   MTP_CONFIG_KEY,
+  APPENDED_MTP_KEY,
 ];
 
 const isPassedOver = (key: string): boolean => isHarmlessKey(key) || COMPARED_ELSEWHERE.test(key);

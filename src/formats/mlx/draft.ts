@@ -6,6 +6,7 @@ import {
   locationOf,
   weightSources,
 } from '../../checkpoint/checkpoint.js';
+import type { Match } from '../../checkpoint/matching.js';
 import { architectureOfCheckpoint, hfModel, type Model, weightWithRole, withOwnHead } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { findHead, findMappedWeight } from '../../checkpoint/tying.js';
@@ -16,6 +17,7 @@ import { readRange, type Source } from '../../io/source.js';
 import { unknownArchitecture } from '../../models/index.js';
 import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
 import { MTP_TENSOR, mlxSteps, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
+import { isAppendedMtp } from '../../models/shared/mtp.js';
 import { ruleName } from '../../models/shared/rules.js';
 import { settleMtpLayers } from '../../models/shared/settings.js';
 import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js';
@@ -126,10 +128,18 @@ const FROM_TRANSFORMERS: Loading = {
     headIsCopy ? 'the config ties the head to the embedding, of which it is a copy' : undefined,
 };
 
-/** MTP tensors go by name alone: their readers differ on what belongs there, and mlx-lm reads none. */
+/** mlx-lm passes over the MTP layers that follow the model's own. */
+function withoutAppendedMtp(model: Model): Model {
+  const isMtp = ({ rule }: Match): boolean => isAppendedMtp(model.architecture, model.config, ruleName(rule));
+  const names = new Set(model.matches.filter(isMtp).flatMap(({ weights }) => weights.map(({ name }) => name)));
+  const dropped = [...names].map((name) => ({ name, reason: 'multi-token prediction, which mlx-lm does not run' }));
+  return { ...model, matches: model.matches.filter((match) => !isMtp(match)), dropped: [...model.dropped, ...dropped] };
+}
+
+/** Other MTP tensors go by name alone: their readers differ on what belongs there, and mlx-lm reads none. */
 function modelWithoutMtp(checkpoint: HfCheckpoint, { checkSettings }: Loading): Model {
   const weights = new Map([...checkpoint.weights].filter(([name]) => !MTP_TENSOR.test(name)));
-  const model = hfModel({ ...checkpoint, weights }, checkSettings);
+  const model = withoutAppendedMtp(hfModel({ ...checkpoint, weights }, checkSettings));
   return { ...model, warnings: model.warnings.filter(({ code }) => code !== 'mtp-layers') };
 }
 
@@ -230,7 +240,7 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
     const name = metadataString(checkpoint.metadata, 'general.architecture') ?? '';
     throw unknownArchitecture(`${locationOf(checkpoint)} has the unknown architecture "${name}"`);
   }
-  const loaded = withHeadAsLoaded(stored);
+  const loaded = withHeadAsLoaded(withoutAppendedMtp(stored));
   const hasHead = weightWithRole(loaded, 'head') !== undefined;
   const model = { ...loaded, config: stored.config.with({ tie_word_embeddings: !hasHead }) };
   const asStored = mlxViews(model).map(kept);

@@ -29,9 +29,9 @@ interface MlxRecipe {
 
 const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
 
-/** The weight of a linear layer, an embedding or a stack of experts. Other tensors with three axes are convolutions. */
+/** The weight of a linear layer, an embedding, or a stack of experts or heads. Other tensors with three axes are convolutions. */
 export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
-  const isMatrix = shape.length === 2 || (shape.length === 3 && /switch_|experts/.test(name));
+  const isMatrix = shape.length === 2 || (shape.length === 3 && /switch_|experts|\.(embed_q|unembed_out)\./.test(name));
   return isMatrix && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
 }
 

@@ -31,8 +31,13 @@ export interface Architecture {
    */
   readonly enclosingConfig?: JsonObject;
   readonly text: TextModel;
-  /** Layers for multi-token prediction. The pattern matches their hf names, and captures a layer's number. */
-  readonly mtp?: { readonly layers: RegExp };
+  /** Layers for multi-token prediction. */
+  readonly mtp?: {
+    /** Matches at least one stored name of each, and captures its number. */
+    readonly layers: RegExp;
+    /** Set where they are numbered on from the model's own layers. It says what becomes of them in GGUF. */
+    readonly appended?: 'kept' | 'dropped';
+  };
   /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
   readonly vision?: { readonly tensors: RegExp };
   readonly tokenizer?: {

@@ -100,10 +100,17 @@ export function completeSettings({ text }: Architecture, config: Config): Config
 // Multi-token prediction (MTP) layers draft tokens ahead. GGUF numbers them as further blocks after the model's own.
 
 export const MTP_CONFIG_KEY = 'mtp_num_hidden_layers';
+export const APPENDED_MTP_KEY = 'num_nextn_predict_layers';
 export const MTP_GGUF_KEY = 'nextn_predict_layers';
 
-function mtpLayerCount({ mtp }: Architecture, config: Config): number {
-  return mtp ? config.number(MTP_CONFIG_KEY, 0) : 0;
+function mtpKey({ mtp }: Architecture): string {
+  return mtp?.appended ? APPENDED_MTP_KEY : MTP_CONFIG_KEY;
+}
+
+/** Of those that a GGUF holds. */
+function mtpLayerCount(architecture: Architecture, config: Config): number {
+  const { mtp } = architecture;
+  return mtp && mtp.appended !== 'dropped' ? config.number(mtpKey(architecture), 0) : 0;
 }
 
 /** What is stored wins: transformers does not save these layers, so a fine-tune often declares one that it lacks. */
@@ -116,10 +123,12 @@ export function settleMtpLayers(
   if (!pattern) return { config, warnings: [] };
   const layers = new Set([...names].flatMap((name) => pattern.exec(name)?.[1] ?? []));
   const declared = mtpLayerCount(architecture, config);
+  const settled = config.with({ [mtpKey(architecture)]: layers.size });
+  if (architecture.mtp?.appended === 'dropped') return { config: settled, warnings: [] };
   if (declared === layers.size) return { config, warnings: [] };
-  const found = `${CONFIG_NAME} declares ${counted(declared, 'multi-token prediction layer')} (${MTP_CONFIG_KEY})`;
+  const found = `${CONFIG_NAME} declares ${counted(declared, 'multi-token prediction layer')} (${mtpKey(architecture)})`;
   return {
-    config: config.with({ [MTP_CONFIG_KEY]: layers.size }),
+    config: settled,
     warnings: [{ code: 'mtp-layers', message: `${found}, but the tensors hold ${layers.size}. The tensors count.` }],
   };
 }
@@ -169,7 +178,7 @@ function settingsFromMetadata(architecture: Architecture, metadata: GgufMetadata
   const mtpLayers = metadataNumber(metadata, `${prefix}.${MTP_GGUF_KEY}`);
   if (!architecture.mtp || !mtpLayers) return config;
   const ownLayers = config.size('num_hidden_layers') - mtpLayers;
-  return config.with({ num_hidden_layers: ownLayers, [MTP_CONFIG_KEY]: mtpLayers });
+  return config.with({ num_hidden_layers: ownLayers, [mtpKey(architecture)]: mtpLayers });
 }
 
 function withoutBigInts(value: PlainValue): unknown {
@@ -265,7 +274,7 @@ export function configFromGguf(
     ...textModelOf(architecture),
     ...spelledSettings(text, settings),
     ...text.impliedSettings?.(stored, model.shapeOf, settings),
-    ...(hasMtp && { [MTP_CONFIG_KEY]: settings.number(MTP_CONFIG_KEY, 0) }),
+    ...(hasMtp && { [mtpKey(architecture)]: settings.number(mtpKey(architecture), 0) }),
     vocab_size: settings.size('vocab_size'),
     ...(text.head && { tie_word_embeddings: !tensorNames.includes(text.head.name) }),
     ...text.fromGguf?.(model),
