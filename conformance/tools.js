@@ -14,6 +14,10 @@ export const QUANTIZERS_TARGET = path.join(CACHE, 'quantizers');
 export const MLX_PREFIX = path.join(CACHE, 'mlx');
 /** llama.cpp's Python side: the converter, gguf-py, and vocabulary-only GGUFs of real tokenizers. */
 export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');
+/** llama.cpp v0.9.0 and mlx-lm 0.32.2, which run the families that conda-forge's builds are too old for. */
+export const NEW_LLAMA_SOURCE = path.join(CACHE, 'new-llama-source');
+export const NEW_LLAMA_BIN = path.join(CACHE, 'new-llama');
+export const NEW_MLX_TARGET = path.join(CACHE, 'new-mlx');
 export const HUB_CACHE = path.join(CACHE, 'hub');
 
 export const PYTHON = path.join(PYTHON_PREFIX, 'bin', 'python');
@@ -32,6 +36,14 @@ const environment = {
 
 const torchEnvironment = { ...environment, PYTHONPATH: [environment.PYTHONPATH, PIP_TARGET].join(path.delimiter) };
 
+const newEnvironment = {
+  ...environment,
+  PYTHONPATH: [path.join(NEW_LLAMA_SOURCE, 'gguf-py'), NEW_LLAMA_SOURCE, NEW_MLX_TARGET].join(path.delimiter),
+  GGML_BASE_LIBRARY: path.join(NEW_LLAMA_BIN, 'libggml-base.so'),
+  LLAMA_SOURCE: NEW_LLAMA_SOURCE,
+  LLAMA_BIN: NEW_LLAMA_BIN,
+};
+
 /** Runs a program and gives its stdout; a failure carries the end of its stderr. */
 export function run(program, args, options = {}) {
   const defaults = { encoding: 'utf8', env: environment, maxBuffer: 2 ** 30, input: '' };
@@ -46,5 +58,8 @@ export function run(program, args, options = {}) {
 }
 
 export const llama = (name, ...args) => run(llamaProgram(name), args);
+export const newLlama = (name, ...args) => run(path.join(NEW_LLAMA_BIN, name), args);
 export const python = (script, ...args) => run(PYTHON, [script, ...args], { env: torchEnvironment });
 export const mlxPython = (script, ...args) => run(MLX_PYTHON, [script, ...args]);
+/** Python with torch, and with the newer gguf-py, converter and mlx-lm. */
+export const newPython = (script, ...args) => run(PYTHON, [script, ...args], { env: newEnvironment });
