@@ -7,6 +7,7 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Architecture, enclosed, textModelOf } from '../../models/shared/architecture.js';
 import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ignoredSlidingWindow } from '../../models/shared/layers.js';
+import { mlxLayoutOf } from '../../models/shared/mlx.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { needsAttentionFactor } from '../../models/shared/yarn.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
@@ -68,7 +69,7 @@ function gatherRope(text: JsonDocument, settings: Config): void {
 }
 
 function refuseUnloadable({ mlx, label }: Architecture, settings: Config): void {
-  const [departure] = departuresFrom(mlx.needs ?? {}, settings);
+  const [departure] = departuresFrom(mlx?.needs ?? {}, settings);
   if (!departure) return;
   const found = `${settings.location} has ${departure.found}`;
   throw new WeightsmithError('unsupported', `${found}, but mlx-lm loads ${label} only with ${departure.assumed}.`);
@@ -92,7 +93,7 @@ function unwrap(document: JsonDocument, architecture: Architecture): boolean {
 
 /** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
 function adaptForMlx(document: JsonDocument, architecture: Architecture, settings: Config): void {
-  const { mlx } = architecture;
+  const mlx = mlxLayoutOf(architecture);
   unwrap(document, architecture);
   const text = sectionOf(document, 'text_config') ?? document;
   for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
@@ -131,7 +132,7 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
   const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
   const scaling = new Config(JSON.parse(formatDocument(rope, { indent: 0 })), CONFIG_NAME);
   const ignored = [
-    ...(mlx.ignores ?? []).filter((key) => !isUnset(text, key)),
+    ...(mlx?.ignores ?? []).filter((key) => !isUnset(text, key)),
     ...(needsAttentionFactor(scaling) ? ['attention_factor'] : []),
     ...(scaling.get('truncate') === false ? ['truncate'] : []),
   ];
@@ -143,7 +144,8 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
 
 /** Warns of the settings that mlx-lm has built in otherwise, and of those that the family does not declare. */
 export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
-  const { mlx, label, text } = architecture;
+  const { label, text } = architecture;
+  const mlx = mlxLayoutOf(architecture);
   const departures = departuresFrom({ ...text.assumes, ...mlx.assumes }, settings)
     .filter(({ key }) => !mlx.follows?.includes(key))
     .map(({ found, assumed }) => ({

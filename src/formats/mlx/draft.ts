@@ -16,7 +16,7 @@ import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js'
 import { readRange, type Source } from '../../io/source.js';
 import { unknownArchitecture } from '../../models/index.js';
 import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
-import { MTP_TENSOR, mlxSteps, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
+import { MTP_TENSOR, mlxLayoutOf, mlxSteps, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
 import { isAppendedMtp } from '../../models/shared/mtp.js';
 import { ruleName } from '../../models/shared/rules.js';
 import { settleMtpLayers } from '../../models/shared/settings.js';
@@ -73,7 +73,7 @@ async function areEqual(checkpoint: Checkpoint, a: Weight, b: Weight, signal?: A
 
 /** Whether mlx-lm takes the embedding for the head, whatever is stored. */
 function followsTying(architecture: Architecture, config: Config): boolean {
-  const { head } = architecture.mlx;
+  const { head } = mlxLayoutOf(architecture);
   return head !== 'stored' && head !== 'needed' && declaresTied(architecture, config);
 }
 
@@ -91,7 +91,8 @@ export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal
 }
 
 function withHeadAsLoaded(model: Model): Model {
-  const { mlx, label } = model.architecture;
+  const { label } = model.architecture;
+  const mlx = mlxLayoutOf(model.architecture);
   if (mlx.head === 'needed') return withOwnHead(model);
   const head = weightWithRole(model, 'head');
   if (!head || mlx.head !== 'none') return model;

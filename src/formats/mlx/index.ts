@@ -13,7 +13,7 @@ import { type FoundFiles, folderContents, readSafetensorsFiles, type Safetensors
 /** Where MLX and transformers hold different values, only the tensors' layout can be trusted to tell which is here. */
 async function detect(found: FoundFiles): Promise<boolean> {
   const { config, files } = await found.headers();
-  const sign = config instanceof Config ? architectureOfConfig(config)?.mlx.sign : undefined;
+  const sign = config instanceof Config ? architectureOfConfig(config)?.mlx?.sign : undefined;
   const telling = sign && files.flatMap((file) => file.tensors).find(({ name }) => sign.pattern.test(name));
   if (sign && telling) return sign.hasShape(telling.shape);
   return mlxQuantization(config) !== undefined || files.some(({ metadata }) => metadata.get('format') === mlx.name);

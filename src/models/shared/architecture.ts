@@ -48,7 +48,8 @@ export interface Architecture {
     /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
     readonly strippingLabel?: string;
   };
-  readonly mlx: MlxLayout;
+  /** Absent where mlx-lm has no such model. */
+  readonly mlx?: MlxLayout;
 }
 
 /** The language model. */

@@ -1,4 +1,6 @@
 // Applies a family's `MlxLayout`: mlx-lm's names and steps for a rule, and the order in which it makes modules.
+
+import { WeightsmithError } from '../../errors.js';
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
 import { sortNaturally } from '../../text/order.js';
@@ -27,8 +29,14 @@ export const MTP_TENSOR = /^(?:language_model\.)?(?:model\.)?(mtp\..*)$/;
 /** The vectors that mlx-lm leaves in their stored type when it casts a model: rates of decay, and routers' biases. */
 export const UNCAST_TENSOR = /(A_log|e_score_correction_bias|expert_bias)$/;
 
-export function mlxSteps({ steps = [] }: MlxLayout, hfName: string): readonly Step[] {
-  return steps.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];
+export function mlxLayoutOf({ mlx, label }: Architecture): MlxLayout {
+  if (mlx) return mlx;
+  const message = `mlx-lm cannot run ${label} models, so they are not written for MLX. Convert to GGUF instead.`;
+  throw new WeightsmithError('unsupported', message);
+}
+
+export function mlxSteps(layout: MlxLayout | undefined, hfName: string): readonly Step[] {
+  return layout?.steps?.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];
 }
 
 /** A family's rules, with its `MlxLayout` applied. Only written names are renamed: the prefixes find those again. */
@@ -37,7 +45,7 @@ export function tensorMapOf({ text, mlx }: Architecture, config: Config): Rule[]
     const common = mlxSteps(mlx, ruleName(rule));
     const laidOut = (form: Form): Form => ({ ...form, steps: [...common, ...(form.steps ?? [])] });
     const { written, read } = rule.mlx;
-    const names = written.names.map((name) => mlx.rename?.(name, config) ?? name);
+    const names = written.names.map((name) => mlx?.rename?.(name, config) ?? name);
     return { ...rule, mlx: { written: { ...laidOut(written), names }, read: read.map(laidOut) } };
   });
 }
