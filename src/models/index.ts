@@ -9,7 +9,7 @@ import { mixtral } from './mixtral.js';
 import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
-import { qwen35, qwen35Moe } from './qwen35.js';
+import { qwen3Next, qwen35, qwen35Moe } from './qwen35.js';
 import type { Architecture } from './shared/architecture.js';
 import { StoredSettings } from './shared/settings.js';
 
@@ -22,6 +22,7 @@ export const ARCHITECTURES: readonly Architecture[] = [
   qwen3Moe,
   qwen35,
   qwen35Moe,
+  qwen3Next,
   gemma3,
   phi3,
   dbrx,

@@ -1,10 +1,9 @@
-import type { Step } from '../tensor/steps.js';
+import type { Role } from '../tensor/roles.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import type { Architecture, GgufExtra, MlxLayout, Setting, StoredModel } from './shared/architecture.js';
 import { headSize, normedAttention } from './shared/attention.js';
 import {
-  count,
   DECODER,
   decoderSettings,
   feedForward,
@@ -16,24 +15,31 @@ import {
   SILU,
   VISION_TOWER,
 } from './shared/decoder.js';
-import { EXPERT_WIDTH, expertSettings, routedExperts } from './shared/experts.js';
-import { fullAttentionPeriod, hasFullAttention, layerTypes } from './shared/layers.js';
-import { LINEAR_ATTENTION_SETTINGS, linearAttention, linearValueWidth } from './shared/linear-attention.js';
+import { EXPERT_WIDTH, expertSettings, gatedSharedExpert, routedExperts, SHARED_WIDTH } from './shared/experts.js';
+import { inEachLayer } from './shared/layers.js';
+import {
+  checkRegularInterval,
+  groupedLinearAttention,
+  LINEAR_ATTENTION_SETTINGS,
+  layerTypesFromGguf,
+  linearAttention,
+  linearAttentionExtra,
+  linearAttentionFromGguf,
+  linearLayers,
+} from './shared/linear-attention.js';
 import { ATTENTION_ORDER, EXPERT_ORDER, FEED_FORWARD_ORDER, NORM_ORDER } from './shared/mlx.js';
 import { ropeExtras, ropeParameters, rotaryDimensions, sectionExtra, sectionsFromGguf } from './shared/rope.js';
 import { partialRotaryFactor, ropeScaling, ropeTheta } from './shared/rope-from-gguf.js';
-import { inLayers, layerNumbers, type Rule, under, weight } from './shared/rules.js';
+import { layerNumbers, type Rule, under, weight } from './shared/rules.js';
 import { MTP_CONFIG_KEY } from './shared/settings.js';
 
 const LAYER_NORMS = { input_layernorm: 'attn_norm', post_attention_layernorm: 'post_attention_norm' };
 const MTP_NORMS = { pre_fc_norm_embedding: 'enorm', pre_fc_norm_hidden: 'hnorm', norm: 'shared_head_norm' };
 
 /** The MTP layers follow the model's own as blocks, and the first of them also takes what they share. */
-function mtpRules(config: Config, layer: readonly Rule[]): Rule[] {
+function mtpRules(config: Config, shared: readonly Rule[], layer: readonly Rule[]): Rule[] {
   if (!config.get(MTP_CONFIG_KEY)) return [];
   const first = config.size('num_hidden_layers');
-  const hidden = config.size('hidden_size');
-  const shared = [weight('projection', 'fc', 'eh_proj', [hidden, 2 * hidden]), ...norms(config, MTP_NORMS, PLUS_ONE)];
   const numbers = layerNumbers(config, MTP_CONFIG_KEY);
   return [
     ...under('mtp.', `blk.${first}.nextn.`, shared),
@@ -41,65 +47,61 @@ function mtpRules(config: Config, layer: readonly Rule[]): Rule[] {
   ];
 }
 
-function hybridDecoder(config: Config, feedForwardRules: readonly Rule[]): Rule[] {
+function hybridDecoder(config: Config, linearRules: readonly Rule[], feedForwardRules: readonly Rule[]): Rule[] {
+  const hidden = config.size('hidden_size');
   const common = [...norms(config, LAYER_NORMS, PLUS_ONE), ...feedForwardRules];
   const fullLayer = [...normedAttention(config, PLUS_ONE, { gated: true }), ...common];
-  const linearLayer = [...linearAttention(config), ...common];
-  const period = config.size('full_attention_interval');
-  const layers = layerNumbers(config, 'num_hidden_layers').flatMap((layer) =>
-    inLayers('model.layers', [layer], hasFullAttention(layer, period) ? fullLayer : linearLayer),
-  );
-  return [...outerRules(config, PLUS_ONE), ...layers, ...mtpRules(config, fullLayer)];
-}
-
-const SHARED_EXPERT = { module: 'mlp.shared_expert', suffix: '_shexp', width: 'shared_expert_intermediate_size' };
-
-function sharedExpert(config: Config): Rule[] {
-  const shape = [1, config.size('hidden_size')];
-  const asVector: Step[] = [{ kind: 'drop-axis', axis: 0 }];
-  const gate = weight('shared-expert-gate', 'mlp.shared_expert_gate', 'ffn_gate_inp_shexp', shape, asVector);
-  return [gate, ...feedForward(config, SHARED_EXPERT)];
-}
-
-function extras(config: Config): GgufExtra[] {
-  const rope = ropeParameters(config);
-  const dimensions = rotaryDimensions(config, headSize(config));
+  const linear = linearLayers(config);
+  const shared = [weight('projection', 'fc', 'eh_proj', [hidden, 2 * hidden]), ...norms(config, MTP_NORMS, PLUS_ONE)];
   return [
-    { metadata: [['ssm.inner_size', 'uint32', linearValueWidth(config)]] },
-    { metadata: [['rope.dimension_count', 'uint32', dimensions]] },
-    ...ropeExtras(rope, dimensions),
-    sectionExtra(rope, dimensions),
+    ...outerRules(config, PLUS_ONE),
+    ...inEachLayer(config, (layer) => (linear[layer] ? [...linearRules, ...common] : fullLayer)),
+    ...mtpRules(config, shared, fullLayer),
   ];
 }
 
-/** Only transformers 5 has this model, so RoPE goes under its key. */
-function fromGguf(model: StoredModel): JsonObject {
-  const { settings, stored } = model;
-  const width = linearValueWidth(settings);
-  if (stored.size('ssm.inner_size', width) !== width) throw stored.fault('ssm.inner_size', String(width));
+function experts(config: Config): Rule[] {
+  return [...routedExperts(config), ...gatedSharedExpert(config)];
+}
+
+function plainExtras(config: Config): GgufExtra[] {
+  const dimensions = rotaryDimensions(config, headSize(config));
+  return [
+    linearAttentionExtra(config),
+    { metadata: [['rope.dimension_count', 'uint32', dimensions]] },
+    ...ropeExtras(ropeParameters(config), dimensions),
+  ];
+}
+
+function multimodalExtras(config: Config): GgufExtra[] {
+  return [...plainExtras(config), sectionExtra(ropeParameters(config), rotaryDimensions(config, headSize(config)))];
+}
+
+/** Only transformers 5 has these models, so RoPE goes under its key. */
+function multimodalFromGguf(model: StoredModel): JsonObject {
   return {
-    linear_value_head_dim: settings.size('linear_key_head_dim'),
-    layer_types: layerTypes(settings, settings.size('full_attention_interval'), 'linear_attention'),
+    ...linearAttentionFromGguf(model),
     rope_parameters: {
       rope_type: 'default',
       ...ropeScaling(model),
       rope_theta: ropeTheta(model),
       partial_rotary_factor: partialRotaryFactor(model),
-      mrope_section: sectionsFromGguf(stored),
+      mrope_section: sectionsFromGguf(model.stored),
       mrope_interleaved: true,
     },
   };
 }
 
-const HYBRID_SETTINGS: readonly Setting[] = [
-  ...headSizeSettings(),
-  ...LINEAR_ATTENTION_SETTINGS,
-  count('full_attention_interval', 'full_attention_interval', {
-    resolve: (config) => fullAttentionPeriod(config, 'full_attention_interval', 4),
-  }),
-];
+const HYBRID_SETTINGS: readonly Setting[] = [...headSizeSettings(), ...LINEAR_ATTENTION_SETTINGS];
+
+function mlxConfig(settings: Config, modelType: string): JsonObject {
+  checkRegularInterval(settings);
+  return { model_type: modelType, full_attention_interval: settings.size('full_attention_interval') };
+}
 
 const CONVOLUTION = /\.linear_attn\.conv1d\.weight$/;
+
+const GATES: readonly Role[] = ['router', 'shared-expert-gate'];
 
 const MLX: MlxLayout = {
   rename: (name) => (name.startsWith('mtp.') ? name : `language_model.${name}`),
@@ -116,7 +118,8 @@ const MLX: MlxLayout = {
   // Nothing else shows whether the norms already hold their +1.
   sign: { pattern: CONVOLUTION, hasShape: ([, middle, last]) => middle !== 1 && last === 1 },
   order: [
-    ...['conv1d', 'in_proj_qkv', 'in_proj_z', 'in_proj_b', 'in_proj_a', 'dt_bias', 'A_log', 'norm', 'out_proj'],
+    ...['conv1d', 'in_proj_qkvz', 'in_proj_ba', 'in_proj_qkv', 'in_proj_z', 'in_proj_b', 'in_proj_a'],
+    ...['dt_bias', 'A_log', 'norm', 'out_proj'],
     ...ATTENTION_ORDER,
     ...NORM_ORDER,
     ...FEED_FORWARD_ORDER,
@@ -139,13 +142,14 @@ export const qwen35: Architecture = {
     assumes: { ...SILU, attention_bias: [false], attn_output_gate: [true], output_gate_type: ['swish', 'silu'] },
     layoutKeys: ['attention_bias'],
     reads: ['layer_types', 'linear_value_head_dim', 'num_local_experts', MTP_CONFIG_KEY],
-    rules: (config) => hybridDecoder(config, feedForward(config)),
-    extras,
-    fromGguf,
+    rules: (config) => hybridDecoder(config, linearAttention(config), feedForward(config)),
+    extras: multimodalExtras,
+    impliedSettings: layerTypesFromGguf,
+    fromGguf: multimodalFromGguf,
   },
   mtp: { layers: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./ },
   vision: VISION_TOWER,
-  mlx: { ...MLX, config: () => ({ model_type: 'qwen3_5' }) },
+  mlx: { ...MLX, config: (settings) => mlxConfig(settings, 'qwen3_5') },
 };
 
 export const qwen35Moe: Architecture = {
@@ -168,9 +172,66 @@ export const qwen35Moe: Architecture = {
       ...HYBRID_SETTINGS,
       ...expertSettings(256),
       EXPERT_WIDTH,
-      count(SHARED_EXPERT.width, 'expert_shared_feed_forward_length'),
+      SHARED_WIDTH,
     ],
-    rules: (config) => hybridDecoder(config, [...routedExperts(config), ...sharedExpert(config)]),
+    reads: [...(qwen35.text.reads ?? []), 'norm_topk_prob'],
+    rules: (config) => hybridDecoder(config, linearAttention(config), experts(config)),
   },
-  mlx: { ...MLX, preciseRoles: ['router', 'shared-expert-gate'], config: () => ({ model_type: 'qwen3_5_moe' }) },
+  mlx: {
+    ...MLX,
+    preciseRoles: GATES,
+    config: (settings) => ({
+      ...mlxConfig(settings, 'qwen3_5_moe'),
+      // transformers always normalizes, and mlx-lm follows this key.
+      ...(settings.has('norm_topk_prob') && { norm_topk_prob: true }),
+    }),
+  },
+};
+
+/** Qwen3-Next and Qwen3-Coder-Next, from which Qwen3.5 descends. */
+export const qwen3Next: Architecture = {
+  label: 'Qwen3-Next',
+  modelTypes: ['qwen3_next'],
+  className: 'Qwen3NextForCausalLM',
+  gguf: 'qwen3next',
+  text: {
+    ...qwen35Moe.text,
+    defaults: { ...qwen35Moe.text.defaults, intermediate_size: 5632, num_experts_per_tok: 10 },
+    settings: [...decoderSettings(), ...HYBRID_SETTINGS, ...expertSettings(512), EXPERT_WIDTH, SHARED_WIDTH],
+    assumes: {
+      ...SILU,
+      attention_bias: [false],
+      norm_topk_prob: [true],
+      decoder_sparse_step: [1],
+      mlp_only_layers: [[]],
+    },
+    layoutKeys: ['attention_bias', 'decoder_sparse_step', 'mlp_only_layers'],
+    rules: (config) => hybridDecoder(config, groupedLinearAttention(config), experts(config)),
+    extras: plainExtras,
+    fromGguf: (model) => ({
+      ...linearAttentionFromGguf(model),
+      rope_theta: ropeTheta(model),
+      rope_scaling: ropeScaling(model),
+      partial_rotary_factor: partialRotaryFactor(model),
+    }),
+  },
+  mtp: qwen35.mtp,
+  mlx: {
+    ...MLX,
+    rename: undefined,
+    rope: undefined,
+    preciseRoles: GATES,
+    follows: ['norm_topk_prob'],
+    config: (settings) => ({
+      ...mlxConfig(settings, 'qwen3_next'),
+      linear_value_head_dim: settings.size('linear_key_head_dim'),
+      partial_rotary_factor: ropeParameters(settings).number(
+        'partial_rotary_factor',
+        settings.number('partial_rotary_factor'),
+      ),
+      norm_topk_prob: settings.flag('norm_topk_prob', true),
+      decoder_sparse_step: 1,
+      mlp_only_layers: [],
+    }),
+  },
 };

@@ -53,7 +53,6 @@ describe('a setting that llama.cpp would compute otherwise is refused', () => {
     ['gemma3', { ...LIKE_27B, query_pre_attn_scalar: 8 }, /query_pre_attn_scalar = 8.* with 32/],
     ['gemma3', { attn_logit_softcapping: 50 }, /attn_logit_softcapping = 50/],
     ['gemma3', { rope_parameters: { sliding_attention: { rope_type: 'linear' } } }, /sliding-window layers/],
-    ['qwen35', { layer_types: ['full_attention', 'linear_attention'] }, /layer 1 is "linear_attention"/],
     ['qwen35', { linear_value_head_dim: 64 }, /linear_value_head_dim = 64/],
   ];
   for (const [family, settings, pattern] of REFUSED) {

@@ -42,6 +42,13 @@ const CORRECTIONS: readonly Correction[] = [
     addedSettings: [/^(sliding_window|norm_topk_prob|original_max_position_embeddings|normalizer)$/],
     files: [/^(README\.md|generation_config\.json|adapter_config\.json)$/],
   },
+  {
+    release: '0.3.0',
+    metadata: [/\.attention\.recurrent_layers$/],
+    settings: [/^(full_attention_interval|norm_topk_prob)$/],
+    addedSettings: [],
+    files: [],
+  },
 ];
 
 /** Those made since a receipt's release. It notes which of them a replay has met. */
