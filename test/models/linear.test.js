@@ -50,7 +50,7 @@ describe('a GGUF with merged matrices is read as if they were apart', () => {
       const merged = await merging(file, merges);
       assert.equal(await weightsOf(merged), await weightsOf(file));
       const { weights } = await diff(file, merged);
-      assert.deepEqual([...new Set(weights.map(({ verdict }) => verdict))], ['identical']);
+      assert.deepEqual([...new Set(weights.map(({ status }) => status))], ['identical']);
       assert.equal((await verify(merged)).ok, true);
     });
   }
