@@ -7,7 +7,7 @@ import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
 import { fileHash, fingerprints, floatsOf, readTensors, toGguf, toyLlama } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { referenceQuantize, script } from './reference.js';
-import { python } from './tools.js';
+import { newLlama, python } from './tools.js';
 
 /** Those that gguf-py reads. */
 const TENSOR_TYPES = {
@@ -86,3 +86,13 @@ for (const [title, file, types] of [
     });
   });
 }
+
+test("F8_E4M3 from v0.9.0's llama-quantize is quantized to its file", async () => {
+  const [narrow, theirs, ours] = ['narrow.gguf', 'theirs.gguf', 'ours.gguf'].map((name) => scratchPath(name));
+  newLlama('llama-quantize', '--tensor-type', 'blk=f8_e4m3', floats.file, narrow, 'Q6_K', 2);
+  assert.equal((await readTensors(narrow))['blk.0.attn_q.weight'].dtype, 'F8_E4M3');
+  const flags = ['--leave-output-tensor', '--token-embedding-type', 'q6_k', narrow];
+  newLlama('llama-quantize', ...flags, theirs, 'Q4_K_M', 2);
+  await succeeds('quantize', ...flags, ours, 'Q4_K_M');
+  assert.equal(fileHash(ours), fileHash(theirs));
+});

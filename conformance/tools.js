@@ -32,6 +32,7 @@ const environment = {
   // On a CPU, mlx's compiled functions need a C++ compiler at run time.
   MLX_DISABLE_COMPILE: '1',
   GGML_BASE_LIBRARY: path.join(LLAMA_PREFIX, 'lib', 'libggml-base.so'),
+  NEW_GGML_BASE_LIBRARY: path.join(NEW_LLAMA_BIN, 'libggml-base.so'),
 };
 
 const torchEnvironment = { ...environment, PYTHONPATH: [environment.PYTHONPATH, PIP_TARGET].join(path.delimiter) };

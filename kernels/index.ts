@@ -16,6 +16,7 @@ export { count_cast } from './cast-counts';
 export { clamp } from './clamp';
 export { compare, squared_ranges } from './compare';
 export { decode_bf16, encode_bf16 } from './floats/bf16';
+export { decode_f8_e4m3 } from './floats/f8-e4m3';
 export { decode_f16, encode_f16 } from './floats/f16';
 export { decode_f32, decode_f64, encode_f32 } from './floats/wide';
 export { decode_iq4_nl, encode_iq4_nl } from './ggml/iq4-nl';
@@ -33,6 +34,7 @@ export { decode_iq3_s, decode_iq3_xxs, encode_iq3_s, encode_iq3_xxs } from './gg
 export { decode_mxfp4, encode_mxfp4 } from './ggml/mxfp4';
 export { decode_nvfp4 } from './ggml/nvfp4';
 export { decode_q1_0, encode_q1_0 } from './ggml/q1-0';
+export { decode_q2_0, encode_q2_0 } from './ggml/q2-0';
 export { decode_q2_k, encode_q2_k } from './ggml/q2-k';
 export { decode_q3_k, encode_q3_k } from './ggml/q3-k';
 export { decode_q4_k, decode_q5_k, encode_q4_k, encode_q5_k } from './ggml/q4-q5-k';

@@ -1,7 +1,11 @@
-"""llama.cpp's encoders and decoders, called in the libggml-base that GGML_BASE_LIBRARY names."""
+"""llama.cpp's encoders and decoders, called in the libggml-base that GGML_BASE_LIBRARY names.
+
+The types that it lacks are taken from the later one that NEW_GGML_BASE_LIBRARY names.
+"""
 
 import base64
 import ctypes
+import functools
 import os
 
 import numpy as np
@@ -26,6 +30,7 @@ ENCODED_TYPE_IDS = {
     "TQ2_0": 35,
     "MXFP4": 39,
     "Q1_0": 41,
+    "Q2_0": 42,
 }
 # The types whose decoders are checked apart: those that are only read, and the lattice types of ggml_lattice.py.
 DECODED_TYPE_IDS = {
@@ -39,16 +44,26 @@ DECODED_TYPE_IDS = {
     "IQ2_S": 22,
     "IQ1_M": 29,
     "NVFP4": 40,
+    "F8_E4M3": 43,
 }
 TYPE_IDS = ENCODED_TYPE_IDS | DECODED_TYPE_IDS
 # These are for activations, so ggml_quantize_chunk does not know them.
 ROW_ENCODERS = {"Q8_1": "quantize_row_q8_1_ref", "Q8_K": "quantize_row_q8_K_ref"}
 FLOAT_DECODERS = {"F16": "ggml_fp16_to_fp32_row", "BF16": "ggml_bf16_to_fp32_row"}
+NEW_TYPES = {"Q2_0", "F8_E4M3"}
 
-_library = ctypes.CDLL(os.environ["GGML_BASE_LIBRARY"])
-_library.ggml_blck_size.restype = ctypes.c_int64
-_library.ggml_type_size.restype = ctypes.c_size_t
-_library.ggml_quantize_requires_imatrix.restype = ctypes.c_bool
+
+@functools.cache
+def _load(variable):
+    library = ctypes.CDLL(os.environ[variable])
+    library.ggml_blck_size.restype = ctypes.c_int64
+    library.ggml_type_size.restype = ctypes.c_size_t
+    library.ggml_quantize_requires_imatrix.restype = ctypes.c_bool
+    return library
+
+
+def _library(type_name):
+    return _load("NEW_GGML_BASE_LIBRARY" if type_name in NEW_TYPES else "GGML_BASE_LIBRARY")
 
 
 def _address(array):
@@ -58,16 +73,16 @@ def _address(array):
 def block_geometry(type_name):
     """The values and the bytes of one block."""
     type_id = TYPE_IDS[type_name]
-    return _library.ggml_blck_size(type_id), _library.ggml_type_size(type_id)
+    return _library(type_name).ggml_blck_size(type_id), _library(type_name).ggml_type_size(type_id)
 
 
 def needs_importance(type_name):
-    return bool(_library.ggml_quantize_requires_imatrix(TYPE_IDS[type_name]))
+    return bool(_library(type_name).ggml_quantize_requires_imatrix(TYPE_IDS[type_name]))
 
 
 def prepare(type_name):
     """Builds a lattice type's tables, which takes seconds."""
-    _library.ggml_quantize_init(TYPE_IDS[type_name])
+    _library(type_name).ggml_quantize_init(TYPE_IDS[type_name])
 
 
 def encode(type_name, values, importance=None):
@@ -75,11 +90,13 @@ def encode(type_name, values, importance=None):
     block_values, block_bytes = block_geometry(type_name)
     encoded = np.zeros(values.size // block_values * block_bytes, np.uint8)
     if type_name in ROW_ENCODERS:
-        getattr(_library, ROW_ENCODERS[type_name])(_address(values), _address(encoded), ctypes.c_int64(values.size))
+        encoder = getattr(_library(type_name), ROW_ENCODERS[type_name])
+        encoder(_address(values), _address(encoded), ctypes.c_int64(values.size))
         return encoded
     columns, weights = (values.size, None) if importance is None else (importance.size, _address(importance))
     extent = (ctypes.c_int64(number) for number in (0, values.size // columns, columns))
-    _library.ggml_quantize_chunk(TYPE_IDS[type_name], _address(values), _address(encoded), *extent, weights)
+    encoder = _library(type_name).ggml_quantize_chunk
+    encoder(TYPE_IDS[type_name], _address(values), _address(encoded), *extent, weights)
     return encoded
 
 
@@ -105,5 +122,5 @@ def decode(type_name, encoded):
     block_values, block_bytes = block_geometry(type_name)
     values = np.empty(encoded.size // block_bytes * block_values, np.float32)
     name = FLOAT_DECODERS.get(type_name, "dequantize_row_" + type_name.lower().replace("_k", "_K"))
-    getattr(_library, name)(_address(encoded), _address(values), ctypes.c_int64(values.size))
+    getattr(_library(type_name), name)(_address(encoded), _address(values), ctypes.c_int64(values.size))
     return values

@@ -2,7 +2,7 @@
 import { WeightsmithError } from '../errors.js';
 import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
-import { byteLength, valueCount } from '../tensor/encoding.js';
+import { byteLength, unknownTypeId, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
 import { limitExceeded } from '../text/limits.js';
 import { groupDigits } from '../text/phrases.js';
@@ -78,12 +78,17 @@ export function shardNumbering(shard: number, shards: number): string {
   return [shard + 1, shards].map((number) => String(number).padStart(5, '0')).join('-of-');
 }
 
+/** The size of an unknown type does not follow from its shape, so such a tensor brings that of its source. */
+function sizeOf({ dtype, shape, bytes }: TensorInfo & Partial<StoredTensor>): number {
+  return unknownTypeId(dtype) === undefined ? byteLength(dtype, valueCount(shape)) : (bytes as number);
+}
+
 /** Places tensors one after another, each on a multiple of `alignment`. Nothing follows the last. */
 export function placeInOrder<Tensor extends TensorInfo>(tensors: readonly Tensor[], alignment = 1): Layout<Tensor> {
   let end = 0;
   const placed = tensors.map((tensor) => {
     const offset = alignUp(end, alignment);
-    const bytes = byteLength(tensor.dtype, valueCount(tensor.shape));
+    const bytes = sizeOf(tensor);
     end = offset + bytes;
     return extended(tensor, { offset, bytes });
   });

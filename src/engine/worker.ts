@@ -49,7 +49,7 @@ function writeRows({ kind, unit, conversion, start, shuffle }: RowsTask): Finish
   const values = rows * columns;
   const shufflesFloats = splitsBlocks(shuffle, dtype);
   // F64 is not checked, since a large one would look infinite as f32.
-  const needsFloats = kind !== 'copy' || (encodingOf(dtype).decodes && dtype !== 'F64');
+  const needsFloats = kind !== 'copy' || (encodingOf(dtype).kind !== 'opaque' && dtype !== 'F64');
   const chunkRows = Math.ceil(CHUNK_VALUES / columns);
   const at = loadUnit(kernels, unit, {
     shuffled: shuffle ? Math.max(byteLength(dtype, values), floatBytes(chunkRows * columns)) : 0,

@@ -3,6 +3,7 @@ import type { Checkpoint, WeightFile } from '../checkpoint/checkpoint.js';
 import { allShards, chooseFiles, isHidden, isWeightFileName } from '../checkpoint/choose-files.js';
 import { openShards } from '../checkpoint/shards.js';
 import { ADAPTER_FILE } from '../checkpoint/training-state.js';
+import { refuseUnknownTypes, unknownTypeWarnings } from '../checkpoint/unknown-types.js';
 import { TOKENIZER_NAME, VOCABULARY_NAME } from '../containers/flat.js';
 import { type Warning, WeightsmithError, warningIf } from '../errors.js';
 import type { Folder, Location, Source } from '../io/source.js';
@@ -69,15 +70,22 @@ async function openNamedFile(folder: Folder, file: string): Promise<Source> {
   return source;
 }
 
-/** Finds a checkpoint's files and reads their headers. */
-export async function openCheckpoint(location: Location): Promise<Checkpoint> {
+/** Finds a checkpoint's files and reads their headers. Only a job that needs no value can take unknown types. */
+export async function openCheckpoint(location: Location, { takesUnknownTypes = false } = {}): Promise<Checkpoint> {
   const { folder, file } = location;
   const chosen = file === undefined ? await chooseFiles(folder) : [file];
   const sources = file === undefined ? await openShards(folder, chosen) : [await openNamedFile(folder, file)];
   const found = new FoundFiles(location, sources);
   const format = await detectFormat(found);
   const contents = await format.open(found);
+  if (!takesUnknownTypes) refuseUnknownTypes(contents);
   const warnings =
     file === undefined ? choiceWarnings(folder, chosen, contents.files) : namedFileWarnings(file, contents.files);
-  return { ...contents, format: format.name, folder, namedFile: file, warnings: [...contents.warnings, ...warnings] };
+  return {
+    ...contents,
+    format: format.name,
+    folder,
+    namedFile: file,
+    warnings: [...contents.warnings, ...warnings, ...unknownTypeWarnings(contents)],
+  };
 }

@@ -53,6 +53,8 @@ export interface Job<Options extends JobOptions = JobOptions> {
   readonly options: Options;
   readonly warnings: WarningLog;
   readonly inputs: ExtraInputs;
+  /** Set in the replay of a release that chose GGUF types as llama.cpp b9222 does. */
+  readonly followsB9222?: boolean;
 }
 
 /** Closes whatever the work has opened. The options have been checked by now. */
@@ -73,10 +75,10 @@ export async function withJob<Options extends JobOptions, Result>(
 export async function openSource(
   { options, warnings, inputs }: Job,
   source: string,
-  { readsEveryFile = false } = {},
+  { readsEveryFile = false, takesUnknownTypes = false } = {},
 ): Promise<Checkpoint> {
   throwIfAborted(options.signal);
-  const checkpoint = await openCheckpoint(await inputs.location(source));
+  const checkpoint = await openCheckpoint(await inputs.location(source), { takesUnknownTypes });
   await checkInterrupted(options.signal);
   warnings.add(checkpoint.warnings.filter(({ code }) => !(readsEveryFile && code === 'ignored-files')));
   return checkpoint;

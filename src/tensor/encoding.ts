@@ -3,7 +3,7 @@ import { type Codec, codecNamed, type Kernels } from '../kernels/kernels.js';
 
 /** Blocks of `blockValues` values that take `blockBytes` bytes. The name is in capitals, as containers spell it. */
 export interface Encoding extends Codec {
-  /** `opaque` data (integers, FP8 without its scales) is only ever copied. */
+  /** `opaque` data (integers, FP8 without its scales) keeps its type when floats are cast. */
   readonly kind: 'float' | 'quantized' | 'opaque';
   readonly blockValues: number;
   readonly blockBytes: number;
@@ -103,7 +103,9 @@ registerEncodings([
   F32,
   blockEncoding('F16', 'float', 1, 2),
   blockEncoding('BF16', 'float', 1, 2),
-  ...opaque('BOOL U8 I8 F8_E5M2 F8_E4M3 F8_E8M0 F8_E4M3FNUZ F8_E5M2FNUZ', 1, 1),
+  // llama-quantize decodes it, and leaves any scale in a tensor of its own.
+  { ...blockEncoding('F8_E4M3', 'opaque', 1, 1), decodes: true },
+  ...opaque('BOOL U8 I8 F8_E5M2 F8_E8M0 F8_E4M3FNUZ F8_E5M2FNUZ', 1, 1),
   ...opaque('U16 I16', 1, 2),
   ...opaque('U32 I32', 1, 4),
   ...opaque('U64 I64 C64', 1, 8),
@@ -121,11 +123,22 @@ export const everyEncoding = (): Encoding[] => [...ENCODINGS.values()];
 /** Every block size divides this one, so a multiple of it is a safe place to cut any tensor. */
 export const LARGEST_BLOCK = 256;
 
+const UNKNOWN_PREFIX = 'UNKNOWN_';
+
+/** Names a type that a container numbers and we do not know. Its "values" are bytes, as its blocks cannot be told. */
+export const unknownType = (id: number): string => `${UNKNOWN_PREFIX}${id}`;
+
+/** Undefined for a type that is known. */
+export function unknownTypeId(dtype: string): number | undefined {
+  return dtype.startsWith(UNKNOWN_PREFIX) ? Number(dtype.slice(UNKNOWN_PREFIX.length)) : undefined;
+}
+
 /** For a name that a container or a preset has already accepted. */
 export function encodingOf(name: string): Encoding {
   const encoding = ENCODINGS.get(name);
-  if (!encoding) throw new Error(`The registry has no encoding ${name}.`);
-  return encoding;
+  if (encoding) return encoding;
+  if (unknownTypeId(name) !== undefined) return blockEncoding(name, 'opaque', 1, 1);
+  throw new Error(`The registry has no encoding ${name}.`);
 }
 
 export function valueCount(shape: readonly number[]): number {

@@ -45,7 +45,7 @@ describe('GGUF headers', () => {
   const FAULTS = [
     ['unsupported', { version: 1 }, /version 1/],
     ['unsupported', { version: 0x03000000 }, /big-endian/],
-    ['unsupported', { tensors: [vector('a', { type: 31 })] }, /a has the unknown ggml type 31/],
+    ['truncated', { tensors: [vector('a', { type: 31, offset: 32 })] }, /truncated in tensor a: it has 96/],
     ['bad-header', { entries: [u32Entry('k', 1), u32Entry('k', 2)] }, /key k appears twice/],
     ['bad-header', { entries: [Buffer.concat([string('k'), u32(13), u32(0)])] }, /unknown value type 13/],
     ['bad-header', { entries: [u32Entry('general.alignment', 24)] }, /power of two/],

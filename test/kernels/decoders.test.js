@@ -43,7 +43,9 @@ test('every quantized GGUF type has a decoder, and the block size that libggml g
 });
 
 test('a GGUF of these types is measured, and converted to their values', async () => {
-  const tensors = Object.entries(DECODER_EXPECTED).map(([name, { packed }]) => ({
+  // F8_E4M3 stays within GGUF.
+  const quantized = Object.entries(DECODER_EXPECTED).filter(([name]) => name !== 'F8_E4M3');
+  const tensors = quantized.map(([name, { packed }]) => ({
     name,
     shape: [PACKED_DISTRIBUTIONS.length, 256],
     type: GGML_TYPE_IDS.get(name),

@@ -2,6 +2,7 @@
 
 import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
+import { refuseUnknownTypes } from '../../checkpoint/unknown-types.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
@@ -83,6 +84,7 @@ async function readStats(checkpoint: Checkpoint, { options, warnings }: Job): Pr
 function recoverRecipe(checkpoint: Checkpoint): string {
   const isNameless = (dtype: string): boolean =>
     encodingOf(dtype).kind === 'quantized' && !quantTypeOf(dtype)?.typeName;
+  refuseUnknownTypes(checkpoint);
   const nameless = [...checkpoint.weights.values()].find(({ dtype }) => isNameless(dtype))?.dtype;
   const sign = quantizationSign(checkpoint) ?? nameless;
   const message = `${locationOf(checkpoint)} is quantized (${sign}) in a way that no recipe can name.`;
@@ -130,5 +132,7 @@ export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<Inspec
  */
 export async function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
   checkJobOptions(options, INSPECT_OPTIONS);
-  return withJob(options, async (job) => describeCheckpoint(await openSource(job, source), job));
+  return withJob(options, async (job) =>
+    describeCheckpoint(await openSource(job, source, { takesUnknownTypes: true }), job),
+  );
 }

@@ -108,7 +108,7 @@ export async function inspectWithReceipt(
 ): Promise<Recorded & { inspection: Inspection }> {
   checkJobOptions(options, INSPECT_OPTIONS);
   return withJob(options, async (job) => {
-    const checkpoint = await openSource(job, source);
+    const checkpoint = await openSource(job, source, { takesUnknownTypes: true });
     const record = await recordBeside(checkpoint, job.warnings);
     const inspection = await describeCheckpoint(checkpoint, job);
     return { inspection, record, weights: record ? withErrors(checkpoint, record) : [...checkpoint.weights.values()] };

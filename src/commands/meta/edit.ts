@@ -4,7 +4,6 @@ import { type GgufCheckpoint, requireGguf, type WeightFile } from '../../checkpo
 import { ggufHeader, ggufShardName } from '../../containers/gguf/write.js';
 import { WeightsmithError } from '../../errors.js';
 import { applyChanges, type MetadataChange } from '../../formats/gguf/metadata-changes.js';
-import { unchangedDraft } from '../../formats/shared/drafts.js';
 import { type Destination, destinationAt } from '../../io/output/destination.js';
 import type { Source } from '../../io/source.js';
 import { copiedFile } from '../../plan/plan.js';
@@ -12,6 +11,10 @@ import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../
 import type { OptionsOf } from '../../run/options.js';
 import { finishEdit } from '../../run/publishing.js';
 import type { WriteResult } from '../../run/write.js';
+import { kept, type TypedTensor } from '../../tensor/draft.js';
+import { unknownTypeId } from '../../tensor/encoding.js';
+import { viewOf } from '../../tensor/view.js';
+import type { Weight } from '../../tensor/weight.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { isChange, RECORDED_EDIT } from '../shared/options.js';
 import { EDIT_METADATA_OPTIONS, type EditMetadataOptions } from './options.js';
@@ -38,19 +41,26 @@ function inPlace({ folder }: GgufCheckpoint, { location }: Source): Destination 
   return { ...destinationAt(fs.realpathSync(location), 'file'), location, editsSource: true };
 }
 
+/** A tensor of an unknown type is copied as a row of bytes. */
+function copied(weight: Weight): TypedTensor & Pick<Weight, 'bytes'> {
+  const { name, dtype, shape, bytes } = weight;
+  const view = viewOf(unknownTypeId(dtype) === undefined ? weight : { ...weight, shape: [bytes] });
+  return { ...kept({ name, view }), shape, bytes };
+}
+
 type EditOptions = WriteOptions & OptionsOf<typeof RECORDED_EDIT>;
 
 /** Without an output, the source is edited in place. */
 async function planJob(job: Job<EditOptions>, source: string, output: string | undefined): Promise<PlannedJob> {
   const { options, warnings } = job;
-  const checkpoint = requireGguf(await openSource(job, source), ONLY_GGUF_HAS_METADATA);
+  const checkpoint = requireGguf(await openSource(job, source, { takesUnknownTypes: true }), ONLY_GGUF_HAS_METADATA);
   // Of a split model, only the first shard holds the metadata.
   const [first, ...others] = checkpoint.files as [WeightFile, ...WeightFile[]];
   const destination = output === undefined ? inPlace(checkpoint, first.source) : destinationAt(output, 'file');
   if (destination.editsSource) await finishEdit(destination, options, warnings);
 
   const metadata = await applyChanges(checkpoint.metadata, options.changes, job);
-  const tensors = unchangedDraft(checkpoint).tensors.slice(0, first.tensors.length);
+  const tensors = [...checkpoint.weights.values()].slice(0, first.tensors.length).map(copied);
   const copies = destination.editsSource ? [] : others;
   const name = path.basename(destination.path);
   const nameOf = (shard: number): string => (copies.length > 0 ? ggufShardName(name, shard, copies.length + 1) : name);

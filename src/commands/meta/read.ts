@@ -2,7 +2,7 @@ import { requireGguf } from '../../checkpoint/checkpoint.js';
 import { briefValue, jsonValue, typeName } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { requireKey } from '../../formats/gguf/metadata-changes.js';
-import { checkJobOptions, type JobOptions, withCheckpoint } from '../../run/job.js';
+import { checkJobOptions, type JobOptions, openSource, withJob } from '../../run/job.js';
 
 export interface MetadataEntry {
   readonly key: string;
@@ -25,7 +25,8 @@ export async function getMetadata(
   options: JobOptions = {},
 ): Promise<MetadataListing> {
   checkJobOptions(options);
-  return withCheckpoint(source, options, async (checkpoint, warnings) => {
+  return withJob(options, async (job) => {
+    const checkpoint = await openSource(job, source, { takesUnknownTypes: true });
     if (!Array.isArray(keys) || keys.some((key) => typeof key !== 'string')) {
       throw new WeightsmithError('usage', "The keys must be a list, such as ['general.name'].");
     }
@@ -34,6 +35,6 @@ export async function getMetadata(
       const value = requireKey(metadata, key);
       return { key, type: typeName(value), value: keys.length > 0 ? jsonValue(value) : briefValue(value) };
     });
-    return { entries, warnings: warnings.all };
+    return { entries, warnings: job.warnings.all };
   });
 }

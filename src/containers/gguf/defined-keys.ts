@@ -26,7 +26,7 @@ const KEYS: Readonly<Record<string, string>> = {
     tokenizer.chat_template: ?
     tokenizer.ggml.metaspace: prepend_scheme
     clip: projector_type
-    clip.vision: projector_type image_resize_algo
+    clip.vision: projector_type image_resize_algo mm_patch_merge_type
     clip.audio: projector_type
     clip.gen.audio: projector_type model_variant
     prism.hadamard: transform axis sign_mode
@@ -80,6 +80,7 @@ const KEYS: Readonly<Record<string, string>> = {
       seperator_token_id padding_token_id mask_token_id fim_pre_token_id fim_suf_token_id fim_mid_token_id
       fim_pad_token_id fim_rep_token_id fim_sep_token_id prefix_token_id suffix_token_id middle_token_id
       cls_token_id
+    clip: minicpmv_query_num
     clip.vision: image_size image_min_pixels image_max_pixels preproc_min_tiles preproc_max_tiles
       preproc_image_size preproc_tile_size patch_size embedding_length feed_forward_length projection_dim
       block_count max_slice_nums spatial_merge_size expert_used_count n_wa_pattern window_size
@@ -114,6 +115,7 @@ const KEYS: Readonly<Record<string, string>> = {
   int32: `
     general.sampling: top_k penalty_last_n mirostat
     ARCH.attention.indexer: candidate_source_layer
+    clip: minicpmv_version
     clip.gen.audio.sampling: top_k penalty_last_n`,
   float32: `
     general.sampling: top_p min_p xtc_probability xtc_threshold temp penalty_repeat mirostat_tau mirostat_eta

@@ -4,8 +4,7 @@
 import { WeightsmithError } from '../../errors.js';
 import type { Source } from '../../io/source.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
-import '../../quant/index.js';
-import { byteLength, encodingOf, rowLength, valueCount } from '../../tensor/encoding.js';
+import { byteLength, encodingOf, rowLength, unknownType, unknownTypeId, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { limitExceeded } from '../../text/limits.js';
 import { formatShape } from '../../text/phrases.js';
@@ -32,6 +31,7 @@ import {
   VALUE_TYPES,
   type ValueType,
 } from './values.js';
+import '../../quant/index.js';
 
 const FIRST_READ_BYTES = 1 << 18;
 
@@ -180,15 +180,11 @@ async function readTensorInfo(source: Source, cursor: HeaderCursor): Promise<Sto
   const typeId = await cursor.uint32();
   const offset = await cursor.uint64();
 
-  const dtype = DTYPES_BY_ID.get(typeId);
-  if (!dtype) {
-    const cause = 'It may come from a fork or a newer llama.cpp; use that program on it.';
-    const message = `${source.location}: tensor ${name} has the unknown ggml type ${typeId}. ${cause}`;
-    throw new WeightsmithError('unsupported', message);
-  }
-  const bytes = byteLength(dtype, valueCount(shape));
+  const dtype = DTYPES_BY_ID.get(typeId) ?? unknownType(typeId);
+  // One byte holds the place of an unknown type, until its neighbour tells its size.
+  const bytes = byteLength(dtype, DTYPES_BY_ID.has(typeId) ? valueCount(shape) : Math.min(valueCount(shape), 1));
   const holdsWholeBlocks = rowLength(shape) % encodingOf(dtype).blockValues === 0;
-  if (!holdsWholeBlocks || ![...shape, offset + bytes].every(Number.isSafeInteger)) {
+  if (!holdsWholeBlocks || ![...shape, valueCount(shape), offset + bytes].every(Number.isSafeInteger)) {
     throw badHeader(source, `tensor ${name} cannot be ${dtype} ${formatShape(shape)} at offset ${offset}`);
   }
   return { name, dtype, shape, offset, bytes };
@@ -204,6 +200,14 @@ function checkPlacement(source: Source, tensors: readonly StoredTensor[], alignm
     names.add(name);
     end = offset + bytes;
   }
+}
+
+/** A tensor of an unknown type is taken to reach the next, or the end of the file. `tensors` are in file order. */
+function withUnknownSizes(source: Source, tensors: readonly StoredTensor[]): StoredTensor[] {
+  return tensors.map((tensor, index) => {
+    if (unknownTypeId(tensor.dtype) === undefined || tensor.bytes === 0) return tensor;
+    return { ...tensor, bytes: (tensors[index + 1]?.offset ?? source.size) - tensor.offset };
+  });
 }
 
 export async function readGguf(source: Source): Promise<GgufHeader> {
@@ -229,5 +233,5 @@ export async function readGguf(source: Source): Promise<GgufHeader> {
   const dataStart = alignUp(cursor.position, alignment);
   const tensors = infos.map((tensor) => ({ ...tensor, offset: dataStart + tensor.offset }));
   checkNotTruncated(source, tensors);
-  return { tensors, metadata };
+  return { tensors: withUnknownSizes(source, tensors), metadata };
 }

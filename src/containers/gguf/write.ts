@@ -1,6 +1,7 @@
 // Lays out a GGUF, and names and marks the shards of a split one.
 import { WeightsmithError } from '../../errors.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
+import { unknownTypeId } from '../../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../../tensor/weight.js';
 import { behindHeader, type Layout, placeInOrder, shardNumbering } from '../stored-tensor.js';
 import {
@@ -22,7 +23,7 @@ const uint64 = (value: number): Uint8Array => scalarValue('uint64', value).bytes
 const string = (value: string): Uint8Array => scalarValue('string', value).bytes;
 
 function tensorInfo({ name, dtype, shape, offset }: StoredTensor): Uint8Array {
-  const typeId = GGML_TYPE_IDS.get(dtype);
+  const typeId = GGML_TYPE_IDS.get(dtype) ?? unknownTypeId(dtype);
   if (typeId === undefined || shape.length > MAX_DIMENSIONS) {
     const found = typeId === undefined ? `is ${dtype}` : `has ${shape.length} dimensions`;
     const message = `Tensor ${name} ${found}, which GGUF cannot hold. Write safetensors instead.`;

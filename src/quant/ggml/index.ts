@@ -79,9 +79,10 @@ const ROWS: Readonly<Record<string, Row>> = {
   MXFP4: [39, 32, 17, 'rounds', 'ignored', 'F16', 'never', symmetric(32, 10), { sameBlocks: MXFP4_BLOCKS }],
   NVFP4: [40, 64, 36, 'none', 'ignored', 'F16', 'never', symmetric(16, 11), {}],
   Q1_0: [41, 128, 18, 'one-bit', 'ignored', 'F16', 'never', symmetric(128, 1, 1), {}],
+  Q2_0: [42, 64, 18, 'ternary', 'ignored', 'Q4_0', 'never', symmetric(64, 2, 1), {}],
 };
 
-const PLAIN_TYPE_IDS = { F32: 0, F16: 1, I8: 24, I16: 25, I32: 26, I64: 27, F64: 28, BF16: 30 };
+const PLAIN_TYPE_IDS = { F32: 0, F16: 1, I8: 24, I16: 25, I32: 26, I64: 27, F64: 28, BF16: 30, F8_E4M3: 43 };
 
 interface GgmlType extends QuantType {
   readonly id: number;
