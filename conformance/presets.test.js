@@ -1,6 +1,7 @@
 // One pass from a folder must give the tensors of convert_hf_to_gguf.py followed by llama-quantize.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
+import path from 'node:path';
 import { describe, test } from 'node:test';
 import { GGML_TYPE_IDS } from '../dist/quant/ggml/index.js';
 import { PRESETS } from '../dist/recipes/presets.js';
@@ -11,7 +12,7 @@ import { QUANTIZED_TYPES } from '../test/vectors/models/cases.js';
 import { LOW_BIT_PRESETS } from '../test/vectors/quantize/cases.js';
 import { gpt2, llama } from './models.js';
 import { assertSameGguf, assertSamePlan, randomModels, referenceConvert, referenceQuantize } from './reference.js';
-import { llamaProgram, llama as llamaTool } from './tools.js';
+import { llama as llamaTool, NEW_LLAMA_BIN } from './tools.js';
 
 const OUTTYPES = { bfloat16: 'bf16', float16: 'f16', float32: 'f32' };
 const EVERY_TYPE = ['f32', 'f16', 'bf16', ...QUANTIZED_TYPES];
@@ -111,7 +112,7 @@ for (const [architecture, experts, keyHeads] of [
 }
 
 test('the presets are those that llama-quantize offers', () => {
-  const { stdout } = spawnSync(llamaProgram('llama-quantize'), ['--help'], { encoding: 'utf8' });
+  const { stdout } = spawnSync(path.join(NEW_LLAMA_BIN, 'llama-quantize'), ['--help'], { encoding: 'utf8' });
   const offered = [...stdout.matchAll(/^ *(\d+) +or +(\w+) +: (?!alias)/gm)].map(
     ([, number, name]) => `${name} ${number}`,
   );

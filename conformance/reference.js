@@ -7,7 +7,7 @@ import { fileURLToPath } from 'node:url';
 import { writeTokenizer } from '../examples/sample/model.js';
 import { toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
-import { LLAMA_SOURCE, llama, llamaProgram, python } from './tools.js';
+import { LLAMA_SOURCE, llama, NEW_LLAMA_BIN, newLlama, python } from './tools.js';
 
 export const script = (name) => fileURLToPath(new URL(`python/${name}`, import.meta.url));
 
@@ -18,16 +18,18 @@ export function referenceConvert(jobs) {
   return withOutputs.map(({ gguf }) => gguf);
 }
 
+/** From b9222, whose encoders ours follow, unless it lacks the preset. */
 export function referenceQuantize(gguf, type, ...flags) {
   const output = scratchPath(`${type}.gguf`);
-  llama('llama-quantize', ...flags, gguf, output, type, 2);
+  const call = type.toUpperCase() === 'Q2_0' ? newLlama : llama;
+  call('llama-quantize', ...flags, gguf, output, type, 2);
   return output;
 }
 
-/** What `llama-quantize --dry-run` tells: each tensor's type, and whether a real run needs a matrix. */
-function referencePlan(gguf, type, ...flags) {
+/** What v0.9.0's `llama-quantize --dry-run` tells: each tensor's type, and whether a real run needs a matrix. */
+export function referencePlan(gguf, type, ...flags) {
   const words = ['--dry-run', ...flags, gguf, type];
-  const { status, stderr } = spawnSync(llamaProgram('llama-quantize'), words, { encoding: 'utf8' });
+  const { status, stderr } = spawnSync(path.join(NEW_LLAMA_BIN, 'llama-quantize'), words, { encoding: 'utf8' });
   assert.equal(status, 0, stderr);
   const lines = stderr.matchAll(/^\[ *\d+\/ *\d+\] (\S+) .*type = +(\w+), .*MiB(?: \((\w+)\))?$/gm);
   return {

@@ -1,8 +1,9 @@
 // A trial is the model in Q8_0, with one group of tensors in fewer bits. Its divergence from the Q8_0 model is that group's damage.
+
 import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
-import { weightSources } from '../checkpoint/checkpoint.js';
+import { requireGguf, weightSources } from '../checkpoint/checkpoint.js';
 import { sourceNameOf } from '../formats/gguf/general.js';
 import { gguf } from '../formats/gguf/index.js';
 import { unchangedDraft } from '../formats/shared/drafts.js';
@@ -11,8 +12,9 @@ import { resolveTarget } from '../formats/target.js';
 import { accessing } from '../io/descriptor.js';
 import { removeTree } from '../io/files.js';
 import type { TensorDescription } from '../plan/plan.js';
-import { isQuantizable } from '../recipes/choose.js';
+import { isQuantizable } from '../recipes/exemptions.js';
 import { importanceOf } from '../recipes/importance.js';
+import { modelTraits } from '../recipes/mix.js';
 import { type JobOptions, openSource, type WriteOptions, withCheckpoint, withJob } from '../run/job.js';
 import { type WriteResult, writePlan } from '../run/write.js';
 import { LARGEST_BLOCK, rowLength } from '../tensor/encoding.js';
@@ -51,8 +53,9 @@ function changesIn(background: string, imatrix: string | undefined, options: Job
     const matrix = await inputs.importanceMatrix(imatrix);
     const { tensors } = unchangedDraft(checkpoint);
     const outline = outlineOf(tensors.map(({ name }) => name));
+    const model = modelTraits(requireGguf(checkpoint, '').metadata, matrix !== undefined);
     const trials = tensors
-      .filter((tensor) => tensor.dtype === BACKGROUND_TYPE && isQuantizable(tensor))
+      .filter((tensor) => tensor.dtype === BACKGROUND_TYPE && isQuantizable(tensor, model))
       .map((tensor) => {
         const { name, view } = tensor;
         return {

@@ -8,40 +8,12 @@ import { encodingOf, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { describeTensors } from '../text/phrases.js';
 import { assignFittingRules, assignRules } from './assign.js';
-import { isEmbedding, isHead, Mix } from './mix.js';
+import { isPlainMatrix, isQuantizable, LOOKUP_TABLES } from './exemptions.js';
+import { isEmbedding, isHead, Mix, PER_LAYER_EMBEDDING } from './mix.js';
 import type { ModelTraits, Preset } from './presets.js';
 import { describeRule, type Rule, type RuleList } from './rules.js';
 
-/** llama.cpp leaves alone any tensor whose name holds one of these: small ones, and those that its kernels need as floats. */
-const NEVER_QUANTIZED = [
-  '_norm.weight',
-  'ffn_gate_inp.weight',
-  'altup',
-  'laurel',
-  'per_layer_model_proj',
-  'ssm_conv1d',
-  'shortconv.conv.weight',
-  'attn_rel_b.weight',
-  '.position_embd',
-  'sam.pos_embd',
-  'sam.neck.',
-  'sam.net_',
-  '.rel_pos',
-  '.patch_embd',
-  '.patch_merger',
-];
-const RWKV_MIXING = /time_mix_(first|[wva][012]|g[12]|decay_w[12]|lerp_fused)\.weight/;
-const LOOKUP_TABLES = ['position_embd.weight', 'token_types.weight'];
-
-/** Whether llama-quantize would change this tensor's type. */
-export function isQuantizable({ name, shape }: TensorInfo): boolean {
-  // ggml does not count outer dimensions of 1.
-  const isMatrix = shape.slice(0, -1).some((size) => size > 1);
-  if (!isMatrix || !name.endsWith('weight') || LOOKUP_TABLES.includes(name)) return false;
-  return !NEVER_QUANTIZED.some((word) => name.includes(word)) && !RWKV_MIXING.test(name);
-}
-
-/** Of the tensors that llama-quantize leaves alone, those that llama.cpp multiplies or looks up like any other. */
+/** Of the tensors that are no plain matrices, those that llama.cpp multiplies or looks up like any other. */
 export function runsInAnyType({ name }: TensorInfo): boolean {
   return /ffn_gate_inp(_shexp)?\.weight$/.test(name) || LOOKUP_TABLES.includes(name);
 }
@@ -61,6 +33,7 @@ type Choice = Pick<Chosen, 'dtype' | 'reason' | 'misfit'>;
 /** Applies a recipe to one model, tensor by tensor in loader order. */
 export class TypeChooser {
   readonly #recipe: Recipe;
+  readonly #model: ModelTraits;
   readonly #mix: Mix | undefined;
   readonly #ruleOf: ReadonlyMap<string, Rule>;
   readonly #ruleWarnings: readonly Warning[];
@@ -74,9 +47,10 @@ export class TypeChooser {
     // Under llama.cpp's reading, what a rule cannot change is told by `rule-ignored`.
     const assignment =
       rules?.reading === 'segments'
-        ? assignFittingRules(rules, tensors, runtimeObstacle)
+        ? assignFittingRules(rules, tensors, (tensor, type) => runtimeObstacle(tensor, type, model))
         : rules && assignRules(rules, names);
     this.#recipe = recipe;
+    this.#model = model;
     this.#mix = isMixed ? new Mix(preset, model, tensors) : undefined;
     this.#ruleOf = assignment?.ruleOf ?? new Map();
     this.#ruleWarnings = assignment?.warnings ?? [];
@@ -99,9 +73,10 @@ export class TypeChooser {
       code: 'rule-ignored',
       message: `Rules do not apply to ${describeTensors(tensors)}: ${cause}.`,
     }));
-    const differsFromLlamaCpp =
-      this.#recipe.rules?.reading === 'search' && this.#recipe.preset && !this.#mix && this.#ruled.length > 0;
-    const message = `Rules were applied to ${describeTensors(this.#ruled)}. llama-quantize ignores them under --pure or a float type.`;
+    const { preset, rules } = this.#recipe;
+    const isFloatType = preset && encodingOf(preset.base).kind === 'float';
+    const differsFromLlamaCpp = rules?.reading === 'search' && isFloatType && this.#ruled.length > 0;
+    const message = `Rules were applied to ${describeTensors(this.#ruled)}. llama-quantize ignores them under a float type.`;
     return [...this.#ruleWarnings, ...overruled, ...warningIf(differsFromLlamaCpp, 'rules-applied', message)];
   }
 
@@ -113,14 +88,17 @@ export class TypeChooser {
       if (rule && rule.type !== dtype) this.#overruled.push({ name: tensor.name, cause });
     };
 
-    if (!isQuantizable(tensor) && rule && rules?.reading === 'segments') return ruled;
+    const isExempt = !isQuantizable(tensor, this.#model);
+    if (isExempt && rule && rules?.reading === 'segments') return ruled;
     const isLeft = leaveOutputTensor && isHead(tensor);
-    if (isLeft || !isQuantizable(tensor)) {
+    if (isLeft || isExempt) {
       overrule(tensor.dtype, isLeft ? '--leave-output-tensor comes first' : 'llama.cpp never quantizes them');
       return rule?.type === tensor.dtype ? ruled : undefined;
     }
+    // The table for each layer is large, so a rule that names it wins over the flag.
+    const isNamedTable = rule && tensor.name === PER_LAYER_EMBEDDING && !this.#model.followsB9222;
     const flagged =
-      (isEmbedding(tensor) && byFlag('--token-embedding-type', tokenEmbeddingType)) ||
+      (isEmbedding(tensor) && !isNamedTable && byFlag('--token-embedding-type', tokenEmbeddingType)) ||
       (isHead(tensor) && byFlag('--output-tensor-type', outputTensorType));
     if (flagged) {
       overrule(flagged.dtype, `${flagged.reason} comes first`);
@@ -141,8 +119,9 @@ function byFlag(flag: string, dtype: string | undefined): Choice | undefined {
   return dtype === undefined ? undefined : { dtype, reason: flag };
 }
 
-function runtimeObstacle(tensor: TensorInfo, type: string): string | undefined {
-  if (isQuantizable(tensor) || type === tensor.dtype || type === 'F32' || runsInAnyType(tensor)) return undefined;
+function runtimeObstacle(tensor: TensorInfo, type: string, model: ModelTraits): string | undefined {
+  if (isPlainMatrix(tensor, model) || type === tensor.dtype || type === 'F32' || runsInAnyType(tensor))
+    return undefined;
   const found = `makes ${tensor.name} ${type}, which llama.cpp cannot run: it needs that tensor as F32.`;
   return `${found} The rule matches no other kind of tensor, so remove it or give it f32.`;
 }

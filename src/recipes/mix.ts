@@ -4,14 +4,17 @@ import { type GgufMetadata, metadataNumber, metadataString } from '../containers
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { compareBytewise } from '../text/order.js';
+import { keepsEightBits } from './exemptions.js';
 import { hasEightExperts, isFalcon, type ModelTraits, type Place, type Preset } from './presets.js';
 
 type Category =
   'head' | 'embedding' | 'query' | 'key' | 'value' | 'attention-output' | 'gate' | 'up' | 'down' | 'other';
 
+export const PER_LAYER_EMBEDDING = 'per_layer_token_embd.weight';
+
 function categoryOf(name: string): Category {
   if (name === 'output.weight') return 'head';
-  if (name === 'token_embd.weight' || name === 'per_layer_token_embd.weight') return 'embedding';
+  if (name === 'token_embd.weight' || name === PER_LAYER_EMBEDDING) return 'embedding';
   if (/attn_(qkv|kv_b|v)\.weight/.test(name)) return 'value';
   if (name.includes('attn_k.weight')) return 'key';
   if (name.includes('attn_q.weight')) return 'query';
@@ -19,6 +22,16 @@ function categoryOf(name: string): Category {
   if (name.includes('ffn_up')) return 'up';
   if (name.includes('ffn_gate')) return 'gate';
   return name.includes('ffn_down') ? 'down' : 'other';
+}
+
+/** A fused matrix that also holds the attention's gate goes by its other rows. */
+function categoryIn({ followsB9222 }: ModelTraits, name: string): Category {
+  return !followsB9222 && name.includes('attn_qkv_gate.weight') ? 'value' : categoryOf(name);
+}
+
+/** b9222 took any stack of matrices for experts, even the heads of latent attention. */
+function holdsExperts({ name, shape }: TensorInfo, { followsB9222 }: ModelTraits): boolean {
+  return followsB9222 ? (shape.at(-3) ?? 1) > 1 : /_(ch)?exps\./.test(name);
 }
 
 export const isHead = ({ name }: TensorInfo): boolean => categoryOf(name) === 'head';
@@ -34,17 +47,26 @@ export function inLoaderOrder(a: TensorInfo, b: TensorInfo): number {
   return layerOf(a.name) - layerOf(b.name) || compareBytewise(a.name, b.name);
 }
 
-export function modelTraits(metadata: GgufMetadata, hasImportance: boolean): ModelTraits {
+/** llama.cpp's count of layers. It includes those that draft tokens, and a few architectures add to it as they load. */
+function countedLayers(architecture: string, blocks: number, loops: number): number {
+  if (architecture === 'nanbeige') return blocks * loops;
+  return architecture === 'graniteswitch' ? blocks + 1 : blocks;
+}
+
+/** Where a key has a value for each layer, llama.cpp goes by the first, even if that layer has no attention. */
+export function modelTraits(metadata: GgufMetadata, hasImportance: boolean, followsB9222 = false): ModelTraits {
   const architecture = metadataString(metadata, 'general.architecture') ?? '';
   const setting = (key: string): number | undefined => metadataNumber(metadata, `${architecture}.${key}`);
   const heads = setting('attention.head_count') ?? 0;
   const keyHeads = setting('attention.head_count_kv') ?? heads;
+  const blocks = setting('block_count') ?? 0;
   return {
     architecture,
-    layers: setting('block_count') ?? 0,
+    layers: followsB9222 ? blocks : countedLayers(architecture, blocks, setting('num_loops') ?? 1),
     queriesPerKey: keyHeads === 0 ? 0 : Math.floor(heads / keyHeads),
     experts: setting('expert_count') ?? 0,
     hasImportance,
+    followsB9222,
   };
 }
 
@@ -64,7 +86,7 @@ export class Mix {
   readonly #seen = new Map<Category, number>();
 
   constructor(preset: Preset, model: ModelTraits, tensors: readonly TensorInfo[]) {
-    const categories = tensors.map((tensor) => categoryOf(tensor.name));
+    const categories = tensors.map((tensor) => categoryIn(model, tensor.name));
     this.#preset = preset;
     this.#model = model;
     this.#valueCount = categories.filter((category) => category === 'value').length;
@@ -74,7 +96,8 @@ export class Mix {
   /** The type for a quantizable tensor, before any fallback for its row length. */
   next(tensor: TensorInfo): string {
     const { base, onlyExperts } = this.#preset;
-    if (onlyExperts) return (tensor.shape.at(-3) ?? 1) > 1 ? base : 'Q8_0';
+    if (keepsEightBits(tensor, this.#model)) return 'Q8_0';
+    if (onlyExperts) return holdsExperts(tensor, this.#model) ? base : 'Q8_0';
     return this.servesAsHead(tensor) ? this.#head(tensor) : (this.#upgrade(tensor) ?? base);
   }
 
@@ -84,7 +107,7 @@ export class Mix {
 
   #upgrade({ name }: TensorInfo): string | undefined {
     const preset = this.#preset;
-    const category = categoryOf(name);
+    const category = categoryIn(this.#model, name);
     const place = this.#nextPlace(category, name);
     const followsExpertRules = hasEightExperts(place) && !preset.standsAlone;
     switch (category) {

@@ -10,6 +10,8 @@ export interface ModelTraits {
   readonly queriesPerKey: number;
   readonly experts: number;
   readonly hasImportance: boolean;
+  /** Whether the rules are those of llama.cpp b9222, in place of v0.9.0's. Only a replay asks for them. */
+  readonly followsB9222: boolean;
 }
 
 /** Where a tensor stands among those of its kind, and in what model. */
@@ -226,6 +228,7 @@ export const PRESETS: readonly Preset[] = [
   { name: 'TQ1_0', fileType: 36, base: 'TQ1_0', embedding: 'Q4_K' },
   { name: 'TQ2_0', fileType: 37, base: 'TQ2_0', embedding: 'Q4_K' },
   { name: 'Q1_0', fileType: 40, base: 'Q1_0' },
+  { name: 'Q2_0', fileType: 41, base: 'Q2_0', embedding: 'Q4_K' },
 ];
 
 /** `Q4_K` stands for `Q4_K_M`, as in llama-quantize. */

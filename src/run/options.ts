@@ -54,7 +54,7 @@ export function listOf(expected: string, accepts: Kind['accepts']): Kind {
 
 export const TEXT: Kind = { expected: 'a string', accepts: (value) => typeof value === 'string' };
 export const TEXTS = listOf('a list of strings', TEXT.accepts);
-const NUMBER: Kind = { expected: 'a number', accepts: (value) => typeof value === 'number' };
+export const NUMBER: Kind = { expected: 'a number', accepts: (value) => typeof value === 'number' };
 const BOOLEAN: Kind = { expected: 'true or false', accepts: (value) => typeof value === 'boolean' };
 const FUNCTION: Kind = { expected: 'a function', accepts: (value) => typeof value === 'function' };
 

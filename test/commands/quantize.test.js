@@ -9,12 +9,12 @@ import { fileWith } from '../support/gguf.js';
 import { datBytes, datMatrix, ggufMatrix, importanceEntries } from '../support/imatrix.js';
 import { fileHash, fingerprints, toGguf, toyLlama } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
-import { commandLines, LOW_BIT_LINES, moeGguf } from '../vectors/quantize/cases.js';
+import { commandLines, LOW_BIT_LINES, moeGguf, NEW_LINES } from '../vectors/quantize/cases.js';
 
 const EXPECTED = JSON.parse(fs.readFileSync(new URL('../vectors/quantize/expected.json', import.meta.url)));
 
 describe("llama-quantize's command line gives its whole file", () => {
-  for (const { name, cwd, flags, type } of commandLines()) {
+  for (const { name, cwd, flags, type } of [...commandLines(), ...commandLines(NEW_LINES)]) {
     test(name, async () => {
       const output = scratchPath('out.gguf');
       const { status, stderr } = await commandLine(['quantize', ...flags, 'in.gguf', output, type, '2'], { cwd });
@@ -60,11 +60,20 @@ test('the default output lies beside the input and is named after the type', asy
   assert.match((await commandLine(['quantize', input, 'q8_0'])).stderr, /already exists.*--force/);
 });
 
-test('rules apply under --pure and under a float type, with a word on the difference', async () => {
-  for (const options of [{ type: 'q4_k', pure: true }, { type: 'f16' }]) {
-    const { files, warnings } = await run({ ...options, tensorTypes: ['attn_v=q8_0'], dryRun: true });
-    assert.equal(files[0].tensors.find(({ name }) => name === 'blk.0.attn_v.weight').dtype, 'Q8_0');
-    assert.match(warnings.find(({ code }) => code === 'rules-applied').message, /llama-quantize ignores them/);
+test('rules apply under a float type, with a word on the difference that --pure does not need', async () => {
+  const options = { tensorTypes: ['attn_v=q8_0'], dryRun: true };
+  const { files, warnings } = await run({ type: 'f16', ...options });
+  assert.equal(files[0].tensors.find(({ name }) => name === 'blk.0.attn_v.weight').dtype, 'Q8_0');
+  assert.match(warnings.find(({ code }) => code === 'rules-applied').message, /llama-quantize ignores them/);
+  assert.deepEqual(warningCodes(await run({ type: 'q4_k', pure: true, ...options })), ['needs-f32']);
+});
+
+test('--max-buffer-size must be above zero, and a receipt leaves it out', async () => {
+  assert.deepEqual((await run({ type: 'q8_0', maxBufferSize: 1 })).receipt.options, { type: 'Q8_0' });
+  for (const size of ['0', 'much']) {
+    const { status, stderr } = await commandLine(['quantize', '--max-buffer-size', size, '--dry-run', source, 'q8_0']);
+    assert.equal(status, 2);
+    assert.match(stderr, /--max-buffer-size takes a number of MiB above zero/);
   }
 });
 

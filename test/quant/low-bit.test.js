@@ -15,7 +15,7 @@ import { moeGguf } from '../vectors/quantize/cases.js';
 process.env.XDG_CACHE_HOME = scratchFolder();
 
 const ONE = { threads: 1 };
-const TRAINED_TYPES = ['TQ1_0', 'TQ2_0', 'Q1_0'];
+const TRAINED_TYPES = ['TQ1_0', 'TQ2_0', 'Q1_0', 'Q2_0'];
 
 const source = moeGguf({ f32Norms: true });
 const entries = importanceEntries((await inspect(source)).files[0].tensors);

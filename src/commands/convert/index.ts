@@ -63,7 +63,7 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const asked = resolveTarget(location, declaredOptions(options, CONVERT_OPTIONS));
   const base = await openSource(job, source);
   const sourceName = needsSourceName(asked, base) ? (options.sourceName ?? sourceNameOf(base.folder)) : undefined;
-  const target = { ...asked, sourceName };
+  const target = { ...asked, sourceName, followsB9222: job.followsB9222 };
   warnings.add(nameWarnings(target.destination));
 
   const { checkpoint, adapter, planWith } = await transform(job, base, target);

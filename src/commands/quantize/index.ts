@@ -76,6 +76,9 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
   if (options.includeWeights?.length && options.excludeWeights?.length) {
     throw new WeightsmithError('usage', '--include-weights and --exclude-weights cannot be used together.');
   }
+  if (!((options.maxBufferSize ?? 1) >= 1)) {
+    throw new WeightsmithError('usage', '--max-buffer-size takes a number of MiB above zero, such as 512.');
+  }
   const overrides = parseOverrides(options.overrideKv ?? []);
   const destination = destinationAt(output, 'file');
   const opened = await openSource(job, source);
@@ -104,11 +107,13 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
       split: options.keepSplit ? { likeFiles: checkpoint.files.map((file) => file.source.name) } : undefined,
       allowRequantize: options.allowRequantize,
       dryRun: options.dryRun,
+      followsB9222: job.followsB9222,
     },
   );
   const { preset } = recipe;
   warnings.add(typeNameWarnings({ destination, format: gguf, type: preset?.name, preset }, plan));
-  const recorded = { ...recordedOptions(options, QUANTIZE_OPTIONS), type: llamaTypeName(options.type) };
+  const { maxBufferSize: _changesNothing, ...deciding } = recordedOptions(options, QUANTIZE_OPTIONS);
+  const recorded = { ...deciding, type: llamaTypeName(options.type) };
   const request = { command: 'quantize', options: recorded };
   return {
     job: { ...job, checkpoint, destination, request, importanceFile: importance?.matrix.source },

@@ -2,6 +2,7 @@ import { WeightsmithError } from '../../errors.js';
 import type { WriteOptions } from '../../run/job.js';
 import {
   listOf,
+  NUMBER,
   type OptionDeclaration,
   type OptionsOf,
   option,
@@ -63,6 +64,13 @@ export const QUANTIZE_OPTIONS = {
   keepSplit: toggle('--keep-split', "write the input's parts again, instead of one file"),
   /** Each is `KEY=TYPE:VALUE`, with the type `int`, `float`, `bool` or `str`. */
   overrideKv: repeated('--override-kv <KEY=TYPE:VALUE>', 'set a metadata key to an int, float, bool or str'),
+  /** In MiB. It changes nothing, since work is done a few MiB at a time. `memory` limits the whole job. */
+  maxBufferSize: option<number>(NUMBER, {
+    usage: '--max-buffer-size <MiB>',
+    help: "accepted for llama-quantize's sake; tensors are never held whole, and --memory sets the limit",
+    // Like llama-quantize, this reads the leading digits alone.
+    parse: (word) => Number.parseInt(word, 10),
+  }),
 };
 
 /** llama-quantize's flags. */

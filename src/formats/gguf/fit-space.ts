@@ -3,7 +3,8 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { ALIGNMENT_KEY, DEFAULT_ALIGNMENT, metadataNumber } from '../../containers/gguf/values.js';
 import { typesTriedByFit, typeThatFits } from '../../quant/ggml/index.js';
-import { isQuantizable, TypeChooser } from '../../recipes/choose.js';
+import { TypeChooser } from '../../recipes/choose.js';
+import { isQuantizable } from '../../recipes/exemptions.js';
 import { importanceOf, needsImportance } from '../../recipes/importance.js';
 import { inLoaderOrder, modelTraits } from '../../recipes/mix.js';
 import { PRESETS, type Preset } from '../../recipes/presets.js';
@@ -24,7 +25,7 @@ async function space(
 ): Promise<Space> {
   const draft = await ggufDraftOf(checkpoint, target, signal);
   const tensors = draft.tensors.toSorted(inLoaderOrder);
-  const model = modelTraits(draft.metadata, Boolean(matrix?.entries.size));
+  const model = modelTraits(draft.metadata, Boolean(matrix?.entries.size), target.followsB9222);
 
   function typesUnder(preset: Preset): Map<string, string> {
     const chooser = new TypeChooser({ preset }, model, tensors);
@@ -43,7 +44,7 @@ async function space(
     tensors,
     alignment: metadataNumber(draft.metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT,
     usesImportance: true,
-    isQuantizable: (tensor) => isQuantizable(tensor) && encodingOf(tensor.view.dtype).decodes,
+    isQuantizable: (tensor) => isQuantizable(tensor, model) && encodingOf(tensor.view.dtype).decodes,
     defaultTypes,
     dtypeUnder: ({ shape }, type) => (typeThatFits(type, rowLength(shape)) === type ? type : undefined),
     fallback: ({ shape }, type) => typeThatFits(type, rowLength(shape)),

@@ -1,6 +1,12 @@
 // Plans a drafted GGUF as llama-quantize would write it: prunes layers, chooses types, and lays out the shards.
 
-import { DEFAULT_ALIGNMENT, type GgufMetadata, MAX_NAME_BYTES, scalarValue } from '../../containers/gguf/values.js';
+import {
+  arrayHead,
+  DEFAULT_ALIGNMENT,
+  type GgufMetadata,
+  MAX_NAME_BYTES,
+  scalarValue,
+} from '../../containers/gguf/values.js';
 import { ggufHeader, ggufShardName, isSplitKey, shardMetadata, withCountLast } from '../../containers/gguf/write.js';
 import { alignUp } from '../../containers/stored-tensor.js';
 import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
@@ -16,7 +22,7 @@ import { badRecipe, describeRule } from '../../recipes/rules.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor, tensorBytes } from '../../tensor/draft.js';
 import { valueCount } from '../../tensor/encoding.js';
 import { repacks } from '../../tensor/repack.js';
-import { describeTensors } from '../../text/phrases.js';
+import { describeTensors, listSome } from '../../text/phrases.js';
 import { applyImportance, importanceMetadata } from './importance.js';
 import { abortWarnings } from './runnable.js';
 
@@ -43,6 +49,7 @@ interface GgufRequest extends RequantizeOptions {
   readonly split?: Split;
   readonly allowNonFinite?: boolean;
   readonly dryRun?: boolean;
+  readonly followsB9222?: boolean;
 }
 
 interface Pruned extends Draft {
@@ -63,9 +70,9 @@ export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number
   const isPruned = ({ name }: TypedTensor): boolean => pruned.includes(layerOf(name));
   const renumbered = (name: string): string => name.replace(/^blk\.\d+/, `blk.${remaining.indexOf(layerOf(name))}`);
   const movesLayers = remaining.some((layer, index) => layer !== index);
-  // llama-quantize looks each tensor's data up under its new name.
+  // b9222 looks each tensor's data up under its new name.
   const message =
-    'The named layers are removed and later ones move down. llama-quantize b9222 differs: it always drops the weights of the last layers.';
+    'The named layers are removed and later ones move down, as in llama-quantize v0.9.0. b9222 differs: it always drops the weights of the last layers.';
   return {
     tensors: all
       .filter((tensor) => !isPruned(tensor))
@@ -74,6 +81,14 @@ export function pruneLayers(all: readonly TypedTensor[], pruned: readonly number
     layers: remaining.length,
     warnings: warningIf(movesLayers, 'layers-renumbered', message),
   };
+}
+
+/** Like llama-quantize, pruning leaves alone a setting that lists a value for each layer. */
+function unprunedListWarnings(metadata: GgufMetadata, { architecture, layers }: ModelTraits): Warning[] {
+  const lists = [...metadata].filter(([key, { type }]) => key.startsWith(`${architecture}.`) && type === 'array');
+  const keys = lists.filter(([, { bytes }]) => arrayHead(bytes).length === layers).map(([key]) => key);
+  const found = `The pruned layers still have their values in ${listSome(keys)}, so llama.cpp will refuse or misread the file.`;
+  return warningIf(keys.length > 0, 'unpruned-setting', `${found} Take them out with \`weightsmith meta\`.`);
 }
 
 const trainedFor = (dtype: string): string | undefined => GGML_TYPES.get(dtype)?.trainedFor;
@@ -182,7 +197,8 @@ export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
   const { recipe, importance, overrides, prunedLayers } = request;
   const ordered = inOutputOrder(draft, request);
   const pruned = prunedLayers?.length ? pruneLayers(ordered, prunedLayers) : undefined;
-  const model = modelTraits(withKeys(draft.metadata, overrides), Boolean(importance?.matrix.entries.size));
+  const hasImportance = Boolean(importance?.matrix.entries.size);
+  const model = modelTraits(withKeys(draft.metadata, overrides), hasImportance, request.followsB9222);
   const chosen = applyRecipe(pruned?.tensors ?? ordered, model, request);
   checkConvertible(chosen.tensors);
   const { tensors, warnings } = applyImportance(chosen.tensors, importance?.matrix, recipe?.preset, request.dryRun);
@@ -202,7 +218,7 @@ export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
     warnings: [
       ...draft.warnings,
       ...droppedWarnings(dropped),
-      ...(pruned?.warnings ?? []),
+      ...(pruned ? [...pruned.warnings, ...unprunedListWarnings(metadata, model)] : []),
       ...chosen.warnings,
       ...warnings,
       ...abortWarnings(files[0]?.name ?? request.name, metadata, tensors),

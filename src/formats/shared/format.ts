@@ -78,6 +78,8 @@ export interface Target extends Omit<ConversionSettings, 'to'> {
   readonly destination: Destination;
   /** Of the source's folder, where a new GGUF is named after it. */
   readonly sourceName?: string;
+  /** As the job has it. */
+  readonly followsB9222?: boolean;
 }
 
 /** What a plan follows besides its target. */

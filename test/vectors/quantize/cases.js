@@ -65,7 +65,7 @@ const LATTICE_PRESETS = [
   'IQ3_S',
   'IQ3_M',
 ];
-export const LOW_BIT_PRESETS = [...LATTICE_PRESETS, 'TQ1_0', 'TQ2_0', 'Q1_0'];
+export const LOW_BIT_PRESETS = [...LATTICE_PRESETS, 'TQ1_0', 'TQ2_0', 'Q1_0', 'Q2_0'];
 const LINES = [
   'COPY',
   'IQ4_NL',
@@ -91,6 +91,14 @@ export const LOW_BIT_LINES = [
   '37',
   'Q1_0',
   ...LATTICE_PRESETS.map((type) => `--imatrix imatrix.gguf ${type}`),
+];
+
+/** What b9222 refuses or does otherwise. These come from v0.9.0. */
+export const NEW_LINES = [
+  'Q2_0',
+  '--imatrix imatrix.gguf --max-buffer-size 1 41',
+  '--pure --tensor-type attn_v=q8_0 Q4_K_M',
+  '--imatrix imatrix.gguf --prune-layers 0 Q4_K_M',
 ];
 
 /** Each runs in `cwd` on in.gguf, since llama-quantize writes the matrix's path into its output. */

@@ -51,6 +51,9 @@ const CORRECTIONS: readonly Correction[] = [
   },
 ];
 
+/** Earlier releases chose a GGUF's types by the rules of llama.cpp b9222, so their jobs are planned by those. */
+const FIRST_TO_FOLLOW_V0_9_0 = '0.3.0';
+
 /** Those made since a receipt's release. It notes which of them a replay has met. */
 export class Corrections {
   readonly #release: string;
@@ -64,6 +67,10 @@ export class Corrections {
 
   get areAny(): boolean {
     return this.#since.length > 0;
+  }
+
+  get followsB9222(): boolean {
+    return compareNaturally(this.#release, FIRST_TO_FOLLOW_V0_9_0) < 0;
   }
 
   /** Asked of what differs: true if a correction explains that. */
