@@ -2,9 +2,13 @@ import { type GgufMetadata, metadataString } from '../containers/gguf/values.js'
 import { unlessFault, WeightsmithError } from '../errors.js';
 import { type Config, textConfig } from '../text/config.js';
 import { dbrx } from './dbrx.js';
+import { deepseekV2, deepseekV3, deepseekV32 } from './deepseek.js';
 import { gemma3 } from './gemma3.js';
+import { glm4Moe, glm4MoeLite, glmMoeDsa } from './glm-moe.js';
 import { gpt2 } from './gpt2.js';
 import { llama } from './llama.js';
+import { minicpm3 } from './minicpm3.js';
+import { mistral4 } from './mistral4.js';
 import { mixtral } from './mixtral.js';
 import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
@@ -26,6 +30,14 @@ export const ARCHITECTURES: readonly Architecture[] = [
   gemma3,
   phi3,
   dbrx,
+  deepseekV3,
+  glm4MoeLite,
+  deepseekV2,
+  deepseekV32,
+  glm4Moe,
+  glmMoeDsa,
+  mistral4,
+  minicpm3,
 ];
 
 /** What a config calls its model: `model_type`, or failing that its class. */
