@@ -49,7 +49,8 @@ export function typed({ name, view, role }: NamedView, dtype: string, reason: st
   return { name, view, role, shape: view.shape, dtype, reason };
 }
 
-export const kept = (tensor: NamedView): TypedTensor => typed(tensor, tensor.view.dtype, 'kept');
+export const kept = (tensor: NamedView): TypedTensor =>
+  typed(tensor, tensor.view.widenedFrom ?? tensor.view.dtype, 'kept');
 
 export function droppedWarnings(dropped: readonly Dropped[]): Warning[] {
   return [...groupBy(dropped, ({ reason }) => reason)].map(([reason, tensors]) => ({
@@ -81,7 +82,7 @@ export function treatmentOf(view: View, dtype: string): Treatment {
   const [from, to] = [encodingOf(view.dtype), encodingOf(dtype)];
   if (from.kind !== 'quantized') {
     if (to.kind === 'quantized') return 'quantized';
-    if (view.constant || view.map || isMerged(view)) return 'computed';
+    if (view.constant || view.map || view.widenedFrom || isMerged(view)) return 'computed';
     return dtype === view.dtype ? 'copied' : 'cast';
   }
   if (to.kind !== 'quantized') return 'decoded';

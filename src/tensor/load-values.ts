@@ -5,6 +5,7 @@ import type { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf, subtensorLengths } from './encoding.js';
 import { gathered, joined, rounded, spaced } from './gathered.js';
 import { lowRank } from './low-rank.js';
+import { multiplied } from './multiplied.js';
 import {
   type Extent,
   extentsWithin,
@@ -16,7 +17,7 @@ import {
   type Values,
 } from './values.js';
 
-registerUnpackers({ gathered, joined, lowRank, rounded, spaced });
+registerUnpackers({ gathered, joined, lowRank, multiplied, rounded, spaced });
 
 /** A tensor may end within a block, where its encoding allows that. */
 export function wholeBlocks(dtype: string, values: number): number {

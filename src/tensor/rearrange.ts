@@ -4,6 +4,7 @@
 import { WeightsmithError } from '../errors.js';
 import { encodingOf, valueCount } from './encoding.js';
 import { denseStrides, gather, joinRows, movableType, roundedTo, type Selection } from './gathered.js';
+import { multipliedBy } from './multiplied.js';
 import { type Interleaving, interleavedOrder, type Step, type TensorStep } from './steps.js';
 import { type Extent, extentsWithin, type Packing, subextent, type Values } from './values.js';
 import { sourceNames, type View } from './view.js';
@@ -250,6 +251,9 @@ function afterTensorStep(view: View, step: TensorStep): View {
         ...flattened(view),
         shape: shape.toSpliced(step.axis, 2, step.count * (shape[step.axis + 1] as number)),
       };
+    case 'scale':
+      if (view.map) throw new Error('A view is scaled before it is mapped.');
+      return multipliedBy(flattened(view), step.factors, step.rows);
     case 'map':
       if (view.map) throw new Error('A view can be mapped only once.');
       return { ...view, map: step.map };

@@ -26,6 +26,8 @@ export type TensorStep =
   | { readonly kind: 'drop-axis' | 'add-axis'; readonly axis: number }
   /** One axis becomes two, of which the outer has `count` indices, or the reverse. No value moves. */
   | { readonly kind: 'unflatten' | 'flatten'; readonly axis: number; readonly count: number }
+  /** Each factor is for so many `rows`, or a single one for all. The inverse may be off in the last bit. */
+  | { readonly kind: 'scale'; readonly factors: readonly number[]; readonly rows?: readonly number[] }
   | { readonly kind: 'map'; readonly map: ValueMap };
 
 export type Step =
@@ -64,6 +66,8 @@ function invertStep(step: Step): Step {
     case 'interleave-row-heads':
     case 'interleave-column-heads':
       return { ...step, groups: step.length, length: step.groups };
+    case 'scale':
+      return { ...step, factors: step.factors.map((factor) => 1 / factor) };
     case 'map':
       return { ...step, map: INVERSE_MAPS[step.map] };
     default:

@@ -21,6 +21,8 @@ export interface View extends Values {
   readonly map?: ValueMap;
   /** Set where mapped values are rounded to the stored type before anything else is done with them. */
   readonly mapsInStoredType?: boolean;
+  /** Set where arithmetic has made f32 of a float type. That type is the one to keep. */
+  readonly widenedFrom?: string;
   /** In place of extents, for an F32 vector that was computed while planning. */
   readonly constant?: readonly number[];
 }
