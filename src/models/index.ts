@@ -3,13 +3,20 @@ import { unlessFault, WeightsmithError } from '../errors.js';
 import { type Config, textConfig } from '../text/config.js';
 import { dbrx } from './dbrx.js';
 import { deepseekV2, deepseekV3, deepseekV32 } from './deepseek.js';
+import { falconH1 } from './falcon-h1.js';
 import { gemma3 } from './gemma3.js';
 import { glm4Moe, glm4MoeLite, glmMoeDsa } from './glm-moe.js';
 import { gpt2 } from './gpt2.js';
+import { granite, graniteMoe } from './granite.js';
+import { granite4Dense, granite4Hybrid, granite4Moe } from './granite4.js';
+import { jamba } from './jamba.js';
+import { lfm2, lfm2Moe } from './lfm2.js';
 import { llama } from './llama.js';
+import { mamba2 } from './mamba2.js';
 import { minicpm3 } from './minicpm3.js';
 import { mistral4 } from './mistral4.js';
 import { mixtral } from './mixtral.js';
+import { nemotronH, nemotronHMoe } from './nemotron-h.js';
 import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
@@ -38,6 +45,18 @@ export const ARCHITECTURES: readonly Architecture[] = [
   glmMoeDsa,
   mistral4,
   minicpm3,
+  nemotronH,
+  nemotronHMoe,
+  lfm2,
+  lfm2Moe,
+  granite,
+  graniteMoe,
+  granite4Hybrid,
+  granite4Dense,
+  granite4Moe,
+  mamba2,
+  falconH1,
+  jamba,
 ];
 
 /** What a config calls its model: `model_type`, or failing that its class. */

@@ -73,3 +73,15 @@ type RoleGroup = (typeof ROLE_PATTERNS)[number][0] | 'other';
 export function roleOf(name: string): RoleGroup {
   return ROLE_PATTERNS.find(([, pattern]) => pattern.test(name))?.[0] ?? 'other';
 }
+
+/** A role, or a pattern for names where no role tells the matrices apart. */
+export type MatrixKind = Role | RegExp;
+
+export function isMatrixOf(
+  kinds: readonly MatrixKind[] | undefined,
+  matrix: { readonly name: string; readonly role?: Role },
+): boolean {
+  return (
+    kinds?.some((kind) => (kind instanceof RegExp ? kind.test(matrix.name) : kind === roleOfMatrix(matrix))) ?? false
+  );
+}

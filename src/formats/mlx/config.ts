@@ -12,7 +12,7 @@ import { ropeParameters } from '../../models/shared/rope.js';
 import { needsAttentionFactor } from '../../models/shared/yarn.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
-import { type Role, roleOfMatrix } from '../../tensor/roles.js';
+import { isMatrixOf, type MatrixKind } from '../../tensor/roles.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import {
   formatDocument,
@@ -164,7 +164,7 @@ export interface MlxConfigRequest {
   readonly scheme?: AffineScheme;
   readonly floatType?: string;
   /** The roles that are listed whatever their scheme, as mlx-lm lists its routers. */
-  readonly listed?: readonly Role[];
+  readonly listed?: readonly MatrixKind[];
 }
 
 interface ModeScheme extends AffineScheme {
@@ -186,7 +186,7 @@ function quantizationOf({ tensors, scheme: usual, listed }: MlxConfigRequest): o
     bits === base.bits && group === base.group && mode === base.mode;
   const entryOf = ({ bits, group, mode }: ModeScheme): object => ({ group_size: group, bits, ...(mode && { mode }) });
   const own = modules
-    .filter(({ tensor, scheme }) => !isUsual(scheme) || listed?.includes(roleOfMatrix(tensor)))
+    .filter(({ tensor, scheme }) => !isUsual(scheme) || isMatrixOf(listed, tensor))
     .map(({ tensor, scheme }) => [tensor.name.replace(/\.weight$/, ''), entryOf(scheme)]);
   return { ...entryOf(base), mode: base.mode ?? 'affine', ...Object.fromEntries(own) };
 }

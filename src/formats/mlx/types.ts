@@ -15,7 +15,7 @@ import { badRecipe, describeRule, type Rule, type RuleList } from '../../recipes
 import { floatTypeOf, type TypedTensor, treatmentOf, typed } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES, rowLength } from '../../tensor/encoding.js';
 import { gridOfView, repacks } from '../../tensor/repack.js';
-import { type Role, roleOfMatrix } from '../../tensor/roles.js';
+import { isMatrixOf, type MatrixKind, type Role, roleOfMatrix } from '../../tensor/roles.js';
 import { describeTensors } from '../../text/phrases.js';
 
 interface MlxRecipe {
@@ -23,9 +23,12 @@ interface MlxRecipe {
   readonly scheme?: AffineScheme;
   readonly floatType?: string;
   readonly rules?: RuleList;
-  readonly preciseRoles?: readonly Role[];
+  readonly preciseRoles?: readonly MatrixKind[];
   readonly floatRoles?: readonly Role[];
 }
+
+/** mlx-lm takes the exponential of these in their stored type, which would cost a model in F32 its precision. */
+const MAMBA_DECAY = /\.(mixer|mamba)\.A_log$/;
 
 const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
 
@@ -58,7 +61,8 @@ function withScheme(tensor: TypedTensor, scheme: AffineScheme, reason: string, a
 
 export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles, floatRoles }: MlxRecipe): Chosen {
   if (floatType !== undefined) {
-    const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && !UNCAST_TENSOR.test(tensor.name);
+    const isWidened = floatType === 'F32' && MAMBA_DECAY.test(tensor.name);
+    const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && (isWidened || !UNCAST_TENSOR.test(tensor.name));
     // A type that was asked for gets all the precision that it can hold.
     const view = { ...tensor.view, mapsInStoredType: false };
     return isCast ? typed({ ...tensor, view }, floatType, `type ${floatType}`) : tensor;
@@ -68,9 +72,10 @@ export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles, f
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
   if (!scheme || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
-  const isRouter = preciseRoles?.includes(roleOfMatrix(tensor)) && rowLength(tensor.shape) % scheme.group === 0;
-  return isRouter
-    ? withScheme(tensor, ROUTER_SCHEME, "mlx-lm's type for routers")
+  const isPrecise = isMatrixOf(preciseRoles, tensor) && rowLength(tensor.shape) % scheme.group === 0;
+  const precise = /router|gate/.test(roleOfMatrix(tensor)) ? 'routers' : 'this matrix';
+  return isPrecise
+    ? withScheme(tensor, ROUTER_SCHEME, `mlx-lm's type for ${precise}`)
     : withScheme(tensor, scheme, `type ${affineTypeName(scheme)}`);
 }
 

@@ -1,7 +1,7 @@
 // What a family's file declares: the family's names, and the components of its models.
 
 import type { Warning } from '../../errors.js';
-import type { Role } from '../../tensor/roles.js';
+import type { MatrixKind, Role } from '../../tensor/roles.js';
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
@@ -37,6 +37,8 @@ export interface Architecture {
     readonly layers: RegExp;
     /** Set where they are numbered on from the model's own layers. It says what becomes of them in GGUF. */
     readonly appended?: 'kept' | 'dropped';
+    /** The config key that counts them, where it is not the usual one for layers of their kind. */
+    readonly key?: string;
   };
   /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
   readonly vision?: { readonly tensors: RegExp };
@@ -103,7 +105,7 @@ export interface MlxLayout {
   /** A layer's modules in the order in which mlx-lm makes them, which is the order in which it fills shards. */
   readonly order: readonly string[];
   /** The roles that mlx-lm gives 8 bits in groups of 64, whatever it is asked for. */
-  readonly preciseRoles?: readonly Role[];
+  readonly preciseRoles?: readonly MatrixKind[];
   /** The roles that mlx-lm holds as bare arrays, and so cannot load quantized. */
   readonly floatRoles?: readonly Role[];
 

@@ -116,6 +116,16 @@ function withNames(rule: Rule, inHf: (name: string) => string, inGguf: (name: st
   return { ...rule, hf: renamed(rule.hf, inHf), gguf: renamed(rule.gguf, inGguf), mlx: renamed(rule.mlx, inHf) };
 }
 
+/** For a family that has other names than a shared block, in transformers and mlx-lm alike. */
+export function renamedInHf(rules: readonly Rule[], rename: (name: string) => string): Rule[] {
+  return rules.map((rule) => withNames(rule, rename, (name) => name));
+}
+
+/** For a tensor that mlx-lm renames as it loads it. Both names are read. */
+export function alsoInMlxAs(rule: Rule, name: string): Rule {
+  return { ...rule, mlx: sideOf({ names: [name] }, ...rule.mlx.read) };
+}
+
 /** The `.bias` that goes with a matrix, and takes the same steps. */
 export function biasOf(matrix: Rule): Rule {
   const asBias = (name: string): string => name.replace(/weight$/, 'bias');

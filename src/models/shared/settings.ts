@@ -104,7 +104,7 @@ export const APPENDED_MTP_KEY = 'num_nextn_predict_layers';
 export const MTP_GGUF_KEY = 'nextn_predict_layers';
 
 function mtpKey({ mtp }: Architecture): string {
-  return mtp?.appended ? APPENDED_MTP_KEY : MTP_CONFIG_KEY;
+  return mtp?.key ?? (mtp?.appended ? APPENDED_MTP_KEY : MTP_CONFIG_KEY);
 }
 
 /** Of those that a GGUF holds. */
