@@ -26,15 +26,22 @@ const USUAL_PERIOD = 6;
 /** llama.cpp tells the 27B model by its depth, and scales its queries in another way. */
 const LAYERS_OF_27B = 62;
 
-const LAYER_NORMS = {
+/** A norm on each side of attention, and of the feed-forward block. */
+export const SANDWICH_NORMS = {
   input_layernorm: 'attn_norm',
   post_attention_layernorm: 'post_attention_norm',
   pre_feedforward_layernorm: 'ffn_norm',
   post_feedforward_layernorm: 'post_ffw_norm',
 };
 
+export const TANH_GELU = ['gelu_pytorch_tanh', 'gelu_new', 'gelu_fast'];
+
 function rules(config: Config): Rule[] {
-  const layer = [...normedAttention(config, PLUS_ONE), ...feedForward(config), ...norms(config, LAYER_NORMS, PLUS_ONE)];
+  const layer = [
+    ...normedAttention(config, PLUS_ONE),
+    ...feedForward(config),
+    ...norms(config, SANDWICH_NORMS, PLUS_ONE),
+  ];
   return [...outerRules(config, PLUS_ONE), ...inEveryLayer(config, layer)];
 }
 
@@ -104,7 +111,7 @@ export const gemma3: Architecture = {
       rope_local_base_freq: 10_000,
     },
     assumes: {
-      hidden_activation: ['gelu_pytorch_tanh', 'gelu_new', 'gelu_fast'],
+      hidden_activation: TANH_GELU,
       attention_bias: [false],
       attn_logit_softcapping: [null],
       use_bidirectional_attention: [false],

@@ -4,7 +4,9 @@ import { type Config, textConfig } from '../text/config.js';
 import { dbrx } from './dbrx.js';
 import { deepseekV2, deepseekV3, deepseekV32 } from './deepseek.js';
 import { falconH1 } from './falcon-h1.js';
+import { gemma2 } from './gemma2.js';
 import { gemma3 } from './gemma3.js';
+import { gemma4, gemma4Unified } from './gemma4.js';
 import { glm4Moe, glm4MoeLite, glmMoeDsa } from './glm-moe.js';
 import { gpt2 } from './gpt2.js';
 import { granite, graniteMoe } from './granite.js';
@@ -16,6 +18,7 @@ import { mamba2 } from './mamba2.js';
 import { minicpm3 } from './minicpm3.js';
 import { mistral4 } from './mistral4.js';
 import { mixtral } from './mixtral.js';
+import { museGlimmer } from './muse-glimmer.js';
 import { nemotronH, nemotronHMoe } from './nemotron-h.js';
 import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
@@ -34,7 +37,11 @@ export const ARCHITECTURES: readonly Architecture[] = [
   qwen35,
   qwen35Moe,
   qwen3Next,
+  gemma2,
   gemma3,
+  gemma4,
+  gemma4Unified,
+  museGlimmer,
   phi3,
   dbrx,
   deepseekV3,

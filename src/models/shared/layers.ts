@@ -128,7 +128,10 @@ export function windowExtra(config: Config, sliding: readonly boolean[], builtIn
 }
 
 /** Whether each layer slides, as llama.cpp reads it. A list may go on into the layers for multi-token prediction. */
-export function slidingLayersFromGguf({ settings, stored }: StoredModel, builtIn: WindowPattern): boolean[] {
+export function slidingLayersFromGguf(
+  { settings, stored }: Pick<StoredModel, 'settings' | 'stored'>,
+  builtIn: WindowPattern,
+): boolean[] {
   const layers = layerNumbers(settings, 'num_hidden_layers');
   const pattern = stored.get(PATTERN_KEY);
   if (stored.number(WINDOW_KEY, 0) === 0) return layers.map(() => false);
