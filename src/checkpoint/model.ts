@@ -27,6 +27,7 @@ import {
   refuseUnexpected,
   renamingAdvice,
 } from './matching.js';
+import { withMetadataWeights } from './metadata-weights.js';
 import { trainingFault } from './training-state.js';
 import { shapesIn } from './translate.js';
 import { findMappedWeight, settleTying, taskHead } from './tying.js';
@@ -196,8 +197,9 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
   const config = completeSettings(architecture, settled.with({ vocab_size: embedding.shape[0] }));
 
   const rules = tensorMapOf(architecture, config);
-  const { matches, missing, known, extras } = matchFamily(checkpoint, { architecture, config }, rules, (name) =>
-    weights.get(name),
+  const whole = withMetadataWeights(checkpoint, rules);
+  const { matches, missing, known, extras } = matchFamily(whole, { architecture, config }, rules, (name) =>
+    whole.weights.get(name),
   );
   if (onAmiss) onAmiss(missing, extras);
   else if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);

@@ -4,6 +4,7 @@ import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf, subtensorLengths } from './encoding.js';
 import { gathered, joined, rounded, spaced } from './gathered.js';
+import { listed } from './listed.js';
 import { lowRank } from './low-rank.js';
 import { multiplied } from './multiplied.js';
 import {
@@ -17,7 +18,7 @@ import {
   type Values,
 } from './values.js';
 
-registerUnpackers({ gathered, joined, lowRank, multiplied, rounded, spaced });
+registerUnpackers({ gathered, joined, listed, lowRank, multiplied, rounded, spaced });
 
 /** A tensor may end within a block, where its encoding allows that. */
 export function wholeBlocks(dtype: string, values: number): number {

@@ -1,5 +1,6 @@
 // What a folder holds beside its weights, rebuilt from a GGUF's metadata.
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { metadataKeyOf } from '../../checkpoint/metadata-weights.js';
 import { ggufModel, type Model } from '../../checkpoint/model.js';
 import { readRange } from '../../io/source.js';
 import { enclosed } from '../../models/shared/architecture.js';
@@ -90,12 +91,13 @@ export async function sideFilesFromGguf(
   const files = [...tokenizer.files].map(([name, bytes]) => literalFile(name, bytes));
   const generation = generationConfig(tokenizer, metadata, location);
   if (generation.values) files.push(literalFile(GENERATION_CONFIG_NAME, jsonText(generation.values)));
+  const foreign = foreignKeyWarnings(metadata, new Set(matches.map(({ rule }) => metadataKeyOf(rule))));
   const card = await cardText(metadata);
   if (card) files.push(literalFile(CARD_NAME, card));
   return {
     config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
     configText,
     files,
-    warnings: [...rebuilt.warnings, ...foreignKeyWarnings(metadata), ...tokenizer.warnings, ...generation.warnings],
+    warnings: [...rebuilt.warnings, ...foreign, ...tokenizer.warnings, ...generation.warnings],
   };
 }

@@ -77,9 +77,11 @@ export function refuseRotated(checkpoint: Checkpoint, obstacle: string): void {
   throw new WeightsmithError('unsupported', `${found} ${remedy}`);
 }
 
-export function foreignKeyWarnings(metadata: GgufMetadata): Warning[] {
+export function foreignKeyWarnings(metadata: GgufMetadata, placed: ReadonlySet<string | undefined>): Warning[] {
   const known = [...KNOWN_NAMESPACES, metadataString(metadata, 'general.architecture')];
-  const foreign = [...metadata.keys()].filter((key) => !known.some((name) => key.startsWith(`${name}.`)));
+  const foreign = [...metadata.keys()].filter(
+    (key) => !placed.has(key) && !known.some((name) => key.startsWith(`${name}.`)),
+  );
   const message = `The folder has no place for ${listSome(foreign, 20)}. If the GGUF's runtime reads that, results will differ.`;
   return warningIf(foreign.length > 0, 'setting-ignored', message);
 }

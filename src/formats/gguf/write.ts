@@ -2,6 +2,7 @@
 
 import path from 'node:path';
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
+import { metadataKeyOf, metadataOfWeights } from '../../checkpoint/metadata-weights.js';
 import { hfModel, type Model, weightWithRole, withOwnHead, withZeroBiases } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
@@ -64,7 +65,8 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
   const { architecture, config } = model;
   const { metadata, constants, warnings } = extrasOf(architecture, config);
   const computed = constants.map(({ name, values }) => ({ name, view: constantView(values) }));
-  const tensors = [...computed, ...translate(model, 'gguf')].map((tensor) => withBaseType(tensor, target));
+  const matches = model.matches.filter(({ rule }) => !metadataKeyOf(rule));
+  const tensors = [...computed, ...translate({ matches }, 'gguf')].map((tensor) => withBaseType(tensor, target));
 
   const { folder } = checkpoint;
   const rows = config.size('vocab_size');
@@ -101,6 +103,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
       ...general.set('general.name', scalarValue('string', name)),
       ...generation.metadata,
       ...settingsToMetadata(architecture, config, [...metadata, ...pooling.metadata]),
+      ...(await metadataOfWeights(model.matches)),
       ...tokenizer.metadata,
     ]),
     dropped: model.dropped,

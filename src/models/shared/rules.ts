@@ -29,6 +29,8 @@ export interface Form {
   readonly fused?: FusedExperts;
   /** Set where the tensor also holds the rows of other rules. */
   readonly merged?: { readonly firstRow: number; readonly totalRows: number };
+  /** Set where GGUF has no tensor for it, but a list under this key with a number for each layer. */
+  readonly metadataKey?: string;
 }
 
 /** A rule in one dialect. */
@@ -79,6 +81,11 @@ export function tensor(role: Role, hf: string, gguf: string, shape: readonly num
 /** The same for a module's `.weight`. */
 export function weight(role: Role, hf: string, gguf: string, shape: readonly number[], steps?: readonly Step[]): Rule {
   return tensor(role, `${hf}.weight`, `${gguf}.weight`, shape, steps);
+}
+
+/** A layer's tensor of one value, which GGUF keeps in its metadata. `key` has no prefix. */
+export function inMetadata(hf: string, key: string, shape: readonly number[]): Rule {
+  return { ...tensor('state', hf, key, shape), gguf: sideOf({ names: [key], metadataKey: key }) };
 }
 
 /** A tensor that GGUF stores as several, and mlx-lm too if it has names for them. */
