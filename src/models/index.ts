@@ -1,13 +1,17 @@
 import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
 import { unlessFault, WeightsmithError } from '../errors.js';
 import { type Config, textConfig } from '../text/config.js';
+import { apertus } from './apertus.js';
+import { cohere2 } from './cohere2.js';
 import { dbrx } from './dbrx.js';
 import { deepseekV2, deepseekV3, deepseekV32 } from './deepseek.js';
+import { exaone4 } from './exaone4.js';
 import { falconH1 } from './falcon-h1.js';
 import { gemma2 } from './gemma2.js';
 import { gemma3 } from './gemma3.js';
 import { gemma4, gemma4Unified } from './gemma4.js';
 import { glm4Moe, glm4MoeLite, glmMoeDsa } from './glm-moe.js';
+import { glm4 } from './glm4.js';
 import { gpt2 } from './gpt2.js';
 import { granite, graniteMoe } from './granite.js';
 import { granite4Dense, granite4Hybrid, granite4Moe } from './granite4.js';
@@ -20,12 +24,16 @@ import { mistral4 } from './mistral4.js';
 import { mixtral } from './mixtral.js';
 import { museGlimmer } from './muse-glimmer.js';
 import { nemotronH, nemotronHMoe } from './nemotron-h.js';
+import { olmo2, olmo3 } from './olmo.js';
 import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
 import { qwen3Next, qwen35, qwen35Moe } from './qwen35.js';
+import { seedOss } from './seed-oss.js';
 import type { Architecture } from './shared/architecture.js';
 import { StoredSettings } from './shared/settings.js';
+import { smollm3 } from './smollm3.js';
+import { starcoder2 } from './starcoder2.js';
 
 export const ARCHITECTURES: readonly Architecture[] = [
   llama,
@@ -64,6 +72,15 @@ export const ARCHITECTURES: readonly Architecture[] = [
   mamba2,
   falconH1,
   jamba,
+  olmo2,
+  olmo3,
+  cohere2,
+  glm4,
+  smollm3,
+  seedOss,
+  exaone4,
+  apertus,
+  starcoder2,
 ];
 
 /** What a config calls its model: `model_type`, or failing that its class. */

@@ -9,7 +9,7 @@ import type { JsonObject } from '../../text/json.js';
 import { type Literal, pythonFloat } from '../../text/json-document.js';
 import type { GgufExtra, MetadataEntry, StoredModel } from './architecture.js';
 import { basicYarn, COMMON_SCALINGS, type Scalings } from './rope.js';
-import { originalContext, ropeScaling, YARN_KEYS, YARN_TRUNCATE } from './rope-from-gguf.js';
+import { originalContext, ropeFromGguf, ropeScaling, YARN_KEYS, YARN_TRUNCATE } from './rope-from-gguf.js';
 
 /** What llama.cpp reads for an architecture, besides the stretch and the original context. */
 export interface YarnReading {
@@ -110,6 +110,11 @@ export function yarnScalingFromGguf(
 ): JsonObject | null {
   const scaling = ropeScaling(model, types);
   return scaling?.rope_type === 'yarn' ? { ...scaling, ...multipliersFromGguf(model, reading) } : scaling;
+}
+
+/** `ropeFromGguf` for a family that writes `yarnScalings()`. */
+export function yarnRopeFromGguf(model: StoredModel, types?: readonly string[]): JsonObject {
+  return { ...ropeFromGguf(model, types), rope_scaling: yarnScalingFromGguf(model, {}, types) };
 }
 
 /**
