@@ -41,7 +41,13 @@ const MLX_PACKAGES = [
   'numpy',
 ];
 const MLX_LM_PACKAGE = 'mlx-lm==0.31.2';
-const PIP_PACKAGES = ['bitsandbytes==0.50.1', 'accelerate==1.16.0', 'psutil==7.2.2', 'peft==0.22.0'];
+const PIP_PACKAGES = [
+  'bitsandbytes==0.50.1',
+  'accelerate==1.16.0',
+  'psutil==7.2.2',
+  'peft==0.22.0',
+  'tiktoken==0.14.0',
+];
 const QUANTIZER_PACKAGES = [
   'gptqmodel==7.7.0',
   'autoawq==0.2.9',
@@ -62,9 +68,10 @@ const NEW_SOURCE_PACKAGE = 'node-llama-cpp@3.22.3';
 const NEW_LIBRARIES_PACKAGE = '@node-llama-cpp/linux-x64@3.22.3';
 const NEW_PROGRAMS = {
   'llama-debug': ['examples/debug/debug.cpp'],
+  'llama-tokenize': ['tools/tokenize/tokenize.cpp'],
   'llama-quantize': ['tools/quantize/quantize.cpp', 'tools/quantize/main.cpp'],
 };
-const NEW_MLX_PACKAGES = ['mlx==0.32.5', 'mlx-cpu==0.32.5', 'mlx-lm==0.32.2', 'tiktoken==0.14.0'];
+const NEW_MLX_PACKAGES = ['mlx==0.32.5', 'mlx-cpu==0.32.5', 'mlx-lm==0.32.2'];
 
 function createEnvironment(prefix, packages) {
   const conda = ['micromamba', 'mamba', 'conda'].find((name) => spawnSync(name, ['--version']).status === 0);

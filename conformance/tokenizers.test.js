@@ -11,7 +11,7 @@ import { readGgufTokenizer } from '../dist/tokenizers/index.js';
 import { KNOWN_NAMES } from '../dist/tokenizers/pre-tokenizer.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { script } from './reference.js';
-import { HUB_CACHE, LLAMA_SOURCE, llamaProgram, python, run } from './tools.js';
+import { HUB_CACHE, LLAMA_SOURCE, llamaProgram, NEW_LLAMA_BIN, python, run } from './tools.js';
 
 const PROSE = [
   "Hello world! I've been told he's there, 'RE you sure? We'LL see: it's camelCase, HTTPServer and naïve café.",
@@ -28,6 +28,7 @@ const ONLY_ADD_BOS = ['add_bos_token'];
 /**
  * `differs` lists the keys, after "tokenizer.ggml.", in which we depart from the converter.
  * docs/reference/tokenizers.md says why.
+ * `isNew` marks what b9222 does not have. `approximated` is cut from the texts: there llama.cpp's own rule departs.
  * The converter knows a byte-level tokenizer only with its whole vocabulary, so cases without the list skip it.
  */
 const CASES = [
@@ -46,6 +47,11 @@ const CASES = [
   { kind: 'gpt-4o-small', pre: 'gpt-4o' },
   { kind: 'seed-coder-small', pre: 'seed-coder' },
   { kind: 'deepseek-v3-small', pre: 'deepseek-v3' },
+  { kind: 'tiny-aya-small', pre: 'tiny_aya', approximated: / {2}(?=12)/g },
+  { kind: 'kimi-small', pre: 'kimi-k2' },
+  { kind: 'laguna-small', pre: 'laguna', isNew: true, approximated: /\r/g },
+  { kind: 'afmoe-small', pre: 'afmoe', approximated: / {2}(?=12)/g },
+  { kind: 'tiktoken', pre: 'kimi-k2' },
   { kind: 'llama2', pre: 'default', differs: [] },
   // From tokenizer.model alone transformers ranks merges by id, not by score, and so departs from SentencePiece.
   {
@@ -62,9 +68,10 @@ const CASES = [
 const root = scratchFolder();
 const readJson = (...parts) => JSON.parse(fs.readFileSync(path.join(root, ...parts), 'utf8'));
 
-function textsFor({ kind }) {
+function textsFor({ kind, approximated }) {
   const { bos_token: bos = '<|endoftext|>', eos_token: eos = bos } = readJson(kind, 'tokenizer_config.json');
-  return [PROSE, SPACES, MARKS, `${bos}user\nHi<think>well${eos}${eos}\nthen<|im_end|>`];
+  const texts = [PROSE, SPACES, MARKS, `${bos}user\nHi<think>well${eos}${eos}\nthen<|im_end|>`];
+  return approximated ? texts.map((text) => text.replace(approximated, '')) : texts;
 }
 
 function askReferences() {
@@ -102,9 +109,10 @@ function writeVocabulary(metadata) {
   return file;
 }
 
-function tokenize(gguf, text) {
+function tokenize(gguf, text, isNew) {
   const flags = ['-m', gguf, '--ids', '--stdin', '--no-escape', '--log-disable'];
-  return JSON.parse(run(llamaProgram('llama-tokenize'), flags, { input: text }));
+  const program = isNew ? path.join(NEW_LLAMA_BIN, 'llama-tokenize') : llamaProgram('llama-tokenize');
+  return JSON.parse(run(program, flags, { input: text }));
 }
 
 function differingKeys(ours, theirs) {
@@ -128,7 +136,7 @@ for (const each of CASES) {
       const gguf = writeVocabulary(metadata);
       const expected = referenceIds[CASES.findIndex(({ kind }) => kind === (each.idsOf ?? each.kind))];
       for (const [at, text] of textsFor(each).entries()) {
-        assert.deepEqual(tokenize(gguf, text), expected[at], `on ${JSON.stringify(text.slice(0, 30))}`);
+        assert.deepEqual(tokenize(gguf, text, each.isNew), expected[at], `on ${JSON.stringify(text.slice(0, 30))}`);
       }
     });
     if (!each.differs) return;
@@ -146,7 +154,7 @@ test('llama.cpp loads every name that passes as known', () => {
     ['tokenizer.ggml.merges', arrayValue('string', ['a b'])],
   ]);
   const load = (name) =>
-    tokenize(writeVocabulary(metadata.set('tokenizer.ggml.pre', scalarValue('string', name))), 'c');
+    tokenize(writeVocabulary(metadata.set('tokenizer.ggml.pre', scalarValue('string', name))), 'c', true);
   for (const name of KNOWN_NAMES) assert.equal(load(name).at(-1), 2, name);
   assert.throws(() => load('no-such-name'));
 });

@@ -10,12 +10,14 @@ import json
 import shutil
 import struct
 import sys
+from base64 import b64encode
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as pre
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 NORMAL, CONTROL = 1, 3
 CHAT_TEMPLATE = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
@@ -33,6 +35,15 @@ DEEPSEEK_V3 = [
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
 ]
 DEEPSEEK_CODER = ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-퟿]+"]
+KIMI = r"[\p{Han}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+AFMOE = [
+    r"\p{Nd}{1,510}(?=(?>\p{Nd}{510})*(?:\P{Nd}|$))|\G\p{Nd}{510}",
+    r"\A\p{Nd}{1,2}(?=\p{Nd}{3}+\z)",
+    r"\A\p{Nd}{3}|\G\p{Nd}{3}",
+    r"(?:[\u4E00-\u9FFF\u3040-\u309F\u30A0-\u30FF\u3400-\u4DBF\uf900-\uFAFF\uFF65-\uFF9F\u2F00-\u2FDF]+|[\u0E00-\u0E7F]+|[\u0E80-\u0EFF]+|[\u1780-\u17FF]+|[\u1000-\u109F\uAA60-\uAA7F\uA9E0-\uA9FF]+|[\uAC00-\uD7AF\u1100-\u11FF]+)",
+    DEEPSEEK_V3[2],
+]
+LAGUNA_LINES = pre.Split(Regex(r"(?:\r?\n)+(?!\r?\n)"), "merged_with_next")
 TO_BYTES = pre.ByteLevel(add_prefix_space=False, use_regex=False)
 
 
@@ -149,6 +160,20 @@ class Builder:
         """Another family's splitting over the first 20,000 tokens of Llama 3."""
         self.byte_level(folder, "llama-bpe", [*steps, TO_BYTES], keep=20_000, **options)
 
+    def tiktoken(self, folder):
+        """Llama 3's first tokens, which were tiktoken's, laid out as Kimi publishes its own."""
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        tokens = [bytes(map(byte_of.get, text)) for text in self.vocabulary("llama-bpe")["tokens"][:20_000]]
+        (folder / "tiktoken.model").write_bytes(b"".join(b"%s %d\n" % (b64encode(each), rank) for rank, each in enumerate(tokens)))
+        named = {0: "[BOS]", 1: "[EOS]", 2: "<|im_end|>", 22: "<think>"}
+        settings = {
+            "auto_map": {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]},
+            "added_tokens_decoder": {len(tokens) + at: {"content": text, "special": at < 3} for at, text in named.items()},
+            "bos_token": "[BOS]",
+            "eos_token": "[EOS]",
+        }
+        write_configs(folder, len(tokens) + 256, settings)
+
     def sentencepiece(self, folder, files, **options):
         source = self.vocabulary("llama-spm")
         write_sentencepiece(folder, list(zip(source["tokens"], source["scores"], source["token_type"])), files, **options)
@@ -194,6 +219,11 @@ KINDS = {
     "gpt-4o-small": lambda make, to: make.small(to, *splits(GPT4O)),
     "seed-coder-small": lambda make, to: make.small(to, *splits(SEED_CODER)),
     "deepseek-v3-small": lambda make, to: make.small(to, *splits(*DEEPSEEK_V3)),
+    "tiny-aya-small": lambda make, to: make.small(to, *splits(r"\d{1,3}(?=(?:\d{3})*\b)", GPT4O)),
+    "kimi-small": lambda make, to: make.small(to, *splits(KIMI)),
+    "laguna-small": lambda make, to: make.small(to, LAGUNA_LINES, *splits(QWEN2)),
+    "afmoe-small": lambda make, to: make.small(to, pre.Digits(), *splits(*AFMOE)),
+    "tiktoken": lambda make, to: make.tiktoken(to),
     "llama2": lambda make, to: make.sentencepiece(to, ["model", "json"], added=CHAT_TOKENS),
     "llama2-model": lambda make, to: make.sentencepiece(to, ["model"], added=CHAT_TOKENS),
     "llama2-json": lambda make, to: make.sentencepiece(to, ["json"], added=CHAT_TOKENS),

@@ -33,6 +33,7 @@ const USUAL_SIDE_FILES = [
   'sentence_bert_config.json',
   'special_tokens_map.json',
   'spiece.model',
+  'tiktoken.model',
   'tokenizer.json',
   'tokenizer.model',
   'tokenizer_config.json',

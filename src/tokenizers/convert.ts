@@ -12,6 +12,7 @@ import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre
 import { sentencePieceFromJson, sentencePieceFromModel } from './sentencepiece.js';
 import { chatTemplateMetadata, readSettings } from './settings.js';
 import { specialTokenMetadata } from './special-tokens.js';
+import { tiktokenVocabulary } from './tiktoken.js';
 import { type Conversion, readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
 import {
   type Bpe,
@@ -98,14 +99,16 @@ function readVocabulary(folder: string, conversion: Conversion): Vocabulary {
   const model = files.get('tokenizer.model');
   const vocab = files.get('vocab.json');
   const merges = files.get('merges.txt');
+  const tiktoken = files.get('tiktoken.model');
   if (json?.kind === 'byte-level') return byteLevelFromJson(json, conversion);
   if (json && request.model === 'gemma4' && isCharacterBpe(json)) return characterBpe(json, conversion);
   if (json) return sentencePieceFromJson(json, conversion);
   if (vocab && merges) return byteLevelFromVocab(vocab, merges, conversion);
+  if (tiktoken) return tiktokenVocabulary(tiktoken, conversion);
   if (model) return sentencePieceFromModel(model, conversion);
   const finding = vocab
     ? 'has vocab.json but no merges.txt'
-    : 'has no tokenizer.json, no tokenizer.model and no vocab.json with merges.txt';
+    : 'has no tokenizer.json, no tokenizer.model, no tiktoken.model and no vocab.json with merges.txt';
   const message = `${folder} ${finding}, and a GGUF model needs its tokenizer. Copy in the tokenizer files of the base model.`;
   throw new WeightsmithError('bad-tokenizer', message);
 }

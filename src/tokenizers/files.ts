@@ -21,13 +21,13 @@ export type TokenizerFiles = ReadonlyMap<string, TokenizerFile>;
 export const TEMPLATE_FOLDER = 'additional_chat_templates';
 
 /** The files that can hold a vocabulary, of any kind of tokenizer. */
-export const VOCABULARIES = ['tokenizer.json', 'tokenizer.model', 'spiece.model', 'vocab.json', 'vocab.txt'];
+export const VOCABULARIES = wordsIn('tokenizer.json tokenizer.model spiece.model tiktoken.model vocab.json vocab.txt');
 
 const ALWAYS_READ = wordsIn(`
   tokenizer.json tokenizer.model tokenizer_config.json special_tokens_map.json added_tokens.json
   chat_template.jinja chat_template.json
 `);
-const READ_WITHOUT_TOKENIZER_JSON = ['vocab.json', 'merges.txt'];
+const READ_WITHOUT_TOKENIZER_JSON = ['vocab.json', 'merges.txt', 'tiktoken.model'];
 /** A remote subfolder cannot be listed, so there the customary names are tried. */
 const CUSTOMARY_TEMPLATES = ['rag.jinja', 'tool_use.jinja'];
 

@@ -5,7 +5,7 @@
 import { WeightsmithError } from '../errors.js';
 import { damaged, quote, type TokenizerFile } from './files.js';
 import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
-import { beyondMatrix, forEachMerge } from './vocabulary.js';
+import { BYTE_CHARACTERS, beyondMatrix, forEachMerge } from './vocabulary.js';
 
 export interface FlashTokenizer {
   readonly tokenizer: Uint8Array;
@@ -52,15 +52,6 @@ class ByteWriter {
   }
 }
 
-/** Byte-level BPE writes printable bytes as themselves, and the others, in order, as the characters from 256 on. */
-function byteAlphabet(): Map<string, number> {
-  const isPrintable = (byte: number): boolean => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
-  let nextSpare = 256;
-  return new Map(
-    Array.from({ length: 256 }, (_, byte) => [String.fromCodePoint(isPrintable(byte) ? byte : nextSpare++), byte]),
-  );
-}
-
 function tokenizerBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array {
   const writer = new ByteWriter(file);
   const writeToken = (id: number, text: string): void => {
@@ -81,7 +72,7 @@ function tokenizerBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array {
 }
 
 function vocabularyBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array {
-  const alphabet = byteAlphabet();
+  const alphabet = new Map(BYTE_CHARACTERS.map((character, byte) => [character, byte]));
   const added = new Map(addedTokens.map(({ id, content }) => [id, content]));
   const count = addedTokens.reduce((most, { id }) => Math.max(most, id + 1), bpe.texts.length);
   const decoded = (text: string): Buffer =>

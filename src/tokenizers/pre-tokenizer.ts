@@ -1,4 +1,4 @@
-// The ways in which llama.cpp b9222 splits text before byte-level BPE, and telling which one a tokenizer.json declares.
+// The ways in which llama.cpp v0.9.0 splits text before byte-level BPE, and telling which one a tokenizer.json declares.
 import { WeightsmithError } from '../errors.js';
 import { wordsIn } from '../text/decode.js';
 import { quote } from './files.js';
@@ -13,11 +13,14 @@ interface PreTokenizer {
   readonly steps: readonly Step[];
   /** Whether llama.cpp takes a word that is a token whole, without merging. The name decides that; no key does. */
   readonly ignoreMerges?: true;
+  /** Whether llama.cpp adds a BOS where no key says. */
+  readonly addsBos?: true;
 }
 
 const TO_BYTES: Step = { type: 'ByteLevel', add_prefix_space: false, trim_offsets: true, use_regex: false };
 const WORDS_TO_BYTES: Step = { ...TO_BYTES, use_regex: true };
 const EACH_DIGIT: Step = { type: 'Digits', individual_digits: true };
+const DIGIT_RUNS: Step = { type: 'Digits', individual_digits: false };
 const split = (Regex: string): Step => ({ type: 'Split', pattern: { Regex }, behavior: 'Isolated', invert: false });
 /** Keeping only the matches equals isolating them when, as here, the pattern matches every character. */
 const keepMatches = (pattern: string): Step => ({ ...split(pattern), behavior: 'Removed', invert: true });
@@ -49,6 +52,15 @@ const QWEN35 = anyOf(
 const TEKKEN = anyOf(...CASED_WORDS, DIGIT, SYMBOLS_AND_SLASHES, SPACES);
 const GPT4O = anyOf(...CASED_WORDS.map((word) => `${word}${CONTRACTION}?`), THREE_DIGITS, SYMBOLS_AND_SLASHES, SPACES);
 const SEED_CODER = anyOf(CONTRACTION, WORD, String.raw`\p{N}{1}`, String.raw` ?[^\s\p{L}\p{N}\r\n]+`, SPACES);
+const notHan = (letters: string): string => letters.replace(/\]$/, String.raw`&&[^\p{Han}]]`);
+const KIMI = anyOf(
+  String.raw`[\p{Han}]+`,
+  `${LEAD}${notHan(UPPER)}*${notHan(LOWER)}+${CONTRACTION}?`,
+  `${LEAD}${notHan(UPPER)}+${notHan(LOWER)}*${CONTRACTION}?`,
+  THREE_DIGITS,
+  SYMBOLS,
+  SPACES,
+);
 const DEEPSEEK_V3 = anyOf(
   '[!"#$%&\'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+',
   String.raw`[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+`,
@@ -56,6 +68,21 @@ const DEEPSEEK_V3 = anyOf(
   SPACES,
 );
 const DEEPSEEK_CJK = '[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+';
+/** Digits in threes from the right, and then the runs of each script that has no spaces. */
+const AFMOE: readonly Step[] = [
+  split(String.raw`\p{Nd}{1,510}(?=(?>\p{Nd}{510})*(?:\P{Nd}|$))|\G\p{Nd}{510}`),
+  split(String.raw`\A\p{Nd}{1,2}(?=\p{Nd}{3}+\z)`),
+  split(String.raw`\A\p{Nd}{3}|\G\p{Nd}{3}`),
+  split(
+    anyOf(
+      '(?:[\u4e00-\u9fff\u3040-\u309f\u30a0-\u30ff\u3400-\u4dbf\uf900-\ufaff\uff65-\uff9f\u2f00-\u2fdf]+',
+      '[\u0e00-\u0e7f]+|[\u0e80-\u0eff]+|[\u1780-\u17ff]+|[\u1000-\u109f\uaa60-\uaa7f\ua9e0-\ua9ff]+',
+      '[\uac00-\ud7af\u1100-\u11ff]+)',
+    ),
+  ),
+  split(DEEPSEEK_V3),
+  TO_BYTES,
+];
 /** The letters that have case, as DeepSeek LLM lists them. */
 const CASED_LETTERS = [
   'A-Za-z\u00b5\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-\u0373\u0376',
@@ -69,39 +96,54 @@ const CASED_LETTERS = [
   '\u{104b0}-\u{104d3}\u{104d8}-\u{104fb}\u{10c80}-\u{10cb2}\u{10cc0}-\u{10cf2}\u{118a0}-\u{118df}\u{1e900}-\u{1e943}',
 ].join('');
 
-export const PRE_TOKENIZERS: readonly PreTokenizer[] = [
+/** Of two with the same steps and merging, the first is written, and older builds of llama.cpp know it too. */
+const PRE_TOKENIZERS: readonly PreTokenizer[] = [
   {
     name: 'gpt-2',
-    aliases: wordsIn('phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling'),
+    aliases: wordsIn('phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling modern-bert'),
     steps: [WORDS_TO_BYTES],
   },
   {
     name: 'smollm',
-    aliases: wordsIn('starcoder refact command-r codeshell exaone minerva-7b'),
+    aliases: wordsIn('starcoder refact command-r codeshell exaone minerva-7b mellum2'),
     steps: [EACH_DIGIT, WORDS_TO_BYTES],
   },
   {
     name: 'llama-bpe',
-    aliases: wordsIn('llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2'),
+    aliases: wordsIn('llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2'),
     steps: [split(LLAMA3), TO_BYTES],
     ignoreMerges: true,
+    addsBos: true,
   },
-  { name: 'llama-bpe', steps: [keepMatches(LLAMA3), TO_BYTES], ignoreMerges: true },
-  { name: 'smaug-bpe', aliases: wordsIn('glm4 chatglm-bpe'), steps: [split(LLAMA3), TO_BYTES] },
+  { name: 'llama-bpe', steps: [keepMatches(LLAMA3), TO_BYTES], ignoreMerges: true, addsBos: true },
+  { name: 'glm4', aliases: ['glm5'], steps: [split(LLAMA3), TO_BYTES], ignoreMerges: true },
+  { name: 'smaug-bpe', aliases: ['chatglm-bpe'], steps: [split(LLAMA3), TO_BYTES] },
   { name: 'dbrx', steps: [keepMatches(LLAMA3), TO_BYTES] },
   {
     name: 'qwen2',
-    aliases: wordsIn('deepseek-r1-qwen kormo f2llmv2 megrez stablelm2 hunyuan solar-open'),
+    aliases: wordsIn('deepseek-r1-qwen kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2'),
     steps: [split(QWEN2), TO_BYTES],
   },
   { name: 'qwen35', steps: [split(QWEN35), TO_BYTES] },
-  { name: 'tekken', steps: [split(TEKKEN), TO_BYTES], ignoreMerges: true },
-  { name: 'gpt-4o', aliases: wordsIn('llama4 kanana2 minimax-m2'), steps: [split(GPT4O), TO_BYTES] },
+  { name: 'tekken', aliases: ['pixtral'], steps: [split(TEKKEN), TO_BYTES], ignoreMerges: true, addsBos: true },
+  { name: 'gpt-4o', aliases: wordsIn('llama4 kanana2 minimax-m2 talkie'), steps: [split(GPT4O), TO_BYTES] },
   { name: 'gpt-4o', steps: [keepMatches(GPT4O), TO_BYTES] },
+  {
+    name: 'tiny_aya',
+    aliases: ['cohere2moe'],
+    steps: [split(String.raw`\d{1,3}(?=(?:\d{3})*\b)`), split(GPT4O), TO_BYTES],
+  },
+  { name: 'kimi-k2', steps: [split(KIMI), TO_BYTES] },
+  {
+    name: 'laguna',
+    steps: [{ ...split(String.raw`(?:\r?\n)+(?!\r?\n)`), behavior: 'MergedWithNext' }, split(QWEN2), TO_BYTES],
+  },
+  { name: 'afmoe', steps: [DIGIT_RUNS, ...AFMOE] },
+  { name: 'afmoe', steps: AFMOE },
   { name: 'seed-coder', steps: [split(SEED_CODER), TO_BYTES] },
   {
     name: 'deepseek-v3',
-    aliases: wordsIn('hunyuan-dense joyai-llm'),
+    aliases: wordsIn('hunyuan-dense joyai-llm hy_v4'),
     steps: [split(THREE_DIGITS), split('[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+'), split(DEEPSEEK_V3), TO_BYTES],
   },
   {
@@ -129,25 +171,26 @@ export const PRE_TOKENIZERS: readonly PreTokenizer[] = [
   },
   {
     name: 'falcon',
-    steps: [
-      { type: 'Punctuation', behavior: 'Contiguous' },
-      WORDS_TO_BYTES,
-      { type: 'Digits', individual_digits: false },
-      split('[0-9][0-9][0-9]'),
-    ],
+    steps: [{ type: 'Punctuation', behavior: 'Contiguous' }, WORDS_TO_BYTES, DIGIT_RUNS, split('[0-9][0-9][0-9]')],
   },
 ];
 
-/** Every name that b9222 loads. */
+/** Every name that v0.9.0 loads. */
 export const KNOWN_NAMES: readonly string[] = wordsIn(`
-  a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell command-r dbrx deepseek-coder
-  deepseek-llm deepseek-r1-qwen deepseek-v3 default exaone exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3 gemma4
-  gigachat glm4 gpt-2 gpt-4o gpt3-finnish granite-docling grok-2 hunyuan hunyuan-dense jais jais-2 jina-de jina-es
-  jina-v1-en jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 kormo lfm2 llada-moe llama-bpe
-  llama-v3 llama3 llama4 megrez mellum midm-2.0 minerva-7b minimax-m2 modern-bert mpt olmo phi-2 pixtral poro-chat
-  qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe smollm solar-open stablelm2 starcoder superbpe
-  tekken tiny_aya trillion viking youtu
+  a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell cohere2moe command-r dbrx deepseek-coder
+  deepseek-llm deepseek-r1-qwen deepseek-v3 default domyn-small exaone exaone-moe exaone4 f2llmv2 falcon falcon-h1
+  falcon3 flint gemma4 gigachat glm4 glm5 gpt-2 gpt-4o gpt3-finnish granite-docling granite-embed-multi-311m
+  granite-embed-multi-97m grok-2 hunyuan hunyuan-dense hy_v4 jais jais-2 jina-de jina-es jina-v1-en jina-v2-code
+  jina-v2-de jina-v2-es jina-v5-nano joyai-llm k2-horizon kanana2 kimi-k2 kormo laguna lfm2 llada-moe llama-bpe
+  llama-v3 llama3 llama4 megrez mellum mellum2 midm-2.0 minerva-7b minicpm5 minimax-m2 mmbert modern-bert mpt
+  nemotron-3.5-embed olmo phi-2 pixtral poro-chat qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe
+  smollm solar-open soprano spark2_5 stablelm2 starcoder superbpe talkie tekken tekken-num3 tiny_aya trillion ufakzeka
+  viking whitespace youtu
 `);
+
+export function preTokenizerNamed(name: string | undefined): PreTokenizer | undefined {
+  return PRE_TOKENIZERS.find((each) => each.name === name || each.aliases?.some((alias) => alias === name));
+}
 
 const splitText = (pattern: string, behavior = 'Isolated'): string => `Split(${behavior}, /${pattern}/)`;
 
@@ -162,7 +205,10 @@ function describeStep(step: Step): string[] {
       return [`Punctuation(${step.behavior ?? 'Isolated'})`];
     case 'Split': {
       if (step.pattern?.Regex === undefined) return [`Split(${step.behavior}, ${quote(step.pattern?.String ?? '')})`];
-      const pattern = step.pattern.Regex.replaceAll('\r', '\\r').replaceAll('\n', '\\n');
+      const unescaped = step.pattern.Regex.replace(/\\u([0-9a-f]{4})/gi, (_, hex) =>
+        String.fromCharCode(Number(`0x${hex}`)),
+      );
+      const pattern = unescaped.replaceAll('\r', '\\r').replaceAll('\n', '\\n');
       return [splitText(pattern, step.invert ? `${step.behavior}, inverted` : step.behavior)];
     }
     default:
@@ -201,7 +247,7 @@ export function identifyPreTokenizer(json: TokenizerJson, warn: Warn): string {
 
 export function acceptOverride(name: string, warn: Warn): string {
   if (!KNOWN_NAMES.includes(name)) {
-    const message = `llama.cpp b9222 has no pre-tokenizer named ${quote(name)}. Only a build that has one will load the file.`;
+    const message = `llama.cpp v0.9.0 has no pre-tokenizer named ${quote(name)}. Only a build that has one will load the file.`;
     warn('unknown-pre-tokenizer', message);
   }
   return name;

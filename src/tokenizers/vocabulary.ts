@@ -45,6 +45,15 @@ export const UNRANKED_SCORE = -1000;
 /** SentencePiece's stand-in for a space. */
 export const SPACE_MARK = '\u2581';
 
+function byteCharacters(): string[] {
+  const isPrintable = (byte: number): boolean => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
+  let nextSpare = 256;
+  return Array.from({ length: 256 }, (_, byte) => String.fromCodePoint(isPrintable(byte) ? byte : nextSpare++));
+}
+
+/** Byte-level BPE writes printable bytes as themselves, and the others, in order, as the characters from 256 on. */
+export const BYTE_CHARACTERS: readonly string[] = byteCharacters();
+
 /** llama.cpp's chat parser must see these markers, so they are user-defined, although transformers has them special. */
 export const PRINTED_MARKERS: readonly string[] = wordsIn(`
   <|channel> <channel|> <|tool_call> <tool_call|> <|tool_response> <tool_response|> <|"|>

@@ -21,7 +21,7 @@ import {
 import type { Job } from '../../run/job.js';
 import type { JsonObject } from '../../text/json.js';
 import type { TokenizerFiles } from '../../tokenizers/files.js';
-import { PRE_TOKENIZERS } from '../../tokenizers/pre-tokenizer.js';
+import { preTokenizerNamed } from '../../tokenizers/pre-tokenizer.js';
 import { STOP_ROLES, stopIds } from '../../tokenizers/special-tokens.js';
 import { TOKEN_TYPE } from '../../tokenizers/vocabulary.js';
 import { type Compared, isThroughGguf } from './pairing.js';
@@ -92,17 +92,12 @@ function scoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[]
   return misplaced ? [{ key: `${SCORES}[${misplaced.id}]`, a: misplaced.a, b: misplaced.b, matters: true }] : [];
 }
 
-function addsBosByDefault(preTokenizer = ''): boolean {
-  return PRE_TOKENIZERS.some(
-    ({ name, aliases = [], ignoreMerges }) => ignoreMerges && [name, ...aliases].includes(preTokenizer),
-  );
-}
-
 /** What llama.cpp takes for a flag that is absent. Undefined where that hangs on the pre-tokenizer. */
 function flagDefault(key: string, form: GgufMetadata): boolean | undefined {
   const kind = metadataString(form, MODEL);
   if (kind !== 'llama' && kind !== 'gpt2') return undefined;
-  if (key.endsWith('.add_bos_token')) return kind === 'llama' || addsBosByDefault(metadataString(form, PRE_TOKENIZER));
+  if (key.endsWith('.add_bos_token'))
+    return kind === 'llama' || Boolean(preTokenizerNamed(metadataString(form, PRE_TOKENIZER))?.addsBos);
   if (key.endsWith('.add_space_prefix')) return kind === 'llama';
   return /\.(add_eos_token|remove_extra_whitespaces)$/.test(key) ? false : undefined;
 }

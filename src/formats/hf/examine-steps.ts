@@ -1,13 +1,13 @@
 // What a folder's tokenizer does besides merging, in one spelling, as writers have several for the same steps.
 import { createHash } from 'node:crypto';
 import { metadataString } from '../../containers/gguf/values.js';
+import { wordsIn } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
-import { stripIndentation, type TokenizerFiles } from '../../tokenizers/files.js';
+import { readText, stripIndentation, type TokenizerFiles } from '../../tokenizers/files.js';
 import { chatTemplateMetadata, readSettings, type Settings as TokenizerSettings } from '../../tokenizers/settings.js';
 import { postProcessorSchema, readPostProcessing } from '../../tokenizers/tokenizer-json.js';
 import { SPACE_MARK } from '../../tokenizers/vocabulary.js';
-import type { TokenizerSteps } from '../shared/examine.js';
-import { type FlatSettings, flatSettings, isSame } from '../shared/examine.js';
+import { type FlatSettings, flatSettings, isSame, type TokenizerSteps } from '../shared/examine.js';
 
 const TOKEN_FLAGS = ['special', 'lstrip', 'rstrip', 'single_word'];
 /** Keys of tokenizer_config.json that are compared in another form, or that only shape a batch or name a file. */
@@ -49,6 +49,15 @@ function splittingSteps(preTokenizers: readonly JsonObject[], areSpacesMarked: b
 function addsSpace(step: JsonObject): boolean {
   if (isMetaspace(step)) return step.prepend_scheme !== 'never' && step.add_prefix_space !== false;
   return step.type === 'ByteLevel' ? step.add_prefix_space === true : step.type === 'Prepend' && marksSpaces(step);
+}
+
+/** Without a tokenizer.json, the vocabulary's own file is all that can be compared. */
+function vocabularyDigests(files: TokenizerFiles): Record<string, string> {
+  const tiktoken = files.get('tiktoken.model');
+  return {
+    'tokenizer.model': digest(files.get('tokenizer.model')?.bytes ?? ''),
+    ...(tiktoken && { [tiktoken.name]: digest(wordsIn(readText(tiktoken)).join(' ')) }),
+  };
 }
 
 /** The tokenizers library reads tokenizer.json's flags, and transformers lets tokenizer_config.json overrule them. */
@@ -98,7 +107,7 @@ export function tokenizerSteps(files: TokenizerFiles): TokenizerSteps {
     ...flatSettings(inConfig, 'tokenizer_config.', (key) => NOT_STEPS.test(key) && !SWITCHES.includes(key)),
     ...flatSettings({ 'tokenizer_config.add_prefix_space': config.add_prefix_space ?? (file && hasPrefix) }),
     ...tokenFlags(added, settings, normalizers.length > 0),
-    ...flatSettings(file ? declared : { 'tokenizer.model': digest(files.get('tokenizer.model')?.bytes ?? '') }),
+    ...flatSettings(file ? declared : vocabularyDigests(files)),
   ]);
   const merges = Array.isArray(model.merges) ? digest(model.merges.map((pair) => [pair].flat().join(' '))) : undefined;
   const templates = chatTemplateMetadata(files, config.chat_template);

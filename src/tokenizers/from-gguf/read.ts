@@ -10,7 +10,7 @@ import { WeightsmithError } from '../../errors.js';
 import { counted, listSome } from '../../text/phrases.js';
 import { stripsAfter } from '../added-tokens.js';
 import { quote } from '../files.js';
-import { PRE_TOKENIZERS } from '../pre-tokenizer.js';
+import { preTokenizerNamed } from '../pre-tokenizer.js';
 import { KNOWN_STOPS, knownStops, ROLES, type Role, roleKey, STOP_ROLES } from '../special-tokens.js';
 import { PRINTED_MARKERS, SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
 
@@ -117,12 +117,12 @@ function usableMerges(metadata: GgufMetadata, tokens: Tokens, warn: Warn): strin
 
 function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): Pipeline {
   const name = metadataString(metadata, `${PREFIX}pre`);
-  const known = PRE_TOKENIZERS.find((each) => each.name === name || each.aliases?.some((alias) => alias === name));
+  const known = preTokenizerNamed(name);
   if (!known) {
     const found = name === undefined ? 'names no pre-tokenizer' : `names the unknown pre-tokenizer ${quote(name)}`;
     throw beyondRepair(`${found} (\`weightsmith meta\` can set ${PREFIX}pre)`);
   }
-  const { steps, ignoreMerges = false } = known;
+  const { steps, ignoreMerges = false, addsBos = false } = known;
   return {
     normalizer: readFlag(metadata, 'normalizer.nfc', false) ? { type: 'NFC' } : null,
     preTokenizer: steps.length === 1 ? (steps[0] ?? null) : { type: 'Sequence', pretokenizers: steps },
@@ -130,8 +130,7 @@ function byteLevelPipeline(metadata: GgufMetadata, tokens: Tokens, warn: Warn): 
     byteFallback: false,
     ignoreMerges,
     merges: usableMerges(metadata, tokens, warn),
-    // llama.cpp adds a BOS by default for just the families that ignore merges.
-    addsBosByDefault: ignoreMerges,
+    addsBosByDefault: addsBos,
     defaultIds: {},
   };
 }
