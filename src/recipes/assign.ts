@@ -84,9 +84,10 @@ export function assignRules(list: RuleList, names: readonly string[]): Assignmen
 /** Why a tensor cannot take a type, in words that follow a rule's name. Undefined if it can. */
 type Obstacle<Tensor> = (tensor: Tensor, type: string) => string | undefined;
 
-/** The obstacle in every format: integers hold indices or masks, and are never cast. */
-function integerObstacle({ name, dtype }: TensorInfo, type: string): string | undefined {
-  if (type === dtype || encodingOf(dtype).kind !== 'opaque') return undefined;
+/** The obstacle in every format: integers hold indices or masks, and are never cast. Bare FP8 is cast only in a GGUF. */
+function integerObstacle({ name, dtype }: TensorInfo, type: string, castsFp8: boolean): string | undefined {
+  const { kind, decodes } = encodingOf(dtype);
+  if (type === dtype || kind !== 'opaque' || (decodes && castsFp8)) return undefined;
   return `matches only tensors that cannot be cast, such as ${name}, which is ${dtype}. Remove the rule.`;
 }
 
@@ -95,8 +96,10 @@ export function assignFittingRules<Tensor extends TensorInfo>(
   list: RuleList,
   tensors: readonly Tensor[],
   formatObstacle: Obstacle<Tensor>,
+  { castsFp8 = false } = {},
 ): Assignment {
-  const obstacleTo: Obstacle<Tensor> = (tensor, type) => integerObstacle(tensor, type) ?? formatObstacle(tensor, type);
+  const obstacleTo: Obstacle<Tensor> = (tensor, type) =>
+    integerObstacle(tensor, type, castsFp8) ?? formatObstacle(tensor, type);
   const names = tensors.map(({ name }) => name);
   const { ruleOf: winners, warnings } = assignRules(list, names);
   const ruleOf = new Map<string, Rule>();

@@ -44,10 +44,11 @@ export class TypeChooser {
     const { preset, pure, rules } = recipe;
     const isMixed = preset && !pure && encodingOf(preset.base).kind === 'quantized';
     const names = tensors.map(({ name }) => name);
+    const obstacle = (tensor: TensorInfo, type: string): string | undefined => runtimeObstacle(tensor, type, model);
     // Under llama.cpp's reading, what a rule cannot change is told by `rule-ignored`.
     const assignment =
       rules?.reading === 'segments'
-        ? assignFittingRules(rules, tensors, (tensor, type) => runtimeObstacle(tensor, type, model))
+        ? assignFittingRules(rules, tensors, obstacle, { castsFp8: true })
         : rules && assignRules(rules, names);
     this.#recipe = recipe;
     this.#model = model;

@@ -17,7 +17,7 @@ import { tokenizerFromGguf } from '../../tokenizers/index.js';
 import type { SideFiles } from '../shared/side-files.js';
 import { CARD_NAME, cardText } from './general.js';
 import { GENERATION_CONFIG_NAME, generationConfig, tokenIds } from './generation.js';
-import { foreignKeyWarnings, refuseRotated } from './runnable.js';
+import { foreignKeyWarnings, refuseBareFp8, refuseRotated } from './runnable.js';
 
 /** config.json is kept apart from the other files, for the format to amend. */
 interface RebuiltSideFiles extends SideFiles {
@@ -58,6 +58,7 @@ function jsonText(values: JsonObject): string {
 /** A GGUF's model, for another format. Undefined if its architecture has no tensor map. */
 export function modelFromGguf(checkpoint: GgufCheckpoint): Model | undefined {
   refuseRotated(checkpoint, 'only llama.cpp applies that rotation');
+  refuseBareFp8(checkpoint);
   return ggufModel(checkpoint);
 }
 

@@ -77,6 +77,15 @@ export function refuseRotated(checkpoint: Checkpoint, obstacle: string): void {
   throw new WeightsmithError('unsupported', `${found} ${remedy}`);
 }
 
+/** transformers and MLX would take such tensors for codes that lack their scales. */
+export function refuseBareFp8(checkpoint: Checkpoint): void {
+  const narrow = [...checkpoint.weights.values()].filter(({ dtype }) => dtype === 'F8_E4M3');
+  if (narrow.length === 0) return;
+  const found = `${locationOf(checkpoint)} has ${describeTensors(narrow)} as F8_E4M3, in a form that only llama.cpp runs.`;
+  const remedy = 'It can be copied or quantized as a GGUF. For anything else, start from the original model.';
+  throw new WeightsmithError('unsupported', `${found} ${remedy}`);
+}
+
 export function foreignKeyWarnings(metadata: GgufMetadata, placed: ReadonlySet<string | undefined>): Warning[] {
   const known = [...KNOWN_NAMESPACES, metadataString(metadata, 'general.architecture')];
   const foreign = [...metadata.keys()].filter(

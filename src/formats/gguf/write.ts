@@ -141,7 +141,7 @@ function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): 
 
 export function planGgufDraft(draft: GgufDraft, target: Target, { rules, matrix, dryRun }: Guidance): Plan {
   const isPlainCopy = draft.isLaidOut && !target.preset && !rules;
-  const { preset, maxShardSize, strict, allowRequantize, allowNonFinite } = target;
+  const { preset, maxShardSize, strict, allowRequantize, allowNonFinite, followsB9222 } = target;
   const warnings = [...draft.warnings, ...(preset ? [] : decodingWarnings(draft, rules))];
   return planGguf(
     { ...draft, warnings },
@@ -155,6 +155,7 @@ export function planGgufDraft(draft: GgufDraft, target: Target, { rules, matrix,
       allowRequantize,
       allowNonFinite,
       dryRun,
+      followsB9222,
     },
   );
 }
