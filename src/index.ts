@@ -14,6 +14,7 @@ export { verify } from './commands/index.js';
 export { type Inspection, inspect } from './commands/inspect/index.js';
 export type { InspectOptions } from './commands/inspect/options.js';
 export { type JoinOptions, join } from './commands/join/index.js';
+export { type ArchitectureListing, list } from './commands/list/index.js';
 export { editMetadata } from './commands/meta/edit.js';
 export type { EditMetadataOptions } from './commands/meta/options.js';
 export { getMetadata, type MetadataListing } from './commands/meta/read.js';

@@ -2,7 +2,7 @@
 
 import { unlessFault, type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches, readRange } from '../io/source.js';
-import { architectureOfConfig, architectureOfGguf, declaredType, unknownArchitecture } from '../models/index.js';
+import { architectureOfConfig, architectureOfGguf, declaredType, unknownModelType } from '../models/index.js';
 import { type Architecture, dropReason } from '../models/shared/architecture.js';
 import { checkLayout } from '../models/shared/assumptions.js';
 import { tensorMapOf } from '../models/shared/mlx.js';
@@ -94,10 +94,13 @@ function matchFamily(
 
 function identify({ config, folder }: HfCheckpoint): { architecture: Architecture; config: Config } {
   if (config instanceof Error) throw config;
-  if (!config) throw unknownArchitecture(`${folder.location} has no ${CONFIG_NAME}, so its architecture is unknown`);
+  if (!config) {
+    const found = `${folder.location} has no ${CONFIG_NAME}, so its architecture is unknown.`;
+    throw new WeightsmithError('unknown-architecture', `${found} Copy in the model's own, which GGUF and MLX need.`);
+  }
   const architecture = architectureOfConfig(config);
   if (architecture) return { architecture, config: textConfig(config) };
-  throw unknownArchitecture(`${config.location} has the unknown architecture "${declaredType(config) ?? ''}"`);
+  throw unknownModelType(config.location, declaredType(config));
 }
 
 const isRuledOut = ({ onlyWith }: Rule, config: Config): boolean => onlyWith !== undefined && !config.get(onlyWith);

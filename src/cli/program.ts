@@ -6,7 +6,7 @@ import { plainText } from '../text/phrases.js';
 import { addressSpaceError } from '../threads/address-space.js';
 import { packageVersion } from '../version.js';
 import { metaCommand } from './meta.js';
-import { auditCommand, diffCommand, fitCommand, inspectCommand, verifyCommand } from './reading.js';
+import { auditCommand, diffCommand, fitCommand, inspectCommand, listCommand, verifyCommand } from './reading.js';
 import { castCommand, convertCommand, joinCommand, packCommand, quantizeCommand } from './writing.js';
 
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
@@ -30,6 +30,7 @@ const COMMANDS = [
   auditCommand,
   diffCommand,
   metaCommand,
+  listCommand,
 ];
 
 function buildProgram(): Command {

@@ -1,5 +1,5 @@
 // The command lines of the commands that read a model and report on it.
-import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import { Argument, Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { AUDIT_OPTIONS } from '../commands/audit/options.js';
 import { DIFF_OPTIONS } from '../commands/diff/options.js';
 import { FIT_OPTIONS } from '../commands/fit/options.js';
@@ -9,6 +9,7 @@ import { VERIFY_OPTIONS } from '../commands/verify/options.js';
 import { WeightsmithError } from '../errors.js';
 import { auditReport } from '../report/audit.js';
 import { inspectionReport, verificationReport } from '../report/inspection.js';
+import { architecturesReport } from '../report/listing.js';
 import { fitReport } from '../report/written.js';
 import { type OptionsOf, toggle } from '../run/options.js';
 import { plainLines } from '../text/phrases.js';
@@ -177,5 +178,22 @@ export function fitCommand(): CommandUnknownOpts {
     const imatrix = formatNamed(result.to, FIT_FORMATS).output.settings.includes('imatrix') ? flags.imatrix : undefined;
     if (flags.json || !flags.quiet || written === undefined)
       printResult(flags, result, (paint) => fitReport(result, { ...flags, written, imatrix }, paint));
+  });
+}
+
+const LIST_EXAMPLES = `
+Examples:
+  weightsmith list architectures
+  weightsmith list architectures --json`;
+
+export function listCommand(): CommandUnknownOpts {
+  const command = new Command('list')
+    .description('show the architectures that convert between formats')
+    .addArgument(new Argument('<SUBJECT>', 'what to list').choices(['architectures'] as const))
+    .addHelpText('after', LIST_EXAMPLES);
+  return withFlags(command, OUTPUT_FLAGS).action(async (subject, flags) => {
+    const { list } = await import('../commands/list/index.js');
+    const listing = await list(subject);
+    printResult(flags, listing, (paint) => architecturesReport(listing, paint));
   });
 }

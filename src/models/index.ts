@@ -29,6 +29,7 @@ import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
 import { qwen3Next, qwen35, qwen35Moe } from './qwen35.js';
+import { REFUSED_FAMILIES } from './refused.js';
 import { seedOss } from './seed-oss.js';
 import type { Architecture } from './shared/architecture.js';
 import { StoredSettings } from './shared/settings.js';
@@ -132,11 +133,25 @@ export function architectureOfGguf(
   );
 }
 
-export function unknownArchitecture(found: string): WeightsmithError {
-  const known = ARCHITECTURES.flatMap((architecture) => architecture.modelTypes).join(', ');
-  const instead = 'It can still be inspected, and cast or resharded as safetensors.';
-  return new WeightsmithError(
-    'unknown-architecture',
-    `${found}. GGUF and MLX can be written for: ${known}. ${instead}`,
+/** Continues a sentence that starts with the model's location. `name` is its `model_type`, or its name in GGUF. */
+function whyUnconverted(name: string): string {
+  const refused = REFUSED_FAMILIES.find(({ modelTypes, gguf }) =>
+    [...modelTypes, ...gguf].map(stemOf).includes(stemOf(name)),
   );
+  if (!refused) return `has the unknown architecture "${name}"`;
+  return `is ${refused.label} ("${name}"), which is not converted, since ${refused.reason}`;
+}
+
+const SEE_LIST = '`weightsmith list architectures` shows what converts to GGUF and MLX.';
+
+export function unknownModelType(location: string, name = ''): WeightsmithError {
+  const forward = "For a GGUF, run llama.cpp's convert_hf_to_gguf.py, and then `weightsmith quantize` on its output.";
+  const instead = 'As safetensors, it can still be cast and resharded.';
+  const message = `${location} ${whyUnconverted(name)}. ${forward} ${instead} ${SEE_LIST}`;
+  return new WeightsmithError('unknown-architecture', message);
+}
+
+export function unknownGgufArchitecture(location: string, name = ''): WeightsmithError {
+  const message = `${location} ${whyUnconverted(name)}. \`weightsmith quantize\` still takes it. ${SEE_LIST}`;
+  return new WeightsmithError('unknown-architecture', message);
 }

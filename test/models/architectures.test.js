@@ -109,14 +109,25 @@ test("GPT-2's prefix is optional, and its masks are dropped by name", async () =
   assert.deepEqual(warningCodes(bare), ['dropped-tensors']);
 });
 
-test('an unknown architecture is inspected and cast, and its GGUF is refused with those known', async () => {
+test('an unknown architecture is inspected and cast, and its GGUF is refused with the way forward', async () => {
   const folder = toyLlama({ written: { model_type: 'novel' } });
   assert.equal((await inspect(folder)).architecture, 'novel');
   assert.deepEqual(
     (await convert(folder, scratchPath('out'), { type: 'f16' })).types.map(({ name }) => name),
     ['F16'],
   );
-  await refuses(plan(folder), 'unknown-architecture', /"novel"/, /llama, mistral, gpt2/);
+  const forward = /"novel".*convert_hf_to_gguf\.py.*weightsmith quantize.*list architectures/;
+  await refuses(plan(folder), 'unknown-architecture', forward);
+  const [warning] = (await inspect(folder)).warnings;
+  assert.equal(warning.code, 'unknown-architecture');
+  assert.match(warning.message, forward);
+});
+
+test('a family that cannot be checked is refused by its name', async () => {
+  const names = { gemma3n_text: /Gemma 3n/, lfm3: /LFM3/, deepseek_v4: /DeepSeek V4/, kimi_k3: /Kimi K3/ };
+  for (const [model_type, name] of Object.entries(names)) {
+    await refuses(plan(toyLlama({ written: { model_type } })), 'unknown-architecture', name, /weightsmith quantize/);
+  }
 });
 
 describe('a model that contradicts its config', () => {

@@ -39,7 +39,7 @@ function problemsOf(checkpoint: HfCheckpoint): readonly Warning[] {
     if (config instanceof Error) throw config;
     const ungathered = ungatheredFault(checkpoint.weights, locationOf(checkpoint));
     if (ungathered) throw ungathered;
-    if (!config || !architectureOfConfig(config)) return [];
+    if (!config || (!architectureOfConfig(config) && !declaredType(config))) return [];
     const model = hfModel(checkpoint);
     translate(model, 'mlx');
     return model.warnings;

@@ -14,7 +14,7 @@ import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString } from '../../containers/gguf/values.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { readRange, type Source } from '../../io/source.js';
-import { unknownArchitecture } from '../../models/index.js';
+import { unknownGgufArchitecture } from '../../models/index.js';
 import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
 import { MTP_TENSOR, mlxLayoutOf, mlxSteps, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
 import { isAppendedMtp } from '../../models/shared/mtp.js';
@@ -238,8 +238,8 @@ function floatTypeFor({ architecture }: Model, tensors: readonly TypedTensor[]):
 export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
   const stored = modelFromGguf(checkpoint);
   if (!stored) {
-    const name = metadataString(checkpoint.metadata, 'general.architecture') ?? '';
-    throw unknownArchitecture(`${locationOf(checkpoint)} has the unknown architecture "${name}"`);
+    const name = metadataString(checkpoint.metadata, 'general.architecture');
+    throw unknownGgufArchitecture(locationOf(checkpoint), name);
   }
   const loaded = withHeadAsLoaded(withoutAppendedMtp(stored));
   const hasHead = weightWithRole(loaded, 'head') !== undefined;
