@@ -7,9 +7,8 @@ import type { Architecture, GgufExtra, StoredModel } from './shared/architecture
 import { attentionInputs, attentionOutput, headNorms, headSize } from './shared/attention.js';
 import { hasBiases, QKV, withBiases } from './shared/biases.js';
 import { DECODER, SILU } from './shared/decoder.js';
-import { indexer } from './shared/indexer.js';
+import { INDEXER_KEYS, indexer, ownIndexers } from './shared/indexer.js';
 import { latentAttention } from './shared/latent-attention.js';
-import { layerKinds } from './shared/layers.js';
 import { ATTENTION_ORDER } from './shared/mlx.js';
 import { APPENDED_MTP } from './shared/mtp.js';
 import { COMMON_SCALINGS, ropeExtras, ropeParameters, rotaryDimensions, type Scalings } from './shared/rope.js';
@@ -136,19 +135,6 @@ export const glm4MoeLite: Architecture = {
 
 const INDEXER_TYPES = 'attention.indexer.types';
 
-/** For each layer, whether it has an indexer of its own. */
-function ownIndexers(config: Config): boolean[] {
-  const pattern = config.get('index_topk_pattern');
-  const listed = config.get('indexer_types') ?? (typeof pattern === 'string' ? [...pattern] : pattern);
-  const period = Math.max(config.number('index_topk_freq', 1), 1);
-  const offset = config.number('index_skip_topk_offset', 2);
-  const usual = (layer: number): boolean => Math.max(layer - offset + 1, 0) % period === 0;
-  const spellings = { full: true, shared: false, F: true, S: false };
-  const kinds = layerKinds(config.with({ indexer_types: listed }), 'indexer_types', spellings, usual);
-  if (kinds[0]) return kinds;
-  throw config.fault('indexer_types', 'a list that begins with "full"');
-}
-
 /** Where a GGUF has no list, llama.cpp tells GLM-5.2, with an indexer in every fourth layer, by its long context. */
 function indexersFromGguf(stored: Config): JsonObject {
   const types = stored.get(INDEXER_TYPES);
@@ -158,6 +144,7 @@ function indexersFromGguf(stored: Config): JsonObject {
 
 function sparseRules(config: Config): Rule[] {
   const isOwn = ownIndexers(config);
+  if (!isOwn[0]) throw config.fault('indexer_types', 'a list that begins with "full"');
   const attention = (layer: number): Rule[] => [
     ...latentAttention(config),
     ...(isOwn[layer] ? indexer(config) : indexer(config).map(optional)),
@@ -191,11 +178,7 @@ export const glmMoeDsa: Architecture = {
       routed_scaling_factor: 2.5,
     },
     assumes: { ...deepseekV32.text.assumes, indexer_rope_interleave: [true] },
-    reads: [
-      ...(deepseekV32.text.reads ?? []),
-      ...['indexer_types', 'index_topk_pattern', 'index_topk_freq', 'index_skip_topk_offset'],
-      'index_share_for_mtp_iteration',
-    ],
+    reads: [...(deepseekV32.text.reads ?? []), ...INDEXER_KEYS, 'index_share_for_mtp_iteration'],
     impliedSettings: indexersFromGguf,
     rules: sparseRules,
     extras: (config) => [

@@ -12,10 +12,12 @@ import { gemma3 } from './gemma3.js';
 import { gemma4, gemma4Unified } from './gemma4.js';
 import { glm4Moe, glm4MoeLite, glmMoeDsa } from './glm-moe.js';
 import { glm4 } from './glm4.js';
+import { glm5Next } from './glm5-next.js';
 import { gpt2 } from './gpt2.js';
 import { granite, graniteMoe } from './granite.js';
 import { granite4Dense, granite4Hybrid, granite4Moe } from './granite4.js';
 import { jamba } from './jamba.js';
+import { kimiLinear } from './kimi-linear.js';
 import { lfm2, lfm2Moe } from './lfm2.js';
 import { llama } from './llama.js';
 import { mamba2 } from './mamba2.js';
@@ -47,6 +49,8 @@ export const ARCHITECTURES: readonly Architecture[] = [
   qwen35Moe,
   qwen3Next,
   gemma2,
+  kimiLinear,
+  glm5Next,
   gemma3,
   gemma4,
   gemma4Unified,

@@ -34,7 +34,7 @@ import { areBothGguf, type Compared, configOf, haveOneWriter, isGguf, isThroughG
 const OTHER_NAMESPACES = /^(general|tokenizer|split|quantize)\./;
 /** llama.cpp works these out, or the tensors' shapes or other keys show them. */
 const IMPLIED_KEYS =
-  /^(vocab_size|(expert_(shared_)?)?feed_forward_length|attention\.(head_count_kv|key_length|value_length)|rope\.(dimension_count|scaling\.(finetuned|original_context_length)))$/;
+  /^(vocab_size|full_attention_interval|(expert_(shared_)?)?feed_forward_length|attention\.(head_count_kv|key_length|value_length|recurrent_layers)|rope\.(dimension_count|scaling\.(finetuned|original_context_length)))$/;
 /** What llama.cpp takes for a key that is absent. */
 const GGUF_DEFAULTS: JsonObject = {
   'attention.causal': true,
@@ -42,6 +42,8 @@ const GGUF_DEFAULTS: JsonObject = {
   'attention.sliding_window': 0,
   'attention.sliding_window_pattern': 6,
   expert_count: 0,
+  expert_group_count: 1,
+  expert_group_used_count: 1,
   expert_used_count: 0,
   final_logit_softcapping: 0,
   pooling_type: 0,
@@ -57,6 +59,9 @@ const GGUF_DEFAULTS: JsonObject = {
 const mayLackGgufKey = (key: string, value: unknown): boolean =>
   IMPLIED_KEYS.test(key) || isSame(GGUF_DEFAULTS[key], value);
 
+/** The lists with an entry for each block. */
+const BY_BLOCK = /(recurrent_layers|compress_ratios|head_count(_kv)?|feed_forward_length|_pattern|_clamp_\w+)$/;
+
 function flatForm(form: GgufForm | undefined): FlatSettings | undefined {
   if (!form) return undefined;
   const { metadata, unstated } = form;
@@ -69,8 +74,17 @@ function flatForm(form: GgufForm | undefined): FlatSettings | undefined {
   }
   // Layers for multi-token prediction may be left out.
   const mtpLayers = settings.get(MTP_GGUF_KEY);
-  if (typeof mtpLayers === 'number') settings.set('block_count', Number(settings.get('block_count')) - mtpLayers);
+  if (typeof mtpLayers === 'number') {
+    const blocks = Number(settings.get('block_count'));
+    settings.set('block_count', blocks - mtpLayers);
+    for (const [key, value] of settings) {
+      const isByBlock = Array.isArray(value) && value.length === blocks && BY_BLOCK.test(key);
+      if (isByBlock) settings.set(key, value.slice(0, blocks - mtpLayers));
+    }
+  }
   settings.delete(MTP_GGUF_KEY);
+  // llama.cpp then passes over the interval, which its converter may state wrongly.
+  if (settings.has('attention.recurrent_layers')) settings.delete('full_attention_interval');
   return new Map([...settings.set('architecture', architecture), ...unstated]);
 }
 

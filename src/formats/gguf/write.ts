@@ -38,6 +38,10 @@ function withBaseType(tensor: NamedView, { preset }: Target): TypedTensor {
   if (view.shape.length < 2 || !name.endsWith('.weight') || F32_ROLES.includes(role)) {
     return typed(tensor, 'F32', 'always F32 in GGUF');
   }
+  // As from the converter, a float type also reaches the matrices that llama-quantize spares.
+  if (preset && role !== 'linear-router' && encodingOf(preset.base).kind === 'float') {
+    return typed(tensor, preset.base, `type ${preset.name}`);
+  }
   const coinciding = preset || role === 'linear-router' ? undefined : exactGgmlType(view);
   if (coinciding) return typed(tensor, coinciding, 'the same grid');
   const floatType = encodingOf(view.dtype).floatType ?? view.dtype;

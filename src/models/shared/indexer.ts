@@ -3,6 +3,7 @@
 import type { Config } from '../../text/config.js';
 import type { Setting } from './architecture.js';
 import { count } from './decoder.js';
+import { layerKinds } from './layers.js';
 import { biasOf, type Rule, under, weight } from './rules.js';
 
 export const INDEXER_SETTINGS: readonly Setting[] = [
@@ -25,4 +26,18 @@ export function indexer(config: Config): Rule[] {
     // It weighs the heads' scores, and is kept as precise as a router.
     weight('router', 'weights_proj', 'proj', [heads, hidden]),
   ]);
+}
+
+/** For `reads`: the ways of saying which layers have one. */
+export const INDEXER_KEYS = ['indexer_types', 'index_topk_pattern', 'index_topk_freq', 'index_skip_topk_offset'];
+
+/** For each layer, whether it has an indexer of its own. */
+export function ownIndexers(config: Config): boolean[] {
+  const pattern = config.get('index_topk_pattern');
+  const listed = config.get('indexer_types') ?? (typeof pattern === 'string' ? [...pattern] : pattern);
+  const period = Math.max(config.number('index_topk_freq', 1), 1);
+  const offset = config.number('index_skip_topk_offset', 2);
+  const usual = (layer: number): boolean => Math.max(layer - offset + 1, 0) % period === 0;
+  const spellings = { full: true, shared: false, F: true, S: false };
+  return layerKinds(config.with({ indexer_types: listed }), 'indexer_types', spellings, usual);
 }

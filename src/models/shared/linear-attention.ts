@@ -31,7 +31,7 @@ export function linearLayers(config: Config): boolean[] {
   return layerKinds(config, 'layer_types', IS_LINEAR, (layer) => !hasFullAttention(layer, interval));
 }
 
-function linearLayerTypes(linear: readonly boolean[], other = 'full_attention'): string[] {
+export function linearLayerTypes(linear: readonly boolean[], other = 'full_attention'): string[] {
   return linear.map((isLinear) => (isLinear ? 'linear_attention' : other));
 }
 

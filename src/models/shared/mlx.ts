@@ -27,7 +27,7 @@ export const DENSE_MLX: MlxLayout = { order: [...ATTENTION_ORDER, ...FEED_FORWAR
 export const MTP_TENSOR = /^(?:language_model\.)?(?:model\.)?(mtp\..*)$/;
 
 /** The vectors that mlx-lm leaves in their stored type when it casts a model: rates of decay, and routers' biases. */
-export const UNCAST_TENSOR = /(A_log|e_score_correction_bias|expert_bias)$/;
+export const UNCAST_TENSOR = /(A_log|self_attn\.dt_bias|e_score_correction_bias|expert_bias)$/;
 
 export function mlxLayoutOf({ mlx, label }: Architecture): MlxLayout {
   if (mlx) return mlx;

@@ -128,6 +128,11 @@ export function renamedInHf(rules: readonly Rule[], rename: (name: string) => st
   return rules.map((rule) => withNames(rule, rename, (name) => name));
 }
 
+/** For a tensor that transformers may save under another name. */
+export function alsoReadAs(rule: Rule, name: string): Rule {
+  return { ...rule, hf: { ...rule.hf, read: [...rule.hf.read, { names: [name] }] } };
+}
+
 /** For a tensor that mlx-lm renames as it loads it. Both names are read. */
 export function alsoInMlxAs(rule: Rule, name: string): Rule {
   return { ...rule, mlx: sideOf({ names: [name] }, ...rule.mlx.read) };
