@@ -57,24 +57,10 @@ export async function assertSamePlan(gguf, type, imatrix) {
 export const describeGgufs = (files) => JSON.parse(python(script('describe_gguf.py'), ...files));
 
 /** The token ids of a text, and the logits after its last token, with attention and its cache in f32. */
-function llamaLogits(gguf, text) {
+export function llamaLogits(gguf, text, runProgram = llama) {
   const folder = scratchFolder();
-  llama(
-    'llama-debug',
-    '-m',
-    gguf,
-    '-p',
-    text,
-    '--save-logits',
-    '--logits-output-dir',
-    folder,
-    '-ctk',
-    'f32',
-    '-ctv',
-    'f32',
-    '-fa',
-    'off',
-  );
+  const flags = '--save-logits -ctk f32 -ctv f32 -fa off -c 256 -t 1 --no-warmup -fit off --tensor-filter nothing';
+  runProgram('llama-debug', '-m', gguf, '-p', text, '--logits-output-dir', folder, ...flags.split(' '));
   const read = (Type, isWanted) => {
     const name = fs.readdirSync(folder).find((each) => each.endsWith('.bin') && isWanted(each));
     return [...new Type(new Uint8Array(fs.readFileSync(path.join(folder, name))).buffer)];
@@ -93,7 +79,10 @@ export const transformersLogits = (jobs) => JSON.parse(python(script('logits.py'
 
 /** Asserts that llama.cpp reads a text as transformers does, and predicts the same within a relative error. */
 export function assertSameLogits(context, gguf, text, expected, tolerance) {
-  const { ids, logits } = llamaLogits(gguf, text);
+  assertSamePrediction(context, llamaLogits(gguf, text), expected, tolerance);
+}
+
+export function assertSamePrediction(context, { ids, logits }, expected, tolerance) {
   assert.deepEqual(ids, expected.ids);
   assert.equal(logits.length, expected.logits.length);
   const error = relativeError(logits, expected.logits);

@@ -1,0 +1,35 @@
+// Small random models of every family, and the newer judges' answers about them.
+import fs from 'node:fs';
+import { writeTokenizer } from '../examples/sample/model.js';
+import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { script } from './reference.js';
+import { newPython } from './tools.js';
+
+const JUDGE = script('judge_families.py');
+
+/** `FAMILIES=gemma4,lfm2` keeps only the models whose names hold one of those words. */
+const isChosen = (name) => (process.env.FAMILIES ?? '').split(',').some((word) => name.includes(word));
+
+const names = JSON.parse(newPython(JUDGE, 'names'));
+export const PLAIN_FAMILIES = names.plain.filter(isChosen);
+export const WIDE_FAMILIES = names.wide.filter(isChosen);
+
+/** Takes a list of jobs for each model. Gives for each job a function that returns its result or throws its error. */
+export function askJudges(jobsByModel) {
+  const file = scratchPath('jobs.json');
+  fs.writeFileSync(file, JSON.stringify(jobsByModel));
+  const settled = ({ result, error }) => () => {
+    if (error) throw new Error(error);
+    return result;
+  };
+  return JSON.parse(newPython(JUDGE, file)).map((outcomes) => outcomes.map(settled));
+}
+
+/** A model that is yet to be built, with the jobs that build and convert it. */
+export function plannedModel(name, outtype = 'f32') {
+  const folder = scratchFolder();
+  writeTokenizer(folder);
+  const converted = scratchPath('converted.gguf');
+  const build = { task: 'build', name, folder };
+  return { name, folder, converted, build, convert: { task: 'convert', name, folder, output: converted, outtype } };
+}
