@@ -1,9 +1,10 @@
 // Tensors that hold all of a layer's experts: where each expert's matrix lies in one, and how one is put together.
-import { type Step } from '../tensor/steps.js';
+
 import type { FusedExperts } from '../models/shared/rules.js';
 import { valueCount } from '../tensor/encoding.js';
 import { everyNthRow, gather } from '../tensor/gathered.js';
 import { applySteps, applyStepsToAll, sliceOf, stackOf } from '../tensor/rearrange.js';
+import type { Step } from '../tensor/steps.js';
 import { type Packing, packedValues, type Values } from '../tensor/values.js';
 import type { View } from '../tensor/view.js';
 

@@ -55,6 +55,14 @@ export function architectureOfCheckpoint(checkpoint: Checkpoint): Architecture |
   return architectureOfGguf(checkpoint.metadata, (name) => checkpoint.weights.has(name));
 }
 
+/** Whether it is quantized as its family's original weights are, so that there is no better source. */
+export function isQuantizedOriginal(checkpoint: Checkpoint): boolean {
+  const { config } = checkpoint;
+  const method = architectureOfCheckpoint(checkpoint)?.publishedAs;
+  if (method === undefined || !(config instanceof Config)) return false;
+  return textConfig(config).section('quantization_config').get('quant_method') === method;
+}
+
 /** The stored weight of a role that a model has once. */
 export function weightWithRole({ matches }: Model, role: 'embedding' | 'head'): Weight | undefined {
   return matches.find(({ rule }) => rule.role === role)?.weights[0];
@@ -119,6 +127,12 @@ function refuseOtherTask(checkpoint: HfCheckpoint, architecture: Architecture, c
   throw new WeightsmithError('unexpected-tensor', `${found}. ${remedy}`);
 }
 
+/** A multimodal config may tie the head in one section and not in the other. What is stored then goes against neither. */
+function isTyingDisputed({ config }: HfCheckpoint, text: Config): boolean {
+  const key = 'tie_word_embeddings';
+  return config instanceof Config && config.has(key) && config.get(key) !== text.get(key);
+}
+
 /** `checkSettings` runs before the tensors are matched, since an odd setting explains odd tensors best. */
 export function hfModel(
   checkpoint: HfCheckpoint,
@@ -134,7 +148,7 @@ export function hfModel(
   const { embedding, ...tying } = settleTying(architecture, declared, checkpoint.weights);
   if (!embedding) throw lacking([architecture.text.embedding]);
   const mtp = settleMtpLayers(architecture, declared, checkpoint.weights.keys());
-  const warnings = [...tying.warnings, ...mtp.warnings];
+  const warnings = [...(isTyingDisputed(checkpoint, declared) ? [] : tying.warnings), ...mtp.warnings];
   const rows = embedding.shape[0];
   if (declared.has('vocab_size') && declared.get('vocab_size') !== rows) {
     const found = `${CONFIG_NAME} has vocab_size ${JSON.stringify(declared.get('vocab_size'))}, but ${embedding.name} has ${rows} rows`;
@@ -238,8 +252,10 @@ export function partialGgufModel(checkpoint: GgufCheckpoint): Model | undefined 
   const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture) return undefined;
   const declared = declaredSettings(architecture, metadata, locationOf(checkpoint), (name) => weights.get(name)?.shape);
-  const find: Finder = (name) => weights.get(name === architecture.text.embedding ? GGUF_EMBEDDING : name);
-  return partialModel(checkpoint, architecture, declared, find);
+  const config = completeSettings(architecture, declared.with({ vocab_size: 1 }));
+  const whole = withMetadataWeights(checkpoint, tensorMapOf(architecture, config));
+  const find: Finder = (name) => whole.weights.get(name === architecture.text.embedding ? GGUF_EMBEDDING : name);
+  return partialModel(whole, architecture, declared, find);
 }
 
 /** Gives tensors that keep their stored names the roles that the tensor map has for them, as far as it fits. */

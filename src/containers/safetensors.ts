@@ -5,11 +5,10 @@ import { WeightsmithError } from '../errors.js';
 import { readRange, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
-import { wordsIn } from '../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
 import { checkJsonLimits } from '../text/limits.js';
 import { compareBytewise } from '../text/order.js';
-import { formatShape } from '../text/phrases.js';
+import { formatShape, wordsIn } from '../text/phrases.js';
 import {
   alignUp,
   badHeader,

@@ -90,7 +90,8 @@ export const deepseekV3: Architecture = {
   adoptedCode: /(^|--)(modeling|configuration)_(deepseek\.DeepseekV[23]|kimi_k25\.KimiK25)\w+$/,
   text: {
     ...DECODER,
-    prefixes: MULTIMODAL_PREFIXES,
+    // transformers 5.17 saves Kimi K2.5's layers under the name of its tower's.
+    prefixes: [...MULTIMODAL_PREFIXES, ['language_model.model.blocks.', 'model.layers.']],
     defaults: {
       max_position_embeddings: 4096,
       n_shared_experts: 1,
@@ -111,6 +112,7 @@ export const deepseekV3: Architecture = {
     fromGguf: (model) => fromGguf(model, 'sigmoid'),
   },
   mtp: DROPPED_MTP,
+  publishedAs: 'fp8',
   vision: { tensors: /^(model\.)?(vision_tower|mm_projector|multi_modal_projector)\./ },
   mlx: LATENT_MLX,
 };
@@ -203,5 +205,6 @@ export const deepseekV32: Architecture = {
     fromGguf: (model) => fromGguf(model, 'sigmoid', V32_YARN),
   },
   mtp: APPENDED_MTP,
+  publishedAs: 'fp8',
   mlx: LATENT_MLX,
 };

@@ -3,9 +3,9 @@
 
 import type { Step } from '../tensor/steps.js';
 import type { Config } from '../text/config.js';
-import { wordsIn } from '../text/decode.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
+import { wordsIn } from '../text/phrases.js';
 import type { Architecture, Assumption, ShapeFinder, StoredModel } from './shared/architecture.js';
 import { evenHeadSize, headSize, plainAttention } from './shared/attention.js';
 import { hasBiases, withBiases } from './shared/biases.js';
@@ -126,7 +126,7 @@ function rules(config: Config): Rule[] {
 
 function impliedSettings(stored: Config, shapeOf: ShapeFinder): JsonObject {
   return {
-    ...impliedByMamba(stored, shapeOf, MAMBA_KEYS, 0),
+    ...impliedByMamba(stored, MAMBA_KEYS),
     mamba_d_ssm: stored.size('ssm.inner_size'),
     mamba_rms_norm: shapeOf('blk.0.ssm_norm.weight') !== undefined,
   };
@@ -186,6 +186,7 @@ export const falconH1: Architecture = {
       ...FREE_TIME_STEP,
       ...ofNorm('mamba_norm_before_gate', false),
       attention_bias: [false],
+      mamba_conv_bias: [true],
       mamba_proj_bias: [false],
       projectors_bias: [false],
       mamba_use_mlp: [true],
@@ -208,7 +209,7 @@ export const falconH1: Architecture = {
       'input_layernorm',
       'pre_ff_layernorm',
     ],
-    follows: ['mamba_norm_before_gate', 'attention_bias'],
+    follows: ['mamba_conv_bias', 'mamba_norm_before_gate', 'attention_bias'],
     assumes: ofNorm('mamba_n_groups', 1),
     config: mlxConfig,
   },

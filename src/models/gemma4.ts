@@ -2,9 +2,9 @@
 
 import { WeightsmithError } from '../errors.js';
 import type { Config } from '../text/config.js';
-import { wordsIn } from '../text/decode.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
+import { wordsIn } from '../text/phrases.js';
 import { TANH_GELU } from './gemma3.js';
 import {
   cachingLayers,
@@ -214,9 +214,8 @@ export const gemma4: Architecture = {
       use_bidirectional_attention: [null, 'vision'],
       vocab_size_per_layer_input: (config) => {
         const isUsed = sizeOrZero(config, 'hidden_size_per_layer_input') > 0;
-        return isUsed
-          ? [config.size('vocab_size')]
-          : [config.number('vocab_size_per_layer_input', config.size('vocab_size'))];
+        const rows = config.size('vocab_size');
+        return isUsed ? [rows] : [rows, config.number('vocab_size_per_layer_input', rows)];
       },
     },
     layoutKeys: ['attention_bias'],

@@ -71,6 +71,7 @@ export const gpt2: Architecture = {
     // llama.cpp's converter reads the context from this older key.
     fromGguf: ({ settings }) => ({ n_ctx: settings.size('n_positions') }),
   },
+  tokenizer: { className: 'GPT2Tokenizer' },
   mlx: {
     rename: (name) => name.replace(/^transformer\./, 'model.'),
     steps: [{ pattern: CONV1D, steps: [{ kind: 'transpose' }] }],

@@ -12,7 +12,7 @@ import {
   unsetMultipliers,
 } from './granite.js';
 import { LLAMA_ROPE_TYPES } from './llama.js';
-import type { Architecture, GgufExtra, ShapeFinder, StoredModel, TextModel } from './shared/architecture.js';
+import type { Architecture, GgufExtra, StoredModel, TextModel } from './shared/architecture.js';
 import { hasBiases } from './shared/biases.js';
 import { count, norms, outerRules } from './shared/decoder.js';
 import { keyHeadsExtra, keyHeadsFromGguf } from './shared/hybrid.js';
@@ -92,12 +92,12 @@ function extras(config: Config): GgufExtra[] {
   ];
 }
 
-function impliedSettings(stored: Config, shapeOf: ShapeFinder): JsonObject {
+function impliedSettings(stored: Config): JsonObject {
   const { count: heads, hasModule: attends } = keyHeadsFromGguf(stored);
   const sharedKey = stored.get('expert_count') ? SHARED_WIDTH_KEY : 'feed_forward_length';
   return {
     ...unsetMultipliers(stored),
-    ...impliedByMamba(stored, shapeOf, MAMBA_KEYS, attends.indexOf(false)),
+    ...impliedByMamba(stored, MAMBA_KEYS),
     mamba_expand: stored.size('ssm.inner_size') / stored.size('embedding_length'),
     layer_types: layerTypesOf(attends),
     num_key_value_heads: heads,
@@ -168,8 +168,15 @@ export const granite4Hybrid: Architecture = {
   gguf: 'granitehybrid',
   text: {
     ...TEXT,
-    // llama.cpp normalizes each group apart, and transformers all together.
-    assumes: { ...TEXT.assumes, ...FREE_TIME_STEP, mamba_expand: [2], mamba_n_groups: [1], mamba_proj_bias: [false] },
+    assumes: {
+      ...TEXT.assumes,
+      ...FREE_TIME_STEP,
+      mamba_expand: [2],
+      // llama.cpp normalizes each group apart, and transformers all together.
+      mamba_n_groups: [1],
+      mamba_conv_bias: [true],
+      mamba_proj_bias: [false],
+    },
     layoutKeys: ['mamba_proj_bias'],
   },
   mlx: {
@@ -180,7 +187,7 @@ export const granite4Hybrid: Architecture = {
     ],
     preciseRoles: ['router'],
     ignores: ['rope_scaling'],
-    follows: ['time_step_limit', 'mamba_expand', 'mamba_n_groups'],
+    follows: ['time_step_limit', 'mamba_expand', 'mamba_n_groups', 'mamba_conv_bias'],
     config: mlxConfig,
   },
 };

@@ -1,35 +1,49 @@
 import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
 import { unlessFault, WeightsmithError } from '../errors.js';
 import { type Config, textConfig } from '../text/config.js';
+import { afmoe } from './afmoe.js';
 import { apertus } from './apertus.js';
 import { cohere2 } from './cohere2.js';
+import { cohere2Moe } from './cohere2-moe.js';
 import { dbrx } from './dbrx.js';
 import { deepseekV2, deepseekV3, deepseekV32 } from './deepseek.js';
+import { ernie45, ernie45Moe } from './ernie.js';
 import { exaone4 } from './exaone4.js';
 import { falconH1 } from './falcon-h1.js';
 import { gemma2 } from './gemma2.js';
 import { gemma3 } from './gemma3.js';
 import { gemma4, gemma4Unified } from './gemma4.js';
 import { glm4Moe, glm4MoeLite, glmMoeDsa } from './glm-moe.js';
-import { glm4 } from './glm4.js';
+import { glm4, glm4v } from './glm4.js';
 import { glm5Next } from './glm5-next.js';
+import { gptOss } from './gpt-oss.js';
 import { gpt2 } from './gpt2.js';
 import { granite, graniteMoe } from './granite.js';
 import { granite4Dense, granite4Hybrid, granite4Moe } from './granite4.js';
+import { hunyuanDense, hy3 } from './hunyuan.js';
 import { jamba } from './jamba.js';
 import { kimiLinear } from './kimi-linear.js';
+import { laguna } from './laguna.js';
 import { lfm2, lfm2Moe } from './lfm2.js';
 import { llama } from './llama.js';
+import { llama4 } from './llama4.js';
 import { mamba2 } from './mamba2.js';
+import { mellum } from './mellum.js';
 import { minicpm3 } from './minicpm3.js';
+import { minimaxM2 } from './minimax.js';
+import { ministral3, mistral3 } from './mistral3.js';
 import { mistral4 } from './mistral4.js';
 import { mixtral } from './mixtral.js';
 import { museGlimmer } from './muse-glimmer.js';
 import { nemotronH, nemotronHMoe } from './nemotron-h.js';
 import { olmo2, olmo3 } from './olmo.js';
+import { olmoe } from './olmoe.js';
 import { phi3 } from './phi3.js';
+import { qwen2Vl, qwen3Vl, qwen3VlMoe } from './qwen-vl.js';
 import { qwen2 } from './qwen2.js';
+import { qwen2Moe } from './qwen2-moe.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
+import { qwen4Exp } from './qwen4-exp.js';
 import { qwen3Next, qwen35, qwen35Moe } from './qwen35.js';
 import { REFUSED_FAMILIES } from './refused.js';
 import { seedOss } from './seed-oss.js';
@@ -48,6 +62,7 @@ export const ARCHITECTURES: readonly Architecture[] = [
   qwen35,
   qwen35Moe,
   qwen3Next,
+  qwen4Exp,
   gemma2,
   kimiLinear,
   glm5Next,
@@ -57,6 +72,13 @@ export const ARCHITECTURES: readonly Architecture[] = [
   museGlimmer,
   phi3,
   dbrx,
+  gptOss,
+  mistral3,
+  ministral3,
+  qwen2Vl,
+  qwen3Vl,
+  qwen3VlMoe,
+  llama4,
   deepseekV3,
   glm4MoeLite,
   deepseekV2,
@@ -81,11 +103,24 @@ export const ARCHITECTURES: readonly Architecture[] = [
   olmo3,
   cohere2,
   glm4,
+  glm4v,
+
   smollm3,
   seedOss,
   exaone4,
   apertus,
   starcoder2,
+  minimaxM2,
+  laguna,
+  ernie45,
+  ernie45Moe,
+  hunyuanDense,
+  hy3,
+  cohere2Moe,
+  afmoe,
+  mellum,
+  olmoe,
+  qwen2Moe,
 ];
 
 /** What a config calls its model: `model_type`, or failing that its class. */

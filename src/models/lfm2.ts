@@ -1,9 +1,9 @@
 // Liquid's LFM2 and LFM2.5, in which most layers have a short, gated convolution in place of attention.
 
 import type { Config } from '../text/config.js';
-import { wordsIn } from '../text/decode.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
+import { wordsIn } from '../text/phrases.js';
 import type { Architecture, GgufExtra, MlxLayout, TextModel } from './shared/architecture.js';
 import { evenHeadSize, headNorms, headSize, plainAttention } from './shared/attention.js';
 import {

@@ -1,5 +1,5 @@
 import type { Config } from '../text/config.js';
-import type { Architecture } from './shared/architecture.js';
+import type { Architecture, Setting } from './shared/architecture.js';
 import { evenHeadSize, headSize, interleavedAttention } from './shared/attention.js';
 import { biasesOf, hasBiases } from './shared/biases.js';
 import { count, DECODER, decoderSettings, feedForward, headSizeSettings, plainDecoder } from './shared/decoder.js';
@@ -16,32 +16,50 @@ function rules(config: Config): Rule[] {
 }
 
 /** A Mistral has a window unless its config says null. */
-function windowOf(config: Config): number | undefined {
-  const isImplied = config.get('model_type') === 'mistral' && !Object.hasOwn(config.values, 'sliding_window');
+export function mistralWindow(config: Config): number | undefined {
+  const { values } = config.has('text_config') ? config.section('text_config') : config;
+  const isImplied = config.get('model_type') === 'mistral' && !Object.hasOwn(values, 'sliding_window');
   return slidingWindow(isImplied ? config.with({ sliding_window: 4096 }) : config);
 }
+
+/** A multimodal model's config may list only what differs from transformers' defaults. */
+function withUsualHeads(setting: Setting): Setting {
+  if (setting.config !== 'num_attention_heads') return setting;
+  return { ...setting, default: (config) => (config.has('text_config') ? 32 : config.size(setting.config)) };
+}
+
+/** Left in SmolVLM's `text_config` from its training. Nothing reads them. */
+const SMOLVLM_KEYS = [
+  'perceiver_config',
+  'pixel_shuffle_factor',
+  'use_resampler',
+  'qk_layer_norms',
+  'neftune_noise_alpha',
+];
 
 export const LLAMA_ROPE_TYPES = ['linear', 'yarn', 'llama3'];
 
 export const llama: Architecture = {
   label: 'Llama',
   modelTypes: ['llama', 'mistral'],
+  wrappers: ['idefics3', 'smolvlm'],
   className: 'LlamaForCausalLM',
   gguf: 'llama',
   text: {
     ...DECODER,
+    prefixes: [...DECODER.prefixes, ['model.text_model.', 'model.']],
     defaults: { max_position_embeddings: 2048 },
     settings: [
-      ...decoderSettings(),
+      ...decoderSettings().map(withUsualHeads),
       ...headSizeSettings({ default: evenHeadSize }),
       count('head_dim', 'rope.dimension_count'),
       count('vocab_size', 'vocab_size'),
     ],
-    reads: ['attention_bias', 'mlp_bias', 'sliding_window'],
+    reads: ['attention_bias', 'mlp_bias', 'sliding_window', ...SMOLVLM_KEYS],
     rules,
     extras: (config) => [
       ...ropeExtras(ropeParameters(config), headSize(config), LLAMA3_SCALINGS),
-      ignoredSlidingWindow(windowOf(config)),
+      ignoredSlidingWindow(mistralWindow(config)),
     ],
     fromGguf: (model) => ({
       ...ropeFromGguf(model, LLAMA_ROPE_TYPES),
@@ -49,6 +67,7 @@ export const llama: Architecture = {
       mlp_bias: hasBiases(model, 'mlp'),
     }),
   },
+  vision: { tensors: /^model\.(vision_model|connector)\./ },
   // mlx-lm slides only the layers that layer_types names.
-  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : windowOf(settings)) },
+  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : mistralWindow(settings)) },
 };

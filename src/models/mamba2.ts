@@ -85,7 +85,7 @@ export const mamba2: Architecture = {
     reads: [...MAMBA_IDLE_KEYS, 'expand', 'intermediate_size', 'norm_before_gate'],
     rules,
     extras,
-    impliedSettings: (stored, shapeOf) => impliedByMamba(stored, shapeOf, KEYS, 0),
+    impliedSettings: (stored) => impliedByMamba(stored, KEYS),
     fromGguf,
   },
   mlx: {

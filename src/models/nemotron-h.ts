@@ -2,8 +2,8 @@
 
 import { WeightsmithError } from '../errors.js';
 import type { Config } from '../text/config.js';
-import { wordsIn } from '../text/decode.js';
 import type { JsonObject } from '../text/json.js';
+import { wordsIn } from '../text/phrases.js';
 import type { Architecture, GgufExtra, ShapeFinder, StoredModel } from './shared/architecture.js';
 import { evenHeadSize, interleavedAttention } from './shared/attention.js';
 import { withBiases } from './shared/biases.js';
@@ -165,7 +165,7 @@ function impliedSettings(stored: Config, shapeOf: ShapeFinder, wideKind: string)
     return attends ? KINDS.attention : KINDS.mamba;
   });
   return {
-    ...impliedByMamba(stored, shapeOf, MAMBA, kinds.indexOf(KINDS.mamba)),
+    ...impliedByMamba(stored, MAMBA),
     hybrid_override_pattern: kinds.join(''),
     num_key_value_heads: keys.count,
     intermediate_size: widths.count,
@@ -221,13 +221,15 @@ export const nemotronH: Architecture = {
       attention_bias: [false],
       mamba_proj_bias: [false],
       use_bias: [false],
+      use_conv_bias: [true],
     },
     layoutKeys: ['use_bias'],
     reads: [
       ...MAMBA_IDLE_KEYS,
       ...wordsIn(`
-        hybrid_override_pattern layers_block_type layer_types attention_head_dim mamba_d_conv mamba_n_groups use_conv_bias
-        mlp_bias expand mamba_expand norm_eps rms_norm_eps mtp_hybrid_override_pattern mtp_layers_block_type
+        hybrid_override_pattern layers_block_type layer_types attention_head_dim mamba_d_conv mamba_n_groups
+        mamba_num_groups mamba_state_dim num_query_groups mlp_bias expand mamba_expand
+        norm_eps rms_norm_eps mtp_hybrid_override_pattern mtp_layers_block_type
         num_nextn_predict_layers n_routed_experts n_shared_experts num_experts_per_tok n_group topk_group norm_topk_prob
         routed_scaling_factor moe_intermediate_size moe_shared_expert_intermediate_size moe_shared_expert_overlap
       `),
@@ -247,7 +249,7 @@ export const nemotronH: Architecture = {
     floatRoles: ['router'],
     head: 'needed',
     rope: 'none',
-    follows: ['time_step_limit'],
+    follows: ['time_step_limit', 'use_conv_bias'],
     config: (settings) => ({
       hybrid_override_pattern: kindsOf(settings).join(''),
       mamba_head_dim: settings.size(MAMBA.headSize),

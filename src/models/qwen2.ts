@@ -13,7 +13,7 @@ function rules(config: Config): Rule[] {
   return plainDecoder(config, [...inputs, ...inputs.map(biasOf), attentionOutput(config), ...feedForward(config)]);
 }
 
-function usedWindow(config: Config): number | undefined {
+export function usedWindow(config: Config): number | undefined {
   return config.flag('use_sliding_window', false) ? slidingWindow(config) : undefined;
 }
 
@@ -34,5 +34,6 @@ export const qwen2: Architecture = {
     ],
     fromGguf: (model) => ({ ...ropeFromGguf(model), use_sliding_window: false }),
   },
+  tokenizer: { className: 'Qwen2Tokenizer' },
   mlx: { ...DENSE_MLX, lostWindow: usedWindow },
 };

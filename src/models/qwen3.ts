@@ -41,6 +41,7 @@ export const qwen3Moe: Architecture = {
     reads: [...(qwen3.text.reads ?? []), 'num_local_experts'],
     rules: (config) => plainDecoder(config, [...normedAttention(config), ...routedExperts(config)]),
   },
+  tokenizer: qwen2.tokenizer,
   mlx: {
     ...qwen3.mlx,
     follows: ['norm_topk_prob'],

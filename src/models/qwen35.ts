@@ -37,7 +37,7 @@ const LAYER_NORMS = { input_layernorm: 'attn_norm', post_attention_layernorm: 'p
 const MTP_NORMS = { pre_fc_norm_embedding: 'enorm', pre_fc_norm_hidden: 'hnorm', norm: 'shared_head_norm' };
 
 /** The MTP layers follow the model's own as blocks, and the first of them also takes what they share. */
-function mtpRules(config: Config, shared: readonly Rule[], layer: readonly Rule[]): Rule[] {
+export function mtpRules(config: Config, shared: readonly Rule[], layer: readonly Rule[]): Rule[] {
   if (!config.get(MTP_CONFIG_KEY)) return [];
   const first = config.size('num_hidden_layers');
   const numbers = layerNumbers(config, MTP_CONFIG_KEY);
@@ -73,12 +73,12 @@ function plainExtras(config: Config): GgufExtra[] {
   ];
 }
 
-function multimodalExtras(config: Config): GgufExtra[] {
+export function multimodalExtras(config: Config): GgufExtra[] {
   return [...plainExtras(config), sectionExtra(ropeParameters(config), rotaryDimensions(config, headSize(config)))];
 }
 
 /** Only transformers 5 has these models, so RoPE goes under its key. */
-function multimodalFromGguf(model: StoredModel): JsonObject {
+export function multimodalFromGguf(model: StoredModel): JsonObject {
   return {
     ...linearAttentionFromGguf(model),
     rope_parameters: {
@@ -149,6 +149,7 @@ export const qwen35: Architecture = {
   },
   mtp: { layers: /^(?:model\.|language_model\.)?mtp\.layers\.(\d+)\./ },
   vision: VISION_TOWER,
+  tokenizer: { className: 'Qwen3_5Tokenizer' },
   mlx: { ...MLX, config: (settings) => mlxConfig(settings, 'qwen3_5') },
 };
 
@@ -216,6 +217,7 @@ export const qwen3Next: Architecture = {
     }),
   },
   mtp: qwen35.mtp,
+  tokenizer: { className: 'Qwen2Tokenizer' },
   mlx: {
     ...MLX,
     rename: undefined,

@@ -1,7 +1,7 @@
 // A model's config.json: checked access to its keys, and which keys never change what the model computes.
 import { WeightsmithError } from '../errors.js';
-import { wordsIn } from './decode.js';
 import { isJsonObject, type JsonObject } from './json.js';
+import { wordsIn } from './phrases.js';
 
 export const CONFIG_NAME = 'config.json';
 

@@ -19,6 +19,3 @@ export function lfsPointerError(files: readonly string[]): WeightsmithError {
     'Run `git lfs install && git lfs pull` in the clone, or read the repository directly as hf://owner/repo.';
   return new WeightsmithError('lfs-pointer', `${subject}, not the real content. ${remedy}`);
 }
-
-/** A long list of names, written as running text. */
-export const wordsIn = (list: string): string[] => list.trim().split(/\s+/);

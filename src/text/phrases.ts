@@ -79,3 +79,8 @@ export function plainText(text: string): string {
 export function plainLines(text: string): string {
   return text.replace(/[^\n\t]+/g, plainText);
 }
+
+/** A long list of names, written as running text. */
+export function wordsIn(list: string): string[] {
+  return list.trim().split(/\s+/);
+}

@@ -138,10 +138,10 @@ export function nameThatStrips(name: string, strips: boolean): string {
 }
 
 function willStrip({ tokens, file }: Vocabulary, added: readonly AddedToken[], request: TokenizerRequest): boolean {
-  const { modelName, mayStrip } = request;
+  const { modelName, strippingLabel } = request;
   const isWanted =
     modelName === undefined
-      ? mayStrip && added.some(({ rstrip, content }) => rstrip && !EXEMPT.includes(content))
+      ? strippingLabel !== undefined && added.some(({ rstrip, content }) => rstrip && !EXEMPT.includes(content))
       : STRIPPING_NAME.test(modelName);
   if (!isWanted) return false;
   const lacking = REQUIRED.filter((text) => !tokens.texts.includes(text));

@@ -38,14 +38,9 @@ const END_OF_TEXT = '<|endoftext|>';
 
 /** Without a tokenizer.json, the steps are those that transformers builds into the class. */
 const CLASSES = [
-  { name: 'GPT2Tokenizer', modelTypes: ['gpt2'], preTokenizer: 'gpt-2', normalizers: [] },
-  { name: 'Qwen2Tokenizer', modelTypes: ['qwen2', 'qwen3', 'qwen3_moe'], preTokenizer: 'qwen2', normalizers: ['NFC'] },
-  {
-    name: 'Qwen3_5Tokenizer',
-    modelTypes: ['qwen3_5', 'qwen3_5_moe', 'qwen3_5_text'],
-    preTokenizer: 'qwen35',
-    normalizers: ['NFC'],
-  },
+  { name: 'GPT2Tokenizer', preTokenizer: 'gpt-2', normalizers: [] },
+  { name: 'Qwen2Tokenizer', preTokenizer: 'qwen2', normalizers: ['NFC'] },
+  { name: 'Qwen3_5Tokenizer', preTokenizer: 'qwen35', normalizers: ['NFC'] },
 ];
 
 function byteLevel(bpe: Bpe, file: TokenizerFile, preTokenizer: string): Vocabulary {
@@ -71,10 +66,8 @@ function readMergeLines(file: TokenizerFile): string[] {
 
 function byteLevelFromVocab(file: TokenizerFile, mergesFile: TokenizerFile, conversion: Conversion): Vocabulary {
   const { request, settings, warn } = conversion;
-  const { className } = settings;
-  const known = CLASSES.find(({ name, modelTypes }) =>
-    className === undefined ? modelTypes.some((type) => type === request.config.model_type) : name === className,
-  );
+  const className = settings.className ?? request.className;
+  const known = CLASSES.find(({ name }) => name === className);
   const override = request.preTokenizer;
   const preTokenizer = override === undefined ? known?.preTokenizer : acceptOverride(override, warn);
   if (preTokenizer === undefined) {

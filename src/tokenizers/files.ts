@@ -6,8 +6,9 @@ import { WeightsmithError } from '../errors.js';
 import { accessing } from '../io/descriptor.js';
 import { statIfPresent } from '../io/local.js';
 import { type Folder, readWhole } from '../io/source.js';
-import { decodeText, isLfsPointer, lfsPointerError, wordsIn } from '../text/decode.js';
+import { decodeText, isLfsPointer, lfsPointerError } from '../text/decode.js';
 import { parseJsonObject } from '../text/json.js';
+import { wordsIn } from '../text/phrases.js';
 
 export interface TokenizerFile {
   readonly name: string;

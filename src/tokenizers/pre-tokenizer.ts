@@ -1,6 +1,6 @@
 // The ways in which llama.cpp v0.9.0 splits text before byte-level BPE, and telling which one a tokenizer.json declares.
 import { WeightsmithError } from '../errors.js';
-import { wordsIn } from '../text/decode.js';
+import { wordsIn } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { Step, TokenizerJson } from './tokenizer-json.js';
 import type { Warn } from './vocabulary.js';

@@ -2,8 +2,7 @@
 // six roles, and at tokens whose text it knows.
 
 import { type GgufMetadata, metadataNumber, plainValue, scalarValue } from '../containers/gguf/values.js';
-import { wordsIn } from '../text/decode.js';
-import { listSome } from '../text/phrases.js';
+import { listSome, wordsIn } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { Conversion } from './tokenizer-json.js';
 import {

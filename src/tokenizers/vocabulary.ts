@@ -1,12 +1,23 @@
 // A tokenizer's vocabulary, whichever files it came from, and the checks of a BPE model's tokens and merges.
 import type { GgufMetadata } from '../containers/gguf/values.js';
 import { type Warning, WeightsmithError } from '../errors.js';
-import { wordsIn } from '../text/decode.js';
 import type { JsonObject } from '../text/json.js';
-import { counted, groupDigits, listSome } from '../text/phrases.js';
+import { counted, groupDigits, listSome, wordsIn } from '../text/phrases.js';
 import { damaged, quote, type TokenizerFile } from './files.js';
 
-export interface TokenizerRequest {
+/** What a family says of its tokenizer. */
+export interface TokenizerTraits {
+  /** The kind that llama.cpp expects, where the files alone would give another. It is written if they allow it. */
+  readonly model?: Vocabulary['model'];
+  /** The class that transformers takes where tokenizer_config.json names none. */
+  readonly className?: string;
+  /** Added tokens that may lie beyond the matrix. They are then left out, with a warning. */
+  readonly unusedTokens?: readonly string[];
+  /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
+  readonly strippingLabel?: string;
+}
+
+export interface TokenizerRequest extends TokenizerTraits {
   /** Rows of the embedding matrix. */
   readonly rows: number;
   /** config.json, with text_config merged in. */
@@ -15,14 +26,8 @@ export interface TokenizerRequest {
   readonly stops?: readonly number[];
   /** A llama.cpp name that replaces the one told from the tokenizer's structure. */
   readonly preTokenizer?: string;
-  /** The kind that llama.cpp expects of the family. It is written if the files allow it. */
-  readonly model?: Vocabulary['model'];
-  /** Added tokens that may lie beyond the matrix. They are then left out, with a warning. */
-  readonly unusedTokens?: readonly string[];
   /** The `general.name` that the user chose. llama.cpp's tokenizer depends on it. */
   readonly modelName?: string;
-  /** Without a chosen name: whether the caller can pick one under which llama.cpp strips space as for Phi-3. */
-  readonly mayStrip?: boolean;
 }
 
 export interface GgufTokenizer {

@@ -9,6 +9,7 @@ import { matchRules } from '../../dist/checkpoint/matching.js';
 import { readHeaders } from '../../dist/checkpoint/shards.js';
 import { convert, inspect } from '../../dist/index.js';
 import { checkDestination, destinationAt, previousReceipt } from '../../dist/io/output/destination.js';
+import { tensor } from '../../dist/models/shared/rules.js';
 import { checkPlanLimits } from '../../dist/plan/plan.js';
 import { assignRules } from '../../dist/recipes/assign.js';
 import { parseRules } from '../../dist/recipes/rules.js';
@@ -138,7 +139,7 @@ describe('models', () => {
   });
 
   test('tensors that a config calls for', () => {
-    const rules = Array(4096).fill({ hf: { read: [{ names: ['e.*'] }] }, experts: 4096 });
+    const rules = Array(4096).fill({ ...tensor('expert', 'e.*', 'e', [1]), experts: 4096 });
     const checkpoint = { dialect: 'hf', folder: { location: 'model' }, files: [], weights: new Map() };
     return past(async () => matchRules(checkpoint, rules, (name) => name === 'e.0'), /config of model.*1,000,000/);
   });

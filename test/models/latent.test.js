@@ -57,6 +57,8 @@ describe('latent attention', () => {
     const folder = toyModel({ quantization_config: { quant_method: 'fp8', weight_block_size: [32, 16] } }, (tensors) =>
       tensors.flatMap((tensor) => (tensor.name === name ? quantized : [tensor])),
     );
+    // There is no float model to start from, so a second quantization is only warned of.
+    assert.match((await converted(folder, 'q8.gguf', { type: 'q8_0' })).messages, /a second time/);
     const tensors = await readTensors((await converted(folder, 'fp8.gguf', { type: 'f32' })).output);
     const keys = floatsOf(tensors['blk.0.attn_k_b.weight']);
     const values = floatsOf(tensors['blk.0.attn_v_b.weight']);

@@ -8,7 +8,7 @@ import { commandLine } from '../support/command-line.js';
 import { fileWith } from '../support/gguf.js';
 import { fileHash, toGguf } from '../support/models.js';
 import { scratchPath } from '../support/scratch.js';
-import { assertSound } from '../support/verify.js';
+import { statuses } from '../support/verify.js';
 import { ARCHITECTURE_CASES, ggufOfArchitecture, namesByType, smallGlm } from '../vectors/quantize/architectures.js';
 
 const readVector = (name) => JSON.parse(fs.readFileSync(new URL(`../vectors/quantize/${name}`, import.meta.url)));
@@ -56,9 +56,11 @@ describe('a receipt of release 70d2b29 replays with the types that it chose', ()
         fs.writeFileSync(`${output}.receipt.json`, JSON.stringify({ ...receipt, weightsmithVersion }));
         return verify(output, { source, threads: 1 });
       };
-      assertSound(await verifyAs(receipt.weightsmithVersion), 'hashes', 'source');
-      assertSound(await verifyAs('0.2.0'), 'source');
-      assert.equal((await verifyAs('0.3.0')).findings[0].code, 'source-differs');
+      // The source is only three tensors of a model, which is a finding of another check.
+      const { hashes, source: replayed } = statuses(await verifyAs(receipt.weightsmithVersion));
+      assert.deepEqual([hashes, replayed], ['passed', 'passed']);
+      assert.equal(statuses(await verifyAs('0.2.0')).source, 'passed');
+      assert.equal((await verifyAs('0.3.0')).findings.at(-1).code, 'source-differs');
     });
   }
 });

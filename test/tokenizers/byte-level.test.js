@@ -104,7 +104,7 @@ test('vocab.json and merges.txt convert, also with CRLF, a byte-order mark and b
     'added_tokens.json': '{"constructor": 297}',
   };
   await assert.rejects(convert(files), { code: 'unknown-pre-tokenizer', message: /no tokenizer_class/ });
-  const result = await convert(files, { config: { model_type: 'gpt2' } });
+  const result = await convert(files, { className: 'GPT2Tokenizer' });
   assert.deepEqual(result.get('merges'), expected['tokenizer.ggml.merges'].value);
   assert.deepEqual(result.get('tokens').slice(295, 298), ['<|endoftext|>', '__proto__', 'constructor']);
   assert.deepEqual(result.get('token_type').slice(295, 299), [3, 1, 4, 5]);

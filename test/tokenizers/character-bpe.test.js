@@ -9,14 +9,16 @@ const KIND = { model: 'gemma4' };
 const USER_DEFINED = 4;
 const MARKER = { id: 313, content: '<|tool_response>', special: true };
 
-/** With Gemma's steps, and one of its tool markers. */
+/** With Gemma's steps, its EOS, and one of its tool markers. */
 function characterBpe() {
-  const { files, json, settings } = sentencePiece();
+  const withEos = (value) => JSON.parse(JSON.stringify(value).replaceAll('</s>', '<eos>'));
+  const sample = sentencePiece();
+  const [json, settings] = [withEos(sample.json), withEos(sample.settings)];
   json.normalizer = { type: 'Replace', pattern: { String: ' ' }, content: '▁' };
   json.pre_tokenizer = null;
   json.added_tokens.push(MARKER);
   delete settings.add_prefix_space;
-  return { files: { ...files, 'tokenizer.model': undefined }, json, settings };
+  return { files: { 'tokenizer.json': json, 'tokenizer_config.json': settings }, json, settings };
 }
 
 const spelled = (merges) => merges.map((merge) => [merge].flat().join(' '));

@@ -1,4 +1,5 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
+import { isQuantizedOriginal } from '../../checkpoint/model.js';
 import { sourceNameOf } from '../../formats/gguf/general.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { formatOf } from '../../formats/index.js';
@@ -63,7 +64,8 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const asked = resolveTarget(location, declaredOptions(options, CONVERT_OPTIONS));
   const base = await openSource(job, source);
   const sourceName = needsSourceName(asked, base) ? (options.sourceName ?? sourceNameOf(base.folder)) : undefined;
-  const target = { ...asked, sourceName, followsB9222: job.followsB9222 };
+  const allowRequantize = asked.allowRequantize || isQuantizedOriginal(base);
+  const target = { ...asked, sourceName, allowRequantize, followsB9222: job.followsB9222 };
   warnings.add(nameWarnings(target.destination));
 
   const { checkpoint, adapter, planWith } = await transform(job, base, target);

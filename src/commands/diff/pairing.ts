@@ -191,11 +191,19 @@ function piecesApart(a: Stored, b: Stored, viewsOf: (side: Stored) => readonly N
   });
 }
 
+/** Two configs may cut one tensor into different numbers of pieces. A side that has it whole is cut as the other is. */
+function cutLike(side: Stored, { match: { rule } }: Stored): Stored {
+  const { model, match } = side;
+  if (match.weights.length > 1 || match.rule.shapes.length >= rule.shapes.length) return side;
+  const form = rule[model.dialect].read.find(({ names }) => names.length === 1);
+  return form ? { model, match: { ...match, rule, form } } : side;
+}
+
 function rulePieces(a: Stored, b: Stored): Piece[] {
   if (a.match.rule.experts) return piecesApart(a, b, (side) => viewsIn('hf', side));
   const { form } = (b.match.weights.length > a.match.weights.length ? b : a).match;
   if (form.names.length === 1) return [plainPiece(a, b)];
-  return piecesApart(a, b, ({ match }) => unlessFault(() => translateMatch(match, form)));
+  return piecesApart(cutLike(a, b), cutLike(b, a), ({ match }) => unlessFault(() => translateMatch(match, form)));
 }
 
 function mappedPieces(modelA: Model, modelB: Model): Piece[] {
@@ -223,7 +231,9 @@ function withExpertsApart(piece: Piece): Piece[] {
 }
 
 export function align(a: Compared, b: Compared): Alignment {
-  const byTensorMap = a.model && b.model?.architecture === a.model.architecture ? mappedPieces(a.model, b.model) : [];
+  // A GGUF may not tell apart the families that share its name.
+  const areKin = a.model?.architecture.gguf === b.model?.architecture.gguf;
+  const byTensorMap = a.model && b.model && areKin ? mappedPieces(a.model, b.model) : [];
   const paired = new Set(byTensorMap.flatMap(({ weight, counterpart }) => [weight, counterpart]));
   const unpaired = ({ checkpoint }: Compared): Weight[] =>
     [...checkpoint.weights.values()].filter((weight) => !paired.has(weight));

@@ -83,6 +83,8 @@ function flatForm(form: GgufForm | undefined): FlatSettings | undefined {
     }
   }
   settings.delete(MTP_GGUF_KEY);
+  // mlx-lm needs some models to have a scaling that does nothing.
+  if (settings.get('rope.scaling.factor') === 1) settings.delete('rope.scaling.type');
   // llama.cpp then passes over the interval, which its converter may state wrongly.
   if (settings.has('attention.recurrent_layers')) settings.delete('full_attention_interval');
   return new Map([...settings.set('architecture', architecture), ...unstated]);

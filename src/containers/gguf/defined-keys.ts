@@ -1,6 +1,6 @@
 // The metadata keys that GGUF defines, with the types in which gguf-py writes them. llama.cpp refuses most in any other.
 
-import { wordsIn } from '../../text/decode.js';
+import { wordsIn } from '../../text/phrases.js';
 import type { WritableType } from './values.js';
 
 /**

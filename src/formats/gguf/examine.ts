@@ -2,6 +2,7 @@
 
 import { type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { allShards } from '../../checkpoint/choose-files.js';
+import { metadataKeyOf } from '../../checkpoint/metadata-weights.js';
 import { ggufModel, type Model, partialGgufModel } from '../../checkpoint/model.js';
 import { readGguf } from '../../containers/gguf/read.js';
 import { arrayHead, briefValue, jsonValue, MAX_NAME_BYTES, metadataString } from '../../containers/gguf/values.js';
@@ -120,9 +121,12 @@ async function checkSideData({ checkpoint, model }: Subject<GgufCheckpoint>): Pr
 async function comparable({ metadata }: GgufCheckpoint, model: Model | undefined): Promise<Comparable> {
   const builtIn = (): FlatSettings => new Map(model && assumedValues(model).map(([key, [value]]) => [key, value]));
   const tokenizer = new Map([...metadata].filter(([key]) => key.startsWith('tokenizer.')));
+  // These are compared as the weights that they stand for.
+  const ofWeights = new Set(model?.matches.map(({ rule }) => metadataKeyOf(rule)));
+  const settings = new Map([...metadata].filter(([key]) => !ofWeights.has(key)));
   return {
     isOfGguf: true,
-    settings: () => ({ metadata, unstated: builtIn() }),
+    settings: () => ({ metadata: settings, unstated: builtIn() }),
     sampling: { metadata, unstated: new Map() },
     unknownSettings: () => new Map(),
     loadingSettings: () => new Map(),

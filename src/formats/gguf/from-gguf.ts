@@ -81,8 +81,9 @@ export async function sideFilesFromGguf(
   const tokenizer = await tokenizerFromGguf(metadata, settings.size('vocab_size'), signal);
   const dtype = TORCH_DTYPES.get(mainFloatType(tensors));
   const values = {
-    ...rebuilt.values,
     ...tokenIds(tokenizer),
+    // A model that computes with a token's id states it itself.
+    ...rebuilt.values,
     dtype,
     torch_dtype: dtype,
     transformers_version: TRANSFORMERS_VERSION,

@@ -85,10 +85,8 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
     config: config.values,
     stops: generation.stops,
     preTokenizer: target.preTokenizer,
-    model: architecture.tokenizer?.model,
-    unusedTokens: architecture.tokenizer?.unusedTokens,
     modelName: target.name,
-    mayStrip: architecture.tokenizer?.strippingLabel !== undefined,
+    ...architecture.tokenizer,
   };
   const tokenizer = await readGgufTokenizer(folder, request, signal);
   const general = generalMetadata({

@@ -23,6 +23,7 @@ import { asTextModel, removeQuantization } from '../mlx/config.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planSideFiles, type SideFiles } from '../shared/side-files.js';
+import { MXFP4_CONFIG, withMxfp4Experts } from './mxfp4-experts.js';
 
 interface HfConfigRequest {
   readonly floatType?: string;
@@ -62,6 +63,8 @@ function hfConfig(
 interface Tensors extends Draft {
   /** Absent for a model without a tensor map. */
   readonly architecture?: Architecture;
+  /** `quantization_config`, where some tensors are already a quantized weight's codes and scales. */
+  readonly quantization?: object;
 }
 
 export interface HfDraft extends Tensors {
@@ -91,6 +94,14 @@ function translatedDraft(checkpoint: Checkpoint, model: Model, splitExperts = fa
     dropped: model.dropped,
     warnings: splitExperts ? splitWarnings(checkpoint, model) : [],
   };
+}
+
+/** A model from another dialect. Unless its weights are to change, experts in MXFP4 stay so. */
+function foreignDraft(checkpoint: Checkpoint, model: Model, target: Target, rules: RuleList | undefined): Tensors {
+  const tensors = changesWeights(target, rules) ? undefined : withMxfp4Experts(model);
+  if (!tensors) return translatedDraft(checkpoint, model, target.splitExperts);
+  const { architecture, dropped } = model;
+  return { architecture, tensors: tensors.map(kept), dropped, warnings: [], quantization: MXFP4_CONFIG };
 }
 
 /** Within the dialect, names keep their prefix, and what the tensor map has no place for stays. */
@@ -129,24 +140,24 @@ function nativeDraft(checkpoint: HfCheckpoint, { splitExperts }: Target): HfDraf
   return { ...draft, native: checkpoint, sideFiles: (_, request) => copiedSideFiles(checkpoint, request) };
 }
 
-function draftFromMlx(checkpoint: HfCheckpoint, target: Target): HfDraft {
+function draftFromMlx(checkpoint: HfCheckpoint, target: Target, rules: RuleList | undefined): HfDraft {
   const architecture = architectureOfCheckpoint(checkpoint);
   const draft = architecture
-    ? translatedDraft(checkpoint, hfModel(checkpoint), target.splitExperts)
+    ? foreignDraft(checkpoint, hfModel(checkpoint), target, rules)
     : unmappedDraft(checkpoint, target, "mlx-lm's names and layout");
   const { configText: written } = checkpoint;
   const configText = architecture && written !== undefined ? asTextModel(written, architecture) : written;
   return { ...draft, sideFiles: (_, request) => copiedSideFiles({ ...checkpoint, configText }, request) };
 }
 
-function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, signal: AbortSignal | undefined): HfDraft {
+function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, signal }: Guidance): HfDraft {
   const model = modelFromGguf(checkpoint);
   if (!model) {
     const draft = unmappedDraft(checkpoint, target, 'their GGUF names and layout, and its metadata is left out');
     return { ...draft, sideFiles: async () => ({ files: [], warnings: [] }) };
   }
   return {
-    ...translatedDraft(checkpoint, model, target.splitExperts),
+    ...foreignDraft(checkpoint, model, target, rules),
     async sideFiles(tensors, { quantization }) {
       const { configText, files, warnings } = await sideFilesFromGguf(checkpoint, model, tensors, signal);
       return { files: [literalFile(CONFIG_NAME, withQuantization(configText, quantization)), ...files], warnings };
@@ -155,12 +166,13 @@ function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, signal: Abort
 }
 
 /** Only a plain copy can carry weights that are not decoded. */
-export function hfDraft(checkpoint: Checkpoint, target: Target, { rules, signal }: Guidance): HfDraft {
-  if (checkpoint.dialect === 'gguf') return draftFromGguf(checkpoint, target, signal);
+export function hfDraft(checkpoint: Checkpoint, target: Target, guidance: Guidance): HfDraft {
+  if (checkpoint.dialect === 'gguf') return draftFromGguf(checkpoint, target, guidance);
+  const { rules } = guidance;
   const isNative = checkpoint.dialect === 'hf';
   const remedy = 'It can be resharded as it is, without --type. To convert it, use the original model.';
   if (!isNative || changesWeights(target, rules)) refuseUndecodable(checkpoint, remedy);
-  return isNative ? nativeDraft(checkpoint, target) : draftFromMlx(checkpoint, target);
+  return isNative ? nativeDraft(checkpoint, target) : draftFromMlx(checkpoint, target, rules);
 }
 
 export function changesWeights({ type, splitExperts }: Target, rules: RuleList | undefined): boolean {

@@ -8,11 +8,11 @@ import { unlessFault, type Warning, WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';
 import type { Folder } from '../../io/source.js';
 import { extrasOf } from '../../models/shared/architecture.js';
-import { unknownSettingWarnings } from '../../models/shared/assumptions.js';
+import { customClasses, unknownKeys, valueAt } from '../../models/shared/assumptions.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import { settingsToMetadata } from '../../models/shared/settings.js';
 import { Config, textConfig } from '../../text/config.js';
-import { isJsonObject, type JsonObject } from '../../text/json.js';
+import { isJsonObject } from '../../text/json.js';
 import { readTokenizerFiles, VOCABULARIES } from '../../tokenizers/files.js';
 import { readGgufTokenizer } from '../../tokenizers/index.js';
 import type { TokenizerRequest } from '../../tokenizers/vocabulary.js';
@@ -33,16 +33,16 @@ import { examineTokenizer } from './examine-tokenizer.js';
 
 const WINDOW_KEY = 'attention.sliding_window';
 
-/** RoPE's finer settings, which GGUF has no key for, each with transformers' default. */
-const FINE_ROPE: JsonObject = {
-  attention_factor: undefined,
-  beta_fast: 32,
-  beta_slow: 1,
-  mrope_interleaved: true,
-  mscale: undefined,
-  mscale_all_dim: undefined,
-  truncate: true,
-};
+/** RoPE's finer settings, each with transformers' default, and the key that holds it in the GGUFs of some families. */
+const FINE_ROPE: readonly (readonly [key: string, usual: unknown, ggufKey?: string])[] = [
+  ['attention_factor', undefined, 'rope.scaling.yarn_attn_factor'],
+  ['beta_fast', 32, 'rope.scaling.yarn_beta_fast'],
+  ['beta_slow', 1, 'rope.scaling.yarn_beta_slow'],
+  ['mrope_interleaved', true],
+  ['mscale', undefined, 'rope.scaling.yarn_log_multiplier'],
+  ['mscale_all_dim', undefined, 'rope.scaling.yarn_log_multiplier'],
+  ['truncate', true, 'rope.scaling.yarn_truncate'],
+];
 
 const BIAS_FLAGS = ['attention_bias', 'mlp_bias'];
 
@@ -70,22 +70,20 @@ function windowSettings(model: Model, isThroughGguf: boolean): [string, unknown]
   return Object.entries({ [WINDOW_KEY]: window, ...(!isEveryLayer && { sliding_layers: layers }) });
 }
 
-function fineRopeSettings({ config }: Model, hasAttentionFactor: boolean): FlatSettings {
+function fineRopeSettings({ config }: Model, states: (ggufKey: string) => boolean): FlatSettings {
   if (!config.has('max_position_embeddings')) return new Map();
   const rope = ropeParameters(config);
   const isDynamic = rope.text('rope_type') === 'dynamic';
   const dynamic = isDynamic ? { type: 'dynamic', factor: rope.get('factor') } : {};
-  const fine = Object.keys(FINE_ROPE)
-    .filter((key) => rope.get(key) !== FINE_ROPE[key] && !hasAttentionFactor)
-    .map((key) => [key, rope.get(key)]);
+  const unstated = states('rope.scaling.attn_factor') ? [] : FINE_ROPE.filter(([, , gguf]) => !gguf || !states(gguf));
+  const fine = unstated.filter(([key, usual]) => rope.get(key) !== usual).map(([key]) => [key, rope.get(key)]);
   return flatSettings({ ...dynamic, ...Object.fromEntries(fine) }, 'rope.scaling.');
 }
 
 /** A value that llama.cpp would take is given in its first spelling. */
 function assumedSettings(model: Model): [string, unknown][] {
   return assumedValues(model).map(([key, spellings]) => {
-    const [outer = key, inner] = key.split('.');
-    const value = inner === undefined ? model.config.get(outer) : model.config.section(outer).get(inner);
+    const value = valueAt(model.config, key);
     const isAssumed = value === undefined || spellings.some((each) => isSame(each, value));
     return [key, isAssumed ? spellings[0] : value];
   });
@@ -98,15 +96,14 @@ function settingsOf(model: Model, isThroughGguf: boolean): GgufForm {
   metadata.set('general.architecture', scalarValue('string', architecture.gguf));
   const states = (key: string): boolean => metadata.has(`${architecture.gguf}.${key}`);
   const window = states(WINDOW_KEY) ? [] : windowSettings(model, isThroughGguf);
-  const fineRope = fineRopeSettings(model, states('rope.scaling.attn_factor'));
+  const fineRope = fineRopeSettings(model, states);
   return { metadata, unstated: new Map([...window, ...fineRope, ...assumed]) };
 }
 
 function unknownSettings({ architecture, config }: Model): FlatSettings {
-  const unknown = Object.entries(config.values).filter(
-    ([key, value]) => unknownSettingWarnings(architecture, new Config({ [key]: value }, ''), '').length > 0,
-  );
-  return flatSettings(Object.fromEntries(unknown));
+  const keys = unknownKeys(architecture, config).map((key) => key.replace(/\..*/, ''));
+  const code = customClasses(architecture, config).length > 0 ? ['auto_map'] : [];
+  return flatSettings(Object.fromEntries([...keys, ...code].map((key) => [key, config.get(key)])));
 }
 
 function loadingSettings(checkpoint: HfCheckpoint, model: Model): FlatSettings {
@@ -120,13 +117,7 @@ function loadingSettings(checkpoint: HfCheckpoint, model: Model): FlatSettings {
 function tokenizerRequest(checkpoint: HfCheckpoint, model: Model | undefined): Omit<TokenizerRequest, 'stops'> {
   const written = checkpoint.config instanceof Config ? checkpoint.config : new Config({}, locationOf(checkpoint));
   const config = model?.config ?? textConfig(written);
-  const { unusedTokens, strippingLabel } = model?.architecture.tokenizer ?? {};
-  return {
-    rows: config.size('vocab_size'),
-    config: config.values,
-    unusedTokens,
-    mayStrip: strippingLabel !== undefined,
-  };
+  return { rows: config.size('vocab_size'), config: config.values, ...model?.architecture.tokenizer };
 }
 
 async function tokenizerMetadata(

@@ -1,8 +1,8 @@
 // What a folder's tokenizer does besides merging, in one spelling, as writers have several for the same steps.
 import { createHash } from 'node:crypto';
 import { metadataString } from '../../containers/gguf/values.js';
-import { wordsIn } from '../../text/decode.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../../text/json.js';
+import { wordsIn } from '../../text/phrases.js';
 import { readText, stripIndentation, type TokenizerFiles } from '../../tokenizers/files.js';
 import { chatTemplateMetadata, readSettings, type Settings as TokenizerSettings } from '../../tokenizers/settings.js';
 import { postProcessorSchema, readPostProcessing } from '../../tokenizers/tokenizer-json.js';

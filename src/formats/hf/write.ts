@@ -185,7 +185,7 @@ export async function planHf(checkpoint: Checkpoint, target: Target, guidance: G
   const side = await draft.sideFiles(tensors, {
     floatType: recipe.floatType,
     keepsQuantization: isQuantized || isCopy,
-    quantization: quantizer?.config(tensors),
+    quantization: quantizer?.config(tensors) ?? draft.quantization,
   });
   return { ...common, files: [...shards, ...side.files], warnings: [...warnings, ...side.warnings] };
 }

@@ -41,6 +41,13 @@ function fillIn(document: JsonDocument, key: string, value: unknown): void {
   if (value !== undefined && isUnset(document, key)) document.set(key, value);
 }
 
+/** transformers scales some families' RoPE unless it is told otherwise, and mlx-lm does not. */
+function spellOutUsualScaling(text: JsonDocument, architecture: Architecture): void {
+  const usual = architecture.text.defaults?.rope_parameters;
+  if (usual && isUnset(text, 'rope_scaling'))
+    fillIn(text, 'rope_parameters', parseDocument(JSON.stringify(usual), CONFIG_NAME));
+}
+
 /** mlx-lm reads transformers 4's keys, and would silently take its own defaults in place of `rope_parameters`. */
 function spellOutRope(text: JsonDocument, settings: Config): void {
   const parameters = sectionOf(text, 'rope_parameters');
@@ -97,11 +104,13 @@ function adaptForMlx(document: JsonDocument, architecture: Architecture, setting
   unwrap(document, architecture);
   const text = sectionOf(document, 'text_config') ?? document;
   for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
+  spellOutUsualScaling(text, architecture);
   if (mlx.rope === undefined) spellOutRope(text, settings);
   if (mlx.rope === 'parameters') gatherRope(text, settings);
   for (const { config: key } of architecture.text.settings) fillIn(text, key, settings.get(key));
   for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
     (OUTER_KEYS.includes(key) ? document : text).set(key, value);
+  if (mlx.needsTextConfig && text === document) document.set('text_config', new Map(document));
 }
 
 /** mlx-lm keeps a multimodal model's type for its language model. Without vision weights, transformers needs the latter's own. */

@@ -5,7 +5,7 @@ import type { MatrixKind, Role } from '../../tensor/roles.js';
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
-import type { Vocabulary } from '../../tokenizers/vocabulary.js';
+import type { TokenizerTraits } from '../../tokenizers/vocabulary.js';
 import type { Rule } from './rules.js';
 
 export interface Architecture {
@@ -30,6 +30,8 @@ export interface Architecture {
    * `text_config`, beside these keys. They keep the encoder small that transformers makes up for the absent one.
    */
   readonly enclosingConfig?: JsonObject;
+  /** The `quant_method` of a family whose makers publish no float weights. It is quantized without being asked twice. */
+  readonly publishedAs?: string;
   readonly text: TextModel;
   /** Layers for multi-token prediction. */
   readonly mtp?: {
@@ -42,14 +44,7 @@ export interface Architecture {
   };
   /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
   readonly vision?: { readonly tensors: RegExp };
-  readonly tokenizer?: {
-    /** llama.cpp's kind of tokenizer, where the files alone would give another. */
-    readonly model?: Vocabulary['model'];
-    /** Added tokens that need no row in the embedding. */
-    readonly unusedTokens?: readonly string[];
-    /** A label for `general.name` that makes llama.cpp strip the space after special tokens, if the tokenizer does. */
-    readonly strippingLabel?: string;
-  };
+  readonly tokenizer?: TokenizerTraits;
   /** Absent where mlx-lm has no such model. */
   readonly mlx?: MlxLayout;
 }
@@ -113,6 +108,8 @@ export interface MlxLayout {
   readonly head?: 'stored' | 'none' | 'needed';
   /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
   readonly rope?: 'parameters' | 'none';
+  /** Set where mlx-lm takes the model's settings only from `text_config`, as for a multimodal model. */
+  readonly needsTextConfig?: boolean;
   /** Config keys that mlx-lm's model does not apply. */
   readonly ignores?: readonly string[];
   /** mlx-lm has the architecture's assumptions built in too, but for those that it `follows`, and these besides. */

@@ -4,13 +4,11 @@
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { CONFIG_NAME, type Config, isHarmlessKey } from '../../text/config.js';
 import { isJsonObject } from '../../text/json.js';
-import { listSome } from '../../text/phrases.js';
+import { listSome, wordsIn } from '../../text/phrases.js';
 import type { Architecture, TextModel } from './architecture.js';
 
-const wordsOf = (text: string): string[] => text.trim().split(/\s+/);
-
 /** Read for every family, if not by its own file: the model's identity, RoPE, quantization, vision and generation. */
-const COMMON_KEYS = wordsOf(`
+const COMMON_KEYS = wordsIn(`
   architectures model_type auto_map text_config vocab_size tie_word_embeddings quantization quantization_config
   rope_theta rope_scaling rope_parameters original_max_position_embeddings vision_config mm_tokens_per_image
   max_length min_length max_new_tokens do_sample early_stopping num_beams num_beam_groups diversity_penalty temperature
@@ -21,7 +19,7 @@ const COMMON_KEYS = wordsOf(`
 const TOKEN_KEY = /_token_(id|index)$/;
 
 /** The keys of a RoPE section that the scalings read. */
-const ROPE_KEYS = wordsOf(`
+const ROPE_KEYS = wordsIn(`
   type rope_type rope_theta factor original_max_position_embeddings low_freq_factor high_freq_factor beta_fast beta_slow
   truncate attention_factor mscale mscale_all_dim short_factor long_factor mrope_section mrope_interleaved finetuned
 `);
@@ -63,7 +61,11 @@ function unknownRopeKeys(section: unknown, path: string, known: ReadonlySet<stri
   });
 }
 
-function unknownKeys({ settings, assumes, defaults = {}, reads = [] }: TextModel, config: Config): string[] {
+/** The keys whose effect is not known. Those of a RoPE section follow its name and a dot. */
+export function unknownKeys({ text, wrappers }: Architecture, whole: Config): string[] {
+  // A wrapper's own keys are about its other parts.
+  const config = wrappers && whole.has('text_config') ? whole.section('text_config') : whole;
+  const { settings, assumes, defaults = {}, reads = [] } = text;
   const known = new Set([
     ...COMMON_KEYS,
     ...settings.map((setting) => setting.config),
@@ -90,9 +92,7 @@ export function customClasses({ adoptedCode }: Architecture, config: Config): st
 export function unknownSettingWarnings(architecture: Architecture, config: Config, runtime: string): Warning[] {
   const plain = `${runtime} will run it as a plain ${architecture.label} model`;
   const warnings: Warning[] = [];
-  // A wrapper's own keys are about its other parts.
-  const isWrapped = architecture.wrappers !== undefined && config.has('text_config');
-  const keys = unknownKeys(architecture.text, isWrapped ? config.section('text_config') : config);
+  const keys = unknownKeys(architecture, config);
   if (keys.length > 0) {
     const found = `${CONFIG_NAME} sets ${listSome(keys, 50)}, whose effect is not known`;
     warnings.push({ code: 'unknown-setting', message: `${found}. ${plain}, so its results may differ.` });
@@ -112,12 +112,17 @@ interface Departure {
   readonly assumed: string;
 }
 
+/** The value of a key that may name its sections first, each before a dot. */
+export function valueAt(config: Config, key: string): unknown {
+  const sections = key.split('.');
+  const inner = sections.pop() as string;
+  return sections.reduce((outer, name) => outer.section(name), config).get(inner);
+}
+
 /** The settings that are not as assumed. */
 export function departuresFrom(assumes: TextModel['assumes'], config: Config): Departure[] {
   return Object.entries(assumes).flatMap(([key, assumption]) => {
-    const sections = key.split('.');
-    const inner = sections.pop() as string;
-    const value = JSON.stringify(sections.reduce((outer, name) => outer.section(name), config).get(inner));
+    const value = JSON.stringify(valueAt(config, key));
     if (value === undefined) return [];
     const allowed = typeof assumption === 'function' ? assumption(config) : assumption;
     if (allowed.some((spelling) => JSON.stringify(spelling) === value)) return [];

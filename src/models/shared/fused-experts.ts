@@ -1,9 +1,8 @@
 // Routed experts that transformers keeps in two tensors to a layer: gate and up together, and down.
-import { type Rule } from './rules.js';
 
 import type { Config } from '../../text/config.js';
 import { stackedForm } from './experts.js';
-import { boundedCount, type Form, type FusedExperts, sideOf } from './rules.js';
+import { boundedCount, type Form, type FusedExperts, type Rule, sideOf } from './rules.js';
 
 export interface FusedNaming {
   /** The config keys of the number of experts, and of an expert's inner width. */
@@ -15,6 +14,8 @@ export interface FusedNaming {
   readonly transposed?: 'always' | 'either';
   /** Set where the rows of gate and up alternate. Otherwise the gate's come first. */
   readonly alternates?: boolean;
+  /** Set where transformers also loads the two tensors as MXFP4's blocks and scales. */
+  readonly hasBlocks?: boolean;
   /** The module under which quantizers store the experts apart. */
   readonly apart?: string;
   /** mlx-lm's module with the three stacks. */
@@ -40,13 +41,13 @@ function sides(
   projection: Projection,
   part: 'weight' | 'bias',
 ): Pick<Rule, 'hf' | 'gguf' | 'mlx'> {
-  const { tensors, alternates, transposed = 'never', apart = 'mlp.experts' } = naming;
+  const { tensors, alternates, hasBlocks, transposed = 'never', apart = 'mlp.experts' } = naming;
   const isDown = projection === 'down';
   const fused = tensors.flatMap(([gateUp, down]) =>
     TRANSPOSITIONS[transposed].map(
       (isTransposed): Form => ({
         names: [isDown ? down : gateUp],
-        fused: { ...PLACES[projection], isTransposed, alternates },
+        fused: { ...PLACES[projection], isTransposed, alternates, hasBlocks },
       }),
     ),
   );
@@ -78,5 +79,5 @@ export function fusedExperts(config: Config, naming: FusedNaming): Rule[] {
 
 /** `tensors` hold the biases that go with the matrices of `naming`. */
 export function fusedBiases(config: Config, naming: FusedNaming, tensors: FusedNaming['tensors']): Rule[] {
-  return rulesOf(config, { ...naming, tensors, transposed: undefined }, 'bias');
+  return rulesOf(config, { ...naming, tensors, transposed: undefined, hasBlocks: false }, 'bias');
 }

@@ -61,7 +61,7 @@ export function layerTypesFromGguf(stored: Config): JsonObject {
 }
 
 /** The same as `linearLayers`, for every block of a GGUF. */
-function recurrentBlocks(config: Config): boolean[] {
+export function recurrentBlocks(config: Config): boolean[] {
   const drafting = config.get(MTP_CONFIG_KEY) ? layerNumbers(config, MTP_CONFIG_KEY) : [];
   return [...linearLayers(config), ...drafting.map(() => false)];
 }

@@ -2,10 +2,10 @@
 
 import type { Step } from '../../tensor/steps.js';
 import type { Config } from '../../text/config.js';
-import { wordsIn } from '../../text/decode.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { pythonFloat } from '../../text/json-document.js';
-import type { Assumption, GgufExtra, MetadataEntry, Setting, ShapeFinder, TextModel } from './architecture.js';
+import { wordsIn } from '../../text/phrases.js';
+import type { Assumption, GgufExtra, MetadataEntry, Setting, TextModel } from './architecture.js';
 import { count, outerRules } from './decoder.js';
 import { convolution, mlxConvolutions } from './hybrid.js';
 import { type Rule, renamedInHf, tensor, weight } from './rules.js';
@@ -65,15 +65,12 @@ export function mambaWidthExtra(width: number): GgufExtra {
   return { metadata: [['ssm.inner_size', 'uint32', width]] };
 }
 
-/** The keys of config.json that a GGUF gives by its width and its tensors. `layer` is one with a mixer. */
-export function impliedByMamba(stored: Config, shapeOf: ShapeFinder, keys: MambaKeys, layer: number): JsonObject {
+/** The size of a head, which a GGUF gives by the mixer's width. */
+export function impliedByMamba(stored: Config, keys: MambaKeys): JsonObject {
   const heads = stored.size('ssm.time_step_rank');
   const headSize = stored.size('ssm.inner_size') / heads;
-  if (!Number.isInteger(headSize)) throw stored.fault('ssm.inner_size', `a multiple of ${heads} heads`);
-  return {
-    [keys.headSize]: headSize,
-    [keys.convolutionBias]: layer < 0 || shapeOf(`blk.${layer}.ssm_conv1d.bias`) !== undefined,
-  };
+  if (Number.isInteger(headSize)) return { [keys.headSize]: headSize };
+  throw stored.fault('ssm.inner_size', `a multiple of ${heads} heads`);
 }
 
 /** The rows of the first projection: the gate, the input, the state's input and output, and each head's time step. */
@@ -137,7 +134,7 @@ function isUnlimited(limit: unknown): boolean {
 export const FREE_TIME_STEP: Readonly<Record<string, Assumption>> = {
   time_step_limit: (config) => {
     const limit = config.get('time_step_limit');
-    return isUnlimited(limit) ? [limit] : [[0, NO_LIMIT]];
+    return isUnlimited(limit) ? [[0, NO_LIMIT], limit] : [[0, NO_LIMIT]];
   },
 };
 

@@ -14,7 +14,7 @@ export const APPENDED_MTP: Architecture['mtp'] = { layers: LAYERS, appended: 'ke
 export const DROPPED_MTP: Architecture['mtp'] = { layers: LAYERS, appended: 'dropped' };
 
 /** Each is a whole `layer`, and what joins the next token's embedding to the hidden state. */
-export function appendedMtpRules(config: Config, layer: readonly Rule[]): Rule[] {
+export function appendedMtpRules(config: Config, layer: readonly Rule[], lastNorm = 'shared_head.norm'): Rule[] {
   if (!config.get(APPENDED_MTP_KEY)) return [];
   const hidden = config.size('hidden_size');
   const vocabulary = [config.size('vocab_size'), hidden];
@@ -24,7 +24,7 @@ export function appendedMtpRules(config: Config, layer: readonly Rule[]): Rule[]
     // Without these, the layer takes the model's own.
     optional(weight('projection', 'embed_tokens', 'embed_tokens', vocabulary)),
     optional(weight('projection', 'shared_head.head', 'shared_head_head', vocabulary)),
-    optional(weight('norm', 'shared_head.norm', 'shared_head_norm', [hidden])),
+    optional(weight('norm', lastNorm, 'shared_head_norm', [hidden])),
   ]);
   const numbers = layerNumbers(config, APPENDED_MTP_KEY).map((number) => config.size('num_hidden_layers') + number);
   return inLayers('model.layers', numbers, [...layer, ...own]);

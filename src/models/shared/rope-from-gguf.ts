@@ -33,14 +33,16 @@ export function inexpressible(stored: Config, finding: string): WeightsmithError
   );
 }
 
-function rotatedDimensions({ settings, stored }: StoredModel, key = 'rope.dimension_count'): number {
+type StoredSizes = Pick<StoredModel, 'settings' | 'stored'>;
+
+function rotatedDimensions({ settings, stored }: StoredSizes, key = 'rope.dimension_count'): number {
   const dimensions = stored.size(key, headSize(settings));
   if (dimensions <= headSize(settings) && dimensions % 2 === 0) return dimensions;
   throw stored.fault(key, `an even number up to ${headSize(settings)}`);
 }
 
 /** transformers rounds the product with the head's size down, so a share that falls just short is nudged up. */
-export function partialRotaryFactor(model: StoredModel, key?: string): Literal {
+export function partialRotaryFactor(model: StoredSizes, key?: string): Literal {
   const [dimensions, size] = [rotatedDimensions(model, key), headSize(model.settings)];
   const share = dimensions / size;
   return pythonFloat(Math.floor(size * share) === dimensions ? share : share * (1 + Number.EPSILON));

@@ -16,6 +16,8 @@ export interface FusedExperts {
   readonly isTransposed?: boolean;
   /** Set where the matrices give a row each in turn. */
   readonly alternates?: boolean;
+  /** Set where transformers also loads the tensor in MXFP4, as `_blocks` and `_scales` whose rows are the matrices'. */
+  readonly hasBlocks?: boolean;
 }
 
 /** One way in which a dialect stores a rule's values. */
@@ -31,6 +33,8 @@ export interface Form {
   readonly merged?: { readonly firstRow: number; readonly totalRows: number };
   /** Set where GGUF has no tensor for it, but a list under this key with a number for each layer. */
   readonly metadataKey?: string;
+  /** Set where that list is instead the whole of one tensor of 64-bit integers. */
+  readonly listsIntegers?: boolean;
 }
 
 /** A rule in one dialect. */
@@ -88,6 +92,14 @@ export function inMetadata(hf: string, key: string, shape: readonly number[]): R
   return { ...tensor('state', hf, key, shape), gguf: sideOf({ names: [key], metadataKey: key }) };
 }
 
+/** A vector of 64-bit integers, which GGUF keeps in its metadata under the whole of `key`. */
+export function integersInMetadata(hf: string, key: string, length: number): Rule {
+  return {
+    ...tensor('state', hf, key, [length]),
+    gguf: sideOf({ names: [key], metadataKey: key, listsIntegers: true }),
+  };
+}
+
 /** A tensor that GGUF stores as several, and mlx-lm too if it has names for them. */
 export function split(
   whole: Omit<Rule, 'gguf'>,
@@ -119,7 +131,7 @@ function renamed({ written, read }: Side, rename: (name: string) => string): Sid
   return { written: renamedForm(written), read: read.map(renamedForm) };
 }
 
-function withNames(rule: Rule, inHf: (name: string) => string, inGguf: (name: string) => string): Rule {
+export function withNames(rule: Rule, inHf: (name: string) => string, inGguf: (name: string) => string): Rule {
   return { ...rule, hf: renamed(rule.hf, inHf), gguf: renamed(rule.gguf, inGguf), mlx: renamed(rule.mlx, inHf) };
 }
 

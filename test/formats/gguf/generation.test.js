@@ -112,10 +112,10 @@ describe('a pad token without a row', () => {
   };
   for (const [title, [rows, files]] of Object.entries(CASES)) {
     test(`is dropped when it is ${title}`, async () => {
-      const config = { model_type: 'gpt2', eos_token_id: 2, pad_token_id: rows };
+      const config = { eos_token_id: 2, pad_token_id: rows };
       const result = await convertTokenizer(
         { ...files, 'tokenizer_config.json': { pad_token: PAD } },
-        { rows, config },
+        { rows, config, className: 'GPT2Tokenizer' },
       );
       assert.deepEqual([result.get('tokens').length, result.get('padding_token_id')], [rows, undefined]);
       assert.match(result.warnings.find(({ code }) => code === 'token-dropped').message, /\[PAD\]/);
