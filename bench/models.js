@@ -8,7 +8,9 @@ import { HUB_CACHE, LLAMA_SOURCE, python } from '../conformance/tools.js';
 import { llamaConfig, llamaShapes, valueCount, writeTokenizer } from '../examples/sample/model.js';
 import { floatBytes, normalSource } from '../examples/sample/random.js';
 import { writeJson, writeShards } from '../examples/sample/safetensors.js';
+import { DEEPSEEK_V3, deepseekShapes } from '../test/support/deepseek.js';
 import { scratchFolder } from '../test/support/scratch.js';
+import { writeSparseShards } from '../test/support/sparse.js';
 
 /** A prime, so that no block of a tensor repeats another. */
 const POOL_VALUES = 16_777_259;
@@ -37,16 +39,36 @@ function writeRandom(folder, config, shapes) {
   return { folder, parameters: bytes / 2 };
 }
 
-/** A BF16 Llama with a real tokenizer: Llama 2's of 32,000 tokens, or Llama 3's of 128,256. */
-export function randomLlama(sizes, tokenizer = 'llama2') {
+/** With Llama 2's tokenizer of 32,000 tokens, or Llama 3's of 128,256. */
+function folderWithTokenizer(tokenizer) {
   const root = scratchFolder();
   python(script('tokenizer_folders.py'), LLAMA_SOURCE, HUB_CACHE, root, tokenizer);
-  const folder = path.join(root, tokenizer);
+  return path.join(root, tokenizer);
+}
+
+/** A BF16 Llama with a real tokenizer. */
+export function randomLlama(sizes, tokenizer = 'llama2') {
+  const folder = folderWithTokenizer(tokenizer);
   const config = llamaConfig({
     vocab_size: JSON.parse(fs.readFileSync(path.join(folder, 'config.json'))).vocab_size,
     ...sizes,
   });
   return writeRandom(folder, config, llamaShapes(config));
+}
+
+/** DeepSeek V3 at its full size in FP8, all zero, with Llama 3's tokenizer. */
+export function sparseDeepseek() {
+  const folder = folderWithTokenizer('llama3');
+  const inBlocks = ([name, shape]) => [
+    [name, shape, 'F8_E4M3'],
+    [`${name}_scale_inv`, shape.map((size) => Math.ceil(size / 128)), 'F32'],
+  ];
+  const isQuantized = ([name]) => /\.(self_attn|mlp)\..*proj/.test(name);
+  const shapes = deepseekShapes(DEEPSEEK_V3).flatMap((entry) => (isQuantized(entry) ? inBlocks(entry) : [entry]));
+  const quantization_config = { quant_method: 'fp8', fmt: 'e4m3', weight_block_size: [128, 128] };
+  writeJson(folder, 'config.json', { ...DEEPSEEK_V3, quantization_config });
+  writeSparseShards(folder, shapes, 163);
+  return { folder, tensors: shapes.length };
 }
 
 /** A BF16 Llama with a tokenizer of 300 tokens, so that nearly all its weights are in the layers. */

@@ -19,7 +19,7 @@ import { inspect } from './inspect.js';
 import { kernels } from './kernels.js';
 import { randomExperts, randomLlama } from './models.js';
 import { remote } from './remote.js';
-import { scale } from './scale.js';
+import { deepseek, scale } from './scale.js';
 import { PRESETS, threads, types } from './types.js';
 
 /** Four layers of Qwen3.5-35B-A3B's experts. */
@@ -138,6 +138,7 @@ const SECTIONS = {
   remote,
   memory,
   scale,
+  deepseek,
   kernels,
   fit,
 };

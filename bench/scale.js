@@ -9,6 +9,7 @@ import { scratchFolder } from '../test/support/scratch.js';
 import { writeSparseShards } from '../test/support/sparse.js';
 import { FAMILIES } from '../test/vectors/architectures/families.js';
 import { measure, printTable, THREADS, weightsmith } from './compare.js';
+import { sparseDeepseek } from './models.js';
 
 /** With its attention, norms and router, a layer then has 1,500 tensors. */
 const EXPERTS = 497;
@@ -71,4 +72,13 @@ export function scale() {
   const columns = models.flatMap(({ tensors }) => [`Seconds, ${groupDigits(tensors)} tensors`, 'Peak MiB']);
   printTable('Many small tensors', ['Command', ...columns, 'Ratio of times'], rows);
   for (const { folder } of models) fs.rmSync(folder, { recursive: true });
+}
+
+export function deepseek() {
+  const model = sparseDeepseek();
+  const plan = (source, folder) => ['convert', source, path.join(folder, 'out.gguf'), '--type', 'q4_k_m', '--dry-run'];
+  const { seconds, peakMiB } = measureOn(model, plan);
+  const row = [groupDigits(model.tensors), seconds.toFixed(1), Math.round(peakMiB)];
+  printTable('Planning DeepSeek V3, from FP8 to Q4_K_M', ['Tensors', 'Seconds', 'Peak MiB'], [row]);
+  fs.rmSync(model.folder, { recursive: true });
 }

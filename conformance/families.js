@@ -13,15 +13,18 @@ const isChosen = (name) => (process.env.FAMILIES ?? '').split(',').some((word) =
 const names = JSON.parse(newPython(JUDGE, 'names'));
 export const PLAIN_FAMILIES = names.plain.filter(isChosen);
 export const WIDE_FAMILIES = names.wide.filter(isChosen);
+export const PREQUANTIZED_FAMILIES = names.prequantized.filter(isChosen);
 
 /** Takes a list of jobs for each model. Gives for each job a function that returns its result or throws its error. */
 export function askJudges(jobsByModel) {
   const file = scratchPath('jobs.json');
   fs.writeFileSync(file, JSON.stringify(jobsByModel));
-  const settled = ({ result, error }) => () => {
-    if (error) throw new Error(error);
-    return result;
-  };
+  const settled =
+    ({ result, error }) =>
+    () => {
+      if (error) throw new Error(error);
+      return result;
+    };
   return JSON.parse(newPython(JUDGE, file)).map((outcomes) => outcomes.map(settled));
 }
 

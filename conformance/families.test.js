@@ -2,7 +2,7 @@
 // llama.cpp v0.9.0 and mlx-lm 0.32.2.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { convert, inspect, list } from '../dist/index.js';
+import { convert, diff, inspect, list, verify } from '../dist/index.js';
 import { fingerprints, toGguf } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { askJudges, PLAIN_FAMILIES, plannedModel, WIDE_FAMILIES } from './families.js';
@@ -12,7 +12,9 @@ import { newLlama } from './tools.js';
 const text = 'Seven barges drifted past';
 const TOLERANCE = 5e-3;
 /** mlx-lm lacks something that these models use, and the conversion must say so. */
-const DEPARTS_IN_MLX = ['gemma2'];
+const DEPARTS_IN_MLX = ['gemma2', 'ernie4_5_moe'];
+/** mlx-lm has the family, but would compute these models otherwise. */
+const REFUSED_FOR_MLX = { jamba: /num_experts = 4, but mlx-lm/ };
 
 const models = PLAIN_FAMILIES.map((name) => plannedModel(name));
 const wideModels = WIDE_FAMILIES.map((name) => plannedModel(name, 'bf16'));
@@ -35,7 +37,7 @@ async function folderFrom(source, options) {
 for (const model of models) {
   const toMlx = await folderFrom(model.folder, { to: 'mlx', type: 'f32' });
   const fromGguf = await folderFrom(model.converted, { to: 'hf' });
-  const isInMlx = !/^mlx-lm cannot run/.test(toMlx.error?.message);
+  const isInMlx = !(REFUSED_FOR_MLX[model.name] ?? /^mlx-lm cannot run/).test(toMlx.error?.message);
   model.folders = [{ title: "transformers runs the converter's GGUF, made a folder", ...fromGguf }];
   if (!isInMlx) continue;
   model.folders.push(
@@ -56,9 +58,17 @@ for (const [index, model] of models.entries()) {
     assertSamePrediction(context, llamaLogits(file, text, newLlama), expected(), TOLERANCE);
   });
 
+  test(`${model.name}: verify and diff find nothing amiss`, async () => {
+    const { file } = await toGguf(model.folder, { type: 'f32' });
+    for (const output of [file, ...model.folders.filter(({ task }) => task).map(({ folder }) => folder)]) {
+      assert.deepEqual((await verify(output)).findings, []);
+      assert.equal((await diff(model.folder, output)).differs, false);
+    }
+  });
+
   for (const [at, { title, task, error, warnings }] of model.folders.entries()) {
     test(`${model.name}: ${title}`, (context) => {
-      converted();
+      if (at === 0) converted();
       if (error) throw error;
       const answer = answers[index][at]();
       if (task === 'mlx_logits' && DEPARTS_IN_MLX.includes(model.name)) {

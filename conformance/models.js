@@ -137,3 +137,4 @@ export const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original
 /** Published models, by their place on the Hub. */
 export const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
 export const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';
+export const GRANITE = 'ibm-granite/granite-4.0-350m@bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2';

@@ -4,9 +4,11 @@ import { describe, test } from 'node:test';
 import { convert } from '../dist/index.js';
 import { weightsmith } from '../test/support/command.js';
 import { keysUnder } from '../test/support/described.js';
+import { toFolder } from '../test/support/mlx.js';
 import { fileHash, toGguf } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
-import { GPT2, SMOL, TEXT } from './models.js';
+import { askJudges } from './families.js';
+import { GPT2, GRANITE, SMOL, TEXT } from './models.js';
 import {
   assertSameGguf,
   assertSameLogits,
@@ -17,7 +19,7 @@ import {
 } from './reference.js';
 import { HUB_CACHE, llama, python } from './tools.js';
 
-const [smol, gpt2] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2));
+const [smol, gpt2, granite] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2, GRANITE));
 const gpt2WithoutMasks = scratchPath('gpt2');
 python(script('drop_masks.py'), gpt2, gpt2WithoutMasks);
 const converted = referenceConvert([
@@ -84,4 +86,25 @@ test('SmolLM2 from the Hub has its own name and licence, and ends its turn in a 
 
 test('a cast and resharded folder loads in transformers with the same logits', () => {
   assert.deepEqual(logits[2], logits[0]);
+});
+
+describe(GRANITE, () => {
+  const question = 'What is the capital of France?';
+
+  test("F32 gives transformers' logits", async (context) => {
+    const [expected] = transformersLogits([{ folder: granite, text: TEXT }]);
+    assertSameLogits(context, (await toGguf(granite, { type: 'f32' })).file, TEXT, expected, 1e-4);
+  });
+
+  test('Q4_K_M chats in llama.cpp', async () => {
+    const { file } = await toGguf(granite, { type: 'q4_k_m' });
+    const reply = llama('llama-completion', '-m', file, '-p', question, '--jinja', '-st', '-n', 64, '--temp', 0);
+    assert.match(reply, /Paris.*\[end of text\]/s);
+  });
+
+  test('8-bit MLX chats in mlx-lm', async () => {
+    const { folder } = await toFolder(granite, { type: 'mlx-8bit' });
+    const [[reply]] = askJudges([[{ task: 'mlx_reply', folder, text: question }]]);
+    assert.match(reply(), /^The capital of France is Paris\.$/);
+  });
 });

@@ -39,7 +39,9 @@ const torchEnvironment = { ...environment, PYTHONPATH: [environment.PYTHONPATH, 
 
 const newEnvironment = {
   ...environment,
-  PYTHONPATH: [path.join(NEW_LLAMA_SOURCE, 'gguf-py'), NEW_LLAMA_SOURCE, NEW_MLX_TARGET].join(path.delimiter),
+  PYTHONPATH: [path.join(NEW_LLAMA_SOURCE, 'gguf-py'), NEW_LLAMA_SOURCE, NEW_MLX_TARGET, PIP_TARGET].join(
+    path.delimiter,
+  ),
   GGML_BASE_LIBRARY: path.join(NEW_LLAMA_BIN, 'libggml-base.so'),
   LLAMA_SOURCE: NEW_LLAMA_SOURCE,
   LLAMA_BIN: NEW_LLAMA_BIN,

@@ -8,6 +8,6 @@ cache, *models = sys.argv[1:]
 folders = []
 for model in models:
     name, commit = model.split("@")
-    wanted = ["*.json", "*.txt", "*.safetensors", "README.md"]
+    wanted = ["*.json", "*.txt", "*.jinja", "*.safetensors", "README.md"]
     folders.append(snapshot_download(name, revision=commit, cache_dir=cache, allow_patterns=wanted, ignore_patterns=["*/*"]))
 print(json.dumps(folders))

@@ -2,7 +2,10 @@
 
 Sliding windows are shorter than the prompt, and multipliers are not 1, so that a lost one shows.
 """
+import re
 from dataclasses import dataclass, field, replace
+
+import torch
 
 
 @dataclass
@@ -29,6 +32,10 @@ def merged(*parts, **changes):
 
 def dense_first_layer(state):
     return {name.replace("layers.0.block_sparse_moe.", "layers.0.mlp."): tensor for name, tensor in state.items()}
+
+
+def numbered_layers(state):
+    return {name.replace("model.blocks.", "model.layers."): tensor for name, tensor in state.items()}
 
 
 def nested_tower(state):
@@ -288,6 +295,13 @@ FAMILIES = {
         "JambaForCausalLM",
         merged(BASE, num_experts=4, attn_layer_period=4, attn_layer_offset=2, use_mamba_kernels=False),
     ),
+    "jamba_dense": Family(
+        "JambaForCausalLM",
+        merged(
+            BASE, num_experts=1, num_experts_per_tok=1, attn_layer_period=4, attn_layer_offset=2,
+            use_mamba_kernels=False,
+        ),
+    ),
     # The language models of multimodal ones
     "qwen3_5": Family(
         "Qwen3_5ForConditionalGeneration",
@@ -383,8 +397,43 @@ FAMILIES = {
     ),
     "idefics3": Family(
         "Idefics3ForConditionalGeneration",
-        dict(text_config=merged(BASE, model_type="llama"), vision_config=SIGLIP, scale_factor=2),
+        dict(text_config=merged(BASE, model_type="llama"), vision_config=SIGLIP, scale_factor=2, pad_token_id=299),
         published=dict(architectures=["LlamaForCausalLM"]),
+    ),
+    "glm4v": Family(
+        "Glm4vForConditionalGeneration",
+        dict(
+            text_config=merged(BASE, rope_parameters=rope(partial_rotary_factor=0.5, mrope_section=[2, 1, 1])),
+            vision_config=dict(depth=1, hidden_size=64, intermediate_size=96, num_heads=2, out_hidden_size=WIDTH),
+        ),
+    ),
+    "gemma4_unified": Family(
+        "Gemma4UnifiedForCausalLM", merged(GEMMA4, attention_k_eq_v=True, num_global_key_value_heads=1),
+        raw_config=dict(architectures=["Gemma4ForCausalLM"]),
+    ),
+    "lfm2_vl": Family(
+        "Lfm2VlForConditionalGeneration",
+        dict(
+            text_config=merged(BASE, layer_types=["conv", "conv", FULL, "conv"], block_multiple_of=32),
+            vision_config=SIGLIP, projector_hidden_size=64,
+        ),
+        published=dict(block_ff_dim=96, architectures=["Lfm2ForCausalLM"]),
+    ),
+    "qwen2_vl": Family(
+        "Qwen2VLForConditionalGeneration",
+        dict(
+            text_config=merged(BASE, rope_parameters=rope(theta=1000000.0, mrope_section=[2, 3, 3])),
+            vision_config=dict(depth=1, embed_dim=64, hidden_size=WIDTH, num_heads=2),
+        ),
+    ),
+    "kimi_k25": Family(
+        "Kimi_K25ForConditionalGeneration",
+        dict(
+            text_config=merged(MLA, ROUTED, NO_MTP, first_k_dense_replace=1), projection_hidden_size=64,
+            tie_word_embeddings=False,
+            vision_config=dict(hidden_size=64, intermediate_size=96, num_hidden_layers=1, num_attention_heads=2),
+        ),
+        published=merged(SIGMOID, architectures=["DeepseekV3ForCausalLM"]), restore=numbered_layers,
     ),
     "muse_glimmer": Family(
         "MuseGlimmerForConditionalGeneration",
@@ -409,6 +458,63 @@ WIDE_FAMILIES = {
     "wide_nemotron_h_moe": widened(
         "nemotron_h_moe", head_dim=64, mamba_head_dim=64, moe_intermediate_size=256, moe_shared_expert_intermediate_size=256
     ),
-    "wide_gpt_oss": widened("gpt_oss", head_dim=64),
+    "wide_gpt_oss": widened("gpt_oss_truncated", head_dim=64),
     "wide_gemma4_moe": widened("gemma4_moe", head_dim=64, global_head_dim=128, moe_intermediate_size=256),
+}
+
+
+def prequantized(name, quantize, pattern, settings, **published):
+    """A wide family whose tensors of that pattern are each stored as the subtensors that `quantize` gives."""
+
+    def restore(state):
+        chosen = {key: tensor for key, tensor in state.items() if re.search(pattern, key)}
+        stored = {key + suffix: part.contiguous() for key in chosen for suffix, part in quantize(state.pop(key)).items()}
+        return {**state, **stored}
+
+    family = WIDE_FAMILIES[name]
+    return replace(family, restore=restore, published=merged(family.published, published, quantization_config=settings))
+
+
+def random_bytes(*shape, low=0, high=256):
+    return torch.randint(low, high, shape, dtype=torch.uint8)
+
+
+def fp8_blocks(weight):
+    scales = torch.rand([-(-size // 128) for size in weight.shape]) * 0.001 + 0.001
+    return {"": (weight.float() * 500).to(torch.float8_e4m3fn), "_scale_inv": scales}
+
+
+def int4_groups(weight):
+    rows, columns = weight.shape
+    return {
+        "_packed": random_bytes(rows, columns // 2).view(torch.int32),
+        "_scale": (torch.rand(rows, columns // 32) * 0.02 + 0.01).to(torch.bfloat16),
+        "_shape": torch.tensor([rows, columns], dtype=torch.int32),
+    }
+
+
+def mxfp4_blocks(weight):
+    experts, columns, rows = weight.shape
+    blocks = (experts, rows, columns // 32)
+    return {"_blocks": random_bytes(*blocks, 16), "_scales": random_bytes(*blocks, low=120, high=123)}
+
+
+INT4 = dict(
+    quant_method="compressed-tensors", format="pack-quantized", quantization_status="compressed",
+    ignore=["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"],
+    config_groups=dict(
+        group_0=dict(
+            targets=["Linear"], weights=dict(num_bits=4, type="int", symmetric=True, strategy="group", group_size=32),
+        ),
+    ),
+)
+
+# In the types in which their makers publish them.
+PREQUANTIZED_FAMILIES = {
+    "fp8_deepseek_v3": prequantized(
+        "wide_deepseek_v3", fp8_blocks, r"layers.*_proj\w*\.weight$",
+        dict(quant_method="fp8", fmt="e4m3", activation_scheme="dynamic", weight_block_size=[128, 128]),
+    ),
+    "int4_kimi_k2": prequantized("wide_deepseek_v3", int4_groups, r"\.experts\.", INT4, model_type="kimi_k2"),
+    "mxfp4_gpt_oss": prequantized("wide_gpt_oss", mxfp4_blocks, r"\.experts\.\w+_proj$", dict(quant_method="mxfp4")),
 }

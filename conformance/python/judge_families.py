@@ -16,10 +16,10 @@ import traceback
 import zlib
 from pathlib import Path
 
-from families import FAMILIES, WIDE_FAMILIES
+from families import FAMILIES, PREQUANTIZED_FAMILIES, WIDE_FAMILIES
 
 if sys.argv[1] == "names":
-    print(json.dumps({"plain": list(FAMILIES), "wide": list(WIDE_FAMILIES)}))
+    print(json.dumps({"plain": list(FAMILIES), "wide": list(WIDE_FAMILIES), "prequantized": list(PREQUANTIZED_FAMILIES)}))
     sys.exit()
 
 import convert_hf_to_gguf
@@ -33,7 +33,7 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
-ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES}
+ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES}
 # The sample tokenizer has 300 tokens, and ends texts with its last.
 ROWS, END = 300, 299
 
@@ -122,7 +122,7 @@ def transformers_logits(folder, text):
     model = getattr(transformers, declared).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     ids = token_ids(folder, text)
     with torch.no_grad():
-        return {"ids": ids, "logits": model.eval()(input_ids=torch.tensor([ids])).logits[0, -1].tolist()}
+        return {"ids": ids, "logits": model.float().eval()(input_ids=torch.tensor([ids])).logits[0, -1].tolist()}
 
 
 def mlx_logits(folder, text):
@@ -130,11 +130,20 @@ def mlx_logits(folder, text):
     from mlx_lm.utils import load_model
 
     model, _ = load_model(Path(folder))
+    model.set_dtype(mx.float32)
     ids = token_ids(folder, text)
     return {"ids": ids, "logits": model(mx.array([ids]))[0, -1].astype(mx.float32).tolist()}
 
 
-TASKS = {function.__name__: function for function in (build, convert, transformers_logits, mlx_logits)}
+def mlx_reply(folder, text):
+    import mlx_lm
+
+    model, tokenizer = mlx_lm.load(folder)
+    prompt = tokenizer.apply_chat_template([dict(role="user", content=text)], add_generation_prompt=True)
+    return mlx_lm.generate(model, tokenizer, prompt, max_tokens=16)
+
+
+TASKS = {function.__name__: function for function in (build, convert, transformers_logits, mlx_logits, mlx_reply)}
 
 
 def outcome(task, **arguments):

@@ -3,13 +3,15 @@ import path from 'node:path';
 import { valueCount } from '../../examples/sample/model.js';
 import { writeShards } from '../../examples/sample/safetensors.js';
 
-/** Writes BF16 zeros that take no room on the disk. `shapes` are pairs of name and shape. */
+const VALUE_BYTES = { F8_E4M3: 1, BF16: 2, F32: 4 };
+
+/** Writes zeros that take no room on the disk. Each of `shapes` is a name, a shape, and a type if that is not BF16. */
 export function writeSparseShards(folder, shapes, count) {
-  const tensors = shapes.map(([name, shape]) => ({
+  const tensors = shapes.map(([name, shape, dtype = 'BF16']) => ({
     name,
-    dtype: 'BF16',
+    dtype,
     shape,
-    bytes: 2 * valueCount(shape),
+    bytes: VALUE_BYTES[dtype] * valueCount(shape),
     pieces: [],
   }));
   writeShards(folder, tensors, count);

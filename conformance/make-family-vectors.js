@@ -1,0 +1,55 @@
+// Writes test/vectors/families/NAME.json for each model of python/families.py. `npm run format` then lays them out.
+import fs from 'node:fs';
+import path from 'node:path';
+import { groupBy } from '../dist/group-by.js';
+import { readTensors } from '../test/support/models.js';
+import { modelOf, settingsOf, sumTensors, vectorFile } from '../test/vectors/families/index.js';
+import { askJudges, PLAIN_FAMILIES, plannedModel } from './families.js';
+
+/** Folds the names that differ only in one number, the last of them first, and have one shape. */
+function folded(shapes) {
+  let entries = shapes;
+  for (const number of [/(?<=\.\d+\..*[._])\d+(?=\.)/, /(?<=\.)\d+(?=\.)/]) {
+    const groups = groupBy(entries, ([name, shape]) => `${name.replace(number, '#')} ${shape}`);
+    entries = [...groups.values()].map((group) => {
+      const [[name, shape]] = group;
+      const numbers = group.map(([each]) => number.exec(each)?.[0]);
+      return [group.length > 1 ? name.replace(number, `{${numbers}}`) : name, shape];
+    });
+  }
+  return Object.fromEntries(entries);
+}
+
+async function describeModel(folder) {
+  const tensors = Object.entries(await readTensors(folder));
+  const isInteger = ([, { dtype }]) => dtype === 'I64';
+  const valuesOf = ({ data }) => Array.from(new BigInt64Array(new Uint8Array(data).buffer), String);
+  const integers = tensors.filter(isInteger).map(([name, tensor]) => [name, valuesOf(tensor)]);
+  return {
+    config: JSON.parse(fs.readFileSync(path.join(folder, 'config.json'), 'utf8')),
+    shapes: folded(tensors.filter((entry) => !isInteger(entry)).map(([name, { shape }]) => [name, shape])),
+    ...(integers.length > 0 && { integers: Object.fromEntries(integers) }),
+  };
+}
+
+/** transformers refuses a float that has lost its decimal point, so the folder gets the config as it was saved. */
+function withSeededWeights({ folder, vector }) {
+  const seeded = modelOf(vector);
+  fs.copyFileSync(path.join(folder, 'config.json'), path.join(seeded, 'config.json'));
+  return seeded;
+}
+
+function runAll(jobs) {
+  for (const [outcome] of askJudges(jobs.map((job) => [job]))) outcome();
+}
+
+const models = PLAIN_FAMILIES.map((name) => plannedModel(name));
+runAll(models.map(({ build }) => build));
+for (const model of models) model.vector = await describeModel(model.folder);
+runAll(models.map((model) => ({ ...model.convert, folder: withSeededWeights(model) })));
+
+for (const { name, vector, converted } of models) {
+  const sums = (await sumTensors(converted)).map(({ description, sum }) => [description, Number(sum.toPrecision(7))]);
+  const gguf = { settings: await settingsOf(converted), sums: Object.fromEntries(sums) };
+  fs.writeFileSync(vectorFile(name), `${JSON.stringify({ ...vector, gguf })}\n`);
+}
