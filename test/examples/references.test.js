@@ -3,10 +3,8 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
-import { convert } from '../../dist/index.js';
+import { architecturesTable, TABLE } from '../../scripts/write-architectures.js';
 import { headingsIn, PAGES, ROOT, readPage, withoutCode } from '../support/markdown.js';
-import { toyLlama } from '../support/models.js';
-import { scratchPath } from '../support/scratch.js';
 
 const { scripts } = JSON.parse(readPage('package.json'));
 const exists = (name) => fs.existsSync(path.join(ROOT, name));
@@ -51,13 +49,8 @@ test('npm scripts exist, and so do the tests that they are asked for', () => {
   assert.deepEqual(faultsOf(/npm (?:run |(?=test))(\w+)(?: -- ([^`]+))?`/g, isRunnable), []);
 });
 
-test('docs/reference/architectures.md lists every model type that has a table', async () => {
-  const unknown = toyLlama({ written: { model_type: 'unheard_of' } });
-  const { message } = await convert(unknown, scratchPath('out.gguf')).catch((error) => error);
-  const types = /written for: (.*?)\. /.exec(message)[1].split(', ');
-  const page = readPage('docs/reference/architectures.md');
-  assert.deepEqual(
-    types.filter((type) => !page.includes(`\`${type}\``)),
-    [],
-  );
+test('the table of architectures is what `node scripts/write-architectures.js` makes of the registry', async () => {
+  const unpadded = (text) => text.replace(/ +/g, ' ').replace(/-{2,}/g, '-');
+  const [table] = TABLE.exec(readPage('docs/reference/architectures.md'));
+  assert.equal(unpadded(table), unpadded(await architecturesTable()));
 });
