@@ -31,6 +31,7 @@ const USUAL_SIDE_FILES = [
   'processor_config.json',
   'quantize_config.json',
   'sentence_bert_config.json',
+  'sentencepiece.bpe.model',
   'special_tokens_map.json',
   'spiece.model',
   'tiktoken.model',

@@ -1,24 +1,17 @@
-// Puts a tokenizer's added tokens into its vocabulary, and settles which of them swallow the space beside them.
+// Puts a tokenizer's added tokens into its vocabulary.
 
 import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
-import { WeightsmithError } from '../errors.js';
-import { counted, listSome } from '../text/phrases.js';
+import { listSome } from '../text/phrases.js';
 import { quote } from './files.js';
 import type { AddedToken } from './settings.js';
 import type { Conversion } from './tokenizer-json.js';
-import {
-  beyondMatrix,
-  SPACE_MARK,
-  TOKEN_TYPE,
-  type TokenizerRequest,
-  UNRANKED_SCORE,
-  type Vocabulary,
-} from './vocabulary.js';
+import { beyondMatrix, SPACE_MARK, TOKEN_TYPE, UNRANKED_SCORE, type Vocabulary } from './vocabulary.js';
 
 /** Markers that models forget to flag as special. llama.cpp's converter makes them control tokens too. */
 const LOOKS_SPECIAL = /^(<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\])$/s;
 
-const listTokens = (tokens: readonly AddedToken[]): string => listSome(tokens.map((token) => quote(token.content)));
+export const listTokens = (tokens: readonly AddedToken[]): string =>
+  listSome(tokens.map((token) => quote(token.content)));
 
 /** Every file's added tokens, by rising id. */
 function gather(vocabulary: Vocabulary, { json, settings, warn }: Conversion): AddedToken[] {
@@ -30,7 +23,7 @@ function gather(vocabulary: Vocabulary, { json, settings, warn }: Conversion): A
   const overruled = new Map<number, AddedToken>();
   for (const token of settings.addedTokens) {
     const earlier = byId.get(token.id);
-    const inJson = json && (earlier?.content ?? json.bpe.texts[token.id]);
+    const inJson = json && (earlier?.content ?? json.texts[token.id]);
     if (inJson !== undefined && inJson !== token.content) overruled.set(token.id, token);
     else byId.set(token.id, { ...earlier, ...token });
   }
@@ -50,7 +43,8 @@ function place(vocabulary: Vocabulary, id: number, content: string, special: boo
   const needsSpaces = !isControl && vocabulary.model === 'llama';
   texts[id] = needsSpaces ? content.replaceAll(SPACE_MARK, ' ') : content;
   types[id] = isControl ? TOKEN_TYPE.control : TOKEN_TYPE.userDefined;
-  scores[id] = UNRANKED_SCORE;
+  // Unigram scores unknown text by the lowest score of all, which an added token must not become.
+  scores[id] = vocabulary.model === 't5' ? (scores[id] ?? 0) : UNRANKED_SCORE;
 }
 
 function isMarkerPiece({ tokens }: Vocabulary, id: number, text: string): boolean {
@@ -116,56 +110,4 @@ export function addTokens(
     warn('token-dropped', message);
   }
   return { added: tokens.filter(({ content }) => !leftOut.has(content)), addedIds: ids };
-}
-
-/** GGUF cannot say which tokens swallow space. llama.cpp has Phi-3's choice built in, by the model's name. */
-const STRIPPING_NAME = /phi-?3/i;
-/** Under such a name, llama.cpp strips the space after every added token but these. */
-const EXEMPT = ['<unk>', '<s>', '<|endoftext|>'];
-/** It looks these up, and fails to load the model without them. */
-const REQUIRED = ['</s>', ...EXEMPT];
-
-/** Whether llama.cpp strips the space after an added token, in a model of this name. */
-export function stripsAfter(token: string, modelName: string): boolean {
-  return STRIPPING_NAME.test(modelName) && !EXEMPT.includes(token);
-}
-
-/** A name that the user did not choose, changed if need be so that llama.cpp strips only where it is meant to. */
-export function nameThatStrips(name: string, strips: boolean): string {
-  if (STRIPPING_NAME.test(name) === strips) return name;
-  if (!strips) return name.replace(/(phi)-?3/gi, '$1 3');
-  return /phi 3/i.test(name) ? name.replace(/(phi) 3/i, '$1-3') : `${name} (Phi-3)`;
-}
-
-function willStrip({ tokens, file }: Vocabulary, added: readonly AddedToken[], request: TokenizerRequest): boolean {
-  const { modelName, strippingLabel } = request;
-  const isWanted =
-    modelName === undefined
-      ? strippingLabel !== undefined && added.some(({ rstrip, content }) => rstrip && !EXEMPT.includes(content))
-      : STRIPPING_NAME.test(modelName);
-  if (!isWanted) return false;
-  const lacking = REQUIRED.filter((text) => !tokens.texts.includes(text));
-  if (lacking.length === 0) return true;
-  if (modelName === undefined) return false;
-  const found = `llama.cpp loads a model named ${quote(modelName)} only with Phi-3's tokens`;
-  const remedy = 'Choose a --name without "phi-3" or "phi3".';
-  const message = `${found}, but ${file.location} lacks ${listSome(lacking.map(quote))}. ${remedy}`;
-  throw new WeightsmithError('usage', message);
-}
-
-/** Says whether llama.cpp is to strip as for Phi-3, and warns of each token that it will then match in another way. */
-export function settleStripping(vocabulary: Vocabulary, added: readonly AddedToken[], conversion: Conversion): boolean {
-  const strips = willStrip(vocabulary, added, conversion.request);
-  const isStripped = ({ content }: AddedToken): boolean => strips && !EXEMPT.includes(content);
-  const differing = added.filter(
-    (token) => token.lstrip || token.single_word || Boolean(token.rstrip) !== isStripped(token),
-  );
-  if (differing.length > 0) {
-    conversion.warn(
-      'tokenizer-token-options',
-      `GGUF cannot hold the lstrip, rstrip or single_word option of ${counted(differing.length, 'added token')} ` +
-        `(${listTokens(differing)}). Text next to them may get other token ids.`,
-    );
-  }
-  return strips;
 }

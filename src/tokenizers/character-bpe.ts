@@ -2,7 +2,7 @@
 
 import { counted } from '../text/phrases.js';
 import { addsSpacePrefix, lostEffects, typesByText, warnOfMissingBytes } from './sentencepiece.js';
-import type { Conversion, TokenizerJson } from './tokenizer-json.js';
+import type { BpeJson, Conversion } from './tokenizer-json.js';
 import {
   PRINTED_MARKERS,
   SPACE_MARK,
@@ -18,11 +18,11 @@ import {
 const SPANS_LINES = /[^\n]\n|\n[^\n]/;
 
 /** The kind has no way to put a space before the text. */
-export function isCharacterBpe(json: TokenizerJson): boolean {
+export function isCharacterBpe(json: BpeJson): boolean {
   return json.kind === 'byte-fallback' && ![...json.normalizers, ...json.preTokenizers].some(addsSpacePrefix);
 }
 
-export function characterBpe(json: TokenizerJson, { warn }: Conversion): Vocabulary {
+export function characterBpe(json: BpeJson, { warn }: Conversion): Vocabulary {
   const { bpe, file } = json;
   const lostSteps = [...json.normalizers, ...json.preTokenizers].flatMap(lostEffects);
   warnOfLostSteps(file, json.ignoreMerges ? [...lostSteps, 'ignore_merges'] : lostSteps, warn);
@@ -36,11 +36,19 @@ export function characterBpe(json: TokenizerJson, { warn }: Conversion): Vocabul
 
   const tokens = { texts: bpe.texts, types: typesByText(bpe.texts), scores: bpe.texts.map(() => UNRANKED_SCORE) };
   warnOfMissingBytes(file, tokens, warn);
-  return { model: 'gemma4', preTokenizer: 'gemma4', file, tokens, merges, spacePrefix: false };
+  return {
+    model: 'gemma4',
+    preTokenizer: 'gemma4',
+    file,
+    tokens,
+    merges,
+    spacePrefix: false,
+    respell: settlePrintedTokens,
+  };
 }
 
 /** Amends the types that the added tokens were given, so that llama.cpp prints each as it should. */
-export function settlePrintedTokens({ texts, types }: TokenList): void {
+function settlePrintedTokens({ texts, types }: TokenList): void {
   for (const [id, text = ''] of texts.entries()) {
     if (PRINTED_MARKERS.includes(text)) types[id] = TOKEN_TYPE.userDefined;
     // A user-defined token is printed as it is, and the merges make these from spaces.

@@ -5,15 +5,18 @@ import { arrayValue, type GgufMetadata, scalarValue } from '../containers/gguf/v
 import { type Warning, WeightsmithError } from '../errors.js';
 import { parseJsonObject } from '../text/json.js';
 import { counted, groupDigits } from '../text/phrases.js';
-import { addTokens, settleStripping } from './added-tokens.js';
-import { characterBpe, isCharacterBpe, settlePrintedTokens } from './character-bpe.js';
+import { addTokens } from './added-tokens.js';
+import { characterBpe, isCharacterBpe } from './character-bpe.js';
+import { namedClass, withClassDefaults } from './encoder-classes.js';
 import { quote, readText, type TokenizerFile, type TokenizerFiles } from './files.js';
 import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre-tokenizer.js';
 import { sentencePieceFromJson, sentencePieceFromModel } from './sentencepiece.js';
 import { chatTemplateMetadata, readSettings } from './settings.js';
 import { specialTokenMetadata } from './special-tokens.js';
+import { settleStripping } from './stripping.js';
 import { tiktokenVocabulary } from './tiktoken.js';
-import { type Conversion, readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
+import { type BpeJson, type Conversion, readTokenizerJson } from './tokenizer-json.js';
+import { unigramFromJson, unigramFromModel } from './unigram.js';
 import {
   type Bpe,
   type GgufTokenizer,
@@ -25,6 +28,7 @@ import {
   type Warn,
   warnOfLostSteps,
 } from './vocabulary.js';
+import { wordPieceFromJson, wordPieceFromLines } from './wordpiece.js';
 
 export interface TokenizerTask {
   /** The folder's location, for error messages. */
@@ -39,6 +43,7 @@ const END_OF_TEXT = '<|endoftext|>';
 /** Without a tokenizer.json, the steps are those that transformers builds into the class. */
 const CLASSES = [
   { name: 'GPT2Tokenizer', preTokenizer: 'gpt-2', normalizers: [] },
+  { name: 'RobertaTokenizer', preTokenizer: 'gpt-2', normalizers: [] },
   { name: 'Qwen2Tokenizer', preTokenizer: 'qwen2', normalizers: ['NFC'] },
   { name: 'Qwen3_5Tokenizer', preTokenizer: 'qwen35', normalizers: ['NFC'] },
 ];
@@ -49,7 +54,7 @@ function byteLevel(bpe: Bpe, file: TokenizerFile, preTokenizer: string): Vocabul
   return { model: 'gpt2', preTokenizer, file, tokens, merges, spacePrefix: false };
 }
 
-function byteLevelFromJson(json: TokenizerJson, { request, warn }: Conversion): Vocabulary {
+function byteLevelFromJson(json: BpeJson, { request, warn }: Conversion): Vocabulary {
   const override = request.preTokenizer;
   const preTokenizer = override === undefined ? identifyPreTokenizer(json, warn) : acceptOverride(override, warn);
   const lostSteps = json.normalizers.map((step) => step.type);
@@ -81,9 +86,9 @@ function byteLevelFromVocab(file: TokenizerFile, mergesFile: TokenizerFile, conv
   const vocab = readVocab(ids, file, request.rows, settings.specialTexts);
   const bpe = { ...vocab, merges: readMergeLines(mergesFile), mergesFile };
   const vocabulary = byteLevel(bpe, file, preTokenizer);
-  // Each of the classes makes this token special without being told to.
+  // Each of the decoders' classes makes this token special without being told to.
   const id = vocab.ids[END_OF_TEXT];
-  if (id === undefined) return vocabulary;
+  if (id === undefined || namedClass('gpt2', conversion)) return vocabulary;
   return { ...vocabulary, impliedTokens: [{ id, text: END_OF_TEXT, special: true }], fallbackIds: { eos: id } };
 }
 
@@ -93,15 +98,21 @@ function readVocabulary(folder: string, conversion: Conversion): Vocabulary {
   const vocab = files.get('vocab.json');
   const merges = files.get('merges.txt');
   const tiktoken = files.get('tiktoken.model');
+  const lines = files.get('vocab.txt');
+  const unigram = files.get('sentencepiece.bpe.model') ?? files.get('spiece.model');
+  if (json?.kind === 'wordpiece') return wordPieceFromJson(json, conversion);
+  if (json?.kind === 'unigram') return unigramFromJson(json, conversion);
   if (json?.kind === 'byte-level') return byteLevelFromJson(json, conversion);
   if (json && request.model === 'gemma4' && isCharacterBpe(json)) return characterBpe(json, conversion);
   if (json) return sentencePieceFromJson(json, conversion);
   if (vocab && merges) return byteLevelFromVocab(vocab, merges, conversion);
   if (tiktoken) return tiktokenVocabulary(tiktoken, conversion);
   if (model) return sentencePieceFromModel(model, conversion);
+  if (unigram) return unigramFromModel(unigram, conversion);
+  if (lines) return wordPieceFromLines(lines, conversion);
   const finding = vocab
     ? 'has vocab.json but no merges.txt'
-    : 'has no tokenizer.json, no tokenizer.model, no tiktoken.model and no vocab.json with merges.txt';
+    : 'has no tokenizer.json, no tokenizer.model, no tiktoken.model, no sentencepiece.bpe.model, no vocab.txt and no vocab.json with merges.txt';
   const message = `${folder} ${finding}, and a GGUF model needs its tokenizer. Copy in the tokenizer files of the base model.`;
   throw new WeightsmithError('bad-tokenizer', message);
 }
@@ -161,7 +172,7 @@ function tokenMetadata(vocabulary: Vocabulary, rows: number, warn: Warn): GgufMe
     ['tokenizer.ggml.token_type', arrayValue('int32', types)],
   ]);
   if (vocabulary.merges) metadata.set('tokenizer.ggml.merges', arrayValue('string', vocabulary.merges));
-  if (vocabulary.model === 'gpt2') return metadata;
+  if (vocabulary.model === 'gpt2' || vocabulary.model === 'bert') return metadata;
   const scores = byRow((id) => tokens.scores[id] ?? PADDING_SCORE);
   return metadata.set('tokenizer.ggml.scores', arrayValue('float32', scores));
 }
@@ -173,16 +184,20 @@ export function convertTokenizer({ folder, files, request }: TokenizerTask): Ggu
   const settings = readSettings(files);
   const jsonFile = files.get('tokenizer.json');
   const json = jsonFile && readTokenizerJson(jsonFile, request.rows, settings.specialTexts);
-  const conversion = { files, request, settings, json, warn };
-  const vocabulary = readVocabulary(folder, conversion);
+  const stated = { files, request, settings, json, warn };
+  const vocabulary = readVocabulary(folder, stated);
+  const { postProcessing, ...implied } = withClassDefaults(vocabulary, stated);
+  const conversion = { ...stated, ...implied };
   if (vocabulary.model !== 'gpt2' && request.preTokenizer !== undefined) {
-    warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a SentencePiece tokenizer.`);
+    const kind = vocabulary.model === 'bert' ? 'WordPiece' : 'SentencePiece';
+    warn('unused-option', `--pre-tokenizer has no effect: ${vocabulary.file.name} is a ${kind} tokenizer.`);
   }
   const templates = chatTemplateMetadata(files, settings.config.chat_template);
   const { added, addedIds } = addTokens(vocabulary, templates, conversion);
-  if (vocabulary.model === 'gemma4') settlePrintedTokens(vocabulary.tokens);
-  const strips = settleStripping(vocabulary, added, conversion);
-  const tokens = tokenMetadata(vocabulary, request.rows, warn);
-  const special = specialTokenMetadata({ ...conversion, vocabulary, addedIds });
-  return { metadata: new Map([...tokens, ...special, ...templates]), strips, warnings };
+  vocabulary.respell?.(vocabulary.tokens);
+  const { preTokenizer, ...naming } = settleStripping(vocabulary, added, postProcessing, conversion);
+  const tokens = tokenMetadata({ ...vocabulary, preTokenizer }, request.rows, warn);
+  const special = specialTokenMetadata({ ...conversion, vocabulary, addedIds, postProcessing });
+  const metadata = new Map([...tokens, ...(vocabulary.metadata ?? []), ...special, ...templates]);
+  return { metadata, ...naming, warnings };
 }

@@ -22,13 +22,17 @@ export type TokenizerFiles = ReadonlyMap<string, TokenizerFile>;
 export const TEMPLATE_FOLDER = 'additional_chat_templates';
 
 /** The files that can hold a vocabulary, of any kind of tokenizer. */
-export const VOCABULARIES = wordsIn('tokenizer.json tokenizer.model spiece.model tiktoken.model vocab.json vocab.txt');
+export const VOCABULARIES = wordsIn(`
+  tokenizer.json tokenizer.model sentencepiece.bpe.model spiece.model tiktoken.model vocab.json vocab.txt
+`);
 
 const ALWAYS_READ = wordsIn(`
   tokenizer.json tokenizer.model tokenizer_config.json special_tokens_map.json added_tokens.json
   chat_template.jinja chat_template.json
 `);
-const READ_WITHOUT_TOKENIZER_JSON = ['vocab.json', 'merges.txt', 'tiktoken.model'];
+const READ_WITHOUT_TOKENIZER_JSON = wordsIn(`
+  vocab.json merges.txt tiktoken.model vocab.txt sentencepiece.bpe.model spiece.model
+`);
 /** A remote subfolder cannot be listed, so there the customary names are tried. */
 const CUSTOMARY_TEMPLATES = ['rag.jinja', 'tool_use.jinja'];
 
@@ -70,8 +74,8 @@ export function damaged(file: TokenizerFile, fault: string): WeightsmithError {
 export function unsupportedKind(file: TokenizerFile, kind: string): WeightsmithError {
   return new WeightsmithError(
     'unsupported',
-    `${file.location} holds a tokenizer of the kind ${kind}; only byte-level BPE and SentencePiece BPE convert to ` +
-      "GGUF. Check that it is this model's tokenizer; if so, use llama.cpp's convert_hf_to_gguf.py.",
+    `${file.location} holds a tokenizer of the kind ${kind}; only byte-level BPE, SentencePiece BPE, WordPiece and ` +
+      "Unigram convert to GGUF. Check that it is this model's tokenizer; if so, use llama.cpp's convert_hf_to_gguf.py.",
   );
 }
 

@@ -4,7 +4,7 @@
 //   vocab.bin       count: u32 | highest id: u32 | for each id, the text that it decodes to
 import { WeightsmithError } from '../errors.js';
 import { damaged, quote, type TokenizerFile } from './files.js';
-import { readTokenizerJson, type TokenizerJson } from './tokenizer-json.js';
+import { type BpeJson, readTokenizerJson } from './tokenizer-json.js';
 import { BYTE_CHARACTERS, beyondMatrix, forEachMerge } from './vocabulary.js';
 
 export interface FlashTokenizer {
@@ -52,7 +52,7 @@ class ByteWriter {
   }
 }
 
-function tokenizerBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array {
+function tokenizerBytes({ file, bpe, addedTokens }: BpeJson): Uint8Array {
   const writer = new ByteWriter(file);
   const writeToken = (id: number, text: string): void => {
     writer.uint32(id);
@@ -71,7 +71,7 @@ function tokenizerBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array {
   return writer.finish();
 }
 
-function vocabularyBytes({ file, bpe, addedTokens }: TokenizerJson): Uint8Array {
+function vocabularyBytes({ file, bpe, addedTokens }: BpeJson): Uint8Array {
   const alphabet = new Map(BYTE_CHARACTERS.map((character, byte) => [character, byte]));
   const added = new Map(addedTokens.map(({ id, content }) => [id, content]));
   const count = addedTokens.reduce((most, { id }) => Math.max(most, id + 1), bpe.texts.length);

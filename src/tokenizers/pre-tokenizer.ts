@@ -2,7 +2,7 @@
 import { WeightsmithError } from '../errors.js';
 import { wordsIn } from '../text/phrases.js';
 import { quote } from './files.js';
-import type { Step, TokenizerJson } from './tokenizer-json.js';
+import type { BpeJson, Step } from './tokenizer-json.js';
 import type { Warn } from './vocabulary.js';
 
 /** One of llama.cpp's pre-tokenizers, with the steps that a tokenizer.json declares for it. */
@@ -96,11 +96,18 @@ const CASED_LETTERS = [
   '\u{104b0}-\u{104d3}\u{104d8}-\u{104fb}\u{10c80}-\u{10cb2}\u{10cc0}-\u{10cf2}\u{118a0}-\u{118df}\u{1e900}-\u{1e943}',
 ].join('');
 
+/** GPT-2's rules, under names that also make llama.cpp strip the space before `<mask>`, as RoBERTa does. */
+export const MASK_STRIPPING_PRE_TOKENIZERS = ['jina-v2-es', 'jina-v2-de', 'jina-v2-code'] as const;
+
 /** Of two with the same steps and merging, the first is written, and older builds of llama.cpp know it too. */
 const PRE_TOKENIZERS: readonly PreTokenizer[] = [
   {
     name: 'gpt-2',
-    aliases: wordsIn('phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling modern-bert'),
+    aliases: [
+      ...wordsIn('phi-2 gigachat a.x-4.0 mellum exaone4 mpt olmo jais trillion granite-docling modern-bert'),
+      ...wordsIn('roberta-bpe jina-v1-en jina-es jina-de'),
+      ...MASK_STRIPPING_PRE_TOKENIZERS,
+    ],
     steps: [WORDS_TO_BYTES],
   },
   {
@@ -228,7 +235,7 @@ export function unknownPreTokenizer(finding: string): WeightsmithError {
 }
 
 /** llama.cpp's name for the steps that the file declares. */
-export function identifyPreTokenizer(json: TokenizerJson, warn: Warn): string {
+export function identifyPreTokenizer(json: BpeJson, warn: Warn): string {
   const declared = describeSteps(json.preTokenizers);
   const candidates = PRE_TOKENIZERS.filter((known) => describeSteps(known.steps) === declared);
   const exact = candidates.find((known) => (known.ignoreMerges ?? false) === json.ignoreMerges);

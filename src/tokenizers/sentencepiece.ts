@@ -3,12 +3,13 @@
 import { PbfReader } from 'pbf';
 import { counted } from '../text/phrases.js';
 import { damaged, refuseLfsPointer, type TokenizerFile, unsupportedKind } from './files.js';
-import type { Conversion, Step, TokenizerJson } from './tokenizer-json.js';
+import type { BpeJson, Conversion, Step } from './tokenizer-json.js';
 import {
   type Bpe,
   beyondMatrix,
   forEachMerge,
   MAX_TOKENS,
+  type Piece,
   SPACE_MARK,
   TOKEN_TYPE,
   type TokenList,
@@ -16,12 +17,6 @@ import {
   type Warn,
   warnOfLostSteps,
 } from './vocabulary.js';
-
-interface Piece {
-  text: string;
-  score: number;
-  type: number;
-}
 
 /** The fields of SentencePiece's ModelProto that matter to llama.cpp, with the values of those that are absent. */
 class SentencePieceModel {
@@ -31,6 +26,7 @@ class SentencePieceModel {
   eosId = 2;
   /** The name of the normalization rule, if it changes any text. */
   normalization: string | undefined;
+  characterMap: Uint8Array = new Uint8Array();
   addDummyPrefix = true;
   removeExtraWhitespace = true;
 }
@@ -58,14 +54,13 @@ function readTrainerField(field: number, model: SentencePieceModel, reader: PbfR
 
 function readNormalizer(model: SentencePieceModel, reader: PbfReader): void {
   let name = 'a custom rule';
-  let changesText = false;
   reader.readMessage((field) => {
     if (field === NORMALIZER_FIELD.name) name = reader.readString();
-    else if (field === NORMALIZER_FIELD.characterMap) changesText = reader.readBytes().length > 0;
+    else if (field === NORMALIZER_FIELD.characterMap) model.characterMap = reader.readBytes();
     else if (field === NORMALIZER_FIELD.addDummyPrefix) model.addDummyPrefix = reader.readBoolean();
     else if (field === NORMALIZER_FIELD.removeExtraWhitespace) model.removeExtraWhitespace = reader.readBoolean();
   }, undefined);
-  model.normalization = changesText ? name : undefined;
+  model.normalization = model.characterMap.length > 0 ? name : undefined;
 }
 
 /** Gives undefined for bytes that are not a whole SentencePiece model, such as Llama 3's tiktoken file. */
@@ -106,7 +101,7 @@ function countSplits(text: string, ids: Bpe['ids']): number {
 }
 
 /** A tokenizer made from a SentencePiece model lists every split of every token. Others may not. */
-function warnOfUnlistedMerges(json: TokenizerJson, mergeCounts: Uint16Array, warn: Warn): void {
+function warnOfUnlistedMerges(json: BpeJson, mergeCounts: Uint16Array, warn: Warn): void {
   const added = new Set(json.addedTokens.map((token) => token.id));
   const unlisted = json.bpe.texts.filter(
     (text, id) => text !== undefined && !added.has(id) && countSplits(text, json.bpe.ids) > (mergeCounts[id] ?? 0),
@@ -123,7 +118,7 @@ function warnOfUnlistedMerges(json: TokenizerJson, mergeCounts: Uint16Array, war
  * llama.cpp's SentencePiece has no merges: it joins the neighbours that make the token with the highest score. So each
  * token is scored by the rank of the first merge that makes it.
  */
-function scoreByMerges(json: TokenizerJson, warn: Warn): TokenList {
+function scoreByMerges(json: BpeJson, warn: Warn): TokenList {
   const { texts, merges } = json.bpe;
   const scores = texts.map(() => -merges.length);
   const mergeCounts = new Uint16Array(texts.length);
@@ -203,7 +198,7 @@ export function lostEffects(step: Step): string[] {
 }
 
 /** Added tokens may rename pieces, and may follow the last one. */
-function agree(model: SentencePieceModel, json: TokenizerJson): boolean {
+function agree(model: SentencePieceModel, json: BpeJson): boolean {
   const added = new Set(json.addedTokens.map((token) => token.id));
   const { texts } = json.bpe;
   const isSame = (text: string | undefined, id: number): boolean => added.has(id) || text === model.pieces[id]?.text;
@@ -212,7 +207,7 @@ function agree(model: SentencePieceModel, json: TokenizerJson): boolean {
 }
 
 /** tokenizer.model has the true scores, but transformers reads tokenizer.json, so that wins a disagreement. */
-function chooseTokens(json: TokenizerJson, modelFile: TokenizerFile | undefined, warn: Warn): TokenList {
+function chooseTokens(json: BpeJson, modelFile: TokenizerFile | undefined, warn: Warn): TokenList {
   if (!modelFile) return scoreByMerges(json, warn);
   refuseLfsPointer(modelFile);
   const model = parseSentencePieceModel(modelFile.bytes);
@@ -221,7 +216,7 @@ function chooseTokens(json: TokenizerJson, modelFile: TokenizerFile | undefined,
   return scoreByMerges(json, warn);
 }
 
-export function sentencePieceFromJson(json: TokenizerJson, { files, settings, warn }: Conversion): Vocabulary {
+export function sentencePieceFromJson(json: BpeJson, { files, settings, warn }: Conversion): Vocabulary {
   const steps = [...json.normalizers, ...json.preTokenizers];
   warnOfLostSteps(json.file, steps.flatMap(lostEffects), warn);
   const tokens = chooseTokens(json, files.get('tokenizer.model'), warn);

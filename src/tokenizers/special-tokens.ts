@@ -2,10 +2,13 @@
 // six roles, and at tokens whose text it knows.
 
 import { type GgufMetadata, metadataNumber, plainValue, scalarValue } from '../containers/gguf/values.js';
+import { WeightsmithError } from '../errors.js';
 import { listSome, wordsIn } from '../text/phrases.js';
+import { namedClass } from './encoder-classes.js';
 import { quote } from './files.js';
 import type { Conversion } from './tokenizer-json.js';
 import {
+  type PostProcessing,
   PRINTED_MARKERS,
   TOKEN_TYPE,
   type TokenizerRequest,
@@ -83,6 +86,8 @@ export function knownStops(tokens: Tokens): number[] {
 interface Sources extends Conversion {
   readonly vocabulary: Vocabulary;
   readonly addedIds: ReadonlyMap<string, number>;
+  /** Undefined where only the settings say what is added to a text. */
+  readonly postProcessing: PostProcessing | undefined;
 }
 
 /** Gives spare roles to the stop tokens that llama.cpp would miss, and names those for which none is left. */
@@ -142,22 +147,23 @@ function statedRoles(sources: Sources): Map<Role, number> {
     const id = vocabulary.fallbackIds?.[role] ?? -1;
     if (!roles.has(role) && vocabulary.tokens.texts[id] !== undefined) roles.set(role, id);
   }
+  if (vocabulary.unknownId !== undefined) roles.set('unk', vocabulary.unknownId);
   return roles;
 }
 
 /** Says whether llama.cpp must add this role's token, and gives the role to the token that transformers adds. */
 function settleAddition(role: 'bos' | 'eos', roles: Map<Role, number>, sources: Sources): boolean {
-  const { json, settings, vocabulary, warn } = sources;
+  const { postProcessing, settings, vocabulary, warn } = sources;
   const setting = `add_${role}_token` as const;
   const stated = settings.config[setting] ?? undefined;
-  if (!json) {
+  if (!postProcessing) {
     if (stated === undefined && role === 'bos' && vocabulary.model === 'llama') {
       const message = `tokenizer_config.json does not set ${setting}, so no BOS is added. Most such models need it.`;
       warn('special-token', message);
     }
     return stated === true && roles.has(role);
   }
-  const texts = role === 'bos' ? json.postProcessing.before : json.postProcessing.after;
+  const texts = role === 'bos' ? postProcessing.before : postProcessing.after;
   const id = idOf(sources, texts[0]);
   if (id !== undefined) roles.set(role, id);
   const adds = id !== undefined;
@@ -186,8 +192,25 @@ function reachableStops({ stops, config, rows }: TokenizerRequest, warn: Warn): 
   return stated.filter((id) => id < rows);
 }
 
+/** llama.cpp puts its BOS before every text of a WordPiece model and its separator after, whatever the flags say. */
+function settleWrapping(roles: Map<Role, number>, isWrapped: boolean, sources: Sources): void {
+  const { json, vocabulary, warn } = sources;
+  const end = roles.get('eos');
+  if (!isWrapped || end === undefined) {
+    throw new WeightsmithError(
+      'bad-tokenizer',
+      `llama.cpp puts a token before and after every text of a WordPiece model, and ${vocabulary.file.location} has no ` +
+        '[CLS] and [SEP] for that. Name two of its tokens as cls_token and sep_token in tokenizer_config.json.',
+    );
+  }
+  roles.set('sep', end);
+  if (json?.postProcessing.before.length === 0 && !namedClass('bert', sources)) {
+    warn('special-token', 'llama.cpp puts a CLS before every text and a SEP after it, and tokenizer.json does not.');
+  }
+}
+
 export function specialTokenMetadata(sources: Sources): GgufMetadata {
-  const { json, settings, request, vocabulary, warn } = sources;
+  const { postProcessing, settings, request, vocabulary, warn } = sources;
   const roles = statedRoles(sources);
   const stops = [roles.get('eos') ?? [], reachableStops(request, warn)].flat();
   if (stops[0] !== undefined) roles.set('eos', stops[0]);
@@ -198,6 +221,7 @@ export function specialTokenMetadata(sources: Sources): GgufMetadata {
     warn('special-token', `${found} A chat whose template begins with the BOS gets the same ids.`);
   }
   const addEos = settleAddition('eos', roles, sources);
+  if (vocabulary.model === 'bert') settleWrapping(roles, addBos && addEos, sources);
   for (const [role, id] of assignStops(stops, roles.get('eos'), sources)) roles.set(role, id);
   if (!roles.has('eos')) {
     const message = 'No file names an end-of-text token, so llama.cpp will guess. Set eos_token_id in config.json.';
@@ -210,13 +234,14 @@ export function specialTokenMetadata(sources: Sources): GgufMetadata {
     metadata.set(`tokenizer.ggml.${name}`, scalarValue('bool', value));
   // Always written, because llama.cpp's default depends on the pre-tokenizer.
   setFlag('add_bos_token', addBos || forcesBos);
-  if (addEos || typeof settings.config.add_eos_token === 'boolean') setFlag('add_eos_token', addEos);
-  if (json && json.postProcessing.between.length > 0) {
+  if (addEos || vocabulary.model === 't5' || typeof settings.config.add_eos_token === 'boolean')
+    setFlag('add_eos_token', addEos);
+  if (postProcessing && postProcessing.between.length > 0) {
     // llama.cpp joins two texts with the first one's EOS, if it adds any, and then the separator.
-    const separators = json.postProcessing.between.slice(Number(addEos)).map((text) => idOf(sources, text));
+    const separators = postProcessing.between.slice(Number(addEos)).map((text) => idOf(sources, text));
     setFlag('add_sep_token', roles.has('sep') && separators.includes(roles.get('sep')));
   }
-  const prefixByDefault = vocabulary.model !== 'gpt2';
+  const prefixByDefault = vocabulary.model === 'llama' || vocabulary.model === 'gemma4';
   if (vocabulary.spacePrefix !== prefixByDefault || typeof settings.config.add_prefix_space === 'boolean') {
     setFlag('add_space_prefix', vocabulary.spacePrefix);
   }

@@ -1,9 +1,17 @@
-// Reads and checks a tokenizer.json: its steps, its post-processor and its BPE model.
+// Reads and checks a tokenizer.json: its steps, its post-processor and its model.
 import { z } from 'zod';
 import { isJsonObject, type JsonObject } from '../text/json.js';
 import { damaged, readJson, stripIndentation, type TokenizerFile, unsupportedKind } from './files.js';
 import { type Settings, type TokenEntry, tokenEntrySchema } from './settings.js';
-import { type Bpe, readVocab, type TokenizerRequest, type Warn } from './vocabulary.js';
+import {
+  type Bpe,
+  type Piece,
+  type PostProcessing,
+  readVocab,
+  TOKEN_TYPE,
+  type TokenizerRequest,
+  type Warn,
+} from './vocabulary.js';
 
 /** A normalizer, a pre-tokenizer or a decoder. */
 const stepSchema = z.object({
@@ -20,6 +28,10 @@ const stepSchema = z.object({
   trim_offsets: z.boolean().optional(),
   use_regex: z.boolean().optional(),
   individual_digits: z.boolean().optional(),
+  lowercase: z.boolean().optional(),
+  strip_accents: z.boolean().nullish(),
+  handle_chinese_chars: z.boolean().optional(),
+  precompiled_charsmap: z.string().nullish(),
   get normalizers() {
     return z.array(stepSchema).optional();
   },
@@ -38,13 +50,6 @@ function flatten(step: Step | null | undefined): Step[] {
   if (!step) return [];
   if (step.type !== 'Sequence') return [step];
   return (step.normalizers ?? step.pretokenizers ?? step.decoders ?? []).flatMap(flatten);
-}
-
-/** The special tokens that transformers puts around a text, and between two texts. */
-interface PostProcessing {
-  readonly before: readonly string[];
-  readonly after: readonly string[];
-  readonly between: readonly string[];
 }
 
 const templateSchema = z.array(z.object({ SpecialToken: z.object({ id: z.string() }).optional() }));
@@ -97,16 +102,35 @@ export function readPostProcessing(processor: PostProcessor | null | undefined):
   return { before, after, between };
 }
 
-export interface TokenizerJson {
+interface AnyJson {
   readonly file: TokenizerFile;
-  readonly kind: 'byte-level' | 'byte-fallback';
-  readonly bpe: Bpe;
-  readonly ignoreMerges: boolean;
+  /** The model's tokens by id. */
+  readonly texts: (string | undefined)[];
   readonly normalizers: readonly Step[];
   readonly preTokenizers: readonly Step[];
   readonly postProcessing: PostProcessing;
   readonly addedTokens: readonly (TokenEntry & { readonly id: number })[];
 }
+
+export interface BpeJson extends AnyJson {
+  readonly kind: 'byte-level' | 'byte-fallback';
+  readonly bpe: Bpe;
+  readonly ignoreMerges: boolean;
+}
+
+export interface WordPieceJson extends AnyJson {
+  readonly kind: 'wordpiece';
+  /** The mark of a piece that does not start a word. */
+  readonly continuation: string;
+  readonly unknownToken: string;
+}
+
+export interface UnigramJson extends AnyJson {
+  readonly kind: 'unigram';
+  readonly pieces: readonly Piece[];
+}
+
+type TokenizerJson = BpeJson | WordPieceJson | UnigramJson;
 
 /** What each step of a conversion to GGUF works from. */
 export interface Conversion {
@@ -122,6 +146,8 @@ const modelSchema = z.object({
   type: z.string().optional(),
   vocab: z.custom<JsonObject | unknown[]>((value) => typeof value === 'object' && value !== null, 'expected tokens'),
   merges: z.custom<unknown[]>(Array.isArray, 'expected a list').nullish(),
+  unk_token: z.string().nullish(),
+  unk_id: z.int().nullish(),
   byte_fallback: z.boolean().nullish(),
   ignore_merges: z.boolean().nullish(),
   continuing_subword_prefix: z.string().nullish(),
@@ -137,35 +163,58 @@ const schema = z.object({
   post_processor: postProcessorSchema.nullish(),
 });
 
+type Model = z.infer<typeof modelSchema>;
+
 /** Files from early versions of the tokenizers library do not state the type. */
-function modelType(model: z.infer<typeof modelSchema>): string {
+function modelType(model: Model): string {
   if (model.type !== undefined) return model.type;
   if (Array.isArray(model.vocab)) return 'Unigram';
   return model.continuing_subword_prefix && !model.merges ? 'WordPiece' : 'BPE';
+}
+
+function readPieces(file: TokenizerFile, { vocab, unk_id, byte_fallback }: Model): Piece[] {
+  // llama.cpp's Unigram would make an unknown token of each line feed, for one.
+  if (byte_fallback) throw unsupportedKind(file, 'Unigram with byte fallback');
+  if (!Array.isArray(vocab)) throw damaged(file, 'has a model.vocab that is not a list of tokens and scores');
+  return vocab.map((entry, id) => {
+    const [text, score]: unknown[] = Array.isArray(entry) ? entry : [];
+    if (typeof text !== 'string' || typeof score !== 'number') {
+      throw damaged(file, `has no token and score at place ${id} of model.vocab`);
+    }
+    return { text, score, type: id === unk_id ? TOKEN_TYPE.unknown : TOKEN_TYPE.normal };
+  });
 }
 
 /** Given the settings' special tokens, it lets those and its own lie beyond the matrix. */
 export function readTokenizerJson(file: TokenizerFile, rows: number, special?: ReadonlySet<string>): TokenizerJson {
   const json = readJson({ ...file, bytes: stripIndentation(file.bytes) }, schema);
   const { model } = json;
-  if (modelType(model) !== 'BPE') throw unsupportedKind(file, modelType(model));
-  if (model.continuing_subword_prefix || model.end_of_word_suffix) throw unsupportedKind(file, 'BPE with word marks');
-  if (!isJsonObject(model.vocab)) throw damaged(file, 'has a model.vocab that does not map tokens to ids');
-
-  const preTokenizers = flatten(json.pre_tokenizer);
-  const isByteLevel = [...preTokenizers, ...flatten(json.decoder)].some((step) => step.type === 'ByteLevel');
-  if (!isByteLevel && !model.byte_fallback) throw unsupportedKind(file, 'BPE on characters without byte fallback');
-  const addedTokens = json.added_tokens ?? [];
-  const ownSpecial = addedTokens.flatMap(({ special, content }) => (special ? [content] : []));
-  const allSpecial = special && new Set([...special, ...ownSpecial]);
-  return {
+  const steps = {
     file,
-    kind: isByteLevel ? 'byte-level' : 'byte-fallback',
-    bpe: { ...readVocab(model.vocab, file, rows, allSpecial), merges: model.merges ?? [], mergesFile: file },
-    ignoreMerges: model.ignore_merges ?? false,
     normalizers: flatten(json.normalizer),
-    preTokenizers,
+    preTokenizers: flatten(json.pre_tokenizer),
     postProcessing: readPostProcessing(json.post_processor),
-    addedTokens,
+    addedTokens: json.added_tokens ?? [],
   };
+  const type = modelType(model);
+  if (type === 'Unigram') {
+    const pieces = readPieces(file, model);
+    return { ...steps, kind: 'unigram', pieces, texts: pieces.map(({ text }) => text) };
+  }
+  if (type !== 'BPE' && type !== 'WordPiece') throw unsupportedKind(file, type);
+  if (!isJsonObject(model.vocab)) throw damaged(file, 'has a model.vocab that does not map tokens to ids');
+  const ownSpecial = steps.addedTokens.flatMap(({ special, content }) => (special ? [content] : []));
+  const allSpecial = special && new Set([...special, ...ownSpecial]);
+  if (type === 'WordPiece') {
+    const { texts } = readVocab(model.vocab, file, rows, allSpecial);
+    const continuation = model.continuing_subword_prefix ?? '##';
+    return { ...steps, kind: 'wordpiece', texts, continuation, unknownToken: model.unk_token ?? '[UNK]' };
+  }
+
+  if (model.continuing_subword_prefix || model.end_of_word_suffix) throw unsupportedKind(file, 'BPE with word marks');
+  const isByteLevel = [...steps.preTokenizers, ...flatten(json.decoder)].some((step) => step.type === 'ByteLevel');
+  if (!isByteLevel && !model.byte_fallback) throw unsupportedKind(file, 'BPE on characters without byte fallback');
+  const bpe = { ...readVocab(model.vocab, file, rows, allSpecial), merges: model.merges ?? [], mergesFile: file };
+  const kind = isByteLevel ? 'byte-level' : 'byte-fallback';
+  return { ...steps, kind, bpe, texts: bpe.texts, ignoreMerges: model.ignore_merges ?? false };
 }

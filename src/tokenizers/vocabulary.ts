@@ -35,6 +35,8 @@ export interface GgufTokenizer {
   readonly metadata: GgufMetadata;
   /** Whether the model's name is to make llama.cpp strip the space after special tokens. */
   readonly strips: boolean;
+  /** Whether it is to make llama.cpp strip the space before `[MASK]`. */
+  readonly stripsMask: boolean;
   readonly warnings: readonly Warning[];
 }
 
@@ -71,17 +73,41 @@ export interface TokenList {
   readonly scores: (number | undefined)[];
 }
 
+/** A token of a SentencePiece model. */
+export interface Piece {
+  text: string;
+  score: number;
+  type: number;
+}
+
+/** The special tokens that transformers puts around a text, and between two texts. */
+export interface PostProcessing {
+  readonly before: readonly string[];
+  readonly after: readonly string[];
+  readonly between: readonly string[];
+}
+
 /** A tokenizer before its added tokens, whichever files it came from. */
 export interface Vocabulary {
-  /** llama.cpp's names for byte-level BPE, for SentencePiece, and for BPE over characters. */
-  readonly model: 'gpt2' | 'llama' | 'gemma4';
+  /** llama.cpp's names for byte-level BPE, SentencePiece's BPE, BPE over characters, WordPiece and Unigram. */
+  readonly model: 'gpt2' | 'llama' | 'gemma4' | 'bert' | 't5';
   readonly preTokenizer: string;
   readonly file: TokenizerFile;
   readonly tokens: TokenList;
-  /** SentencePiece has none. */
+  /** Only `gpt2` and `gemma4` have them. */
   readonly merges?: readonly string[];
   /** Whether llama.cpp must put a space before the text. */
   readonly spacePrefix: boolean;
+  /** Whether spaces beside an added token leave no trace, so that it does not matter if the token swallows them. */
+  readonly dropsSpaces?: boolean;
+  /** The token that the algorithm itself gives to text that it has no other for. */
+  readonly unknownId?: number;
+  /** What a class puts around a text where there is no tokenizer.json to say. */
+  readonly postProcessing?: PostProcessing;
+  /** The keys that only this kind has. */
+  readonly metadata?: GgufMetadata;
+  /** Amends the list, once it has the added tokens, where llama.cpp wants other spellings or types. */
+  readonly respell?: (tokens: TokenList) => void;
   /** Tokens that are matched whole although no list of added tokens names them. */
   readonly impliedTokens?: readonly { readonly id: number; readonly text: string; readonly special: boolean }[];
   /** For when neither the settings nor config.json name these. */

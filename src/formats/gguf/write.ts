@@ -20,8 +20,8 @@ import type { Role } from '../../tensor/roles.js';
 import { constantView, type NamedView } from '../../tensor/view.js';
 import type { Config } from '../../text/config.js';
 import { describeTensors } from '../../text/phrases.js';
-import { nameThatStrips } from '../../tokenizers/added-tokens.js';
 import { readGgufTokenizer } from '../../tokenizers/index.js';
+import { nameThatStrips } from '../../tokenizers/stripping.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { generalMetadata, readCard } from './general.js';
@@ -96,7 +96,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
     family: (tokenizer.strips && architecture.tokenizer?.strippingLabel) || architecture.label,
     tensors,
   });
-  const name = nameThatStrips(metadataString(general, 'general.name') ?? '', tokenizer.strips);
+  const name = nameThatStrips(metadataString(general, 'general.name') ?? '', tokenizer);
   return {
     tensors,
     metadata: new Map([

@@ -8,10 +8,10 @@ import {
 } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
 import { counted, listSome } from '../../text/phrases.js';
-import { stripsAfter } from '../added-tokens.js';
 import { quote } from '../files.js';
 import { preTokenizerNamed } from '../pre-tokenizer.js';
 import { KNOWN_STOPS, knownStops, ROLES, type Role, roleKey, STOP_ROLES } from '../special-tokens.js';
+import { stripsAfter } from '../stripping.js';
 import { PRINTED_MARKERS, SPACE_MARK, TOKEN_TYPE, type Warn } from '../vocabulary.js';
 
 export interface Token {
