@@ -57,10 +57,10 @@ export async function assertSamePlan(gguf, type, imatrix) {
 export const describeGgufs = (files) => JSON.parse(python(script('describe_gguf.py'), ...files));
 
 /** The token ids of a text, and the logits after its last token, with attention and its cache in f32. */
-export function llamaLogits(gguf, text, runProgram = llama) {
+export function llamaLogits(gguf, text, runProgram = llama, ...more) {
   const folder = scratchFolder();
   const flags = '--save-logits -ctk f32 -ctv f32 -fa off -c 256 -t 1 --no-warmup -fit off --tensor-filter nothing';
-  runProgram('llama-debug', '-m', gguf, '-p', text, '--logits-output-dir', folder, ...flags.split(' '));
+  runProgram('llama-debug', '-m', gguf, '-p', text, '--logits-output-dir', folder, ...flags.split(' '), ...more);
   const read = (Type, isWanted) => {
     const name = fs.readdirSync(folder).find((each) => each.endsWith('.bin') && isWanted(each));
     return [...new Type(new Uint8Array(fs.readFileSync(path.join(folder, name))).buffer)];

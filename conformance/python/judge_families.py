@@ -23,6 +23,7 @@ if sys.argv[1] == "names":
     sys.exit()
 
 import convert_hf_to_gguf
+import family_adapters
 import torch
 import transformers
 from conversion import base, get_model_class
@@ -144,6 +145,7 @@ def mlx_reply(folder, text):
 
 
 TASKS = {function.__name__: function for function in (build, convert, transformers_logits, mlx_logits, mlx_reply)}
+TASKS.update(family_adapters.TASKS)
 
 
 def outcome(task, **arguments):
@@ -168,4 +170,7 @@ def apart(jobs):
 
 
 transformers.MixtralForCausalLM, transformers.AutoTokenizer  # Loads the shared code once, before the forks.
-print(json.dumps([apart(jobs) for jobs in json.loads(Path(sys.argv[1]).read_text())]))
+jobs_by_model = json.loads(Path(sys.argv[1]).read_text())
+if any(job["task"] == "adapt" for jobs in jobs_by_model for job in jobs):
+    import peft
+print(json.dumps([apart(jobs) for jobs in jobs_by_model]))

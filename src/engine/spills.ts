@@ -1,4 +1,5 @@
 // A packing reads its operands in small pieces and in any order. So a remote one is first copied, once, to a temporary file.
+import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import { type OpenFile, writeExactly } from '../io/descriptor.js';
 import { createTemporaryFile } from '../io/files.js';
@@ -42,6 +43,7 @@ const keyOf = ({ file, offset, bytes }: Span): string => `${offset} ${bytes} ${f
 
 export class Spills {
   readonly #sources: Sources;
+  readonly #job = randomUUID();
   /** By span: how many of the values that need it are still to be finished. */
   readonly #awaited = new Map<string, number>();
   readonly #spills = new Map<string, Spill>();
@@ -65,7 +67,8 @@ export class Spills {
     });
     const spilled = spans.filter((span) => this.#isRemote(span)).map((span) => ({ span, ...this.#spill(span) }));
     await Promise.all(spilled.map(({ filled }) => filled));
-    return [...local, ...spilled.map(({ span, open }) => ({ ...span, open }))];
+    const reached = [...local, ...spilled.map(({ span, open }) => ({ ...span, open }))];
+    return reached.map((each) => ({ ...each, job: this.#job }));
   }
 
   /** Gives the disk back that nothing else needs. */

@@ -90,6 +90,7 @@ export const deepseekV3: Architecture = {
   adoptedCode: /(^|--)(modeling|configuration)_(deepseek\.DeepseekV[23]|kimi_k25\.KimiK25)\w+$/,
   text: {
     ...DECODER,
+    unadaptable: /\.(attn_(q|q_[ab]|kv_a_mqa|(k|v|kv)_b)|indexer\.\w+)\.weight$|^output\./,
     // transformers 5.17 saves Kimi K2.5's layers under the name of its tower's.
     prefixes: [...MULTIMODAL_PREFIXES, ['language_model.model.blocks.', 'model.layers.']],
     defaults: {

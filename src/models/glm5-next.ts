@@ -161,6 +161,7 @@ export const glm5Next: Architecture = {
   },
   text: {
     ...DECODER,
+    unadaptable: /\.(attn_\w+|ssm_\w+|indexer[._]\w+)\.weight$|^output\./,
     prefixes: [
       ['model.', TEXT],
       ['language_model.model.', TEXT],

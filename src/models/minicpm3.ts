@@ -68,6 +68,7 @@ export const minicpm3: Architecture = {
   adoptedCode: /(^|--)(modeling|configuration)_minicpm\.MiniCPM3\w+$/,
   text: {
     ...DECODER,
+    unadaptable: /\.attn_(q_[ab]|kv_a_mqa|kv_b)\.weight$/,
     head: { ...USUAL_HEAD, isTiedByDefault: true },
     defaults: { max_position_embeddings: 32_768, rms_norm_eps: 1e-5, q_lora_rank: 768 },
     settings: [

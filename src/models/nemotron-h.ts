@@ -190,6 +190,7 @@ export const nemotronH: Architecture = {
   text: {
     ...DECODER,
     ...BACKBONE,
+    unadaptable: /\.ffn_latent_(down|up)\.weight$/,
     drops: [
       { pattern: /^mtp\./, reason: 'multi-token prediction, which llama.cpp runs only in the models with experts' },
     ],

@@ -1,6 +1,7 @@
-// The packing of a few values that are known while planning. It reads nothing.
-import { byteLength } from './encoding.js';
+// The packings of values that are known while planning: a few that are listed, or zeros. They read nothing.
+import { byteLength, valueCount } from './encoding.js';
 import { type Extent, type Packing, packedValues, type Unpacker, type Values } from './values.js';
+import type { View } from './view.js';
 
 interface Listed extends Packing {
   readonly bytes: readonly number[];
@@ -20,5 +21,23 @@ export const listed: Unpacker<Listed> = {
   geometry: ({ bytes, width }) => ({ granule: 1, values: bytes.length / width }),
   unpack({ bytes, width }, { kernels }, { first, count, target }) {
     kernels.bytes(target, count * width).set(bytes.slice(first * width, (first + count) * width));
+  },
+};
+
+interface Zeroed extends Packing {
+  readonly dtype: string;
+  readonly values: number;
+}
+
+/** Of a float type. They take the name and place of `origin`. */
+export function zeros(origin: Omit<Extent, 'values'>, dtype: string, shape: readonly number[]): View {
+  const packing: Zeroed = { kind: 'zeroed', operands: {}, dtype, values: valueCount(shape) };
+  return { ...packedValues(dtype, origin, packing.values, packing), shape };
+}
+
+export const zeroed: Unpacker<Zeroed> = {
+  geometry: ({ values }) => ({ granule: 1, values }),
+  unpack({ dtype }, { kernels }, { count, target }) {
+    kernels.bytes(target, byteLength(dtype, count)).fill(0);
   },
 };

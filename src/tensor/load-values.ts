@@ -4,13 +4,15 @@ import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
 import { byteLength, encodingOf, subtensorLengths } from './encoding.js';
 import { gathered, joined, rounded, spaced } from './gathered.js';
-import { listed } from './listed.js';
+import { listed, zeroed } from './listed.js';
 import { lowRank } from './low-rank.js';
 import { multiplied } from './multiplied.js';
+import { withLengths } from './normalized.js';
 import {
   type Extent,
   extentsWithin,
   type Loader,
+  type Packing,
   registerUnpackers,
   type Span,
   spansOf,
@@ -18,7 +20,7 @@ import {
   type Values,
 } from './values.js';
 
-registerUnpackers({ gathered, joined, listed, lowRank, multiplied, rounded, spaced });
+registerUnpackers({ gathered, joined, listed, lowRank, multiplied, rounded, spaced, withLengths, zeroed });
 
 /** A tensor may end within a block, where its encoding allows that. */
 export function wholeBlocks(dtype: string, values: number): number {
@@ -80,7 +82,13 @@ export function surelyFinite(dtype: string, blocks: Uint8Array): boolean {
 /** A span of a source file, and the local file that begins with its bytes. */
 export interface Reachable extends Span {
   readonly open: LocalFile;
+  /** Tells this job from others in which the thread may have met a file of the same name. */
+  readonly job: string;
 }
+
+/** Units come in order, so a thread needs only its latest few results. */
+const REMEMBERED = new Map<string, Float32Array>();
+const MOST_REMEMBERED = 8;
 
 export class ValueLoader implements Loader {
   readonly kernels: Kernels;
@@ -113,6 +121,14 @@ export class ValueLoader implements Loader {
     const stored = this.stored(values, first - before, whole);
     const room = this.kernels.borrow(byteLength('F32', whole));
     return asFloats(this.kernels, values.dtype, stored, whole, room) + byteLength('F32', before);
+  }
+
+  remembered(packing: Packing, compute: () => Float32Array): Float32Array {
+    const key = JSON.stringify([this.#reachable[0]?.job, packing]);
+    const result = REMEMBERED.get(key) ?? compute();
+    REMEMBERED.set(key, result);
+    if (REMEMBERED.size > MOST_REMEMBERED) REMEMBERED.delete(REMEMBERED.keys().next().value as string);
+    return result;
   }
 
   #fillExtent(extent: Extent, dtype: string, target: number): void {

@@ -109,6 +109,8 @@ export interface Loader {
   stored(values: Values, first: number, count: number): number;
   /** Gives the address of any stretch of values, as f32. */
   floats(values: Values, first: number, count: number): number;
+  /** For what takes a pass over all of a packing's values. A thread computes it once, and not for each stretch. */
+  remembered(packing: Packing, compute: () => Float32Array): Float32Array;
 }
 
 export interface Stretch {

@@ -28,11 +28,9 @@ test('other kinds of adapter are refused by name', async () => {
     [{ peft_type: 'IA3' }, /IA3/],
     [{ peft_type: 'ADALORA' }, /AdaLoRA/],
     [{ peft_type: 'PROMPT_TUNING' }, /prompt tuning/],
-    [{ use_dora: true }, /DoRA/],
     [{ alora_invocation_tokens: [1] }, /aLoRA/],
     [{ layer_replication: [[0, 1]] }, /layer replication/],
     [{ target_parameters: ['experts.down_proj'] }, /target_parameters/],
-    [{ trainable_token_indices: { embed_tokens: [0] } }, /trainable tokens/],
     [{ init_lora_weights: 'pissa_niter_4' }, /residual base/, /pissa/],
     [{ init_lora_weights: 'OLoRA' }, /residual base/],
     [{ kasa_config: { beta: 1 } }, /kasa_config/],
@@ -40,8 +38,6 @@ test('other kinds of adapter are refused by name', async () => {
   ];
   for (const [config, ...patterns] of kinds)
     await refusesOn(base, peftAdapter(pair, config), 'unsupported', ...patterns);
-  const magnitudes = steps(`base_model.model.${Q}.lora_magnitude_vector`, [64]);
-  await refusesOn(base, peftAdapter([...pair, magnitudes]), 'unsupported', /DoRA/);
   await refusesOn(base, peftAdapter([{ ...pair[0], shape: [4, 16, 4] }, pair[1]]), 'unsupported', /convolution/);
   await refusesOn(base, mlxAdapter(mlxPair, { fine_tune_type: 'dora' }), 'unsupported', /DoRA/);
   await refusesOn(base, (await toGguf(base)).file, 'unsupported', /GGUF adapter/);

@@ -12,6 +12,7 @@ import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../
 import { declaredOptions, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
 import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
+import { adapterToWrite, planAdapterJob } from './adapter.js';
 import { CONVERT_OPTIONS, type ConvertOptions } from './options.js';
 
 /** A replay gives the name that the source's folder had, since a new GGUF is named after it. */
@@ -67,6 +68,8 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const allowRequantize = asked.allowRequantize || isQuantizedOriginal(base);
   const target = { ...asked, sourceName, allowRequantize, followsB9222: job.followsB9222 };
   warnings.add(nameWarnings(target.destination));
+  const loneAdapter = adapterToWrite(base, target, options.base);
+  if (loneAdapter) return planAdapterJob(job, loneAdapter, target);
 
   const { checkpoint, adapter, planWith } = await transform(job, base, target);
   const rules = (await inputs.recipe(target.recipe)) ?? (await inputs.recipe(target.tensorTypeFile, 'search'));

@@ -45,6 +45,12 @@ export const CONVERT_OPTIONS = {
     '--lora <adapter>',
     'a PEFT or MLX adapter to merge: a folder or a file in one, local or remote',
   ),
+  /** Where the source is an adapter, to be written as GGUF: the model that it was trained on. Only headers are read. */
+  base: inputFile(
+    'base model',
+    '--base <src>',
+    'for an adapter as SRC: the model that it was trained on (default: the one in adapter_config.json)',
+  ),
   /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
   maxShardSize: size(
     '--max-shard-size <size>',

@@ -98,6 +98,12 @@ interface NamePiece {
   readonly kind: 'version' | 'type' | 'size' | 'finetune' | 'word';
 }
 
+/** The true size. An adapter's is that of the weights that it changes, so its model may be far larger. */
+interface Size {
+  readonly parameters: number;
+  readonly isAdapter?: boolean;
+}
+
 const VERSION = /^(v|iter)?\d+(\.\d+)*$/i;
 const TENSOR_TYPE = /^(i?q\d(_\w)*|b?fp?(16|32))$/i;
 const NUMERIC_SIZE = /^(a|\d+x)?\d+([._]\d+)?[kmbt]\d?$/i;
@@ -114,22 +120,26 @@ function titleOf(id: string): string {
 }
 
 /** A number far from the model's size, such as 4k, is a context length and belongs to the fine-tune. */
-function sizePiece(text: string, parameters: number): NamePiece {
+function sizePiece(text: string, { parameters, isAdapter }: Size): NamePiece {
   // BLOOM writes 7b1 for 7.1B.
   const spelled = text.replace('_', '.').replace(/(\D)(\d)$/, '.$2$1');
   const number = spelled.slice(0, -1);
   const unit = spelled.slice(-1).toUpperCase() as keyof typeof SIZE_UNITS;
-  const isFar = Math.abs(Number(number) * SIZE_UNITS[unit] - parameters) > Math.floor((7 * parameters) / 8);
+  const stated = Number(number) * SIZE_UNITS[unit];
+  const isFar = isAdapter
+    ? stated < Math.floor(parameters / 8)
+    : Math.abs(stated - parameters) > Math.floor((7 * parameters) / 8);
   return isFar ? { text: number + unit.toLowerCase(), kind: 'finetune' } : { text: number + unit, kind: 'size' };
 }
 
-function piecesOf(name: string, parameters: number): NamePiece[] {
+function piecesOf(name: string, size: Size): NamePiece[] {
   const texts = name.split('-').filter(Boolean);
   const pieces = texts.map((text, index): NamePiece => {
     if (VERSION.test(text)) return { text, kind: 'version' };
     if (TENSOR_TYPE.test(text)) return { text: text.toUpperCase(), kind: 'type' };
     if (index === 0) return { text, kind: 'word' };
-    if (NUMERIC_SIZE.test(text)) return sizePiece(text, parameters);
+    if (NUMERIC_SIZE.test(text)) return sizePiece(text, size);
+    if (size.isAdapter && /^lora$/i.test(text)) return { text, kind: 'type' };
     if (WORDED_SIZE.test(text)) return { text, kind: 'size' };
     return { text, kind: FINETUNE.test(text) ? 'finetune' : 'word' };
   });
@@ -147,13 +157,13 @@ function baseLength(pieces: readonly NamePiece[]): number {
   return length === -1 ? pieces.findLastIndex(({ kind }) => kind !== 'version') + 1 : length;
 }
 
-/** Reads `name` or `organization/name`. `parameters` is the model's true size. */
-function nameFacts(id: string, parameters: number): NameFacts {
+/** Reads `name` or `organization/name`. */
+function nameFacts(id: string, trueSize: Size): NameFacts {
   if (!/[\p{L}\p{N}]/u.test(id)) return {};
   if (id.includes(' ')) return { name: titleOf(id) };
   const slash = id.indexOf('/');
   const name = id.slice(slash + 1);
-  const pieces = piecesOf(name, parameters);
+  const pieces = piecesOf(name, trueSize);
   const base = pieces.slice(0, baseLength(pieces)).map(({ text }) => text);
   const textsOf = (...kinds: NamePiece['kind'][]): string[] =>
     pieces.slice(base.length).flatMap(({ text, kind }) => (kinds.includes(kind) ? [text] : []));
@@ -238,7 +248,9 @@ interface ModelDescription {
   readonly sourceName: string;
   /** Names a model that nothing else does. */
   readonly family: string;
+  /** For an adapter, the weights that it changes. */
   readonly tensors: readonly TensorInfo[];
+  readonly isAdapter?: boolean;
 }
 
 /** A card gives one text or a list of them. */
@@ -246,26 +258,28 @@ function textsOf(value: unknown): string[] {
   return [value].flat().filter((each): each is string => typeof each === 'string' && each !== '');
 }
 
-function originFields(entry: unknown, parameters: number): JsonObject {
+function originFields(entry: unknown, trueSize: Size): JsonObject {
   if (typeof entry !== 'string') return isJsonObject(entry) ? entry : {};
   const isUrl = /^(https?|ssh):\/\//.test(entry);
   const id = isUrl ? (HUB_REPOSITORY.exec(entry)?.[1] ?? '') : entry;
-  const { name, organization, version } = nameFacts(id, parameters);
+  const { name, organization, version } = nameFacts(id, trueSize);
   return { name, organization, version, repo_url: isUrl ? entry : organization && HUB + id };
 }
 
-export function generalMetadata({ card, savedAs, sourceName, family, tensors }: ModelDescription): GgufMetadata {
+export function generalMetadata(description: ModelDescription): GgufMetadata {
+  const { card, savedAs, sourceName, family, tensors, isAdapter } = description;
   const metadata: GgufMetadata = new Map();
   function setText(key: string, ...choices: unknown[]): void {
     const text = choices.map((choice) => textsOf(choice).join(',')).find(Boolean);
     if (text) metadata.set(`general.${key}`, scalarValue('string', text));
   }
 
-  const parameters = parameterCount(tensors);
+  const trueSize = { parameters: parameterCount(tensors), isAdapter };
   const savedId = typeof savedAs === 'string' && !TRAINERS_PATH.test(savedAs) ? savedAs : '';
-  const implied = { ...nameFacts(sourceName, parameters), ...nameFacts(savedId, parameters) };
+  const implied = { ...nameFacts(sourceName, trueSize), ...nameFacts(savedId, trueSize) };
   const size = sizeLabel(tensors);
-  const fallbacks: JsonObject = { name: `${family} ${size}`, size_label: size, ...implied };
+  const unnamed = isAdapter ? { name: `${family} LoRA` } : { name: `${family} ${size}`, size_label: size };
+  const fallbacks: JsonObject = { ...unnamed, ...implied };
   for (const [key, cardKeys] of Object.entries(TEXT_KEYS)) {
     setText(key, ...cardKeys.map((each) => card[each]), fallbacks[key]);
   }
@@ -275,7 +289,7 @@ export function generalMetadata({ card, savedAs, sourceName, family, tensors }: 
     const entries = [stated].flat().slice(0, MAX_ORIGINS);
     if (entries.length > 0) metadata.set(`general.${key}.count`, scalarValue('uint32', entries.length));
     for (const [index, entry] of entries.entries()) {
-      const fields = originFields(entry, parameters);
+      const fields = originFields(entry, trueSize);
       for (const field of ORIGIN_FIELDS) setText(`${key}.${index}.${field}`, fields[field]);
     }
   }

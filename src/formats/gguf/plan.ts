@@ -159,7 +159,7 @@ function ggufFiles(
   });
 }
 
-const QUANTIZATION_VERSION = 2;
+export const QUANTIZATION_VERSION = 2;
 
 function fileTypeKeys(tensors: readonly TypedTensor[], { recipe, fileType }: GgufRequest): GgufMetadata {
   if (!recipe) return new Map();

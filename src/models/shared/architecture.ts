@@ -66,6 +66,8 @@ export interface TextModel {
   readonly inputsFirst?: RegExp;
   /** Stored tensors, of any dialect, that the others have no place for. */
   readonly drops: readonly { readonly pattern: RegExp; readonly reason: string }[];
+  /** Matches the GGUF names of matrices that llama.cpp multiplies by without applying an adapter's product. */
+  readonly unadaptable?: RegExp;
   /** The float types that its activations overflow. */
   readonly overflows?: readonly string[];
   /** What transformers takes for keys that config.json leaves out. */

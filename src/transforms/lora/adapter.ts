@@ -22,6 +22,14 @@ export interface Change {
 export interface Saved extends Change {
   /** Set for a module that was trained as a copy. It beats the original, which may be saved too. */
   readonly isCopy: boolean;
+  /** Set for the base's own weight, which PEFT saves beside a LoRA on the embedding or the head. */
+  readonly isFrozen?: boolean;
+}
+
+/** Rows of an embedding or a head that were trained by themselves. */
+export interface TokenRows extends Change {
+  /** The token of each saved row. */
+  readonly ids: readonly number[];
 }
 
 /** Rows × rank, and columns × rank. A bias has only the first. */
@@ -37,6 +45,8 @@ export interface Update extends Change {
   readonly arithmetic: Arithmetic;
   /** Set for a layer that may store its matrix as [inputs, outputs]: whether the adapter's config says so. */
   readonly fanInFanOut?: boolean;
+  /** For DoRA: the length that each row (`left`) or column (`right`) of the sum is given, as a matrix of one column. */
+  readonly magnitudes?: { readonly side: keyof Factors; readonly view: View };
 }
 
 export interface Adapter {
@@ -44,7 +54,12 @@ export interface Adapter {
   /** Whether its library runs a stored head of this architecture even where the config ties it to the embedding. */
   readonly usesStoredHead: (architecture: Architecture) => boolean;
   readonly saved: readonly Saved[];
+  readonly tokens: readonly TokenRows[];
   readonly updates: readonly Update[];
+}
+
+export function changesOf({ saved, tokens, updates }: Adapter): Change[] {
+  return [...saved, ...tokens, ...updates];
 }
 
 /** Far above any in use. It bounds what a worker holds of the factors. */
@@ -56,7 +71,7 @@ export function badTensor({ source, name }: Weight, found: string): WeightsmithE
 
 export function unmergedKind(location: string, kind: string, sign: string): WeightsmithError {
   const remedy = 'Merge it with the library that trained it, and convert the result.';
-  return new WeightsmithError('unsupported', `${location} has ${sign}, and ${kind} is not merged here. ${remedy}`);
+  return new WeightsmithError('unsupported', `${location} has ${sign}, and ${kind} is not supported. ${remedy}`);
 }
 
 /** Finds the other factor of a pair. */

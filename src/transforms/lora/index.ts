@@ -11,7 +11,7 @@ import { encodingOf } from '../../tensor/encoding.js';
 import { describeTensors } from '../../text/phrases.js';
 import { readerOf, withSetting } from './base.js';
 import { openAdapter, openTokenizer, tokenizerWarnings, withTokenizer } from './open.js';
-import { withSaved, withUpdates } from './patches.js';
+import { withSaved, withTokens, withUpdates } from './patches.js';
 import { settleSharing } from './tying.js';
 
 interface Merged {
@@ -49,7 +49,8 @@ export async function mergeAdapter(base: Checkpoint, target: string, inputs: Ext
   inputs.sources.push(opened.configFile, ...opened.files.map(({ source }) => source), ...tokenizer);
 
   const { adapter, dropped, ...settled } = settleSharing(base, opened);
-  const merged = withUpdates(withSaved(settled.base, adapter, readerOf(settled.base).vocabulary()), adapter);
+  const replaced = withSaved(settled.base, adapter, readerOf(settled.base).vocabulary());
+  const merged = withUpdates(withTokens(replaced, adapter), adapter);
   const rows = [base, merged].map((each) => readerOf(each).vocabulary()?.embedding?.shape[0]);
   const warnings = [
     ...opened.warnings,

@@ -1,6 +1,6 @@
 // Finds an adapter's files, and reads its config and headers. A tokenizer that was saved with it is the one that it was
 // trained with, and takes the place of the base's.
-import { type Checkpoint, originOf, type WeightFile } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, locationOf, originOf, type WeightFile } from '../../checkpoint/checkpoint.js';
 import { listNested } from '../../checkpoint/side-files.js';
 import { ADAPTER_CONFIG_NAME, ungatheredFault } from '../../checkpoint/training-state.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
@@ -13,7 +13,7 @@ import { listSome } from '../../text/phrases.js';
 import { TEMPLATE_FOLDER, VOCABULARIES } from '../../tokenizers/files.js';
 import type { Adapter } from './adapter.js';
 import { mlxAdapter, refuseOtherMlxKinds } from './mlx.js';
-import { peftAdapter, refuseOtherKinds } from './peft.js';
+import { peftAdapter, refuseOtherPeftKinds } from './peft.js';
 
 interface OpenAdapter extends Adapter {
   /** How a receipt names it. */
@@ -55,30 +55,54 @@ function isFromPeft(config: Config): boolean {
   throw new WeightsmithError('bad-adapter', `${found}. Check that it is the adapter's own config.`);
 }
 
+interface AdapterConfig {
+  readonly config: Config;
+  readonly text: string;
+  readonly file: Source;
+}
+
+export async function readAdapterConfig(folder: Folder): Promise<AdapterConfig> {
+  const file = await firstPresent(folder, [ADAPTER_CONFIG_NAME]);
+  const bytes = await readWhole(file);
+  return { config: new Config(parseJsonObject(bytes, file.location), file.location), text: decodeText(bytes), file };
+}
+
+/** The path or the Hub name that the trainer was given. */
+export function declaredBase(config: Config): string | undefined {
+  return config.text(isFromPeft(config) ? 'base_model_name_or_path' : 'model', '').trim() || undefined;
+}
+
+export function refuseOtherKinds(config: Config): void {
+  if (isFromPeft(config)) refuseOtherPeftKinds(config);
+  else refuseOtherMlxKinds(config);
+}
+
+/** `stored` is the adapter's weight file. */
+export async function adapterOf({ config, text }: AdapterConfig, stored: Checkpoint): Promise<Adapter> {
+  const { weights } = stored;
+  if (weights.size === 0) {
+    throw new WeightsmithError('bad-adapter', `${locationOf(stored)} holds no tensors. Save the adapter again.`);
+  }
+  const ungathered = ungatheredFault(weights, locationOf(stored));
+  if (ungathered) throw new WeightsmithError('bad-adapter', ungathered.message);
+  return isFromPeft(config) ? peftAdapter(config, text, weights) : mlxAdapter(config, weights);
+}
+
 export async function openAdapter({ folder, file }: Location, base: Checkpoint): Promise<OpenAdapter> {
   if (/\.gguf$/i.test(file ?? '')) {
     const remedy = 'Name the PEFT or MLX adapter that it was made from.';
     throw new WeightsmithError('unsupported', `${file} is a GGUF adapter, which is not merged here. ${remedy}`);
   }
-  const configFile = await firstPresent(folder, [ADAPTER_CONFIG_NAME]);
-  const bytes = await readWhole(configFile);
-  const config = new Config(parseJsonObject(bytes, configFile.location), configFile.location);
-  const isPeft = isFromPeft(config);
-  if (isPeft) refuseOtherKinds(config);
-  else refuseOtherMlxKinds(config);
+  const settings = await readAdapterConfig(folder);
+  refuseOtherKinds(settings.config);
 
   const namedFile = file === ADAPTER_CONFIG_NAME ? undefined : file;
-  const usual = isPeft ? PEFT_FILES : MLX_FILES;
+  const usual = isFromPeft(settings.config) ? PEFT_FILES : MLX_FILES;
   const source = await firstPresent(folder, namedFile === undefined ? usual : [namedFile]);
   const stored = await openCheckpoint(apart(folder, source, base));
-  const { weights, files, warnings } = stored;
-  if (weights.size === 0) {
-    throw new WeightsmithError('bad-adapter', `${source.location} holds no tensors. Save the adapter again.`);
-  }
-  const ungathered = ungatheredFault(weights, source.location);
-  if (ungathered) throw new WeightsmithError('bad-adapter', ungathered.message);
-  const adapter = isPeft ? await peftAdapter(config, decodeText(bytes), weights) : mlxAdapter(config, weights);
-  return { ...adapter, origin: originOf({ ...stored, folder, namedFile }), files, configFile, warnings };
+  const { files, warnings } = stored;
+  const adapter = await adapterOf(settings, stored);
+  return { ...adapter, origin: originOf({ folder, namedFile }), files, configFile: settings.file, warnings };
 }
 
 const TOKENIZER_FILES = [

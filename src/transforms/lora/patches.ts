@@ -5,13 +5,22 @@ import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
 import { encodingOf, packedType, valueCount } from '../../tensor/encoding.js';
 import { lowRankSum } from '../../tensor/low-rank.js';
+import { normalized } from '../../tensor/normalized.js';
 import { applySteps, flattened, sliceOf } from '../../tensor/rearrange.js';
 import type { Step } from '../../tensor/steps.js';
 import { type Extent, extentsWithin, type Values } from '../../tensor/values.js';
 import { type View, viewOf } from '../../tensor/view.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import { type Adapter, badTensor, type Change, type Factors, type Saved, type Update } from './adapter.js';
+import {
+  type Adapter,
+  badTensor,
+  type Change,
+  type Factors,
+  type Saved,
+  type TokenRows,
+  type Update,
+} from './adapter.js';
 import { type Vocabulary, withVocabularySize, withWeights } from './base.js';
 import { perExpert, type Slot, Slots, type StandIn, shapeOf, weightWith } from './slots.js';
 
@@ -132,22 +141,62 @@ export function withSaved(base: Checkpoint, { dialect, saved }: Adapter, vocabul
   return resizer && vocabulary ? withVocabularySize(changed, vocabulary, resizer) : changed;
 }
 
-type Sides = Factors & { readonly scaled: Update['arithmetic']['scaled'] };
+/** One for each run of consecutive tokens. */
+function tokenPatches(change: TokenRows, slot: Slot): Patch[] {
+  const { ids, name } = change;
+  const [tensor] = change.tensors;
+  const [rows = 0, columns = 0] = slot.shape;
+  if (tensor.shape[1] !== columns) {
+    const found = `has shape ${formatShape(tensor.shape)}, but ${name} has ${formatShape(slot.shape)}`;
+    throw badTensor(tensor, `${found}. Check that the adapter was trained on this model.`);
+  }
+  const beyond = ids.find((id) => id >= rows);
+  if (beyond !== undefined) {
+    const remedy = 'Merge it into the resized model, or save the adapter with save_embedding_layers=True.';
+    throw badTensor(tensor, `holds token ${beyond}, but ${name} has only ${rows} rows. ${remedy}`);
+  }
+  const starts = [...ids.keys()].filter((place) => ids[place - 1] !== (ids[place] as number) - 1);
+  return starts.map((place, run) => {
+    const shape = [(starts[run + 1] ?? ids.length) - place, columns];
+    const own = { ...slot, start: slot.start + (ids[place] as number) * columns, shape };
+    return { change, slot: own, values: asStored(tensor, sliceOf(viewOf(tensor), place * columns, shape), own) };
+  });
+}
+
+/** Puts the rows of trainable tokens in place of the base's. */
+export function withTokens(base: Checkpoint, { dialect, tokens }: Adapter): Checkpoint {
+  const slots = new Slots(base, dialect);
+  const patches = tokens.flatMap((change) => tokenPatches(change, slots.find(change)[0] as Slot));
+  return withPatches(base, patches);
+}
+
+type Sides = Factors & Pick<Update, 'magnitudes'> & { readonly scaled: Update['arithmetic']['scaled'] };
 
 const OTHER_SIDE = { left: 'right', right: 'left', product: 'product' } as const;
 
+/** DoRA's magnitudes go with the rows of their factor. */
+function withRowsMoved(sides: Sides, side: keyof Factors, step: Step): Sides {
+  const { magnitudes } = sides;
+  const moved = magnitudes?.side === side ? { side, view: applySteps(magnitudes.view, [step]) } : magnitudes;
+  return { ...sides, [side]: applySteps(sides[side] as View, [step]), magnitudes: moved };
+}
+
 /** Whatever moves a product's rows or columns moves the rows of one factor. */
 function afterStep(sides: Sides, step: Step): Sides {
-  const { left, scaled } = sides;
-  const right = sides.right as View;
+  const { left, right, scaled, magnitudes } = sides;
   switch (step.kind) {
     case 'transpose':
-      return { left: right, right: left, scaled: OTHER_SIDE[scaled] };
+      return {
+        left: right as View,
+        right: left,
+        scaled: OTHER_SIDE[scaled],
+        magnitudes: magnitudes && { ...magnitudes, side: OTHER_SIDE[magnitudes.side] },
+      };
     case 'interleave':
     case 'interleave-row-heads':
-      return { ...sides, left: applySteps(left, [step]) };
+      return withRowsMoved(sides, 'left', step);
     case 'interleave-column-heads':
-      return { ...sides, right: applySteps(right, [{ ...step, kind: 'interleave-row-heads' }]) };
+      return withRowsMoved(sides, 'right', { ...step, kind: 'interleave-row-heads' });
     case 'drop-axis':
     case 'add-axis':
       return sides;
@@ -163,8 +212,26 @@ function isConv1d({ name, factors, fanInFanOut }: Update, { architecture }: Slot
   return fanInFanOut && slot.shape[0] === factors[0]?.right?.shape[0];
 }
 
+function mergedValues({ weight, start, shape }: Slot, sides: Sides, { arithmetic }: Update): Values {
+  const { left, right, scaled, magnitudes } = sides;
+  const dtype = mergedType(weight);
+  const columns = right?.shape[0] ?? 1;
+  // DoRA rounds only once it has scaled the sum.
+  const sum = lowRankSum(valuesWithin(weight, start, valueCount(shape)), magnitudes ? 'F32' : dtype, {
+    ...arithmetic,
+    scaled,
+    left: flattened(left),
+    right: right && flattened(right),
+    rank: left.shape[1] ?? 1,
+    columns,
+  });
+  if (!magnitudes) return sum;
+  const each = magnitudes.side === 'left' ? 'row' : 'column';
+  return normalized({ matrix: sum, lengths: flattened(magnitudes.view) }, dtype, { columns, each });
+}
+
 function updatePatches(update: Update, finder: Slots): Patch[] {
-  const { factors, arithmetic, tensors } = update;
+  const { factors, arithmetic, magnitudes, tensors } = update;
   const slots = perExpert(finder.find(update));
   const transposes = isConv1d(update, finder, slots[0] as Slot);
   const shapes = factors.map(({ left, right }) => {
@@ -177,16 +244,8 @@ function updatePatches(update: Update, finder: Slots): Patch[] {
   }
   return slots.map((slot, index) => {
     const steps: readonly Step[] = transposes ? [{ kind: 'transpose' }, ...slot.steps] : slot.steps;
-    const { left, right, scaled } = steps.reduce(afterStep, { ...(factors[index] as Factors), ...arithmetic });
-    const values = lowRankSum(valuesWithin(slot.weight, slot.start, valueCount(slot.shape)), mergedType(slot.weight), {
-      ...arithmetic,
-      scaled,
-      left: flattened(left),
-      right: right && flattened(right),
-      rank: left.shape[1] ?? 1,
-      columns: right?.shape[0] ?? 1,
-    });
-    return { change: update, slot, values };
+    const sides = steps.reduce(afterStep, { ...(factors[index] as Factors), scaled: arithmetic.scaled, magnitudes });
+    return { change: update, slot, values: mergedValues(slot, sides, update) };
   });
 }
 

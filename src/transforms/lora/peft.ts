@@ -3,12 +3,15 @@
 import { withoutWrappers } from '../../checkpoint/training-state.js';
 import { WeightsmithError } from '../../errors.js';
 import { groupBy } from '../../group-by.js';
+import { encodingOf } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
 import { viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { parseDocument, sectionOf } from '../../text/json-document.js';
-import { type Adapter, checkFactor, partnerOf, type Saved, type Update, unmergedKind } from './adapter.js';
+import { formatShape } from '../../text/phrases.js';
+import { type Adapter, badTensor, checkFactor, partnerOf, type Saved, type Update, unmergedKind } from './adapter.js';
+import { TOKEN_ROWS, tokenRowsOf } from './tokens.js';
 
 /** The methods and variants whose effect is not a weight plus a scaled product, by the names that people know. */
 const METHODS: ReadonlyMap<string, string> = new Map([
@@ -21,20 +24,18 @@ const METHODS: ReadonlyMap<string, string> = new Map([
 ]);
 
 const VARIANTS: ReadonlyMap<string, string> = new Map([
-  ['use_dora', 'DoRA'],
   ['use_qalora', 'QA-LoRA'],
   ['use_bdlora', 'BD-LoRA'],
   ['alora_invocation_tokens', 'aLoRA'],
   ['arrow_config', 'Arrow routing'],
   ['layer_replication', 'layer replication'],
   ['target_parameters', 'LoRA on bare parameters'],
-  ['trainable_token_indices', 'an adapter with trainable tokens'],
 ]);
 
 /** PEFT switches each new variant on by a key of this form. */
 const SWITCH = /^use_|_config$/;
-/** These bear only on training, on the scale, or on the first values, which are checked apart. */
-const HARMLESS_SWITCH = /^(use_rslora|(astra|corda|eva|loftq|lora_ga|megatron|runtime|velora)_config)$/;
+/** These are followed, or bear only on training or on the first values, which are checked apart. */
+const HARMLESS_SWITCH = /^(use_rslora|use_dora|(astra|corda|eva|loftq|lora_ga|megatron|runtime|velora)_config)$/;
 /** The others, such as PiSSA, OLoRA and LoftQ, change the base weights too. */
 const PLAIN_STARTS = ['gaussian', 'eva', 'orthogonal', 'mica', 'nora'];
 
@@ -42,7 +43,7 @@ function isSet(value: unknown): boolean {
   return typeof value === 'object' && value !== null ? Object.keys(value).length > 0 : Boolean(value);
 }
 
-export function refuseOtherKinds(config: Config): void {
+export function refuseOtherPeftKinds(config: Config): void {
   const { location, values } = config;
   const method = config.text('peft_type').toUpperCase();
   if (method !== 'LORA') throw unmergedKind(location, METHODS.get(method) ?? method, `peft_type ${method}`);
@@ -118,7 +119,8 @@ type Scaling = (module: string) => { readonly rank: number; readonly scale: numb
 
 /** A state dictionary that was saved as it is keeps the adapter's name, which is usually `default`. */
 const FACTOR = /^(?<module>.+)\.lora_(?<embedding>embedding_)?(?<side>[AB])(?<tail>(\.default)?(\.weight|\.bias)?)$/;
-const ORIGINAL = /\.(base_layer|original_module)(?=\.)/;
+const MAGNITUDES = /^(?<module>.+)\.lora_magnitude_vector(\.default)?(\.weight)?$/;
+const ORIGINAL = /\.((token_adapter\.)?base_layer|original_module)(?=\.)/;
 const COPY = /\.modules_to_save(\.default)?(?=\.)/;
 
 async function readScaling(config: Config, text: string): Promise<Scaling> {
@@ -161,11 +163,49 @@ function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Sca
   return { ...update, factors: [{ left: outputs, right: inputs }], fanInFanOut: config.flag('fan_in_fan_out', false) };
 }
 
+/** Makes DoRA of each update whose module has magnitudes, which are one for each of its outputs. */
+function withMagnitudes(updates: readonly Update[], all: readonly Weight[], config: Config): Update[] {
+  const weightOf = ({ name }: Weight): string =>
+    `${withoutWrappers(MAGNITUDES.exec(name)?.groups?.module ?? '')}.weight`;
+  const vectors = new Map(all.filter(({ name }) => MAGNITUDES.test(name)).map((vector) => [weightOf(vector), vector]));
+  const isDora = config.flag('use_dora', false);
+  const adapted = new Set(updates.map(({ name }) => name));
+  for (const [name, vector] of vectors) {
+    const cause = isDora ? 'there is no lora_A beside it' : 'use_dora is not set';
+    if (isDora && adapted.has(name)) continue;
+    throw badTensor(vector, `is DoRA's, but ${cause}. Check that the adapter was saved whole, with its own config.`);
+  }
+  return updates.map((update) => {
+    if (!isDora || update.name.endsWith('.bias')) return update;
+    const vector = vectors.get(update.name);
+    if (!vector) {
+      throw badTensor(
+        update.tensors[0],
+        'has no lora_magnitude_vector beside it, which DoRA needs. Save the adapter again.',
+      );
+    }
+    // An embedding's outputs are its columns.
+    const side = update.fanInFanOut === undefined ? 'right' : 'left';
+    const outputs = update.factors[0]?.[side]?.shape[0] ?? 0;
+    if (vector.shape.join() !== String(outputs) || encodingOf(vector.dtype).kind !== 'float') {
+      const found = `is ${vector.dtype} of shape ${formatShape(vector.shape)}; expected a float for each of ${outputs} outputs`;
+      throw badTensor(vector, `${found}. Save the adapter again.`);
+    }
+    return {
+      ...update,
+      tensors: [...update.tensors, vector],
+      // Even where they share their factors, a head and an embedding are scaled along different axes.
+      keepsTie: false,
+      arithmetic: { ...update.arithmetic, roundsProduct: false },
+      magnitudes: { side, view: { ...viewOf(vector), shape: [outputs, 1] } },
+    };
+  });
+}
+
 function savedOf(tensor: Weight, config: Config): Saved {
   const inner = withoutWrappers(tensor.name);
   if (/(^|\.)(lora_|trainable_tokens_)/.test(inner)) {
-    const kind = inner.includes('lora_magnitude_vector') ? 'DoRA' : 'that variant of LoRA';
-    throw unmergedKind(tensor.source.location, kind, `the tensor ${tensor.name}`);
+    throw unmergedKind(tensor.source.location, 'that variant of LoRA', `the tensor ${tensor.name}`);
   }
   const name = inner.replace(ORIGINAL, '').replace(COPY, '');
   const module = name.replace(/\.[^.]*$/, '');
@@ -173,18 +213,22 @@ function savedOf(tensor: Weight, config: Config): Saved {
   const isListed =
     Array.isArray(listed) && listed.some((ending) => typeof ending === 'string' && module.endsWith(ending));
   const isCopy = COPY.test(inner) || (isListed && !ORIGINAL.test(inner));
-  return { name, tensors: [tensor], isCopy, keepsTie: !isCopy || config.flag('ensure_weight_tying', false) };
+  const isFrozen = ORIGINAL.test(inner) && (name.endsWith('.weight') || config.text('bias', 'none') === 'none');
+  return { name, tensors: [tensor], isCopy, isFrozen, keepsTie: !isCopy || config.flag('ensure_weight_tying', false) };
 }
 
 export async function peftAdapter(config: Config, configText: string, tensors: Tensors): Promise<Adapter> {
   const scaling = await readScaling(config, configText);
   const all = [...tensors.values()];
+  const updates = all
+    .filter(({ name }) => FACTOR.test(name))
+    .flatMap((tensor) => updateOf(tensor, tensors, config, scaling) ?? []);
+  const isWhole = ({ name }: Weight): boolean => ![FACTOR, MAGNITUDES, TOKEN_ROWS].some((kind) => kind.test(name));
   return {
     dialect: 'hf',
     usesStoredHead: () => false,
-    saved: all.filter(({ name }) => !FACTOR.test(name)).map((tensor) => savedOf(tensor, config)),
-    updates: all
-      .filter(({ name }) => FACTOR.test(name))
-      .flatMap((tensor) => updateOf(tensor, tensors, config, scaling) ?? []),
+    saved: all.filter(isWhole).map((tensor) => savedOf(tensor, config)),
+    tokens: tokenRowsOf(config, all),
+    updates: withMagnitudes(updates, all, config),
   };
 }

@@ -75,7 +75,7 @@ function standInSlots(stored: Match, form: Form): NamedSlots[] {
 }
 
 /** The steps that a product's factors cannot take. */
-const STEPS_ON_VALUES: readonly Step['kind'][] = ['permute', 'unflatten', 'flatten'];
+const STEPS_ON_VALUES: readonly Step['kind'][] = ['permute', 'unflatten', 'flatten', 'scale'];
 
 function namedSlots(match: Match, dialect: Adapter['dialect']): NamedSlots[] {
   const { rule, weights } = match;

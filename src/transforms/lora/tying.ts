@@ -6,7 +6,7 @@ import { groupBy } from '../../group-by.js';
 import type { Dropped } from '../../tensor/draft.js';
 import { valuesOfWeight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
-import { type Adapter, type Change, type Saved, unmergedKind } from './adapter.js';
+import { type Adapter, type Change, changesOf, type Saved, unmergedKind } from './adapter.js';
 import { readerOf, type Vocabulary, withSetting, withWeights } from './base.js';
 import { Slots } from './slots.js';
 
@@ -36,7 +36,7 @@ function settleTie(base: Checkpoint, adapter: Adapter, vocabulary: Vocabulary): 
   const { embedding, head } = vocabulary.names;
   const isFor = ({ name }: Change, weight: string): boolean => slots.bare(name) === slots.bare(weight);
   const isForPair = (change: Change): boolean => isFor(change, embedding) || isFor(change, head);
-  const changes = [...adapter.saved, ...adapter.updates].filter(isForPair);
+  const changes = changesOf(adapter).filter(isForPair);
   if (changes.length > 0 && !vocabulary.embedding) {
     const found = `${locationOf(base)} stores its tied embedding only as ${head}, and the adapter changes one of them`;
     throw new WeightsmithError('unsupported', `${found}. Save the model again with transformers.`);
@@ -59,16 +59,21 @@ function settleTie(base: Checkpoint, adapter: Adapter, vocabulary: Vocabulary): 
   const message = `The base ties its head to the embedding, but ${parting?.tensors[0].name} was trained for one alone. So the head is written apart.`;
   return {
     base: parting ? untied(base, vocabulary) : base,
-    adapter: { ...adapter, saved: spread(copiesFirst), updates: spread(adapter.updates) },
+    adapter: {
+      ...adapter,
+      saved: spread(copiesFirst),
+      tokens: spread(adapter.tokens),
+      updates: spread(adapter.updates),
+    },
     warnings: parting ? [{ code: 'untied-embeddings', message }] : [],
   };
 }
 
 /** Encoder-decoders and masked models tie their heads too, under names that differ from class to class. */
-function refuseUnknownTie(base: Checkpoint, { saved, updates }: Adapter): void {
+function refuseUnknownTie(base: Checkpoint, adapter: Adapter): void {
   if (!(base.config instanceof Config)) return;
   const hasHead = /For(ConditionalGeneration|MaskedLM)"/.test(JSON.stringify(base.config.get('architectures') ?? []));
-  const parting = [...saved, ...updates].find(({ name, keepsTie }) => !keepsTie && SHAREABLE.test(name));
+  const parting = changesOf(adapter).find(({ name, keepsTie }) => !keepsTie && SHAREABLE.test(name));
   if (!parting || !hasHead || !textConfig(base.config).flag('tie_word_embeddings', true)) return;
   const sign = `${parting.tensors[0].name}, which this model ties to other weights`;
   throw unmergedKind(parting.tensors[0].source.location, 'a change to one of them, without a tensor map,', sign);
@@ -82,8 +87,8 @@ export function settleSharing(base: Checkpoint, adapter: Adapter): Settled {
   const isTied = vocabulary?.isTied && !runsOwnHead;
   const settled = isTied ? settleTie(base, adapter, vocabulary) : { base, adapter, warnings: [] };
   const kept = { ...settled.adapter, saved: latest(settled.adapter.saved) };
-  const tensorsOf = ({ saved, updates }: Adapter): string[] =>
-    [...saved, ...updates].flatMap(({ tensors }) => tensors.map(({ name }) => name));
+  const tensorsOf = (each: Adapter): string[] =>
+    changesOf(each).flatMap(({ tensors }) => tensors.map(({ name }) => name));
   const used = new Set(tensorsOf(kept));
   const reason = 'the adapter holds the same weight, as trained, under another name';
   const dropped = tensorsOf(adapter)
