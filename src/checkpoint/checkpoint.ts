@@ -52,6 +52,8 @@ export interface GgufCheckpoint extends Opened {
   readonly quantization?: undefined;
   readonly wrapping?: undefined;
   readonly metadata: GgufMetadata;
+  /** Set where a job is given the model's projector too. */
+  readonly projector?: GgufCheckpoint;
 }
 
 /** A model as its headers describe it. No weight has been read. */
@@ -74,7 +76,9 @@ export function locationOf({ folder, files }: Checkpoint): string {
 }
 
 /** The files that hold its weights, by name. */
-export function weightSources({ files }: Checkpoint): Map<string, Source> {
+export function weightSources(checkpoint: Checkpoint): Map<string, Source> {
+  const projector = checkpoint.dialect === 'gguf' ? checkpoint.projector : undefined;
+  const files = [...checkpoint.files, ...(projector?.files ?? [])];
   return new Map(files.map(({ source }) => [source.name, source]));
 }
 

@@ -119,7 +119,8 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
   const { extent } = unit;
   const mapType = view.mapsInStoredType ? view.dtype : undefined;
   const conversion = { dtype, outputs, map: view.map, mapType, overflow };
-  const keepsNonFinite = encoder.keepsNonFinite && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
+  const mayKeep = encoder.keepsNonFinite || tensor.role === 'bound';
+  const keepsNonFinite = mayKeep && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
   const known = encoder.kept(unit);
   const work = unitWork<WritingTask, FinishedUnit>(sources, view.dtype, unit, {
     readImportance: importanceReader(encoder.importanceFile, tensor, unit),

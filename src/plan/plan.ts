@@ -5,6 +5,7 @@ import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
 import { type Importance, type Subtensor, type Treatment, treatmentOf } from '../tensor/draft.js';
 import { roundsScales } from '../tensor/repack.js';
+import type { Role } from '../tensor/roles.js';
 import { sourceNames, type View } from '../tensor/view.js';
 import type { StoredTensor } from '../tensor/weight.js';
 import { limitExceeded } from '../text/limits.js';
@@ -12,6 +13,7 @@ export type OverflowPolicy = 'error' | 'clamp' | 'keep';
 
 export interface PlannedTensor extends StoredTensor {
   readonly view: View;
+  readonly role?: Role;
   readonly importance?: Importance;
   readonly subtensor?: Subtensor;
   /** Why it has its type, for people. */
@@ -48,6 +50,13 @@ export function literalFile(name: string, content: string | Uint8Array): Planned
 
 export function copiedFile(source: Source, name: string): PlannedFile {
   return { name, bytes: source.size, header: new Uint8Array(), tensors: [], copyOf: source.name };
+}
+
+/** The file as far as its header, and zeros from there on. */
+export function headerSource({ name, bytes, header }: PlannedFile): Source {
+  const read = async (offset: number, target: Uint8Array): Promise<void> =>
+    target.fill(0).set(header.subarray(offset, offset + target.length));
+  return { name, location: name, size: bytes, read };
 }
 
 /**

@@ -88,7 +88,8 @@ export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warnin
   const warnings: Warning[] = [];
   for (const [tensor, found] of findings) {
     const name = sourceNames(tensor.view).join(', ');
-    if (nonFiniteCount(found) > 0) warnings.push(nonFiniteWarning(name, found));
+    const faulty = tensor.role === 'bound' ? found.nan : nonFiniteCount(found);
+    if (faulty > 0) warnings.push(nonFiniteWarning(name, found));
     if (found.scrambled > 0) {
       const fault = `${tensor.dtype} as llama.cpp writes it misplaces the values that follow 32 zeros in a block`;
       const message = `Tensor ${tensor.name} will decode wrongly in ${counted(found.scrambled, 'block')}: ${fault}. Give it another type with a rule.`;

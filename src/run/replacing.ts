@@ -13,6 +13,7 @@ import {
   FOLDER_RECEIPT,
   RECEIPT_SUFFIX,
   sourceAt,
+  stemOf,
 } from '../io/output/destination.js';
 import { type Leaving, type ListedFile, type Listing, readListing } from '../io/output/publish.js';
 import { HIDDEN_PREFIX } from '../io/output/workspace.js';
@@ -54,11 +55,6 @@ function isClutter(name: string): boolean {
   return CLUTTER.has(lower) || CLUTTER_PREFIXES.some((prefix) => lower.startsWith(prefix));
 }
 
-/** `out` for `out.gguf`, its shards, and their audits and receipts. */
-function stemOf(name: string): string {
-  return name.replace(/(-\d{5}-of-\d{5}(?=\.gguf))?(\.gguf)?(\.audit\.json)?(\.receipt\.json)?$/i, '');
-}
-
 interface Output {
   /** As the user named it. */
   readonly destination: Destination;
@@ -91,7 +87,8 @@ export class Replacement {
     const listings = this.#checkedListings();
     const planned = new Set([...this.#output.names, this.#main.receiptName]);
     const listed = listings.flatMap(({ files }) => files).filter(({ name }) => this.#isFileOrLink(name));
-    const own = new Set([...(await this.#unchanged(listed, options)), ...listings.map(({ name }) => name)]);
+    const offered = this.#output.names.filter((name) => this.#isCompanion(name) && this.#isFileOrLink(name));
+    const own = new Set([...(await this.#unchanged(listed, options)), ...offered, ...listings.map(({ name }) => name)]);
     const candidates = new Set([...listed.map(({ name }) => name), ...planned].filter((name) => !own.has(name)));
     const foreign = [...candidates].filter((name) => !this.#isNamedFile(name) && lstatIfPresent(this.#pathOf(name)));
     const isInTheWay = (name: string): boolean =>
@@ -121,6 +118,12 @@ export class Replacement {
     return kind === 'file' && name === path.basename(file) && name === this.#output.names[0];
   }
 
+  /** A second file that the user named, such as a projector. It is offered too, but is put back if the job fails. */
+  #isCompanion(name: string): boolean {
+    const { kind, receiptName } = this.#output.destination;
+    return kind === 'file' && stemOf(name) !== stemOf(receiptName);
+  }
+
   /** What lies between the folder and a name and is not a real folder. Nothing is written or removed through a link. */
   #obstacleTo(name: string): string | undefined {
     const parent = path.posix.dirname(name);
@@ -141,7 +144,8 @@ export class Replacement {
     const listings = destination.kind === 'folder' ? this.#folderListings() : this.#fileListings();
     const listed = new Set(listings.flatMap(({ files }) => files.map(({ name }) => name)));
     const mayGo = (name: string): boolean =>
-      this.#isFileOrLink(name) && (listed.has(name) || this.#isNamedFile(name) || isClutter(name));
+      this.#isFileOrLink(name) &&
+      (listed.has(name) || this.#isNamedFile(name) || this.#isCompanion(name) || isClutter(name));
     const taken = names.filter((name) => lstatIfPresent(this.#pathOf(name)));
     const obstacles = new Set(names.flatMap((name) => this.#obstacleTo(name) ?? []));
     const strangers = [...obstacles, ...taken.filter((name) => !mayGo(name))].map((name) => this.#locationOf(name));

@@ -15,6 +15,8 @@ export type Role =
   | 'convolution'
   /** A vector of a recurrent layer, such as its rates of decay. */
   | 'state'
+  /** A value at which a layer clips its input or its output. It may be infinite. */
+  | 'bound'
   /** Any other linear layer. */
   | 'projection'
   | 'router'
@@ -32,6 +34,7 @@ const NOT_LINEAR: readonly Role[] = [
   'norm',
   'convolution',
   'state',
+  'bound',
   'router',
   'expert',
 ];

@@ -8,15 +8,21 @@ import type { Target } from '../../formats/shared/format.js';
 import { nameWarnings, resolveTarget, settledFormat, typeNameWarnings } from '../../formats/target.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
+import { fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../run/job.js';
-import { declaredOptions, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
+import { declaredOptions, inputFile, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
 import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { adapterToWrite, planAdapterJob } from './adapter.js';
 import { CONVERT_OPTIONS, type ConvertOptions } from './options.js';
 
-/** A replay gives the name that the source's folder had, since a new GGUF is named after it. */
-const RECORDED_OPTIONS = { ...CONVERT_OPTIONS, sourceName: option<string>(TEXT) };
+const RECORDED_OPTIONS = {
+  ...CONVERT_OPTIONS,
+  /** A replay gives the name that the source's folder had, since a new GGUF is named after it. */
+  sourceName: option<string>(TEXT),
+  /** `mmproj` is recorded under this name where it was read, since a replay then has to find it. */
+  sourceProjector: inputFile('projector', '', ''),
+};
 
 type ConvertJob = Job<WriteOptions & OptionsOf<typeof RECORDED_OPTIONS>>;
 
@@ -60,10 +66,23 @@ async function transform(
   };
 }
 
+/** `--mmproj` names an input where the source is a GGUF, and an output where the destination is. */
+async function withProjectorRead(job: ConvertJob, source: Checkpoint, target: Target): Promise<Checkpoint> {
+  const location = job.options.sourceProjector ?? job.options.mmproj;
+  if (location === undefined) return source;
+  const { joinsProjector, withProjector } = await import('../../formats/gguf/from-projector.js');
+  if (!joinsProjector(source, target)) return source;
+  const projector = await openSource(job, location);
+  job.inputs.sources.push(...projector.files.map((file) => file.source));
+  return withProjector(source, projector);
+}
+
 async function planJob(job: ConvertJob, source: string, location: string): Promise<PlannedJob> {
   const { options, warnings, inputs } = job;
   const asked = resolveTarget(location, declaredOptions(options, CONVERT_OPTIONS));
-  const base = await openSource(job, source);
+  const opened = await openSource(job, source);
+  const base = await withProjectorRead(job, opened, asked);
+  const mmproj = base === opened ? options.mmproj : undefined;
   const sourceName = needsSourceName(asked, base) ? (options.sourceName ?? sourceNameOf(base.folder)) : undefined;
   const allowRequantize = asked.allowRequantize || isQuantizedOriginal(base);
   const target = { ...asked, sourceName, allowRequantize, followsB9222: job.followsB9222 };
@@ -76,7 +95,7 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const matrix = await inputs.importanceMatrix(target.imatrix);
   const format = settledFormat(target, checkpoint, rules);
 
-  async function planFormat(): Promise<Plan> {
+  async function planFormat(checkpoint: Checkpoint): Promise<Plan> {
     const { signal, dryRun } = options;
     if (target.fit === undefined) return format.output.plan(checkpoint, target, { rules, matrix, signal, dryRun });
     const { solve } = await import('../../fit/solve.js');
@@ -85,7 +104,11 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
     const solution = await solve({ ...fitting, format, budget: { size: target.fit }, pins: rules, matrix });
     return solution.model.plan;
   }
-  const plan = await planWith(planFormat);
+  const plan = await planWith(async () => {
+    if (mmproj === undefined) return planFormat(checkpoint);
+    const { planWithProjector } = await import('../../formats/gguf/projector.js');
+    return planWithProjector(checkpoint, { ...target, mmproj }, planFormat);
+  });
   const planWarnings = [
     ...plan.warnings,
     ...(checkpoint === base ? [] : checkRequantizing(decodedEarly(plan, base), target)),
@@ -95,7 +118,11 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
 
   const type = target.parsedType?.name ?? target.preset?.name.toLowerCase();
   const recorded = { ...recordedOptions(options, CONVERT_OPTIONS), lora: adapter, to: format.name, type, sourceName };
-  const request = { command: 'convert', options: recorded };
+  const projector = {
+    mmproj: fileNameOf(mmproj),
+    sourceProjector: base === opened ? undefined : fileNameOf(options.mmproj),
+  };
+  const request = { command: 'convert', options: { ...recorded, ...(options.mmproj !== undefined && projector) } };
   return {
     job: { ...job, checkpoint, destination: target.destination, request, importanceFile: matrix?.source },
     plan: { ...plan, warnings: planWarnings },
@@ -112,5 +139,5 @@ export const CONVERT: WritingCommand<ConvertJob['options']> = { options: RECORDE
  */
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
   checkJobOptions(options, CONVERT_OPTIONS);
-  return runCommand(CONVERT, source, destination, { ...options, sourceName: undefined });
+  return runCommand(CONVERT, source, destination, { ...options, sourceName: undefined, sourceProjector: undefined });
 }

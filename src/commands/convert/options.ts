@@ -51,6 +51,8 @@ export const CONVERT_OPTIONS = {
     '--base <src>',
     'for an adapter as SRC: the model that it was trained on (default: the one in adapter_config.json)',
   ),
+  /** The projector's GGUF: from a folder, the file to write beside the model's, and from a GGUF, the file to read. */
+  mmproj: text('--mmproj <file>', "the vision projector's GGUF: written beside DST, or read if SRC is a GGUF"),
   /** Bytes of tensor data in each shard. By default 5 GB for hf, 5 GiB for MLX, and no limit for GGUF. */
   maxShardSize: size(
     '--max-shard-size <size>',

@@ -9,6 +9,7 @@ import { configFromGguf, StoredSettings } from '../../models/shared/settings.js'
 import { literalFile } from '../../plan/plan.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, TORCH_DTYPES, valueCount } from '../../tensor/encoding.js';
+import type { TensorInfo } from '../../tensor/weight.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
 import { formatDocument } from '../../text/json-document.js';
@@ -31,7 +32,7 @@ const MAX_VECTOR_BYTES = 2 ** 16;
 const TRANSFORMERS_VERSION = '5.0.0';
 
 /** The float type of most values. Quantized ones count as the type that they stand for, if they name one. */
-export function mainFloatType(tensors: readonly TypedTensor[]): string {
+export function mainFloatType(tensors: readonly TensorInfo[]): string {
   const counts = new Map<string, number>([['F32', 0]]);
   for (const { dtype, shape } of tensors) {
     const type = encodingOf(dtype).floatType ?? dtype;
@@ -50,7 +51,7 @@ async function readVectors({ weights }: GgufCheckpoint, dropped: Model['dropped'
   return vectors;
 }
 
-function jsonText(values: JsonObject): string {
+export function jsonText(values: JsonObject): string {
   const present = Object.entries(values).filter(([, value]) => value !== undefined);
   return `${formatDocument(new Map(present), { indent: 2, sortDepth: 1 })}\n`;
 }

@@ -4,6 +4,7 @@ import path from 'node:path';
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
 import { metadataKeyOf, metadataOfWeights } from '../../checkpoint/metadata-weights.js';
 import { hfModel, type Model, weightWithRole, withOwnHead, withZeroBiases } from '../../checkpoint/model.js';
+import { projectorOfConfig } from '../../checkpoint/projector.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString, scalarValue } from '../../containers/gguf/values.js';
@@ -14,6 +15,7 @@ import { settingsToMetadata } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
 import { exactGgmlType } from '../../quant/ggml/index.js';
 import type { RuleList } from '../../recipes/rules.js';
+import type { Dropped } from '../../tensor/draft.js';
 import { kept, type TypedTensor, treatmentOf, typed } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { Role } from '../../tensor/roles.js';
@@ -62,6 +64,12 @@ function withHeadAsLoaded(model: Model): Model {
   );
 }
 
+function withProjectorHint({ architecture, dropped }: Model, { config }: HfCheckpoint): readonly Dropped[] {
+  if (!projectorOfConfig(config as Config)) return dropped;
+  const reason = 'the vision encoder. Pass --mmproj FILE to write it too';
+  return dropped.map((each) => (architecture.vision?.tensors.test(each.name) ? { ...each, reason } : each));
+}
+
 /** The model as llama.cpp's converter would write it, with its float types kept. */
 async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortSignal | undefined): Promise<GgufDraft> {
   refuseUndecodable(checkpoint, 'Use the original model.');
@@ -108,7 +116,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
       ...(await metadataOfWeights(model.matches)),
       ...tokenizer.metadata,
     ]),
-    dropped: model.dropped,
+    dropped: withProjectorHint(model, checkpoint),
     warnings: [model, { warnings }, card, generation, pooling, tokenizer].flatMap((each) => each.warnings),
   };
 }

@@ -7,8 +7,9 @@ import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
+import { metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
-import { architectureOfConfig } from '../../models/index.js';
+import { architectureOfConfig, unknownGgufArchitecture } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { literalFile } from '../../plan/plan.js';
 import { mlxQuantization } from '../../quant/mlx/read.js';
@@ -19,6 +20,7 @@ import type { Weight } from '../../tensor/weight.js';
 import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 import { modelFromGguf, sideFilesFromGguf } from '../gguf/from-gguf.js';
+import { joinProjector } from '../gguf/from-projector.js';
 import { asTextModel, removeQuantization } from '../mlx/config.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
@@ -153,14 +155,24 @@ function draftFromMlx(checkpoint: HfCheckpoint, target: Target, rules: RuleList 
 function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, signal }: Guidance): HfDraft {
   const model = modelFromGguf(checkpoint);
   if (!model) {
+    if (checkpoint.projector) {
+      throw unknownGgufArchitecture(
+        locationOf(checkpoint),
+        metadataString(checkpoint.metadata, 'general.architecture'),
+      );
+    }
     const draft = unmappedDraft(checkpoint, target, 'their GGUF names and layout, and its metadata is left out');
     return { ...draft, sideFiles: async () => ({ files: [], warnings: [] }) };
   }
+  const text = foreignDraft(checkpoint, model, target, rules);
+  const joined = checkpoint.projector && joinProjector(checkpoint, model, checkpoint.projector);
   return {
-    ...foreignDraft(checkpoint, model, target, rules),
+    ...(joined?.withTower(text) ?? text),
     async sideFiles(tensors, { quantization }) {
-      const { configText, files, warnings } = await sideFilesFromGguf(checkpoint, model, tensors, signal);
-      return { files: [literalFile(CONFIG_NAME, withQuantization(configText, quantization)), ...files], warnings };
+      const described = joined?.languageModel ?? model;
+      const { configText, files, warnings } = await sideFilesFromGguf(checkpoint, described, tensors, signal);
+      const config = literalFile(CONFIG_NAME, withQuantization(configText, quantization));
+      return { files: [config, ...(joined?.sideFiles(files) ?? files)], warnings };
     },
   };
 }

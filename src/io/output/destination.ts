@@ -52,11 +52,18 @@ export function destinationAt(location: string, kind: Destination['kind']): Dest
   return { kind, location, path: folder, folder, receiptName: FOLDER_RECEIPT };
 }
 
-/** One destination for each file that a job writes beside the named one: a split GGUF has several, under other names. */
+/** `out` for `out.gguf`, its shards, and their audits and receipts. */
+export function stemOf(name: string): string {
+  return name.replace(/(-\d{5}-of-\d{5}(?=\.gguf))?(\.gguf)?(\.audit\.json)?(\.receipt\.json)?$/i, '');
+}
+
+/** One destination for each file that a job writes in place of the named one or beside it: shards, and a projector. */
 export function destinationsOf(destination: Destination, names: readonly string[]): [Destination, ...Destination[]] {
-  if (destination.kind === 'folder' || names[0] === path.basename(destination.path)) return [destination];
+  if (destination.kind === 'folder') return [destination];
   const beside = (name: string): Destination =>
-    destinationAt(path.join(path.dirname(destination.location), name), 'file');
+    name === path.basename(destination.path)
+      ? destination
+      : destinationAt(path.join(path.dirname(destination.location), name), 'file');
   return names.map(beside) as [Destination, ...Destination[]];
 }
 

@@ -42,7 +42,7 @@ export interface Architecture {
     /** The config key that counts them, where it is not the usual one for layers of their kind. */
     readonly key?: string;
   };
-  /** A vision encoder, which is recognised by the hf names of its tensors and left out. */
+  /** A vision encoder, which is recognised by the hf names of its tensors. ../vision/ has the tensor maps of some. */
   readonly vision?: { readonly tensors: RegExp };
   readonly tokenizer?: TokenizerTraits;
   /** Absent where mlx-lm has no such model. */
@@ -206,7 +206,10 @@ export function enclosed({ enclosingConfig }: Architecture, config: JsonObject):
   return {
     ...Object.fromEntries(entries.filter(([key]) => OUTER_KEYS.includes(key) || KEYS_OF_BOTH.includes(key))),
     ...enclosingConfig,
-    text_config: Object.fromEntries(entries.filter(([key]) => !OUTER_KEYS.includes(key))),
+    text_config: {
+      ...(enclosingConfig.text_config as JsonObject | undefined),
+      ...Object.fromEntries(entries.filter(([key]) => !OUTER_KEYS.includes(key))),
+    },
   };
 }
 

@@ -229,7 +229,7 @@ export function declaredSettings(
 const IMPLIED_KEYS = /^(vocab_size|rope\.dimension_count|attention\.(head_count_kv|key_length|value_length))$/;
 
 /** The plain settings, after what llama.cpp has built in, which is spelled out since transformers' defaults may differ. */
-function spelledSettings(text: TextModel, settings: Config): JsonObject {
+export function spelledSettings(text: TextModel, settings: Config): JsonObject {
   const values: Record<string, unknown> = {};
   for (const [key, assumption] of Object.entries(text.assumes)) {
     // Those within a section are left to the family, which writes the section.

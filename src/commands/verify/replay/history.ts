@@ -8,8 +8,7 @@ import type { GgufMetadata } from '../../../containers/gguf/values.js';
 import { ggufHeader } from '../../../containers/gguf/write.js';
 import type { Warning } from '../../../errors.js';
 import { applyChanges, type MetadataChange } from '../../../formats/gguf/metadata-changes.js';
-import type { Source } from '../../../io/source.js';
-import type { Plan, PlannedFile } from '../../../plan/plan.js';
+import { headerSource, type Plan } from '../../../plan/plan.js';
 import type { WriteJob } from '../../../run/job.js';
 import { compareNaturally } from '../../../text/order.js';
 import { listSome } from '../../../text/phrases.js';
@@ -91,13 +90,6 @@ export class Corrections {
 
 /** It holds the matrix's path as it was typed, which a receipt does not record. */
 const MATRIX_KEY = 'quantize.imatrix.file';
-
-/** The file as far as its header, and zeros from there on. */
-function headerSource({ name, bytes, header }: PlannedFile): Source {
-  const read = async (offset: number, target: Uint8Array): Promise<void> =>
-    target.fill(0).set(header.subarray(offset, offset + target.length));
-  return { name, location: name, size: bytes, read };
-}
 
 /** The planned metadata in the order of the stored, with the stored value wherever a difference is explained. */
 function reconciled(planned: GgufMetadata, stored: GgufMetadata, isExplained: (key: string) => boolean): GgufMetadata {
