@@ -8,7 +8,7 @@ import { newPython } from './tools.js';
 const JUDGE = script('judge_families.py');
 
 /** `FAMILIES=gemma4,lfm2` keeps only the models whose names hold one of those words. */
-const isChosen = (name) => (process.env.FAMILIES ?? '').split(',').some((word) => name.includes(word));
+export const isChosen = (name) => (process.env.FAMILIES ?? '').split(',').some((word) => name.includes(word));
 
 const names = JSON.parse(newPython(JUDGE, 'names'));
 export const PLAIN_FAMILIES = names.plain.filter(isChosen);
@@ -16,7 +16,7 @@ export const WIDE_FAMILIES = names.wide.filter(isChosen);
 export const PREQUANTIZED_FAMILIES = names.prequantized.filter(isChosen);
 
 /** Takes a list of jobs for each model. Gives for each job a function that returns its result or throws its error. */
-export function askJudges(jobsByModel) {
+export function askJudges(jobsByModel, ask = (file) => newPython(JUDGE, file)) {
   const file = scratchPath('jobs.json');
   fs.writeFileSync(file, JSON.stringify(jobsByModel));
   const settled =
@@ -25,7 +25,7 @@ export function askJudges(jobsByModel) {
       if (error) throw new Error(error);
       return result;
     };
-  return JSON.parse(newPython(JUDGE, file)).map((outcomes) => outcomes.map(settled));
+  return JSON.parse(ask(file)).map((outcomes) => outcomes.map(settled));
 }
 
 /** A model that is yet to be built, with the jobs that build and convert it. */

@@ -9,6 +9,7 @@ import {
   LLAMA_SOURCE,
   MLX_PREFIX,
   MLX_PYTHON,
+  MLX_VLM_TARGET,
   NEW_LLAMA_BIN,
   NEW_LLAMA_SOURCE,
   NEW_MLX_TARGET,
@@ -72,6 +73,13 @@ const NEW_PROGRAMS = {
   'llama-quantize': ['tools/quantize/quantize.cpp', 'tools/quantize/main.cpp'],
 };
 const NEW_MLX_PACKAGES = ['mlx==0.32.5', 'mlx-cpu==0.32.5', 'mlx-lm==0.32.2'];
+const MLX_VLM_PACKAGES = [
+  'mlx-vlm==0.8.6',
+  'pillow==13.0.0',
+  'requests==2.34.2',
+  'urllib3==2.8.1',
+  'charset-normalizer==3.5.3',
+];
 
 function createEnvironment(prefix, packages) {
   const conda = ['micromamba', 'mamba', 'conda'].find((name) => spawnSync(name, ['--version']).status === 0);
@@ -141,3 +149,4 @@ installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackLlamaSource);
 installOnce(NEW_LLAMA_SOURCE, [NEW_SOURCE_PACKAGE], unpackLlamaSource);
 installOnce(NEW_LLAMA_BIN, [NEW_LIBRARIES_PACKAGE, ...Object.keys(NEW_PROGRAMS)], linkLlamaPrograms);
 installOnce(NEW_MLX_TARGET, NEW_MLX_PACKAGES, installPipPackages);
+installOnce(MLX_VLM_TARGET, MLX_VLM_PACKAGES, installPipPackages);

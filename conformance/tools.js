@@ -18,6 +18,8 @@ export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');
 export const NEW_LLAMA_SOURCE = path.join(CACHE, 'new-llama-source');
 export const NEW_LLAMA_BIN = path.join(CACHE, 'new-llama');
 export const NEW_MLX_TARGET = path.join(CACHE, 'new-mlx');
+/** mlx-vlm, with what it imports besides the above. */
+export const MLX_VLM_TARGET = path.join(CACHE, 'mlx-vlm');
 export const HUB_CACHE = path.join(CACHE, 'hub');
 
 export const PYTHON = path.join(PYTHON_PREFIX, 'bin', 'python');
@@ -47,6 +49,8 @@ const newEnvironment = {
   LLAMA_BIN: NEW_LLAMA_BIN,
 };
 
+const vlmEnvironment = { ...environment, PYTHONPATH: [MLX_VLM_TARGET, NEW_MLX_TARGET].join(path.delimiter) };
+
 /** Runs a program and gives its stdout; a failure carries the end of its stderr. */
 export function run(program, args, options = {}) {
   const defaults = { encoding: 'utf8', env: environment, maxBuffer: 2 ** 30, input: '' };
@@ -64,5 +68,7 @@ export const llama = (name, ...args) => run(llamaProgram(name), args);
 export const newLlama = (name, ...args) => run(path.join(NEW_LLAMA_BIN, name), args);
 export const python = (script, ...args) => run(PYTHON, [script, ...args], { env: torchEnvironment });
 export const mlxPython = (script, ...args) => run(MLX_PYTHON, [script, ...args]);
+/** Python with torch and mlx-vlm. */
+export const vlmPython = (script, ...args) => run(PYTHON, [script, ...args], { env: vlmEnvironment });
 /** Python with torch, and with the newer gguf-py, converter and mlx-lm. */
 export const newPython = (script, ...args) => run(PYTHON, [script, ...args], { env: newEnvironment });

@@ -17,6 +17,7 @@ import zlib
 from pathlib import Path
 
 from families import FAMILIES, PREQUANTIZED_FAMILIES, WIDE_FAMILIES
+from vlm_families import VLM_FAMILIES
 
 if sys.argv[1] == "names":
     print(json.dumps({"plain": list(FAMILIES), "wide": list(WIDE_FAMILIES), "prequantized": list(PREQUANTIZED_FAMILIES)}))
@@ -34,7 +35,7 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
-ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES}
+ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES, **VLM_FAMILIES}
 # The sample tokenizer has 300 tokens, and ends texts with its last.
 ROWS, END = 300, 299
 

@@ -112,12 +112,22 @@ function checkSettingsAreRead(settings: ConversionSettings, format: OutputFormat
   }
 }
 
+/** `--vision` chooses the format where the rest of the request leaves that open. */
+function formatsForVision(possible: readonly OutputFormat[]): OutputFormat[] {
+  const formats = formatsReading('vision').filter((format) => possible.includes(format));
+  if (formats.length > 0) return formats;
+  const instead =
+    'For GGUF, name a file for the projector with --mmproj. A folder for transformers keeps its tower anyway.';
+  throw usage(`--vision applies only to MLX output. ${instead}`);
+}
+
 /** Refuses all that can be refused without the source. */
 export function resolveTarget(location: string, settings: ConversionSettings): Target {
   const { type } = settings;
   const parsedType = parseType(type ?? '');
   const preset = type === undefined || parsedType ? undefined : presetNamed(type);
-  const [first, ...others] = formatsFor(location, settings);
+  const possible = formatsFor(location, settings);
+  const [first, ...others] = settings.vision ? formatsForVision(possible) : possible;
   const format = others.length === 0 ? first : undefined;
   checkFit(settings, format);
   const { output } = first as OutputFormat;

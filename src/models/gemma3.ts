@@ -2,7 +2,7 @@ import { WeightsmithError } from '../errors.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { pythonFloat } from '../text/json-document.js';
-import type { Architecture, GgufExtra, MetadataEntry, StoredModel } from './shared/architecture.js';
+import type { Architecture, GgufExtra, MetadataEntry, MlxLayout, StoredModel } from './shared/architecture.js';
 import { evenHeadSize, headSize, normedAttention } from './shared/attention.js';
 import {
   DECODER,
@@ -17,9 +17,10 @@ import {
 } from './shared/decoder.js';
 import { fullAttentionPeriod, layerTypes } from './shared/layers.js';
 import { DENSE_MLX } from './shared/mlx.js';
-import { ropeExtras, ropeParameters } from './shared/rope.js';
+import { forLayersOfKind, ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf, ropeTheta } from './shared/rope-from-gguf.js';
 import type { Rule } from './shared/rules.js';
+import { nestedTower, OUTER_TEXT, outerModule, SIGLIP_ASSUMES } from './shared/vlm.js';
 
 /** Every sixth layer sees the whole text, in transformers and llama.cpp alike, unless they are told otherwise. */
 const USUAL_PERIOD = 6;
@@ -86,6 +87,31 @@ function queryScalar(config: Config): number {
   return config.size('num_hidden_layers') === LAYERS_OF_27B ? evenHeadSize(config) : headSize(config);
 }
 
+const VLM: MlxLayout['vlm'] = {
+  ...OUTER_TEXT,
+  modelTypes: ['gemma3'],
+  vision: [nestedTower('nested'), outerModule('multi_modal_projector.')],
+  convolutions: /patch_embedding\.weight$/,
+  unused: /^head\./,
+  defaults: {
+    vision_config: {
+      model_type: 'siglip_vision_model',
+      hidden_size: 768,
+      intermediate_size: 3072,
+      num_hidden_layers: 12,
+      num_attention_heads: 12,
+      patch_size: 16,
+    },
+  },
+  config: (settings) => ({
+    text_config: {
+      mm_tokens_per_image: settings.size('mm_tokens_per_image', 256),
+      rope_global_base_freq: ropeParameters(forLayersOfKind(settings, 'full_attention')).number('rope_theta'),
+    },
+  }),
+  text: { head: 'copy', assumes: SIGLIP_ASSUMES },
+};
+
 export const gemma3: Architecture = {
   label: 'Gemma 3',
   modelTypes: ['gemma3', 'gemma3_text'],
@@ -118,7 +144,7 @@ export const gemma3: Architecture = {
       query_pre_attn_scalar: (config) => [queryScalar(config)],
     },
     layoutKeys: ['attention_bias'],
-    reads: ['layer_types', 'sliding_window_pattern', 'final_logit_softcapping'],
+    reads: ['layer_types', 'sliding_window_pattern', 'final_logit_softcapping', 'rope_global_base_freq'],
     rules,
     extras,
     fromGguf,
@@ -129,6 +155,7 @@ export const gemma3: Architecture = {
     ...DENSE_MLX,
     rename: (name, config) => (config.has('text_config') ? `language_model.${name}` : name),
     head: 'stored',
+    vlm: VLM,
     follows: ['query_pre_attn_scalar'],
     ignores: ['final_logit_softcapping'],
     config: (settings) => ({

@@ -31,6 +31,7 @@ import { DENSE_MLX } from './shared/mlx.js';
 import { proportionalRopeExtras, proportionalRopeFromGguf } from './shared/proportional-rope.js';
 import { DEFAULT_THETA, forLayersOfKind, ropeParameters, slidingTheta } from './shared/rope.js';
 import { inexpressible, ropeTheta } from './shared/rope-from-gguf.js';
+import { INNER_TEXT, innerModule } from './shared/vlm.js';
 
 // To GGUF.
 
@@ -152,6 +153,24 @@ const MLX: MlxLayout = {
       fullHeads(config).num_key_value_heads === config.size('num_key_value_heads') ? [false, true] : [true],
   },
   config: mlxConfig,
+  vlm: {
+    ...INNER_TEXT,
+    modelTypes: ['gemma4'],
+    vision: [innerModule('vision_tower.'), innerModule('embed_vision.')],
+    audio: [innerModule('audio_tower.'), innerModule('embed_audio.')],
+    convolutions: /(\.conv|depthwise_conv1d)\.weight$/,
+    defaults: { video_token_id: 258_884 },
+    text: {
+      head: 'none',
+      assumes: {
+        'vision_config.hidden_activation': TANH_GELU,
+        // An image takes the per-layer inputs of this token.
+        pad_token_id: (config) => [
+          sizeOrZero(config, 'hidden_size_per_layer_input') > 0 ? 0 : config.get('pad_token_id'),
+        ],
+      },
+    },
+  },
 };
 
 const FULL_HEAD_SIZE: Partial<Setting> = { resolve: (config) => fullHeads(config).head_dim };

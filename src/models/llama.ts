@@ -1,5 +1,5 @@
 import type { Config } from '../text/config.js';
-import type { Architecture, Setting } from './shared/architecture.js';
+import type { Architecture, MlxLayout, Setting } from './shared/architecture.js';
 import { evenHeadSize, headSize, interleavedAttention } from './shared/attention.js';
 import { biasesOf, hasBiases } from './shared/biases.js';
 import { count, DECODER, decoderSettings, feedForward, headSizeSettings, plainDecoder } from './shared/decoder.js';
@@ -8,6 +8,7 @@ import { DENSE_MLX } from './shared/mlx.js';
 import { LLAMA3_SCALINGS, ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf } from './shared/rope-from-gguf.js';
 import type { Rule } from './shared/rules.js';
+import { INNER_TEXT, innerModule, SIGLIP_ASSUMES } from './shared/vlm.js';
 
 function rules(config: Config): Rule[] {
   const [attention, mlp] = [interleavedAttention(config), feedForward(config)];
@@ -39,6 +40,33 @@ const SMOLVLM_KEYS = [
 
 export const LLAMA_ROPE_TYPES = ['linear', 'yarn', 'llama3'];
 
+const IDEFICS3_VLM: MlxLayout['vlm'] = {
+  modelTypes: ['idefics3', 'smolvlm'],
+  body: { hf: ['model.text_model.'], mlx: 'language_model.' },
+  head: INNER_TEXT.head,
+  vision: [innerModule('vision_model.'), innerModule('connector.')],
+  convolutions: /patch_embedding\.weight$/,
+  defaults: {
+    image_token_id: 128_257,
+    vision_config: {
+      model_type: 'idefics3',
+      hidden_size: 1152,
+      intermediate_size: 3072,
+      num_hidden_layers: 12,
+      num_attention_heads: 16,
+      image_size: 224,
+      patch_size: 32,
+    },
+  },
+  text: {
+    head: 'needed',
+    ignores: ['rope_scaling'],
+    assumes: SIGLIP_ASSUMES,
+    needs: { attention_bias: [false], mlp_bias: [false], head_dim: (config) => [evenHeadSize(config)] },
+    lostWindow: mistralWindow,
+  },
+};
+
 export const llama: Architecture = {
   label: 'Llama',
   modelTypes: ['llama', 'mistral'],
@@ -47,7 +75,19 @@ export const llama: Architecture = {
   gguf: 'llama',
   text: {
     ...DECODER,
-    prefixes: [...DECODER.prefixes, ['model.text_model.', 'model.']],
+    prefixes: [
+      ...DECODER.prefixes,
+      ['model.text_model.', 'model.'],
+      ['language_model.', 'model.'],
+      ['language_model.', ''],
+    ],
+    drops: [
+      ...DECODER.drops,
+      {
+        pattern: /^(vision_model|connector)\./,
+        reason: "mlx-vlm's vision encoder, since only the language model is converted",
+      },
+    ],
     defaults: { max_position_embeddings: 2048 },
     settings: [
       ...decoderSettings().map(withUsualHeads),
@@ -69,5 +109,9 @@ export const llama: Architecture = {
   },
   vision: { tensors: /^model\.(vision_model|connector)\./ },
   // mlx-lm slides only the layers that layer_types names.
-  mlx: { ...DENSE_MLX, lostWindow: (settings) => (settings.has('layer_types') ? undefined : mistralWindow(settings)) },
+  mlx: {
+    ...DENSE_MLX,
+    lostWindow: (settings) => (settings.has('layer_types') ? undefined : mistralWindow(settings)),
+    vlm: IDEFICS3_VLM,
+  },
 };

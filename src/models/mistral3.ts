@@ -3,13 +3,14 @@
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { LLAMA_ROPE_TYPES, llama, mistralWindow } from './llama.js';
-import type { Architecture, GgufExtra, StoredModel } from './shared/architecture.js';
+import type { Architecture, GgufExtra, MlxLayout, StoredModel } from './shared/architecture.js';
 import { headSize, interleavedAttention } from './shared/attention.js';
 import { DECODER, feedForward, MULTIMODAL_PREFIXES, plainDecoder, VISION_TOWER } from './shared/decoder.js';
 import { ignoredSlidingWindow } from './shared/layers.js';
 import { DENSE_MLX } from './shared/mlx.js';
 import { LLAMA3_SCALINGS, ropeExtras, ropeParameters } from './shared/rope.js';
 import { ropeFromGguf } from './shared/rope-from-gguf.js';
+import { nestedTower, OUTER_TEXT, outerModule } from './shared/vlm.js';
 import {
   temperatureExtra,
   temperatureFromGguf,
@@ -41,6 +42,31 @@ function extras(config: Config): GgufExtra[] {
 
 const scalingOf = (model: StoredModel): JsonObject | null => yarnScalingFromGguf(model, YARN, LLAMA_ROPE_TYPES);
 
+const VLM_ASSUMES = { 'vision_config.hidden_act': ['silu'], projector_hidden_act: ['gelu'] };
+
+/** mlx-vlm scales RoPE in other ways only for a Ministral 3. */
+const LINEAR_ROPE = Object.fromEntries(
+  ['rope_scaling.type', 'rope_scaling.rope_type', 'rope_parameters.rope_type'].map((key) => [
+    key,
+    ['default', 'linear'],
+  ]),
+);
+
+const VLM: NonNullable<MlxLayout['vlm']> = {
+  ...OUTER_TEXT,
+  modelTypes: ['mistral3'],
+  vision: [nestedTower('flat'), outerModule('multi_modal_projector.')],
+  convolutions: /patch_conv\.weight$/,
+  defaults: { image_token_index: 10, vision_config: { image_size: 1024, patch_size: 16 } },
+  config(settings) {
+    const tower = settings.section('vision_config');
+    const theta = tower.section('rope_parameters').number('rope_theta', tower.number('rope_theta', 10_000));
+    const headSize = tower.size('hidden_size', 1024) / tower.size('num_attention_heads', 16);
+    return { vision_config: { rope_theta: theta, head_dim: headSize } };
+  },
+  text: { spared: ['head'], assumes: VLM_ASSUMES },
+};
+
 /** A plain Mistral, which has this name in GGUF only where it comes with a vision encoder. */
 export const mistral3: Architecture = {
   label: 'Mistral 3',
@@ -63,7 +89,11 @@ export const mistral3: Architecture = {
     }),
   },
   vision: VISION_TOWER,
-  mlx: { ...DENSE_MLX, lostWindow: mistralWindow },
+  mlx: {
+    ...DENSE_MLX,
+    lostWindow: mistralWindow,
+    vlm: { ...VLM, text: { ...VLM.text, assumes: { ...VLM_ASSUMES, ...LINEAR_ROPE } } },
+  },
 };
 
 /** It adds a temperature to attention. Only transformers 5 has it, so RoPE goes under its key. */
@@ -93,5 +123,5 @@ export const ministral3: Architecture = {
       },
     }),
   },
-  mlx: { ...DENSE_MLX, lostWindow: mistralWindow, rope: 'parameters' },
+  mlx: { ...DENSE_MLX, lostWindow: mistralWindow, rope: 'parameters', vlm: VLM },
 };

@@ -5,7 +5,7 @@ import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
 import { qwen2, usedWindow } from './qwen2.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
-import type { Architecture, GgufExtra, Setting, StoredModel, TextModel } from './shared/architecture.js';
+import type { Architecture, GgufExtra, MlxLayout, Setting, StoredModel, TextModel } from './shared/architecture.js';
 import { headSize, normedAttention } from './shared/attention.js';
 import { count, plainDecoder, VISION_TOWER } from './shared/decoder.js';
 import { EXPERT_WIDTH, expertSettings, router } from './shared/experts.js';
@@ -15,6 +15,7 @@ import { ATTENTION_ORDER, DENSE_MLX, EXPERT_ORDER, NORM_ORDER } from './shared/m
 import { ropeExtras, ropeParameters, sectionExtra, sectionsFromGguf } from './shared/rope.js';
 import { ropeFromGguf, ropeScaling } from './shared/rope-from-gguf.js';
 import { withNames } from './shared/rules.js';
+import { INNER_TEXT, innerModule, outerModule, SIGLIP_ASSUMES, type VlmLayout } from './shared/vlm.js';
 
 const NESTED = 'model.language_model.';
 
@@ -69,6 +70,57 @@ function qwen3Extras(config: Config): GgufExtra[] {
   return [...ropeExtras(rope, headSize(config)), { metadata, warnings: isPublished ? [] : warnings }];
 }
 
+/** mlx-vlm reads transformers 4's key for the sections, and refuses a tower that is not named after the whole model. */
+function vlmConfig(towerType: string, usualSections: readonly number[]): VlmLayout['config'] {
+  return (settings) => {
+    const rope = ropeOf(settings, usualSections);
+    const sections = { mrope_section: rope.get('mrope_section'), mrope_interleaved: rope.get('mrope_interleaved') };
+    const scaling = { type: rope.text('rope_type'), ...sections, ...settings.section('rope_scaling').values };
+    return { text_config: { rope_scaling: scaling }, vision_config: { model_type: towerType } };
+  };
+}
+
+const VLM_TOWER = { convolutions: /^patch_embed\.proj\.weight$/, depthKey: 'depth' };
+const UNSCALED = ['default', 'mrope'];
+const UNSCALED_ROPE = {
+  'rope_scaling.type': UNSCALED,
+  'rope_scaling.rope_type': UNSCALED,
+  'rope_parameters.rope_type': UNSCALED,
+};
+
+const QWEN2_VLM: MlxLayout['vlm'] = {
+  ...VLM_TOWER,
+  modelTypes: ['qwen2_5_vl'],
+  body: { ...INNER_TEXT.body, hf: ['model.'] },
+  head: INNER_TEXT.head,
+  vision: [outerModule('visual.', 'vision_tower.')],
+  defaults: { vision_config: { hidden_size: 3584, out_hidden_size: 3584, tokens_per_second: 4 } },
+  config: vlmConfig('qwen2_5_vl', QWEN2_SECTIONS),
+  isFlat: true,
+  text: { needs: UNSCALED_ROPE, assumes: { 'vision_config.hidden_act': ['silu'] } },
+};
+
+/** Qwen3.5 has this tower too. */
+export const QWEN3_VLM = {
+  ...VLM_TOWER,
+  ...INNER_TEXT,
+  vision: [innerModule('visual.', 'vision_tower.')],
+  defaults: {
+    vision_config: { depth: 27, hidden_size: 1152, intermediate_size: 4304, out_hidden_size: 3584, patch_size: 16 },
+  },
+  text: { assumes: SIGLIP_ASSUMES },
+};
+
+function qwen3Vlm(modelType: string): MlxLayout['vlm'] {
+  return {
+    ...QWEN3_VLM,
+    modelTypes: [modelType],
+    defaults: { vision_config: { ...QWEN3_VLM.defaults.vision_config, deepstack_visual_indexes: [8, 16, 24] } },
+    config: vlmConfig(modelType, QWEN3_SECTIONS),
+    text: { ...QWEN3_VLM.text, head: undefined, preciseRoles: [], needs: UNSCALED_ROPE },
+  };
+}
+
 export const qwen2Vl: Architecture = {
   label: 'Qwen2-VL',
   modelTypes: ['qwen2_5_vl', 'qwen2_5_vl_text', 'qwen2_vl', 'qwen2_vl_text'],
@@ -86,7 +138,7 @@ export const qwen2Vl: Architecture = {
   }),
   vision: VISION_TOWER,
   tokenizer: qwen2.tokenizer,
-  mlx: { ...DENSE_MLX, ...qwen2.mlx, rename: inMlx },
+  mlx: { ...DENSE_MLX, ...qwen2.mlx, rename: inMlx, vlm: QWEN2_VLM },
 };
 
 /** How many of the first layers take features from the tower. llama.cpp needs that before it is given a projector. */
@@ -125,7 +177,7 @@ export const qwen3Vl: Architecture = {
   text: nested(QWEN3_TEXT),
   vision: VISION_TOWER,
   tokenizer: qwen2.tokenizer,
-  mlx: { ...DENSE_MLX, rename: inMlx },
+  mlx: { ...DENSE_MLX, rename: inMlx, vlm: qwen3Vlm('qwen3_vl') },
 };
 
 /** They are published transposed, and transformers 5 saves them the other way. */
@@ -167,6 +219,7 @@ export const qwen3VlMoe: Architecture = {
     head: 'needed',
     preciseRoles: ['router'],
     needsTextConfig: true,
+    vlm: qwen3Vlm('qwen3_vl_moe'),
     config: (settings) => ({ ...qwen3Moe.mlx?.config?.(settings), norm_topk_prob: true }),
   },
 };

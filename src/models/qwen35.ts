@@ -1,6 +1,7 @@
 import type { Role } from '../tensor/roles.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
+import { QWEN3_VLM } from './qwen-vl.js';
 import type { Architecture, GgufExtra, MlxLayout, Setting, StoredModel } from './shared/architecture.js';
 import { headSize, normedAttention } from './shared/attention.js';
 import {
@@ -127,6 +128,15 @@ const MLX: MlxLayout = {
     ...['shared_expert.gate_proj', 'shared_expert.down_proj', 'shared_expert.up_proj', 'shared_expert_gate'],
   ],
   rope: 'parameters',
+  vlm: {
+    ...QWEN3_VLM,
+    modelTypes: ['qwen3_5', 'qwen3_5_moe'],
+    defaults: { ...QWEN3_VLM.defaults, vision_start_token_id: 248_053, vision_end_token_id: 248_054 },
+    config(settings) {
+      const rope = ropeParameters(settings);
+      return { text_config: { rope_parameters: { mrope_section: rope.numbers('mrope_section', [11, 11, 10]) } } };
+    },
+  },
 };
 
 export const qwen35: Architecture = {

@@ -55,6 +55,8 @@ export interface Job<Options extends JobOptions = JobOptions> {
   readonly inputs: ExtraInputs;
   /** Set in the replay of a release that chose GGUF types as llama.cpp b9222 does. */
   readonly followsB9222?: boolean;
+  /** Set in the replay of a release that took only the language model from mlx-vlm's folders. */
+  readonly dropsTowers?: boolean;
 }
 
 /** Closes whatever the work has opened. The options have been checked by now. */

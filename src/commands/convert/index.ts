@@ -85,7 +85,13 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const mmproj = base === opened ? options.mmproj : undefined;
   const sourceName = needsSourceName(asked, base) ? (options.sourceName ?? sourceNameOf(base.folder)) : undefined;
   const allowRequantize = asked.allowRequantize || isQuantizedOriginal(base);
-  const target = { ...asked, sourceName, allowRequantize, followsB9222: job.followsB9222 };
+  const target = {
+    ...asked,
+    sourceName,
+    allowRequantize,
+    followsB9222: job.followsB9222,
+    dropsTowers: job.dropsTowers,
+  };
   warnings.add(nameWarnings(target.destination));
   const loneAdapter = adapterToWrite(base, target, options.base);
   if (loneAdapter) return planAdapterJob(job, loneAdapter, target);

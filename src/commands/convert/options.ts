@@ -23,6 +23,8 @@ export const CONVERT_OPTIONS = {
     '--split-experts',
     "write each expert's matrices as linear layers, which bitsandbytes can quantize",
   ),
+  /** For MLX: keep the vision tower, and Gemma 4's audio tower, in mlx-vlm's layout. */
+  vision: toggle('--vision', "keep the vision tower in MLX output, in mlx-vlm's layout"),
   /** A YAML file of steps that rename and rearrange the source's tensors before their types are chosen. */
   map: inputFile(
     'map',

@@ -4,6 +4,7 @@
 import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { type Model, weightWithRole } from '../../checkpoint/model.js';
+import { isUnused, towersOf, towerViewIn } from '../../checkpoint/towers.js';
 import { translate, translateMatch } from '../../checkpoint/translate.js';
 import { orFault, unlessFault, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
@@ -230,10 +231,25 @@ function withExpertsApart(piece: Piece): Piece[] {
   }));
 }
 
+/** Towers go by the names and the layout of mlx-vlm, which has one spelling where transformers has several. */
+function towerPieces(a: Compared, b: Compared): Piece[] {
+  const [inA, inB] = [a, b].map(({ checkpoint }) => {
+    const towers = towersOf(checkpoint);
+    const views = towers?.weights.map((each) => ({ weight: each.weight, ...towerViewIn('mlx', towers, each) }));
+    return new Map(views?.map((each) => [each.name, each]));
+  });
+  return [...(inA ?? [])].flatMap(([name, { weight, view }]) => {
+    const other = inB?.get(name);
+    const isPairedByName = a.checkpoint.dialect === b.checkpoint.dialect && other?.weight.name === weight.name;
+    if (!other || isPairedByName) return [];
+    return [{ weight, counterpart: other.weight, label: weight.name, a: view, b: other.view }];
+  });
+}
+
 export function align(a: Compared, b: Compared): Alignment {
   // A GGUF may not tell apart the families that share its name.
   const areKin = a.model?.architecture.gguf === b.model?.architecture.gguf;
-  const byTensorMap = a.model && b.model && areKin ? mappedPieces(a.model, b.model) : [];
+  const byTensorMap = a.model && b.model && areKin ? [...mappedPieces(a.model, b.model), ...towerPieces(a, b)] : [];
   const paired = new Set(byTensorMap.flatMap(({ weight, counterpart }) => [weight, counterpart]));
   const unpaired = ({ checkpoint }: Compared): Weight[] =>
     [...checkpoint.weights.values()].filter((weight) => !paired.has(weight));
@@ -292,12 +308,15 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
   const isConverted = weights.length > 0 && (dialects.size > 1 || isThroughGguf(owner, other));
   const dropped = new Map(isConverted ? owner.dropped().map(({ name, reason }) => [name, reason]) : []);
 
+  const [towers, haveTowers] = [towersOf(owner.checkpoint), towersOf(other.checkpoint) !== undefined];
+  const inTowers = new Set(towers?.weights.filter((each) => !isUnused(towers, each)).map(({ weight }) => weight));
+
   return weights.map((weight): Unpaired => {
     if (weight === head) return loneHead(weight, other, side);
     const component = components.get(weight) ?? dropped.get(weight.name);
     // A component is left out whole or not at all, though across dialects the names of some cannot be paired.
-    const isIncomplete =
-      component !== undefined && componentsOfOther.has(component) && (dialects.size === 1 || component === MTP);
+    const isPairable = dialects.size === 1 || component === MTP || (haveTowers && inTowers.has(weight));
+    const isIncomplete = component !== undefined && componentsOfOther.has(component) && isPairable;
     // Between two GGUFs, no config can stand in for a tensor.
     const isNeeded = areBothGguf(owner, other) && component !== MTP && component !== VISION;
     if (component === undefined || isIncomplete || isNeeded) return { weight };

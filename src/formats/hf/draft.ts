@@ -3,6 +3,7 @@
 import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { architectureOfCheckpoint, hfModel, type Model } from '../../checkpoint/model.js';
 import { withDtype, withTiedEmbeddings } from '../../checkpoint/side-files.js';
+import { type Towers, towersOf, towerViewIn, withoutTowers } from '../../checkpoint/towers.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
@@ -11,6 +12,7 @@ import { metadataString } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { architectureOfConfig, unknownGgufArchitecture } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
+import { textNameIn } from '../../models/shared/vlm.js';
 import { literalFile } from '../../plan/plan.js';
 import { mlxQuantization } from '../../quant/mlx/read.js';
 import type { RuleList } from '../../recipes/rules.js';
@@ -21,7 +23,7 @@ import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 import { modelFromGguf, sideFilesFromGguf } from '../gguf/from-gguf.js';
 import { joinProjector } from '../gguf/from-projector.js';
-import { asTextModel, removeQuantization } from '../mlx/config.js';
+import { asTextModel, removeQuantization, withoutGeneration } from '../mlx/config.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planSideFiles, type SideFiles } from '../shared/side-files.js';
@@ -142,7 +144,20 @@ function nativeDraft(checkpoint: HfCheckpoint, { splitExperts }: Target): HfDraf
   return { ...draft, native: checkpoint, sideFiles: (_, request) => copiedSideFiles(checkpoint, request) };
 }
 
+/** A whole multimodal model, under the names that it is published with. */
+function draftFromVlm(towers: Towers, target: Target, rules: RuleList | undefined): HfDraft {
+  const { layout, weights } = towers;
+  const checkpoint = withoutTowers(towers);
+  const draft = foreignDraft(checkpoint, hfModel(checkpoint), target, rules);
+  const text = draft.tensors.map((tensor) => ({ ...tensor, name: textNameIn(layout, 'hf', tensor.name) }));
+  const tensors = [...weights.map((each) => kept(towerViewIn('hf', towers, each))), ...text];
+  const configText = withoutGeneration(checkpoint.configText as string);
+  return { ...draft, tensors, sideFiles: (_, request) => copiedSideFiles({ ...checkpoint, configText }, request) };
+}
+
 function draftFromMlx(checkpoint: HfCheckpoint, target: Target, rules: RuleList | undefined): HfDraft {
+  const towers = target.dropsTowers ? undefined : towersOf(checkpoint);
+  if (towers) return draftFromVlm(towers, target, rules);
   const architecture = architectureOfCheckpoint(checkpoint);
   const draft = architecture
     ? foreignDraft(checkpoint, hfModel(checkpoint), target, rules)

@@ -3,6 +3,7 @@
 
 import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, partialHfModel } from '../../checkpoint/model.js';
+import { towersOf, withoutTowers } from '../../checkpoint/towers.js';
 import { ungatheredFault } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
@@ -40,7 +41,8 @@ function problemsOf(checkpoint: HfCheckpoint): readonly Warning[] {
     const ungathered = ungatheredFault(checkpoint.weights, locationOf(checkpoint));
     if (ungathered) throw ungathered;
     if (!config || (!architectureOfConfig(config) && !declaredType(config))) return [];
-    const model = hfModel(checkpoint);
+    const towers = towersOf(checkpoint);
+    const model = hfModel(towers ? withoutTowers(towers) : checkpoint);
     translate(model, 'mlx');
     return model.warnings;
   } catch (error) {

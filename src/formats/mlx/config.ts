@@ -7,13 +7,15 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { type Architecture, enclosed, textModelOf } from '../../models/shared/architecture.js';
 import { departuresFrom, unknownSettingWarnings } from '../../models/shared/assumptions.js';
 import { ignoredSlidingWindow } from '../../models/shared/layers.js';
-import { mlxLayoutOf } from '../../models/shared/mlx.js';
+import { mlxLayoutOf, runtimeOf } from '../../models/shared/mlx.js';
 import { ropeParameters } from '../../models/shared/rope.js';
+import type { VlmLayout } from '../../models/shared/vlm.js';
 import { needsAttentionFactor } from '../../models/shared/yarn.js';
 import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { isMatrixOf, type MatrixKind } from '../../tensor/roles.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
+import { isJsonObject, type JsonObject } from '../../text/json.js';
 import {
   formatDocument,
   type JsonDocument,
@@ -75,11 +77,15 @@ function gatherRope(text: JsonDocument, settings: Config): void {
   text.set('rope_parameters', parameters);
 }
 
-function refuseUnloadable({ mlx, label }: Architecture, settings: Config): void {
+function refuseUnloadable(architecture: Architecture, settings: Config): void {
+  const { mlx, label } = architecture;
   const [departure] = departuresFrom(mlx?.needs ?? {}, settings);
   if (!departure) return;
   const found = `${settings.location} has ${departure.found}`;
-  throw new WeightsmithError('unsupported', `${found}, but mlx-lm loads ${label} only with ${departure.assumed}.`);
+  throw new WeightsmithError(
+    'unsupported',
+    `${found}, but ${runtimeOf(architecture)} loads ${label} only with ${departure.assumed}.`,
+  );
 }
 
 /** What a wrapper says that is true of its language model too. */
@@ -98,19 +104,74 @@ function unwrap(document: JsonDocument, architecture: Architecture): boolean {
   return true;
 }
 
-/** Rewrites a transformers config so that mlx-lm builds the same model from it. `settings` has the defaults filled in. */
-function adaptForMlx(document: JsonDocument, architecture: Architecture, settings: Config): void {
+/** Spells out the language model's settings as MLX's libraries read them. `settings` has the defaults filled in. */
+function spellOutText(document: JsonDocument, architecture: Architecture, settings: Config): JsonDocument {
   const mlx = mlxLayoutOf(architecture);
-  unwrap(document, architecture);
   const text = sectionOf(document, 'text_config') ?? document;
-  for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
   spellOutUsualScaling(text, architecture);
   if (mlx.rope === undefined) spellOutRope(text, settings);
   if (mlx.rope === 'parameters') gatherRope(text, settings);
   for (const { config: key } of architecture.text.settings) fillIn(text, key, settings.get(key));
   for (const [key, value] of Object.entries(mlx.config?.(settings) ?? {}))
     (OUTER_KEYS.includes(key) ? document : text).set(key, value);
-  if (mlx.needsTextConfig && text === document) document.set('text_config', new Map(document));
+  return text;
+}
+
+/** Rewrites a transformers config so that mlx-lm builds the same model from it. */
+function adaptForMlx(document: JsonDocument, { architecture, config }: Model): void {
+  unwrap(document, architecture);
+  for (const key of ['_name_or_path', 'vision_config']) document.delete(key);
+  const text = spellOutText(document, architecture, config);
+  if (architecture.mlx?.needsTextConfig && text === document) document.set('text_config', new Map(document));
+}
+
+type Setter = (section: JsonDocument, key: string, value: unknown) => void;
+
+/** Takes values into the sections that they name. A flat config is its own `text_config`. */
+function mergeInto(document: JsonDocument, values: JsonObject, set: Setter): void {
+  for (const [key, value] of Object.entries(values)) {
+    if (!isJsonObject(value)) set(document, key, value);
+    else if (key === 'text_config') mergeInto(sectionOf(document, key) ?? document, value, set);
+    else {
+      fillIn(document, key, new Map());
+      mergeInto(sectionOf(document, key) ?? new Map(), value, set);
+    }
+  }
+}
+
+/** A value that is there already keeps its spelling. */
+function overwrite(section: JsonDocument, key: string, value: unknown): void {
+  const old = section.get(key);
+  const isSame = old instanceof Literal && Number(old.text) === value;
+  if (value !== undefined && !isSame) section.set(key, value);
+}
+
+/** mlx-vlm casts all towers to one type, and says so under transformers 5's key and wherever a section has one. */
+function stateDtype(document: JsonDocument, text: JsonDocument): void {
+  if (!isUnset(document, 'torch_dtype')) fillIn(document, 'dtype', document.get('torch_dtype'));
+  if (!isUnset(text, 'dtype')) fillIn(document, 'dtype', text.get('dtype'));
+  if (isUnset(document, 'dtype')) return;
+  for (const name of ['text_config', 'vision_config', 'audio_config']) {
+    const section = sectionOf(document, name);
+    for (const key of ['dtype', 'torch_dtype']) if (section?.has(key)) section.set(key, document.get('dtype'));
+  }
+}
+
+/** Rewrites a config so that mlx-vlm builds the same model. Its own convert only copies one, whatever keys it has. */
+function adaptForVlm(document: JsonDocument, { architecture, config }: Model, vlm: VlmLayout): void {
+  const text = spellOutText(document, architecture, config);
+  fillIn(text, 'model_type', textModelOf(architecture).model_type);
+  fillIn(text, 'vocab_size', config.size('vocab_size'));
+  mergeInto(document, vlm.defaults ?? {}, fillIn);
+  mergeInto(document, vlm.config?.(config) ?? {}, overwrite);
+  if (vlm.isFlat) {
+    for (const [key, value] of text) {
+      const isOwn = ['model_type', 'architectures'].includes(key) || /_token_id$|dtype$/.test(key);
+      if (!isOwn && !isUnset(text, key)) document.set(key, value);
+    }
+  }
+  stateDtype(document, text);
+  for (const key of ['_name_or_path', 'torch_dtype']) document.delete(key);
 }
 
 /** mlx-lm keeps a multimodal model's type for its language model. Without vision weights, transformers needs the latter's own. */
@@ -134,8 +195,18 @@ export function asTextModel(configText: string, architecture: Architecture): str
   return `${formatDocument(document, { indent: 2 })}\n`;
 }
 
+const GENERATION_KEYS = ['generation_config', 'temperature', 'top_p', 'top_k', 'do_sample'];
+
+/** mlx-vlm's convert repeats generation_config.json in config.json, where transformers does not take it. */
+export function withoutGeneration(configText: string): string {
+  const document = parseDocument(configText, CONFIG_NAME);
+  if (document.has('generation_config')) for (const key of GENERATION_KEYS) document.delete(key);
+  return `${formatDocument(document, { indent: 2 })}\n`;
+}
+
 /** Warns of what mlx-lm would load from this config, and then not apply. */
-export function ignoredByMlx(configText: string, { mlx, label }: Architecture): Warning[] {
+export function ignoredByMlx(configText: string, architecture: Architecture): Warning[] {
+  const { mlx, label } = architecture;
   const document = parseDocument(configText, CONFIG_NAME);
   const text = sectionOf(document, 'text_config') ?? document;
   const rope = sectionOf(text, 'rope_scaling') ?? sectionOf(text, 'rope_parameters') ?? new Map();
@@ -147,7 +218,7 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
   ];
   return ignored.map((key) => ({
     code: 'setting-ignored',
-    message: `${CONFIG_NAME} sets ${key}, which mlx-lm's ${label} does not apply, so its results will differ.`,
+    message: `${CONFIG_NAME} sets ${key}, which ${runtimeOf(architecture)}'s ${label} does not apply, so its results will differ.`,
   }));
 }
 
@@ -155,19 +226,20 @@ export function ignoredByMlx(configText: string, { mlx, label }: Architecture): 
 export function mlxSettingWarnings(architecture: Architecture, settings: Config): Warning[] {
   const { label, text } = architecture;
   const mlx = mlxLayoutOf(architecture);
+  const runtime = runtimeOf(architecture);
   const departures = departuresFrom({ ...text.assumes, ...mlx.assumes }, settings)
     .filter(({ key }) => !mlx.follows?.includes(key))
     .map(({ found, assumed }) => ({
       code: 'setting-ignored',
-      message: `${CONFIG_NAME} has ${found}, but mlx-lm always runs this ${label} model with ${assumed}, so its results will differ.`,
+      message: `${CONFIG_NAME} has ${found}, but ${runtime} always runs this ${label} model with ${assumed}, so its results will differ.`,
     }));
-  const { warnings: window = [] } = ignoredSlidingWindow(mlx.lostWindow?.(settings), 'mlx-lm');
-  return [...departures, ...window, ...unknownSettingWarnings(architecture, settings, 'mlx-lm')];
+  const { warnings: window = [] } = ignoredSlidingWindow(mlx.lostWindow?.(settings), runtime);
+  return [...departures, ...window, ...unknownSettingWarnings(architecture, settings, runtime)];
 }
 
 export interface MlxConfigRequest {
   /** Absent for an MLX source whose tensors were not matched to a tensor map. */
-  readonly draft?: { readonly model: Model; readonly hasHead: boolean };
+  readonly draft?: { readonly model: Model; readonly hasHead: boolean; readonly vlm?: VlmLayout };
   readonly tensors: readonly TypedTensor[];
   /** The scheme to state once. Modules on any other are listed. */
   readonly scheme?: AffineScheme;
@@ -212,7 +284,8 @@ export function mlxConfig(
   const document = parseDocument(cast, config?.location ?? CONFIG_NAME);
   if (draft) {
     refuseUnloadable(draft.model.architecture, draft.model.config);
-    adaptForMlx(document, draft.model.architecture, draft.model.config);
+    if (draft.vlm) adaptForVlm(document, draft.model, draft.vlm);
+    else adaptForMlx(document, draft.model);
     for (const section of [document, sectionOf(document, 'text_config')])
       section?.set('tie_word_embeddings', !draft.hasHead);
   }

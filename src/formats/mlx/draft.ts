@@ -16,10 +16,11 @@ import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js'
 import { readRange, type Source } from '../../io/source.js';
 import { unknownGgufArchitecture } from '../../models/index.js';
 import { type Architecture, declaresTied } from '../../models/shared/architecture.js';
-import { MTP_TENSOR, mlxLayoutOf, mlxSteps, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
+import { MTP_TENSOR, mlxLayoutOf, mlxSteps, runtimeOf, tensorMapOf, UNCAST_TENSOR } from '../../models/shared/mlx.js';
 import { isAppendedMtp } from '../../models/shared/mtp.js';
 import { ruleName } from '../../models/shared/rules.js';
 import { settleMtpLayers } from '../../models/shared/settings.js';
+import type { VlmLayout } from '../../models/shared/vlm.js';
 import { type Draft, kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf, TORCH_DTYPES } from '../../tensor/encoding.js';
 import { applySteps } from '../../tensor/rearrange.js';
@@ -38,6 +39,8 @@ export interface MlxDraft extends Draft {
   readonly hasHead: boolean;
   /** Whether the source was in mlx-lm's layout already. */
   readonly isAsStored: boolean;
+  /** Set where the towers are among the tensors, and the names are mlx-vlm's. */
+  readonly vlm?: VlmLayout;
 }
 
 const PIECE_BYTES = 4 * 2 ** 20;
@@ -81,9 +84,12 @@ function followsTying(architecture: Architecture, config: Config): boolean {
  * A head that is stored although the config ties it may be a copy of the embedding, or may have been trained.
  * As in transformers, only the values can tell, so where it matters they are read while planning.
  */
-export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal): Promise<boolean> {
+export async function isHeadACopy(
+  checkpoint: HfCheckpoint,
+  signal?: AbortSignal,
+  architecture = architectureOfCheckpoint(checkpoint),
+): Promise<boolean> {
   const { config, weights } = checkpoint;
-  const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture || !followsTying(architecture, textConfig(config as Config))) return false;
   const embedding = findMappedWeight(architecture, weights, architecture.text.embedding);
   const head = findHead(architecture, weights);
@@ -93,12 +99,15 @@ export async function isHeadACopy(checkpoint: HfCheckpoint, signal?: AbortSignal
 function withHeadAsLoaded(model: Model): Model {
   const { label } = model.architecture;
   const mlx = mlxLayoutOf(model.architecture);
-  if (mlx.head === 'needed') return withOwnHead(model);
   const head = weightWithRole(model, 'head');
-  if (!head || mlx.head !== 'none') return model;
+  if (!head) return mlx.head === 'needed' || mlx.head === 'copy' ? withOwnHead(model) : model;
+  if (mlx.head !== 'none' && mlx.head !== 'copy') return model;
   const found = `${head.source.location} has a head of its own, ${head.name}`;
   const remedy = model.architecture.text.head?.inGguf === 'none' ? '' : ' GGUF has.';
-  throw new WeightsmithError('unsupported', `${found}, and mlx-lm's ${label} has no place for one.${remedy}`);
+  throw new WeightsmithError(
+    'unsupported',
+    `${found}, and ${runtimeOf(model.architecture)}'s ${label} has no place for one.${remedy}`,
+  );
 }
 
 /** What mlx-lm does to a model as it loads it. It has done so already to one that it saved. */
@@ -107,7 +116,7 @@ interface Loading {
   checkSettings(architecture: Architecture, settings: Config): Warning[];
   /** For a tensor that goes by its name alone. */
   stepsOf(architecture: Architecture, name: string): readonly Step[];
-  cast(tensors: TypedTensor[], config: HfCheckpoint['config']): TypedTensor[];
+  cast(tensors: TypedTensor[], config: HfCheckpoint['config'], architecture: Architecture): TypedTensor[];
   /** Why a stored head that the config ties is not needed, if it is not. */
   whyTiedHeadIsUnused(headIsCopy: boolean): string | undefined;
 }
@@ -138,9 +147,10 @@ function withoutAppendedMtp(model: Model): Model {
 }
 
 /** Other MTP tensors go by name alone: their readers differ on what belongs there, and mlx-lm reads none. */
-function modelWithoutMtp(checkpoint: HfCheckpoint, { checkSettings }: Loading): Model {
+function modelWithoutMtp(checkpoint: HfCheckpoint, { checkSettings }: Loading, variant?: Architecture): Model {
   const weights = new Map([...checkpoint.weights].filter(([name]) => !MTP_TENSOR.test(name)));
-  const model = withoutAppendedMtp(hfModel({ ...checkpoint, weights }, checkSettings));
+  const matched = hfModel({ ...checkpoint, weights }, (family, settings) => checkSettings(variant ?? family, settings));
+  const model = withoutAppendedMtp({ ...matched, architecture: variant ?? matched.architecture });
   return { ...model, warnings: model.warnings.filter(({ code }) => code !== 'mtp-layers') };
 }
 
@@ -152,10 +162,20 @@ function mtpTensors(checkpoint: HfCheckpoint, { architecture }: Model, { stepsOf
   });
 }
 
-/** mlx-lm casts nearly every float to the type that the config names, and looks for it under these two keys alone. */
-function withConfiguredFloats(tensors: readonly TypedTensor[], config: HfCheckpoint['config']): TypedTensor[] {
-  const named =
-    config instanceof Config ? (config.get('torch_dtype') ?? config.section('text_config').get('dtype')) : undefined;
+/** The float type that the config names. mlx-lm passes over the key under which transformers 5 puts it. */
+function configuredDtype(config: HfCheckpoint['config'], { mlx }: Architecture): unknown {
+  if (!(config instanceof Config)) return undefined;
+  const newer = mlx?.runtime === 'mlx-vlm' ? config.get('dtype') : undefined;
+  return newer ?? config.get('torch_dtype') ?? config.section('text_config').get('dtype');
+}
+
+/** mlx-lm casts nearly every float to that type. */
+export function withConfiguredFloats(
+  tensors: readonly TypedTensor[],
+  config: HfCheckpoint['config'],
+  architecture: Architecture,
+): TypedTensor[] {
+  const named = configuredDtype(config, architecture);
   const [configured] = [...TORCH_DTYPES].find(([dtype, torchName]) => torchName === named && dtype !== 'F64') ?? [];
   return tensors.map((tensor) => {
     const isCastable = encodingOf(tensor.dtype).kind === 'float' && !UNCAST_TENSOR.test(tensor.name);
@@ -187,11 +207,14 @@ function absentBiases(model: Model): TypedTensor[] {
     });
 }
 
-/** The model as mlx-lm holds it after loading. An MLX source comes out as it is, so nothing is shifted twice. */
-export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft {
+/**
+ * The model as mlx-lm holds it after loading. An MLX source comes out as it is, so nothing is shifted twice.
+ * `variant` is its family as another library has it.
+ */
+export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false, variant?: Architecture): MlxDraft {
   const loading = checkpoint.dialect === 'mlx' ? FROM_MLX : FROM_TRANSFORMERS;
   refuseUndecodable(checkpoint, 'Use the original model.');
-  const model = modelWithoutMtp(checkpoint, loading);
+  const model = modelWithoutMtp(checkpoint, loading, variant);
   const head = weightWithRole(model, 'head');
   // Any other head is kept, and the config is then written untied.
   const reason = head && followsTying(model.architecture, model.config) && loading.whyTiedHeadIsUnused(headIsCopy);
@@ -199,16 +222,17 @@ export function mlxDraft(checkpoint: HfCheckpoint, headIsCopy = false): MlxDraft
   const used = withHeadAsLoaded({ ...model, matches });
   const tensors = [...translate(used, 'mlx').map(kept), ...absentBiases(model)];
   const mtp = mtpTensors(checkpoint, model, loading);
+  const isCopied = model.architecture.mlx?.head === 'copy';
   const declared = checkpoint.config instanceof Config ? textConfig(checkpoint.config) : model.config;
   const settled = settleMtpLayers(model.architecture, declared, checkpoint.weights.keys());
 
   return {
     model,
-    tensors: loading.cast(tensors, checkpoint.config),
-    mtp: loading.cast(mtp, checkpoint.config),
+    tensors: loading.cast(tensors, checkpoint.config, model.architecture),
+    mtp: loading.cast(mtp, checkpoint.config, model.architecture),
     isAsStored: loading.isAsStored,
-    hasHead: weightWithRole(used, 'head') !== undefined,
-    dropped: [...model.dropped, ...(reason ? [{ name: head.name, reason }] : [])],
+    hasHead: !isCopied && weightWithRole(used, 'head') !== undefined,
+    dropped: [...model.dropped, ...(reason && !isCopied ? [{ name: head.name, reason }] : [])],
     // The warning that a stored head is kept would not be true here.
     warnings: [
       ...model.warnings.filter(({ code }) => !(reason && code === 'tied-embeddings')),

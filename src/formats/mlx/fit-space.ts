@@ -5,6 +5,7 @@ import type { Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
 import { WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
+import { textNameIn } from '../../models/shared/vlm.js';
 import {
   AFFINE_BITS,
   AFFINE_GROUPS,
@@ -15,9 +16,10 @@ import {
 } from '../../quant/mlx/index.js';
 import { floatTypeOf, type TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES } from '../../tensor/encoding.js';
+import { isMatrixOf } from '../../tensor/roles.js';
 import type { NamedView } from '../../tensor/view.js';
 import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
-import { mlxDraft } from './draft.js';
+import { type MlxDraft, mlxDraft } from './draft.js';
 import { byType, isQuantizable } from './types.js';
 import { draftOf, planMlxDraft } from './write.js';
 
@@ -35,37 +37,42 @@ function modelIfKnown(checkpoint: Checkpoint): Model | undefined {
 }
 
 /** By MLX's names. Experts that MLX keeps apart all stand for their stack. */
-function ggufViews(model: Model): Map<string, NamedView> {
+function ggufViews(model: Model, vlm: MlxDraft['vlm']): Map<string, NamedView> {
   const pairs = model.matches.flatMap((match) => {
     const alone = { ...model, matches: [match] };
     const [inGguf] = translate(alone, 'gguf');
-    return translate(alone, 'mlx').map(({ name }) => [name, inGguf as NamedView] as const);
+    return translate(alone, 'mlx').map(
+      ({ name }) => [vlm ? textNameIn(vlm, 'mlx', name) : name, inGguf as NamedView] as const,
+    );
   });
   return new Map(pairs);
 }
 
 async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Guidance, 'rules'>): Promise<Space> {
-  const draft = await draftOf(checkpoint, true, signal);
+  const draft = await draftOf(checkpoint, target, true, signal);
   const { tensors, whole } = draft;
-  const { preciseRoles, floatRoles } = draft.layout ?? {};
+  const { preciseRoles, floatRoles, spared } = draft.layout ?? {};
   const model = whole?.model ?? modelIfKnown(checkpoint);
-  const inGguf = model && ggufViews(model);
+  const inGguf = model && ggufViews(model, whole?.vlm);
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
     const scheme = parseAffineScheme(type);
     if (!scheme) return type;
-    const { dtype, misfit } = byType(tensor, { scheme, preciseRoles, floatRoles });
+    const { dtype, misfit } = byType(tensor, { scheme, preciseRoles, floatRoles, spared });
     return misfit === undefined ? dtype : undefined;
   }
 
   const typesUnder = (scheme: AffineScheme | undefined): Map<string, string> =>
-    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { scheme, preciseRoles, floatRoles }).dtype]));
+    new Map(tensors.map((tensor) => [tensor.name, byType(tensor, { scheme, preciseRoles, floatRoles, spared }).dtype]));
   return {
     tensors,
     alignment: 1,
     usesImportance: false,
     isQuantizable: (tensor) =>
-      isQuantizable(tensor) && !MTP_TENSOR.test(tensor.name) && encodingOf(tensor.view.dtype).decodes,
+      isQuantizable(tensor) &&
+      !MTP_TENSOR.test(tensor.name) &&
+      !isMatrixOf(spared, tensor) &&
+      encodingOf(tensor.view.dtype).decodes,
     defaultTypes: (tensor) => [...AFFINE_TYPES, floatTypeOf(tensor)],
     dtypeUnder,
     fallback: floatTypeOf,

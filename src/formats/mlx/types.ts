@@ -25,12 +25,16 @@ interface MlxRecipe {
   readonly rules?: RuleList;
   readonly preciseRoles?: readonly MatrixKind[];
   readonly floatRoles?: readonly Role[];
+  readonly spared?: readonly MatrixKind[];
 }
 
 /** mlx-lm takes the exponential of these in their stored type, which would cost a model in F32 its precision. */
 const MAMBA_DECAY = /\.(mixer|mamba)\.A_log$/;
 
 const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
+
+/** mlx-vlm casts what enters a tower to the type of these weights, or reads them as bare arrays. */
+const TOWER_INPUT = /^vision_\w+\..*(patch_embed|pos\w*_embed)|^audio_tower\..*relative_k_proj/;
 
 /** The weight of a linear layer, an embedding, or a stack of experts or heads. Other tensors with three axes are convolutions. */
 export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
@@ -59,7 +63,8 @@ function withScheme(tensor: TypedTensor, scheme: AffineScheme, reason: string, a
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
-export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles, floatRoles }: MlxRecipe): Chosen {
+export function byType(tensor: TypedTensor, recipe: MlxRecipe): Chosen {
+  const { scheme, floatType, preciseRoles, floatRoles, spared } = recipe;
   if (floatType !== undefined) {
     const isWidened = floatType === 'F32' && MAMBA_DECAY.test(tensor.name);
     const isCast = encodingOf(tensor.dtype).kind !== 'opaque' && (isWidened || !UNCAST_TENSOR.test(tensor.name));
@@ -72,6 +77,7 @@ export function byType(tensor: TypedTensor, { scheme, floatType, preciseRoles, f
   }
   // The layers that draft tokens stay floats unless a rule says otherwise, as MTPLX ships them.
   if (!scheme || !isQuantizable(tensor) || MTP_TENSOR.test(tensor.name)) return asLoadable(tensor);
+  if (isMatrixOf(spared, tensor)) return asLoadable(tensor);
   const isPrecise = isMatrixOf(preciseRoles, tensor) && rowLength(tensor.shape) % scheme.group === 0;
   const precise = /router|gate/.test(roleOfMatrix(tensor)) ? 'routers' : 'this matrix';
   return isPrecise
@@ -85,8 +91,9 @@ function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined):
   return withScheme(tensor, scheme, describeRule(rule), floatType);
 }
 
-function obstacle(tensor: TypedTensor, type: string): string | undefined {
-  if (!parseAffineScheme(type) || isQuantizable(tensor)) return undefined;
+function obstacle(tensor: TypedTensor, type: string, { spared }: MlxRecipe): string | undefined {
+  const isTowerInput = spared !== undefined && TOWER_INPUT.test(tensor.name);
+  if (!parseAffineScheme(type) || (isQuantizable(tensor) && !isTowerInput)) return undefined;
   return `matches only tensors that MLX cannot quantize, such as ${tensor.name}. Give them a float type.`;
 }
 
@@ -107,7 +114,7 @@ export function applyMlxRecipe(
   if (foreign) {
     throw badRecipe(`${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`);
   }
-  const assignment = rules && assignFittingRules(rules, drafted, obstacle);
+  const assignment = rules && assignFittingRules(rules, drafted, (tensor, type) => obstacle(tensor, type, recipe));
   const tensors = drafted.map((tensor) => {
     const rule = assignment?.ruleOf.get(tensor.name);
     return rule ? byRule(tensor, rule, recipe.floatType) : byType(tensor, recipe);

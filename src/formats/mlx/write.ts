@@ -25,6 +25,14 @@ import { planShards, planSideFiles, type SideFiles, singleFile } from '../shared
 import { ignoredByMlx, type MlxConfigRequest, mlxConfig } from './config.js';
 import { checkAffineShapes, ggufMlxDraft, isHeadACopy, type MlxDraft, mlxDraft } from './draft.js';
 import { applyMlxRecipe } from './types.js';
+import {
+  checkCopiedHead,
+  noTowerInGguf,
+  processorWarnings,
+  quantizedTowerWarnings,
+  vlmDraft,
+  withVisionHint,
+} from './vision.js';
 
 /** A tokenizer with code of its own may keep its vocabulary under any name. */
 const OTHER_VOCABULARY = /^tekken\.json$|tiktoken|^tokenization_|\.model$/;
@@ -46,7 +54,8 @@ async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigReque
   const side = await planSideFiles(checkpoint, text);
   const ignored = text !== undefined && request.draft ? ignoredByMlx(text, request.draft.model.architecture) : [];
   const untokenized = text === undefined ? [] : tokenizerWarnings(checkpoint, side);
-  return { files: side.files, warnings: [...side.warnings, ...ignored, ...untokenized] };
+  const unprocessed = request.draft?.vlm ? processorWarnings(checkpoint, side) : [];
+  return { files: side.files, warnings: [...side.warnings, ...ignored, ...untokenized, ...unprocessed] };
 }
 
 async function rebuiltSideFiles(
@@ -80,12 +89,19 @@ function wholeModel(whole: MlxDraft, sideFiles: Drafted['sideFiles']): Drafted {
   return { ...whole, tensors, whole, layout: whole.model.architecture.mlx, sideFiles };
 }
 
-export async function draftOf(checkpoint: Checkpoint, changesTypes: boolean, signal?: AbortSignal): Promise<Drafted> {
+export async function draftOf(
+  checkpoint: Checkpoint,
+  { vision }: Target,
+  changesTypes: boolean,
+  signal?: AbortSignal,
+): Promise<Drafted> {
   if (checkpoint.dialect === 'gguf') {
+    if (vision) throw noTowerInGguf(checkpoint);
     const draft = ggufMlxDraft(checkpoint);
     return wholeModel(draft, (request) => rebuiltSideFiles(checkpoint, { ...request, draft }, signal));
   }
   const sideFiles: Drafted['sideFiles'] = (request) => copiedSideFiles(checkpoint, request);
+  if (vision) return wholeModel(await vlmDraft(checkpoint, signal), sideFiles);
   if (checkpoint.format !== 'mlx')
     return wholeModel(mlxDraft(checkpoint, await isHeadACopy(checkpoint, signal)), sideFiles);
 
@@ -133,13 +149,16 @@ export async function planMlxDraft(
   const scheme = parseAffineScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
-  const { preciseRoles, floatRoles } = layout ?? {};
-  const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles, floatRoles }, target);
+  const { preciseRoles, floatRoles, spared } = layout ?? {};
+  const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles, floatRoles, spared }, target);
   const { tensors } = chosen;
   checkConvertible(tensors);
+  if (whole) checkCopiedHead(whole, tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);
   const common = { dropped: draft.dropped, keepsNonFinite: isCopy || (target.allowNonFinite ?? false) };
-  const warnings = [...draft.warnings, ...droppedWarnings(draft.dropped), ...chosen.warnings];
+  const dropped = target.vision ? draft.dropped : withVisionHint(checkpoint, draft.dropped);
+  const warnings = [...draft.warnings, ...droppedWarnings(dropped), ...chosen.warnings];
+  if (!target.vision) warnings.push(...quantizedTowerWarnings(checkpoint, tensors));
 
   if (destination.kind === 'file') {
     const message =
@@ -153,5 +172,10 @@ export async function planMlxDraft(
 }
 
 export async function planMlx(checkpoint: Checkpoint, target: Target, { rules, signal }: Guidance): Promise<Plan> {
-  return planMlxDraft(checkpoint, await draftOf(checkpoint, changesTypes(target, rules), signal), target, rules);
+  return planMlxDraft(
+    checkpoint,
+    await draftOf(checkpoint, target, changesTypes(target, rules), signal),
+    target,
+    rules,
+  );
 }

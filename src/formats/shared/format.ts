@@ -31,7 +31,8 @@ export interface OutputFormat extends Format {
 }
 
 /** The settings of `convert` that only some formats read. */
-export type FormatSetting = 'splitExperts' | 'doubleQuant' | 'imatrix' | 'tensorTypeFile' | 'preTokenizer' | 'name';
+export type FormatSetting =
+  'splitExperts' | 'doubleQuant' | 'imatrix' | 'tensorTypeFile' | 'preTokenizer' | 'name' | 'vision';
 
 /** What is needed to check a request. The code that writes is loaded only for the format that is chosen. */
 export interface Output {
@@ -57,6 +58,7 @@ export interface ConversionSettings {
   readonly fit?: number;
   readonly doubleQuant?: boolean;
   readonly splitExperts?: boolean;
+  readonly vision?: boolean;
   readonly recipe?: string;
   readonly tensorTypeFile?: string;
   readonly imatrix?: string;
@@ -80,6 +82,7 @@ export interface Target extends Omit<ConversionSettings, 'to'> {
   readonly sourceName?: string;
   /** As the job has it. */
   readonly followsB9222?: boolean;
+  readonly dropsTowers?: boolean;
 }
 
 /** What a plan follows besides its target. */

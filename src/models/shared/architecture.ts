@@ -7,6 +7,7 @@ import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
 import type { TokenizerTraits } from '../../tokenizers/vocabulary.js';
 import type { Rule } from './rules.js';
+import type { VlmLayout } from './vlm.js';
 
 export interface Architecture {
   /** For people. */
@@ -105,9 +106,14 @@ export interface MlxLayout {
   readonly preciseRoles?: readonly MatrixKind[];
   /** The roles that mlx-lm holds as bare arrays, and so cannot load quantized. */
   readonly floatRoles?: readonly Role[];
+  /** The matrices that the converter leaves as they are, though they load quantized. */
+  readonly spared?: readonly MatrixKind[];
 
-  /** Whether mlx-lm uses a head that is `stored` although the config ties it, has `none`, or cannot tie it (`needed`). */
-  readonly head?: 'stored' | 'none' | 'needed';
+  /**
+   * Whether mlx-lm uses a head that is `stored` although the config ties it, has `none`, cannot tie it (`needed`), or
+   * needs one stored that is a `copy` of the embedding.
+   */
+  readonly head?: 'stored' | 'none' | 'needed' | 'copy';
   /** Set where mlx-lm reads only transformers 5's `rope_parameters`, or where the model has no RoPE. */
   readonly rope?: 'parameters' | 'none';
   /** Set where mlx-lm takes the model's settings only from `text_config`, as for a multimodal model. */
@@ -123,6 +129,11 @@ export interface MlxLayout {
   readonly lostWindow?: (settings: Config) => number | undefined;
   /** Config keys that mlx-lm needs under its own names, from the model's settings. */
   readonly config?: (settings: Config) => Readonly<Record<string, unknown>>;
+
+  /** The whole multimodal model in mlx-vlm. `text` has the fields above in which that library differs from mlx-lm. */
+  readonly vlm?: VlmLayout & { readonly text?: Partial<MlxLayout> };
+  /** Set where those fields have been applied. */
+  readonly runtime?: 'mlx-vlm';
 }
 
 export type SettingType = 'uint32' | 'float32' | 'bool' | 'string';

@@ -14,7 +14,7 @@ const COMMON_KEYS = wordsIn(`
   max_length min_length max_new_tokens do_sample early_stopping num_beams num_beam_groups diversity_penalty temperature
   top_k top_p typical_p repetition_penalty length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size
   bad_words_ids num_return_sequences remove_invalid_values exponential_decay_length_penalty suppress_tokens
-  begin_suppress_tokens
+  begin_suppress_tokens generation_config
 `);
 const TOKEN_KEY = /_token_(id|index)$/;
 

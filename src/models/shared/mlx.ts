@@ -35,6 +35,9 @@ export function mlxLayoutOf({ mlx, label }: Architecture): MlxLayout {
   throw new WeightsmithError('unsupported', message);
 }
 
+/** The library that loads the model, for messages. */
+export const runtimeOf = ({ mlx }: Architecture): string => mlx?.runtime ?? 'mlx-lm';
+
 export function mlxSteps(layout: MlxLayout | undefined, hfName: string): readonly Step[] {
   return layout?.steps?.find(({ pattern }) => pattern.test(hfName))?.steps ?? [];
 }

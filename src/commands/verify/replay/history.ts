@@ -53,6 +53,9 @@ const CORRECTIONS: readonly Correction[] = [
 /** Earlier releases chose a GGUF's types by the rules of llama.cpp b9222, so their jobs are planned by those. */
 const FIRST_TO_FOLLOW_V0_9_0 = '0.3.0';
 
+/** Earlier releases left out the towers of an mlx-vlm folder on its way to transformers. */
+const FIRST_TO_KEEP_TOWERS = '0.3.0';
+
 /** Those made since a receipt's release. It notes which of them a replay has met. */
 export class Corrections {
   readonly #release: string;
@@ -70,6 +73,10 @@ export class Corrections {
 
   get followsB9222(): boolean {
     return compareNaturally(this.#release, FIRST_TO_FOLLOW_V0_9_0) < 0;
+  }
+
+  get dropsTowers(): boolean {
+    return compareNaturally(this.#release, FIRST_TO_KEEP_TOWERS) < 0;
   }
 
   /** Asked of what differs: true if a correction explains that. */

@@ -77,8 +77,8 @@ function withPlan<Result>(
 ): Promise<Result> {
   const destination = destinationFor(replay);
   return withJob({ ...recorded.options, ...replay.options }, async (job) => {
-    const { followsB9222 } = replay.corrections;
-    const planned = await recorded.command.plan({ ...job, followsB9222 }, replay.source, destination);
+    const { followsB9222, dropsTowers } = replay.corrections;
+    const planned = await recorded.command.plan({ ...job, followsB9222, dropsTowers }, replay.source, destination);
     await checkInterrupted(job.options.signal);
     checkPlanLimits(planned.plan, destination);
     return use(planned).catch((error: unknown) => {
