@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { writeTokenizer } from '../examples/sample/model.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { script } from './reference.js';
-import { newPython } from './tools.js';
+import { newPython, sentencePython } from './tools.js';
 
 const JUDGE = script('judge_families.py');
 
@@ -14,6 +14,10 @@ const names = JSON.parse(newPython(JUDGE, 'names'));
 export const PLAIN_FAMILIES = names.plain.filter(isChosen);
 export const WIDE_FAMILIES = names.wide.filter(isChosen);
 export const PREQUANTIZED_FAMILIES = names.prequantized.filter(isChosen);
+export const ENCODERS = names.encoders.filter(isChosen);
+export const WIDE_ENCODERS = names.wideEncoders.filter(isChosen);
+/** The encoders that llama.cpp's converter also takes, and gets right. */
+export const ENCODERS_WITH_PEER = names.withPeer.filter(isChosen);
 
 /** Takes a list of jobs for each model. Gives for each job a function that returns its result or throws its error. */
 export function askJudges(jobsByModel, ask = (file) => newPython(JUDGE, file)) {
@@ -27,6 +31,9 @@ export function askJudges(jobsByModel, ask = (file) => newPython(JUDGE, file)) {
     };
   return JSON.parse(ask(file)).map((outcomes) => outcomes.map(settled));
 }
+
+/** The same, with sentence-transformers among the judges. */
+export const askSentenceJudges = (jobsByModel) => askJudges(jobsByModel, (file) => sentencePython(JUDGE, file));
 
 /** A model that is yet to be built, with the jobs that build and convert it. */
 export function plannedModel(name, outtype = 'f32') {

@@ -18,6 +18,7 @@ import {
   PYTHON_PREFIX,
   QUANTIZERS_TARGET,
   run,
+  SENTENCE_TARGET,
 } from './tools.js';
 
 const LLAMA_PACKAGES = ['llama.cpp=9222=cpu*'];
@@ -79,6 +80,15 @@ const MLX_VLM_PACKAGES = [
   'requests==2.34.2',
   'urllib3==2.8.1',
   'charset-normalizer==3.5.3',
+];
+const SENTENCE_PACKAGES = [
+  'sentence-transformers==6.3.0',
+  // What it imports.
+  'scikit-learn==1.9.1',
+  'scipy==1.17.1',
+  'joblib==1.6.0',
+  'narwhals==2.31.0',
+  'threadpoolctl==3.8.0',
 ];
 
 function createEnvironment(prefix, packages) {
@@ -144,6 +154,7 @@ installOnce(LLAMA_PREFIX, LLAMA_PACKAGES, createEnvironment);
 installOnce(PYTHON_PREFIX, PYTHON_PACKAGES, createEnvironment);
 installOnce(PIP_TARGET, PIP_PACKAGES, installPipPackages);
 installOnce(QUANTIZERS_TARGET, QUANTIZER_PACKAGES, installPipPackages);
+installOnce(SENTENCE_TARGET, SENTENCE_PACKAGES, installPipPackages);
 installOnce(MLX_PREFIX, [MLX_LM_PACKAGE, ...MLX_PACKAGES], createMlxEnvironment);
 installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackLlamaSource);
 installOnce(NEW_LLAMA_SOURCE, [NEW_SOURCE_PACKAGE], unpackLlamaSource);

@@ -1,10 +1,10 @@
-// Writes test/vectors/families/NAME.json for each model of python/families.py. `npm run format` then lays them out.
+// Writes test/vectors/families/NAME.json for each model of python/families.py and encoders.py. `npm run format` then lays them out.
 import fs from 'node:fs';
 import path from 'node:path';
 import { groupBy } from '../dist/group-by.js';
 import { readTensors } from '../test/support/models.js';
 import { modelOf, settingsOf, sumTensors, vectorFile } from '../test/vectors/families/index.js';
-import { askJudges, PLAIN_FAMILIES, plannedModel } from './families.js';
+import { askJudges, ENCODERS_WITH_PEER, PLAIN_FAMILIES, plannedModel } from './families.js';
 
 /** Folds the names that differ only in one number, the last of them first, and have one shape. */
 function folded(shapes) {
@@ -20,15 +20,25 @@ function folded(shapes) {
   return Object.fromEntries(entries);
 }
 
+/** sentence-transformers' settings, and what makes a reranker of a language model. */
+function sideFilesOf(folder) {
+  const names = fs.readdirSync(folder, { recursive: true }).sort();
+  const wanted = names.filter((name) => /^(modules\.json|added_tokens\.json|README\.md|\d+_\w+\/config\.json)$/.test(name));
+  const contentOf = (name) => (name.endsWith('.json') ? JSON.parse : String)(fs.readFileSync(path.join(folder, name)));
+  return wanted.map((name) => [name, contentOf(name)]);
+}
+
 async function describeModel(folder) {
   const tensors = Object.entries(await readTensors(folder));
   const isInteger = ([, { dtype }]) => dtype === 'I64';
   const valuesOf = ({ data }) => Array.from(new BigInt64Array(new Uint8Array(data).buffer), String);
   const integers = tensors.filter(isInteger).map(([name, tensor]) => [name, valuesOf(tensor)]);
+  const files = sideFilesOf(folder);
   return {
     config: JSON.parse(fs.readFileSync(path.join(folder, 'config.json'), 'utf8')),
     shapes: folded(tensors.filter((entry) => !isInteger(entry)).map(([name, { shape }]) => [name, shape])),
     ...(integers.length > 0 && { integers: Object.fromEntries(integers) }),
+    ...(files.length > 0 && { files: Object.fromEntries(files) }),
   };
 }
 
@@ -43,7 +53,7 @@ function runAll(jobs) {
   for (const [outcome] of askJudges(jobs.map((job) => [job]))) outcome();
 }
 
-const models = PLAIN_FAMILIES.map((name) => plannedModel(name));
+const models = [...PLAIN_FAMILIES, ...ENCODERS_WITH_PEER].map((name) => plannedModel(name));
 runAll(models.map(({ build }) => build));
 for (const model of models) model.vector = await describeModel(model.folder);
 runAll(models.map((model) => ({ ...model.convert, folder: withSeededWeights(model) })));

@@ -138,3 +138,7 @@ export const YARN = { rope_type: 'yarn', rope_theta: 10_000, factor: 4, original
 export const SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac';
 export const GPT2 = 'openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e';
 export const GRANITE = 'ibm-granite/granite-4.0-350m@bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2';
+export const MINILM = 'sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41';
+export const XLM_ROBERTA = 'FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089';
+export const MODERNBERT = 'answerdotai/ModernBERT-base@8949b909ec900327062f0ebf497f51aef5e6f0c8';
+export const MS_MARCO = 'cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a';

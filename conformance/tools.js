@@ -20,6 +20,8 @@ export const NEW_LLAMA_BIN = path.join(CACHE, 'new-llama');
 export const NEW_MLX_TARGET = path.join(CACHE, 'new-mlx');
 /** mlx-vlm, with what it imports besides the above. */
 export const MLX_VLM_TARGET = path.join(CACHE, 'mlx-vlm');
+/** sentence-transformers, and the libraries that it imports. */
+export const SENTENCE_TARGET = path.join(CACHE, 'sentence-transformers');
 export const HUB_CACHE = path.join(CACHE, 'hub');
 
 export const PYTHON = path.join(PYTHON_PREFIX, 'bin', 'python');
@@ -70,5 +72,10 @@ export const python = (script, ...args) => run(PYTHON, [script, ...args], { env:
 export const mlxPython = (script, ...args) => run(MLX_PYTHON, [script, ...args]);
 /** Python with torch and mlx-vlm. */
 export const vlmPython = (script, ...args) => run(PYTHON, [script, ...args], { env: vlmEnvironment });
+/** `newPython` with sentence-transformers. transformers would import its libraries, so they are kept apart. */
+export function sentencePython(script, ...args) {
+  const PYTHONPATH = [newEnvironment.PYTHONPATH, SENTENCE_TARGET].join(path.delimiter);
+  return run(PYTHON, [script, ...args], { env: { ...newEnvironment, PYTHONPATH } });
+}
 /** Python with torch, and with the newer gguf-py, converter and mlx-lm. */
 export const newPython = (script, ...args) => run(PYTHON, [script, ...args], { env: newEnvironment });

@@ -8,6 +8,7 @@ cache, *models = sys.argv[1:]
 folders = []
 for model in models:
     name, commit = model.split("@")
+    # Of the subfolders, only sentence-transformers' modules are wanted, whose names begin with a number.
     wanted = ["*.json", "*.txt", "*.jinja", "*.safetensors", "README.md"]
-    folders.append(snapshot_download(name, revision=commit, cache_dir=cache, allow_patterns=wanted, ignore_patterns=["*/*"]))
+    folders.append(snapshot_download(name, revision=commit, cache_dir=cache, allow_patterns=wanted, ignore_patterns=["[!0-9]*/*"]))
 print(json.dumps(folders))

@@ -16,14 +16,20 @@ import traceback
 import zlib
 from pathlib import Path
 
+from encoders import ENCODERS, WIDE_ENCODERS
 from families import FAMILIES, PREQUANTIZED_FAMILIES, WIDE_FAMILIES
 from vlm_families import VLM_FAMILIES
 
 if sys.argv[1] == "names":
-    print(json.dumps({"plain": list(FAMILIES), "wide": list(WIDE_FAMILIES), "prequantized": list(PREQUANTIZED_FAMILIES)}))
+    groups = dict(
+        plain=FAMILIES, wide=WIDE_FAMILIES, prequantized=PREQUANTIZED_FAMILIES, encoders=ENCODERS, wideEncoders=WIDE_ENCODERS,
+        withPeer=[name for name, encoder in ENCODERS.items() if encoder.has_peer],
+    )
+    print(json.dumps({key: list(names) for key, names in groups.items()}))
     sys.exit()
 
 import convert_hf_to_gguf
+import encoder_tasks
 import family_adapters
 import torch
 import transformers
@@ -35,7 +41,7 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
-ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES, **VLM_FAMILIES}
+ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES, **VLM_FAMILIES, **ENCODERS, **WIDE_ENCODERS}
 # The sample tokenizer has 300 tokens, and ends texts with its last.
 ROWS, END = 300, 299
 
@@ -67,7 +73,7 @@ def build(name, folder):
     family = ALL_FAMILIES[name]
     settings = copy.deepcopy(family.config)
     text = settings.get("text_config", settings)
-    text.update(vocab_size=ROWS, bos_token_id=END, eos_token_id=END, pad_token_id=END)
+    text.update(vocab_size=text.get("vocab_size", ROWS), bos_token_id=END, eos_token_id=END, pad_token_id=END)
     if "vocab_size_per_layer_input" in text:
         text["vocab_size_per_layer_input"] = ROWS
 
@@ -87,17 +93,23 @@ def build(name, folder):
             text.pop(key, None)
 
     edit_config(folder, as_published)
+    encoder_tasks.write_files(folder, getattr(family, "files", {}))
 
 
 def use_sample_vocabulary():
     """The converter takes only each family's own vocabulary, so it is told to read the sample one as GPT-2's."""
     base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
-    sample = lambda self: base.TextModel._set_vocab_gpt2(self)
+
+    def sample(self):
+        base.TextModel._set_vocab_gpt2(self)
+        if self.gguf_writer.arch in ("bert", "nomic-bert"):
+            self.gguf_writer.add_token_type_count(self.hparams.get("type_vocab_size", 1))
 
     def model_class(*arguments, **options):
         found = get_model_class(*arguments, **options)
         found.set_vocab = sample
         found._create_vocab_sentencepiece = base.TextModel.get_vocab_base
+        found._is_tokenizer_xlmroberta = lambda _: False
         return found
 
     convert_hf_to_gguf.get_model_class = model_class
@@ -108,8 +120,14 @@ def convert(name, folder, output, outtype="f32"):
     if family.raw_config is not None:
         folder = shutil.copytree(folder, "raw")
         edit_config(folder, lambda config: config.update(family.raw_config, model_type="raw"))
+    if getattr(family, "for_converter", None):
+        folder = shutil.copytree(folder, "renamed")
+        weights = Path(folder, "model.safetensors")
+        save_file(family.for_converter(load(weights.read_bytes())), weights, dict(format="pt"))
     use_sample_vocabulary()
     flags = ["--no-mtp"] if family.no_mtp else []
+    if Path(folder, "2_Dense").exists():
+        flags.append("--sentence-transformers-dense-modules")
     sys.argv = ["convert", str(folder), "--outtype", outtype, "--model-name", "model", "--outfile", output, *flags]
     convert_hf_to_gguf.main()
 
@@ -147,6 +165,7 @@ def mlx_reply(folder, text):
 
 TASKS = {function.__name__: function for function in (build, convert, transformers_logits, mlx_logits, mlx_reply)}
 TASKS.update(family_adapters.TASKS)
+TASKS.update(encoder_tasks.TASKS)
 
 
 def outcome(task, **arguments):
@@ -174,4 +193,6 @@ transformers.MixtralForCausalLM, transformers.AutoTokenizer  # Loads the shared 
 jobs_by_model = json.loads(Path(sys.argv[1]).read_text())
 if any(job["task"] == "adapt" for jobs in jobs_by_model for job in jobs):
     import peft
+if any(job["task"] == "sentence_vectors" for jobs in jobs_by_model for job in jobs):
+    import sentence_transformers
 print(json.dumps([apart(jobs) for jobs in jobs_by_model]))

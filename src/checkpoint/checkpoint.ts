@@ -2,6 +2,7 @@ import type { GgufMetadata } from '../containers/gguf/values.js';
 import type { SafetensorsMetadata } from '../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
+import type { View } from '../tensor/view.js';
 import type { StoredTensor, Weight } from '../tensor/weight.js';
 import type { Config } from '../text/config.js';
 
@@ -80,6 +81,15 @@ export function weightSources(checkpoint: Checkpoint): Map<string, Source> {
   const projector = checkpoint.dialect === 'gguf' ? checkpoint.projector : undefined;
   const files = [...checkpoint.files, ...(projector?.files ?? [])];
   return new Map(files.map(({ source }) => [source.name, source]));
+}
+
+/** The same, with the other files of its folder that some views read. */
+export async function sourcesOfViews(checkpoint: Checkpoint, views: readonly View[]): Promise<Map<string, Source>> {
+  const sources = weightSources(checkpoint);
+  for (const { file } of views.flatMap(({ extents }) => extents)) {
+    if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
+  }
+  return sources;
 }
 
 export function requireGguf(checkpoint: Checkpoint, remedy: string): GgufCheckpoint {

@@ -118,10 +118,22 @@ function hfFinder({ weights }: HfCheckpoint, architecture: Architecture, embeddi
   return (name) => (name === architecture.text.embedding ? embedding : findMappedWeight(architecture, weights, name));
 }
 
-/** Without its head, a model for another task would pass for a language model. */
-function refuseOtherTask(checkpoint: HfCheckpoint, architecture: Architecture, config: Config): void {
-  const head = taskHead(architecture, config, checkpoint.weights);
+/** Without its head, a model for another task would pass for a language model, or for a plain encoder. */
+function refuseOtherTask(
+  checkpoint: HfCheckpoint,
+  architecture: Architecture,
+  config: Config,
+  extras: readonly string[],
+): void {
+  const head = taskHead(architecture, config, checkpoint.weights).filter(({ name }) => extras.includes(name));
   if (head.length === 0) return;
+  if (!architecture.text.head) {
+    const [className = 'a model of no stated class'] = [config.get('architectures') ?? []].flat();
+    const lost = `${locationOf(checkpoint)} is ${className}, whose head llama.cpp cannot run: ${describeTensors(head)}`;
+    const instead =
+      'For the encoder alone, drop the head with --map. As safetensors, it can still be cast or resharded.';
+    throw new WeightsmithError('unexpected-tensor', `${lost}. ${instead}`);
+  }
   const found = `${locationOf(checkpoint)} is a reward model or a classifier, whose head is in ${describeTensors(head)}`;
   const remedy = 'GGUF and MLX are written only for language models. It can still be cast or resharded as safetensors.';
   throw new WeightsmithError('unexpected-tensor', `${found}. ${remedy}`);
@@ -156,16 +168,16 @@ export function hfModel(
   }
   const config = completeSettings(architecture, mtp.config.with({ vocab_size: rows }));
   warnings.push(...(checkSettings?.(architecture, config) ?? []));
-  if (!onAmiss) {
-    checkLayout(architecture, config);
-    refuseOtherTask(checkpoint, architecture, config);
-  }
+  if (!onAmiss) checkLayout(architecture, config);
 
   const rules = tensorMapOf(architecture, config).filter((rule) => !isRuledOut(rule, config));
   const find = hfFinder(checkpoint, architecture, embedding);
   const { matches, missing, known, extras } = matchFamily(checkpoint, { architecture, config }, rules, find);
   if (onAmiss) onAmiss(missing, extras);
-  else if (missing.length > 0) throw lacking(missing);
+  else {
+    refuseOtherTask(checkpoint, architecture, config, extras);
+    if (missing.length > 0) throw lacking(missing);
+  }
   const dropped = onAmiss ? [] : [...known, ...passOver(checkpoint, architecture, extras, matches)];
   return { architecture, dialect: checkpoint.dialect, config, matches, dropped, warnings };
 }
@@ -218,8 +230,9 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
   const { matches, missing, known, extras } = matchFamily(whole, { architecture, config }, rules, (name) =>
     whole.weights.get(name),
   );
+  const cause = rules.find(({ gguf }) => missing.length > 0 && gguf.written.names[0] === missing[0])?.ifNotInGguf;
   if (onAmiss) onAmiss(missing, extras);
-  else if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
+  else if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing, cause);
   // llama.cpp refuses a file with a tensor too many.
   else refuseUnexpected(checkpoint, architecture, extras, 'Check that its metadata belongs to these weights.');
   return { architecture, dialect: checkpoint.dialect, config, matches, dropped: onAmiss ? [] : known, warnings: [] };

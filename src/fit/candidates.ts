@@ -1,7 +1,7 @@
 // The types that each tensor could have, and its error under each: from the cache, or from a trial on some of its rows.
 
 import { z } from 'zod';
-import { type Checkpoint, locationOf, weightSources } from '../checkpoint/checkpoint.js';
+import { type Checkpoint, locationOf, sourcesOfViews } from '../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError, warningIf } from '../errors.js';
 import type { Fitting, Output, OutputFormat, Space } from '../formats/shared/format.js';
 import { describeNeed, type ImportanceMatrix, importanceOf, isUsuallyMeasured } from '../recipes/importance.js';
@@ -149,7 +149,13 @@ export async function measureErrors(
 
   const trials = jobs.filter(({ key, dtypes }) => !known[key] || dtypes.length > 0);
   if (trials.length > 0) {
-    const inputs = { sources: weightSources(checkpoint), importanceFile: matrix?.source };
+    const inputs = {
+      sources: await sourcesOfViews(
+        checkpoint,
+        trials.map(({ view }) => view),
+      ),
+      importanceFile: matrix?.source,
+    };
     for (const [index, { valueSquares, errorSquares }] of (await runTrials(trials, inputs, options)).entries()) {
       const { tensor, key, dtypes } = trials[index] as (typeof trials)[number];
       if (!Number.isFinite(valueSquares)) throw nonFinite(tensor, checkpoint);

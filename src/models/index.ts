@@ -3,10 +3,12 @@ import { unlessFault, WeightsmithError } from '../errors.js';
 import { type Config, textConfig } from '../text/config.js';
 import { afmoe } from './afmoe.js';
 import { apertus } from './apertus.js';
+import { bert, distilbert, roberta, xlmRoberta } from './bert.js';
 import { cohere2 } from './cohere2.js';
 import { cohere2Moe } from './cohere2-moe.js';
 import { dbrx } from './dbrx.js';
 import { deepseekV2, deepseekV3, deepseekV32 } from './deepseek.js';
+import { embeddingGemma } from './embedding-gemma.js';
 import { ernie45, ernie45Moe } from './ernie.js';
 import { exaone4 } from './exaone4.js';
 import { falconH1 } from './falcon-h1.js';
@@ -34,8 +36,10 @@ import { minimaxM2 } from './minimax.js';
 import { ministral3, mistral3 } from './mistral3.js';
 import { mistral4 } from './mistral4.js';
 import { mixtral } from './mixtral.js';
+import { modernBert } from './modernbert.js';
 import { museGlimmer } from './muse-glimmer.js';
 import { nemotronH, nemotronHMoe } from './nemotron-h.js';
+import { nomicBert } from './nomic-bert.js';
 import { olmo2, olmo3 } from './olmo.js';
 import { olmoe } from './olmoe.js';
 import { phi3 } from './phi3.js';
@@ -43,6 +47,7 @@ import { qwen2Vl, qwen3Vl, qwen3VlMoe } from './qwen-vl.js';
 import { qwen2 } from './qwen2.js';
 import { qwen2Moe } from './qwen2-moe.js';
 import { qwen3, qwen3Moe } from './qwen3.js';
+import { qwen3Reranker } from './qwen3-reranker.js';
 import { qwen4Exp } from './qwen4-exp.js';
 import { qwen3Next, qwen35, qwen35Moe } from './qwen35.js';
 import { REFUSED_FAMILIES } from './refused.js';
@@ -121,6 +126,14 @@ export const ARCHITECTURES: readonly Architecture[] = [
   mellum,
   olmoe,
   qwen2Moe,
+  bert,
+  roberta,
+  xlmRoberta,
+  distilbert,
+  modernBert,
+  nomicBert,
+  embeddingGemma,
+  qwen3Reranker,
 ];
 
 /** What a config calls its model: `model_type`, or failing that its class. */
@@ -168,7 +181,7 @@ export function architectureOfGguf(
   const name = metadataString(metadata, 'general.architecture');
   const families = ARCHITECTURES.filter(({ gguf }) => gguf === name);
   return chosen(families, ({ gguf, fitsGguf }) =>
-    fitsGguf?.(new StoredSettings(metadata, gguf, 'the GGUF'), hasTensor),
+    fitsGguf?.(new StoredSettings(metadata, gguf, 'the GGUF'), hasTensor, metadata),
   );
 }
 

@@ -29,4 +29,11 @@ export const REFUSED_FAMILIES: readonly RefusedFamily[] = [
     reason: NO_SMALL_MODEL,
   },
   { label: 'Kimi K3', modelTypes: ['kimi_k3'], gguf: ['kimi-k3'], reason: NO_SMALL_MODEL },
+  { label: 'MPNet', modelTypes: ['mpnet'], gguf: [], reason: 'llama.cpp has no model with its relative positions' },
+  {
+    label: 'nomic-bert MoE',
+    modelTypes: [],
+    gguf: ['nomic-bert-moe'],
+    reason: 'transformers has no such model to check it with',
+  },
 ];

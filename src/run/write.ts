@@ -1,7 +1,7 @@
 // One run of a plan, or of one part of it: its checks, its lock and journal, what it leaves if it fails, and its result.
 
 import fs from 'node:fs';
-import { type Checkpoint, originOf, weightSources } from '../checkpoint/checkpoint.js';
+import { type Checkpoint, originOf, sourcesOfViews } from '../checkpoint/checkpoint.js';
 import { hasRemote, type Resources, resourcesFor } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
 import { type Warning, WeightsmithError } from '../errors.js';
@@ -13,7 +13,6 @@ import { WHOLE } from '../io/output/lock.js';
 import { isBeingPublished } from '../io/output/publish.js';
 import { Staging } from '../io/output/staging.js';
 import { siblingWorkspacePath, Workspace } from '../io/output/workspace.js';
-import type { Source } from '../io/source.js';
 import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
 import { checkPlanLimits, describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { viewsOf } from '../plan/units.js';
@@ -74,12 +73,8 @@ interface Prepared {
 const namesOf = ({ files }: Plan): string[] => files.map(({ name }) => name);
 
 /** By name, the files that a plan takes bytes from: the weights, and the side files that it copies. */
-export async function sourcesOfPlan(checkpoint: Checkpoint, plan: Plan): Promise<Sources> {
-  const sources = weightSources(checkpoint);
-  for (const { file } of viewsOf(plan).flatMap(({ extents }) => extents)) {
-    if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
-  }
-  return sources;
+export function sourcesOfPlan(checkpoint: Checkpoint, plan: Plan): Promise<Sources> {
+  return sourcesOfViews(checkpoint, viewsOf(plan));
 }
 
 interface Run extends WriteJob {

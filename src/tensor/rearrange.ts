@@ -4,6 +4,7 @@
 import { WeightsmithError } from '../errors.js';
 import { encodingOf, valueCount } from './encoding.js';
 import { denseStrides, gather, joinRows, movableType, roundedTo, type Selection } from './gathered.js';
+import { listedValues } from './listed.js';
 import { multipliedBy } from './multiplied.js';
 import { type Interleaving, interleavedOrder, type Step, type TensorStep } from './steps.js';
 import { type Extent, extentsWithin, type Packing, subextent, type Values } from './values.js';
@@ -224,6 +225,17 @@ function withRowHeadsMoved(view: View, size: number, interleaving: Interleaving)
   return { ...view, extents: joinedExtents(before > 0 ? [sliceOf(view, 0, [before]), ...heads] : heads) };
 }
 
+/** `removed` rows from `at` on give way to `added` rows of zeros. */
+function withRowsSpliced(view: View, at: number, removed: number, added: number): View {
+  const [rows = 0, ...row] = view.shape;
+  const [before, , after] = split(view, 0, [at, removed, rows - at - removed]) as [View, View, View];
+  const { tensor, file, offset } = view.extents[0] as Extent;
+  const values = listedValues({ tensor, file, offset }, new Float32Array(added * valueCount(row)));
+  const zeros = { ...values, shape: [added, ...row] };
+  const pieces = [before, zeros, after].filter(({ shape }) => shape[0] !== 0);
+  return concatenated(inOneType(pieces), 0);
+}
+
 function afterTensorStep(view: View, step: TensorStep): View {
   const { shape } = view;
   switch (step.kind) {
@@ -242,6 +254,10 @@ function afterTensorStep(view: View, step: TensorStep): View {
       return { ...view, shape: shape.toSpliced(step.axis, 1) };
     case 'add-axis':
       return { ...view, shape: shape.toSpliced(step.axis, 0, 1) };
+    case 'drop-rows':
+      return withRowsSpliced(view, step.at, step.count, 0);
+    case 'add-rows':
+      return withRowsSpliced(view, step.at, 0, step.count);
     case 'unflatten': {
       const inner = (shape[step.axis] as number) / step.count;
       return { ...flattened(view), shape: shape.toSpliced(step.axis, 1, step.count, inner) };

@@ -26,6 +26,8 @@ export type TensorStep =
   | { readonly kind: 'drop-axis' | 'add-axis'; readonly axis: number }
   /** One axis becomes two, of which the outer has `count` indices, or the reverse. No value moves. */
   | { readonly kind: 'unflatten' | 'flatten'; readonly axis: number; readonly count: number }
+  /** So many rows from `at` on, which the model never reads, or which are zeros. They come back as zeros. */
+  | { readonly kind: 'drop-rows' | 'add-rows'; readonly at: number; readonly count: number }
   /** Each factor is for so many `rows`, or a single one for all. The inverse may be off in the last bit. */
   | { readonly kind: 'scale'; readonly factors: readonly number[]; readonly rows?: readonly number[] }
   | { readonly kind: 'map'; readonly map: ValueMap };
@@ -48,6 +50,8 @@ const INVERSE_MAPS: Readonly<Record<ValueMap, ValueMap>> = {
 const INVERSE_KINDS = {
   'drop-axis': 'add-axis',
   'add-axis': 'drop-axis',
+  'drop-rows': 'add-rows',
+  'add-rows': 'drop-rows',
   unflatten: 'flatten',
   flatten: 'unflatten',
   split: 'concatenate',

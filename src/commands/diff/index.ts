@@ -12,7 +12,7 @@ import { describeTensors } from '../../text/phrases.js';
 import { Comparer, type Side } from './compare.js';
 import { type Judged, type Judgements, judge } from './judge.js';
 import { DIFF_OPTIONS, type DiffOptions } from './options.js';
-import { type Alignment, align, explainUnpaired, openSide, type Piece, type Unpaired } from './pairing.js';
+import { type Alignment, align, explainUnpaired, openSides, type Piece, type Unpaired } from './pairing.js';
 import { compareConfigs } from './settings.js';
 import { addTally, Tally } from './tally.js';
 import { compareTokenizers } from './tokenizer.js';
@@ -110,7 +110,7 @@ async function compareWeights(alignment: Alignment, job: Job<DiffOptions>): Prom
 
 async function compare(first: Checkpoint, second: Checkpoint, job: Job<DiffOptions>): Promise<Comparison> {
   const { warnings } = job;
-  const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
+  const [a, b] = await openSides(first, second, warnings);
   const alignment = align(a, b);
   checkPairing(alignment, warnings);
   const config = await compareConfigs(a, b, warnings);

@@ -52,7 +52,7 @@ export function haveOneWriter(a: Compared, b: Compared): boolean {
   return configOf(a)?.get('transformers_version') === configOf(b)?.get('transformers_version');
 }
 
-export async function openSide(checkpoint: Checkpoint, warnings: WarningLog): Promise<Compared> {
+async function openSide(checkpoint: Checkpoint, warnings: WarningLog): Promise<Compared> {
   const examiner = await examinerOf(checkpoint);
   let model = orFault(() => examiner.partialModel(checkpoint));
   if (model instanceof WeightsmithError) {
@@ -61,6 +61,22 @@ export async function openSide(checkpoint: Checkpoint, warnings: WarningLog): Pr
     model = undefined;
   }
   return { checkpoint, model, ...(await examiner.comparable(checkpoint, model)) };
+}
+
+/** Through a GGUF, a folder is compared with the weights that a conversion adds to it. */
+export async function openSides(
+  first: Checkpoint,
+  second: Checkpoint,
+  warnings: WarningLog,
+): Promise<[Compared, Compared]> {
+  const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
+  if (!isThroughGguf(a, b)) return [a, b];
+  async function completed(side: Compared, other: Compared): Promise<Compared> {
+    const reranks = other.model?.architecture.answering !== undefined;
+    const whole = side.model && (await side.withAddedHeads?.(reranks));
+    return whole && whole !== side.checkpoint ? openSide(whole, warnings) : side;
+  }
+  return [await completed(a, b), await completed(b, a)];
 }
 
 /** One matrix or vector of each checkpoint, in one layout: a whole weight, or one expert of a stack. */
@@ -153,12 +169,20 @@ function arithmeticOf({ match: { rule } }: Stored): Arithmetic | undefined {
   return maps.includes('negate-exp') ? 'exponential' : 'shift';
 }
 
-function plainPiece(a: Stored, b: Stored): Piece {
+/** A GGUF has more or fewer rows of it, so a folder that was made from one is compared in that form too. */
+function hasOtherRowsInGguf({ match: { rule } }: Stored): boolean {
+  return rule.gguf.written.steps?.some(({ kind }) => kind === 'drop-rows' || kind === 'add-rows') ?? false;
+}
+
+function plainPiece(a: Stored, b: Stored, isThrough: boolean): Piece {
   const [weight, counterpart] = [a.match.weights[0] as Weight, b.match.weights[0] as Weight];
   // A misshapen tensor cannot be translated, so the other one comes to it.
   const misshapen = [a, b].filter((side) => !viewsIn(side.model.dialect, side));
   const candidates = misshapen.length > 0 ? misshapen : [a, b];
-  const dialect = PREFERRED_DIALECTS.find((each) => candidates.some(({ model }) => model.dialect === each)) as Dialect;
+  const preferred = PREFERRED_DIALECTS.find((each) =>
+    candidates.some(({ model }) => model.dialect === each),
+  ) as Dialect;
+  const dialect = isThrough && misshapen.length === 0 && [a, b].some(hasOtherRowsInGguf) ? 'gguf' : preferred;
   return {
     weight,
     counterpart,
@@ -200,18 +224,21 @@ function cutLike(side: Stored, { match: { rule } }: Stored): Stored {
   return form ? { model, match: { ...match, rule, form } } : side;
 }
 
-function rulePieces(a: Stored, b: Stored): Piece[] {
+function rulePieces(a: Stored, b: Stored, isThrough: boolean): Piece[] {
   if (a.match.rule.experts) return piecesApart(a, b, (side) => viewsIn('hf', side));
   const { form } = (b.match.weights.length > a.match.weights.length ? b : a).match;
-  if (form.names.length === 1) return [plainPiece(a, b)];
+  if (form.names.length === 1) return [plainPiece(a, b, isThrough)];
   return piecesApart(cutLike(a, b), cutLike(b, a), ({ match }) => unlessFault(() => translateMatch(match, form)));
 }
 
-function mappedPieces(modelA: Model, modelB: Model): Piece[] {
+function mappedPieces(modelA: Model, modelB: Model, isThrough: boolean): Piece[] {
+  const nameInGguf = ({ rule }: Match): string => rule.gguf.written.names.join();
   const matchesB = new Map(modelB.matches.map((match) => [ruleName(match.rule), match]));
+  // Families that a GGUF does not tell apart may have other names in transformers.
+  const kinB = new Map(isThrough ? modelB.matches.map((match) => [nameInGguf(match), match]) : []);
   return modelA.matches.flatMap((match) => {
-    const other = matchesB.get(ruleName(match.rule));
-    return other ? rulePieces({ model: modelA, match }, { model: modelB, match: other }) : [];
+    const other = matchesB.get(ruleName(match.rule)) ?? kinB.get(nameInGguf(match));
+    return other ? rulePieces({ model: modelA, match }, { model: modelB, match: other }, isThrough) : [];
   });
 }
 
@@ -249,7 +276,8 @@ function towerPieces(a: Compared, b: Compared): Piece[] {
 export function align(a: Compared, b: Compared): Alignment {
   // A GGUF may not tell apart the families that share its name.
   const areKin = a.model?.architecture.gguf === b.model?.architecture.gguf;
-  const byTensorMap = a.model && b.model && areKin ? [...mappedPieces(a.model, b.model), ...towerPieces(a, b)] : [];
+  const byTensorMap =
+    a.model && b.model && areKin ? [...mappedPieces(a.model, b.model, isThroughGguf(a, b)), ...towerPieces(a, b)] : [];
   const paired = new Set(byTensorMap.flatMap(({ weight, counterpart }) => [weight, counterpart]));
   const unpaired = ({ checkpoint }: Compared): Weight[] =>
     [...checkpoint.weights.values()].filter((weight) => !paired.has(weight));
@@ -303,7 +331,7 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
   const components = optionalComponents(owner);
   const componentsOfOther = new Set(optionalComponents(other).values());
   const constants = other.constants();
-  const head = owner.model && weightWithRole(owner.model, 'head');
+  const head = owner.model?.architecture.text.head && weightWithRole(owner.model, 'head');
   const dialects = new Set([owner.checkpoint.dialect, other.checkpoint.dialect]);
   const isConverted = weights.length > 0 && (dialects.size > 1 || isThroughGguf(owner, other));
   const dropped = new Map(isConverted ? owner.dropped().map(({ name, reason }) => [name, reason]) : []);

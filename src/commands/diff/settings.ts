@@ -20,6 +20,7 @@ import {
   sharedDifferences,
 } from '../../formats/shared/examine.js';
 import { readRange, readWhole, type Source } from '../../io/source.js';
+import { RANK_POOLING } from '../../models/shared/encoder.js';
 import { APPENDED_MTP_KEY, MTP_CONFIG_KEY, MTP_GGUF_KEY } from '../../models/shared/settings.js';
 import type { WarningLog } from '../../run/job.js';
 import { type Config, isHarmlessKey, textConfig } from '../../text/config.js';
@@ -34,7 +35,7 @@ import { areBothGguf, type Compared, configOf, haveOneWriter, isGguf, isThroughG
 const OTHER_NAMESPACES = /^(general|tokenizer|split|quantize)\./;
 /** llama.cpp works these out, or the tensors' shapes or other keys show them. */
 const IMPLIED_KEYS =
-  /^(vocab_size|full_attention_interval|(expert_(shared_)?)?feed_forward_length|attention\.(head_count_kv|key_length|value_length|recurrent_layers)|rope\.(dimension_count|scaling\.(finetuned|original_context_length)))$/;
+  /^(vocab_size|classifier\.output_labels|normalize_embeddings|full_attention_interval|(expert_(shared_)?)?feed_forward_length|attention\.(head_count_kv|key_length|value_length|recurrent_layers)|rope\.(dimension_count|scaling\.(finetuned|original_context_length)))$/;
 /** What llama.cpp takes for a key that is absent. */
 const GGUF_DEFAULTS: JsonObject = {
   'attention.causal': true,
@@ -57,7 +58,8 @@ const GGUF_DEFAULTS: JsonObject = {
 };
 
 const mayLackGgufKey = (key: string, value: unknown): boolean =>
-  IMPLIED_KEYS.test(key) || isSame(GGUF_DEFAULTS[key], value);
+  // A head shows that the model ranks, and llama.cpp's converter leaves that to a flag.
+  IMPLIED_KEYS.test(key) || isSame(GGUF_DEFAULTS[key], value) || (key === 'pooling_type' && value === RANK_POOLING);
 
 /** The lists with an entry for each block. */
 const BY_BLOCK = /(recurrent_layers|compress_ratios|head_count(_kv)?|feed_forward_length|_pattern|_clamp_\w+)$/;
@@ -124,10 +126,10 @@ function asWritten(config: Config, skips: (key: string) => boolean): FlatSetting
 
 /** Adds what a side would store if it were a GGUF, unless another step compares that. */
 function addImplied(form: FlatSettings, side: Compared, other: Compared): void {
-  // A GGUF's own constants are compared as weights, and between folders the side files tell the pooling.
+  // A GGUF's own constants are compared as weights, and with none between them side files tell the pooling.
   const stored = isGguf(other) ? other.checkpoint.weights : undefined;
   for (const { name, values } of side.constants()) if (!stored?.has(name)) form.set(name, values);
-  if (stored) for (const [key, value] of side.sideFiles?.pooling ?? []) form.set(key, value);
+  if (isThroughGguf(side, other)) for (const [key, value] of side.sideFiles?.pooling ?? []) form.set(key, value);
 }
 
 function warnOfLoneKeys(differences: readonly SettingDifference[], reason: string, warnings: WarningLog): void {
@@ -198,6 +200,8 @@ function compareSettings(a: Compared, b: Compared, warnings: WarningLog): Settin
 
 /** Without these the model's output changes, so neither side may lack one. So it is with a subfolder's files. */
 const NEEDED_FILE = /^(modules|sentence_bert_config|config_sentence_transformers|hadamard_packing)\.json$|\//;
+/** sentence-transformers' files. Through a GGUF, they are compared as the keys and tensors that they become. */
+const MODULE_FILE = /^(modules|sentence_bert_config|config_sentence_transformers)\.json$|^\d+_\w+\//;
 /** These go with a component that may be left out, such as a vision encoder, or stand in for tokenizer.json. */
 const OPTIONAL_FILE = /processor_config\.json$|\.(py|tiktoken)$|^(vocab\.txt|spiece\.model)$/;
 const DESCRIPTIVE_FILE = /\.md$/i;
@@ -234,6 +238,7 @@ async function compareSideFiles(a: Compared, b: Compared): Promise<SettingDiffer
   const [filesA, filesB] = [loadedFiles(await a.sideFiles.open()), loadedFiles(await b.sideFiles.open())];
   const differences: SettingDifference[] = [];
   for (const name of new Set([...filesA.keys(), ...filesB.keys()])) {
+    if (isThroughGguf(a, b) && MODULE_FILE.test(name)) continue;
     const [inA, inB] = [filesA.get(name), filesB.get(name)];
     if (inA && inB) {
       // Another version spells out other defaults.

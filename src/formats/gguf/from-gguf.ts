@@ -18,6 +18,7 @@ import { tokenizerFromGguf } from '../../tokenizers/index.js';
 import type { SideFiles } from '../shared/side-files.js';
 import { CARD_NAME, cardText } from './general.js';
 import { GENERATION_CONFIG_NAME, generationConfig, tokenIds } from './generation.js';
+import { modulesFromGguf } from './modules-from-gguf.js';
 import { foreignKeyWarnings, refuseBareFp8, refuseRotated } from './runnable.js';
 
 /** config.json is kept apart from the other files, for the format to amend. */
@@ -72,9 +73,11 @@ export async function sideFilesFromGguf(
 ): Promise<RebuiltSideFiles> {
   const { metadata } = checkpoint;
   const location = locationOf(checkpoint);
+  const stored = new StoredSettings(metadata, architecture.gguf, location);
+  const modules = modulesFromGguf(checkpoint, stored);
   const rebuilt = configFromGguf(architecture, {
     settings,
-    stored: new StoredSettings(metadata, architecture.gguf, location),
+    stored,
     vectors: await readVectors(checkpoint, dropped),
     shapeOf: (name) => checkpoint.weights.get(name)?.shape,
     tensorNames: matches.map(({ rule }) => ruleName(rule)),
@@ -93,14 +96,15 @@ export async function sideFilesFromGguf(
 
   const files = [...tokenizer.files].map(([name, bytes]) => literalFile(name, bytes));
   const generation = generationConfig(tokenizer, metadata, location);
-  if (generation.values) files.push(literalFile(GENERATION_CONFIG_NAME, jsonText(generation.values)));
+  if (generation.values && architecture.text.head)
+    files.push(literalFile(GENERATION_CONFIG_NAME, jsonText(generation.values)));
   const foreign = foreignKeyWarnings(metadata, new Set(matches.map(({ rule }) => metadataKeyOf(rule))));
   const card = await cardText(metadata);
   if (card) files.push(literalFile(CARD_NAME, card));
   return {
     config: new Config(JSON.parse(configText), `The ${CONFIG_NAME} rebuilt from ${location}`),
     configText,
-    files,
-    warnings: [...rebuilt.warnings, ...foreign, ...tokenizer.warnings, ...generation.warnings],
+    files: [...files, ...modules.files],
+    warnings: [...rebuilt.warnings, ...foreign, ...tokenizer.warnings, ...generation.warnings, ...modules.warnings],
   };
 }

@@ -7,11 +7,11 @@ import { hfModel, type Model, weightWithRole, withOwnHead, withZeroBiases } from
 import { projectorOfConfig } from '../../checkpoint/projector.js';
 import { translate } from '../../checkpoint/translate.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
-import { metadataString, scalarValue } from '../../containers/gguf/values.js';
+import { metadataNumber, metadataString, scalarValue } from '../../containers/gguf/values.js';
 import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { extrasOf } from '../../models/shared/architecture.js';
 import { checkAssumptions } from '../../models/shared/assumptions.js';
-import { settingsToMetadata } from '../../models/shared/settings.js';
+import { settingsToMetadata, withTokenizerKeys } from '../../models/shared/settings.js';
 import type { Plan } from '../../plan/plan.js';
 import { exactGgmlType } from '../../quant/ggml/index.js';
 import type { RuleList } from '../../recipes/rules.js';
@@ -26,10 +26,11 @@ import { readGgufTokenizer } from '../../tokenizers/index.js';
 import { nameThatStrips } from '../../tokenizers/stripping.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
+import { withAddedHeads } from './added-heads.js';
 import { generalMetadata, readCard } from './general.js';
 import { readGeneration } from './generation.js';
 import { type GgufDraft, planGguf } from './plan.js';
-import { readPooling } from './pooling.js';
+import { callerWarnings, readPooling } from './pooling.js';
 import { widened } from './runnable.js';
 
 /** Besides vectors, what llama.cpp's kernels take only as F32. */
@@ -71,8 +72,16 @@ function withProjectorHint({ architecture, dropped }: Model, { config }: HfCheck
 }
 
 /** The model as llama.cpp's converter would write it, with its float types kept. */
-async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortSignal | undefined): Promise<GgufDraft> {
-  refuseUndecodable(checkpoint, 'Use the original model.');
+async function hfToGguf(source: HfCheckpoint, target: Target, signal: AbortSignal | undefined): Promise<GgufDraft> {
+  refuseUndecodable(source, 'Use the original model.');
+  const added = await withAddedHeads(source, {
+    name: target.name ?? target.sourceName,
+    // The releases that followed b9222 wrote a reranker as the language model that it is published as.
+    reranks: target.followsB9222 ? false : undefined,
+    preTokenizer: target.preTokenizer,
+    signal,
+  });
+  const { checkpoint } = added;
   const model = withHeadAsLoaded(await withZeroBiases(checkpoint, hfModel(checkpoint, checkAssumptions)));
   const { architecture, config } = model;
   const { metadata, constants, warnings } = extrasOf(architecture, config);
@@ -86,7 +95,7 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
   const [card, generation, pooling] = await Promise.all([
     readCard(folder),
     readGeneration(folder, written, rows),
-    readPooling(folder),
+    readPooling(checkpoint),
   ]);
   const request = {
     rows,
@@ -104,6 +113,8 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
     family: (tokenizer.strips && architecture.tokenizer?.strippingLabel) || architecture.label,
     tensors,
   });
+  const settings = settingsToMetadata(architecture, config, [...metadata, ...pooling.metadata]);
+  const forCaller = await callerWarnings(folder, metadataNumber(settings, `${architecture.gguf}.context_length`) ?? 0);
   const name = nameThatStrips(metadataString(general, 'general.name') ?? '', tokenizer);
   return {
     tensors,
@@ -112,12 +123,14 @@ async function hfToGguf(checkpoint: HfCheckpoint, target: Target, signal: AbortS
       ['general.type', scalarValue('string', 'model')],
       ...general.set('general.name', scalarValue('string', name)),
       ...generation.metadata,
-      ...settingsToMetadata(architecture, config, [...metadata, ...pooling.metadata]),
+      ...settings,
       ...(await metadataOfWeights(model.matches)),
-      ...tokenizer.metadata,
+      ...withTokenizerKeys(architecture, config, tokenizer.metadata),
     ]),
     dropped: withProjectorHint(model, checkpoint),
-    warnings: [model, { warnings }, card, generation, pooling, tokenizer].flatMap((each) => each.warnings),
+    warnings: [added, model, { warnings }, card, generation, pooling, { warnings: forCaller }, tokenizer].flatMap(
+      (each) => each.warnings,
+    ),
   };
 }
 

@@ -23,6 +23,7 @@ import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
 import { modelFromGguf, sideFilesFromGguf } from '../gguf/from-gguf.js';
 import { joinProjector } from '../gguf/from-projector.js';
+import { withoutDenseLayers } from '../gguf/modules-from-gguf.js';
 import { asTextModel, removeQuantization, withoutGeneration } from '../mlx/config.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
@@ -179,7 +180,8 @@ function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, sign
     const draft = unmappedDraft(checkpoint, target, 'their GGUF names and layout, and its metadata is left out');
     return { ...draft, sideFiles: async () => ({ files: [], warnings: [] }) };
   }
-  const text = foreignDraft(checkpoint, model, target, rules);
+  const inShards = target.destination.kind === 'file' ? model : withoutDenseLayers(model);
+  const text = foreignDraft(checkpoint, inShards, target, rules);
   const joined = checkpoint.projector && joinProjector(checkpoint, model, checkpoint.projector);
   return {
     ...(joined?.withTower(text) ?? text),

@@ -2,7 +2,7 @@
 
 import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, type Model } from '../../checkpoint/model.js';
-import { openSideFiles, openSubfolders } from '../../checkpoint/side-files.js';
+import { MODULES_NAME, openSideFiles, openSubfolders } from '../../checkpoint/side-files.js';
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { unlessFault, type Warning, WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';
@@ -10,12 +10,13 @@ import type { Folder } from '../../io/source.js';
 import { extrasOf } from '../../models/shared/architecture.js';
 import { customClasses, unknownKeys, valueAt } from '../../models/shared/assumptions.js';
 import { ropeParameters } from '../../models/shared/rope.js';
-import { settingsToMetadata } from '../../models/shared/settings.js';
+import { settingsToMetadata, withTokenizerKeys } from '../../models/shared/settings.js';
 import { Config, textConfig } from '../../text/config.js';
 import { isJsonObject } from '../../text/json.js';
 import { readTokenizerFiles, VOCABULARIES } from '../../tokenizers/files.js';
 import { readGgufTokenizer } from '../../tokenizers/index.js';
 import type { TokenizerRequest } from '../../tokenizers/vocabulary.js';
+import { withAddedHeads } from '../gguf/added-heads.js';
 import { readGeneration } from '../gguf/generation.js';
 import { readPooling } from '../gguf/pooling.js';
 import {
@@ -148,7 +149,7 @@ export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | 
   const { folder, config } = checkpoint;
   const [isOfGguf = false, generation, pooling] =
     config instanceof Config
-      ? await Promise.all([wasMadeFromGguf(folder), readGeneration(folder, config.values), readPooling(folder)])
+      ? await Promise.all([wasMadeFromGguf(folder), readGeneration(folder, config.values), readPooling(checkpoint)])
       : [];
 
   async function readTokenizer(signal: AbortSignal | undefined): Promise<ComparableTokenizer> {
@@ -156,8 +157,11 @@ export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | 
     return {
       files,
       steps: () => examineTokenizer('steps', { files }, signal),
-      metadata: async (warn) =>
-        tokenizerMetadata(folder, { ...tokenizerRequest(checkpoint, model), stops: generation?.stops }, warn, signal),
+      async metadata(warn) {
+        const request = { ...tokenizerRequest(checkpoint, model), stops: generation?.stops };
+        const metadata = await tokenizerMetadata(folder, request, warn, signal);
+        return model ? withTokenizerKeys(model.architecture, model.config, metadata) : metadata;
+      },
     };
   }
 
@@ -169,9 +173,13 @@ export async function comparableFolder(checkpoint: HfCheckpoint, model: Model | 
       unstated: flatSettings(generation?.lost ?? {}, 'generation.'),
     },
     sideFiles: {
-      pooling: new Map(pooling?.metadata.map(([key, , value]) => [key, value])),
+      pooling: flatSettings({
+        ...Object.fromEntries(pooling?.metadata.map(([key, , value]) => [key, value]) ?? []),
+        [MODULES_NAME]: pooling?.warnings[0]?.message,
+      }),
       open: async () => [...(await openSideFiles(checkpoint)), ...(await openSubfolders(checkpoint)).sources],
     },
+    withAddedHeads: async (reranks) => (await withAddedHeads(checkpoint, { reranks })).checkpoint,
     unknownSettings: () => (model ? unknownSettings(model) : new Map()),
     loadingSettings: () => (model ? loadingSettings(checkpoint, model) : new Map()),
     constants: () => unlessFault(() => model && extrasOf(model.architecture, model.config))?.constants ?? [],

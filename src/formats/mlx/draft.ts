@@ -30,6 +30,7 @@ import { constantView, type NamedView, viewOf } from '../../tensor/view.js';
 import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { Config, textConfig } from '../../text/config.js';
 import { mainFloatType, modelFromGguf } from '../gguf/from-gguf.js';
+import { withoutDenseLayers } from '../gguf/modules-from-gguf.js';
 import { mlxSettingWarnings } from './config.js';
 
 /** A whole model under mlx-lm's names, with the multi-token prediction layers apart. */
@@ -264,6 +265,10 @@ export function ggufMlxDraft(checkpoint: GgufCheckpoint): MlxDraft {
   if (!stored) {
     const name = metadataString(checkpoint.metadata, 'general.architecture');
     throw unknownGgufArchitecture(locationOf(checkpoint), name);
+  }
+  if (withoutDenseLayers(stored).matches.length < stored.matches.length) {
+    const found = `${locationOf(checkpoint)} has dense layers after its pooling, which mlx-lm cannot run.`;
+    throw new WeightsmithError('unsupported', `${found} Convert it with --to hf, for sentence-transformers.`);
   }
   const loaded = withHeadAsLoaded(withoutAppendedMtp(stored));
   const hasHead = weightWithRole(loaded, 'head') !== undefined;

@@ -84,6 +84,8 @@ export interface Comparable {
   readonly sampling: GgufForm;
   /** Its side files, and the GGUF keys that they would give. Absent where a format keeps everything in its header. */
   readonly sideFiles?: { readonly pooling: FlatSettings; open(): Promise<Source[]> };
+  /** The checkpoint with the weights that a GGUF takes from its side files, or if it `reranks` from its head's rows. */
+  withAddedHeads?(reranks: boolean): Promise<Checkpoint>;
   /** Keys that its tensor map does not read, which are those that a conversion warns of. */
   unknownSettings(): FlatSettings;
   /** Switches that tell its runtime which tensors to load. */

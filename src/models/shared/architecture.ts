@@ -1,5 +1,6 @@
 // What a family's file declares: the family's names, and the components of its models.
 
+import type { GgufMetadata } from '../../containers/gguf/values.js';
 import type { Warning } from '../../errors.js';
 import type { MatrixKind, Role } from '../../tensor/roles.js';
 import type { Step } from '../../tensor/steps.js';
@@ -23,7 +24,7 @@ export interface Architecture {
   /** Where families share a `model_type`: whether this language model's config is this one's. One without takes the rest. */
   readonly fitsConfig?: (config: Config) => boolean;
   /** The same where they share a name in GGUF. `stored` has the metadata less that prefix, and the names are GGUF's. */
-  readonly fitsGguf?: (stored: Config, hasTensor: (name: string) => boolean) => boolean;
+  readonly fitsGguf?: (stored: Config, hasTensor: (name: string) => boolean, metadata: GgufMetadata) => boolean;
   /** Matches the classes in `auto_map` that its makers published, and that transformers has since taken in. */
   readonly adoptedCode?: RegExp;
   /**
@@ -34,6 +35,10 @@ export interface Architecture {
   /** The `quant_method` of a family whose makers publish no float weights. It is quantized without being asked twice. */
   readonly publishedAs?: string;
   readonly text: TextModel;
+  /** Set where llama.cpp applies sentence-transformers' dense layers to the pooled vector. */
+  readonly hasDenseLayers?: boolean;
+  /** Set for a reranker that is published as a plain language model of the same name in GGUF. */
+  readonly answering?: Answering;
   /** Layers for multi-token prediction. */
   readonly mtp?: {
     /** Matches at least one stored name of each, and captures its number. */
@@ -48,6 +53,18 @@ export interface Architecture {
   readonly tokenizer?: TokenizerTraits;
   /** Absent where mlx-lm has no such model. */
   readonly mlx?: MlxLayout;
+}
+
+/** How a language model that answers whether a text fits is made a classifier. */
+export interface Answering {
+  /** Matches the names under which it is published. */
+  readonly name: RegExp;
+  /** The tokens whose rows become the head. The first says that the text fits. */
+  readonly answers: readonly string[];
+  /** What begins the names of its classes in transformers. */
+  readonly stem: string;
+  /** The hf name of that head. */
+  readonly head: string;
 }
 
 /** The language model. */
@@ -83,6 +100,8 @@ export interface TextModel {
   /** The tensor map. `config` has every setting filled in. */
   rules(config: Config): readonly Rule[];
   extras?(config: Config): readonly GgufExtra[];
+  /** Whole keys under `tokenizer.` that follow from the model. Those that the tokenizer's files give come first. */
+  tokenizerKeys?(config: Config): readonly MetadataEntry[];
   /**
    * The keys of config.json that a GGUF implies by its lists or its tensors, and that are needed before `fromGguf`.
    * They overrule the plain `settings`, which are not checked yet.

@@ -55,6 +55,8 @@ export interface Rule {
   readonly optional?: boolean;
   /** A flag in config.json, without which transformers has no such tensor. */
   readonly onlyWith?: string;
+  /** What to tell the user of a GGUF that lacks it, where the cause is known. */
+  readonly ifNotInGguf?: string;
 }
 
 /** A side whose forms are all read. */

@@ -135,6 +135,10 @@ export function settleMtpLayers(
 
 // To GGUF.
 
+function ggufValue(type: MetadataEntry[1], value: SettingValue): GgufValue {
+  return typeof value === 'object' ? arrayValue(type, value) : scalarValue(type, value);
+}
+
 /** `config` has been through `completeSettings`. */
 export function settingsToMetadata(
   architecture: Architecture,
@@ -151,12 +155,22 @@ export function settingsToMetadata(
   }
   const metadata = new Map<string, GgufValue>();
   for (const [key, type, value] of [...entries, ...extras]) {
-    metadata.set(
-      `${architecture.gguf}.${key}`,
-      typeof value === 'object' ? arrayValue(type, value) : scalarValue(type, value),
-    );
+    metadata.set(`${architecture.gguf}.${key}`, ggufValue(type, value));
   }
   return metadata;
+}
+
+const TEMPLATE_PREFIX = 'tokenizer.chat_template.';
+
+/** A tokenizer's metadata, with the keys that the model adds to it. */
+export function withTokenizerKeys({ text }: Architecture, config: Config, tokenizer: GgufMetadata): GgufMetadata {
+  const added = (text.tokenizerKeys?.(config) ?? []).filter(([key]) => !tokenizer.has(key));
+  const metadata = new Map(tokenizer);
+  for (const [key, type, value] of added) metadata.set(key, ggufValue(type, value));
+  if (!added.some(([key]) => key.startsWith(TEMPLATE_PREFIX))) return metadata;
+  const templates = [...metadata.keys()].filter((key) => key.startsWith(TEMPLATE_PREFIX));
+  const names = templates.map((key) => key.slice(TEMPLATE_PREFIX.length));
+  return metadata.set('tokenizer.chat_templates', arrayValue('string', names));
 }
 
 // From GGUF.

@@ -1,6 +1,8 @@
 // A vector for each family: a small model's config and shapes, and what llama.cpp v0.9.0's converter makes of it once
 // it has seeded weights. `node conformance/make-family-vectors.js` writes them.
 import fs from 'node:fs';
+import path from 'node:path';
+import { writeSafetensors } from '../../../examples/sample/safetensors.js';
 import { getMetadata } from '../../../dist/index.js';
 import { randomTensors, writeModel } from '../../../examples/sample/model.js';
 import { normalSource } from '../../../examples/sample/random.js';
@@ -19,14 +21,25 @@ function expand(pattern) {
   return braces ? numbers.split(',').flatMap((number) => expand(pattern.replace(braces, number))) : [pattern];
 }
 
+/** `content` is text or JSON. A dense layer's config gets seeded weights beside it. */
+function writeSideFile(file, content) {
+  fs.mkdirSync(path.dirname(file), { recursive: true });
+  fs.writeFileSync(file, typeof content === 'string' ? content : JSON.stringify(content));
+  if (!content.in_features) return;
+  const weights = randomTensors([['linear.weight', [content.out_features, content.in_features]]]);
+  writeSafetensors(path.join(path.dirname(file), 'model.safetensors'), weights);
+}
+
 /** A BF16 folder. Integer tensors are settings rather than weights, so the vector has their values. */
-export function modelOf({ config, shapes, integers = {} }, edit = (tensors) => tensors) {
+export function modelOf({ config, shapes, integers = {}, files = {} }, edit = (tensors) => tensors) {
   const named = Object.entries(shapes).flatMap(([pattern, shape]) => expand(pattern).map((name) => [name, shape]));
   const integerTensors = Object.entries(integers).map(([name, values]) => {
     const data = Buffer.from(BigInt64Array.from(values, BigInt).buffer);
     return { name, dtype: 'I64', shape: [values.length], data };
   });
-  return writeModel(scratchPath('model'), config, edit([...randomTensors(named), ...integerTensors]));
+  const folder = writeModel(scratchPath('model'), config, edit([...randomTensors(named), ...integerTensors]));
+  for (const [name, content] of Object.entries(files)) writeSideFile(path.join(folder, name), content);
+  return folder;
 }
 
 const WEIGHTS = normalSource(0)(new Float32Array(2 ** 16 + 1), 1);

@@ -43,10 +43,10 @@ const CORRECTIONS: readonly Correction[] = [
   },
   {
     release: '0.3.0',
-    metadata: [/\.attention\.recurrent_layers$/],
+    metadata: [/\.normalize_embeddings$/, /\.attention\.recurrent_layers$/],
     settings: [/^(full_attention_interval|norm_topk_prob)$/],
     addedSettings: [],
-    files: [],
+    files: [/^(modules\.json|1_Pooling\/config\.json)$/],
   },
 ];
 
