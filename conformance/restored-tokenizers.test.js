@@ -70,7 +70,7 @@ for (const [index, { name, folder, warnings, texts, expected }] of cases.entries
   });
 }
 
-for (const name of ['bert-bge', 'gemma-4', 'gpt-neox']) {
+for (const name of ['gemma-4', 'gpt-neox']) {
   test(`${name} is left out with a warning`, async () => {
     const { files, warnings } = await restore(name);
     assert.deepEqual([files.size, ...warnings.map(({ code }) => code)], [0, 'no-tokenizer']);

@@ -7,7 +7,7 @@ import { parseJsonObject } from '../text/json.js';
 import { counted, groupDigits } from '../text/phrases.js';
 import { addTokens } from './added-tokens.js';
 import { characterBpe, isCharacterBpe } from './character-bpe.js';
-import { namedClass, withClassDefaults } from './encoder-classes.js';
+import { joinsPairs, namedClass, withClassDefaults } from './encoder-classes.js';
 import { quote, readText, type TokenizerFile, type TokenizerFiles } from './files.js';
 import { acceptOverride, identifyPreTokenizer, unknownPreTokenizer } from './pre-tokenizer.js';
 import { sentencePieceFromJson, sentencePieceFromModel } from './sentencepiece.js';
@@ -195,9 +195,14 @@ export function convertTokenizer({ folder, files, request }: TokenizerTask): Ggu
   const templates = chatTemplateMetadata(files, settings.config.chat_template);
   const { added, addedIds } = addTokens(vocabulary, templates, conversion);
   vocabulary.respell?.(vocabulary.tokens);
-  const { preTokenizer, ...naming } = settleStripping(vocabulary, added, postProcessing, conversion);
+  const isEncoder = postProcessing !== undefined && joinsPairs(postProcessing);
+  const { preTokenizer, ...naming } = settleStripping(vocabulary, added, isEncoder, conversion);
   const tokens = tokenMetadata({ ...vocabulary, preTokenizer }, request.rows, warn);
   const special = specialTokenMetadata({ ...conversion, vocabulary, addedIds, postProcessing });
+  if (isEncoder && vocabulary.model === 'gpt2' && json?.normalizers.some(({ type }) => type === 'NFC')) {
+    // llama.cpp does not apply it to BPE, but it returns with the way back.
+    tokens.set('tokenizer.ggml.normalizer.nfc', scalarValue('bool', true));
+  }
   const metadata = new Map([...tokens, ...(vocabulary.metadata ?? []), ...special, ...templates]);
   return { metadata, ...naming, warnings };
 }

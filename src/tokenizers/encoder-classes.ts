@@ -51,6 +51,11 @@ export function namedClass(model: Vocabulary['model'], { settings, request }: Co
   return ENCODER_CLASSES.find((each) => each.model === model && each.names.includes(name));
 }
 
+/** An encoder has one first token for a pair of texts, where a decoder starts each of them with its BOS. */
+export function joinsPairs({ before, after, between }: PostProcessing): boolean {
+  return before.length > 0 && between.length > 0 && between.every((text) => after.includes(text));
+}
+
 function wrapping({ tokens, separators }: EncoderClass, { namedTokens }: Settings): PostProcessing {
   const first = namedTokens.get('cls_token') ?? tokens.cls_token;
   const separator = namedTokens.get('sep_token') ?? tokens.sep_token;

@@ -8,7 +8,7 @@ import { quote } from './files.js';
 import { MASK_STRIPPING_PRE_TOKENIZERS } from './pre-tokenizer.js';
 import type { AddedToken } from './settings.js';
 import type { Conversion } from './tokenizer-json.js';
-import type { GgufTokenizer, PostProcessing, TokenizerRequest, Vocabulary } from './vocabulary.js';
+import type { GgufTokenizer, TokenizerRequest, Vocabulary } from './vocabulary.js';
 
 const STRIPPING_NAME = /phi-?3/i;
 /** Under such a name, llama.cpp strips the space after every added token but these. */
@@ -65,12 +65,10 @@ interface Stripping extends Pick<GgufTokenizer, 'strips' | 'stripsMask'> {
 export function settleStripping(
   vocabulary: Vocabulary,
   added: readonly AddedToken[],
-  postProcessing: PostProcessing | undefined,
+  isEncoder: boolean,
   { request, warn }: Conversion,
 ): Stripping {
   const strips = willStrip(vocabulary, added, request);
-  // Only an encoder, which wraps its texts, is ever given a mask.
-  const isEncoder = Boolean(postProcessing?.before.length && postProcessing.after.length);
   const wantsStripping = (mask: string): boolean =>
     isEncoder && !strips && !vocabulary.dropsSpaces && added.some(({ content, lstrip }) => lstrip && content === mask);
   const canRename = vocabulary.preTokenizer === 'gpt-2' && request.preTokenizer === undefined;

@@ -89,7 +89,7 @@ function normalizingOfJson(json: WordPieceJson, conversion: Conversion): Normali
 
 /** Korean vowels and finals, and the vowel signs of Indic scripts, which transformers keeps when it strips accents. */
 const LOST_WITH_ACCENTS = /[\u1160-\u11ff\p{Mc}]/u;
-/** English vocabularies have a few such tokens, a third of this share. */
+/** English vocabularies have a few such tokens, a quarter of this share. */
 const NOTABLE_SHARE = 0.01;
 
 function warnOfOtherScripts({ file, tokens }: Vocabulary, normalizing: Normalizing, warn: Warn): void {
@@ -109,11 +109,13 @@ function warnOfOtherScripts({ file, tokens }: Vocabulary, normalizing: Normalizi
 
 function wordPiece(
   file: TokenizerFile,
-  texts: TokenList['texts'],
+  stated: TokenList['texts'],
   unknown: string,
   normalizing: Normalizing,
   warn: Warn,
 ): Vocabulary {
+  // Marked as the start of a word, an empty token would match before every word.
+  const texts = stated.map((text) => text || undefined);
   const unknownId = texts.indexOf(unknown);
   if (unknownId === -1) throw damaged(file, `lacks ${quote(unknown)}, which WordPiece needs for unknown words`);
   const vocabulary: Vocabulary = {
@@ -141,7 +143,10 @@ export function wordPieceFromJson(json: WordPieceJson, conversion: Conversion): 
 
 /** A token to a line. Of two lines with one text the later counts, as in transformers, and the earlier id is unused. */
 function readLines(file: TokenizerFile, { request, settings }: Conversion): TokenList['texts'] {
-  const lines = readText(file).replace(/\n$/, '').split('\n');
+  const lines = readText(file)
+    .replace(/\n$/, '')
+    .split('\n')
+    .map((line) => line.replace(/\p{White_Space}+$/u, ''));
   const last = lines.findLastIndex((text) => text !== '' && !settings.specialTexts.has(text));
   if (last >= request.rows) throw beyondMatrix(file, lines[last] ?? '', last, request.rows);
   const ids = new Map(lines.map((text, id) => [text, id]));

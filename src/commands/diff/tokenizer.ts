@@ -39,6 +39,12 @@ const SAME_TYPES = new Map<unknown, number>([
   [TOKEN_TYPE.unused, TOKEN_TYPE.normal],
 ]);
 
+/** The steps that WordPiece and Unigram have keys for. */
+const NORMALIZERS_IN_KEYS = new Map<unknown, readonly string[]>([
+  ['bert', ['BertNormalizer', 'Lowercase', 'NFD', 'StripAccents']],
+  ['t5', ['Precompiled', 'Replace', 'Strip']],
+]);
+
 function areSameFiles(filesA: TokenizerFiles, filesB: TokenizerFiles): boolean {
   const isInB = (name: string, bytes: Uint8Array): boolean =>
     Buffer.compare(bytes, filesB.get(name)?.bytes ?? new Uint8Array()) === 0;
@@ -92,9 +98,31 @@ function scoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[]
   return misplaced ? [{ key: `${SCORES}[${misplaced.id}]`, a: misplaced.a, b: misplaced.b, matters: true }] : [];
 }
 
+/** Unigram adds its scores up, so there the numbers count. Those of tokens that are matched whole do not. */
+function unigramScoreDifferences(a: GgufMetadata, b: GgufMetadata): SettingDifference[] {
+  const [scoresA, scoresB] = [listOf(a, SCORES), listOf(b, SCORES)];
+  const types = listOf(a, 'tokenizer.ggml.token_type');
+  const id = scoresA.findIndex((score, each) => types[each] === TOKEN_TYPE.normal && score !== scoresB[each]);
+  return id < 0 ? [] : [{ key: `${SCORES}[${id}]`, a: scoresA[id], b: scoresB[id] ?? null, matters: true }];
+}
+
+/** llama.cpp has several names for most rules, and passes over the name for WordPiece and Unigram. */
+function splitAlike(a: GgufMetadata, b: GgufMetadata): boolean {
+  if ([a, b].every((form) => NORMALIZERS_IN_KEYS.has(metadataString(form, MODEL)))) return true;
+  const [rulesA, rulesB] = [a, b].map((form) => preTokenizerNamed(metadataString(form, PRE_TOKENIZER)));
+  return rulesA !== undefined && rulesA === rulesB;
+}
+
 /** What llama.cpp takes for a flag that is absent. Undefined where that hangs on the pre-tokenizer. */
 function flagDefault(key: string, form: GgufMetadata): boolean | undefined {
   const kind = metadataString(form, MODEL);
+  if (kind === 'bert' && /\.normalizer\.(lowercase|strip_accents)$/.test(key)) {
+    const lowercases = form.get('tokenizer.ggml.normalizer.lowercase');
+    return lowercases === undefined || plainValue(lowercases) === true;
+  }
+  if (kind === 't5' && /\.(add_[be]os_token|add_sep_token|add_space_prefix|remove_extra_whitespaces)$/.test(key)) {
+    return key.endsWith('.add_eos_token');
+  }
   if (kind !== 'llama' && kind !== 'gpt2') return undefined;
   if (key.endsWith('.add_bos_token'))
     return kind === 'llama' || Boolean(preTokenizerNamed(metadataString(form, PRE_TOKENIZER))?.addsBos);
@@ -112,7 +140,9 @@ function formDifferences(a: GgufMetadata, b: GgufMetadata, comparesStops: boolea
   const keys = [...new Set([...a.keys(), ...b.keys()])].filter((key) => !COMPARED_OTHERWISE.includes(key));
   const byKey = keys.flatMap((key) => {
     const differences = differenceAt(key, valueIn(a, key), valueIn(b, key));
-    return key === SCORES && differences[0]?.matters ? scoreDifferences(a, b) : differences;
+    if (key === PRE_TOKENIZER && splitAlike(a, b)) return differences.map((each) => ({ ...each, matters: false }));
+    if (key !== SCORES || !differences[0]?.matters) return differences;
+    return metadataString(a, MODEL) === 't5' ? unigramScoreDifferences(a, b) : scoreDifferences(a, b);
   });
   if (!comparesStops || byKey.some(({ key, matters }) => matters && key.endsWith('.eos_token_id'))) return byKey;
   return [...byKey, ...differencesOf(new Map([['stop tokens', stopIds(a)]]), new Map([['stop tokens', stopIds(b)]]))];
@@ -124,9 +154,10 @@ function formDifferences(a: GgufMetadata, b: GgufMetadata, comparesStops: boolea
  */
 function droppedSteps(steps: TokenizerSteps | undefined, form: GgufMetadata): FlatSettings {
   const normalizers = (steps?.stated.get('normalizer') ?? []) as JsonObject[];
+  const held = NORMALIZERS_IN_KEYS.get(metadataString(form, MODEL)) ?? [];
   const prefixes = ['add_prefix_space', 'tokenizer_config.add_prefix_space'].map((key) => steps?.stated.get(key));
   return flatSettings({
-    normalizer: normalizers.filter(({ type }) => type !== 'NFC'),
+    normalizer: normalizers.filter(({ type }) => type !== 'NFC' && !held.includes(String(type))),
     add_prefix_space: metadataString(form, MODEL) === 'gpt2' && prefixes.includes(true),
   });
 }

@@ -54,8 +54,12 @@ function addsSpace(step: JsonObject): boolean {
 /** Without a tokenizer.json, the vocabulary's own file is all that can be compared. */
 function vocabularyDigests(files: TokenizerFiles): Record<string, string> {
   const tiktoken = files.get('tiktoken.model');
+  const lines = files.get('vocab.txt');
+  const unigram = files.get('sentencepiece.bpe.model') ?? files.get('spiece.model');
   return {
     'tokenizer.model': digest(files.get('tokenizer.model')?.bytes ?? ''),
+    ...(lines && { [lines.name]: digest(readText(lines).trimEnd()) }),
+    ...(unigram && { [unigram.name]: digest(unigram.bytes) }),
     ...(tiktoken && { [tiktoken.name]: digest(wordsIn(readText(tiktoken)).join(' ')) }),
   };
 }

@@ -5,6 +5,7 @@ import { counted } from '../../text/phrases.js';
 import { runInOwnThread } from '../../threads/pool.js';
 import {
   damaged,
+  readText,
   refuseLfsPointer,
   stripIndentation,
   type TokenizerFile,
@@ -52,6 +53,7 @@ function checkFile(file: TokenizerFile, rows: number | undefined): void {
   if (name === 'tokenizer.json') checkTokenizerJson(file, rows);
   else if (name.endsWith('.json')) parseJsonObject(bytes, location);
   else if (bytes.length === 0 && !name.endsWith('.jinja')) throw damaged(file, 'is empty');
+  else if (name === 'vocab.txt') checkCount(file, readText(file).trimEnd().split('\n').length, rows);
   else if (name.endsWith('.model') && bytes[0] === PIECE_TAG) {
     const model = parseSentencePieceModel(bytes);
     if (!model) throw damaged(file, 'is not a whole SentencePiece model');

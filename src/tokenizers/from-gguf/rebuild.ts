@@ -4,26 +4,38 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { formatDocument } from '../../text/json-document.js';
 import { ROLES, type Role, roleKey } from '../special-tokens.js';
 import type { Warn } from '../vocabulary.js';
-import { readStatedTokenizer, type StatedTokenizer, type Token } from './read.js';
+import { CONTINUATION } from '../wordpiece.js';
+import { readStatedTokenizer, type StatedTokenizer } from './read.js';
+import { beyondRepair, type Token } from './tokens.js';
 
 const BATCH_LENGTH = 4096;
 /** How the model, and with it the file, ends. */
 const CLOSING = '\n  }\n}';
 
-function postProcessor({ before, after }: StatedTokenizer): object | null {
-  const used = [before, after].filter((token) => token !== undefined);
+/** Whether the second of two texts has a token type of its own, as in BERT. RoBERTa's doubled separator stands for that. */
+function hasSecondType(metadata: GgufMetadata, { model, between }: StatedTokenizer): boolean {
+  const types = metadataNumber(metadata, 'tokenizer.ggml.token_type_count') ?? (model.type === 'WordPiece' ? 2 : 1);
+  return between?.length === 1 && types > 1;
+}
+
+function postProcessor({ before, after, between }: StatedTokenizer, isTyped: boolean): object | null {
+  const used = [before, after, ...(between ?? [])].filter((token) => token !== undefined);
   if (used.length === 0) return null;
 
-  function wrapped(sequence: 'A' | 'B', typeId: number): object[] {
+  function wrapped(sequence: 'A' | 'B', typeId: number, first?: Token, ...last: (Token | undefined)[]): object[] {
     const piece = (token: Token | undefined): object[] =>
       token ? [{ SpecialToken: { id: token.text, type_id: typeId } }] : [];
-    return [...piece(before), { Sequence: { id: sequence, type_id: typeId } }, ...piece(after)];
+    return [...piece(first), { Sequence: { id: sequence, type_id: typeId } }, ...last.flatMap(piece)];
   }
 
+  const single = wrapped('A', 0, before, after);
+  const pair = between
+    ? [...wrapped('A', 0, before, ...between), ...wrapped('B', Number(isTyped), undefined, after)]
+    : [...single, ...wrapped('B', 1, before, after)];
   return {
     type: 'TemplateProcessing',
-    single: wrapped('A', 0),
-    pair: [...wrapped('A', 0), ...wrapped('B', 1)],
+    single,
+    pair,
     special_tokens: Object.fromEntries(used.map(({ id, text }) => [text, { id: text, ids: [id], tokens: [text] }])),
   };
 }
@@ -43,17 +55,61 @@ function inBatches<Item>(items: Iterable<Item>, format: (item: Item) => string):
   return [...batches, Buffer.from(text)];
 }
 
-function tokenizerJsonBytes(tokenizer: StatedTokenizer): Buffer {
-  const model = {
-    type: 'BPE',
-    dropout: null,
-    unk_token: (tokenizer.byteFallback && tokenizer.named.get('unk')?.text) || null,
-    continuing_subword_prefix: null,
-    end_of_word_suffix: null,
-    fuse_unk: tokenizer.byteFallback,
-    byte_fallback: tokenizer.byteFallback,
-    ignore_merges: tokenizer.ignoreMerges,
+function modelSettings({ model, named, roles }: StatedTokenizer): object {
+  if (model.type === 'BPE') {
+    return {
+      type: model.type,
+      dropout: null,
+      unk_token: (model.byteFallback && named.get('unk')?.text) || null,
+      continuing_subword_prefix: null,
+      end_of_word_suffix: null,
+      fuse_unk: model.byteFallback,
+      byte_fallback: model.byteFallback,
+      ignore_merges: model.ignoreMerges,
+    };
+  }
+  const unknown = roles.get('unk');
+  if (!unknown) throw beyondRepair(`names no token for unknown text (\`weightsmith meta\` can set ${roleKey('unk')})`);
+  if (model.type === 'Unigram') return { type: model.type, unk_id: unknown.id, byte_fallback: false };
+  return {
+    type: model.type,
+    unk_token: unknown.text,
+    continuing_subword_prefix: CONTINUATION,
+    max_input_chars_per_word: 100,
   };
+}
+
+/** The model's long members. Added tokens are here too: the library renumbers any that its vocabulary lacks. */
+function modelLists({ model, tokens }: StatedTokenizer): Buffer[] {
+  const member = (name: string, [open, close]: string, items: Buffer[]): Buffer[] => [
+    Buffer.from(`,\n    "${name}": ${open}`),
+    ...items,
+    Buffer.from(`\n    ${close}`),
+  ];
+  if (model.type === 'Unigram') {
+    return member(
+      'vocab',
+      '[]',
+      inBatches(tokens.values(), ({ text, score }) => JSON.stringify([text, score])),
+    );
+  }
+  const vocab = member(
+    'vocab',
+    '{}',
+    inBatches(tokens.values(), ({ text, id }) => `${JSON.stringify(text)}: ${id}`),
+  );
+  if (model.type !== 'BPE') return vocab;
+  return [
+    ...vocab,
+    ...member(
+      'merges',
+      '[]',
+      inBatches(model.merges, (merge) => JSON.stringify(merge)),
+    ),
+  ];
+}
+
+function tokenizerJsonBytes(metadata: GgufMetadata, tokenizer: StatedTokenizer): Buffer {
   const json = {
     version: '1.0',
     truncation: null,
@@ -61,19 +117,12 @@ function tokenizerJsonBytes(tokenizer: StatedTokenizer): Buffer {
     added_tokens: tokenizer.added,
     normalizer: tokenizer.normalizer,
     pre_tokenizer: tokenizer.preTokenizer,
-    post_processor: postProcessor(tokenizer),
+    post_processor: postProcessor(tokenizer, hasSecondType(metadata, tokenizer)),
     decoder: tokenizer.decoder,
-    model,
+    model: modelSettings(tokenizer),
   };
   const opening = JSON.stringify(json, undefined, 2).slice(0, -CLOSING.length);
-  return Buffer.concat([
-    Buffer.from(`${opening},\n    "vocab": {`),
-    // Added tokens are here too: the library renumbers any that its vocabulary lacks.
-    ...inBatches(tokenizer.tokens.values(), ({ text, id }) => `${JSON.stringify(text)}: ${id}`),
-    Buffer.from('\n    },\n    "merges": ['),
-    ...inBatches(tokenizer.merges, (merge) => JSON.stringify(merge)),
-    Buffer.from(`\n    ]${CLOSING}\n`),
-  ]);
+  return Buffer.concat([Buffer.from(opening), ...modelLists(tokenizer), Buffer.from(`${CLOSING}\n`)]);
 }
 
 const TEMPLATE_KEY = 'tokenizer.chat_template';
@@ -87,17 +136,27 @@ function chatTemplates(metadata: GgufMetadata): unknown {
   return templates.some(({ name }) => name !== 'default') ? templates : templates[0]?.template;
 }
 
-function tokenizerConfigText(metadata: GgufMetadata, { named, added, before, after }: StatedTokenizer): string {
+/** An encoder's callers cut a text to the length that the tokenizer states. */
+function encoderSettings(metadata: GgufMetadata, { before, between }: StatedTokenizer): object {
+  if (!before || !between) return {};
+  const context = metadataNumber(metadata, `${metadataString(metadata, 'general.architecture')}.context_length`);
+  return { cls_token: before.text, ...(context !== undefined && { model_max_length: context }) };
+}
+
+function tokenizerConfigText(metadata: GgufMetadata, tokenizer: StatedTokenizer): string {
+  const { named, added, before, after } = tokenizer;
+  const typeIds = hasSecondType(metadata, tokenizer) ? ['token_type_ids'] : [];
   const roles = ['bos', 'eos', 'unk', 'pad', 'sep', 'mask'] as const;
   const template = chatTemplates(metadata);
   const config = {
     // The one class that runs the steps of tokenizer.json as they are.
     tokenizer_class: 'PreTrainedTokenizerFast',
     ...Object.fromEntries(roles.map((role) => [`${role}_token`, named.get(role)?.text ?? null])),
+    ...encoderSettings(metadata, tokenizer),
     add_bos_token: before !== undefined,
     ...(after && { add_eos_token: true }),
     clean_up_tokenization_spaces: false,
-    model_input_names: ['input_ids', 'attention_mask'],
+    model_input_names: ['input_ids', ...typeIds, 'attention_mask'],
     added_tokens_decoder: new Map(added.map(({ id, ...entry }) => [String(id), entry])),
     ...(template !== undefined && { chat_template: template }),
   };
@@ -123,7 +182,7 @@ function rebuild({ metadata, rows }: FromGgufTask): TokenizerFromGguf {
   const warn: Warn = (code, message) => void warnings.push({ code, message });
   const tokenizer = readStatedTokenizer(metadata, rows, warn);
   const files = new Map([
-    ['tokenizer.json', tokenizerJsonBytes(tokenizer)],
+    ['tokenizer.json', tokenizerJsonBytes(metadata, tokenizer)],
     ['tokenizer_config.json', Buffer.from(tokenizerConfigText(metadata, tokenizer))],
   ]);
   const ids = new Map([...tokenizer.roles].map(([role, { id }]) => [role, id]));

@@ -247,7 +247,7 @@ describe('the tokenizer', () => {
 
   test('one that cannot be rebuilt is left out, with the reason', () => {
     for (const [result, reason] of [
-      [rebuilt('bert', LETTERS), /kind "bert"/],
+      [rebuilt('rwkv', LETTERS), /kind "rwkv"/],
       [rebuilt('gpt2', LETTERS, { ...BPE, 'ggml.pre': 'default' }), /pre-tokenizer "default"/],
       [rebuilt('gpt2', LETTERS, { ...BPE, 'ggml.merges': 7 }), /merges that is not a list/],
       [rebuilt('gpt2', [...LETTERS, ['a']], BPE), /"a" twice/],

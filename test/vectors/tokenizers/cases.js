@@ -12,7 +12,7 @@ const lines = fs.readFileSync(new URL('vectors.jsonl', import.meta.url), 'utf8')
 /** A fresh copy of a vector's files, with short names for the parts that tests change. */
 function load(line) {
   const { files, metadata } = JSON.parse(line);
-  if (files['tokenizer.model']) files['tokenizer.model'] = Buffer.from(files['tokenizer.model'], 'base64');
+  for (const name of Object.keys(files)) if (name.endsWith('.model')) files[name] = Buffer.from(files[name], 'base64');
   const { 'tokenizer.json': json, 'tokenizer_config.json': settings, 'config.json': config } = files;
   return { files, json, settings, config, expected: metadata };
 }
@@ -21,6 +21,10 @@ function load(line) {
 export const byteLevel = () => load(lines[0]);
 /** 313 tokens for 320 rows. */
 export const sentencePiece = () => load(lines[1]);
+/** BERT's, uncased, with 17 tokens. */
+export const wordPiece = () => load(lines[2]);
+/** XLM-RoBERTa's, with 32 tokens. */
+export const unigram = () => load(lines[3]);
 
 export function writeFolder(files) {
   const folder = scratchFolder();
@@ -47,11 +51,12 @@ export async function convert(files, options = {}) {
   const read = await readTokenizerFiles(folder);
   await folder.close();
   const request = { rows: 320, config: files['config.json'] ?? {}, ...options };
-  const { metadata, warnings } = convertTokenizer({ folder: folder.location, files: read, request });
+  const { metadata, warnings, ...naming } = convertTokenizer({ folder: folder.location, files: read, request });
   const described = describe(metadata);
   return {
     metadata: described,
     warnings,
+    naming,
     codes: warnings.map(({ code }) => code).filter((code) => code !== 'tokens-padded'),
     get: (key) => (described[`tokenizer.ggml.${key}`] ?? described[`tokenizer.${key}`])?.value,
   };

@@ -21,6 +21,7 @@ import tokenizer_folders as folders
 from conversion.base import TextModel
 from tokenizer_reference import run_converter
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import BertConfig, BertTokenizer, XLMRobertaConfig, XLMRobertaTokenizer
 
 CORPUS = ["the weights of the model ## are written, then the weights are read", "\ufeffmark \ufeffmark 12 12 héllo"] * 20
 
@@ -50,6 +51,28 @@ def sentence_piece(folder):
     folders.write_sentencepiece(folder, pieces, ["model", "json"], added=added, rows=320)
 
 
+ENCODER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] [unused0] # . é 世 the weight model ##s ### ##ed ##é"
+
+
+def word_piece(folder):
+    tokenizer = BertTokenizer({text: id for id, text in enumerate(PIECES.split())})
+    tokenizer.save_pretrained(folder)
+    BertConfig(architectures=["BertModel"], vocab_size=len(tokenizer), **ENCODER).save_pretrained(folder)
+
+
+def unigram(folder):
+    # One rule keeps the character map small.
+    rules = folder / "rules.tsv"
+    rules.write_text("FF21\t41\n")
+    with open(folder / "sentencepiece.bpe.model", "wb") as file:
+        options = {"vocab_size": 30, "normalization_rule_tsv": str(rules), "minloglevel": 2}
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(CORPUS), model_writer=file, **options)
+    tokenizer = XLMRobertaTokenizer.from_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    XLMRobertaConfig(architectures=["XLMRobertaModel"], vocab_size=len(tokenizer), **ENCODER).save_pretrained(folder)
+
+
 def vector(write):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -69,4 +92,4 @@ def vector(write):
 
 # The converter tells a pre-tokenizer by a hash that only the real vocabulary gives.
 TextModel.get_vocab_base_pre = lambda self, tokenizer: "llama-bpe"
-(HERE / "vectors.jsonl").write_text(f"{vector(byte_level)}\n{vector(sentence_piece)}\n")
+(HERE / "vectors.jsonl").write_text("".join(f"{vector(write)}\n" for write in [byte_level, sentence_piece, word_piece, unigram]))

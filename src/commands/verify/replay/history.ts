@@ -46,7 +46,7 @@ const CORRECTIONS: readonly Correction[] = [
     metadata: [/\.normalize_embeddings$/, /\.attention\.recurrent_layers$/],
     settings: [/^(full_attention_interval|norm_topk_prob)$/],
     addedSettings: [],
-    files: [/^(modules\.json|1_Pooling\/config\.json)$/],
+    files: [/^(modules\.json|1_Pooling\/config\.json)$/, /^sentencepiece\.bpe\.model$/],
   },
 ];
 
