@@ -69,7 +69,9 @@ const tensorsOf = ({ tensors }) =>
 for (const pair of pairs) {
   test(pair.title, async () => {
     const [ours, theirs] = pair.files.map((file) => descriptions[files.indexOf(file)]);
-    assert.deepEqual(ours.metadata, theirs.metadata);
+    // Only v0.9.0 writes this key, and test/models/families.test.js holds it to that converter's.
+    const older = Object.entries(ours.metadata).filter(([key]) => !key.endsWith('.attention.recurrent_layers'));
+    assert.deepEqual(Object.fromEntries(older), theirs.metadata);
     assert.deepEqual(tensorsOf(ours), tensorsOf(theirs));
     const [actual, expected] = await Promise.all(pair.files.map(readTensors));
     for (const name of Object.keys(expected).filter(isComputed)) {

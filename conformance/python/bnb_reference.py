@@ -24,8 +24,8 @@ def tensors(source, quantized, decoded, book, nested, block=64, storage="uint8")
         )
         parts[name] = codes
         parts |= {f"{name}.{key}": part.clone() for key, part in state.as_dict(packed=True).items()}
-        # The AVX-512 decoder takes each row to begin a block, though blocks are made across rows. So it gets one row.
-        state.shape = torch.Size([1, weight.numel()])
+        # The compiled decoders differ by processor, as in the sign of a zero. One column goes to the one written in torch.
+        state.shape = torch.Size([weight.numel(), 1])
         values[name] = bnb.dequantize_4bit(codes, state).reshape(weight.shape).contiguous()
     save_file(parts, Path(quantized, "model.safetensors"))
     config = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=book).to_dict()}

@@ -1,4 +1,4 @@
-import type { GgufMetadata } from '../containers/gguf/values.js';
+import { type GgufMetadata, metadataString } from '../containers/gguf/values.js';
 import type { SafetensorsMetadata } from '../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../errors.js';
 import type { Folder, Source } from '../io/source.js';
@@ -95,4 +95,11 @@ export async function sourcesOfViews(checkpoint: Checkpoint, views: readonly Vie
 export function requireGguf(checkpoint: Checkpoint, remedy: string): GgufCheckpoint {
   if (checkpoint.dialect === 'gguf') return checkpoint;
   throw new WeightsmithError('usage', `${locationOf(checkpoint)} is not a GGUF. ${remedy}`);
+}
+
+/** A projector's `general.architecture`, and so the start of its keys. */
+export const PROJECTOR_PREFIX = 'clip';
+
+export function isProjector({ dialect, metadata }: Checkpoint): boolean {
+  return dialect === 'gguf' && metadataString(metadata, 'general.architecture') === PROJECTOR_PREFIX;
 }

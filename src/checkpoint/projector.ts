@@ -8,12 +8,11 @@ import { completeSettings, declaredSettings } from '../models/shared/settings.js
 import { PROJECTORS } from '../models/vision/index.js';
 import { type Projector, TEXT_WIDTH } from '../models/vision/projector.js';
 import { CONFIG_NAME, type Config, textConfig } from '../text/config.js';
-import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from './checkpoint.js';
+import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf, PROJECTOR_PREFIX } from './checkpoint.js';
 import { matchRules } from './matching.js';
 import type { Model } from './model.js';
 import { findMappedWeight } from './tying.js';
 
-export const PROJECTOR_PREFIX = 'clip';
 export const TYPE_KEY = 'projector_type';
 
 export interface MatchedProjector {
@@ -102,10 +101,6 @@ export function hfProjector(tower: HfCheckpoint): MatchedProjector {
 }
 
 // In a GGUF.
-
-export function isProjector({ dialect, metadata }: Checkpoint): boolean {
-  return dialect === 'gguf' && metadataString(metadata, 'general.architecture') === PROJECTOR_PREFIX;
-}
 
 /** As llama.cpp reads it. Undefined for a file that has only an audio encoder. */
 export function projectorType(metadata: GgufMetadata): string | undefined {

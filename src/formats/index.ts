@@ -32,7 +32,7 @@ export function allExaminers(): Promise<Examiner[]> {
 
 export async function examinerOf(checkpoint: Checkpoint): Promise<Examiner> {
   const format = formatOf(checkpoint);
-  return (await (format.examine ? format : hf).examine?.()) as Examiner;
+  return (await (format.examine ? format : hf).examine?.(checkpoint)) as Examiner;
 }
 
 async function detectFormat(found: FoundFiles): Promise<Format> {

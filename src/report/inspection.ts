@@ -42,6 +42,12 @@ export function warningCodes(warnings: readonly { readonly code: string }[]): st
   return [...new Set(warnings.map(({ code }) => code))].join(', ');
 }
 
+function projectorFacts({ projector }: Inspection): Fact[] {
+  if (!projector) return [];
+  const models = projector.modelTypes.length > 0 ? `, for ${projector.modelTypes.join(', ')}` : '';
+  return [['Projector', `${projector.type ?? 'audio'}${models}`]];
+}
+
 export function inspectionFacts(inspection: Inspection): Fact[] {
   const { dialect, container, architecture, metadata, files, parameters, warnings } = inspection;
   const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
@@ -50,6 +56,7 @@ export function inspectionFacts(inspection: Inspection): Fact[] {
   return [
     ...(typeof name === 'string' ? [['Name', name] as const] : []),
     ['Architecture', architecture ?? 'not declared'],
+    ...projectorFacts(inspection),
     ['Format', `${storage}, ${tensorsPhrase(files)} in ${counted(files.length, 'file')}`],
     ['Parameters', parametersPhrase(parameters)],
     ['Size', sizePhrase(inspection)],

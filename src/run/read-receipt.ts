@@ -4,7 +4,7 @@ import { allShards, isHidden } from '../checkpoint/choose-files.js';
 import { RUNTIME_NAME } from '../checkpoint/side-files.js';
 import { WeightsmithError } from '../errors.js';
 import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../io/output/destination.js';
-import { type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
+import { type Folder, type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
 import { type JsonObject, parseJsonObject } from '../text/json.js';
@@ -168,3 +168,17 @@ export function readRecord(source: Source): Promise<OutputRecord> {
 }
 
 export const isOfFolder = ({ name }: OutputRecord): boolean => name === FOLDER_RECEIPT || MANIFESTS.includes(name);
+
+/** For a file that has no receipt of its own, such as a projector: the latest beside it that lists it. */
+export async function findCompanionRecord(folder: Folder, file: string): Promise<OutputRecord | undefined> {
+  const names = folder.names?.filter((name) => name.endsWith(RECEIPT_SUFFIX) && !isHidden(name)) ?? [];
+  const records: OutputRecord[] = [];
+  for (const name of names) {
+    const source = await folder.open(name);
+    // Another model's damaged receipt says nothing of this file.
+    const record = source && (await readReceipt(source).catch(() => undefined));
+    if (record?.files.some((each) => each.name === file)) records.push(record);
+  }
+  const dateOf = ({ receipts }: OutputRecord): number => Date.parse(receipts[0]?.createdAt ?? '');
+  return records.sort((a, b) => dateOf(b) - dateOf(a))[0];
+}

@@ -12,7 +12,7 @@ import { describeTensors } from '../../text/phrases.js';
 import { Comparer, type Side } from './compare.js';
 import { type Judged, type Judgements, judge } from './judge.js';
 import { DIFF_OPTIONS, type DiffOptions } from './options.js';
-import { type Alignment, align, explainUnpaired, openSides, type Piece, type Unpaired } from './pairing.js';
+import { type Alignment, align, areKin, explainUnpaired, openSides, type Piece, type Unpaired } from './pairing.js';
 import { compareConfigs } from './settings.js';
 import { addTally, Tally } from './tally.js';
 import { compareTokenizers } from './tokenizer.js';
@@ -83,7 +83,7 @@ function checkPairing({ a, b, pieces }: Alignment, warnings: WarningLog): void {
     const message = `${locationOf(checkpoint)} is quantized in a way that is not decoded (${sign}), so its tensors are compared as they are stored.`;
     if (sign !== undefined) warnings.add([{ code: 'not-decoded', message }]);
   }
-  if (haveOneDialect || (a.model && a.model.architecture === b.model?.architecture)) return;
+  if (haveOneDialect || areKin(a, b)) return;
   const found = `A is in the ${a.checkpoint.dialect} dialect and B in ${b.checkpoint.dialect}, and they share no known architecture`;
   warnings.add([{ code: 'compared-by-name', message: `${found}, so tensors are paired by name alone.` }]);
 }

@@ -1,7 +1,7 @@
 // Matches each side to its tensor map as far as that goes, finds each weight's counterpart and brings the two to one
 // layout. Of a weight that has none, it decides whether the other checkpoint leaves it out by design.
 
-import type { Checkpoint, Dialect } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, type Dialect, isProjector, PROJECTOR_PREFIX } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { type Model, weightWithRole } from '../../checkpoint/model.js';
 import { isUnused, towersOf, towerViewIn } from '../../checkpoint/towers.js';
@@ -52,7 +52,13 @@ export function haveOneWriter(a: Compared, b: Compared): boolean {
   return configOf(a)?.get('transformers_version') === configOf(b)?.get('transformers_version');
 }
 
-async function openSide(checkpoint: Checkpoint, warnings: WarningLog): Promise<Compared> {
+/** Against a projector's GGUF, a multimodal model is its tower alone. */
+async function openSide(checkpoint: Checkpoint, other: Checkpoint, warnings: WarningLog): Promise<Compared> {
+  if (other.dialect === 'gguf' && isProjector(other)) {
+    const { comparableTower } = await import('../../formats/gguf/examine-projector.js');
+    const tower = await comparableTower(checkpoint, other);
+    if (tower) return tower;
+  }
   const examiner = await examinerOf(checkpoint);
   let model = orFault(() => examiner.partialModel(checkpoint));
   if (model instanceof WeightsmithError) {
@@ -69,12 +75,12 @@ export async function openSides(
   second: Checkpoint,
   warnings: WarningLog,
 ): Promise<[Compared, Compared]> {
-  const [a, b] = [await openSide(first, warnings), await openSide(second, warnings)];
+  const [a, b] = [await openSide(first, second, warnings), await openSide(second, first, warnings)];
   if (!isThroughGguf(a, b)) return [a, b];
   async function completed(side: Compared, other: Compared): Promise<Compared> {
     const reranks = other.model?.architecture.answering !== undefined;
     const whole = side.model && (await side.withAddedHeads?.(reranks));
-    return whole && whole !== side.checkpoint ? openSide(whole, warnings) : side;
+    return whole && whole !== side.checkpoint ? openSide(whole, other.checkpoint, warnings) : side;
   }
   return [await completed(a, b), await completed(b, a)];
 }
@@ -273,11 +279,14 @@ function towerPieces(a: Compared, b: Compared): Piece[] {
   });
 }
 
+/** Whether one tensor map serves both. A GGUF may not tell apart the families that share its name. */
+export function areKin(a: Compared, b: Compared): boolean {
+  return a.model !== undefined && a.model.architecture.gguf === b.model?.architecture.gguf;
+}
+
 export function align(a: Compared, b: Compared): Alignment {
-  // A GGUF may not tell apart the families that share its name.
-  const areKin = a.model?.architecture.gguf === b.model?.architecture.gguf;
   const byTensorMap =
-    a.model && b.model && areKin ? [...mappedPieces(a.model, b.model, isThroughGguf(a, b)), ...towerPieces(a, b)] : [];
+    a.model && b.model && areKin(a, b) ? [...mappedPieces(a.model, b.model, isThroughGguf(a, b)), ...towerPieces(a, b)] : [];
   const paired = new Set(byTensorMap.flatMap(({ weight, counterpart }) => [weight, counterpart]));
   const unpaired = ({ checkpoint }: Compared): Weight[] =>
     [...checkpoint.weights.values()].filter((weight) => !paired.has(weight));
@@ -310,7 +319,8 @@ function optionalComponents({ checkpoint, model }: Compared): Map<Weight, string
   for (const weight of checkpoint.weights.values()) {
     const { name } = weight;
     const dropped = model && dropReason(model.architecture, name);
-    const component = roleOf(name) === 'vision' ? VISION : isMtp(name) ? MTP : dropped;
+    const isBesideText = roleOf(name) === 'vision' && model?.architecture.gguf !== PROJECTOR_PREFIX;
+    const component = isBesideText ? VISION : isMtp(name) ? MTP : dropped;
     if (component) components.set(weight, component);
   }
   for (const { rule, weights } of model?.matches ?? []) {

@@ -6,6 +6,7 @@ import { refuseUnknownTypes } from '../../checkpoint/unknown-types.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
+import type { ProjectorDescription } from '../../formats/shared/examine.js';
 import type { ValueStatistics } from '../../kernels/kernels.js';
 import { quantTypeOf } from '../../quant/index.js';
 import { recipeText } from '../../recipes/rules.js';
@@ -38,6 +39,8 @@ export interface Inspection extends Summary {
   readonly container: 'safetensors' | 'gguf' | 'pytorch' | 'flash-moe';
   /** As the config or the GGUF declares it. */
   readonly architecture: string | null;
+  /** Set for a projector's GGUF. */
+  readonly projector?: ProjectorDescription;
   /** The container's metadata. A long GGUF array is given as `{ elementType, length }`. */
   readonly metadata: Readonly<Record<string, unknown>>;
   readonly files: readonly {
@@ -95,7 +98,8 @@ function recoverRecipe(checkpoint: Checkpoint): string {
 export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<InspectOptions>): Promise<Inspection> {
   const { options, warnings } = job;
   const weights = [...checkpoint.weights.values()];
-  const { architecture, metadata, problems, weightPrefix = '' } = (await examinerOf(checkpoint)).describe(checkpoint);
+  const description = (await examinerOf(checkpoint)).describe(checkpoint);
+  const { architecture, projector, metadata, problems, weightPrefix = '' } = description;
   warnings.add(problems);
   const stats = options.stats ? await readStats(checkpoint, job) : undefined;
   const storedNames = checkpoint.wrapping?.storedNames;
@@ -117,6 +121,7 @@ export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<Inspec
     dialect: checkpoint.dialect,
     container: checkpoint.container,
     architecture: architecture ?? null,
+    ...(projector && { projector }),
     metadata,
     ...summarize(weights, files),
     files,

@@ -6,6 +6,7 @@ import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
 import { type Placement, placementOf } from '../../engine/store.js';
 import { type Finding, missingFile, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
+import { stemOf } from '../../io/output/destination.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
 import type { Digests } from '../../run/hash-worker.js';
 import type { Job } from '../../run/job.js';
@@ -168,9 +169,9 @@ function unlistedFindings({ folder, file, names }: Survey, record: OutputRecord)
   }));
 }
 
-/** Of a folder's record, only what a named file brings with it. */
+/** Of a record that is its folder's or its model's, only what a named file brings with it. */
 export function filesInScope({ file, names }: Survey, record: OutputRecord): readonly RecordedFile[] {
-  if (file === undefined || !isOfFolder(record)) return record.files;
+  if (file === undefined || stemOf(record.name) === stemOf(file)) return record.files;
   const own = new Set([file, ...names]);
   return record.files.filter(({ name }) => own.has(name));
 }

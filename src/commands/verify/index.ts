@@ -1,11 +1,18 @@
 // `verify`: checks a model's files, settings, tensors, tokenizer, values and hashes, and on request its source.
 
-import { originOf } from '../../checkpoint/checkpoint.js';
+import { isProjector, originOf } from '../../checkpoint/checkpoint.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { type Finding, findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { groupBy } from '../../group-by.js';
 import { checkJobOptions, type WarningLog, withJob } from '../../run/job.js';
-import { findRecordFile, type OutputRecord, readRecord, targetOf } from '../../run/read-receipt.js';
+import {
+  findCompanionRecord,
+  findRecordFile,
+  isOfFolder,
+  type OutputRecord,
+  readRecord,
+  targetOf,
+} from '../../run/read-receipt.js';
 import type { WritingCommands } from '../shared/command.js';
 import { checkContents, filesInScope } from './contents.js';
 import { VERIFY_OPTIONS, type VerifyOptions } from './options.js';
@@ -31,7 +38,12 @@ export interface Verification {
 /** Gives the outcome of the hashes instead, where there is nothing to compare with. */
 async function recordOf(survey: Survey): Promise<OutputRecord | Outcome> {
   const source = await findRecordFile(survey, survey.names[0]);
-  if (!source) return skipped('there is no receipt or cast manifest');
+  if (!source) {
+    const { checkpoint, folder, file } = survey;
+    const mayBeCompanion = file !== undefined && (!checkpoint || isProjector(checkpoint));
+    const ofModel = mayBeCompanion ? await findCompanionRecord(folder, file) : undefined;
+    return ofModel ?? skipped('there is no receipt or cast manifest');
+  }
   try {
     const record = await readRecord(source);
     return filesInScope(survey, record).length > 0 ? record : skipped(`${source.name} does not list this file`);
@@ -71,7 +83,10 @@ export async function verifyWith(
     let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
     if (source !== undefined && 'files' in record) {
       const { prepareReplay } = await import('./replay/index.js');
-      const request = { target: path, source, inputs, record, folder, output: checkpoint, warnings, commands };
+      // A projector is replayed with its model, whose header may have been edited since.
+      const isCompanion = filesInScope(survey, record).length < record.files.length && !isOfFolder(record);
+      const output = isCompanion ? (await surveyFiles(targetOf({ folder, file: record.name }))).checkpoint : checkpoint;
+      const request = { target: path, source, inputs, record, folder, output, warnings, commands };
       replay = await prepareReplay({ ...request, options: { signal, onProgress, threads, memory } });
     } else if (source !== undefined && 'isSkipped' in record) {
       const found = `--source needs a receipt or a cast manifest, and ${path} has none`;

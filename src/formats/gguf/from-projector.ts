@@ -1,14 +1,18 @@
 // `--mmproj` for a GGUF: joins the projector to its language model, under the names and with the files that the
 // multimodal model has in transformers.
 
-import { type Checkpoint, type GgufCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import {
+  type Checkpoint,
+  type GgufCheckpoint,
+  isProjector,
+  locationOf,
+  PROJECTOR_PREFIX,
+} from '../../checkpoint/checkpoint.js';
 import { missingTensors, refuseUnexpected } from '../../checkpoint/matching.js';
 import type { Model } from '../../checkpoint/model.js';
 import {
   ggufProjector,
-  isProjector,
   type MatchedProjector,
-  PROJECTOR_PREFIX,
   projectorsOfGguf,
   projectorType,
   TYPE_KEY,

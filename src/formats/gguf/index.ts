@@ -1,6 +1,6 @@
 // GGUF: one file, or numbered shards, with the settings and the tokenizer in its metadata.
 
-import type { Contents } from '../../checkpoint/checkpoint.js';
+import { type Contents, isProjector } from '../../checkpoint/checkpoint.js';
 import { allShards, ambiguous, collectWeights } from '../../checkpoint/choose-files.js';
 import { openShards, readHeaders, requireKind } from '../../checkpoint/shards.js';
 import { type GgufHeader, readGguf } from '../../containers/gguf/read.js';
@@ -58,7 +58,10 @@ export const gguf: OutputFormat = {
   name: 'gguf',
   detect: (found) => found.areOfKind('gguf'),
   open,
-  examine: async () => (await import('./examine.js')).ggufExaminer,
+  examine: async (checkpoint) =>
+    checkpoint && isProjector(checkpoint)
+      ? (await import('./examine-projector.js')).projectorExaminer
+      : (await import('./examine.js')).ggufExaminer,
   output: {
     suffix: '.gguf',
     writesFolders: false,

@@ -2,7 +2,7 @@
 
 import fs from 'node:fs';
 import path from 'node:path';
-import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
+import { type Checkpoint, type HfCheckpoint, locationOf, PROJECTOR_PREFIX } from '../../checkpoint/checkpoint.js';
 import { missingTensors, passOver } from '../../checkpoint/matching.js';
 import { hfModel, weightWithRole } from '../../checkpoint/model.js';
 import { hfProjector, type MatchedProjector, partTower, TYPE_KEY } from '../../checkpoint/projector.js';
@@ -150,7 +150,7 @@ const OF_LANGUAGE_MODEL = /^general\.(architecture|type|file_type|quantization_v
 
 function generalKeys(header: GgufMetadata, fileType: string): GgufMetadata {
   return new Map([
-    ['general.architecture', scalarValue('string', 'clip')],
+    ['general.architecture', scalarValue('string', PROJECTOR_PREFIX)],
     ['general.type', scalarValue('string', 'mmproj')],
     ...[...header].filter(([key]) => key.startsWith('general.') && !OF_LANGUAGE_MODEL.test(key)),
     ['general.file_type', scalarValue('uint32', findPreset(fileType)?.fileType ?? 0)],

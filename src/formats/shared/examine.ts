@@ -42,10 +42,18 @@ export interface Examiner<Opened extends Checkpoint = Checkpoint> {
   comparable(checkpoint: Opened, model: Model | undefined): Promise<Comparable>;
 }
 
+export interface ProjectorDescription {
+  /** llama.cpp's name for it. Null for one that has only an audio encoder. */
+  readonly type: string | null;
+  /** The multimodal models that `--mmproj` takes it back to, by `model_type`. */
+  readonly modelTypes: readonly string[];
+}
+
 interface Description {
   /** As the checkpoint declares it. */
   readonly architecture: string | undefined;
   readonly metadata: Readonly<Record<string, unknown>>;
+  readonly projector?: ProjectorDescription;
   /** What is wrong with a checkpoint that could still be opened. */
   readonly problems: readonly Warning[];
   /** What the names of its weights have before those of the stored tensors. */

@@ -20,7 +20,7 @@ export interface Format {
   /** Reads their headers. */
   open(found: FoundFiles): Promise<Contents>;
   /** What it tells `inspect`, `verify` and `diff`. Absent where it is examined as the most general format is. */
-  examine?(): Promise<Examiner>;
+  examine?(checkpoint?: Checkpoint): Promise<Examiner>;
   /** Absent where `convert` does not write it. */
   readonly output?: Output;
 }
