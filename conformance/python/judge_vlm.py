@@ -20,12 +20,16 @@ from mlx_vlm.convert import convert as mlx_vlm_convert
 from mlx_vlm.prompt_utils import apply_chat_template
 from mlx_vlm.utils import load_config, load_model
 from PIL import Image, ImageDraw
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 from vlm_families import AUDIO, IMAGE, IMAGE_START
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
+# transformers 5.17 hides this class where torchvision is absent, though it does not use it.
+for module in (transformers, transformers.models.idefics3):
+    module.Idefics3ImageProcessorPil = Idefics3ImageProcessorPil
 
 
 def noise(*shape):
@@ -111,6 +115,8 @@ def describe(folder):
     picture = Image.new("RGB", (512, 512), "white")
     ImageDraw.Draw(picture).ellipse((100, 100, 412, 412), fill="red")
     model, processor = mlx_vlm.load(folder)
+    # One tile in place of seventeen, as MLX is slow on a CPU.
+    processor.image_processor.do_image_splitting = False
     question = apply_chat_template(processor, model.config, "What shape is this, and what color?", num_images=1)
     return mlx_vlm.generate(model, processor, question, [picture], max_tokens=16).text
 
