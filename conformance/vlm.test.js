@@ -7,8 +7,9 @@ import { convert, diff, inspect, verify } from '../dist/index.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { askJudges, isChosen, plannedModel } from './families.js';
+import { SMOL_VLM } from './models.js';
 import { assertSamePrediction, script } from './reference.js';
-import { vlmPython } from './tools.js';
+import { HUB_CACHE, python, vlmPython } from './tools.js';
 
 const TOLERANCE = 1e-3;
 const NAMES = [
@@ -68,8 +69,16 @@ for (const model of models) {
   model.allQuantized = await converted(model.published.folder, { vision: true, type: 'f32', recipe });
 }
 
-const answers = askVlm(
-  models.map(({ published, saved, theirs, ours, allQuantized }) => [
+const [smol] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL_VLM));
+const smolFloats = await converted(smol, { vision: true, type: 'f32' });
+const smolByThem = scratchPath('theirs');
+
+const [[description, smolConverted], ...answers] = askVlm([
+  [
+    { task: 'describe', folder: smolFloats.folder },
+    { task: 'convert', folder: smol, output: smolByThem, has_processor: true },
+  ],
+  ...models.map(({ published, saved, theirs, ours, allQuantized }) => [
     { task: 'convert', folder: published.folder, output: theirs },
     { task: 'loaded_config', folder: theirs },
     { task: 'loaded_config', folder: ours.folder },
@@ -80,7 +89,18 @@ const answers = askVlm(
       { task: 'transformers_logits', folder: back.folder },
     ]),
   ]),
-);
+]);
+
+test('SmolVLM-256M describes a drawn picture in mlx-vlm', (context) => {
+  context.diagnostic(description());
+  assert.match(description(), /circle/i);
+});
+
+test("SmolVLM-256M in 4 bits has the tensors of mlx-vlm's convert", async () => {
+  smolConverted();
+  const { folder } = await converted(smol, { vision: true, type: 'mlx-4bit' });
+  assert.deepEqual(await fingerprints(folder), await fingerprints(smolByThem));
+});
 
 for (const [index, { name, published, saved, theirs, ours }] of models.entries()) {
   const [convertedByThem, theirConfig, ourConfig, quantizedLogits, ...logits] = answers[index];

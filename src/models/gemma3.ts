@@ -92,20 +92,10 @@ const VLM: MlxLayout['vlm'] = {
   modelTypes: ['gemma3'],
   vision: [nestedTower('nested'), outerModule('multi_modal_projector.')],
   convolutions: /patch_embedding\.weight$/,
-  unused: /^head\./,
-  defaults: {
-    vision_config: {
-      model_type: 'siglip_vision_model',
-      hidden_size: 768,
-      intermediate_size: 3072,
-      num_hidden_layers: 12,
-      num_attention_heads: 12,
-      patch_size: 16,
-    },
-  },
+  defaults: { vision_config: { model_type: 'siglip_vision_model' } },
   config: (settings) => ({
     text_config: {
-      mm_tokens_per_image: settings.size('mm_tokens_per_image', 256),
+      mm_tokens_per_image: settings.size('mm_tokens_per_image'),
       rope_global_base_freq: ropeParameters(forLayersOfKind(settings, 'full_attention')).number('rope_theta'),
     },
   }),

@@ -46,18 +46,7 @@ const IDEFICS3_VLM: MlxLayout['vlm'] = {
   head: INNER_TEXT.head,
   vision: [innerModule('vision_model.'), innerModule('connector.')],
   convolutions: /patch_embedding\.weight$/,
-  defaults: {
-    image_token_id: 128_257,
-    vision_config: {
-      model_type: 'idefics3',
-      hidden_size: 1152,
-      intermediate_size: 3072,
-      num_hidden_layers: 12,
-      num_attention_heads: 16,
-      image_size: 224,
-      patch_size: 32,
-    },
-  },
+  defaults: { image_token_id: 128_257, vision_config: { model_type: 'idefics3' } },
   text: {
     head: 'needed',
     ignores: ['rope_scaling'],

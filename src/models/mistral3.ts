@@ -57,11 +57,11 @@ const VLM: NonNullable<MlxLayout['vlm']> = {
   modelTypes: ['mistral3'],
   vision: [nestedTower('flat'), outerModule('multi_modal_projector.')],
   convolutions: /patch_conv\.weight$/,
-  defaults: { image_token_index: 10, vision_config: { image_size: 1024, patch_size: 16 } },
+  defaults: { image_token_index: 10 },
   config(settings) {
     const tower = settings.section('vision_config');
     const theta = tower.section('rope_parameters').number('rope_theta', tower.number('rope_theta', 10_000));
-    const headSize = tower.size('hidden_size', 1024) / tower.size('num_attention_heads', 16);
+    const headSize = tower.size('hidden_size') / tower.size('num_attention_heads');
     return { vision_config: { rope_theta: theta, head_dim: headSize } };
   },
   text: { spared: ['head'], assumes: VLM_ASSUMES },

@@ -80,7 +80,10 @@ function vlmConfig(towerType: string, usualSections: readonly number[]): VlmLayo
   };
 }
 
-const VLM_TOWER = { convolutions: /^patch_embed\.proj\.weight$/, depthKey: 'depth' };
+const VLM_TOWER = {
+  convolutions: /^patch_embed\.proj\.weight$/,
+  defaults: { vision_config: { out_hidden_size: 3584 } },
+};
 const UNSCALED = ['default', 'mrope'];
 const UNSCALED_ROPE = {
   'rope_scaling.type': UNSCALED,
@@ -94,7 +97,7 @@ const QWEN2_VLM: MlxLayout['vlm'] = {
   body: { ...INNER_TEXT.body, hf: ['model.'] },
   head: INNER_TEXT.head,
   vision: [outerModule('visual.', 'vision_tower.')],
-  defaults: { vision_config: { hidden_size: 3584, out_hidden_size: 3584, tokens_per_second: 4 } },
+  defaults: { vision_config: { out_hidden_size: 3584, tokens_per_second: 4 } },
   config: vlmConfig('qwen2_5_vl', QWEN2_SECTIONS),
   isFlat: true,
   text: { needs: UNSCALED_ROPE, assumes: { 'vision_config.hidden_act': ['silu'] } },
@@ -105,9 +108,6 @@ export const QWEN3_VLM = {
   ...VLM_TOWER,
   ...INNER_TEXT,
   vision: [innerModule('visual.', 'vision_tower.')],
-  defaults: {
-    vision_config: { depth: 27, hidden_size: 1152, intermediate_size: 4304, out_hidden_size: 3584, patch_size: 16 },
-  },
   text: { assumes: SIGLIP_ASSUMES },
 };
 
@@ -115,7 +115,6 @@ function qwen3Vlm(modelType: string): MlxLayout['vlm'] {
   return {
     ...QWEN3_VLM,
     modelTypes: [modelType],
-    defaults: { vision_config: { ...QWEN3_VLM.defaults.vision_config, deepstack_visual_indexes: [8, 16, 24] } },
     config: vlmConfig(modelType, QWEN3_SECTIONS),
     text: { ...QWEN3_VLM.text, head: undefined, preciseRoles: [], needs: UNSCALED_ROPE },
   };

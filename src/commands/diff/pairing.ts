@@ -4,7 +4,7 @@
 import { type Checkpoint, type Dialect, isProjector, PROJECTOR_PREFIX } from '../../checkpoint/checkpoint.js';
 import type { Match } from '../../checkpoint/matching.js';
 import { type Model, weightWithRole } from '../../checkpoint/model.js';
-import { isUnused, towersOf, towerViewIn } from '../../checkpoint/towers.js';
+import { towersOf, towerViewIn, usedWeights } from '../../checkpoint/towers.js';
 import { translate, translateMatch } from '../../checkpoint/translate.js';
 import { orFault, unlessFault, WeightsmithError } from '../../errors.js';
 import { examinerOf } from '../../formats/index.js';
@@ -347,7 +347,7 @@ export function explainUnpaired(weights: readonly Weight[], owner: Compared, oth
   const dropped = new Map(isConverted ? owner.dropped().map(({ name, reason }) => [name, reason]) : []);
 
   const [towers, haveTowers] = [towersOf(owner.checkpoint), towersOf(other.checkpoint) !== undefined];
-  const inTowers = new Set(towers?.weights.filter((each) => !isUnused(towers, each)).map(({ weight }) => weight));
+  const inTowers = new Set(towers && usedWeights(towers).map(({ weight }) => weight));
 
   return weights.map((weight): Unpaired => {
     if (weight === head) return loneHead(weight, other, side);

@@ -3,7 +3,7 @@
 import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { architectureOfCheckpoint, hfModel, type Model } from '../../checkpoint/model.js';
 import { withDtype, withTiedEmbeddings } from '../../checkpoint/side-files.js';
-import { type Towers, towersOf, towerViewIn, withoutTowers } from '../../checkpoint/towers.js';
+import { checkTowerIsWhole, type Towers, towersOf, towerViewIn, withoutTowers } from '../../checkpoint/towers.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
@@ -148,6 +148,7 @@ function nativeDraft(checkpoint: HfCheckpoint, { splitExperts }: Target): HfDraf
 /** A whole multimodal model, under the names that it is published with. */
 function draftFromVlm(towers: Towers, target: Target, rules: RuleList | undefined): HfDraft {
   const { layout, weights } = towers;
+  checkTowerIsWhole(towers);
   const checkpoint = withoutTowers(towers);
   const draft = foreignDraft(checkpoint, hfModel(checkpoint), target, rules);
   const text = draft.tensors.map((tensor) => ({ ...tensor, name: textNameIn(layout, 'hf', tensor.name) }));

@@ -3,7 +3,7 @@
 
 import { type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
 import { hfModel, partialHfModel } from '../../checkpoint/model.js';
-import { towersOf, withoutTowers } from '../../checkpoint/towers.js';
+import { checkTowerIsWhole, matchTower, type Towers, towersOf, withoutTowers } from '../../checkpoint/towers.js';
 import { ungatheredFault } from '../../checkpoint/training-state.js';
 import { translate } from '../../checkpoint/translate.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
@@ -29,6 +29,9 @@ const ONE_FILE = 'one file was named, not a whole model';
 
 const isWholeModel = (namedFile: string | undefined): boolean => namedFile === undefined || WHOLE_MODEL.test(namedFile);
 
+const vlmTowers = (checkpoint: HfCheckpoint): Towers | undefined =>
+  checkpoint.dialect === 'mlx' ? towersOf(checkpoint) : undefined;
+
 function problemsOf(checkpoint: HfCheckpoint): readonly Warning[] {
   const sign = quantizationSign(checkpoint);
   if (sign) {
@@ -41,7 +44,8 @@ function problemsOf(checkpoint: HfCheckpoint): readonly Warning[] {
     const ungathered = ungatheredFault(checkpoint.weights, locationOf(checkpoint));
     if (ungathered) throw ungathered;
     if (!config || (!architectureOfConfig(config) && !declaredType(config))) return [];
-    const towers = towersOf(checkpoint);
+    const towers = vlmTowers(checkpoint);
+    if (towers) checkTowerIsWhole(towers);
     const model = hfModel(towers ? withoutTowers(towers) : checkpoint);
     translate(model, 'mlx');
     return model.warnings;
@@ -65,7 +69,13 @@ function matchTensors(checkpoint: HfCheckpoint): MatchedTensors | string {
   });
   const { head } = model.architecture.text;
   const lacked = head && lacksHead(checkpoint, model) ? [head.name] : [];
-  return { model, missing: [...amiss.missing, ...lacked], unexpected: amiss.unexpected };
+  const towers = vlmTowers(checkpoint);
+  const { missing = [], unexpected = [] } = towers ? matchTower(towers) : {};
+  return {
+    model,
+    missing: [...amiss.missing, ...lacked, ...missing],
+    unexpected: [...amiss.unexpected, ...unexpected],
+  };
 }
 
 /** `checkOwnTokenizer` is for a format that keeps its tokenizer in other files than transformers does. */

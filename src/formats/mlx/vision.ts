@@ -1,18 +1,26 @@
 // `--vision`: a multimodal model as mlx-vlm holds it after loading, and the reasons to refuse one.
 
 import { type Checkpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { missingTensors } from '../../checkpoint/matching.js';
+import { refuseUnexpected } from '../../checkpoint/matching.js';
 import { architectureOfCheckpoint } from '../../checkpoint/model.js';
-import { isUnused, type Towers, towersOf, towerViewIn, withoutTowers } from '../../checkpoint/towers.js';
+import {
+  checkTowerIsWhole,
+  type Towers,
+  towersOf,
+  towerViewIn,
+  usedWeights,
+  whyUnused,
+  withoutTowers,
+} from '../../checkpoint/towers.js';
 import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { declaredType } from '../../models/index.js';
 import { type Architecture, dropReason } from '../../models/shared/architecture.js';
 import { mlxLayoutOf } from '../../models/shared/mlx.js';
-import { boundedCount } from '../../models/shared/rules.js';
 import { textNameIn } from '../../models/shared/vlm.js';
 import { type Dropped, kept, type TypedTensor, treatmentOf } from '../../tensor/draft.js';
 import { roleOf } from '../../tensor/roles.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
+import { isJsonObject, type JsonObject } from '../../text/json.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { SideFiles } from '../shared/side-files.js';
 import { isHeadACopy, type MlxDraft, mlxDraft, withConfiguredFloats } from './draft.js';
@@ -50,23 +58,27 @@ function requireTowers(checkpoint: HfCheckpoint): Towers {
   return towers;
 }
 
-const LAYER = /(?<=^|\.)(layers|blocks)\.(\d+)\./;
+/** The projector's defaults and the layout's, each in the section of config.json that it belongs to. */
+function defaultsOf({ projector, layout }: Towers): JsonObject {
+  const entries = Object.entries(projector.defaults ?? {});
+  const isOuter = ([key]: [string, unknown]): boolean => projector.outerKeys?.includes(key) ?? false;
+  const own = new Config(layout.defaults ?? {}, CONFIG_NAME);
+  return {
+    ...Object.fromEntries(entries.filter(isOuter)),
+    ...own.values,
+    vision_config: {
+      ...Object.fromEntries(entries.filter((entry) => !isOuter(entry))),
+      ...own.section('vision_config').values,
+    },
+  };
+}
 
-/** Without rules, what shows a gap is an empty module, or a layer that lacks what another has. */
-function checkWhole({ checkpoint, architecture, layout, weights }: Towers): void {
-  const stored = new Set(weights.map(({ module }) => module));
-  const missing = layout.vision.filter((module) => !stored.has(module)).map(({ hf }) => `${hf[0]}*`);
-
-  const names = new Set(weights.filter(({ module }) => module === layout.vision[0]).map(({ weight }) => weight.name));
-  const inLayer = (name: string, layer: number): string => name.replace(LAYER, `$1.${layer}.`);
-  const ofAnyLayer = new Set([...names].filter((name) => LAYER.test(name)).map((name) => inLayer(name, 0)));
-  const settings = (checkpoint.config as Config).section('vision_config');
-  const { depthKey = 'num_hidden_layers' } = layout;
-  const depth = settings.has(depthKey) ? boundedCount(settings, depthKey) : 1;
-  for (let layer = 0; layer < depth; layer++) {
-    missing.push(...[...ofAnyLayer].map((name) => inLayer(name, layer)).filter((name) => !names.has(name)));
-  }
-  if (missing.length > 0) throw missingTensors(checkpoint, architecture, missing);
+function withDefaults(config: Config, defaults: JsonObject): Config {
+  const filled = Object.entries(defaults).map(([key, value]) => [
+    key,
+    isJsonObject(value) ? withDefaults(config.section(key), value).values : (config.get(key) ?? value),
+  ]);
+  return config.with(Object.fromEntries(filled));
 }
 
 /** The family with mlx-vlm's language model in the place of mlx-lm's. */
@@ -78,22 +90,25 @@ function inMlxVlm(architecture: Architecture): Architecture {
 
 export async function vlmDraft(checkpoint: HfCheckpoint, signal?: AbortSignal): Promise<MlxDraft> {
   const towers = requireTowers(checkpoint);
-  checkWhole(towers);
+  const { unexpected } = checkTowerIsWhole(towers);
+  // mlx-vlm refuses a tensor too many.
+  refuseUnexpected(checkpoint, towers.architecture, unexpected, 'Check that the config belongs to these weights.');
   const architecture = inMlxVlm(towers.architecture);
-  const rest = withoutTowers(towers);
+  const defaults = defaultsOf(towers);
+  const rest = { ...withoutTowers(towers), config: withDefaults(checkpoint.config as Config, defaults) };
   const draft = mlxDraft(rest, await isHeadACopy(rest, signal, architecture), architecture);
   const text = draft.tensors.map((tensor) => ({ ...tensor, name: textNameIn(towers.layout, 'mlx', tensor.name) }));
 
-  const used = towers.weights.filter((each) => !isUnused(towers, each));
-  const tensors = used.map((each) => kept(towerViewIn('mlx', towers, each)));
-  const unused = towers.weights
-    .filter((each) => isUnused(towers, each))
-    .map(({ weight }) => ({ name: weight.name, reason: 'the tower does not compute with them' }));
+  const tensors = usedWeights(towers).map((each) => kept(towerViewIn('mlx', towers, each)));
+  const unused = towers.weights.flatMap((each) => {
+    const reason = whyUnused(towers, each);
+    return reason ? [{ name: each.weight.name, reason }] : [];
+  });
   return {
     ...draft,
     tensors: [...(draft.isAsStored ? tensors : withConfiguredFloats(tensors, rest.config, architecture)), ...text],
     dropped: [...draft.dropped, ...unused],
-    vlm: towers.layout,
+    vlm: { ...towers.layout, defaults },
   };
 }
 
@@ -129,8 +144,7 @@ export function quantizedTowerWarnings(checkpoint: Checkpoint, tensors: readonly
 export function withVisionHint(checkpoint: Checkpoint, dropped: readonly Dropped[]): readonly Dropped[] {
   const towers = dropped.length > 0 ? towersOf(checkpoint) : undefined;
   if (!towers) return dropped;
-  const keepable = new Set(towers.weights.filter((each) => !isUnused(towers, each)).map(({ weight }) => weight.name));
-  const reasons = new Set([...keepable].map((name) => dropReason(towers.architecture, name)));
+  const reasons = new Set(usedWeights(towers).map(({ weight }) => dropReason(towers.architecture, weight.name)));
   return dropped.map(({ name, reason }) => ({
     name,
     reason: reasons.has(reason) ? `${reason}. Pass --vision to keep it, for mlx-vlm` : reason,

@@ -1,4 +1,4 @@
-// How mlx-vlm holds a multimodal model. The tensors beside the language model have no rules, and go by their names.
+// How mlx-vlm holds a multimodal model. Its towers differ from transformers' only in their prefixes and convolutions.
 
 import type { Config } from '../../text/config.js';
 import type { JsonObject } from '../../text/json.js';
@@ -22,11 +22,7 @@ export interface VlmLayout {
   readonly audio?: readonly VlmModule[];
   /** Matches the weights that MLX stores with their input channels last. */
   readonly convolutions?: RegExp;
-  /** Matches the tensors of those modules that nothing computes with. */
-  readonly unused?: RegExp;
-  /** The key of `vision_config` that counts the tower's layers, where it is not `num_hidden_layers`. */
-  readonly depthKey?: string;
-  /** What transformers takes for the keys that config.json leaves out, where mlx-vlm takes something else. */
+  /** What transformers takes for absent keys where mlx-vlm takes something else, besides the projector's defaults. */
   readonly defaults?: JsonObject;
   /** The keys that mlx-vlm needs otherwise than transformers writes them, within their sections of config.json. */
   readonly config?: (settings: Config) => JsonObject;
