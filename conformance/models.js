@@ -142,3 +142,4 @@ export const MINILM = 'sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f
 export const XLM_ROBERTA = 'FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089';
 export const MODERNBERT = 'answerdotai/ModernBERT-base@8949b909ec900327062f0ebf497f51aef5e6f0c8';
 export const MS_MARCO = 'cross-encoder/ms-marco-MiniLM-L6-v2@233902d25c440f23af6f7d6e94d2946bac0bee0a';
+export const SMOL_VLM = 'HuggingFaceTB/SmolVLM-256M-Instruct@d039ab0d4b9311b617e8ffec1d06c8464364aeb3';

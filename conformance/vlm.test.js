@@ -11,7 +11,7 @@ import { SMOL_VLM } from './models.js';
 import { assertSamePrediction, script } from './reference.js';
 import { HUB_CACHE, python, vlmPython } from './tools.js';
 
-const TOLERANCE = 1e-3;
+const TOLERANCE = 2e-4;
 const NAMES = [
   ...['idefics3', 'smolvlm', 'qwen3_5', 'qwen3_5_moe', 'qwen3_vl', 'qwen3_vl_moe', 'qwen2_5_vl'],
   ...['gemma3', 'gemma4_moe', 'gemma4_audio', 'ministral3', 'mistral3'],

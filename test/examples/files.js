@@ -9,6 +9,7 @@ import { floatTensor, readTensors, toGguf, toyGpt2, toyLlama } from '../support/
 import { scratchFile, scratchPath } from '../support/scratch.js';
 import { asTorchFolder, writeStateDictionary } from '../support/torch.js';
 import { toyModel } from '../vectors/architectures/cases.js';
+import { modelOf, readVector } from '../vectors/families/index.js';
 
 const HIDDEN = 256;
 const CONFIG = { num_hidden_layers: 1, hidden_size: HIDDEN, intermediate_size: HIDDEN };
@@ -104,6 +105,7 @@ export const FILES = {
   'old-model': once(() => asTorchFolder(llama())),
   'model-gptq': once(gptq),
   'my-qwen35-moe': experts,
+  'my-vision-model': once(() => modelOf(readVector('idefics3'))),
   dbrx: once(() => toyModel('dbrx')),
   mixtral: once(() => toyModel('mixtral')),
   'model.gguf': quantizedGguf,
