@@ -45,9 +45,15 @@ const ENCODER_CLASSES: readonly EncoderClass[] = [
   { names: ['XLMRobertaTokenizer', 'CamembertTokenizer'], model: 't5', tokens: ROBERTA_TOKENS, separators: 2 },
 ];
 
+/** transformers looks in config.json too. */
+export function statedClassName({ settings, request }: Conversion): string | undefined {
+  const inConfig = request.config.tokenizer_class;
+  return settings.className ?? (typeof inConfig === 'string' ? inConfig.replace(/Fast$/, '') : undefined);
+}
+
 /** The class that the files name, or else the family. A class of another kind of tokenizer says nothing of this one. */
-export function namedClass(model: Vocabulary['model'], { settings, request }: Conversion): EncoderClass | undefined {
-  const name = settings.className ?? request.className ?? '';
+export function namedClass(model: Vocabulary['model'], conversion: Conversion): EncoderClass | undefined {
+  const name = statedClassName(conversion) ?? conversion.request.className ?? '';
   return ENCODER_CLASSES.find((each) => each.model === model && each.names.includes(name));
 }
 

@@ -2,7 +2,7 @@
 
 import { arrayValue, type GgufMetadata, scalarValue } from '../containers/gguf/values.js';
 import { WeightsmithError } from '../errors.js';
-import { namedClass } from './encoder-classes.js';
+import { namedClass, statedClassName } from './encoder-classes.js';
 import { damaged, refuseLfsPointer, type TokenizerFile, unsupportedKind } from './files.js';
 import { addsSpacePrefix, parseSentencePieceModel } from './sentencepiece.js';
 import type { Conversion, Step, UnigramJson } from './tokenizer-json.js';
@@ -132,7 +132,8 @@ export function unigramFromModel(file: TokenizerFile, conversion: Conversion): V
   if (model.pieces.some(({ type }) => type === TOKEN_TYPE.byte))
     throw unsupportedKind(file, 'Unigram with byte fallback');
 
-  const className = settings.className ?? (file.name === 'spiece.model' ? 'T5Tokenizer' : 'XLMRobertaTokenizer');
+  const className =
+    statedClassName(conversion) ?? (file.name === 'spiece.model' ? 'T5Tokenizer' : 'XLMRobertaTokenizer');
   const isXlmRoberta = className === 'XLMRobertaTokenizer';
   if (!isXlmRoberta && className !== 'T5Tokenizer') throw unknownOrder(file, className);
 

@@ -3,7 +3,7 @@
 
 import { scalarValue } from '../containers/gguf/values.js';
 import { counted, listSome } from '../text/phrases.js';
-import { namedClass } from './encoder-classes.js';
+import { namedClass, statedClassName } from './encoder-classes.js';
 import { damaged, quote, readText, type TokenizerFile, unsupportedKind } from './files.js';
 import type { Conversion, WordPieceJson } from './tokenizer-json.js';
 import {
@@ -72,7 +72,7 @@ function normalizingOfJson(json: WordPieceJson, conversion: Conversion): Normali
   const { settings, warn } = conversion;
   const declared = normalizingOfSteps(json);
   // Where no class is named, the config's own word for case shows that it was written for one of BERT's.
-  const isUnnamedBert = settings.className === undefined && typeof settings.config.do_lower_case === 'boolean';
+  const isUnnamedBert = statedClassName(conversion) === undefined && typeof settings.config.do_lower_case === 'boolean';
   if (!isUnnamedBert && !namedClass('bert', conversion)) {
     warnOfOtherSteps(json, declared.strip_accents, warn);
     return declared;
@@ -155,12 +155,10 @@ function readLines(file: TokenizerFile, { request, settings }: Conversion): Toke
 
 export function wordPieceFromLines(file: TokenizerFile, conversion: Conversion): Vocabulary {
   const { settings, warn } = conversion;
-  if (settings.className !== undefined && !namedClass('bert', conversion)) {
+  const className = statedClassName(conversion);
+  if (className !== undefined && !namedClass('bert', conversion)) {
     const found = `${file.name} is read as BertTokenizer reads it, which is all that llama.cpp can do`;
-    warn(
-      'tokenizer-normalizer',
-      `${found}. If ${settings.className} splits words otherwise, they get other token ids.`,
-    );
+    warn('tokenizer-normalizer', `${found}. If ${className} splits words otherwise, they get other token ids.`);
   }
   const unknown = settings.namedTokens.get('unk_token') ?? '[UNK]';
   return wordPiece(file, readLines(file, conversion), unknown, normalizingOfClass(conversion), warn);

@@ -73,6 +73,13 @@ for (const [settings, lowercase, stripsAccents, codes] of [
   });
 }
 
+test('a class that splits words in its own way is warned of, even if only config.json names it', async () => {
+  const sample = asLines(wordPiece());
+  delete sample.files['tokenizer_config.json'].tokenizer_class;
+  sample.config.tokenizer_class = 'BertJapaneseTokenizer';
+  assert.match((await convertSample(sample)).warnings[0].message, /BertJapaneseTokenizer/);
+});
+
 test('a Korean vocabulary is warned of only where accents are stripped', async () => {
   const sample = asLines(wordPiece());
   sample.files['vocab.txt'] = sample.files['vocab.txt'].replace('##ed', '##\u1161');
