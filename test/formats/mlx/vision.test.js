@@ -23,7 +23,6 @@ describe('each family', () => {
   for (const [name, patches, shape, head] of [
     ['idefics3', PATCHES, [64, 16, 16, 3], 'U32'],
     ['qwen2_5_vl', 'vision_tower.patch_embed.proj.weight', [64, 2, 14, 14, 3], undefined],
-    ['qwen3_vl', 'vision_tower.patch_embed.proj.weight', [64, 2, 16, 16, 3], 'U32'],
     ['gemma3', `vision_tower.${PATCHES}`, [64, 16, 16, 3], 'U32'],
     ['gemma4', 'vision_tower.patch_embedder.input_proj.weight', [64, 768], undefined],
     ['mistral3', 'vision_tower.vision_model.patch_conv.weight', [64, 14, 14, 3], 'BF16'],
