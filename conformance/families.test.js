@@ -90,7 +90,9 @@ for (const [index, model] of wideModels.entries()) {
   });
 }
 
-test('every listed family has a model here, in logits.test.js or in encoders.test.js', { skip: Boolean(process.env.FAMILIES) }, async () => {
+test('every listed family has a model here, in logits.test.js or in encoders.test.js', {
+  skip: Boolean(process.env.FAMILIES),
+}, async () => {
   const tried = new Set(['gpt2', 'dbrx', 'bert', 'modern-bert', 'nomic-bert', 'gemma-embedding']);
   for (const { converted } of models) tried.add((await inspect(converted)).architecture);
   const untried = architectures.filter(({ gguf }) => !gguf.some((name) => tried.has(name)));

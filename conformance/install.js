@@ -88,6 +88,7 @@ const SENTENCE_PACKAGES = [
   'scikit-learn==1.9.1',
   'scipy==1.17.1',
   'joblib==1.6.0',
+  'cloudpickle==3.1.3',
   'narwhals==2.31.0',
   'threadpoolctl==3.8.0',
 ];

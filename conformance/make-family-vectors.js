@@ -23,7 +23,9 @@ function folded(shapes) {
 /** sentence-transformers' settings, and what makes a reranker of a language model. */
 function sideFilesOf(folder) {
   const names = fs.readdirSync(folder, { recursive: true }).sort();
-  const wanted = names.filter((name) => /^(modules\.json|added_tokens\.json|README\.md|\d+_\w+\/config\.json)$/.test(name));
+  const wanted = names.filter((name) =>
+    /^(modules\.json|added_tokens\.json|README\.md|\d+_\w+\/config\.json)$/.test(name),
+  );
   const contentOf = (name) => (name.endsWith('.json') ? JSON.parse : String)(fs.readFileSync(path.join(folder, name)));
   return wanted.map((name) => [name, contentOf(name)]);
 }

@@ -31,6 +31,8 @@ def sentence_vectors(folder, texts):
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(folder, device="cpu", model_kwargs=dict(dtype=torch.float32, attn_implementation="eager"))
+    # The sample tokenizer has no padding token, and a lone text is not padded.
+    model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
     return [dict(ids=model.tokenizer(text).input_ids, logits=model.encode(text).tolist()) for text in texts]
 
 

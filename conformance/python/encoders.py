@@ -41,15 +41,14 @@ def kept_pooler(state):
 
 
 BERT = dict(hidden_size=WIDTH, intermediate_size=96, num_hidden_layers=2, num_attention_heads=4, max_position_embeddings=128)
-ROBERTA = merged(BERT, max_position_embeddings=130, type_vocab_size=1, layer_norm_eps=1e-5)
+# Its positions begin after the id of the padding token.
+ROBERTA = merged(BERT, max_position_embeddings=130, pad_token_id=1, type_vocab_size=1, layer_norm_eps=1e-5)
 MODERNBERT = merged(BERT, num_hidden_layers=4, local_attention=8)
 QWEN3 = merged(BERT, num_key_value_heads=2, head_dim=32)
 GEMMA = merged(
     QWEN3, num_hidden_layers=6, sliding_window=8, query_pre_attn_scalar=32, use_bidirectional_attention=True,
 )
 LABELS = dict(id2label={0: "against", 1: "neutral", 2: "for"})
-# RoBERTa's positions begin after this id.
-PADDING = dict(pad_token_id=1)
 MODERNBERT_KEYS = dict(layer_norm_eps=1e-5, global_attn_every_n_layers=3, cls_token_id=None, sep_token_id=None)
 NOMIC_KEYS = dict(
     n_positions=8192, activation_function="swiglu", causal=False, qkv_proj_bias=False, mlp_fc1_bias=False, mlp_fc2_bias=False,
@@ -62,10 +61,10 @@ ENCODERS = {
     "bert_pretrained": Encoder("BertForPreTraining", BERT, restore=tensorflow_names, files=modules("cls_token"), has_peer=False),
     "bert_reranker": Encoder("BertForSequenceClassification", merged(BERT, num_labels=1), for_converter=kept_pooler),
     "bert_classifier": Encoder("BertForSequenceClassification", merged(BERT, type_vocab_size=1), has_peer=False),
-    "roberta_masked": Encoder("RobertaForMaskedLM", ROBERTA, dict(pad_token_id=3), files=modules("mean_tokens"), has_peer=False),
-    "xlm_roberta": Encoder("XLMRobertaModel", ROBERTA, PADDING, files=modules("cls_token")),
-    "xlm_roberta_reranker": Encoder("XLMRobertaForSequenceClassification", merged(ROBERTA, LABELS), PADDING),
-    "camembert": Encoder("CamembertModel", ROBERTA, PADDING, files=modules("mean_tokens"), has_peer=False),
+    "roberta_masked": Encoder("RobertaForMaskedLM", merged(ROBERTA, pad_token_id=3), files=modules("mean_tokens"), has_peer=False),
+    "xlm_roberta": Encoder("XLMRobertaModel", ROBERTA, files=modules("cls_token")),
+    "xlm_roberta_reranker": Encoder("XLMRobertaForSequenceClassification", merged(ROBERTA, LABELS)),
+    "camembert": Encoder("CamembertModel", ROBERTA, files=modules("mean_tokens"), has_peer=False),
     "distilbert": Encoder(
         "DistilBertForMaskedLM", dict(dim=WIDTH, hidden_dim=96, n_layers=2, n_heads=4), files=modules("mean_tokens")
     ),

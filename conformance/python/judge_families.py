@@ -73,7 +73,8 @@ def build(name, folder):
     family = ALL_FAMILIES[name]
     settings = copy.deepcopy(family.config)
     text = settings.get("text_config", settings)
-    text.update(vocab_size=text.get("vocab_size", ROWS), bos_token_id=END, eos_token_id=END, pad_token_id=END)
+    for key, value in dict(vocab_size=ROWS, bos_token_id=END, eos_token_id=END, pad_token_id=END).items():
+        text.setdefault(key, value)
     if "vocab_size_per_layer_input" in text:
         text["vocab_size_per_layer_input"] = ROWS
 

@@ -84,7 +84,7 @@ function bertHead(config: Config): Rule[] {
 }
 
 const ONE_TOKEN_TYPE =
-  'llama.cpp gives every token the type 0, where transformers gives the second text of a pair the type 1 (type_vocab_size). So the scores of pairs will differ, though not those of single texts.';
+  'llama.cpp gives every token the type 0, where transformers gives the second text of a pair the type 1 (type_vocab_size). Single texts get the same scores. Pairs get others, and may be ranked in another order.';
 
 function extras(config: Config): GgufExtra[] {
   if (!isClassifier(config)) return [BIDIRECTIONAL];

@@ -2,10 +2,10 @@
 // it has seeded weights. `node conformance/make-family-vectors.js` writes them.
 import fs from 'node:fs';
 import path from 'node:path';
-import { writeSafetensors } from '../../../examples/sample/safetensors.js';
 import { getMetadata } from '../../../dist/index.js';
 import { randomTensors, writeModel } from '../../../examples/sample/model.js';
 import { normalSource } from '../../../examples/sample/random.js';
+import { writeSafetensors } from '../../../examples/sample/safetensors.js';
 import { floatsOf, readTensors } from '../../support/models.js';
 import { scratchPath } from '../../support/scratch.js';
 
