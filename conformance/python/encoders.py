@@ -77,6 +77,9 @@ ENCODERS = {
         ),
         MODERNBERT_KEYS, files=modules("mean_tokens"), has_peer=False,
     ),
+    "modernbert_global": Encoder(
+        "ModernBertModel", merged(MODERNBERT, num_hidden_layers=1), MODERNBERT_KEYS, files=modules("mean_tokens"), has_peer=False
+    ),
     "modernbert_reranker": Encoder(
         "ModernBertForSequenceClassification", merged(MODERNBERT, LABELS, classifier_activation="silu"), MODERNBERT_KEYS
     ),
@@ -90,7 +93,7 @@ ENCODERS = {
     "qwen3_scorer": Encoder("Qwen3ForSequenceClassification", merged(QWEN3, num_labels=1), has_peer=False),
     "embedding_gemma": Encoder("Gemma3TextModel", GEMMA, files=modules("mean_tokens", (96, WIDTH), normalize=True)),
     "embedding_gemma_narrowed": Encoder(
-        "Gemma3TextModel", merged(GEMMA, num_hidden_layers=2, layer_types=[FULL, FULL]), files=modules("mean_tokens", (32,)),
+        "Gemma3TextModel", merged(GEMMA, num_hidden_layers=2, layer_types=[SLIDING, FULL]), files=modules("mean_tokens", (32,)),
         has_peer=False,
     ),
 }

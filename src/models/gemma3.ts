@@ -23,7 +23,7 @@ import type { Rule } from './shared/rules.js';
 import { nestedTower, OUTER_TEXT, outerModule, SIGLIP_ASSUMES } from './shared/vlm.js';
 
 /** Every sixth layer sees the whole text, in transformers and llama.cpp alike, unless they are told otherwise. */
-const USUAL_PERIOD = 6;
+export const USUAL_PERIOD = 6;
 /** llama.cpp tells the 27B model by its depth, and scales its queries in another way. */
 const LAYERS_OF_27B = 62;
 

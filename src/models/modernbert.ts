@@ -1,6 +1,8 @@
 import { WeightsmithError } from '../errors.js';
 import type { Config } from '../text/config.js';
 import type { JsonObject } from '../text/json.js';
+import { pythonFloat } from '../text/json-document.js';
+import { shortestFloat32 } from '../text/phrases.js';
 import type { Architecture, GgufExtra, MetadataEntry, StoredModel } from './shared/architecture.js';
 import {
   ANY_GELU,
@@ -13,6 +15,7 @@ import {
   isClassifier,
   labelsOf,
   linear,
+  oneKindOfLayer,
 } from './shared/encoder.js';
 import { inEachLayer, slidingLayers, slidingLayersFromGguf, slidingLayerTypes, windowPeriod } from './shared/layers.js';
 import { inexpressible, ropeFromGguf, ropeTheta } from './shared/rope-from-gguf.js';
@@ -21,6 +24,8 @@ import { type Rule, weight } from './shared/rules.js';
 const USUAL_PATTERN = { period: 3, isFullFirst: true };
 /** By `classifier_pooling`, the value of `classifier.pooling_type`. */
 const HEAD_POOLINGS = new Map(Object.entries({ mean: 1, cls: 2 }));
+/** llama.cpp's converter states the epsilon a second time, for a kind of norm that the model lacks. */
+const UNUSED_EPSILON = 'attention.layer_norm_rms_epsilon';
 const HEAD_ACTIVATIONS = ['gelu', 'silu', 'tanh'];
 
 function head(config: Config): Rule[] {
@@ -62,12 +67,16 @@ function thetaOf(config: Config, kind: string, olderKey: string): number {
   throw new WeightsmithError('unsupported', `${found}, but llama.cpp runs ModernBERT without scaling.`);
 }
 
-function patternEntry(config: Config): MetadataEntry {
+function windowExtras(config: Config): GgufExtra[] {
   const declared = { ...USUAL_PATTERN, period: config.size('global_attn_every_n_layers') };
   const sliding = slidingLayers(config, declared);
   const period = windowPeriod(sliding, declared);
   const key = 'attention.sliding_window_pattern';
-  return period === undefined ? [key, 'bool', sliding] : [key, 'uint32', period];
+  const metadata: MetadataEntry[] = [
+    ['attention.sliding_window', 'uint32', sliding.includes(true) ? config.size('local_attention') : 0],
+    period === undefined ? [key, 'bool', sliding] : [key, 'uint32', period],
+  ];
+  return [{ metadata }, sliding.includes(false) ? {} : oneKindOfLayer('a sliding window')];
 }
 
 /** As llama.cpp's converter does, this states the head's settings of a model that has no head yet. */
@@ -85,14 +94,18 @@ function headEntries(config: Config): MetadataEntry[] {
 function extras(config: Config): GgufExtra[] {
   const metadata: MetadataEntry[] = [
     ['vocab_size', 'uint32', config.size('vocab_size')],
+    [UNUSED_EPSILON, 'float32', config.number('norm_eps')],
     ['rope.freq_base', 'float32', thetaOf(config, 'full_attention', 'global_rope_theta')],
     ['rope.freq_base_swa', 'float32', thetaOf(config, 'sliding_attention', 'local_rope_theta')],
     ['rope.scaling.type', 'string', 'none'],
-    ['attention.sliding_window', 'uint32', config.size('local_attention')],
-    patternEntry(config),
     ...headEntries(config),
   ];
-  return [BIDIRECTIONAL, { metadata }, isClassifier(config) ? classifierExtra(labelsOf(config)) : {}];
+  return [
+    BIDIRECTIONAL,
+    { metadata },
+    ...windowExtras(config),
+    isClassifier(config) ? classifierExtra(labelsOf(config)) : {},
+  ];
 }
 
 function headFromGguf(stored: Config): JsonObject {
@@ -105,6 +118,7 @@ function headFromGguf(stored: Config): JsonObject {
 function fromGguf(model: StoredModel): JsonObject {
   const { settings, stored } = model;
   checkBidirectional(stored);
+  stored.get(UNUSED_EPSILON);
   const sliding = slidingLayersFromGguf(model, USUAL_PATTERN);
   return {
     global_rope_theta: ropeFromGguf(model, []).rope_theta,
@@ -117,7 +131,7 @@ function fromGguf(model: StoredModel): JsonObject {
     cls_token_id: null,
     sep_token_id: null,
     // llama.cpp's converter reads the epsilon from this older key.
-    layer_norm_eps: settings.number('norm_eps'),
+    layer_norm_eps: pythonFloat(shortestFloat32(settings.number('norm_eps'))),
   };
 }
 

@@ -1,4 +1,4 @@
-// Families that people ask for, and that are refused by name because no conversion of them can be checked.
+// Families that people ask for, and that are refused by name because no conversion of them can be run and checked.
 
 interface RefusedFamily {
   readonly label: string;

@@ -124,6 +124,8 @@ export const FILES = {
   'template.jinja': () => scratchFile('template.jinja', '{{ messages[-1].content }}\n'),
   'hf://HuggingFaceTB/SmolLM2-135M-Instruct': llama,
   'hf://openai-community/gpt2': gpt2,
+  'hf://sentence-transformers/all-MiniLM-L6-v2': once(() => modelOf(readVector('bert'))),
+  'my-reranker': once(() => modelOf(readVector('xlm_roberta_reranker'))),
   'hf://mlx-community/Qwen3.5-397B-A17B-4bit': mlxOf(experts),
   'hf://owner/base': llama,
   'hf://owner/adapter': adapter,

@@ -286,7 +286,9 @@ export function areKin(a: Compared, b: Compared): boolean {
 
 export function align(a: Compared, b: Compared): Alignment {
   const byTensorMap =
-    a.model && b.model && areKin(a, b) ? [...mappedPieces(a.model, b.model, isThroughGguf(a, b)), ...towerPieces(a, b)] : [];
+    a.model && b.model && areKin(a, b)
+      ? [...mappedPieces(a.model, b.model, isThroughGguf(a, b)), ...towerPieces(a, b)]
+      : [];
   const paired = new Set(byTensorMap.flatMap(({ weight, counterpart }) => [weight, counterpart]));
   const unpaired = ({ checkpoint }: Compared): Weight[] =>
     [...checkpoint.weights.values()].filter((weight) => !paired.has(weight));

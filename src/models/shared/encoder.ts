@@ -12,6 +12,12 @@ export const ANY_GELU = ['gelu', 'gelu_new', 'gelu_pytorch_tanh', 'gelu_fast', '
 
 export const BIDIRECTIONAL: GgufExtra = { metadata: [['attention.causal', 'bool', false]] };
 
+/** llama.cpp makes a mask for each kind of layer, and aborts if one goes unused. */
+export function oneKindOfLayer(kind: 'a sliding window' | 'full attention'): GgufExtra {
+  const message = `Every layer of this model has ${kind} (layer_types), and llama.cpp v0.9.0 aborts unless it has both kinds.`;
+  return { warnings: [{ code: 'layer-types', message }] };
+}
+
 /** `epsilon` is the key that holds that of the norms. */
 export function encoderSettings(epsilon: string): Setting[] {
   return [
@@ -24,7 +30,7 @@ export function encoderSettings(epsilon: string): Setting[] {
   ];
 }
 
-/** Refuses a GGUF whose tokens see only those before them. llama.cpp takes that to be so unless it is told otherwise. */
+/** Refuses a GGUF whose tokens see only those before them. */
 export function checkBidirectional(stored: Config): void {
   if (stored.flag('attention.causal', false)) throw stored.fault('attention.causal', 'false, as for any encoder');
 }
