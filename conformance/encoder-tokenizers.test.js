@@ -11,12 +11,10 @@ import { openLocal } from '../dist/io/local.js';
 import { readGgufTokenizer, tokenizerFromGguf } from '../dist/tokenizers/index.js';
 import { nameThatStrips } from '../dist/tokenizers/stripping.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
+import { MINILM, MODERNBERT, XLM_ROBERTA } from './models.js';
 import { script } from './reference.js';
 import { HUB_CACHE, NEW_LLAMA_BIN, newPython, run } from './tools.js';
 
-const MINILM = 'sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41';
-const XLM_ROBERTA = 'FacebookAI/xlm-roberta-base@e73636d4f797dec63c3081bb6ed5c7b0bb3f2089';
-const MODERNBERT = 'answerdotai/ModernBERT-base@8949b909ec900327062f0ebf497f51aef5e6f0c8';
 const BERT_CASED = 'google-bert/bert-base-cased@cd5ef92a9fb2f889e972770a36d4ed042daf221e';
 const MULTILINGUAL_BERT = 'google-bert/bert-base-multilingual-cased@3f076fdb1ab68d5b2880cb87a0886f315b8146f8';
 const ROBERTA = 'FacebookAI/roberta-base@e2da8e2f811d1448a5b465c236feacd80ffbac7b';

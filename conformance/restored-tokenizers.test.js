@@ -10,7 +10,7 @@ import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { script } from './reference.js';
 import { LLAMA_SOURCE, llamaProgram, python, run } from './tools.js';
 
-const NAMES = `command-r deepseek-coder deepseek-llm falcon gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 qwen35 refact starcoder`;
+const NAMES = `command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 qwen35 refact starcoder`;
 const SEPARATOR = '\n__ggml_vocab_test__\n';
 
 const vocabularyFile = (name) => path.join(LLAMA_SOURCE, 'models', `ggml-vocab-${name}.gguf`);
@@ -37,7 +37,10 @@ for (const name of NAMES.split(' ')) {
   const folder = scratchFolder();
   for (const [file, bytes] of files) fs.writeFileSync(path.join(folder, file), bytes);
   const read = (suffix) => fs.readFileSync(`${vocabularyFile(name)}.${suffix}`, 'utf8');
-  const texts = read('inp').split(SEPARATOR).slice(0, -1);
+  // Gemma 4's file has no separator after its last text.
+  const texts = read('inp')
+    .replace(new RegExp(`${SEPARATOR}$`), '')
+    .split(SEPARATOR);
   const expected = read('out').split('\n').slice(0, -1);
   cases.push({
     name,
@@ -70,9 +73,7 @@ for (const [index, { name, folder, warnings, texts, expected }] of cases.entries
   });
 }
 
-for (const name of ['gemma-4', 'gpt-neox']) {
-  test(`${name} is left out with a warning`, async () => {
-    const { files, warnings } = await restore(name);
-    assert.deepEqual([files.size, ...warnings.map(({ code }) => code)], [0, 'no-tokenizer']);
-  });
-}
+test('gpt-neox is left out with a warning', async () => {
+  const { files, warnings } = await restore('gpt-neox');
+  assert.deepEqual([files.size, ...warnings.map(({ code }) => code)], [0, 'no-tokenizer']);
+});
