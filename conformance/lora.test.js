@@ -23,6 +23,8 @@ const MODELS = {
 const ALL = { r: 8, lora_alpha: 20, target_modules: 'all-linear' };
 const QUERIES = { ...ALL, target_modules: ['q_proj'] };
 const EMBEDDING = { ...ALL, target_modules: ['embed_tokens', 'q_proj'] };
+const DORA = { ...ALL, use_dora: true };
+const TOKENS = { embed_tokens: [97, 3], lm_head: [4, 200, 201] };
 const BOTH = ['embed_tokens', 'lm_head'];
 const PATTERNS = {
   rank_pattern: { 'layers.1.mlp.up_proj': 3, up_proj: 5, proj: 2, '^model.layers.0.self_attn.[kv]_proj': 33 },
@@ -59,6 +61,20 @@ const PEFT_CASES = [
     partsHead: true,
     staysTied: true,
   },
+  { name: 'DoRA', model: 'llama', lora: { ...DORA, ...PATTERNS } },
+  { name: 'DoRA on the embedding and the head', model: 'llama', lora: { ...DORA, target_modules: BOTH } },
+  { name: 'DoRA on GPT-2', model: 'gpt2', lora: { ...DORA, fan_in_fan_out: true } },
+  { name: 'DoRA on Qwen3.5', model: 'qwen35', lora: DORA },
+  { name: 'trainable tokens, tied', model: 'tied', lora: { ...QUERIES, trainable_token_indices: [299, 5, 6, 97] } },
+  { name: 'a trainable new token', model: 'tied', lora: { ...QUERIES, trainable_token_indices: [300] }, rows: 304 },
+  { name: 'trainable tokens in two layers', model: 'llama', lora: { ...QUERIES, trainable_token_indices: TOKENS } },
+  {
+    name: 'other trainable tokens in a tied head',
+    model: 'tied',
+    lora: { ...QUERIES, trainable_token_indices: TOKENS },
+    partsHead: true,
+  },
+  { name: 'fused experts', model: 'mixtral', lora: { ...QUERIES, target_parameters: ['gate_up_proj', 'down_proj'] } },
   { name: 'single experts', model: 'mixtral', lora: { ...ALL, target_modules: '.*[12]\\.w[123]' }, asLayers: true },
 ];
 
@@ -137,7 +153,18 @@ describe("PEFT's merge_and_unload", async () => {
     });
   }
 
-  for (const name of ['every linear layer', 'a bias on B', 'GPT-2', 'Qwen3.5', 'single experts']) {
+  for (const name of [
+    'every linear layer',
+    'a bias on B',
+    'GPT-2',
+    'Qwen3.5',
+    'single experts',
+    'DoRA',
+    'DoRA on GPT-2',
+    'DoRA on Qwen3.5',
+    'trainable tokens, tied',
+    'fused experts',
+  ]) {
     test(`${name}, on a GGUF base`, async (context) => {
       const { base, adapter, folder } = jobs.find((job) => job.name === name && job.dtype === 'float32');
       const onGguf = await toGguf((await toGguf(base)).file, { lora: adapter });

@@ -13,12 +13,12 @@ from transformers.pytorch_utils import Conv1D
 
 
 def linear_layers(model, skipped):
-    """A pattern for the linear layers but the head and the routers, less those whose names match `skipped`."""
-    layers = [name for name, module in model.named_modules() if isinstance(module, (torch.nn.Linear, Conv1D))]
+    """A pattern for the linear layers but the head, less those whose names match `skipped`."""
+    layers = [name for name, module in model.named_modules() if type(module) in (torch.nn.Linear, Conv1D)]
     return "|".join(re.escape(name) for name in layers if not re.search(f"lm_head$|{skipped}", name))
 
 
-def adapt(folder, adapter, text, lora, skipped="^$"):
+def adapt(folder, adapter, text, lora, card, skipped="^$"):
     """Saves an adapter for the model in `folder`, and gives the logits with it. `lora` is PEFT's config."""
     from peft import LoraConfig, get_peft_model
 
@@ -34,6 +34,7 @@ def adapt(folder, adapter, text, lora, skipped="^$"):
             if parameter.requires_grad:
                 parameter.normal_(0, 0.05)
         model.save_pretrained(adapter)
+        Path(adapter, "README.md").write_text(card)
         return {"ids": ids, "logits": logits(), "plain": plain}
 
 

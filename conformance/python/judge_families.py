@@ -116,7 +116,7 @@ def use_sample_vocabulary():
     convert_hf_to_gguf.get_model_class = model_class
 
 
-def convert(name, folder, output, outtype="f32"):
+def convert(name, folder, output, outtype="f32", more=()):
     family = ALL_FAMILIES[name]
     if family.raw_config is not None:
         folder = shutil.copytree(folder, "raw")
@@ -129,7 +129,7 @@ def convert(name, folder, output, outtype="f32"):
     flags = ["--no-mtp"] if family.no_mtp else []
     if Path(folder, "2_Dense").exists():
         flags.append("--sentence-transformers-dense-modules")
-    sys.argv = ["convert", str(folder), "--outtype", outtype, "--model-name", "model", "--outfile", output, *flags]
+    sys.argv = ["convert", str(folder), "--outtype", outtype, "--model-name", "model", "--outfile", output, *flags, *more]
     convert_hf_to_gguf.main()
 
 

@@ -1,5 +1,6 @@
 // A checkpoint as a model of a known family: its settings filled in, and its tensors matched to the tensor map.
 
+import { metadataString } from '../containers/gguf/values.js';
 import { unlessFault, type Warning, WeightsmithError } from '../errors.js';
 import { mapInBatches, readRange } from '../io/source.js';
 import { architectureOfConfig, architectureOfGguf, declaredType, unknownModelType } from '../models/index.js';
@@ -217,7 +218,9 @@ export function ggufModel(checkpoint: GgufCheckpoint, onAmiss?: AmissListener): 
   const architecture = architectureOfCheckpoint(checkpoint);
   if (!architecture) return undefined;
   const embedding = weights.get(GGUF_EMBEDDING);
-  if (!embedding) throw missingTensors(checkpoint, architecture, [GGUF_EMBEDDING]);
+  const isAdapter = metadataString(metadata, 'general.type') === 'adapter';
+  const remedy = isAdapter ? 'It is an adapter, which llama.cpp applies to a whole model with --lora.' : undefined;
+  if (!embedding) throw missingTensors(checkpoint, architecture, [GGUF_EMBEDDING], remedy);
   const declared = declaredSettings(architecture, metadata, locationOf(checkpoint), (name) => weights.get(name)?.shape);
   // llama.cpp's converter counts appended MTP layers that a fine-tune has lost, and llama.cpp runs such a file.
   const settled = architecture.mtp?.appended

@@ -17,9 +17,12 @@ export const ADAPTER_FILE = /^(adapter_model\.(safetensors|bin)|(\d+_)?adapters\
 /** The parameters of PEFT's methods, and of mlx-lm's LoRA. */
 const ADAPTER_TENSOR =
   /\.(lora_(embedding_)?[AB]|lora_[ab]$|lora_magnitude_vector|ia3_l|(hada|lokr)_w[12]\w*|vera_lambda_[bd]|oft_[rR]|trainable_tokens_delta)(\.|$)/;
+
+const moduleOf = (name: string): string => name.slice(0, name.search(ADAPTER_TENSOR));
+
 /** An adapter may hold a trained embedding or head, but not the matrix that it updates. */
 function hasBase(weights: Weights, { name }: Weight): boolean {
-  const module = name.slice(0, name.search(ADAPTER_TENSOR));
+  const module = moduleOf(name);
   const stems = [module, `${module}.base_layer`, `${module}.linear`];
   const isStored = stems.some((stem) => weights.has(`${stem}.weight`) || weights.has(`${stem}.qweight`));
   return isStored && /\.\d+\./.test(module);
@@ -30,6 +33,11 @@ const FLAT_PARAMETER = /(^|\.)_?flat_param(_\d+)?$/;
 
 function adapterTensors(weights: Weights): Weight[] {
   return [...weights.values()].filter(({ name }) => ADAPTER_TENSOR.test(name));
+}
+
+/** The module of each of an adapter's own tensors. */
+export function adapterModules(weights: Weights): string[] {
+  return adapterTensors(weights).map(({ name }) => moduleOf(name));
 }
 
 /** True for an adapter without its base. */

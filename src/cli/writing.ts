@@ -53,6 +53,7 @@ Examples:
   weightsmith convert my-model my-model-mlx --type mlx-4bit
   weightsmith convert my-vision-model my-model-vlm --type mlx-4bit --vision
   weightsmith convert my-model my-model-nf4 --type bnb-nf4
+  weightsmith convert my-adapter my-lora.gguf --base my-model
   weightsmith convert my-model my-model-f16 --type f16 --max-shard-size 2GB`;
 
 export function convertCommand(): CommandUnknownOpts {

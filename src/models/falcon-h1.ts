@@ -167,6 +167,7 @@ export const falconH1: Architecture = {
   gguf: 'falcon-h1',
   text: {
     ...DECODER,
+    isScaledInGguf: true,
     defaults: {
       ...MAMBA_DEFAULTS,
       ...UNIT_MULTIPLIERS,

@@ -183,6 +183,7 @@ export const gemma4: Architecture = {
   text: {
     ...DECODER,
     prefixes: MULTIMODAL_PREFIXES,
+    unadaptable: /^per_layer_(token_embd|model_proj)\./,
     head: { ...USUAL_HEAD, isTiedByDefault: true },
     drops: [
       ...DECODER.drops,

@@ -134,7 +134,7 @@ export const kimiLinear: Architecture = {
   adoptedCode: /(^|--)(modeling|configuration)_kimi\.KimiLinear\w+$/,
   text: {
     ...DECODER,
-    unadaptable: /\.(attn_(?!output)\w+|ssm_\w+)\.weight$|^output\./,
+    unadaptable: /\.(attn_\w+|ssm_\w+)\.weight$|^output\./,
     head: { ...USUAL_HEAD, inGguf: 'needed' },
     defaults: {
       rms_norm_eps: 1e-5,

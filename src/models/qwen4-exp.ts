@@ -247,6 +247,7 @@ export const qwen4Exp: Architecture = {
   gguf: GGUF_NAME,
   text: {
     ...qwen35Moe.text,
+    unadaptable: /^per_layer_token_embd\./,
     defaults: {
       ...qwen35Moe.text.defaults,
       num_experts: 512,

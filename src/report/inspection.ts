@@ -48,6 +48,21 @@ function projectorFacts({ projector }: Inspection): Fact[] {
   return [['Projector', `${projector.type ?? 'audio'}${models}`]];
 }
 
+function adapterFacts({ adapter }: Inspection): Fact[] {
+  if (!adapter) return [];
+  const { kind, rank, otherRanks, alpha, targets, base } = adapter;
+  const others = otherRanks.length > 0 ? ` (also ${otherRanks.join(', ')})` : '';
+  const settings = [
+    rank !== null && `rank ${rank}${others}`,
+    alpha !== null && `alpha ${shortestFloat32(Math.fround(alpha))}`,
+  ];
+  return [
+    ['Adapter', [kind, ...settings].filter(Boolean).join(', ')],
+    ['Targets', targets.join(', ') || 'no layer'],
+    ['Base', base ?? 'not declared'],
+  ];
+}
+
 export function inspectionFacts(inspection: Inspection): Fact[] {
   const { dialect, container, architecture, metadata, files, parameters, warnings } = inspection;
   const name = dialect === 'gguf' ? metadata['general.name'] : undefined;
@@ -57,6 +72,7 @@ export function inspectionFacts(inspection: Inspection): Fact[] {
     ...(typeof name === 'string' ? [['Name', name] as const] : []),
     ['Architecture', architecture ?? 'not declared'],
     ...projectorFacts(inspection),
+    ...adapterFacts(inspection),
     ['Format', `${storage}, ${tensorsPhrase(files)} in ${counted(files.length, 'file')}`],
     ['Parameters', parametersPhrase(parameters)],
     ['Size', sizePhrase(inspection)],

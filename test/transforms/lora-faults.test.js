@@ -30,7 +30,6 @@ test('other kinds of adapter are refused by name', async () => {
     [{ peft_type: 'PROMPT_TUNING' }, /prompt tuning/],
     [{ alora_invocation_tokens: [1] }, /aLoRA/],
     [{ layer_replication: [[0, 1]] }, /layer replication/],
-    [{ target_parameters: ['experts.down_proj'] }, /target_parameters/],
     [{ init_lora_weights: 'pissa_niter_4' }, /residual base/, /pissa/],
     [{ init_lora_weights: 'OLoRA' }, /residual base/],
     [{ kasa_config: { beta: 1 } }, /kasa_config/],

@@ -1,10 +1,12 @@
 // `inspect`: describes a checkpoint from its headers, and on request from its values.
 
 import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
+import { isAdapter } from '../../checkpoint/training-state.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { refuseUnknownTypes } from '../../checkpoint/unknown-types.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
+import { isGgufAdapter } from '../../formats/gguf/adapter.js';
 import { examinerOf } from '../../formats/index.js';
 import type { ProjectorDescription } from '../../formats/shared/examine.js';
 import type { ValueStatistics } from '../../kernels/kernels.js';
@@ -15,6 +17,7 @@ import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { listSome } from '../../text/phrases.js';
+import type { AdapterDescription } from '../../transforms/lora/describe.js';
 import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
 
 /** `min`, `max`, `mean` and `std` are of the finite values, and null if there are none. The others are counts. */
@@ -41,6 +44,8 @@ export interface Inspection extends Summary {
   readonly architecture: string | null;
   /** Set for a projector's GGUF. */
   readonly projector?: ProjectorDescription;
+  /** Set for an adapter: a GGUF LoRA, or PEFT's or mlx-lm's weights with their config. */
+  readonly adapter?: AdapterDescription;
   /** The container's metadata. A long GGUF array is given as `{ elementType, length }`. */
   readonly metadata: Readonly<Record<string, unknown>>;
   readonly files: readonly {
@@ -95,6 +100,19 @@ function recoverRecipe(checkpoint: Checkpoint): string {
   return recipeText([...checkpoint.weights.values()].filter(({ dtype }) => encodingOf(dtype).kind !== 'opaque'));
 }
 
+async function adapterIn(checkpoint: Checkpoint, { warnings }: Job): Promise<Pick<Inspection, 'adapter'>> {
+  if (!(checkpoint.dialect === 'gguf' ? isGgufAdapter(checkpoint) : isAdapter(checkpoint))) return {};
+  const { describeAdapter } = await import('../../transforms/lora/describe.js');
+  try {
+    const adapter = await describeAdapter(checkpoint);
+    return adapter ? { adapter } : {};
+  } catch (error) {
+    if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
+    warnings.add([{ code: error.code, message: error.message }]);
+    return {};
+  }
+}
+
 export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<InspectOptions>): Promise<Inspection> {
   const { options, warnings } = job;
   const weights = [...checkpoint.weights.values()];
@@ -122,6 +140,7 @@ export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<Inspec
     container: checkpoint.container,
     architecture: architecture ?? null,
     ...(projector && { projector }),
+    ...(await adapterIn(checkpoint, job)),
     metadata,
     ...summarize(weights, files),
     files,

@@ -167,6 +167,8 @@ function againstTensorMap(checkpoint: Checkpoint, matched: MatchedTensors, warni
 
 function checkLayout(checkpoint: Checkpoint, examiner: Examiner, warnings: WarningLog): TensorsOutcome {
   if (checkpoint.weights.size === 0) return skipped('there are none');
+  const own = examiner.checkOwnLayout?.(checkpoint);
+  if (own) return own;
   try {
     const matched = examiner.matchTensors(checkpoint);
     return typeof matched === 'string' ? skipped(matched) : againstTensorMap(checkpoint, matched, warnings);

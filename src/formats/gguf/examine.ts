@@ -26,6 +26,7 @@ import {
   strayIds,
   templateFindings,
 } from '../shared/examine-findings.js';
+import { checkAdapter, isGgufAdapter } from './adapter.js';
 import { lacksF32 } from './runnable.js';
 
 const TOKEN_ID_KEY = /^tokenizer\.ggml\.(\w+_token_id|suppress_tokens)$/;
@@ -144,11 +145,12 @@ export const ggufExaminer: Examiner<GgufCheckpoint> = {
     problems: [...longNames(checkpoint), ...vocabularyMismatch(checkpoint)],
   }),
   matchTensors,
+  checkOwnLayout: (checkpoint) => (isGgufAdapter(checkpoint) ? checkAdapter(checkpoint) : undefined),
   typeFindings,
   checkSideData,
   claimsFile: (name) => /\.gguf$/i.test(name),
   expectedFiles: async (_folder, chosen) => ({ names: allShards(chosen[0] ?? '') ?? chosen }),
   headerReaders: { gguf: readGguf },
-  partialModel: partialGgufModel,
+  partialModel: (checkpoint) => (isGgufAdapter(checkpoint) ? undefined : partialGgufModel(checkpoint)),
   comparable,
 };

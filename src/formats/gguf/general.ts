@@ -302,7 +302,7 @@ export function generalMetadata(description: ModelDescription): GgufMetadata {
 }
 
 /** Each by its id on the Hub, or failing that by its address or its name. */
-function originsOf(metadata: GgufMetadata, key: string): string[] {
+export function originsOf(metadata: GgufMetadata, key: string): string[] {
   const entry = new RegExp(`^general\\.${key}\\.\\d+\\.`);
   const prefixes = new Set([...metadata.keys()].flatMap((each) => entry.exec(each) ?? []));
   return [...prefixes].flatMap((prefix) => {

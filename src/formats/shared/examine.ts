@@ -21,6 +21,8 @@ export interface Examiner<Opened extends Checkpoint = Checkpoint> {
 
   /** Matches the tensors to their tensor map in spite of those that are amiss, or says why there is no map to match. */
   matchTensors(checkpoint: Opened): MatchedTensors | string;
+  /** In place of that, for a file that is no model but has rules of its own. */
+  checkOwnLayout?(checkpoint: Opened): Outcome | undefined;
   /** Tensors of a type that the format's runtime cannot run. */
   typeFindings?(checkpoint: Opened): Finding[];
   /** Throws if a checkpoint has lost files that it opens without. */

@@ -86,6 +86,8 @@ export interface TextModel {
   readonly drops: readonly { readonly pattern: RegExp; readonly reason: string }[];
   /** Matches the GGUF names of matrices that llama.cpp multiplies by without applying an adapter's product. */
   readonly unadaptable?: RegExp;
+  /** Set where a GGUF has multipliers from the config folded into its weights, and no record of them. */
+  readonly isScaledInGguf?: boolean;
   /** The float types that its activations overflow. */
   readonly overflows?: readonly string[];
   /** What transformers takes for keys that config.json leaves out. */

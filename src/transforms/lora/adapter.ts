@@ -49,6 +49,21 @@ export interface Update extends Change {
   readonly magnitudes?: { readonly side: keyof Factors; readonly view: View };
 }
 
+export interface Scaling {
+  readonly rank: number;
+  readonly scale: number;
+}
+
+/** A pair for all experts in one of a module's tensors. Only the base can tell which, so the name is the module's. */
+export interface FusedUpdate {
+  readonly name: string;
+  readonly tensors: readonly [a: Weight, b: Weight];
+  /** By the tensor's name within the module. */
+  scaling(parameter: string): Scaling;
+  /** Set where PEFT takes each expert for a linear layer, as it does since 0.19. */
+  readonly followsLinear: boolean;
+}
+
 export interface Adapter {
   readonly dialect: 'hf' | 'mlx';
   /** Whether its library runs a stored head of this architecture even where the config ties it to the embedding. */
@@ -56,6 +71,7 @@ export interface Adapter {
   readonly saved: readonly Saved[];
   readonly tokens: readonly TokenRows[];
   readonly updates: readonly Update[];
+  readonly fused: readonly FusedUpdate[];
 }
 
 export function changesOf({ saved, tokens, updates }: Adapter): Change[] {

@@ -9,9 +9,12 @@ import type { ExtraInputs } from '../../run/inputs.js';
 import { droppedWarnings } from '../../tensor/draft.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { describeTensors } from '../../text/phrases.js';
+import { type Adapter, unmergedKind } from './adapter.js';
 import { readerOf, withSetting } from './base.js';
 import { openAdapter, openTokenizer, tokenizerWarnings, withTokenizer } from './open.js';
+import { withFusedPlaced } from './parameters.js';
 import { withSaved, withTokens, withUpdates } from './patches.js';
+import { Slots } from './slots.js';
 import { settleSharing } from './tying.js';
 
 interface Merged {
@@ -40,6 +43,15 @@ function decodingWarnings(plan: Plan, base: Checkpoint): Warning[] {
   return floats.length > 0 ? [{ code: 'dequantized', message }] : [];
 }
 
+function withExpertsPlaced(base: Checkpoint, adapter: Adapter): Adapter {
+  const tensor = adapter.fused[0]?.tensors[0];
+  if (!tensor) return adapter;
+  const slots = new Slots(base, adapter.dialect);
+  const takesWhole = base.dialect === adapter.dialect;
+  if (slots.architecture) return withFusedPlaced(adapter, readerOf(base).model().matches, slots, takesWhole);
+  throw unmergedKind(tensor.source.location, 'LoRA on fused experts, without a tensor map,', tensor.name);
+}
+
 export async function mergeAdapter(base: Checkpoint, target: string, inputs: ExtraInputs): Promise<Merged> {
   readerOf(base).check?.();
   const location = await inputs.location(target);
@@ -48,7 +60,7 @@ export async function mergeAdapter(base: Checkpoint, target: string, inputs: Ext
   const tokenizer = base.hasSideFiles ? offered : [];
   inputs.sources.push(opened.configFile, ...opened.files.map(({ source }) => source), ...tokenizer);
 
-  const { adapter, dropped, ...settled } = settleSharing(base, opened);
+  const { adapter, dropped, ...settled } = settleSharing(base, withExpertsPlaced(base, opened));
   const replaced = withSaved(settled.base, adapter, readerOf(settled.base).vocabulary());
   const merged = withUpdates(withTokens(replaced, adapter), adapter);
   const rows = [base, merged].map((each) => readerOf(each).vocabulary()?.embedding?.shape[0]);

@@ -60,5 +60,5 @@ export function mlxAdapter(config: Config, tensors: ReadonlyMap<string, Weight>)
       const name = tensors.has(`${module}.lora_a`) ? `${module}.${parameter}` : tensor.name;
       return { name, tensors: [tensor] as const, keepsTie, isCopy: false };
     });
-  return { dialect: 'mlx', usesStoredHead: ({ mlx }) => mlx?.head === 'stored', saved, tokens: [], updates };
+  return { dialect: 'mlx', usesStoredHead: ({ mlx }) => mlx?.head === 'stored', saved, tokens: [], updates, fused: [] };
 }

@@ -48,7 +48,7 @@ function apart(folder: Folder, source: Source, { files }: Checkpoint): Location 
   };
 }
 
-function isFromPeft(config: Config): boolean {
+export function isFromPeft(config: Config): boolean {
   if (config.has('peft_type')) return true;
   if (config.has('lora_parameters') || config.has('fine_tune_type')) return false;
   const found = `${config.location} has neither PEFT's peft_type nor mlx-lm's lora_parameters`;

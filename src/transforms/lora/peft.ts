@@ -10,7 +10,17 @@ import type { Weight } from '../../tensor/weight.js';
 import type { Config } from '../../text/config.js';
 import { parseDocument, sectionOf } from '../../text/json-document.js';
 import { formatShape } from '../../text/phrases.js';
-import { type Adapter, badTensor, checkFactor, partnerOf, type Saved, type Update, unmergedKind } from './adapter.js';
+import {
+  type Adapter,
+  badTensor,
+  checkFactor,
+  type FusedUpdate,
+  partnerOf,
+  type Saved,
+  type Scaling,
+  type Update,
+  unmergedKind,
+} from './adapter.js';
 import { TOKEN_ROWS, tokenRowsOf } from './tokens.js';
 
 /** The methods and variants whose effect is not a weight plus a scaled product, by the names that people know. */
@@ -29,7 +39,6 @@ const VARIANTS: ReadonlyMap<string, string> = new Map([
   ['alora_invocation_tokens', 'aLoRA'],
   ['arrow_config', 'Arrow routing'],
   ['layer_replication', 'layer replication'],
-  ['target_parameters', 'LoRA on bare parameters'],
 ]);
 
 /** PEFT switches each new variant on by a key of this form. */
@@ -43,10 +52,18 @@ function isSet(value: unknown): boolean {
   return typeof value === 'object' && value !== null ? Object.keys(value).length > 0 : Boolean(value);
 }
 
+/** The name that people know. */
+export function peftKind(config: Config): string {
+  const method = config.text('peft_type').toUpperCase();
+  if (method !== 'LORA') return METHODS.get(method) ?? method;
+  const kinds = [['use_dora', 'DoRA'], ...VARIANTS, ['use_rslora', 'rsLoRA']] as const;
+  return kinds.find(([key]) => isSet(config.get(key)))?.[1] ?? 'LoRA';
+}
+
 export function refuseOtherPeftKinds(config: Config): void {
   const { location, values } = config;
   const method = config.text('peft_type').toUpperCase();
-  if (method !== 'LORA') throw unmergedKind(location, METHODS.get(method) ?? method, `peft_type ${method}`);
+  if (method !== 'LORA') throw unmergedKind(location, peftKind(config), `peft_type ${method}`);
   for (const [key, value] of Object.entries(values)) {
     const isUnknown = SWITCH.test(key) && !HARMLESS_SWITCH.test(key);
     if (isSet(value) && (VARIANTS.has(key) || isUnknown)) {
@@ -115,15 +132,17 @@ async function keyFinder(section: Config, written: readonly string[]): Promise<(
 }
 
 type Tensors = ReadonlyMap<string, Weight>;
-type Scaling = (module: string) => { readonly rank: number; readonly scale: number };
+type Scalings = (module: string) => Scaling;
 
 /** A state dictionary that was saved as it is keeps the adapter's name, which is usually `default`. */
 const FACTOR = /^(?<module>.+)\.lora_(?<embedding>embedding_)?(?<side>[AB])(?<tail>(\.default)?(\.weight|\.bias)?)$/;
+/** Each further tensor of the module that is adapted wraps it once more. */
+const FUSED = /\.experts(\.base_layer)*\.lora_[AB]\./;
 const MAGNITUDES = /^(?<module>.+)\.lora_magnitude_vector(\.default)?(\.weight)?$/;
 const ORIGINAL = /\.((token_adapter\.)?base_layer|original_module)(?=\.)/;
 const COPY = /\.modules_to_save(\.default)?(?=\.)/;
 
-async function readScaling(config: Config, text: string): Promise<Scaling> {
+async function readScaling(config: Config, text: string): Promise<Scalings> {
   const document = parseDocument(text, config.location);
   const [ranks, alphas] = [config.section('rank_pattern'), config.section('alpha_pattern')];
   const rankKey = await keyFinder(ranks, [...(sectionOf(document, 'rank_pattern')?.keys() ?? [])]);
@@ -137,8 +156,13 @@ async function readScaling(config: Config, text: string): Promise<Scaling> {
   };
 }
 
+function isBare(config: Config, name: string): boolean {
+  const listed = config.get('target_parameters');
+  return Array.isArray(listed) && listed.some((ending) => name === ending || name.endsWith(`.${ending}`));
+}
+
 /** Undefined for a B, which comes with its A. */
-function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Scaling): Update | undefined {
+function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Scalings): Update | undefined {
   const { module: wrapped = '', embedding = '', side, tail = '' } = FACTOR.exec(tensor.name)?.groups ?? {};
   const module = withoutWrappers(wrapped);
   const keepsTie = config.flag('ensure_weight_tying', false);
@@ -147,7 +171,8 @@ function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Sca
   const isBias = side === 'B' && tail.endsWith('.bias');
   if (side === 'B' && !isBias) return undefined;
 
-  const { rank, scale } = scaling(module);
+  // A pattern for a bare parameter, such as a router's, spells out its whole name.
+  const { rank, scale } = scaling(isBare(config, `${module}.weight`) ? `${module}.weight` : module);
   const arithmetic = { scale, scaled: 'product', roundsProduct: embedding !== '' } as const;
   if (isBias) {
     checkFactor(tensor, rank, ['outputs']);
@@ -161,6 +186,22 @@ function updateOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Sca
   const update = { name: `${module}.weight`, tensors: [tensor, other] as const, keepsTie, arithmetic };
   if (embedding) return { ...update, factors: [{ left: inputs, right: outputs }] };
   return { ...update, factors: [{ left: outputs, right: inputs }], fanInFanOut: config.flag('fan_in_fan_out', false) };
+}
+
+/** Undefined for a B. */
+function fusedOf(tensor: Weight, tensors: Tensors, config: Config, scaling: Scalings): FusedUpdate | undefined {
+  const { module = '', side, tail = '' } = FACTOR.exec(tensor.name)?.groups ?? {};
+  const other = partnerOf(tensor, `${module}.lora_${side === 'A' ? 'B' : 'A'}${tail}`, tensors);
+  checkFactor(tensor, 1, ['rows', 'columns']);
+  if (side === 'B') return undefined;
+  const name = withoutWrappers(module).replace(/(\.base_layer)+$/, '');
+  const [major = 0, minor = 0] = config.text('peft_version', '').split('.').map(Number);
+  return {
+    name,
+    tensors: [tensor, other],
+    scaling: (parameter) => scaling(`${name}.${parameter}`),
+    followsLinear: major > 0 || minor >= 19,
+  };
 }
 
 /** Makes DoRA of each update whose module has magnitudes, which are one for each of its outputs. */
@@ -221,8 +262,11 @@ export async function peftAdapter(config: Config, configText: string, tensors: T
   const scaling = await readScaling(config, configText);
   const all = [...tensors.values()];
   const updates = all
-    .filter(({ name }) => FACTOR.test(name))
+    .filter(({ name }) => FACTOR.test(name) && !FUSED.test(name))
     .flatMap((tensor) => updateOf(tensor, tensors, config, scaling) ?? []);
+  const fused = all
+    .filter(({ name }) => FACTOR.test(name) && FUSED.test(name))
+    .flatMap((tensor) => fusedOf(tensor, tensors, config, scaling) ?? []);
   const isWhole = ({ name }: Weight): boolean => ![FACTOR, MAGNITUDES, TOKEN_ROWS].some((kind) => kind.test(name));
   return {
     dialect: 'hf',
@@ -230,5 +274,6 @@ export async function peftAdapter(config: Config, configText: string, tensors: T
     saved: all.filter(isWhole).map((tensor) => savedOf(tensor, config)),
     tokens: tokenRowsOf(config, all),
     updates: withMagnitudes(updates, all, config),
+    fused,
   };
 }

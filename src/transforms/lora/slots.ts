@@ -111,12 +111,26 @@ export class Slots {
       const remedy = `Merge it into the ${dialect} model that it was trained on.`;
       throw new WeightsmithError('unsupported', `${found}, and this architecture has no tensor map. ${remedy}`);
     }
+    if (base.dialect === 'gguf' && this.architecture?.text.isScaledInGguf) {
+      const found = `${locationOf(base)} has this ${this.architecture.label} model's multipliers folded into its weights, and does not record them`;
+      throw new WeightsmithError(
+        'unsupported',
+        `${found}. An adapter needs them too, so use the original model as its base.`,
+      );
+    }
   }
 
   /** A name without its wrappers. */
   bare(name: string): string {
     const segments = name.split('.').filter((segment, index) => index === 0 || segment !== INNER_WRAPPER);
     return segments.slice(segments.findIndex((segment) => !this.#wrappers.includes(segment))).join('.');
+  }
+
+  /** The bare names that the tensor map may have for it, since a family's models begin their names in several ways. */
+  spellings(name: string): string[] {
+    const prefixes = (this.architecture?.text.prefixes ?? []).filter(([stored]) => name.startsWith(stored));
+    const others = prefixes.map(([stored, inRules]) => inRules + name.slice(stored.length));
+    return [...new Set([name, ...others].map((each) => this.bare(each)))];
   }
 
   /** One slot, or one for each expert of a stack. */
@@ -134,7 +148,7 @@ export class Slots {
 
   #inTensorMap(name: string): readonly Slot[] | undefined {
     const base = this.#base;
-    if (this.#mapped || !this.architecture) return this.#mapped?.get(this.bare(name));
+    if (this.#mapped || !this.architecture) return this.#inMapped(name);
     try {
       const model = readerOf(base).model();
       // Slots take their shapes from the tensor map, and this holds the weights to them.
@@ -145,7 +159,13 @@ export class Slots {
       // Within a dialect the base need not be a whole model.
       if (base.dialect !== this.#dialect || !(error instanceof WeightsmithError)) throw error;
     }
-    return this.#mapped?.get(this.bare(name));
+    return this.#inMapped(name);
+  }
+
+  #inMapped(name: string): readonly Slot[] | undefined {
+    return this.spellings(name)
+      .map((each) => this.#mapped?.get(each))
+      .find(Boolean);
   }
 }
 

@@ -3,6 +3,7 @@ import path from 'node:path';
 import { type HfCheckpoint, locationOf, originOf } from '../../../checkpoint/checkpoint.js';
 import { arrayValue, type GgufMetadata, metadataString, scalarValue } from '../../../containers/gguf/values.js';
 import { type Warning, WeightsmithError, warningIf } from '../../../errors.js';
+import { ALPHA_KEY, GGUF_EMBEDDING, INVOCATION_KEY } from '../../../formats/gguf/adapter.js';
 import { generalMetadata, readCard } from '../../../formats/gguf/general.js';
 import { planGguf, QUANTIZATION_VERSION } from '../../../formats/gguf/plan.js';
 import type { Target } from '../../../formats/shared/format.js';
@@ -17,7 +18,7 @@ import type { Config } from '../../../text/config.js';
 import { listSome } from '../../../text/phrases.js';
 import { adapterOf, openTokenizer, readAdapterConfig, refuseOtherKinds } from '../open.js';
 import { type Base, openBase } from './base.js';
-import { checkSaved, GGUF_EMBEDDING, refuseOtherChanges, refuseUnapplied } from './limits.js';
+import { checkSaved, refuseOtherChanges, refuseUnapplied } from './limits.js';
 import { type Placed, placeUpdates } from './place.js';
 import { type Product, rankOf, transposed, withScale } from './products.js';
 
@@ -47,7 +48,6 @@ function factorsOf({ name, product }: Adapted, alpha: number): NamedView[] {
   const rank = rankOf(product);
   const isSuited = Math.fround(product.scale * rank) === alpha;
   const { left, right } = isSuited ? product : withScale(product, alpha / rank);
-  // The embedding's A has a row for each token, to be looked up.
   const [a, b] = name === GGUF_EMBEDDING ? [left, right] : [transposed(right), left];
   return [
     { name: `${name}.lora_a`, view: a },
@@ -68,7 +68,7 @@ function invocationKeys(config: Config): GgufMetadata {
   const tokens = config.has(INVOCATION) ? config.numbers(INVOCATION) : [];
   if (tokens.some((id) => !Number.isInteger(id) || id >= 2 ** 32))
     throw config.fault(INVOCATION, 'a list of token ids');
-  return new Map(tokens.length > 0 ? [['adapter.alora.invocation_tokens', arrayValue('uint32', tokens)]] : []);
+  return new Map(tokens.length > 0 ? [[INVOCATION_KEY, arrayValue('uint32', tokens)]] : []);
 }
 
 /** llama.cpp compares it with the model's. */
@@ -128,7 +128,7 @@ export async function planGgufAdapter(
     ['general.type', scalarValue('string', 'adapter')],
     ['adapter.type', scalarValue('string', 'lora')],
     ...general,
-    ['adapter.lora.alpha', scalarValue('float32', alpha)],
+    [ALPHA_KEY, scalarValue('float32', alpha)],
     ...invocationKeys(config),
     ['general.quantization_version', scalarValue('uint32', QUANTIZATION_VERSION)],
   ]);

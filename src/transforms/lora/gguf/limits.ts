@@ -10,10 +10,8 @@ import { Slots } from '../slots.js';
 import type { Base } from './base.js';
 import type { Placed } from './place.js';
 
-export const GGUF_EMBEDDING = 'token_embd.weight';
-
 /** In every architecture, llama.cpp looks these up or multiplies by them without asking for an adapter. */
-const NEVER_ADAPTED = /^(position_embd|token_types|per_layer_token_embd|cls|dense_\d+)\./;
+const NEVER_ADAPTED = /^(position_embd|token_types|cls|dense_\d+)\./;
 
 /** Throws if there are any such changes. `found` says what the adapter does. */
 function refuse(changes: readonly Change[], found: string, cause = 'which llama.cpp cannot apply'): void {

@@ -10,6 +10,7 @@ import { stepsBetween } from '../../../tensor/steps.js';
 import type { View } from '../../../tensor/view.js';
 import { formatShape } from '../../../text/phrases.js';
 import { type Adapter, badTensor, type Update } from '../adapter.js';
+import { withFusedPlaced } from '../parameters.js';
 import { Slots, shapeOf } from '../slots.js';
 import type { Base } from './base.js';
 import { afterSteps, type Delta, joinedRows, type Product, stacked } from './products.js';
@@ -37,16 +38,17 @@ interface Share {
 class Updates {
   readonly unclaimed: Set<Update>;
   readonly #slots: Slots;
-  readonly #byName: ReadonlyMap<string, readonly Update[]>;
+  readonly #byName: ReadonlyMap<string, readonly { readonly update: Update }[]>;
 
-  constructor({ checkpoint }: Base, { dialect, updates }: Adapter) {
+  constructor(slots: Slots, updates: readonly Update[]) {
     this.unclaimed = new Set(updates);
-    this.#slots = new Slots(checkpoint, dialect);
-    this.#byName = groupBy(updates, ({ name }) => this.#slots.bare(name));
+    this.#slots = slots;
+    const spellings = updates.flatMap((update) => slots.spellings(update.name).map((name) => ({ name, update })));
+    this.#byName = groupBy(spellings, ({ name }) => name);
   }
 
   take(name: string): Update | undefined {
-    const [update, twin] = this.#byName.get(this.#slots.bare(name)) ?? [];
+    const [update, twin] = this.#byName.get(this.#slots.bare(name))?.map((each) => each.update) ?? [];
     if (twin) throw badTensor(twin.tensors[0], `changes ${name}, as another does. Keep one adapter in a file.`);
     if (update) this.unclaimed.delete(update);
     return update;
@@ -119,7 +121,8 @@ function productOf(shares: readonly [Share, ...Share[]]): Product | undefined {
 /** Also gives the updates of what a GGUF leaves out of the model, such as its vision encoder. */
 export function placeUpdates(base: Base, adapter: Adapter): { placed: Placed[]; leftOut: Update[] } {
   const { model, checkpoint } = base;
-  const updates = new Updates(base, adapter);
+  const slots = new Slots(checkpoint, adapter.dialect);
+  const updates = new Updates(slots, withFusedPlaced(adapter, model.matches, slots).updates);
   const formOf = ({ rule, form }: Match): Form => (model.dialect === 'gguf' ? form : rule.gguf.written);
   const shares = model.matches.flatMap((match) =>
     match.rule.experts

@@ -153,6 +153,8 @@ function afterStep(deltas: readonly Delta[], step: Step): Delta[] | undefined {
 
 /** From one layout to another. Undefined where the results would be no products of two matrices. */
 export function afterSteps(deltas: readonly Delta[], steps: readonly Step[]): readonly Delta[] | undefined {
-  const results = steps.reduce<readonly Delta[] | undefined>((each, step) => each && afterStep(each, step), deltas);
+  // ggml takes a vector for a matrix of one row, so its product stays one of matrices.
+  const moving = steps.filter(({ kind }) => kind !== 'drop-axis' && kind !== 'add-axis');
+  const results = moving.reduce<readonly Delta[] | undefined>((each, step) => each && afterStep(each, step), deltas);
   return results?.every(({ shape, product }) => !product || shape.length === 2) ? results : undefined;
 }
