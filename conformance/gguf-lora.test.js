@@ -1,6 +1,5 @@
 // An adapter by itself must be what convert_lora_to_gguf.py writes, and llama.cpp with it must predict as PEFT does.
 import assert from 'node:assert/strict';
-import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
 import { refuses } from '../test/support/command.js';
@@ -60,7 +59,7 @@ function planned({ family, folder: given, lora, skipped, types = [], ...rest }) 
 /** transformers 5 fuses experts as it loads them, so PEFT no longer makes such an adapter. */
 function singleExperts() {
   const { folder, build } = plannedModel('mixtral');
-  const modules = [0, 1, 2, 3, 4, 5, 6, 7].map((expert) => `model.layers.0.block_sparse_moe.experts.${expert}`);
+  const modules = [0, 1, 2, 3].map((expert) => `model.layers.0.block_sparse_moe.experts.${expert}`);
   const adapter = peftAdapter(
     modules.flatMap((module) => [
       ...peftPair(`${module}.w1`, 96, 64),
@@ -74,7 +73,13 @@ function singleExperts() {
 }
 
 const cases = [...CASES.map(planned), singleExperts()];
-const answers = askJudges(cases.map(({ prelude, jobs }) => [...prelude, ...jobs]));
+const patterned = cases.findIndex(({ name }) => name === 'rsLoRA with patterns');
+const fusedBase = scratchPath('fused.gguf');
+const unapplied = planned({ family: 'deepseek_v3', lora: { target_modules: ['q_a_proj'] }, types: ['f32'] });
+const answers = askJudges([
+  ...[...cases, unapplied].map(({ prelude, jobs }) => [...prelude, ...jobs]),
+  [{ task: 'convert', name: 'llama', folder: cases[patterned].folder, output: fusedBase, more: ['--fuse-qkv'] }],
+]);
 const logitsWith = (model, lora) => llamaLogits(model, text, newLlama, '--lora', lora);
 
 for (const [index, { name, folder, adapter, theirs, jobs, prelude }] of cases.entries()) {
@@ -102,23 +107,17 @@ for (const [index, { name, folder, adapter, theirs, jobs, prelude }] of cases.en
 }
 
 test('on a GGUF that holds Q, K and V as one tensor, their products are joined', async (context) => {
-  const index = cases.findIndex(({ name }) => name === 'rsLoRA with patterns');
-  const { folder, adapter } = cases[index];
-  const output = scratchPath('fused.gguf');
-  askJudges([[{ task: 'convert', name: 'llama', folder, output, more: ['--fuse-qkv'] }]])[0][0]();
-  const { file, files } = await toGguf(adapter, { base: output });
+  answers.at(-1)[0]();
+  const { file, files } = await toGguf(cases[patterned].adapter, { base: fusedBase });
   assert.deepEqual(files[0].tensors.find(({ name }) => name === 'blk.0.attn_qkv.weight.lora_a').shape, [15, 64]);
-  assertSamePrediction(context, logitsWith(output, file), answers[index][1](), 1e-4);
+  assertSamePrediction(context, logitsWith(fusedBase, file), answers[patterned][1](), 1e-4);
 });
 
-test('llama.cpp does pass over a product that is refused for that', async () => {
-  const { folder } = cases.find(({ name }) => name === 'DeepSeek V3');
-  const config = JSON.parse(fs.readFileSync(path.join(folder, 'config.json'), 'utf8'));
-  const adapter = peftAdapter(peftPair('model.layers.0.self_attn.q_a_proj', config.q_lora_rank, config.hidden_size));
-  await refuses(toGguf(adapter, { base: folder }), 'unsupported', /q_a_proj, to which llama\.cpp applies no adapter/);
-
-  const output = scratchPath('theirs.gguf');
-  askJudges([[{ task: 'convert_adapter', folder, adapter, output }]])[0][0]();
+test('a product that llama.cpp would pass over is refused', async () => {
+  const { folder, adapter, theirs } = unapplied;
+  const [, expected] = answers.at(-2).map((answer) => answer());
+  assert.ok(relativeError(expected.plain, expected.logits) > 0.01, 'the adapter matters');
   const model = (await toGguf(folder, { type: 'f32' })).file;
-  assert.deepEqual(logitsWith(model, output), llamaLogits(model, text, newLlama));
+  assert.deepEqual(logitsWith(model, theirs[0].output), llamaLogits(model, text, newLlama));
+  await refuses(toGguf(adapter, { base: folder }), 'unsupported', /q_a_proj, to which llama\.cpp applies no adapter/);
 });

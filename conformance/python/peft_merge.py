@@ -52,6 +52,7 @@ def save_adapter(job):
 def part_head(model):
     """PEFT would merge into the one matrix that both layers hold, which changes what the model computes."""
     head = model.get_output_embeddings()
+    head = getattr(head, "token_adapter", head)
     head = head.get_base_layer() if hasattr(head, "get_base_layer") else head
     head.weight = torch.nn.Parameter(head.weight.detach().clone())
 
