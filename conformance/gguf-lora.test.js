@@ -119,5 +119,5 @@ test('a product that llama.cpp would pass over is refused', async () => {
   assert.ok(relativeError(expected.plain, expected.logits) > 0.01, 'the adapter matters');
   const model = (await toGguf(folder, { type: 'f32' })).file;
   assert.deepEqual(logitsWith(model, theirs[0].output), llamaLogits(model, text, newLlama));
-  await refuses(toGguf(adapter, { base: folder }), 'unsupported', /q_a_proj, to which llama\.cpp applies no adapter/);
+  await refuses(toGguf(adapter, { base: folder }), 'unsupported', /q_a_proj, which llama\.cpp cannot adapt/);
 });

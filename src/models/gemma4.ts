@@ -183,7 +183,8 @@ export const gemma4: Architecture = {
   text: {
     ...DECODER,
     prefixes: MULTIMODAL_PREFIXES,
-    unadaptable: /^per_layer_(token_embd|model_proj)\./,
+    // The experts' outputs are scaled before an adapter's product is added, which so misses that scale.
+    unadaptable: /^per_layer_(token_embd|model_proj)\.|\.ffn_down_exps\./,
     head: { ...USUAL_HEAD, isTiedByDefault: true },
     drops: [
       ...DECODER.drops,

@@ -84,7 +84,7 @@ export interface TextModel {
   readonly inputsFirst?: RegExp;
   /** Stored tensors, of any dialect, that the others have no place for. */
   readonly drops: readonly { readonly pattern: RegExp; readonly reason: string }[];
-  /** Matches the GGUF names of matrices that llama.cpp multiplies by without applying an adapter's product. */
+  /** Matches the GGUF names of matrices to which llama.cpp does not add an adapter's product, or adds it wrongly. */
   readonly unadaptable?: RegExp;
   /** Set where a GGUF has multipliers from the config folded into its weights, and no record of them. */
   readonly isScaledInGguf?: boolean;

@@ -70,5 +70,5 @@ export function refuseUnapplied({ model: { architecture } }: Base, placed: reado
   );
   const updates = [...new Set(unapplied.flatMap((each) => each.updates))];
   const modules = [...new Set(updates.map(({ name }) => name.split('.').at(-2) as string))];
-  refuse(updates, `changes ${listSome(modules, 12)}`, `to which llama.cpp applies no adapter in ${architecture.label}`);
+  refuse(updates, `changes ${listSome(modules, 12)}`, `which llama.cpp cannot adapt in ${architecture.label}`);
 }
