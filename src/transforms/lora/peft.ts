@@ -37,6 +37,7 @@ const VARIANTS: ReadonlyMap<string, string> = new Map([
   ['use_qalora', 'QA-LoRA'],
   ['use_bdlora', 'BD-LoRA'],
   ['alora_invocation_tokens', 'aLoRA'],
+  ['invocation_string', 'aLoRA'],
   ['arrow_config', 'Arrow routing'],
   ['layer_replication', 'layer replication'],
 ]);
@@ -63,7 +64,7 @@ export function peftKind(config: Config): string {
 export function refuseOtherPeftKinds(config: Config): void {
   const { location, values } = config;
   const method = config.text('peft_type').toUpperCase();
-  if (method !== 'LORA') throw unmergedKind(location, peftKind(config), `peft_type ${method}`);
+  if (method !== 'LORA') throw unmergedKind(location, METHODS.get(method) ?? 'that method', `peft_type "${method}"`);
   for (const [key, value] of Object.entries(values)) {
     const isUnknown = SWITCH.test(key) && !HARMLESS_SWITCH.test(key);
     if (isSet(value) && (VARIANTS.has(key) || isUnknown)) {

@@ -94,7 +94,8 @@ export async function planGgufAdapter(
   const settings = await readAdapterConfig(source.folder);
   const { config } = settings;
   inputs.sources.push(settings.file);
-  refuseOtherKinds(config.with({ [INVOCATION]: undefined }));
+  // Early aLoRA configs have those tokens only as text, and are refused.
+  refuseOtherKinds(config.has(INVOCATION) ? config.with({ [INVOCATION]: null, invocation_string: null }) : config);
   const adapter = await adapterOf(settings, source);
   refuseOtherChanges(adapter);
 
