@@ -87,13 +87,23 @@ describe('factors', () => {
     await assertActsAsMerged(toyGpt2({ config: { n_embd: 64, n_layer: 1 } }), adapter, ['blk.0.attn_qkv.weight']);
   });
 
-  test('some experts, of different ranks', async () => {
+  test("some experts, of different ranks, and mlx-lm's switch layers", async () => {
     const mixtral = toyModel('mixtral');
     const expert = (number) => `model.layers.0.block_sparse_moe.experts.${number}.w1`;
     const { shape } = (await readTensors(mixtral))[`${expert(0)}.weight`];
     const tensors = [...peftPair(expert(0), ...shape), ...peftPair(expert(2), ...shape, 2)];
     const adapter = peftAdapter(tensors, { rank_pattern: { '2.w1': 2 } });
     await assertActsAsMerged(mixtral, adapter, ['blk.0.ffn_gate_exps.weight']);
+
+    const [experts] = (await readTensors((await write(adapter, { base: mixtral })).file))[
+      'blk.0.ffn_gate_exps.weight.lora_a'
+    ].shape;
+    const stack = 'model.layers.0.block_sparse_moe.switch_mlp.up_proj';
+    const factors = [
+      steps(`${stack}.lora_a`, [experts, 4, shape[1]]),
+      steps(`${stack}.lora_b`, [experts, shape[0], 4]),
+    ];
+    await assertActsAsMerged(mixtral, mlxAdapter(factors), ['blk.0.ffn_up_exps.weight']);
   });
 
   test("mlx-lm's adapter gives the same tensors", async () => {

@@ -56,7 +56,7 @@ export function checkSaved({ checkpoint, model }: Base, { dialect, saved, update
     'has weights that were saved whole',
   );
   // llama.cpp finds a product by its weight's name, and a tied head has the embedding's.
-  if (isTied && !weightWithRole(model, 'head')) {
+  if (isTied && model.architecture.text.head && !weightWithRole(model, 'head')) {
     const cause = 'which llama.cpp cannot apply where the two are tied, as they are in this model';
     refuse(updates.filter(hasTokenRows), 'changes the embedding or the head', cause);
   }
