@@ -14,6 +14,7 @@ const names = JSON.parse(newPython(JUDGE, 'names'));
 export const PLAIN_FAMILIES = names.plain.filter(isChosen);
 export const WIDE_FAMILIES = names.wide.filter(isChosen);
 export const PREQUANTIZED_FAMILIES = names.prequantized.filter(isChosen);
+export const PROJECTORS = names.projectors.filter(isChosen);
 export const ENCODERS = names.encoders.filter(isChosen);
 export const WIDE_ENCODERS = names.wideEncoders.filter(isChosen);
 /** The encoders that llama.cpp's converter also takes, and gets right. */

@@ -18,11 +18,13 @@ from pathlib import Path
 
 from encoders import ENCODERS, WIDE_ENCODERS
 from families import FAMILIES, PREQUANTIZED_FAMILIES, WIDE_FAMILIES
+from projectors import PROJECTOR_FAMILIES, image_features
 from vlm_families import VLM_FAMILIES
 
 if sys.argv[1] == "names":
     groups = dict(
         plain=FAMILIES, wide=WIDE_FAMILIES, prequantized=PREQUANTIZED_FAMILIES, encoders=ENCODERS, wideEncoders=WIDE_ENCODERS,
+        projectors=PROJECTOR_FAMILIES,
         withPeer=[name for name, encoder in ENCODERS.items() if encoder.has_peer],
     )
     print(json.dumps({key: list(names) for key, names in groups.items()}))
@@ -41,7 +43,7 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 
-ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES, **VLM_FAMILIES, **ENCODERS, **WIDE_ENCODERS}
+ALL_FAMILIES = {**FAMILIES, **WIDE_FAMILIES, **PREQUANTIZED_FAMILIES, **VLM_FAMILIES, **PROJECTOR_FAMILIES, **ENCODERS, **WIDE_ENCODERS}
 # The sample tokenizer has 300 tokens, and ends texts with its last.
 ROWS, END = 300, 299
 
@@ -116,7 +118,7 @@ def use_sample_vocabulary():
     convert_hf_to_gguf.get_model_class = model_class
 
 
-def convert(name, folder, output, outtype="f32", more=()):
+def convert(name, folder, output, outtype="f32", more=(), mmproj=False):
     family = ALL_FAMILIES[name]
     if family.raw_config is not None:
         folder = shutil.copytree(folder, "raw")
@@ -126,7 +128,7 @@ def convert(name, folder, output, outtype="f32", more=()):
         weights = Path(folder, "model.safetensors")
         save_file(family.for_converter(load(weights.read_bytes())), weights, dict(format="pt"))
     use_sample_vocabulary()
-    flags = ["--no-mtp"] if family.no_mtp else []
+    flags = ["--mmproj"] if mmproj else ["--no-mtp"] if family.no_mtp else []
     if Path(folder, "2_Dense").exists():
         flags.append("--sentence-transformers-dense-modules")
     sys.argv = ["convert", str(folder), "--outtype", outtype, "--model-name", "model", "--outfile", output, *flags, *more]
@@ -165,7 +167,7 @@ def mlx_reply(folder, text):
 
 
 TASKS = {function.__name__: function for function in (build, convert, transformers_logits, mlx_logits, mlx_reply)}
-TASKS.update(family_adapters.TASKS)
+TASKS.update(family_adapters.TASKS, image_features=image_features)
 TASKS.update(encoder_tasks.TASKS)
 
 
