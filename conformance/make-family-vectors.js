@@ -1,10 +1,12 @@
-// Writes test/vectors/families/NAME.json for each model of python/families.py and encoders.py. `npm run format` then lays them out.
+// Writes test/vectors/families/NAME.json for each model of python/families.py, encoders.py and projectors.py.
+// `npm run format` then lays them out.
 import fs from 'node:fs';
 import path from 'node:path';
 import { groupBy } from '../dist/group-by.js';
 import { readTensors } from '../test/support/models.js';
+import { withPictures } from '../test/support/pictures.js';
 import { modelOf, settingsOf, sumTensors, vectorFile } from '../test/vectors/families/index.js';
-import { askJudges, ENCODERS_WITH_PEER, PLAIN_FAMILIES, plannedModel } from './families.js';
+import { askJudges, ENCODERS_WITH_PEER, PLAIN_FAMILIES, PROJECTORS, plannedModel } from './families.js';
 
 /** Folds the names that differ only in one number, the last of them first, and have one shape. */
 function folded(shapes) {
@@ -55,13 +57,25 @@ function runAll(jobs) {
   for (const [outcome] of askJudges(jobs.map((job) => [job]))) outcome();
 }
 
-const models = [...PLAIN_FAMILIES, ...ENCODERS_WITH_PEER].map((name) => plannedModel(name));
+/** These are enough for each projector's tensor map. */
+const WITH_VECTOR = /^projector_(idefics3|qwen2_5_vl|qwen3_vl|gemma3|gemma4_clipped|ministral3)$/;
+
+const models = [...PLAIN_FAMILIES, ...ENCODERS_WITH_PEER, ...PROJECTORS.filter((name) => WITH_VECTOR.test(name))].map(
+  (name) => plannedModel(name),
+);
 runAll(models.map(({ build }) => build));
 for (const model of models) model.vector = await describeModel(model.folder);
-runAll(models.map((model) => ({ ...model.convert, folder: withSeededWeights(model) })));
+runAll(
+  models.map((model) => {
+    const [folder, mmproj] = [withSeededWeights(model), PROJECTORS.includes(model.name)];
+    return { ...model.convert, folder: mmproj ? withPictures(folder) : folder, mmproj };
+  }),
+);
 
 for (const { name, vector, converted } of models) {
-  const sums = (await sumTensors(converted)).map(({ description, sum }) => [description, Number(sum.toPrecision(7))]);
+  // The converter rounds one matrix of Gemma 3's projector to F16, whatever it is asked for.
+  const exact = (await sumTensors(converted)).filter(({ description }) => !description.includes(' F16 '));
+  const sums = exact.map(({ description, sum }) => [description, Number(sum.toPrecision(7))]);
   const gguf = { settings: await settingsOf(converted), sums: Object.fromEntries(sums) };
-  fs.writeFileSync(vectorFile(name), `${JSON.stringify({ ...vector, gguf })}\n`);
+  fs.writeFileSync(vectorFile(name.replace('projector_', 'projectors/')), `${JSON.stringify({ ...vector, gguf })}\n`);
 }

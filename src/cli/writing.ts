@@ -51,6 +51,7 @@ const CONVERT_EXAMPLES = `
 Examples:
   weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
   weightsmith convert my-model my-model-mlx --type mlx-4bit
+  weightsmith convert my-vision-model seeing.gguf --type q4_k_m --mmproj mmproj.gguf
   weightsmith convert my-vision-model my-model-vlm --type mlx-4bit --vision
   weightsmith convert my-model my-model-nf4 --type bnb-nf4
   weightsmith convert my-adapter my-lora.gguf --base my-model

@@ -6,6 +6,7 @@ import { ggufMatrix, importanceEntries } from '../support/imatrix.js';
 import { mlxAdapter, peftAdapter, peftPair, steps } from '../support/lora.js';
 import { jsonIn, toFolder, toyExperts } from '../support/mlx.js';
 import { floatTensor, readTensors, toGguf, toyGpt2, toyLlama } from '../support/models.js';
+import { withPictures } from '../support/pictures.js';
 import { scratchFile, scratchPath } from '../support/scratch.js';
 import { asTorchFolder, writeStateDictionary } from '../support/torch.js';
 import { toyModel } from '../vectors/architectures/cases.js';
@@ -105,7 +106,7 @@ export const FILES = {
   'old-model': once(() => asTorchFolder(llama())),
   'model-gptq': once(gptq),
   'my-qwen35-moe': experts,
-  'my-vision-model': once(() => modelOf(readVector('idefics3'))),
+  'my-vision-model': once(() => withPictures(modelOf(readVector('projectors/idefics3')))),
   dbrx: once(() => toyModel('dbrx')),
   mixtral: once(() => toyModel('mixtral')),
   'model.gguf': quantizedGguf,

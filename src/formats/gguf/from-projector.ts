@@ -144,7 +144,7 @@ function withNamedTokens(file: PlannedFile, tokens: Readonly<Record<string, stri
   return literalFile(file.name, `${formatDocument(document.set('extra_special_tokens', tokens), { indent: 2 })}\n`);
 }
 
-export interface JoinedModel {
+interface JoinedModel {
   /** Its `enclosingConfig` has the projector's settings. */
   readonly languageModel: Model;
   /** The language model's tensors under their names in the whole, and the projector's. */

@@ -140,7 +140,7 @@ function withType(tensor: NamedView, projector: Projector, fileType: string): Ty
   const own = projector.typeOf?.(name, fileType);
   if (own) return typed(tensor, own, 'as llama.cpp needs it in this projector');
   // Of the narrow floats, llama.cpp's convolutions take only F16.
-  const isConvolution = role === 'convolution' && !(fileType === 'F16' && name.endsWith('.weight'));
+  const isConvolution = role === 'convolution' && fileType !== 'F16';
   const isF32 = view.shape.length < 2 || role === 'position-embedding' || isConvolution;
   return isF32 ? typed(tensor, 'F32', 'always F32 in GGUF') : typed(tensor, fileType, "the projector's type");
 }

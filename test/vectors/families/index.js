@@ -52,7 +52,7 @@ export async function sumTensors(file) {
   const kinds = {};
   const tensors = Object.entries(await readTensors(file)).sort(([a], [b]) => (a < b ? -1 : 1));
   for (const [name, tensor] of tensors) {
-    const [, layer = '', kind] = /^(?:blk\.(\d+)\.)?(.*)$/.exec(name);
+    const [, layer = '', kind] = /^(?:(?:v\.)?blk\.(\d+)\.)?(.*)$/.exec(name);
     kinds[kind] ??= { layers: [], shapes: new Set(), sum: 0, squares: 0, place: 0 };
     const total = kinds[kind];
     total.layers.push(layer);
