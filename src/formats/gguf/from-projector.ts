@@ -86,9 +86,9 @@ function matchingProjector(checkpoint: GgufCheckpoint, { architecture, config }:
 
 /** `vision_config`, and the projector's settings that lie beside it. */
 function visionConfig({ projector, model }: MatchedProjector, implied: JsonObject): JsonObject {
-  const { outerKeys = [] } = projector;
+  const { outerKeys = [], defaults = {} } = projector;
   const all = Object.entries({ ...spelledSettings(model.architecture.text, model.config), ...implied });
-  const stated = all.filter(([key]) => !key.startsWith('_'));
+  const stated = all.filter(([key]) => !key.startsWith('_') && (key !== TEXT_WIDTH || key in defaults));
   return {
     ...Object.fromEntries(stated.filter(([key]) => outerKeys.includes(key))),
     vision_config: Object.fromEntries(stated.filter(([key]) => !outerKeys.includes(key))),
