@@ -185,11 +185,14 @@ export function architectureOfGguf(
   );
 }
 
-/** Continues a sentence that starts with the model's location. `name` is its `model_type`, or its name in GGUF. */
+/** `name` is a `model_type`, or a name in GGUF. */
+function refusedFamily(name: string) {
+  return REFUSED_FAMILIES.find(({ modelTypes, gguf }) => [...modelTypes, ...gguf].map(stemOf).includes(stemOf(name)));
+}
+
+/** Continues a sentence that starts with the model's location. */
 function whyUnconverted(name: string): string {
-  const refused = REFUSED_FAMILIES.find(({ modelTypes, gguf }) =>
-    [...modelTypes, ...gguf].map(stemOf).includes(stemOf(name)),
-  );
+  const refused = refusedFamily(name);
   if (!refused) return `has the unknown architecture "${name}"`;
   return `is ${refused.label} ("${name}"), which is not converted, since ${refused.reason}`;
 }
@@ -199,7 +202,8 @@ const SEE_LIST = '`weightsmith list architectures` shows what converts to GGUF a
 export function unknownModelType(location: string, name = ''): WeightsmithError {
   const forward = "For a GGUF, run llama.cpp's convert_hf_to_gguf.py, and then `weightsmith quantize` on its output.";
   const instead = 'As safetensors, it can still be cast and resharded.';
-  const message = `${location} ${whyUnconverted(name)}. ${forward} ${instead} ${SEE_LIST}`;
+  const advice = refusedFamily(name)?.gguf.length === 0 ? instead : `${forward} ${instead}`;
+  const message = `${location} ${whyUnconverted(name)}. ${advice} ${SEE_LIST}`;
   return new WeightsmithError('unknown-architecture', message);
 }
 

@@ -3,6 +3,7 @@
 interface RefusedFamily {
   readonly label: string;
   readonly modelTypes: readonly string[];
+  /** None where llama.cpp lacks it. */
   readonly gguf: readonly string[];
   readonly reason: string;
 }
