@@ -86,12 +86,21 @@ for (const [index, model] of models.entries()) {
   });
 
   if (!fromPeer) continue;
-  test(`${name}: so does the converter's, which does not say whether to normalize`, (context) => {
+  test(`${name}: so does the converter's, which does not say whether to normalize`, async (context) => {
     prepared[index][1]();
     outputOf(fromPeer);
     const isPooled = fs.existsSync(path.join(folder, 'modules.json'));
     const [actual, wanted] = [ofPeer(), expected()].map((answer) => (isPooled ? normalized(answer) : answer));
     assertSamePrediction(context, actual, wanted, 1e-5);
+    assert.deepEqual(
+      fromPeer.warnings.filter(({ code }) => code.startsWith('setting-')),
+      [],
+    );
+    const { config } = await diff(folder, model.converted);
+    assert.deepEqual(
+      config.filter(({ matters }) => matters),
+      [],
+    );
   });
 }
 

@@ -71,6 +71,11 @@ describe('BERT', () => {
     assert.deepEqual(jsonIn(folder, 'config.json').id2label, { 0: 'fit' });
   });
 
+  test('for bitsandbytes, the layers that stay floats are listed', async () => {
+    const { folder } = await toFolder(changed('xlm_roberta_reranker'), { ...ONE_THREAD, type: 'bnb-nf4' });
+    assert.ok(jsonIn(folder, 'config.json').quantization_config.llm_int8_skip_modules.includes('classifier.dense'));
+  });
+
   test("a classifier's GGUF without its pooler does not become a folder", async () => {
     const { file } = await toGguf(changed('bert_reranker'), ONE_THREAD);
     const map = scratchFile('map.yaml', 'version: 1\nsteps:\n  - drop: [cls.weight, cls.bias]\n');
@@ -189,6 +194,17 @@ describe('Qwen3 Reranker', () => {
     assert.deepEqual(Buffer.from(head.data), Buffer.concat([row(9), row(4)]));
     assert.ok(!warningCodes(result).includes('embedding-module'));
     assert.match((await inspect(result.file)).metadata['tokenizer.chat_template.rerank'], /^<\|im_start\|>system/);
+  });
+
+  test('replays as a language model where an earlier release wrote it as one', async () => {
+    const source = changed('qwen3_reranker', { files: untitled });
+    const { file } = await toGguf(source, { ...ONE_THREAD, name: 'model' });
+    fs.writeFileSync(path.join(source, 'README.md'), '# Qwen3-Reranker-0.6B\n');
+    const replayed = async () => (await verify(file, { ...ONE_THREAD, source })).findings;
+    assert.notDeepEqual(await replayed(), []);
+    const receipt = `${file}.receipt.json`;
+    fs.writeFileSync(receipt, JSON.stringify({ ...JSON.parse(fs.readFileSync(receipt)), weightsmithVersion: '0.1.0' }));
+    assert.deepEqual(await replayed(), []);
   });
 
   test('is refused if its tokenizer cannot answer', async () => {

@@ -21,6 +21,7 @@ import { viewOf } from '../../tensor/view.js';
 import type { Weight } from '../../tensor/weight.js';
 import { CONFIG_NAME, Config, textConfig } from '../../text/config.js';
 import { formatDocument, parseDocument } from '../../text/json-document.js';
+import { wordsIn } from '../../text/phrases.js';
 import { modelFromGguf, sideFilesFromGguf } from '../gguf/from-gguf.js';
 import { joinProjector } from '../gguf/from-projector.js';
 import { withoutDenseLayers } from '../gguf/modules-from-gguf.js';
@@ -136,8 +137,18 @@ function unmappedDraft(checkpoint: Checkpoint, { splitExperts }: Target, kept: s
   return { ...unchangedDraft(checkpoint), warnings: [{ code: 'unknown-architecture', message }] };
 }
 
-function nativeDraft(checkpoint: HfCheckpoint, { splitExperts }: Target): HfDraft {
+/** By their names in GGUF, the families that had tensor maps in the releases that followed llama.cpp b9222. */
+const FIRST_FAMILIES = wordsIn('llama gpt2 qwen2 qwen3 qwen3moe qwen35 qwen35moe gemma3 gemma-embedding phi3 dbrx');
+
+/** The replay of such a release takes any other for unknown, as the release did. */
+function knownArchitecture(checkpoint: Checkpoint, { followsB9222 }: Target): Architecture | undefined {
   const architecture = architectureOfCheckpoint(checkpoint);
+  return followsB9222 && !FIRST_FAMILIES.includes(architecture?.gguf ?? '') ? undefined : architecture;
+}
+
+function nativeDraft(checkpoint: HfCheckpoint, target: Target): HfDraft {
+  const { splitExperts } = target;
+  const architecture = knownArchitecture(checkpoint, target);
   if (splitExperts && !architecture) throw noExpertsToSplit(checkpoint);
   const draft = splitExperts
     ? splitDraft(checkpoint)
@@ -160,7 +171,7 @@ function draftFromVlm(towers: Towers, target: Target, rules: RuleList | undefine
 function draftFromMlx(checkpoint: HfCheckpoint, target: Target, rules: RuleList | undefined): HfDraft {
   const towers = target.dropsTowers ? undefined : towersOf(checkpoint);
   if (towers) return draftFromVlm(towers, target, rules);
-  const architecture = architectureOfCheckpoint(checkpoint);
+  const architecture = knownArchitecture(checkpoint, target);
   const draft = architecture
     ? foreignDraft(checkpoint, hfModel(checkpoint), target, rules)
     : unmappedDraft(checkpoint, target, "mlx-lm's names and layout");
@@ -170,7 +181,8 @@ function draftFromMlx(checkpoint: HfCheckpoint, target: Target, rules: RuleList 
 }
 
 function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, signal }: Guidance): HfDraft {
-  const model = modelFromGguf(checkpoint);
+  const wasUnknown = target.followsB9222 && !knownArchitecture(checkpoint, target);
+  const model = wasUnknown ? undefined : modelFromGguf(checkpoint);
   if (!model) {
     if (checkpoint.projector) {
       throw unknownGgufArchitecture(

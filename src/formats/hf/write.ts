@@ -46,7 +46,8 @@ async function hfRecipeOf(target: Target, rules: RuleList | undefined, { archite
   const { splitExperts = false, doubleQuant = true } = target;
   const type = loadableType(target.type ?? '') ?? rules?.rules.map((rule) => loadableType(rule.type)).find(Boolean);
   if (!doubleQuant) checkHasDoubleQuant(type);
-  const model = { architecture, splitExperts, doubleQuant };
+  const endsInHead = Boolean(architecture?.text.head ?? architecture?.answering);
+  const model = { architecture, endsInHead, splitExperts, doubleQuant };
   return {
     floatType: target.preset?.base,
     scheme: type && { type, quantizer: await type.writing.quantizer(type.name, model) },
@@ -158,7 +159,9 @@ export async function planHf(checkpoint: Checkpoint, target: Target, guidance: G
   const recipe = await hfRecipeOf(target, guidance.rules, draft);
   const quantizer = recipe.scheme?.quantizer;
   const drafted =
-    native && quantizer && !target.splitExperts ? withDeclaredRoles(native, draft.tensors) : draft.tensors;
+    native && draft.architecture && quantizer && !target.splitExperts
+      ? withDeclaredRoles(native, draft.tensors)
+      : draft.tensors;
   const { tensors, warnings: typeWarnings } = applyHfRecipe(drafted, recipe, native !== undefined);
   checkConvertible(tensors);
   const warnings = [

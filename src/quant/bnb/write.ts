@@ -46,7 +46,8 @@ function skippedModules(tensors: readonly TypedTensor[], model: ModelToWrite): s
   const isDefault = matrices.every((tensor) => isBnb(tensor) === isQuantizedByDefault(tensor, model));
   const floats = matrices.filter((tensor) => !isBnb(tensor));
   const hasRouters = splitExperts && floats.some((tensor) => roleOfMatrix(tensor) === 'router');
-  if (architecture && isDefault && !hasRouters) return null;
+  // Left to itself, transformers spares a model's last layer, which in an encoder need not be all of its head.
+  if (model.endsInHead && isDefault && !hasRouters) return null;
   const names = new Set(tensors.map(({ name }) => name));
   // A bias without a weight belongs to a head that shares the embedding.
   const tied = tensors.filter((tensor) => tensor.name.endsWith('.bias') && !names.has(`${moduleOf(tensor)}.weight`));

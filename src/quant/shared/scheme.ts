@@ -137,6 +137,8 @@ export type Writing = HfWriting | (Naming & { readonly format: 'mlx' });
 export interface ModelToWrite {
   /** Undefined for an architecture that has no tensor map. */
   readonly architecture: { readonly label: string } | undefined;
+  /** Whether that map ends in one output layer, as a decoder's does. */
+  readonly endsInHead: boolean;
   readonly splitExperts: boolean;
   readonly doubleQuant: boolean;
 }
