@@ -140,13 +140,17 @@ function linkLlamaPrograms(target, [npmPackage, ...programs]) {
 }
 
 /** The package has no libmtmd. Its many small files of models compile much faster as one. */
-function linkImageProgram(target) {
-  const mtmd = path.join(NEW_LLAMA_SOURCE, 'tools/mtmd');
-  const models = fs.readdirSync(path.join(mtmd, 'models')).filter((name) => name.endsWith('.cpp'));
+function linkPicturePrograms(target) {
+  const inMtmd = (name) => path.join(NEW_LLAMA_SOURCE, 'tools/mtmd', name);
+  const models = fs.readdirSync(inMtmd('models')).filter((name) => name.endsWith('.cpp'));
   const joined = `${target}.cpp`;
   fs.writeFileSync(joined, models.map((name) => `#include "models/${name}"\n`).join(''));
-  const library = ['clip', 'mtmd', 'mtmd-image', 'mtmd-audio'].map((name) => path.join(mtmd, `${name}.cpp`));
-  compileProgram(target, [joined, ...library, fileURLToPath(new URL('embed-picture.cpp', import.meta.url))]);
+  const parts = ['clip', 'mtmd', 'mtmd-image', 'mtmd-audio', 'mtmd-helper'].map((name) => inMtmd(`${name}.cpp`));
+  const hashing = ['-Ivendor/hash', 'vendor/hash/hash.cpp', '-xc', 'vendor/hash/sha256/sha256.c'];
+  compileProgram(target, ['-shared', '-fPIC', joined, ...parts, ...hashing]);
+  const embedPicture = fileURLToPath(new URL('embed-picture.cpp', import.meta.url));
+  compileProgram(path.join(NEW_LLAMA_BIN, 'embed-picture'), [embedPicture, '-lmtmd']);
+  compileProgram(path.join(NEW_LLAMA_BIN, 'llama-mtmd-cli'), [inMtmd('mtmd-cli.cpp'), '-lmtmd']);
 }
 
 function installOnce(target, pins, install) {
@@ -173,6 +177,6 @@ installOnce(MLX_PREFIX, [MLX_LM_PACKAGE, ...MLX_PACKAGES], createMlxEnvironment)
 installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackLlamaSource);
 installOnce(NEW_LLAMA_SOURCE, [NEW_SOURCE_PACKAGE], unpackLlamaSource);
 installOnce(NEW_LLAMA_BIN, [NEW_LIBRARIES_PACKAGE, ...Object.keys(NEW_PROGRAMS)], linkLlamaPrograms);
-installOnce(path.join(NEW_LLAMA_BIN, 'embed-picture'), [NEW_SOURCE_PACKAGE], linkImageProgram);
+installOnce(path.join(NEW_LLAMA_BIN, 'libmtmd.so'), [NEW_SOURCE_PACKAGE], linkPicturePrograms);
 installOnce(NEW_MLX_TARGET, NEW_MLX_PACKAGES, installPipPackages);
 installOnce(MLX_VLM_TARGET, MLX_VLM_PACKAGES, installPipPackages);

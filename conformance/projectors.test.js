@@ -12,7 +12,7 @@ import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { askJudges, isChosen, PROJECTORS, plannedModel } from './families.js';
 import { SMOL_VLM } from './models.js';
 import { assertSamePrediction, relativeError, script } from './reference.js';
-import { HUB_CACHE, llama, newLlama, python } from './tools.js';
+import { HUB_CACHE, newLlama, python } from './tools.js';
 
 const TOLERANCE = 5e-3;
 const TYPES = ['f16', 'bf16'];
@@ -159,10 +159,10 @@ describe(SMOL_VLM, { skip: !isChosen('smolvlm') }, () => {
     const [folder] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL_VLM));
     const { file, mmproj, warnings } = await withProjector(folder, 'q8_0');
     assert.deepEqual(warnings, []);
-    const asking = ['--image', drawDisc(256), '-p', 'What shape and colour is this?', '--temp', 0, '-n', 24, '-t', 1];
+    const asking = ['--image', drawDisc(256), '-p', 'What shape and colour is this?', '--temp', 0, '-n', 24];
     // Cut into its usual 17 tiles, the picture would take a minute.
     await editMetadata(mmproj, [{ set: 'clip.vision.preproc_image_size', value: '512' }]);
-    const reply = llama('llama-mtmd-cli', '-m', file, '--mmproj', mmproj, ...asking).trim();
+    const reply = newLlama('llama-mtmd-cli', '-m', file, '--mmproj', mmproj, '--no-warmup', ...asking).trim();
     context.diagnostic(reply);
     assert.match(reply, /red/i);
     assert.match(reply, /circ/i);

@@ -68,7 +68,9 @@ for (const [index, [name, config]] of MODELS.entries()) {
     for (const { name: type, needsImportance } of PRESETS) {
       // llama-quantize has no fallback for Q1_0, and stops.
       if (type === 'Q1_0' && config.intermediate_size % 128 > 0) continue;
-      if (LOW_BIT_PRESETS.includes(type)) {
+      // The deep model is there for its choice of types, so only one preset writes its 700 tensors.
+      const isOnlyPlanned = config.num_hidden_layers === 80 ? type !== 'Q3_K_M' : LOW_BIT_PRESETS.includes(type);
+      if (isOnlyPlanned) {
         test(`${type} is planned alike, with a matrix and without`, async () => {
           for (const matrix of [imatrix, undefined]) await assertSamePlan(ggufs[index], type, matrix);
         });
