@@ -7,7 +7,7 @@ import { byteLength, rowLength } from '../tensor/encoding.js';
 import type { Reachable } from '../tensor/load-values.js';
 import { spansOf } from '../tensor/values.js';
 import type { View } from '../tensor/view.js';
-import { Pool } from '../threads/pool.js';
+import { Pool, TASKS_FOR_FULL_BATCHES } from '../threads/pool.js';
 import type { Input, StoredUnit } from './load-unit.js';
 import type { Resources } from './resources.js';
 import { type LoadedExtent, type Sources, Spills } from './spills.js';
@@ -58,8 +58,8 @@ interface Workload<Task, Result> {
   readonly sharesMemory?: boolean;
 }
 
-const UNITS_PER_THREAD = 6;
-const FEWEST_UNITS = 16;
+/** Fewer than for local work, since each holds memory or a temporary file. */
+const REMOTE_UNITS_PER_THREAD = 6;
 /** For small tensors, of which a round trip must bring many. Large ones fill the ring first. */
 const RANGES_IN_FLIGHT = 64;
 
@@ -108,7 +108,10 @@ export async function feedWorkers<Task, Result>(
 ): Promise<void> {
   const ring = new Ring(downloadBytes);
   const pool = new Pool<Task, Result>(workerModule, threads);
-  const depth = Math.max(downloadBytes > 0 ? RANGES_IN_FLIGHT : FEWEST_UNITS, UNITS_PER_THREAD * threads);
+  const depth =
+    downloadBytes > 0
+      ? Math.max(RANGES_IN_FLIGHT, REMOTE_UNITS_PER_THREAD * threads)
+      : TASKS_FOR_FULL_BATCHES * threads;
   const window: { work: Work<Task, Result>; inputs: Input[]; result: Promise<Result> }[] = [];
   let doneBytes = 0;
 

@@ -1,21 +1,27 @@
 // Runs tasks on worker threads, each of which serves the default export of one worker module.
 
 import { setImmediate } from 'node:timers/promises';
-import type { Worker } from 'node:worker_threads';
+import type { MessagePort, Worker } from 'node:worker_threads';
 import { interrupted, throwIfAborted, WeightsmithError } from '../errors.js';
 import { addressSpaceError } from './address-space.js';
 import { keepThread, takeThread } from './idle.js';
 import type { Reply } from './serve.js';
 import type { Notice, Request } from './thread.js';
 
-/** One running and one waiting, so that a thread does not idle while its reply is handled. */
-const TASKS_PER_THREAD = 2;
+/** One running and one waiting, so that a thread does not idle while its replies are handled. */
+const BATCHES_PER_THREAD = 2;
+/** Waking a thread costs more than describing a task, so tasks that have to wait anyway travel together. */
+const MOST_BATCHED_TASKS = 8;
+/** With this many unfinished tasks for each thread, every batch is full. */
+export const TASKS_FOR_FULL_BATCHES = 2 * BATCHES_PER_THREAD * MOST_BATCHED_TASKS;
 /** A heap or a WebAssembly memory shrinks only when its thread ends, so a thread that has held more is not kept. */
 const MOST_KEPT_BYTES = 24 * 2 ** 20;
 
+type Transferable = ArrayBuffer | MessagePort;
+
 interface Pending<Task, Result> {
   readonly task: Task;
-  readonly transfer: readonly ArrayBuffer[];
+  readonly transfer: readonly Transferable[];
   resolve(result: Result): void;
   reject(error: unknown): void;
 }
@@ -24,8 +30,8 @@ interface Thread<Task, Result> {
   readonly worker: Worker;
   /** Resolves once it has imported its modules, or has died. */
   readonly loaded: Promise<void>;
-  /** In the order of its replies. */
-  readonly given: Pending<Task, Result>[];
+  /** Its batches, in the order of its replies. */
+  readonly given: Pending<Task, Result>[][];
   /** Set once it has failed a task or grown large. */
   isSpent: boolean;
   stopListening(): void;
@@ -60,7 +66,7 @@ export class Pool<Task, Result> {
   }
 
   /** Buffers in `transfer` move to the thread instead of being copied. */
-  run(task: Task, transfer: readonly ArrayBuffer[] = []): Promise<Result> {
+  run(task: Task, transfer: readonly Transferable[] = []): Promise<Result> {
     if (this.#stopped) return Promise.reject(this.#failure ?? interrupted());
     return new Promise((resolve, reject) => {
       this.#waiting.push({ task, transfer, resolve, reject });
@@ -91,7 +97,7 @@ export class Pool<Task, Result> {
     });
     const onMessage = (notice: Notice<Result>): void => {
       if (notice.kind === 'loaded') onLoaded();
-      else this.#settle(thread, notice.reply, notice.heldBytes);
+      else this.#settle(thread, notice.replies, notice.heldBytes);
     };
     const onError = (error: unknown): void => this.#fail(error);
     const onExit = (code: number): void => {
@@ -109,25 +115,35 @@ export class Pool<Task, Result> {
   }
 
   #handOut({ worker, given }: Thread<Task, Result>): void {
-    const next = given.length < TASKS_PER_THREAD ? this.#waiting.shift() : undefined;
-    if (!next) return;
-    given.push(next);
+    if (given.length >= BATCHES_PER_THREAD || this.#waiting.length === 0) return;
+    // Batches shrink as the work runs out, so that the threads end together.
+    const share = Math.ceil(this.#waiting.length / (BATCHES_PER_THREAD * this.#threads.length));
+    const batch = this.#waiting.splice(0, Math.min(share, MOST_BATCHED_TASKS));
+    given.push(batch);
     worker.ref();
     try {
-      worker.postMessage({ kind: 'task', task: next.task } satisfies Request, next.transfer);
+      const request: Request = { kind: 'tasks', tasks: batch.map(({ task }) => task) };
+      worker.postMessage(
+        request,
+        batch.flatMap(({ transfer }) => transfer),
+      );
     } catch (error) {
       this.#fail(error);
     }
   }
 
-  #settle(thread: Thread<Task, Result>, reply: Reply<Result>, heldBytes: number): void {
-    const pending = thread.given.shift();
-    if (!pending) return;
-    thread.isSpent ||= reply.kind !== 'done' || heldBytes > MOST_KEPT_BYTES;
+  #settle(thread: Thread<Task, Result>, replies: readonly Reply<Result>[], heldBytes: number): void {
+    const [batch] = thread.given;
+    if (!batch) return;
+    for (const reply of replies) {
+      const { resolve, reject } = batch.shift() as Pending<Task, Result>;
+      thread.isSpent ||= reply.kind !== 'done' || heldBytes > MOST_KEPT_BYTES;
+      if (reply.kind === 'done') resolve(reply.result);
+      else reject(reply.kind === 'refused' ? new WeightsmithError(reply.code, reply.message) : reply.error);
+    }
+    if (batch.length === 0) thread.given.shift();
     this.#handOut(thread);
     if (thread.given.length === 0) thread.worker.unref();
-    if (reply.kind === 'done') pending.resolve(reply.result);
-    else pending.reject(reply.kind === 'refused' ? new WeightsmithError(reply.code, reply.message) : reply.error);
   }
 
   /** A replacement thread would lack the dead one's state, so one death ends the pool. */
@@ -139,7 +155,7 @@ export class Pool<Task, Result> {
   }
 
   async #stop({ keepsThreads }: { keepsThreads: boolean }): Promise<void> {
-    const unfinished = [...this.#threads.flatMap(({ given }) => given.splice(0)), ...this.#waiting.splice(0)];
+    const unfinished = [...this.#threads.flatMap(({ given }) => given.splice(0).flat()), ...this.#waiting.splice(0)];
     for (const { reject } of unfinished) reject(this.#failure ?? interrupted());
     const stopThread = async (thread: Thread<Task, Result>): Promise<void> => {
       const { worker } = thread;

@@ -19,13 +19,7 @@ async function answer<Task, Result>(handler: Handler<Task, Result>, task: Task):
   }
 }
 
-/** Makes the default export of a Pool's worker module. A task starts only when the one before it has ended. */
+/** Makes the default export of a Pool's worker module. */
 export function serve<Task, Result>(handler: Handler<Task, Result>): (task: Task) => Promise<Reply<Result>> {
-  let previous: Promise<unknown> = Promise.resolve();
-  return (task) => {
-    const reply = previous.then(() => answer(handler, task));
-    // Keeping the reply itself would keep its result alive.
-    previous = reply.then(() => undefined);
-    return reply;
-  };
+  return (task) => answer(handler, task);
 }

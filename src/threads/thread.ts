@@ -4,17 +4,23 @@ import { type MessagePort, parentPort } from 'node:worker_threads';
 import type { Reply } from './serve.js';
 
 export type Request =
-  { readonly kind: 'serve'; readonly module: string } | { readonly kind: 'task'; readonly task: unknown };
+  { readonly kind: 'serve'; readonly module: string } | { readonly kind: 'tasks'; readonly tasks: readonly unknown[] };
 
 export type Notice<Result> =
-  { readonly kind: 'loaded' } | { readonly kind: 'reply'; readonly reply: Reply<Result>; readonly heldBytes: number };
+  | { readonly kind: 'loaded' }
+  | { readonly kind: 'replies'; readonly replies: readonly Reply<Result>[]; readonly heldBytes: number };
 
 type Answer = (task: unknown) => Promise<Reply<unknown>>;
+
+/** A batch is answered in one message, unless it is so slow that the progress and the journal would lag. */
+const REPLY_INTERVAL_MS = 100;
 
 const ROOT = new URL('../', import.meta.url).href;
 const port = parentPort as MessagePort;
 const notify = (notice: Notice<unknown>): void => port.postMessage(notice);
 let serving: Promise<Answer>;
+/** A task starts only when the one before it has ended. */
+let answered = Promise.resolve();
 
 /** scripts/bundle.js makes these, since a worker's modules take far longer to load one by one. */
 function bundleOf(module: string): string {
@@ -28,13 +34,25 @@ async function load(module: string): Promise<Answer> {
   return answer;
 }
 
-port.on('message', async (request: Request) => {
+async function answerAll(tasks: readonly unknown[], loading: Promise<Answer>): Promise<void> {
+  const answer = await loading;
+  const replies: Reply<unknown>[] = [];
+  let dueAt = performance.now() + REPLY_INTERVAL_MS;
+  for (const [index, task] of tasks.entries()) {
+    replies.push(await answer(task));
+    if (index < tasks.length - 1 && performance.now() < dueAt) continue;
+    // WebAssembly's memory counts as external.
+    const { total_heap_size, external_memory } = getHeapStatistics();
+    notify({ kind: 'replies', replies: replies.splice(0), heldBytes: total_heap_size + external_memory });
+    dueAt = performance.now() + REPLY_INTERVAL_MS;
+  }
+}
+
+port.on('message', (request: Request) => {
   if (request.kind === 'serve') {
     serving = load(request.module);
     return;
   }
-  const reply = await (await serving)(request.task);
-  // WebAssembly's memory counts as external.
-  const { total_heap_size, external_memory } = getHeapStatistics();
-  notify({ kind: 'reply', reply, heldBytes: total_heap_size + external_memory });
+  const loading = serving;
+  answered = answered.then(() => answerAll(request.tasks, loading));
 });
