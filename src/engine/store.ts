@@ -60,13 +60,18 @@ export function create64(seed?: bigint): XXHash<bigint> {
   return loaded.create64(seed);
 }
 
+/** The library copies what it is given into a memory of its own, which should stay small and in the cache. */
+const HASHED_BYTES = 2 ** 16;
+
 /** A quick checksum of what a unit wrote. Each subtensor's bytes come in order, and the subtensors in any order. */
 export class Checksum {
   readonly #subtensors = new Map<number, XXHash<bigint>>();
 
   add(subtensor: number, bytes: Uint8Array): void {
     const hash = this.#subtensors.get(subtensor) ?? create64(BigInt(subtensor));
-    this.#subtensors.set(subtensor, hash.update(bytes));
+    this.#subtensors.set(subtensor, hash);
+    for (let done = 0; done < bytes.length; done += HASHED_BYTES)
+      hash.update(bytes.subarray(done, done + HASHED_BYTES));
   }
 
   /** That of other subtensors can be joined to it with `^`. */
