@@ -28,8 +28,8 @@ interface Encoder extends ValuePolicy {
   kept(unit: NumberedUnit): FinishedUnit | undefined;
   /** Hears of every unit, in order. `tensor` is the first of its item. */
   onUnit(tensor: PlannedTensor, unit: NumberedUnit, finished: FinishedUnit): void;
-  /** Hears of each read of a finished unit, with its bytes if they were fetched. */
-  onRead(read: Read, fetched: Uint8Array | undefined): void;
+  /** Hears of each read of a finished unit, with its bytes if they were fetched. Those stay until it resolves. */
+  onRead(read: Read, fetched: Uint8Array | undefined): Promise<void>;
 }
 
 /** Where the units of one item go. */
@@ -122,7 +122,7 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
   const mayKeep = encoder.keepsNonFinite || tensor.role === 'bound';
   const keepsNonFinite = mayKeep && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
   const known = encoder.kept(unit);
-  const work = unitWork<WritingTask, FinishedUnit>(sources, view.dtype, unit, {
+  const work: WritingWork = unitWork<WritingTask, FinishedUnit>(sources, view.dtype, unit, {
     readImportance: importanceReader(encoder.importanceFile, tensor, unit),
     task: (stored) => taskOf(view, conversion, stored, unit.start),
     finish({ findings, checksum }, fetched) {
@@ -130,7 +130,7 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
       checkFindings(subject, dtype, findings, { keepsNonFinite, overflow });
       const closingChecksum = sink.wrote(extent.values);
       encoder.onUnit(tensor, unit, known ?? { findings, checksum: checksum ^ closingChecksum });
-      for (const [index, read] of work.reads.entries()) encoder.onRead(read, fetched[index]);
+      return Promise.all(work.reads.map((read, index) => encoder.onRead(read, fetched[index])));
     },
   });
   return known ? { ...work, reads: [], bytes: 0, known } : work;

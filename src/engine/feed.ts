@@ -1,6 +1,7 @@
 // The scheduler: hands work to a pool in order, fetches what is remote ahead of it, and finishes it in the same order.
 
 import { throwIfAborted } from '../errors.js';
+import type { Downloaders } from '../io/http/downloaders.js';
 import { readRange, type Source } from '../io/source.js';
 import { importanceSpan, sourceBytes, type Unit, type Weighted } from '../plan/units.js';
 import { byteLength, rowLength } from '../tensor/encoding.js';
@@ -43,9 +44,9 @@ export interface Work<Task, Result> {
   task(inputs: readonly Input[], reachable: readonly Reachable[]): Task | Promise<Task>;
   /**
    * Called in the order of the work, whichever task ends first, so that sums and errors are the same on every run.
-   * `fetched` has the bytes of each remote read, until this returns.
+   * `fetched` has the bytes of each remote read, until this returns or the promise that it gives has resolved.
    */
-  finish(result: Result, fetched: readonly (Uint8Array | undefined)[]): void;
+  finish(result: Result, fetched: readonly (Uint8Array | undefined)[]): unknown;
 }
 
 /** The work for one kind of worker. */
@@ -100,19 +101,28 @@ export class Ring {
 const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
   inputs.map((input) => (input.kind === 'fetched' ? input.fetched : undefined));
 
+async function startDownloaders(threads: number): Promise<Downloaders> {
+  // Loaded late, so that a local job does not pay for it.
+  const loaded = await import('../io/http/downloaders.js');
+  return new loaded.Downloaders(threads);
+}
+
 /** Keeps the workers and the network busy with a bounded window of tasks. However it ends, no thread is still at work. */
 export async function feedWorkers<Task, Result>(
   { workerModule, work: allWork, spills, sharesMemory }: Workload<Task, Result>,
-  { threads, totalBytes, downloadBytes }: Resources,
+  { threads, totalBytes, downloadBytes, downloadThreads }: Resources,
   { signal, onProgress }: FeedOptions,
 ): Promise<void> {
+  const downloaders = downloadThreads > 0 ? await startDownloaders(downloadThreads) : undefined;
+  const isRemote = downloadBytes > 0 || downloaders !== undefined;
   const ring = new Ring(downloadBytes);
   const pool = new Pool<Task, Result>(workerModule, threads);
-  const depth =
-    downloadBytes > 0
-      ? Math.max(RANGES_IN_FLIGHT, REMOTE_UNITS_PER_THREAD * threads)
-      : TASKS_FOR_FULL_BATCHES * threads;
+  const depth = isRemote
+    ? Math.max(RANGES_IN_FLIGHT, REMOTE_UNITS_PER_THREAD * threads)
+    : TASKS_FOR_FULL_BATCHES * threads;
   const window: { work: Work<Task, Result>; inputs: Input[]; result: Promise<Result> }[] = [];
+  /** For each of the ring's oldest loans, whose work is finished: what may still be reading it. */
+  const lastReaders: Promise<unknown>[] = [];
   let doneBytes = 0;
 
   function report(): void {
@@ -125,23 +135,32 @@ export async function feedWorkers<Task, Result>(
     for (;;) {
       const fetched = ring.lend(bytes);
       if (fetched) return { kind: 'fetched', fetched };
-      await finishOldest();
+      await (lastReaders.length > 0 ? takeBackOldest() : finishOldest());
     }
+  }
+
+  async function takeBackOldest(): Promise<void> {
+    await lastReaders.shift();
+    ring.giveBackOldest();
   }
 
   async function start(work: Work<Task, Result>, inputs: readonly Input[]): Promise<Result> {
     if (work.known !== undefined) return work.known;
     const fetched = fetchedOf(inputs);
-    const fetching = work.reads.map(({ source, offset }, at) => fetched[at] && source.read(offset, fetched[at]));
-    const reaching = Promise.all(work.loaded.map((extent) => spills?.reach(extent) ?? []));
+    const fetching = work.reads.map(
+      ({ source, offset }, at) => fetched[at] && source.read(offset, fetched[at], downloaders),
+    );
+    const reaching = Promise.all(work.loaded.map((extent) => spills?.reach(extent, downloaders) ?? []));
     const [task] = await Promise.all([reaching.then((reachable) => work.task(inputs, reachable.flat())), ...fetching]);
     return pool.run(task);
   }
 
   async function finishOldest(): Promise<void> {
     const { work, inputs, result } = window.shift() as (typeof window)[number];
-    work.finish(await result, fetchedOf(inputs));
-    for (const { kind } of inputs) if (kind === 'fetched') ring.giveBackOldest();
+    const reading = Promise.resolve(work.finish(await result, fetchedOf(inputs)));
+    // A failure is reported when the loan is taken back.
+    reading.catch(() => {});
+    for (const { kind } of inputs) if (kind === 'fetched') lastReaders.push(reading);
     for (const extent of work.loaded) spills?.finished(extent);
     doneBytes += work.bytes;
     report();
@@ -151,6 +170,7 @@ export async function feedWorkers<Task, Result>(
     report();
     for (const work of allWork) {
       if (window.length === depth) await finishOldest();
+      while (lastReaders.length > depth) await takeBackOldest();
       const inputs: Input[] = [];
       for (const read of work.reads) inputs.push(await inputFor(read));
       const result = start(work, inputs);
@@ -159,11 +179,12 @@ export async function feedWorkers<Task, Result>(
       window.push({ work, inputs, result });
     }
     while (window.length > 0) await finishOldest();
+    await Promise.all(lastReaders);
     // Fetched bytes lie in shared memory too.
     if (downloadBytes === 0 && !sharesMemory) await pool.release();
   } finally {
-    await pool.close();
-    spills?.close();
+    await Promise.all([pool.close(), downloaders?.close()]);
+    await spills?.close();
   }
 }
 

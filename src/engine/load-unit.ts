@@ -6,6 +6,7 @@ import { byteLength, encodingOf, subtensorLengths } from '../tensor/encoding.js'
 import { loadSubtensors, type Reachable, subtensorRoom, ValueLoader } from '../tensor/load-values.js';
 import { type Extent, subextent } from '../tensor/values.js';
 import type { Shuffle } from '../tensor/view.js';
+import { copyBytes } from '../threads/shared-memory.js';
 
 // Registers the schemes' encodings and unpackers in this thread.
 import '../quant/index.js';
@@ -33,7 +34,7 @@ export const floatBytes = (count: number): number => byteLength('F32', count);
 /** Fills `target` with an input's bytes from `start` on. */
 export function readInput(input: Input, start: number, target: Uint8Array): void {
   if (input.kind === 'file') readExactly(input.file, input.offset + start, target);
-  else target.set(input.fetched.subarray(start, start + target.length));
+  else copyBytes(input.fetched.subarray(start, start + target.length), target);
 }
 
 /** Some rows of a unit that is not packed. They begin at a block. */

@@ -6,7 +6,7 @@ import { sourceBytes, UNIT_BYTES, unitsOf } from '../plan/units.js';
 import { byteLength } from '../tensor/encoding.js';
 import type { View } from '../tensor/view.js';
 import { formatBytes } from '../text/phrases.js';
-import { workersThatFit } from '../threads/address-space.js';
+import { ADDRESS_SPACE_LIMIT, workersThatFit } from '../threads/address-space.js';
 import type { Sources } from './spills.js';
 
 export interface ResourceLimits {
@@ -22,6 +22,8 @@ export interface Resources {
   readonly totalBytes: number;
   /** Shared memory for ranges in flight. */
   readonly downloadBytes: number;
+  /** With none, the main thread receives the bytes. */
+  readonly downloadThreads: number;
 }
 
 const MIB = 2 ** 20;
@@ -35,6 +37,9 @@ const NETWORK_BYTES = 96 * MIB;
 const DOWNLOAD_BYTES = 64 * MIB;
 /** A unit stays in the ring while it is encoded, and the next must be on its way. */
 const DOWNLOAD_BYTES_PER_THREAD = 2 * UNIT_BYTES;
+/** Receiving this much takes less time than starting a thread for it. */
+const SMALL_DOWNLOAD_BYTES = 64 * MIB;
+const WORKERS_PER_DOWNLOAD_THREAD = 16;
 /** A packing may hold its operands as f32 besides. */
 const UNPACKING_BUFFERS = 3;
 /** A thread holds about four descriptors, and threads may have a quarter of all. */
@@ -54,6 +59,12 @@ export const hasRemote = (sources: Sources): boolean =>
 /** How many threads the limits on address space and open files leave room for. */
 export function threadsAllowed(): number {
   return Math.min(workersThatFit(), Math.ceil(openFileLimit() / OPEN_FILES_PER_THREAD));
+}
+
+/** Under `ulimit -v` there are none, since the HTTP parser of each would reserve a WebAssembly memory. */
+export function downloadThreadsFor(workers: number, totalBytes: number): number {
+  if (totalBytes < SMALL_DOWNLOAD_BYTES || ADDRESS_SPACE_LIMIT !== undefined) return 0;
+  return Math.ceil(workers / WORKERS_PER_DOWNLOAD_THREAD);
 }
 
 /** Decides how many threads these views get. The output does not depend on it. */
@@ -84,5 +95,10 @@ export function resourcesFor(views: readonly View[], isRemote: boolean, limits: 
   const wanted = limits.threads ?? os.availableParallelism();
   const threads = Math.min(wanted, affordable, threadsAllowed(), Math.max(units, 1));
   const downloadBytes = isRemote ? Math.max(leastDownloadBytes, threads * DOWNLOAD_BYTES_PER_THREAD) : 0;
-  return { threads, totalBytes, downloadBytes };
+  return {
+    threads,
+    totalBytes,
+    downloadBytes,
+    downloadThreads: isRemote ? downloadThreadsFor(threads, totalBytes) : 0,
+  };
 }

@@ -1,8 +1,9 @@
 // A packing reads its operands in small pieces and in any order. So a remote one is first copied, once, to a temporary file.
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
-import { type OpenFile, writeExactly } from '../io/descriptor.js';
-import { createTemporaryFile } from '../io/files.js';
+import type { OpenFile } from '../io/descriptor.js';
+import { createTemporaryFile, writeInBackground } from '../io/files.js';
+import type { Downloaders } from '../io/http/downloaders.js';
 import type { Source } from '../io/source.js';
 import type { Reachable } from '../tensor/load-values.js';
 import { type Extent, type Span, spansOf } from '../tensor/values.js';
@@ -33,7 +34,7 @@ function lanes(count: number, bytes: number): (copy: (buffer: Uint8Array) => Pro
   let copies = 0;
   return (copy) => {
     const lane = copies++ % count;
-    const ready = free[lane] ?? Promise.resolve(new Uint8Array(bytes));
+    const ready = free[lane] ?? Promise.resolve(new Uint8Array(new SharedArrayBuffer(bytes)));
     free[lane] = ready.then((buffer) => copy(buffer).then(() => buffer));
     return free[lane];
   };
@@ -49,6 +50,7 @@ export class Spills {
   readonly #spills = new Map<string, Spill>();
   readonly #largeLanes = lanes(PIECES_IN_FLIGHT, PIECE_BYTES);
   readonly #smallLanes = lanes(SMALL_PIECES_IN_FLIGHT, SMALL_PIECE_BYTES);
+  readonly #writing = new Set<Promise<void>>();
   #isClosed = false;
 
   /** `extents` are all that the job will load. Their units may then be reached and finished in any sizes. */
@@ -58,14 +60,16 @@ export class Spills {
   }
 
   /** Resolves once a worker can read all that an extent needs. */
-  async reach({ extent, dtype }: LoadedExtent): Promise<Reachable[]> {
+  async reach({ extent, dtype }: LoadedExtent, downloaders?: Downloaders): Promise<Reachable[]> {
     const spans = spansOf(extent, dtype);
     const files = [...new Set(spans.map(({ file }) => file))];
     const local = files.flatMap((file) => {
       const { descriptor, location, size } = this.#sources.get(file) as Source;
       return descriptor === undefined ? [] : [{ file, offset: 0, bytes: size, open: { descriptor, location } }];
     });
-    const spilled = spans.filter((span) => this.#isRemote(span)).map((span) => ({ span, ...this.#spill(span) }));
+    const spilled = spans
+      .filter((span) => this.#isRemote(span))
+      .map((span) => ({ span, ...this.#spill(span, downloaders) }));
     await Promise.all(spilled.map(({ filled }) => filled));
     const reached = [...local, ...spilled.map(({ span, open }) => ({ ...span, open }))];
     return reached.map((each) => ({ ...each, job: this.#job }));
@@ -82,8 +86,10 @@ export class Spills {
   }
 
   /** The workers must have stopped. */
-  close(): void {
+  async close(): Promise<void> {
     this.#isClosed = true;
+    // A descriptor's number could be another file's by the time that a write reached it.
+    await Promise.allSettled(this.#writing);
     for (const { open } of this.#spills.values()) fs.closeSync(open.descriptor);
     this.#spills.clear();
   }
@@ -100,23 +106,27 @@ export class Spills {
     return keys;
   }
 
-  #spill(span: Span): Spill {
+  #spill(span: Span, downloaders: Downloaders | undefined): Spill {
     const known = this.#spills.get(keyOf(span));
     if (known) return known;
     const open = createTemporaryFile();
     const pieces: Promise<unknown>[] = [];
-    for (let done = 0; done < span.bytes; done += PIECE_BYTES) pieces.push(this.#copyPiece(span, done, open));
+    for (let done = 0; done < span.bytes; done += PIECE_BYTES)
+      pieces.push(this.#copyPiece(span, done, open, downloaders));
     const spill = { open, filled: Promise.all(pieces).then(() => undefined) };
     this.#spills.set(keyOf(span), spill);
     return spill;
   }
 
-  #copyPiece(span: Span, start: number, open: OpenFile): Promise<unknown> {
+  #copyPiece(span: Span, start: number, open: OpenFile, downloaders: Downloaders | undefined): Promise<unknown> {
     const bytes = Math.min(PIECE_BYTES, span.bytes - start);
     return (bytes > SMALL_PIECE_BYTES ? this.#largeLanes : this.#smallLanes)(async (buffer) => {
       const piece = buffer.subarray(0, bytes);
-      if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece);
-      if (!this.#isClosed) writeExactly(open, start, piece);
+      if (!this.#isClosed) await this.#sources.get(span.file)?.read(span.offset + start, piece, downloaders);
+      if (this.#isClosed) return;
+      const writing = writeInBackground(open, start, piece);
+      this.#writing.add(writing);
+      await writing.finally(() => this.#writing.delete(writing));
     });
   }
 }

@@ -41,6 +41,21 @@ export function createTemporaryFile(): OpenFile {
   });
 }
 
+/** Leaves the copying to one of Node's own threads. The file must stay open until this has settled. */
+export async function writeInBackground(
+  { descriptor, location }: OpenFile,
+  offset: number,
+  bytes: Uint8Array,
+): Promise<void> {
+  try {
+    for (let done = 0; done < bytes.length; ) {
+      done += (await promisify(fs.write)(descriptor, bytes, done, bytes.length - done, offset + done)).bytesWritten;
+    }
+  } catch (error) {
+    throw explainSystemError(error, 'write', location);
+  }
+}
+
 /** Files that must be opened for it take turns, or a slow disk would have them all open at once. */
 let lastTurn: Promise<unknown> = Promise.resolve();
 

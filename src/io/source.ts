@@ -1,6 +1,7 @@
 // The one seam between parsers and the places where files lie: a Source is a file, and a Folder holds those of a model.
 import { WeightsmithError } from '../errors.js';
 import type { Descriptor } from './descriptor.js';
+import type { Downloaders } from './http/downloaders.js';
 
 /** A size and a ranged read: all that a parser knows of a file, wherever it is. */
 export interface Source {
@@ -13,8 +14,11 @@ export interface Source {
   readonly version?: string;
   /** Set for a file on this machine, which workers then read directly. */
   readonly descriptor?: Descriptor;
-  /** Fills `target` with the bytes from `offset` on, or fails. Several reads may be in flight. */
-  read(offset: number, target: Uint8Array): Promise<void>;
+  /**
+   * Fills `target` with the bytes from `offset` on, or fails. Several reads may be in flight. With `downloaders`, the
+   * target must be shared memory, and remote bytes reach it without passing through this thread.
+   */
+  read(offset: number, target: Uint8Array, downloaders?: Downloaders): Promise<void>;
 }
 
 /** The files of one checkpoint: a local folder, a Hub repository, or what lies beside a URL. */

@@ -1,6 +1,5 @@
 // Fills a plan's files in a staging folder: keeps what an earlier run left, has the rest encoded, and reads it all back.
 
-import { createHash, type Hash } from 'node:crypto';
 import { encodeItems } from '../engine/encode.js';
 import type { FeedOptions, Progress, Read } from '../engine/feed.js';
 import { addFindings, type Findings, NO_FINDINGS } from '../engine/findings.js';
@@ -15,7 +14,7 @@ import type { Plan, PlannedFile, PlannedTensor } from '../plan/plan.js';
 import { contentsOf } from '../plan/units.js';
 import { endIdleThreads } from '../threads/idle.js';
 import type { Digests } from './hash-worker.js';
-import { type FileHash, Hasher, untilAborted } from './hashing.js';
+import { type FileHash, Hasher, type PassingHash, untilAborted } from './hashing.js';
 import type { Journal } from './journal.js';
 import { OutputFile } from './output-file.js';
 import { checkUnits, type Kept } from './resuming.js';
@@ -61,7 +60,7 @@ interface HashedSource {
  */
 class SourceHashes {
   readonly #local = new Map<string, FileHash>();
-  readonly #passing = new Map<string, Hash>();
+  readonly #passing = new Map<string, PassingHash>();
   readonly #finished: Map<string, string>;
   readonly #journal: Journal | undefined;
   readonly #hasher: Hasher;
@@ -76,8 +75,8 @@ class SourceHashes {
     const { name, descriptor, location, size } = source;
     if (this.#finished.has(name)) return;
     if (descriptor === undefined) {
-      this.#passing.set(name, createHash('sha256'));
-      this.saw({ source, offset: 0, bytes: dataStart }, await readRange(source, 0, dataStart));
+      this.#passing.set(name, this.#hasher.pass(size));
+      await this.saw({ source, offset: 0, bytes: dataStart }, await readRange(source, 0, dataStart));
       return;
     }
     this.#local.set(name, this.#hasher.follow({ descriptor, location }, size));
@@ -88,11 +87,11 @@ class SourceHashes {
     return this.#passing.has(file);
   }
 
-  saw({ source: { name, size }, offset, bytes }: Read, fetched: Uint8Array | undefined): void {
+  async saw({ source: { name }, offset, bytes }: Read, fetched: Uint8Array | undefined): Promise<void> {
     void this.#local.get(name)?.advance(offset + bytes);
-    const hash = fetched && this.#passing.get(name)?.update(fetched);
-    if (!hash || offset + bytes < size) return;
-    const sha256 = hash.digest('hex');
+    const digests = fetched && (await this.#passing.get(name)?.(offset, fetched));
+    if (!digests) return;
+    const { sha256 } = digests;
     this.#passing.delete(name);
     this.#finished.set(name, sha256);
     this.#journal?.recordSourceHash(name, sha256);

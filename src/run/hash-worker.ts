@@ -5,6 +5,7 @@ import type { XXHash } from 'xxhash-wasm';
 import { create64, type FilePiece, type Placement, piecesOf } from '../engine/store.js';
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import { serve } from '../threads/serve.js';
+import { copyBytes } from '../threads/shared-memory.js';
 
 export interface Digests {
   readonly sha256: string;
@@ -63,6 +64,14 @@ export class FileDigest {
     }
   }
 
+  updateFromShared(bytes: Uint8Array): void {
+    for (let done = 0; done < bytes.length; done += buffer.length) {
+      const piece = bytes.subarray(done, done + buffer.length);
+      copyBytes(piece, buffer);
+      this.update(buffer.subarray(0, piece.length));
+    }
+  }
+
   readUpTo(file: LocalFile, end: number): void {
     while (this.position < end) {
       const bytes = buffer.subarray(0, Math.min(buffer.length, end - this.position));
@@ -76,23 +85,26 @@ export class FileDigest {
   }
 }
 
-/** Hashes a file up to `end`, from where its last task stopped. */
+/** A file's next bytes: those of a local one up to `end`, or some that were downloaded into shared memory. */
+export type HashStep = { readonly file: LocalFile; readonly end: number } | { readonly fetched: Uint8Array };
+
 export interface HashTask {
-  readonly file: LocalFile;
+  /** Tells the file from others that this thread is hashing. */
+  readonly id: number;
   /** In a file's first task: the tensors that get a checksum of their own. */
   readonly tensors?: readonly Placement[];
-  readonly end: number;
+  readonly step: HashStep;
   readonly isLast: boolean;
 }
 
-const digests = new Map<number | string, FileDigest>();
+const digests = new Map<number, FileDigest>();
 
-export default serve(({ file, tensors = [], end, isLast }: HashTask): Digests | undefined => {
-  const key = typeof file.descriptor === 'number' ? file.descriptor : file.descriptor.path;
-  const digest = digests.get(key) ?? new FileDigest(tensors);
-  digests.set(key, digest);
-  digest.readUpTo(file, end);
+export default serve(({ id, tensors = [], step, isLast }: HashTask): Digests | undefined => {
+  const digest = digests.get(id) ?? new FileDigest(tensors);
+  digests.set(id, digest);
+  if ('fetched' in step) digest.updateFromShared(step.fetched);
+  else digest.readUpTo(step.file, step.end);
   if (!isLast) return undefined;
-  digests.delete(key);
+  digests.delete(id);
   return digest.digests();
 });

@@ -1,4 +1,4 @@
-// The one way to hash local files, whether they are whole or still being written.
+// The one way to hash files, whether they are whole, still being written or being downloaded.
 
 import os from 'node:os';
 import type { FeedOptions } from '../engine/feed.js';
@@ -8,7 +8,7 @@ import { interrupted, throwIfAborted } from '../errors.js';
 import type { Descriptor, LocalFile } from '../io/descriptor.js';
 import { lstatIfPresent } from '../io/local.js';
 import { Pool } from '../threads/pool.js';
-import { type Digests, FileDigest, type HashTask } from './hash-worker.js';
+import { type Digests, FileDigest, type HashStep, type HashTask } from './hash-worker.js';
 
 const HASH_STEP_BYTES = 4 * 2 ** 20;
 /** Hashing this much on the main thread takes less time than starting another. */
@@ -21,6 +21,12 @@ export interface FileHash {
   /** Hashes the rest. */
   finish(): Promise<Digests>;
 }
+
+/**
+ * Takes a file's bytes in order, from `offset` on, and passes over any that it has had. They must stay as they are until
+ * it resolves, which after the last it does with the digests.
+ */
+export type PassingHash = (offset: number, fetched: Uint8Array) => Promise<Digests | undefined>;
 
 interface HashThread {
   readonly pool: Pool<HashTask, Digests | undefined>;
@@ -39,6 +45,8 @@ export class Hasher {
   readonly #threads: HashThread[] = [];
   readonly #mostThreads: number;
   #mainThreadBytesLeft = MAIN_THREAD_BYTES;
+  #fileCount = 0;
+  #sharesMemory = false;
 
   constructor(mostThreads: number) {
     this.#mostThreads = mostThreads;
@@ -46,20 +54,14 @@ export class Hasher {
 
   /** Each of `tensors` gets a checksum of its own. */
   follow(file: LocalFile, bytes: number, tensors: readonly Placement[] = []): FileHash {
-    let thread: HashThread | undefined;
+    const send = this.#sender(tensors);
     let hashedEnd = 0;
     let finished: Promise<Digests> | undefined;
     const hashUpTo = (end: number, isLast: boolean): Promise<Digests | undefined> => {
-      if (!thread && isLast && this.#needsNoThread(bytes)) return hashOnThisThread(file, bytes, tensors);
-      const task = { file, tensors: thread ? undefined : tensors, end, isLast };
+      if (hashedEnd === 0 && isLast && this.#needsNoThread(bytes)) return hashOnThisThread(file, bytes, tensors);
       const stepBytes = end - hashedEnd;
       hashedEnd = end;
-      const chosen = thread ?? this.#leastBusyThread();
-      thread = chosen;
-      chosen.waitingBytes += stepBytes;
-      return chosen.pool.run(task).finally(() => {
-        chosen.waitingBytes -= stepBytes;
-      });
+      return send({ file, end }, stepBytes, isLast);
     };
     const finish = (): Promise<Digests> => {
       finished ??= hashUpTo(bytes, true) as Promise<Digests>;
@@ -73,13 +75,48 @@ export class Hasher {
     return { advance, finish };
   }
 
+  /** For a remote file, which is hashed as it passes so that it is not downloaded twice. */
+  pass(bytes: number, tensors: readonly Placement[] = []): PassingHash {
+    const here = this.#needsNoThread(bytes) ? new FileDigest(tensors) : undefined;
+    const send = this.#sender(tensors);
+    this.#sharesMemory ||= !here;
+    let hashedEnd = 0;
+    return async (offset, fetched) => {
+      if (hashedEnd === bytes) return undefined;
+      const fresh = fetched.subarray(hashedEnd - offset);
+      hashedEnd += fresh.length;
+      const isLast = hashedEnd === bytes;
+      if (!here) return send({ fetched: fresh }, fresh.length, isLast);
+      here.update(fresh);
+      return isLast ? here.digests() : undefined;
+    };
+  }
+
   /** For when every file is finished. Its threads may then serve others. */
   async release(): Promise<void> {
+    if (this.#sharesMemory) return this.close();
     await Promise.all(this.#threads.map(({ pool }) => pool.release()));
   }
 
   async close(): Promise<void> {
     await Promise.all(this.#threads.map(({ pool }) => pool.close()));
+  }
+
+  /** Gives a function that sends one file's steps, all to the thread that was least busy at the first. */
+  #sender(
+    tensors: readonly Placement[],
+  ): (step: HashStep, bytes: number, isLast: boolean) => Promise<Digests | undefined> {
+    const id = this.#fileCount++;
+    let thread: HashThread | undefined;
+    return (step, bytes, isLast) => {
+      const task = { id, tensors: thread ? undefined : tensors, step, isLast };
+      const chosen = thread ?? this.#leastBusyThread();
+      thread = chosen;
+      chosen.waitingBytes += bytes;
+      return chosen.pool.run(task).finally(() => {
+        chosen.waitingBytes -= bytes;
+      });
+    };
   }
 
   #needsNoThread(bytes: number): boolean {

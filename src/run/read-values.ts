@@ -72,7 +72,7 @@ export async function valuesOf(weights: readonly Weight[], signal?: AbortSignal)
     });
     return new Map(entries);
   } finally {
-    spills.close();
+    await spills.close();
   }
 }
 

@@ -71,7 +71,11 @@ export async function checkUnits(
   const { totalBytes } = resources;
   const onProgress = (): void => options.onProgress?.({ doneBytes: kept.bytes, totalBytes, keptBytes: kept.bytes });
   const workload = { workerModule: ENGINE_WORKER, work: work() };
-  await feedWorkers(workload, { ...resources, downloadBytes: 0 }, { signal: options.signal, onProgress });
+  await feedWorkers(
+    workload,
+    { ...resources, downloadBytes: 0, downloadThreads: 0 },
+    { signal: options.signal, onProgress },
+  );
   return kept;
 }
 

@@ -1,7 +1,7 @@
 // Streams pairs of weights through the workers, a few MB of each at a time.
 
 import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
-import { hasRemote, type ResourceLimits, resourcesFor } from '../../engine/resources.js';
+import { downloadThreadsFor, hasRemote, type ResourceLimits, resourcesFor } from '../../engine/resources.js';
 import { type LoadedExtent, type Sources, Spills } from '../../engine/spills.js';
 import type { Source } from '../../io/source.js';
 import { sourceBytes } from '../../plan/units.js';
@@ -156,6 +156,8 @@ export class Comparer {
     }
     const spills = new Spills(this.#sources, isRemote ? everyExtent() : []);
     const workerModule = new URL('./compare-worker.js', import.meta.url);
-    await feedWorkers({ workerModule, work: work(), spills }, { threads, totalBytes, downloadBytes: 0 }, options);
+    const downloadThreads = isRemote ? downloadThreadsFor(threads, totalBytes) : 0;
+    const resources = { threads, totalBytes, downloadBytes: 0, downloadThreads };
+    await feedWorkers({ workerModule, work: work(), spills }, resources, options);
   }
 }

@@ -96,7 +96,7 @@ function tally({ nonFinite }: ReadBack, { pieces }: Stretch, counts: readonly No
 /** A thread hashes each local stretch just before it is scanned, from the page cache. A remote one is hashed as it passes. */
 function* fileWork({ source, hashed, stretches }: Cut, hasher: Hasher, found: ReadBack): Generator<ScanWork> {
   const { descriptor, location } = source;
-  const passing = hashed && descriptor === undefined ? new FileDigest(hashed) : undefined;
+  const passing = hashed && descriptor === undefined ? hasher.pass(source.size, hashed) : undefined;
   const followed = hashed && descriptor && hasher.follow({ descriptor, location }, source.size, hashed);
   for (const [index, stretch] of stretches.entries()) {
     const { start, end } = stretch;
@@ -113,9 +113,7 @@ function* fileWork({ source, hashed, stretches }: Cut, hasher: Hasher, found: Re
     };
     const finish: ScanWork['finish'] = (counts, [fetched]) => {
       tally(found, stretch, counts);
-      if (!passing || !fetched) return;
-      passing.update(fetched.subarray(passing.position - start));
-      if (isLast) found.digests.set(source, passing.digests());
+      return fetched && passing?.(start, fetched).then((digests) => digests && found.digests.set(source, digests));
     };
     yield { reads: [{ source, offset: start, bytes: end - start }], loaded: [], bytes: end - start, task, finish };
   }

@@ -4,19 +4,11 @@
 import { setMaxListeners } from 'node:events';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
-import {
-  type Address,
-  badAnswer,
-  connectionFailure,
-  isTransientStatus,
-  proxyRefusal,
-  Reply,
-  type RequestHeaders,
-  TransferFailure,
-} from './reply.js';
-import { basicAuthorization, parseHttpUrl, publicUrl, requireHttpUrl } from './url.js';
+import { Connections, type HttpRequest } from './connections.js';
+import type { Downloaders } from './downloaders.js';
+import { type Address, badAnswer, isTransientStatus, Reply, type RequestHeaders, TransferFailure } from './reply.js';
+import { parseHttpUrl, publicUrl, requireHttpUrl } from './url.js';
 
 /** Lower case wins, as it does in curl and Python. */
 function firstVariable(
@@ -63,28 +55,6 @@ export function proxyFor(url: URL): URL | undefined {
   return requireHttpUrl(address, `The proxy in ${proxy.name}`);
 }
 
-const KEEP_ALIVE_MS = 30_000;
-
-/**
- * Opens tunnels, and words their failures itself: undici hides the status of a refusal,
- * and reconnects for ever, without a pause, to a proxy that hangs up.
- */
-function tunnelOpener(proxy: URL, options: Pool.Options): Dispatcher {
-  const pool = new Pool(proxy.origin, options);
-  const connect = pool.connect.bind(pool);
-  const openTunnel = async (request: Dispatcher.ConnectOptions): Promise<Dispatcher.ConnectData> => {
-    const tunnel = await connect(request).catch((error: unknown) => {
-      const wasDropped = error instanceof Error && 'code' in error && error.code === 'UND_ERR_SOCKET';
-      throw wasDropped ? connectionFailure(error, `the proxy ${proxy.host}`, true) : error;
-    });
-    tunnel.socket.on('error', () => undefined);
-    if (tunnel.statusCode === 200) return tunnel;
-    tunnel.socket.destroy();
-    throw proxyRefusal(tunnel.statusCode);
-  };
-  return Object.assign(pool, { connect: openTunnel });
-}
-
 interface Timing {
   /** How long a server may stay silent. */
   readonly stallMs: number;
@@ -125,6 +95,12 @@ export interface ClientOptions {
   readonly timing?: Partial<Timing>;
 }
 
+/** Has another thread make a request, and put the body of a range in `target`. Any other body is discarded. */
+export interface Receiver {
+  readonly downloaders: Downloaders;
+  readonly target: Uint8Array;
+}
+
 const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 const MAX_REDIRECTS = 10;
 /** A longer wait would look like a hang. */
@@ -155,8 +131,7 @@ export class HttpClient {
   readonly #lifetime = new AbortController();
   readonly #callerSignal: AbortSignal | undefined;
   readonly #timing: Timing;
-  readonly #timeouts: { readonly headersTimeout: number; readonly bodyTimeout: number };
-  readonly #dispatchers = new Map<string | undefined, Dispatcher>();
+  readonly #connections = new Connections(this.#lifetime.signal);
   readonly #answeredOrigins = new Set<string>();
   readonly #abort = (): void => this.#lifetime.abort();
   #shownWaitEndsAt = 0;
@@ -165,7 +140,6 @@ export class HttpClient {
     throwIfAborted(signal);
     this.warn = warn;
     this.#timing = { ...DEFAULT_TIMING, ...timing };
-    this.#timeouts = { headersTimeout: this.#timing.stallMs, bodyTimeout: this.#timing.stallMs };
     this.#callerSignal = signal;
     // Every request and socket listens, and Node would warn of a leak at eleven.
     setMaxListeners(0, this.signal);
@@ -206,11 +180,15 @@ export class HttpClient {
   }
 
   /** One attempt, with its redirects; call it within `retrying`. A refusal's body is already discarded. */
-  async get(start: Address, headersFor: (hop: Address) => RequestHeaders = () => ({})): Promise<Reply> {
+  async get(
+    start: Address,
+    headersFor: (hop: Address) => RequestHeaders = () => ({}),
+    receiver?: Receiver,
+  ): Promise<Reply> {
     let address = start;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       throwIfAborted(this.signal);
-      const reply = await this.#send(address, headersFor(address));
+      const reply = await this.#send(address, headersFor(address), receiver);
       if (reply.status >= 300) reply.discard();
       if (!REDIRECT_STATUSES.includes(reply.status)) return reply.checkedBy(checkUsable);
       address = followLink(address, reply.header('location'));
@@ -219,43 +197,25 @@ export class HttpClient {
   }
 
   /** A single request: it follows no redirect, and makes no second attempt. */
-  async #send(address: Address, extraHeaders: RequestHeaders): Promise<Reply> {
+  async #send(address: Address, extraHeaders: RequestHeaders, receiver: Receiver | undefined): Promise<Reply> {
     const { url, authorization } = address;
-    const proxy = proxyFor(url);
-    const dispatcher = this.#dispatchers.get(proxy?.href) ?? this.#createDispatcher(proxy);
-    this.#dispatchers.set(proxy?.href, dispatcher);
-    const headers = { 'user-agent': 'weightsmith', 'accept-encoding': 'identity', authorization, ...extraHeaders };
-    const request = { origin: url.origin, path: url.pathname + url.search, headers, signal: this.signal };
-    try {
-      const response = await dispatcher.request({ method: 'GET', ...request, ...this.#timeouts });
-      this.#answeredOrigins.add(url.origin);
-      return new Reply(address, response);
-    } catch (error) {
-      if (proxy && error instanceof Error && error.message.endsWith('(407)')) throw proxyRefusal(407);
-      const peer = proxy ? `${url.host} (through the proxy ${proxy.host})` : url.host;
-      throw connectionFailure(error, peer, this.#answeredOrigins.has(url.origin));
-    }
-  }
-
-  #createDispatcher(proxy: URL | undefined): Dispatcher {
-    // Only a signal on the socket itself ends a connection that is still being made.
-    const socketOptions = { signal: this.signal, timeout: this.#timeouts.headersTimeout };
-    if (!proxy) return new Agent({ keepAliveTimeout: KEEP_ALIVE_MS, connect: socketOptions });
-    return new ProxyAgent({
-      uri: proxy.origin,
-      token: basicAuthorization(proxy),
-      keepAliveTimeout: KEEP_ALIVE_MS,
-      // Proxies commonly allow tunnels to port 443 only, so plain HTTP is forwarded.
-      proxyTunnel: false,
-      proxyTls: socketOptions,
-      requestTls: socketOptions,
-      clientFactory: (_origin, options) => tunnelOpener(proxy, { ...options, ...this.#timeouts }),
-    });
+    const request: HttpRequest = {
+      url: url.href,
+      headers: { 'user-agent': 'weightsmith', 'accept-encoding': 'identity', authorization, ...extraHeaders },
+      proxy: proxyFor(url)?.href,
+      stallMs: this.#timing.stallMs,
+      hasAnswered: this.#answeredOrigins.has(url.origin),
+    };
+    const response = receiver
+      ? await receiver.downloaders.download({ request, target: receiver.target }, this.signal)
+      : await this.#connections.send(request);
+    this.#answeredOrigins.add(url.origin);
+    return new Reply(address, response);
   }
 
   async close(): Promise<void> {
     this.#callerSignal?.removeEventListener('abort', this.#abort);
     this.#abort();
-    await Promise.all([...this.#dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
+    await this.#connections.close();
   }
 }

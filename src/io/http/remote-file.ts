@@ -1,6 +1,6 @@
 // Asks a server for ranges of one file, and checks that each reply is the range asked for, of the same file.
 import { WeightsmithError } from '../../errors.js';
-import type { HttpClient } from './client.js';
+import type { HttpClient, Receiver } from './client.js';
 import { type Address, badAnswer, type Reply, type RequestHeaders } from './reply.js';
 
 /** `end` is exclusive, unlike in the headers. */
@@ -88,21 +88,26 @@ export class RemoteFile {
     return this.description.isReadWhole || SIDE_FILE.test(this.description.name) ? MAX_MEMORY_BYTES : 0;
   }
 
-  /** Gives undefined once the server is seen to ignore ranges. With no range, asks for the whole file. */
-  async request(range?: ByteRange): Promise<Reply | undefined> {
+  /**
+   * Gives undefined once the server is seen to ignore ranges. With no range, asks for the whole file. A request that
+   * finds the way is made on this thread, whatever the `receiver`.
+   */
+  async request(range?: ByteRange, receiver?: Receiver): Promise<Reply | undefined> {
     const headers: RequestHeaders = range ? { range: rangeHeader(range) } : {};
     // One request finds the way and the others wait for it, so the Hub is asked once.
     while (this.#resolving) await this.#resolving;
     if (range && this.ignoresRanges) return undefined;
     const remembered = this.#finalAddress;
     if (!remembered) return this.#resolve(headers, range);
-    const reply = await this.client.get(remembered, () => headers);
+    const reply = await this.client.get(remembered, () => headers, receiver);
+    // The whole file came, which only this thread can keep.
+    if (receiver && reply.status === 200) return this.request(range);
     if (!isRefusal(reply)) return this.#accept(reply, range);
     // A signed URL has expired, most likely. If the refusal is real, it will come again from the start.
     reply.discard();
     this.#wasLinkRefused = true;
     if (this.#finalAddress === remembered) this.#finalAddress = undefined;
-    return this.request(range);
+    return this.request(range, receiver);
   }
 
   /** The reply that showed ranges to be ignored is used first, so that the file is sent only once. */

@@ -1,5 +1,6 @@
 // What one request comes to: the server's reply, or the reason why there was no usable one.
 import type { Dispatcher } from 'undici';
+import { copyBytes } from '../../threads/shared-memory.js';
 
 interface FailureDetails {
   /** Whether another attempt may go better. */
@@ -18,6 +19,9 @@ export class TransferFailure extends Error {
     this.details = details;
   }
 }
+
+/** As it travels between threads. */
+export type FailureData = Pick<TransferFailure, 'message' | 'details'>;
 
 const BAD_CERTIFICATE = /CERT|^UNABLE_TO_|^INVALID_(CA|PURPOSE)$|^UND_ERR_PRX_TLS$/;
 const UNREACHABLE: Readonly<Record<string, string>> = {
@@ -77,18 +81,27 @@ export interface Address {
 
 export type RequestHeaders = Readonly<Record<string, string>>;
 
+/** An answer that another thread has received, with the first `bytes` of its body in their place already. */
+export interface Delivery extends Pick<Dispatcher.ResponseData, 'statusCode' | 'headers'> {
+  readonly bytes: number;
+  /** Why the body went no further. */
+  readonly failure?: FailureData;
+}
+
 /** One answer of a server. Its body must be read or discarded. */
 export class Reply {
   readonly address: Address;
   readonly status: number;
-  readonly #response: Dispatcher.ResponseData;
+  readonly #response: Dispatcher.ResponseData | Delivery;
+  readonly #body: Dispatcher.ResponseData['body'] | undefined;
 
-  constructor(address: Address, response: Dispatcher.ResponseData) {
+  constructor(address: Address, response: Dispatcher.ResponseData | Delivery) {
     this.address = address;
     this.status = response.statusCode;
     this.#response = response;
+    this.#body = 'body' in response ? response.body : undefined;
     // A body may break while nobody reads it. The error is kept for its next reader.
-    response.body.on('error', () => undefined);
+    this.#body?.on('error', () => undefined);
   }
 
   header(name: string): string | undefined {
@@ -113,9 +126,28 @@ export class Reply {
 
   async *chunks(): AsyncGenerator<Uint8Array, void> {
     try {
-      yield* this.#response.body;
+      yield* this.#body ?? [];
     } catch (error) {
       throw connectionFailure(error, this.address.url.host, true);
+    }
+  }
+
+  /** Puts the body at the start of `target`. `gained` hears of each piece, so that a broken body can be resumed. */
+  async fill(target: Uint8Array, gained: (bytes: number) => void): Promise<void> {
+    const tooLong = (): TransferFailure => badAnswer('a longer body', `one of ${target.length} bytes`);
+    if ('bytes' in this.#response) {
+      const { bytes, failure } = this.#response;
+      if (bytes > target.length) throw tooLong();
+      if (bytes > 0) gained(bytes);
+      if (failure) throw new TransferFailure(failure.message, failure.details);
+      return;
+    }
+    let filled = 0;
+    for await (const chunk of this.chunks()) {
+      if (filled + chunk.length > target.length) throw tooLong();
+      copyBytes(chunk, target.subarray(filled));
+      filled += chunk.length;
+      gained(chunk.length);
     }
   }
 
@@ -132,6 +164,6 @@ export class Reply {
 
   /** Drains a short body, which keeps its connection usable, and cuts off a long one. */
   discard(): void {
-    this.#response.body.dump().catch(() => undefined);
+    this.#body?.dump().catch(() => undefined);
   }
 }

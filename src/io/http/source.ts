@@ -6,6 +6,7 @@ import { type OpenFile, readExactly, writeExactly } from '../descriptor.js';
 import { createTemporaryFile } from '../files.js';
 import { type Folder, type Source, staysInFolder } from '../source.js';
 import type { HttpClient } from './client.js';
+import type { Downloaders } from './downloaders.js';
 import { type FileDescription, promisedLength, RemoteFile } from './remote-file.js';
 import { badAnswer, endedEarly, TransferFailure } from './reply.js';
 
@@ -146,23 +147,20 @@ async function probeSize(file: RemoteFile): Promise<void> {
 }
 
 /** Stops short, with no error, if the server turns out to ignore ranges. */
-function readRanges(file: RemoteFile, offset: number, target: Uint8Array): Promise<void> {
+function readRanges(file: RemoteFile, offset: number, target: Uint8Array, downloaders?: Downloaders): Promise<void> {
   // Outside the attempt, so that the next one resumes where a broken body stopped.
   let filled = 0;
   return file.client.retrying(file.description.location, async (progressed) => {
     while (filled < target.length) {
       const range = { start: offset + filled, end: offset + target.length };
-      const reply = await file.request(range);
+      const reply = await file.request(range, downloaders && { downloaders, target: target.subarray(filled) });
       if (!reply) return;
-      const length = promisedLength(reply, range);
-      const end = filled + length;
-      for await (const chunk of reply.chunks()) {
+      const end = filled + promisedLength(reply, range);
+      await reply.fill(target.subarray(filled, end), (bytes) => {
         throwIfAborted(file.client.signal);
-        if (filled + chunk.length > end) throw badAnswer('a longer body', `one of ${length} bytes`);
-        target.set(chunk, filled);
-        filled += chunk.length;
+        filled += bytes;
         progressed();
-      }
+      });
       if (filled < end) throw endedEarly();
     }
   });
@@ -179,13 +177,13 @@ export async function openHttpSource(description: FileDescription, client: HttpC
     throw error;
   });
 
-  const read = async (offset: number, target: Uint8Array): Promise<void> => {
+  const read: Source['read'] = async (offset, target, downloaders) => {
     if (target.length === 0) return;
     if (offset + target.length > size) {
       const problem = `${location} has ${size} bytes, but ${offset + target.length} are needed.`;
       throw new WeightsmithError('truncated', `${problem} Check that it was uploaded whole.`);
     }
-    await readRanges(file, offset, target);
+    await readRanges(file, offset, target, downloaders);
     if (file.ignoresRanges) await copy.read(offset, target);
   };
   return { name, location, size, version: file.version, read, release: () => copy.close() };

@@ -179,11 +179,11 @@ class ReadAhead {
         throw error;
       });
 
-    const read = async (offset: number, target: Uint8Array): Promise<void> => {
+    const read: OwnedSource['read'] = async (offset, target, downloaders) => {
       if (offset === 0 && target.length <= length) head ??= fetchHead();
       const held = head && offset < length ? (await head).subarray(offset, offset + target.length) : [];
       target.set(held);
-      await source.read(offset + held.length, target.subarray(held.length));
+      await source.read(offset + held.length, target.subarray(held.length), downloaders);
     };
     return { ...source, read };
   }
