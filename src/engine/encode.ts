@@ -7,16 +7,14 @@ import { byteLength, encodingOf, type Finishing, rowLength, subtensorLengths, va
 import { repacks } from '../tensor/repack.js';
 import type { View } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
-import { type FeedOptions, feedWorkers, importanceReader, type Read, spillsFor, unitWork, type Work } from './feed.js';
+import { type FeedOptions, importanceReader, type Read, spillsFor, unitWork } from './feed.js';
 import { checkFindings, type ValuePolicy } from './findings.js';
 import { encodingOfItem, type Item, type NumberedUnit, outputOf, type Placed, withUnits } from './items.js';
 import { type StoredUnit, splitsBlocks } from './load-unit.js';
-import type { Resources } from './resources.js';
 import type { Sources } from './spills.js';
 import { Checksum, type Outputs } from './store.js';
-import type { FinishedUnit, RowsTask, TransposeTask } from './worker.js';
-
-export const ENGINE_WORKER = new URL('./worker.js', import.meta.url);
+import type { EngineThreads, WritingTask, WritingWork } from './threads.js';
+import type { FinishedUnit } from './worker.js';
 
 /** The items to encode, what they are read from, and who hears of the results. */
 interface Encoder extends ValuePolicy {
@@ -37,9 +35,6 @@ interface Sink extends Outputs {
   /** Says that the next values have been encoded and written. Gives the checksum of whatever it then writes itself. */
   wrote(values: number): bigint;
 }
-
-type WritingTask = RowsTask | TransposeTask;
-type WritingWork = Work<WritingTask, FinishedUnit>;
 
 /** Shared memory is freed only when every thread has collected it, so it is used again instead. */
 class SharedBuffers {
@@ -136,7 +131,7 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
   return known ? { ...work, reads: [], bytes: 0, known } : work;
 }
 
-export async function encodeItems(encoder: Encoder, resources: Resources, options: FeedOptions): Promise<void> {
+export async function encodeItems(encoder: Encoder, threads: EngineThreads, options: FeedOptions): Promise<void> {
   const { items, sources } = encoder;
   const buffers = new SharedBuffers();
 
@@ -149,7 +144,5 @@ export async function encodeItems(encoder: Encoder, resources: Resources, option
   }
 
   const views = items.map(([{ tensor }]) => tensor.view);
-  const sharesMemory = items.some((item) => encodingOfItem(item).finishing);
-  const spills = spillsFor(sources, views);
-  await feedWorkers({ workerModule: ENGINE_WORKER, work: work(), spills, sharesMemory }, resources, options);
+  await threads.write(work(), spillsFor(sources, views), options);
 }

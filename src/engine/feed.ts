@@ -51,12 +51,9 @@ export interface Work<Task, Result> {
 
 /** The work for one kind of worker. */
 interface Workload<Task, Result> {
-  readonly workerModule: URL;
   readonly work: Iterable<Work<Task, Result>>;
   /** Needed where the work has `loaded` extents. */
   readonly spills?: Spills;
-  /** Set where tasks hold shared memory of their own, so that no thread outlives the work with it. */
-  readonly sharesMemory?: boolean;
 }
 
 /** Fewer than for local work, since each holds memory or a temporary file. */
@@ -107,16 +104,16 @@ async function startDownloaders(threads: number): Promise<Downloaders> {
   return new loaded.Downloaders(threads);
 }
 
-/** Keeps the workers and the network busy with a bounded window of tasks. However it ends, no thread is still at work. */
-export async function feedWorkers<Task, Result>(
-  { workerModule, work: allWork, spills, sharesMemory }: Workload<Task, Result>,
+/** Keeps a pool and the network busy with a bounded window of tasks. A failure closes the pool. */
+export async function feedPool<Task, Result>(
+  pool: Pool<Task, Result>,
+  { work: allWork, spills }: Workload<Task, Result>,
   { threads, totalBytes, downloadBytes, downloadThreads }: Resources,
   { signal, onProgress }: FeedOptions,
 ): Promise<void> {
   const downloaders = downloadThreads > 0 ? await startDownloaders(downloadThreads) : undefined;
   const isRemote = downloadBytes > 0 || downloaders !== undefined;
   const ring = new Ring(downloadBytes);
-  const pool = new Pool<Task, Result>(workerModule, threads);
   const depth = isRemote
     ? Math.max(RANGES_IN_FLIGHT, REMOTE_UNITS_PER_THREAD * threads)
     : TASKS_FOR_FULL_BATCHES * threads;
@@ -180,11 +177,28 @@ export async function feedWorkers<Task, Result>(
     }
     while (window.length > 0) await finishOldest();
     await Promise.all(lastReaders);
-    // Fetched bytes lie in shared memory too.
-    if (downloadBytes === 0 && !sharesMemory) await pool.release();
+  } catch (error) {
+    await pool.close();
+    throw error;
   } finally {
-    await Promise.all([pool.close(), downloaders?.close()]);
+    await downloaders?.close();
     await spills?.close();
+  }
+}
+
+/** Feeds a pool of its own. However it ends, no thread is still at work. */
+export async function feedWorkers<Task, Result>(
+  workload: Workload<Task, Result> & { readonly workerModule: URL },
+  resources: Resources,
+  options: FeedOptions,
+): Promise<void> {
+  const pool = new Pool<Task, Result>(workload.workerModule, resources.threads);
+  try {
+    await feedPool(pool, workload, resources, options);
+    // Fetched bytes lie in shared memory, which a thread that is kept would hold on to.
+    if (resources.downloadBytes === 0) await pool.release();
+  } finally {
+    await pool.close();
   }
 }
 

@@ -6,6 +6,7 @@ import { addFindings, type Findings, NO_FINDINGS } from '../engine/findings.js';
 import { type Item, itemsOf, type NumberedUnit, type Placed } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
+import { EngineThreads } from '../engine/threads.js';
 import type { FinishedUnit } from '../engine/worker.js';
 import { stagedFileChanged } from '../io/descriptor.js';
 import type { Staging } from '../io/output/staging.js';
@@ -125,16 +126,16 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
     return tensors.map((tensor) => ({ tensor, file }));
   }
 
-  async function takeUp(items: readonly Item[]): Promise<Kept | undefined> {
+  async function takeUp(items: readonly Item[], threads: EngineThreads): Promise<Kept | undefined> {
     if (!journal?.units.size) return undefined;
     const journalled = ({ number, extent }: NumberedUnit): bigint | undefined =>
       sourceHashes.mustSee(extent.file) ? undefined : journal.units.get(number)?.checksum;
-    const kept = await checkUnits(items, journalled, resources, options);
+    const kept = await checkUnits(items, journalled, threads, options);
     onResume?.(kept);
     return kept;
   }
 
-  async function encode(items: readonly Item[], earlier: Kept | undefined): Promise<void> {
+  async function encode(items: readonly Item[], threads: EngineThreads, earlier: Kept | undefined): Promise<void> {
     const { keepsNonFinite, overflow } = plan;
     const kept = ({ number }: NumberedUnit): FinishedUnit | undefined =>
       earlier?.units.has(number) ? journal?.units.get(number) : undefined;
@@ -148,31 +149,35 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
     const keptBytes = earlier?.bytes ?? 0;
     const onProgress = ({ doneBytes, totalBytes }: Progress): void =>
       options.onProgress?.({ doneBytes: keptBytes + doneBytes, totalBytes, keptBytes });
-    await encodeItems(encoder, resources, earlier ? { signal, onProgress } : options);
+    await encodeItems(encoder, threads, earlier ? { signal, onProgress } : options);
   }
 
   /** Something else may have cut, swapped or overwritten a file while it was being filled. */
-  async function readBack(items: readonly Item[]): Promise<void> {
+  async function readBack(items: readonly Item[], threads: EngineThreads): Promise<void> {
     for (const [index, { header }] of plan.files.entries()) files[index]?.checkFixed(header);
-    const { firstDamaged } = await checkUnits(items, ({ number }) => checksums[number], resources, { signal });
+    const { firstDamaged } = await checkUnits(items, ({ number }) => checksums[number], threads, { signal });
     if (firstDamaged) throw stagedFileChanged(firstDamaged);
   }
 
+  let threads: EngineThreads | undefined;
   try {
     if (isLarge) await endIdleThreads();
     const items = itemsOf(plan.files.flatMap(openFile));
+    threads = new EngineThreads(items, resources);
     await mapInBatches(hashedSources, (source) => sourceHashes.add(source));
-    await encode(items, await takeUp(items));
+    await encode(items, threads, await takeUp(items, threads));
     staging.stampAll();
     const hashing = Promise.all([Promise.all(files.map((file) => file.digests())), sourceHashes.finish()]);
     // The hashes go on meanwhile, and a failure of theirs is reported below.
     hashing.catch(() => {});
-    await readBack(items);
+    await readBack(items, threads);
+    await (isLarge ? threads.close() : threads.release());
     const [digests, hashes] = await untilAborted(hashing, signal);
     await Promise.all([outputHasher.release(), sourceHasher.release()]);
     if (isLarge) await endIdleThreads();
     return { digests, sourceHashes: hashes, findings };
   } finally {
+    await threads?.close();
     await Promise.all([outputHasher.close(), sourceHasher.close(), ...files.map((file) => file.idle())]);
   }
 }

@@ -1,10 +1,10 @@
 // Finds which units are on the disk as they were written, and tells users of a run that stops and of one that carries on.
 
-import { ENGINE_WORKER } from '../engine/encode.js';
-import { type FeedOptions, feedWorkers, type Work } from '../engine/feed.js';
+import type { FeedOptions, Work } from '../engine/feed.js';
 import { encodingOfItem, type Item, type NumberedUnit, withUnits, writtenBy } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import { checksumOf } from '../engine/store.js';
+import type { EngineThreads } from '../engine/threads.js';
 import type { ChecksumTask } from '../engine/worker.js';
 import { type ErrorCode, type Warning, WeightsmithError } from '../errors.js';
 import { sourceBytes } from '../plan/units.js';
@@ -34,7 +34,7 @@ export interface Kept {
 export async function checkUnits(
   items: readonly Item[],
   expected: (unit: NumberedUnit) => bigint | undefined,
-  resources: Resources,
+  threads: EngineThreads,
   options: FeedOptions,
 ): Promise<Kept> {
   const kept: Kept = { units: new Set(), bytes: 0, damaged: 0 };
@@ -68,14 +68,9 @@ export async function checkUnits(
     for (const check of work()) check.finish(checksumOf(check.task().written), []);
     return kept;
   }
-  const { totalBytes } = resources;
+  const { totalBytes } = threads.resources;
   const onProgress = (): void => options.onProgress?.({ doneBytes: kept.bytes, totalBytes, keptBytes: kept.bytes });
-  const workload = { workerModule: ENGINE_WORKER, work: work() };
-  await feedWorkers(
-    workload,
-    { ...resources, downloadBytes: 0, downloadThreads: 0 },
-    { signal: options.signal, onProgress },
-  );
+  await threads.readBack(work(), { signal: options.signal, onProgress });
   return kept;
 }
 
