@@ -2,7 +2,7 @@
 import { type Command, Option } from '@commander-js/extra-typings';
 import type { Warning } from '../errors.js';
 import type { PageContents } from '../report/page/contents.js';
-import { jsonText, type Paint, ProgressLine, paintFor } from '../report/terminal.js';
+import { type Paint, ProgressLine, paintFor } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
 import type { JobOptions } from '../run/job.js';
 import {
@@ -17,7 +17,8 @@ import {
   wholeNumber,
 } from '../run/options.js';
 import type { WriteResult } from '../run/write.js';
-import { plainText } from '../text/phrases.js';
+import { jsonPieces } from '../text/json-pieces.js';
+import { plainLines, plainText } from '../text/phrases.js';
 import { onStopSignal } from './process.js';
 
 export const SOURCE_HELP = 'a file, a folder, an index file, an https:// URL or hf://owner/repo[@revision][/path]';
@@ -92,8 +93,23 @@ export async function runJob<Result>(flags: OutputFlags, job: (hooks: JobOptions
   }
 }
 
+/** Writes as fast as the reader of a pipe takes it, so that the text does not pile up. The process waits for the end. */
+function printJson(result: unknown): void {
+  const pieces = jsonPieces(result);
+  const { stdout } = process;
+  const writeMore = (): void => {
+    for (let piece = pieces.next(); !piece.done && stdout.writable; piece = pieces.next()) {
+      if (stdout.write(plainLines(piece.value))) continue;
+      stdout.once('drain', writeMore);
+      return;
+    }
+  };
+  writeMore();
+}
+
 export function printResult(flags: OutputFlags, result: unknown, report: (paint: Paint) => string): void {
-  process.stdout.write(`${flags.json ? jsonText(result) : report(paintFor(process.stdout))}\n`);
+  if (flags.json) printJson(result);
+  else process.stdout.write(`${report(paintFor(process.stdout))}\n`);
 }
 
 export function printWritten(flags: OutputFlags, result: WriteResult, destination: string): void {

@@ -6,6 +6,7 @@ import { readRange, readWhole, type Source, staysInFolder } from '../io/source.j
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
+import { bytesOfPieces } from '../text/json-pieces.js';
 import { checkJsonLimits } from '../text/limits.js';
 import { compareBytewise } from '../text/order.js';
 import { formatShape, wordsIn } from '../text/phrases.js';
@@ -66,7 +67,10 @@ function parseHeader(source: Source, bytes: Uint8Array): JsonObject {
   throw badHeader(source, 'its header is not a JSON object in UTF-8');
 }
 
-function parseTensor(source: Source, name: string, entry: unknown, dataStart: number): StoredTensor {
+/** The experts of a large model have a few shapes between them, and each is kept once. */
+type Shapes = Map<string, readonly number[]>;
+
+function parseTensor(source: Source, name: string, entry: unknown, dataStart: number, shapes: Shapes): StoredTensor {
   checkName(source, name);
   const { dtype, shape, data_offsets: offsets } = isJsonObject(entry) ? entry : ({} as JsonObject);
   const [begin, end] = isSizeList(offsets) && offsets.length === 2 ? offsets : [];
@@ -84,7 +88,9 @@ function parseTensor(source: Source, name: string, entry: unknown, dataStart: nu
     const fault = `tensor ${name} has ${end - begin} bytes, but ${dtype} ${formatShape(shape)} takes ${bytes}`;
     throw badHeader(source, fault);
   }
-  return { name, dtype, shape, offset: dataStart + begin, bytes };
+  const key = shape.join();
+  if (!shapes.has(key)) shapes.set(key, shape);
+  return { name, dtype, shape: shapes.get(key) ?? shape, offset: dataStart + begin, bytes };
 }
 
 function parseMetadata(source: Source, entry: unknown): SafetensorsMetadata {
@@ -122,9 +128,10 @@ export async function readSafetensors(source: Source): Promise<SafetensorsHeader
   const dataStart = LENGTH_BYTES + length;
   if (dataStart > source.size) throw truncated(source, dataStart, 'its header');
   const header = parseHeader(source, await readRange(source, LENGTH_BYTES, length));
-  const tensors = Object.entries(header)
-    .filter(([name]) => name !== METADATA_KEY)
-    .map(([name, entry]) => parseTensor(source, name, entry, dataStart))
+  const shapes: Shapes = new Map();
+  const tensors = Object.keys(header)
+    .filter((name) => name !== METADATA_KEY)
+    .map((name) => parseTensor(source, name, header[name], dataStart, shapes))
     .sort(inFileOrder);
   checkTensorsFillFile(source, tensors, dataStart);
   return { tensors, metadata: parseMetadata(source, header[METADATA_KEY]) };
@@ -135,8 +142,16 @@ function inLibraryOrder(a: TensorInfo, b: TensorInfo): number {
 }
 
 /** Built as text, because a JavaScript object would move keys that look like numbers to the front. */
-function jsonObject(entries: readonly (readonly [key: string, json: string])[]): string {
-  return `{${entries.map(([key, json]) => `${JSON.stringify(key)}:${json}`).join(',')}}`;
+function* headerPieces(metadata: SafetensorsMetadata, tensors: readonly StoredTensor[]): Generator<string> {
+  const member = (key: string, value: unknown): string => `${JSON.stringify(key)}:${JSON.stringify(value)}`;
+  const settings = [...metadata.keys()].sort(compareBytewise).map((key) => member(key, metadata.get(key)));
+  yield metadata.size > 0 ? `{"${METADATA_KEY}":{${settings.join(',')}}` : '{';
+  let comma = metadata.size > 0 ? ',' : '';
+  for (const { name, dtype, shape, offset, bytes } of tensors) {
+    yield comma + member(name, { dtype, shape, data_offsets: [offset, offset + bytes] });
+    comma = ',';
+  }
+  yield '}';
 }
 
 /** Lays a file out as the safetensors library does, but with the metadata keys sorted, or with the tensors as `given`. */
@@ -145,21 +160,12 @@ export function safetensorsHeader<Tensor extends TensorInfo>(
   tensors: readonly Tensor[],
   order: 'library' | 'given' = 'library',
 ): Layout<Tensor> {
-  const entries: [string, string][] = [];
-  if (metadata.size > 0) {
-    const keys = [...metadata.keys()].sort(compareBytewise);
-    entries.push([METADATA_KEY, jsonObject(keys.map((key) => [key, JSON.stringify(metadata.get(key))]))]);
-  }
   const data = placeInOrder(order === 'given' ? tensors : tensors.toSorted(inLibraryOrder));
-  for (const { name, dtype, shape, offset, bytes } of data.tensors) {
-    entries.push([name, JSON.stringify({ dtype, shape, data_offsets: [offset, offset + bytes] })]);
-  }
-
-  const text = jsonObject(entries);
-  const paddedLength = alignUp(Buffer.byteLength(text), 8);
+  const text = bytesOfPieces(headerPieces(metadata, data.tensors));
+  const paddedLength = alignUp(text.length, 8);
   const header = Buffer.alloc(LENGTH_BYTES + paddedLength, ' ');
   header.writeBigUInt64LE(BigInt(paddedLength));
-  header.write(text, LENGTH_BYTES);
+  header.set(text, LENGTH_BYTES);
   return behindHeader(header, data);
 }
 
@@ -179,12 +185,16 @@ export async function readShardIndex(source: Source): Promise<ShardIndex> {
     throw new WeightsmithError('bad-index', message);
   }
   const index = new Map<string, string>();
-  for (const [tensor, shard] of Object.entries(weightMap)) {
-    const name = typeof shard === 'string' ? shard.replace(/^(\.\/)+/, '') : '';
-    if (!staysInFolder(name)) {
+  /** From each shard's name as it is written. */
+  const names = new Map<unknown, string>();
+  for (const tensor of Object.keys(weightMap)) {
+    const shard = weightMap[tensor];
+    const name = names.get(shard) ?? (typeof shard === 'string' ? shard.replace(/^(\.\/)+/, '') : '');
+    if (!names.has(shard) && !staysInFolder(name)) {
       const found = `places ${tensor} in ${JSON.stringify(shard)}, which is not a file within its folder`;
       throw new WeightsmithError('bad-index', `${source.location} ${found}. Mend the index, or download it again.`);
     }
+    names.set(shard, name);
     index.set(tensor, name);
   }
   return index;

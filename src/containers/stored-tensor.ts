@@ -17,12 +17,12 @@ export interface Layout<Tensor extends TensorInfo> {
 /** The safetensors library's own limit, and ten times the largest GGUF vocabulary. */
 export const MAX_HEADER_BYTES = 100_000_000;
 
-/** In a file, and in a model. Mixtures of a trillion parameters have about 140,000. */
+/** In a file, and in a model. Mixtures of a trillion parameters have about 210,000. */
 export const MAX_TENSORS = 1_000_000;
 /** In a model. It is what GGUF's count of shards can hold. */
 export const MAX_FILES = 65_535;
-const MAX_AXES = 32;
-const MAX_NAME_CHARACTERS = 4096;
+export const MAX_AXES = 32;
+export const MAX_NAME_CHARACTERS = 4096;
 
 export function tooManyTensors(location: string): WeightsmithError {
   return limitExceeded(location, MAX_TENSORS, 'tensors', 'If it is sound, work on some of its tensors at a time.');

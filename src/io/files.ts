@@ -6,6 +6,9 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { promisify } from 'node:util';
+import type { JsonObject } from '../text/json.js';
+import { jsonPieces } from '../text/json-pieces.js';
+import { RECORD_CHUNK_BYTES, RecordParser } from '../text/json-record.js';
 import { unlessItFails } from '../unless-it-fails.js';
 import { accessing, borrow, explainSystemError, type LocalFile, type OpenFile, systemErrorCode } from './descriptor.js';
 
@@ -93,11 +96,15 @@ export function flushFolder(folder: string): void {
 }
 
 /** The file is on the disk, and whole, before it has its name. By default, several processes may write it at once. */
-export function writeWhole(file: string, text: string | Uint8Array, temporary = `${file}.${randomUUID()}.new`): void {
+export function writeWhole(
+  file: string,
+  text: string | Iterable<string | Uint8Array>,
+  temporary = `${file}.${randomUUID()}.new`,
+): void {
   const descriptor = fs.openSync(temporary, 'w');
   try {
     try {
-      fs.writeFileSync(descriptor, text);
+      for (const piece of typeof text === 'string' ? [text] : text) fs.writeFileSync(descriptor, piece);
       fs.fsyncSync(descriptor);
     } finally {
       fs.closeSync(descriptor);
@@ -111,10 +118,30 @@ export function writeWhole(file: string, text: string | Uint8Array, temporary = 
 }
 
 export function writeRecord(file: string, record: object): void {
-  writeWhole(file, JSON.stringify(record), `${file}.new`);
+  writeWhole(file, jsonPieces(record, 0), `${file}.new`);
 }
 
-/** Undefined for one that is absent or damaged. */
+/** Each is good until the next is asked for. */
+export function* chunksOf(file: string): Generator<Uint8Array> {
+  const descriptor = fs.openSync(file, 'r');
+  try {
+    const buffer = Buffer.allocUnsafe(RECORD_CHUNK_BYTES);
+    for (let bytes = fs.readSync(descriptor, buffer); bytes > 0; bytes = fs.readSync(descriptor, buffer)) {
+      yield buffer.subarray(0, bytes);
+    }
+  } finally {
+    fs.closeSync(descriptor);
+  }
+}
+
+/** Reads a receipt, or a record that holds one. */
+export function readRecordFile(file: string): JsonObject {
+  const parser = new RecordParser(file, fs.statSync(file).size);
+  for (const chunk of chunksOf(file)) parser.add(chunk);
+  return parser.finish();
+}
+
+/** For a small file. Undefined for one that is absent or damaged. */
 export function readRecord(file: string): unknown {
   return unlessItFails(() => JSON.parse(fs.readFileSync(file, 'utf8')));
 }

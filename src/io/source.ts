@@ -1,5 +1,8 @@
 // The one seam between parsers and the places where files lie: a Source is a file, and a Folder holds those of a model.
 import { WeightsmithError } from '../errors.js';
+import type { JsonObject } from '../text/json.js';
+import { RECORD_CHUNK_BYTES, RecordParser } from '../text/json-record.js';
+import { MAX_WHOLE_BYTES } from '../text/limits.js';
 import type { Descriptor } from './descriptor.js';
 import type { Downloaders } from './http/downloaders.js';
 
@@ -51,16 +54,25 @@ export async function readRange(source: Source, offset: number, length: number):
   return bytes;
 }
 
-/** The largest tokenizers are near 35 MB. */
-const MAX_SIDE_FILE_BYTES = 100_000_000;
-
 /** Reads a config, an index or a tokenizer. */
 export function readWhole(source: Source): Promise<Uint8Array> {
-  if (source.size > MAX_SIDE_FILE_BYTES) {
-    const message = `${source.location} has ${source.size} bytes; the limit for a file of its kind is ${MAX_SIDE_FILE_BYTES}.`;
+  if (source.size > MAX_WHOLE_BYTES) {
+    const message = `${source.location} has ${source.size} bytes; the limit for a file of its kind is ${MAX_WHOLE_BYTES}.`;
     return Promise.reject(new WeightsmithError('limit-exceeded', message));
   }
   return readRange(source, 0, source.size);
+}
+
+/** Reads a receipt or an audit, which has an entry for each tensor. */
+export async function readJsonRecord(source: Source): Promise<JsonObject> {
+  const parser = new RecordParser(source.location, source.size);
+  const buffer = new Uint8Array(Math.min(source.size, RECORD_CHUNK_BYTES));
+  for (let offset = 0; offset < source.size; offset += buffer.length) {
+    const chunk = buffer.subarray(0, source.size - offset);
+    await source.read(offset, chunk);
+    parser.add(chunk);
+  }
+  return parser.finish();
 }
 
 /** True for a relative name that stays below its folder, in a URL and on every platform's disk. */

@@ -1,6 +1,12 @@
 // A plan: everything that a run will write, as plain data, with what planners make one from and how it is described.
 
-import { MAX_FILES, MAX_HEADER_BYTES, MAX_TENSORS } from '../containers/stored-tensor.js';
+import {
+  MAX_AXES,
+  MAX_FILES,
+  MAX_HEADER_BYTES,
+  MAX_NAME_CHARACTERS,
+  MAX_TENSORS,
+} from '../containers/stored-tensor.js';
 import type { Warning } from '../errors.js';
 import type { Source } from '../io/source.js';
 import { type Importance, type Subtensor, type Treatment, treatmentOf } from '../tensor/draft.js';
@@ -8,7 +14,10 @@ import { roundsScales } from '../tensor/repack.js';
 import type { Role } from '../tensor/roles.js';
 import { sourceNames, type View } from '../tensor/view.js';
 import type { StoredTensor } from '../tensor/weight.js';
-import { limitExceeded } from '../text/limits.js';
+import { jsonPieces } from '../text/json-pieces.js';
+import { readableRecord } from '../text/json-record.js';
+import { FEWER_TENSORS, limitExceeded, MAX_WHOLE_BYTES } from '../text/limits.js';
+
 export type OverflowPolicy = 'error' | 'clamp' | 'keep';
 
 export interface PlannedTensor extends StoredTensor {
@@ -30,6 +39,8 @@ export interface PlannedFile {
   readonly tensors: readonly PlannedTensor[];
   /** For a side file that is copied whole, its name in the source folder. */
   readonly copyOf?: string;
+  /** Set for JSON that is read in pieces, and so may be larger than other side files. */
+  readonly isRecord?: boolean;
 }
 
 /** The engine needs nothing else but the source files. */
@@ -46,6 +57,12 @@ export interface Plan {
 export function literalFile(name: string, content: string | Uint8Array): PlannedFile {
   const header = Buffer.from(content);
   return { name, bytes: header.length, header, tensors: [] };
+}
+
+/** For an audit, which has an entry for each tensor. */
+export function recordFile(name: string, record: object): PlannedFile {
+  const header = Buffer.concat([...readableRecord(jsonPieces(record), name, FEWER_TENSORS)]);
+  return { name, bytes: header.length, header, tensors: [], isRecord: true };
 }
 
 export function copiedFile(source: Source, name: string): PlannedFile {
@@ -89,6 +106,20 @@ export function fillShards<Item>(
   return shard.length === 0 && shards.length > 1 ? shards.slice(0, -1) : shards;
 }
 
+function checkFileLimits({ name, header, tensors, isRecord }: PlannedFile, location: string): void {
+  for (const tensor of tensors) {
+    if (tensor.name.length > MAX_NAME_CHARACTERS) {
+      const what = `characters in a name, at ${tensor.name.slice(0, 40)}…`;
+      throw limitExceeded(location, MAX_NAME_CHARACTERS, what, 'Give the tensor a shorter name.');
+    }
+    if (tensor.shape.length > MAX_AXES) {
+      throw limitExceeded(location, MAX_AXES, `axes, in tensor ${tensor.name}`, 'Give the tensor another shape.');
+    }
+  }
+  if (isRecord || !name.endsWith('.json')) return;
+  if (header.length > MAX_WHOLE_BYTES) throw limitExceeded(location, MAX_WHOLE_BYTES, 'bytes', FEWER_TENSORS);
+}
+
 /** Refuses an output that could not be read back. */
 export function checkPlanLimits({ files }: Plan, destination: string): void {
   const output = `The output for ${destination}`;
@@ -100,6 +131,7 @@ export function checkPlanLimits({ files }: Plan, destination: string): void {
   if (shards.some(({ header }) => header.length > MAX_HEADER_BYTES)) {
     throw limitExceeded(output, MAX_HEADER_BYTES, 'bytes of header', 'Lower --max-shard-size.');
   }
+  for (const file of files) checkFileLimits(file, `${file.name} for ${destination}`);
 }
 
 /** A planned tensor as dry runs and receipts show it. */

@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { WeightsmithError } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import { readRecord, writeRecord, writeWhole } from '../io/files.js';
+import { readRecord, readRecordFile, writeRecord, writeWhole } from '../io/files.js';
 import { lstatIfPresent } from '../io/local.js';
 import { WHOLE } from '../io/output/lock.js';
 import { type CheckedFile, isStagedName, Staging, stampAt } from '../io/output/staging.js';
@@ -12,6 +12,7 @@ import type { Workspace } from '../io/output/workspace.js';
 import type { JobPart } from '../plan/parts.js';
 import { isJsonObject } from '../text/json.js';
 import { listSome } from '../text/phrases.js';
+import { unlessItFails } from '../unless-it-fails.js';
 import { type HashStore, hashLocalFiles, wholeAmong } from './hashing.js';
 import { DIFFERENCES, differenceBetween, digestOf, type Identity, type SourceStates } from './identity.js';
 import type { JobOptions } from './job.js';
@@ -43,7 +44,7 @@ export function writePartRecord(area: string, record: PartRecord): void {
 
 /** Undefined for a part that has not finished. */
 export function readPartRecord(area: string): PartRecord | undefined {
-  const record = readRecord(partRecordPath(area));
+  const record = unlessItFails(() => readRecordFile(partRecordPath(area)));
   const isOurs = isJsonObject(record) && record.format === FORMAT && record.formatVersion === FORMAT_VERSION;
   return isOurs ? (record as unknown as PartRecord) : undefined;
 }

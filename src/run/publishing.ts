@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { explainSystemError, stagedFileChanged } from '../io/descriptor.js';
-import { readRecord, writeWhole } from '../io/files.js';
+import { chunksOf, readRecordFile, writeWhole } from '../io/files.js';
 import { lstatIfPresent, statIfPresent } from '../io/local.js';
 import { type Destination, destinationsOf } from '../io/output/destination.js';
 import { WHOLE } from '../io/output/lock.js';
@@ -12,6 +12,10 @@ import { type HashedFile, isBeingPublished, type Leaving, Publisher, settleAside
 import type { Staging } from '../io/output/staging.js';
 import { Workspace } from '../io/output/workspace.js';
 import { CONFIG_NAME } from '../text/config.js';
+import { jsonPieces } from '../text/json-pieces.js';
+import { readableRecord } from '../text/json-record.js';
+import { FEWER_TENSORS } from '../text/limits.js';
+import { unlessItFails } from '../unless-it-fails.js';
 import { wholeAmong } from './hashing.js';
 import type { Identity } from './identity.js';
 import { checkInterrupted, type Job, type JobOptions, type WarningLog } from './job.js';
@@ -57,8 +61,11 @@ interface Closing extends Pick<Job, 'options' | 'warnings'> {
   beforePublishing?(): Promise<void>;
 }
 
-const receiptText = (receipt: unknown): string => `${JSON.stringify(receipt, null, 2)}\n`;
-const sha256Of = (bytes: Uint8Array): string => createHash('sha256').update(bytes).digest('hex');
+function sha256Of(file: string): string {
+  const hash = createHash('sha256');
+  for (const chunk of chunksOf(file)) hash.update(chunk);
+  return hash.digest('hex');
+}
 
 /** The names of the files that lie at `pathOf` with the right size and hash. */
 async function wholeNames(
@@ -78,16 +85,27 @@ export async function checkStaged(staging: Staging, files: readonly HashedFile[]
   if (damaged) throw stagedFileChanged(staging.locationOf(damaged.name));
 }
 
-function stage(staging: Staging, name: string, text: string): HashedFile {
-  const bytes = Buffer.from(text);
-  staging.write(name, bytes);
-  return { name, bytes: bytes.length, sha256: sha256Of(bytes) };
+/** Refuses a record that could not be read again. */
+function stage(staging: Staging, name: string, pieces: Iterable<string>, remedy: string): HashedFile {
+  const hash = createHash('sha256');
+  function* hashed(): Generator<Uint8Array> {
+    for (const bytes of readableRecord(pieces, staging.locationOf(name), remedy)) {
+      hash.update(bytes);
+      yield bytes;
+    }
+  }
+  return { name, bytes: staging.write(name, hashed()), sha256: hash.digest('hex') };
 }
 
 function withManifest({ staging, job: { manifest }, outcome: { receipt, sourceHashes } }: Closing): Receipt {
   if (!manifest) return receipt;
   const outputHashes = new Map(receipt.files.map(({ name, sha256 }) => [name, sha256]));
-  const file = stage(staging, manifest.name, manifestText(manifest, new Map(sourceHashes), outputHashes));
+  const file = stage(
+    staging,
+    manifest.name,
+    [manifestText(manifest, new Map(sourceHashes), outputHashes)],
+    FEWER_TENSORS,
+  );
   return { ...receipt, files: [...receipt.files, { ...file, tensors: [] }] };
 }
 
@@ -104,7 +122,8 @@ export async function closeAndPublish(closing: Closing): Promise<Receipt> {
   const [main] = destinationsOf(destination, job.names);
   try {
     const receipt = withManifest(closing);
-    const receiptFile = stage(staging, main.receiptName, receiptText(receipt));
+    const remedy = receipt.previous ? 'It holds every earlier edit. Move it away, and edit again.' : FEWER_TENSORS;
+    const receiptFile = stage(staging, main.receiptName, jsonPieces(receipt), remedy);
     await staging.seal();
     // Something may have taken a name while the job ran.
     const { leaving, warnings } = await closing.replacement.clearance(options);
@@ -142,7 +161,7 @@ async function resumeOverwriting(publisher: Publisher, receipt: Receipt, options
   const oldReceipt = publisher.finalPath(publisher.receiptName);
   if (statIfPresent(oldReceipt)) return;
   if (receipt.previous) {
-    writeWhole(oldReceipt, receiptText(receipt.previous));
+    writeWhole(oldReceipt, jsonPieces(receipt.previous));
     return;
   }
   const waiting = publisher.publication.names.slice(0, -1).filter((name) => lstatIfPresent(publisher.stagedPath(name)));
@@ -176,9 +195,9 @@ export async function settlePublishing(
   const { publication, receiptName } = publisher;
   const places = [publisher.stagedPath(receiptName), publisher.finalPath(receiptName)];
   const isNewReceipt = (file: string): boolean =>
-    statIfPresent(file)?.isFile() === true && sha256Of(fs.readFileSync(file)) === publication.receiptHash;
+    statIfPresent(file)?.isFile() === true && sha256Of(file) === publication.receiptHash;
   const place = places.find(isNewReceipt);
-  const receipt = place === undefined ? undefined : (readRecord(place) as Receipt);
+  const receipt = place === undefined ? undefined : (unlessItFails(() => readRecordFile(place)) as Receipt | undefined);
   const isOfFirstRelease = publication.kind === 'file' && publication.leaving === undefined;
   if (receipt && isOfFirstRelease) await resumeOverwriting(publisher, receipt, options);
   // A file that is no longer staged may have been deleted, so only its hash shows that it has arrived.

@@ -4,11 +4,10 @@ import { allShards, isHidden } from '../checkpoint/choose-files.js';
 import { RUNTIME_NAME } from '../checkpoint/side-files.js';
 import { WeightsmithError } from '../errors.js';
 import { FOLDER_RECEIPT, RECEIPT_SUFFIX } from '../io/output/destination.js';
-import { type Folder, type Location, readWhole, type Source, staysInFolder } from '../io/source.js';
+import { type Folder, type Location, readJsonRecord, readWhole, type Source, staysInFolder } from '../io/source.js';
 import { CONFIG_NAME } from '../text/config.js';
 import { decodeText } from '../text/decode.js';
-import { type JsonObject, parseJsonObject } from '../text/json.js';
-import { MAX_RECEIPT_DEPTH } from '../text/limits.js';
+import { isJsonObject, type JsonObject } from '../text/json.js';
 import type { StoredReceipt } from './receipt-schema.js';
 
 export type RecordedTensor = StoredReceipt['files'][number]['tensors'][number];
@@ -38,17 +37,23 @@ function badRecord({ location }: Source, fault: string): WeightsmithError {
   return new WeightsmithError('bad-receipt', `${location} is damaged: ${fault}. Download or copy it again.`);
 }
 
-function parsed<Shape>(schema: z.ZodType<Shape>, json: unknown, source: Source): Shape {
+function parsed<Shape>(
+  schema: z.ZodType<Shape>,
+  json: unknown,
+  source: Source,
+  within: readonly PropertyKey[] = [],
+): Shape {
   const result = schema.safeParse(json);
   if (result.success) return result.data;
   const [issue] = result.error.issues;
-  throw badRecord(source, `it has a bad ${issue?.path.join('.')} (${issue?.message})`);
+  throw badRecord(source, `it has a bad ${[...within, ...(issue?.path ?? [])].join('.')} (${issue?.message})`);
 }
 
 function checkFile({ name, bytes = 0, tensors }: RecordedFile, source: Source): void {
   if (!staysInFolder(name)) throw badRecord(source, `${JSON.stringify(name)} is not a file within its folder`);
   let allSlices = 0;
-  for (const { stride, shape, ...tensor } of tensors) {
+  for (const tensor of tensors) {
+    const { stride, shape } = tensor;
     const slices = stride === undefined ? 1 : (shape[0] ?? 1);
     const end = tensor.offset + (slices - 1) * (stride ?? 0) + tensor.bytes / slices;
     allSlices += stride === undefined ? 0 : slices;
@@ -62,14 +67,25 @@ function checkFile({ name, bytes = 0, tensors }: RecordedFile, source: Source): 
 const loadSchemas = () => import('./receipt-schema.js');
 
 async function parseReceipt(json: JsonObject, source: Source): Promise<StoredReceipt> {
-  const { FORMAT_VERSION, receiptSchema } = await loadSchemas();
+  const { FORMAT_VERSION, receiptSchema, tensorSchema } = await loadSchemas();
   const { format, formatVersion } = json;
   if (format === 'weightsmith-receipt' && typeof formatVersion === 'number' && formatVersion > FORMAT_VERSION) {
     const found = `${source.location} has format version ${formatVersion}, and this release reads up to ${FORMAT_VERSION}`;
     throw new WeightsmithError('unsupported', `${found}. Upgrade weightsmith.`);
   }
-  const receipt = parsed(receiptSchema, json, source);
-  for (const file of receipt.files) checkFile(file, source);
+  // A schema copies what it checks, so the tensors are checked one by one and stay as they were read.
+  const files: unknown[] = Array.isArray(json.files) ? json.files : [];
+  const lists = files.map((file): unknown[] | undefined =>
+    isJsonObject(file) && Array.isArray(file.tensors) ? file.tensors : undefined,
+  );
+  const bare = files.map((file, index) => (lists[index] ? { ...(file as JsonObject), tensors: [] } : file));
+  const receipt = parsed(receiptSchema, files.length > 0 ? { ...json, files: bare } : json, source);
+  for (const [index, file] of receipt.files.entries()) {
+    const tensors = lists[index] ?? [];
+    for (const [at, tensor] of tensors.entries()) parsed(tensorSchema, tensor, source, ['files', index, 'tensors', at]);
+    file.tensors = tensors as RecordedTensor[];
+    checkFile(file, source);
+  }
   return receipt;
 }
 
@@ -87,7 +103,7 @@ function filesOf(receipts: readonly StoredReceipt[], receiptName: string): Recor
 
 export async function readReceipt(source: Source): Promise<OutputRecord> {
   const receipts: StoredReceipt[] = [];
-  let json: JsonObject | undefined = parseJsonObject(await readWhole(source), source.location, MAX_RECEIPT_DEPTH);
+  let json: JsonObject | undefined = await readJsonRecord(source);
   while (json) {
     const receipt = await parseReceipt(json, source);
     receipts.unshift(receipt);
@@ -104,7 +120,7 @@ function keepsItsSize(name: string): boolean {
 
 async function readCastManifest(source: Source): Promise<OutputRecord> {
   const { manifestSchema } = await loadSchemas();
-  const manifest = parsed(manifestSchema, parseJsonObject(await readWhole(source), source.location), source);
+  const manifest = parsed(manifestSchema, await readJsonRecord(source), source);
   const hashed = (side: 'output' | 'source'): RecordedFile[] =>
     manifest.safetensors.map((file) => ({
       name: file.name,

@@ -10,7 +10,7 @@ const castCounts = z
   .looseObject({ exact: count, rounded: count, flushedToZero: count, overflowed: count })
   .describe('What a cast did with finite values');
 
-const tensor = z.looseObject({
+export const tensorSchema = z.looseObject({
   name: z.string(),
   dtype: z.string().describe("The container's own name for the type, in capitals"),
   shape: z.array(count).describe('Row-major, for GGUF too'),
@@ -31,7 +31,7 @@ const file = z.looseObject({
   name: z.string().describe("Relative to the receipt's folder, which it may not leave"),
   bytes: count,
   sha256,
-  tensors: z.array(tensor),
+  tensors: z.array(tensorSchema),
 });
 
 export const receiptSchema = z

@@ -30,9 +30,10 @@ export interface Values {
   readonly extents: readonly Extent[];
 }
 
-export function extentAt(tensor: string, [first, ...companions]: readonly Place[], values: number): Extent {
-  const extent = { tensor, ...(first as Place), values };
-  return companions.length > 0 ? { ...extent, companions } : extent;
+export function extentAt(tensor: string, places: readonly Place[], values: number): Extent {
+  const { file, offset } = places[0] as Place;
+  if (places.length === 1) return { tensor, file, offset, values };
+  return { tensor, file, offset, values, companions: places.slice(1) };
 }
 
 /** One for each subtensor of the encoding. */

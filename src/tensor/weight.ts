@@ -1,3 +1,4 @@
+import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
 import { valueCount } from './encoding.js';
 import { gather } from './gathered.js';
@@ -53,6 +54,10 @@ export function valuesOfWeight(weight: Weight): Values {
   return { dtype, extents: sliceExtents };
 }
 
+function isSameExtent(some: readonly Extent[], others: readonly Extent[]): boolean {
+  return some[0]?.tensor === others[0]?.tensor && JSON.stringify(some) === JSON.stringify(others);
+}
+
 /** The weight that a packing makes of the tensors in which it is stored. It takes the place of the first. */
 export function packedWeight(
   { name, dtype, shape }: TensorInfo,
@@ -61,8 +66,14 @@ export function packedWeight(
 ): Weight {
   const [{ source, offset }] = subtensors;
   const values = valueCount(shape);
-  const stored = subtensors.map((each) => ({ name: each.name, shape: each.shape, ...valuesOfWeight(each) }));
-  const packed = { packing: { ...packing, stored: { subtensors: stored, values } }, first: 0 };
+  // Most subtensors are also operands, and need no second description.
+  const operands = Object.values(packing.operands);
+  const stored = subtensors.map((each) => {
+    const { dtype, extents } = valuesOfWeight(each);
+    const same = operands.find((operand) => isSameExtent(operand.extents, extents));
+    return { name: each.name, shape: each.shape, dtype, extents: same?.extents ?? extents };
+  });
+  const packed = { packing: extended(packing, { stored: { subtensors: stored, values } }), first: 0 };
   const bytes = subtensors.reduce((sum, subtensor) => sum + subtensor.bytes, 0);
   const extents = [{ tensor: name, file: source.name, offset, values, packed }];
   return { name, dtype, shape, source, offset, bytes, subtensors, extents };

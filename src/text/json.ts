@@ -55,10 +55,15 @@ function parse(text: string, location: string): unknown {
 }
 
 /** Parses a JSON file whose top level must be an object. */
-export function parseJsonObject(bytes: Uint8Array, location: string, maxDepth?: number): JsonObject {
+export function parseJsonObject(bytes: Uint8Array, location: string): JsonObject {
   if (isLfsPointer(bytes)) throw lfsPointerError([location]);
   const text = decodeText(bytes);
-  checkJsonLimits(text, location, maxDepth);
+  checkJsonLimits(text, location);
+  return parseJsonText(text, location);
+}
+
+/** For text that has been held to limits. */
+export function parseJsonText(text: string, location: string): JsonObject {
   const value = parse(text, location);
   if (!isJsonObject(value)) {
     throw new WeightsmithError('bad-json', `${location} does not hold a JSON object. Check that it is the right file.`);

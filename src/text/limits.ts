@@ -14,13 +14,17 @@ export function limitExceeded(
   return new WeightsmithError('limit-exceeded', message);
 }
 
+export const FEWER_TENSORS = 'Work on some of the tensors at a time.';
+
+/** Of a file that is read whole. The largest tokenizers are near 35 MB. */
+export const MAX_WHOLE_BYTES = 100_000_000;
 const MAX_DEPTH = 100;
 /** Each edit of a file in place puts its last receipt one level deeper. */
 export const MAX_RECEIPT_DEPTH = 1000;
 /** A header with a million tensors has about nine million, and the largest tokenizers two million. */
 const MAX_VALUES = 16_000_000;
 /** V8 all but stops on an object with 2^23 keys. */
-const MAX_ENTRIES = 2_000_000;
+export const MAX_ENTRIES = 2_000_000;
 
 const code = (character: string): number => character.charCodeAt(0);
 const [QUOTE, BACKSLASH, COMMA] = [code('"'), code('\\'), code(',')];
@@ -40,7 +44,7 @@ export function endOfString(text: string, start: number): number {
  * Refuses a text that is too much to parse, valid or not: JSON.parse takes up to twenty times its size in memory, and
  * whatever walks the result recurses. Gives the number of entries at the top level.
  */
-export function checkJsonLimits(text: string, location: string, maxDepth = MAX_DEPTH): number {
+export function checkJsonLimits(text: string, location: string, remedy?: string): number {
   const outerEntries: number[] = [];
   let entries = 0;
   let values = 0;
@@ -49,17 +53,18 @@ export function checkJsonLimits(text: string, location: string, maxDepth = MAX_D
     if (character === QUOTE) {
       at = endOfString(text, at) - 1;
     } else if (character === COMMA) {
-      if (++entries > MAX_ENTRIES) throw limitExceeded(location, MAX_ENTRIES, 'entries in one JSON list or object');
+      if (++entries > MAX_ENTRIES)
+        throw limitExceeded(location, MAX_ENTRIES, 'entries in one JSON list or object', remedy);
       values++;
     } else if (character === OPEN_OBJECT || character === OPEN_LIST) {
-      if (outerEntries.push(entries) > maxDepth) throw limitExceeded(location, maxDepth, 'levels of nesting');
+      if (outerEntries.push(entries) > MAX_DEPTH) throw limitExceeded(location, MAX_DEPTH, 'levels of nesting', remedy);
       entries = 1;
       values++;
     } else if (character === CLOSE_OBJECT || character === CLOSE_LIST) {
       if (outerEntries.length <= 1) break;
       entries = outerEntries.pop() as number;
     }
-    if (values > MAX_VALUES) throw limitExceeded(location, MAX_VALUES, 'JSON values');
+    if (values > MAX_VALUES) throw limitExceeded(location, MAX_VALUES, 'JSON values', remedy);
   }
   return entries;
 }

@@ -3,7 +3,7 @@ import path from 'node:path';
 import { valueCount } from '../../examples/sample/model.js';
 import { writeShards } from '../../examples/sample/safetensors.js';
 
-const VALUE_BYTES = { F8_E4M3: 1, BF16: 2, F32: 4 };
+const VALUE_BYTES = { F8_E4M3: 1, BF16: 2, F32: 4, I32: 4 };
 
 /** Writes zeros that take no room on the disk. Each of `shapes` is a name, a shape, and a type if that is not BF16. */
 export function writeSparseShards(folder, shapes, count) {

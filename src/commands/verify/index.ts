@@ -4,7 +4,7 @@ import { isProjector, originOf } from '../../checkpoint/checkpoint.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { type Finding, findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { groupBy } from '../../group-by.js';
-import { checkJobOptions, type WarningLog, withJob } from '../../run/job.js';
+import { checkJobOptions, type Job, type WarningLog, withJob } from '../../run/job.js';
 import {
   findCompanionRecord,
   findRecordFile,
@@ -64,6 +64,42 @@ function verificationOf(model: string, outcomes: Record<CheckName, Outcome>, war
   return { model, ok: findings.length === 0, checks, findings, warnings: warnings.all };
 }
 
+interface Checked {
+  readonly model: string;
+  readonly outcomes: Record<Exclude<CheckName, 'source'>, Outcome>;
+  readonly replay: Replay;
+}
+
+const outcomeOf = ({ detail, findings, isSkipped }: Outcome): Outcome => ({ detail, findings, isSkipped });
+
+/** All but the replay. Nothing that it gives holds the model's tensors, so they are freed before the source is planned. */
+async function checkModel(commands: WritingCommands, path: string, job: Job<VerifyOptions>): Promise<Checked> {
+  const { source, inputs = [], signal, onProgress, threads, memory } = job.options;
+  const { warnings } = job;
+  const survey = await surveyFiles(targetOf(await job.inputs.location(path)));
+  const { folder, file, checkpoint, examiner } = survey;
+  warnings.add(checkpoint?.warnings ?? []);
+  const record = await recordOf(survey);
+  let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
+  if (source !== undefined && 'files' in record) {
+    const { prepareReplay } = await import('./replay/index.js');
+    // A projector is replayed with its model, whose header may have been edited since.
+    const isCompanion = filesInScope(survey, record).length < record.files.length && !isOfFolder(record);
+    const output = isCompanion ? (await surveyFiles(targetOf({ folder, file: record.name }))).checkpoint : checkpoint;
+    const gguf = output?.dialect === 'gguf' ? output : undefined;
+    const request = { target: path, source, inputs, record, folder, gguf, warnings, commands };
+    replay = await prepareReplay({ ...request, options: { signal, onProgress, threads, memory } });
+  } else if (source !== undefined && 'isSkipped' in record) {
+    const found = `--source needs a receipt or a cast manifest, and ${path} has none`;
+    throw new WeightsmithError('not-found', `${found}. \`weightsmith diff\` compares two models without one.`);
+  }
+  const tensors = checkTensors(survey, warnings);
+  const { config, tokenizer } = await examiner.checkSideData({ ...survey, model: tensors.model }, signal);
+  const { values, hashes } = await checkContents(survey, record, job);
+  const outcomes = { files: outcomeOf(survey), config, tensors: outcomeOf(tensors), tokenizer, values, hashes };
+  return { model: originOf({ folder, namedFile: file }), outcomes, replay };
+}
+
 /** `commands` are those whose receipts can be replayed. */
 export async function verifyWith(
   commands: WritingCommands,
@@ -71,31 +107,11 @@ export async function verifyWith(
   options: VerifyOptions,
 ): Promise<Verification> {
   checkJobOptions(options, VERIFY_OPTIONS);
-  const { source, inputs = [], signal, onProgress, threads, memory } = options;
+  const { source, inputs = [], signal } = options;
   if (source === undefined && inputs.length > 0) throw new WeightsmithError('usage', '--input needs --source.');
   throwIfAborted(signal);
   return withJob(options, async (job) => {
-    const { warnings } = job;
-    const survey = await surveyFiles(targetOf(await job.inputs.location(path)));
-    const { folder, file, checkpoint, examiner } = survey;
-    warnings.add(checkpoint?.warnings ?? []);
-    const record = await recordOf(survey);
-    let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
-    if (source !== undefined && 'files' in record) {
-      const { prepareReplay } = await import('./replay/index.js');
-      // A projector is replayed with its model, whose header may have been edited since.
-      const isCompanion = filesInScope(survey, record).length < record.files.length && !isOfFolder(record);
-      const output = isCompanion ? (await surveyFiles(targetOf({ folder, file: record.name }))).checkpoint : checkpoint;
-      const request = { target: path, source, inputs, record, folder, output, warnings, commands };
-      replay = await prepareReplay({ ...request, options: { signal, onProgress, threads, memory } });
-    } else if (source !== undefined && 'isSkipped' in record) {
-      const found = `--source needs a receipt or a cast manifest, and ${path} has none`;
-      throw new WeightsmithError('not-found', `${found}. \`weightsmith diff\` compares two models without one.`);
-    }
-    const tensors = checkTensors(survey, warnings);
-    const { config, tokenizer } = await examiner.checkSideData({ ...survey, model: tensors.model }, signal);
-    const { values, hashes } = await checkContents(survey, record, job);
-    const outcomes = { files: survey, config, tensors, tokenizer, values, hashes, source: await replay() };
-    return verificationOf(originOf({ folder, namedFile: file }), outcomes, warnings);
+    const { model, outcomes, replay } = await checkModel(commands, path, job);
+    return verificationOf(model, { ...outcomes, source: await replay() }, job.warnings);
   });
 }

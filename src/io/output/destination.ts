@@ -3,11 +3,10 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { WeightsmithError } from '../../errors.js';
-import { parseJsonObject } from '../../text/json.js';
-import { MAX_RECEIPT_DEPTH } from '../../text/limits.js';
 import { formatBytes } from '../../text/phrases.js';
 import { unlessItFails } from '../../unless-it-fails.js';
 import { accessing } from '../descriptor.js';
+import { readRecordFile } from '../files.js';
 import { statIfPresent } from '../local.js';
 import type { Source } from '../source.js';
 
@@ -71,7 +70,7 @@ export function destinationsOf(destination: Destination, names: readonly string[
 export function previousReceipt({ editsSource, folder, receiptName }: Destination): unknown {
   const file = path.join(folder, receiptName);
   if (!editsSource || !statIfPresent(file)) return undefined;
-  return parseJsonObject(fs.readFileSync(file), file, MAX_RECEIPT_DEPTH);
+  return readRecordFile(file);
 }
 
 function* selfAndParents(start: string): Generator<string> {

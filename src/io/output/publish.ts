@@ -5,10 +5,18 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WeightsmithError } from '../../errors.js';
-import { isJsonObject, parseJsonObject } from '../../text/json.js';
-import { MAX_RECEIPT_DEPTH } from '../../text/limits.js';
+import { isJsonObject } from '../../text/json.js';
 import { systemErrorCode } from '../descriptor.js';
-import { flushFolder, readRecord, removeIfEmpty, removeTree, writeRecord, writeWhole } from '../files.js';
+import {
+  chunksOf,
+  flushFolder,
+  readRecord,
+  readRecordFile,
+  removeIfEmpty,
+  removeTree,
+  writeRecord,
+  writeWhole,
+} from '../files.js';
 import { lstatIfPresent, statIfPresent } from '../local.js';
 import type { Destination } from './destination.js';
 import { WHOLE } from './lock.js';
@@ -45,7 +53,7 @@ function isHashedFile(entry: unknown): entry is HashedFile {
 
 function readReceipt(file: string): unknown {
   try {
-    return parseJsonObject(fs.readFileSync(file), file, MAX_RECEIPT_DEPTH);
+    return readRecordFile(file);
   } catch (error) {
     if (error instanceof WeightsmithError) return undefined;
     throw error;
@@ -196,7 +204,7 @@ export class Publisher {
     const receipt = this.finalPath(this.receiptName);
     if (!statIfPresent(receipt)) return;
     const copy = path.join(this.#workspace.area(WHOLE), 'receipt');
-    writeWhole(copy, fs.readFileSync(receipt));
+    writeWhole(copy, chunksOf(receipt));
     await move(copy, receipt);
   }
 

@@ -65,10 +65,16 @@ export class Staging {
     return file;
   }
 
-  write(name: string, bytes: Uint8Array): void {
-    const file = this.open(name, bytes.length);
-    writeExactly(file, 0, bytes);
+  /** Gives the file's size. */
+  write(name: string, pieces: Iterable<Uint8Array>): number {
+    const file = this.open(name, 0);
+    let bytes = 0;
+    for (const piece of pieces) {
+      writeExactly(file, bytes, piece);
+      bytes += piece.length;
+    }
     this.#stamps.set(name, stampOf(statsOf(file)));
+    return bytes;
   }
 
   /** To be called after the last write and before the files are checked, so that any later change shows. */

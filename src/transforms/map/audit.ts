@@ -8,10 +8,9 @@ import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
 import { groupBy } from '../../group-by.js';
 import { type OpenOptions, openLocation } from '../../io/location.js';
-import { readWhole, type Source } from '../../io/source.js';
+import { readJsonRecord, type Source } from '../../io/source.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
-import { parseJsonObject } from '../../text/json.js';
 import { compareBytewise } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { Mapped, Mapping } from './apply.js';
@@ -215,7 +214,7 @@ const EARLIER_AUDIT = z.object({
 /** What an earlier audit was held against, whether or not it passed. Undefined for a file that is no audit. */
 async function tensorsOfAudit(source: Source): Promise<Expected | undefined> {
   if ((await sniff(source)) !== 'json') return undefined;
-  const json = parseJsonObject(await readWhole(source), source.location);
+  const json = await readJsonRecord(source);
   if (!('mapped' in json)) return undefined;
   const { data, error } = EARLIER_AUDIT.safeParse(json);
   if (error) {

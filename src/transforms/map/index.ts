@@ -4,7 +4,7 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { unwrappedAgain, weightsAsStored } from '../../checkpoint/training-state.js';
 import { type ErrorCode, WeightsmithError } from '../../errors.js';
 import type { Destination } from '../../io/output/destination.js';
-import { literalFile, type Plan } from '../../plan/plan.js';
+import { type Plan, recordFile } from '../../plan/plan.js';
 import type { ExtraInputs } from '../../run/inputs.js';
 import { droppedWarnings } from '../../tensor/draft.js';
 import { applyMap, type Mapping } from './apply.js';
@@ -48,7 +48,7 @@ export async function withMap(source: Checkpoint, file: string, destination: Des
     }));
     return {
       ...plan,
-      files: [...files, literalFile(name, `${JSON.stringify(record, null, 2)}\n`)],
+      files: [...files, recordFile(name, record)],
       dropped: [...dropped, ...plan.dropped],
       warnings: [...record.warnings, ...checkpoint.warnings, ...droppedWarnings(dropped), ...plan.warnings],
     };

@@ -11,8 +11,8 @@ import { groupBy } from '../../../group-by.js';
 import { explainSystemError } from '../../../io/descriptor.js';
 import { removeTree } from '../../../io/files.js';
 import { Staging } from '../../../io/output/staging.js';
-import { type Folder, readRange, readWhole, type Source } from '../../../io/source.js';
-import type { Plan, PlannedFile, PlannedTensor } from '../../../plan/plan.js';
+import { type Folder, readJsonRecord, readRange, type Source } from '../../../io/source.js';
+import { headerSource, type Plan, type PlannedFile, type PlannedTensor } from '../../../plan/plan.js';
 import { viewsOf } from '../../../plan/units.js';
 import { runPlan } from '../../../run/fill.js';
 import type { WarningLog, WriteJob } from '../../../run/job.js';
@@ -20,7 +20,7 @@ import { isOfFolder, type OutputRecord, type RecordedFile } from '../../../run/r
 import { sourcesOfPlan } from '../../../run/write.js';
 import { sourceNames } from '../../../tensor/view.js';
 import type { TensorInfo } from '../../../tensor/weight.js';
-import { isJsonObject, parseJsonObject } from '../../../text/json.js';
+import { isJsonObject } from '../../../text/json.js';
 import { counted, formatShape, listSome } from '../../../text/phrases.js';
 import type { PlannedJob } from '../../shared/command.js';
 import { readBack } from '../read-back.js';
@@ -29,19 +29,25 @@ import type { Corrections } from './history.js';
 /** The disk that a replay needs, unless one weight is larger. */
 const BATCH_BYTES = 512 * 2 ** 20;
 
+/** A run holds some hundreds of bytes for each of its tensors. */
+const BATCH_TENSORS = 16_384;
+
 const bytesOf = (tensors: readonly PlannedTensor[]): number => tensors.reduce((sum, { bytes }) => sum + bytes, 0);
 
 /** The subtensors of a weight stay together, since one encoding fills them all. */
 export function batchesOf({ files }: Plan, limit = BATCH_BYTES): PlannedTensor[][] {
-  const tensors = files.flatMap((file) => file.tensors.map((tensor) => ({ tensor, file: file.name })));
-  const weights = groupBy(tensors, ({ tensor: { name, subtensor }, file }) =>
-    subtensor?.encoded ? subtensor.weight.name : `${file}\n${name}`,
+  const tensors = files.flatMap((file) => file.tensors);
+  const weightOf = ({ subtensor }: PlannedTensor): string => (subtensor?.encoded ? subtensor.weight.name : '');
+  const encoded = groupBy(
+    tensors.filter(({ subtensor }) => subtensor?.encoded),
+    weightOf,
   );
   const batches: PlannedTensor[][] = [];
   let filled = Infinity;
-  for (const members of weights.values()) {
-    const subtensors = members.map(({ tensor }) => tensor);
-    if (filled + bytesOf(subtensors) > limit) {
+  for (const tensor of tensors) {
+    const subtensors = (tensor.subtensor?.encoded && encoded.get(weightOf(tensor))) || [tensor];
+    if (tensor !== subtensors[0]) continue;
+    if (filled + bytesOf(subtensors) > limit || (batches.at(-1)?.length ?? 0) >= BATCH_TENSORS) {
       batches.push([]);
       filled = 0;
     }
@@ -71,17 +77,18 @@ export async function* replayTensors(
   const { options, importanceFile } = job;
   const sources = await sourcesOfPlan(job.checkpoint, plan);
   const isRemote = hasRemote(sources);
-  const runs = batches.map((batch) => {
-    const own = planOfBatch(plan, batch);
-    return { batch, own, resources: resourcesFor(viewsOf(own), isRemote, options) };
-  });
+  const runs = batches.map((batch) => ({
+    batch,
+    resources: resourcesFor(viewsOf(planOfBatch(plan, batch)), isRemote, options),
+  }));
   const totalBytes = runs.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
   let bytesBefore = 0;
   const onProgress = ({ doneBytes }: Progress): void =>
     options.onProgress?.({ doneBytes: bytesBefore + doneBytes, totalBytes });
 
   const area = path.join(scratch, 'replay');
-  for (const { batch, own, resources } of runs) {
+  for (const { batch, resources } of runs) {
+    const own = planOfBatch(plan, batch);
     const staging = new Staging(area, scratch);
 
     let checksums: readonly string[];
@@ -132,6 +139,11 @@ export function differs(message: string, place: Pick<Finding, 'file' | 'tensor'>
 function tensorFindings({ planned, recorded }: Pair, origin: string): Finding[] {
   // A shard that `meta` copied whole lists no tensors.
   if (planned.copyOf !== undefined) return [];
+  const isAsListed = ({ name, dtype, shape }: TensorInfo, index: number): boolean => {
+    const listed = recorded.tensors[index];
+    return name === listed?.name && dtype === listed.dtype && formatShape(shape) === formatShape(listed.shape);
+  };
+  if (planned.tensors.length === recorded.tensors.length && planned.tensors.every(isAsListed)) return [];
   const described = (tensors: readonly TensorInfo[]): Map<string, string> =>
     new Map(tensors.map(({ name, dtype, shape }) => [name, `${dtype} ${formatShape(shape)}`]));
   const [made, listed] = [described(planned.tensors), described(recorded.tensors)];
@@ -183,9 +195,9 @@ async function hasPlannedStart({ planned, recorded }: Pair, folder: Folder): Pro
   const output = await folder.open(recorded.name);
   if (!output) return false;
   if (notes) {
-    const withoutNotes = (json: Uint8Array): unknown =>
-      Object.entries(parseJsonObject(json, output.location)).filter(([key]) => !notes.includes(key));
-    return isDeepStrictEqual(withoutNotes(header), withoutNotes(await readWhole(output)));
+    const withoutNotes = async (json: Source): Promise<unknown> =>
+      Object.entries(await readJsonRecord(json)).filter(([key]) => !notes.includes(key));
+    return isDeepStrictEqual(await withoutNotes(headerSource(planned)), await withoutNotes(output));
   }
   if (bytes !== recorded.bytes || output.size < header.length) return false;
   return Buffer.compare(header, await readRange(output, 0, header.length)) === 0;
@@ -206,10 +218,7 @@ async function isCorrected({ planned, recorded }: Pair, { folder, corrections }:
   if (corrections.explain('files', planned.name)) return true;
   const output = planned.name.endsWith('.json') ? await folder.open(recorded.name) : undefined;
   if (!output) return false;
-  const [made, stored] = [planned.header, await readWhole(output)].map((json) =>
-    parseJsonObject(json, output.location),
-  );
-  return agree(made, stored, corrections);
+  return agree(await readJsonRecord(headerSource(planned)), await readJsonRecord(output), corrections);
 }
 
 /** All but the tensors' bytes. */
@@ -241,18 +250,20 @@ async function valueFindings(
   origin: string,
   scratch: string,
 ): Promise<Finding[]> {
-  const recorded = new Map<PlannedTensor, { file: string; xxh64: string | undefined }>();
+  const recorded = new Map<PlannedTensor, string | undefined>();
   for (const { planned, recorded: file } of pairs) {
-    const checksums = new Map(file.tensors.map(({ name, xxh64 }) => [name, xxh64]));
-    for (const tensor of planned.tensors) recorded.set(tensor, { file: file.name, xxh64: checksums.get(tensor.name) });
+    const checksums = new Map<string, string>();
+    for (const { name, xxh64 } of file.tensors) checksums.set(name, xxh64);
+    for (const tensor of planned.tensors) recorded.set(tensor, checksums.get(tensor.name));
   }
   for await (const batch of replayTensors(job, plan, scratch)) {
-    const odd = [...batch].filter(([tensor, checksum]) => checksum !== recorded.get(tensor)?.xxh64);
+    const odd = [...batch].filter(([tensor, checksum]) => checksum !== recorded.get(tensor));
     if (odd.length === 0) continue;
-    return odd.map(([tensor]) => {
+    return odd.slice(0, MOST_TENSORS_NAMED).map(([tensor]) => {
       const from = sourceNames(tensor.view);
       const maker = from.length > 0 ? `${listSome(from)} in ${origin}` : origin;
-      const place = { file: recorded.get(tensor)?.file, tensor: tensor.name };
+      const pair = pairs.find(({ planned }) => planned.tensors.includes(tensor));
+      const place = { file: pair?.recorded.name, tensor: tensor.name };
       return differs(`Tensor ${tensor.name} is not what is made from ${maker}.`, place);
     });
   }

@@ -2,7 +2,7 @@
 
 import fs from 'node:fs';
 import path from 'node:path';
-import { type Checkpoint, type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
+import { type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
 import { WeightsmithError } from '../../../errors.js';
 import { isFault, type Outcome } from '../../../formats/shared/examine-findings.js';
 import { explainSystemError } from '../../../io/descriptor.js';
@@ -30,7 +30,8 @@ interface ReplayRequest {
   readonly inputs: readonly string[];
   readonly record: OutputRecord;
   readonly folder: Folder;
-  readonly output: Checkpoint | undefined;
+  /** The output, if it is a GGUF. Only that format's header is edited, and has grown between releases. */
+  readonly gguf: GgufCheckpoint | undefined;
   readonly options: JobOptions;
   readonly warnings: WarningLog;
   readonly commands: WritingCommands;
@@ -40,8 +41,6 @@ interface ReceiptReplay extends ReplayRequest, Replaying {
   /** That of the job, and those of the edits in place that followed it. */
   readonly receipts: readonly [StoredReceipt, ...StoredReceipt[]];
   readonly finder: InputFinder;
-  /** The output, if it is a GGUF. Only that format's header is edited, and has grown between releases. */
-  readonly gguf: GgufCheckpoint | undefined;
 }
 
 /** Reads the source. All that can be refused has been by then. */
@@ -148,10 +147,13 @@ async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefi
 }
 
 export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
-  const { target, source, inputs, record, output, options, warnings } = request;
-  const opened = await withCheckpoint(source, options, async (checkpoint) => checkpoint);
+  const { target, source, inputs, record, options, warnings } = request;
+  const opened = await withCheckpoint(source, options, async (checkpoint) => ({
+    origin: originOf(checkpoint),
+    firstBytes: checkpoint.files[0]?.source.size,
+  }));
   // After edits in place, the source may be that of the first job, or a copy of the file from before an edit.
-  const start = record.receipts.findIndex((each) => each.source.files[0]?.bytes === opened.files[0]?.source.size);
+  const start = record.receipts.findIndex((each) => each.source.files[0]?.bytes === opened.firstBytes);
   const [first, ...edits] = record.receipts.slice(Math.max(0, start));
   if (!first) return () => replayManifest(request);
 
@@ -159,8 +161,7 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
   const release = first.weightsmithVersion;
   const corrections = new Corrections(release);
   const finder = new InputFinder(inputs, [target, source], receipts);
-  const gguf = output?.dialect === 'gguf' ? output : undefined;
-  const replay = { ...request, origin: originOf(opened), receipts, finder, corrections, gguf };
+  const replay = { ...request, origin: opened.origin, receipts, finder, corrections };
   const lostRecipe = await findInputs(replay);
   return async () => {
     const outcome = await planAndCompare(replay, lostRecipe);
