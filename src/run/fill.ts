@@ -2,7 +2,8 @@
 
 import { encodeItems } from '../engine/encode.js';
 import type { FeedOptions, Progress, Read } from '../engine/feed.js';
-import { addFindings, type Findings, NO_FINDINGS } from '../engine/findings.js';
+import { addFindings, NO_FINDINGS } from '../engine/findings.js';
+import { FindingsTable } from '../engine/findings-table.js';
 import { type Item, itemsOf, type NumberedUnit, type Placed } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
@@ -46,7 +47,7 @@ export interface RunResult {
   readonly digests: readonly Digests[];
   readonly sourceHashes: ReadonlyMap<string, string>;
   /** Of a weight that is encoded into several tensors, under the first. */
-  readonly findings: ReadonlyMap<PlannedTensor, Findings>;
+  readonly findings: FindingsTable<PlannedTensor>;
 }
 
 /** A source file, and where the data that units read begin. */
@@ -114,7 +115,7 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
   const [outputHasher, sourceHasher] = [new Hasher(hashThreads), new Hasher(hashThreads)];
   const sourceHashes = new SourceHashes(journal, sourceHasher);
   const files: OutputFile[] = [];
-  const findings = new Map<PlannedTensor, Findings>();
+  const findings = new FindingsTable<PlannedTensor>();
   /** By the units' numbers. */
   const checksums: bigint[] = [];
 
@@ -129,7 +130,7 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
   async function takeUp(items: readonly Item[], threads: EngineThreads): Promise<Kept | undefined> {
     if (!journal?.units.size) return undefined;
     const journalled = ({ number, extent }: NumberedUnit): bigint | undefined =>
-      sourceHashes.mustSee(extent.file) ? undefined : journal.units.get(number)?.checksum;
+      sourceHashes.mustSee(extent.file) ? undefined : journal.units.checksumOf(number);
     const kept = await checkUnits(items, journalled, threads, options);
     onResume?.(kept);
     return kept;
@@ -142,7 +143,7 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
     const onUnit = (tensor: PlannedTensor, unit: NumberedUnit, finished: FinishedUnit): void => {
       findings.set(tensor, addFindings(findings.get(tensor) ?? NO_FINDINGS, finished.findings));
       checksums[unit.number] = finished.checksum;
-      if (!kept(unit)) journal?.recordUnit(unit.number, finished);
+      if (!earlier?.units.has(unit.number)) journal?.recordUnit(unit.number, finished);
     };
     const onRead = sourceHashes.saw.bind(sourceHashes);
     const encoder = { items, sources, importanceFile, keepsNonFinite, overflow, kept, onUnit, onRead };

@@ -2,8 +2,9 @@
 
 import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
-import { create64, type FilePiece, type Placement, piecesOf } from '../engine/store.js';
+import { create64, piecesOf, placementOf } from '../engine/store.js';
 import { type LocalFile, readExactly } from '../io/descriptor.js';
+import type { StoredTensor } from '../tensor/weight.js';
 import { serve } from '../threads/serve.js';
 import { copyBytes } from '../threads/shared-memory.js';
 
@@ -13,11 +14,32 @@ export interface Digests {
   readonly checksums: readonly string[];
 }
 
-interface Piece extends FilePiece {
-  /** The index of its tensor. */
-  readonly tensor: number;
-  readonly isLast: boolean;
+/** Where the tensors that get a checksum of their own lie in a file. As numbers, it is cheap to hold and to send. */
+export interface PieceTable {
+  readonly tensorCount: number;
+  /** In file order, `PIECE_NUMBERS` for each piece: its start, its end, its tensor's index, and 1 if it is that tensor's last. */
+  readonly pieces: Float64Array;
 }
+
+const PIECE_NUMBERS = 4;
+
+export function pieceTable(tensors: readonly StoredTensor[]): PieceTable {
+  const numbers: number[] = [];
+  for (const [index, tensor] of tensors.entries()) {
+    let left = tensor.bytes;
+    for (const { position, length } of piecesOf(placementOf(tensor), 0, tensor.bytes)) {
+      left -= length;
+      numbers.push(position, position + length, index, Number(left === 0));
+    }
+  }
+  const rows = Array.from({ length: numbers.length / PIECE_NUMBERS }, (_, row) => row * PIECE_NUMBERS);
+  rows.sort((a, b) => (numbers[a] as number) - (numbers[b] as number));
+  const pieces = new Float64Array(numbers.length);
+  for (const [row, from] of rows.entries()) pieces.set(numbers.slice(from, from + PIECE_NUMBERS), row * PIECE_NUMBERS);
+  return { tensorCount: tensors.length, pieces };
+}
+
+export const NO_PIECES = pieceTable([]);
 
 /** XXH64 of no bytes. */
 const EMPTY_CHECKSUM = 'ef46db3751d8e999';
@@ -34,33 +56,27 @@ export class FileDigest {
   readonly #checksums: string[];
   /** Only of the tensors that are under way, since each takes a kilobyte. */
   readonly #open = new Map<number, XXHash<bigint>>();
-  /** Those not yet finished, the next one last. */
-  readonly #pieces: Piece[];
+  /** Those not yet finished. */
+  #pieces: Float64Array;
 
-  constructor(tensors: readonly Placement[]) {
-    this.#checksums = new Array(tensors.length).fill(EMPTY_CHECKSUM);
-    this.#pieces = tensors.flatMap((placement, tensor) => {
-      const pieces = [...piecesOf(placement, 0, placement.bytes)];
-      const last = pieces.length - 1;
-      return pieces.map(({ position, length }, index) => ({ position, length, tensor, isLast: index === last }));
-    });
-    this.#pieces.sort((a, b) => b.position - a.position);
+  constructor({ tensorCount, pieces }: PieceTable) {
+    this.#checksums = new Array(tensorCount).fill(EMPTY_CHECKSUM);
+    this.#pieces = pieces;
   }
 
   update(bytes: Uint8Array): void {
     const start = this.position;
-    const pieces = this.#pieces;
     this.#hash.update(bytes);
     this.position += bytes.length;
-    for (let piece = pieces.at(-1); piece && piece.position < this.position; piece = pieces.at(-1)) {
-      const end = piece.position + piece.length;
-      const checksum = this.#open.get(piece.tensor) ?? create64();
-      this.#open.set(piece.tensor, checksum.update(bytes.subarray(Math.max(piece.position - start, 0), end - start)));
+    for (; this.#pieces.length > 0; this.#pieces = this.#pieces.subarray(PIECE_NUMBERS)) {
+      const [position = 0, end = 0, tensor = 0, isLast] = this.#pieces;
+      if (position >= this.position) return;
+      const checksum = this.#open.get(tensor) ?? create64();
+      this.#open.set(tensor, checksum.update(bytes.subarray(Math.max(position - start, 0), end - start)));
       if (end > this.position) return;
-      pieces.pop();
-      if (!piece.isLast) continue;
-      this.#checksums[piece.tensor] = hexOf(checksum);
-      this.#open.delete(piece.tensor);
+      if (!isLast) continue;
+      this.#checksums[tensor] = hexOf(checksum);
+      this.#open.delete(tensor);
     }
   }
 
@@ -92,14 +108,14 @@ export interface HashTask {
   /** Tells the file from others that this thread is hashing. */
   readonly id: number;
   /** In a file's first task: the tensors that get a checksum of their own. */
-  readonly tensors?: readonly Placement[];
+  readonly tensors?: PieceTable;
   readonly step: HashStep;
   readonly isLast: boolean;
 }
 
 const digests = new Map<number, FileDigest>();
 
-export default serve(({ id, tensors = [], step, isLast }: HashTask): Digests | undefined => {
+export default serve(({ id, tensors = NO_PIECES, step, isLast }: HashTask): Digests | undefined => {
   const digest = digests.get(id) ?? new FileDigest(tensors);
   digests.set(id, digest);
   if ('fetched' in step) digest.updateFromShared(step.fetched);

@@ -3,12 +3,11 @@
 import os from 'node:os';
 import type { FeedOptions } from '../engine/feed.js';
 import { type ResourceLimits, threadsAllowed } from '../engine/resources.js';
-import type { Placement } from '../engine/store.js';
 import { interrupted, throwIfAborted } from '../errors.js';
 import type { Descriptor, LocalFile } from '../io/descriptor.js';
 import { lstatIfPresent } from '../io/local.js';
 import { Pool } from '../threads/pool.js';
-import { type Digests, FileDigest, type HashStep, type HashTask } from './hash-worker.js';
+import { type Digests, FileDigest, type HashStep, type HashTask, NO_PIECES, type PieceTable } from './hash-worker.js';
 
 const HASH_STEP_BYTES = 4 * 2 ** 20;
 /** Hashing this much on the main thread takes less time than starting another. */
@@ -34,7 +33,7 @@ interface HashThread {
   waitingBytes: number;
 }
 
-async function hashOnThisThread(file: LocalFile, bytes: number, tensors: readonly Placement[]): Promise<Digests> {
+async function hashOnThisThread(file: LocalFile, bytes: number, tensors: PieceTable): Promise<Digests> {
   const digest = new FileDigest(tensors);
   digest.readUpTo(file, bytes);
   return digest.digests();
@@ -53,7 +52,7 @@ export class Hasher {
   }
 
   /** Each of `tensors` gets a checksum of its own. */
-  follow(file: LocalFile, bytes: number, tensors: readonly Placement[] = []): FileHash {
+  follow(file: LocalFile, bytes: number, tensors: PieceTable = NO_PIECES): FileHash {
     const send = this.#sender(tensors);
     let hashedEnd = 0;
     let finished: Promise<Digests> | undefined;
@@ -76,7 +75,7 @@ export class Hasher {
   }
 
   /** For a remote file, which is hashed as it passes so that it is not downloaded twice. */
-  pass(bytes: number, tensors: readonly Placement[] = []): PassingHash {
+  pass(bytes: number, tensors: PieceTable = NO_PIECES): PassingHash {
     const here = this.#needsNoThread(bytes) ? new FileDigest(tensors) : undefined;
     const send = this.#sender(tensors);
     this.#sharesMemory ||= !here;
@@ -104,7 +103,7 @@ export class Hasher {
 
   /** Gives a function that sends one file's steps, all to the thread that was least busy at the first. */
   #sender(
-    tensors: readonly Placement[],
+    tensors: PieceTable,
   ): (step: HashStep, bytes: number, isLast: boolean) => Promise<Digests | undefined> {
     const id = this.#fileCount++;
     let thread: HashThread | undefined;

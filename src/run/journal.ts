@@ -2,7 +2,7 @@
 
 import fs from 'node:fs';
 import path from 'node:path';
-import { type Findings, NO_FINDINGS } from '../engine/findings.js';
+import { FINDINGS_KEYS, FindingsTable, findingsFrom } from '../engine/findings-table.js';
 import type { FinishedUnit } from '../engine/worker.js';
 import { removeTree } from '../io/files.js';
 import { isJsonObject } from '../text/json.js';
@@ -12,18 +12,6 @@ import { differenceBetween, digestOf, type Identity, type SourceStates } from '.
 const FORMAT = 'weightsmith-journal';
 const FORMAT_VERSION = 1;
 const INTERVAL_MS = 250;
-const FINDINGS_KEYS = [
-  'largest',
-  'nan',
-  'infinite',
-  'overflowed',
-  'exact',
-  'rounded',
-  'flushed',
-  'sampledSquares',
-  'errorSquares',
-  'scrambled',
-] as const satisfies readonly (keyof Findings)[];
 /** An entry may leave out the findings after these, which are then 0. */
 const REQUIRED_FINDINGS = 9;
 
@@ -66,14 +54,17 @@ function parseLine(json: string): Line {
   return { ...line, units: listsIn(line.units).filter(isUnitEntry), sourceHashes: hashes };
 }
 
-/** Those that are whole. */
-function readLines(file: string): Line[] {
-  if (!fs.existsSync(file)) return [];
-  const texts = fs.readFileSync(file, 'utf8').split('\n');
-  return texts.flatMap((text) => {
+/** Those that are whole. One is parsed at a time, since a long job has millions of entries. */
+function* readLines(file: string): Generator<Line, undefined> {
+  const bytes = fs.existsSync(file) ? fs.readFileSync(file) : Buffer.alloc(0);
+  for (let start = 0; start < bytes.length; ) {
+    const lineEnd = bytes.indexOf('\n', start);
+    const end = lineEnd === -1 ? bytes.length : lineEnd;
+    const text = bytes.toString('utf8', start, end);
     const json = text.slice(text.indexOf(' ') + 1);
-    return text.startsWith(`${lineDigest(json)} `) ? [parseLine(json)] : [];
-  });
+    if (text.startsWith(`${lineDigest(json)} `)) yield parseLine(json);
+    start = end + 1;
+  }
 }
 
 function differenceOf(header: Line | undefined, identity: Identity): keyof Identity | 'journal' | undefined {
@@ -95,9 +86,36 @@ function hasSameSources({ stamps }: Line, area: string, state: SourceStates): bo
   return stamps === undefined ? state.changedAtMs <= begunAtMs(area) : stamps === state.stamps;
 }
 
+class FinishedUnits {
+  readonly #checksums = new Map<number, bigint>();
+  readonly #findings = new FindingsTable<number>();
+
+  get size(): number {
+    return this.#checksums.size;
+  }
+
+  checksumOf(unit: number): bigint | undefined {
+    return this.#checksums.get(unit);
+  }
+
+  get(unit: number): FinishedUnit | undefined {
+    const [checksum, findings] = [this.#checksums.get(unit), this.#findings.get(unit)];
+    return checksum === undefined || !findings ? undefined : { checksum, findings };
+  }
+
+  set(unit: number, { checksum, findings }: FinishedUnit): void {
+    this.#checksums.set(unit, checksum);
+    this.#findings.set(unit, findings);
+  }
+
+  *[Symbol.iterator](): Generator<[number, FinishedUnit]> {
+    for (const unit of this.#checksums.keys()) yield [unit, this.get(unit) as FinishedUnit];
+  }
+}
+
 export class Journal {
   /** What earlier runs finished, by the units' numbers. */
-  readonly units = new Map<number, FinishedUnit>();
+  readonly units = new FinishedUnits();
   /** SHA-256 of the remote sources that they read to the end. */
   readonly sourceHashes = new Map<string, string>();
   /** Set where an earlier run's work was thrown away: what differed. */
@@ -111,7 +129,8 @@ export class Journal {
   /** Takes up the journal in an area. If it is another job's, the area is emptied. */
   constructor(area: string, identity: Identity, state?: SourceStates) {
     this.#file = path.join(area, 'journal');
-    const [header, ...lines] = readLines(this.#file);
+    const lines = readLines(this.#file);
+    const header = lines.next().value;
     const isOtherSource = header && state && !hasSameSources(header, area, state);
     const difference = differenceOf(header, identity) ?? (isOtherSource ? 'source' : undefined);
     this.isTakenUp = difference === undefined;
@@ -147,8 +166,7 @@ export class Journal {
 
   #takeUp({ units = [], sourceHashes = [] }: Line): void {
     for (const [unit, checksum, ...numbers] of units) {
-      const stated = Object.fromEntries(numbers.map((count, at) => [FINDINGS_KEYS[at], count]));
-      this.units.set(unit, { checksum: BigInt(`0x${checksum}`), findings: { ...NO_FINDINGS, ...stated } });
+      this.units.set(unit, { checksum: BigInt(`0x${checksum}`), findings: findingsFrom(numbers) });
     }
     for (const [file, sha256] of sourceHashes) this.sourceHashes.set(file, sha256);
   }

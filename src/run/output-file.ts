@@ -1,34 +1,27 @@
 // A file being written. It knows how much of its start is finished, and has that hashed and flushed meanwhile.
 
 import type { TargetFile } from '../engine/items.js';
-import { type Placement, placementOf, positionIn } from '../engine/store.js';
-import { extended } from '../extended.js';
+import { placementOf, positionIn } from '../engine/store.js';
 import { type LocalFile, readExactly, stagedFileChanged, writeExactly } from '../io/descriptor.js';
 import { flush } from '../io/files.js';
 import type { PlannedTensor } from '../plan/plan.js';
-import type { Digests } from './hash-worker.js';
+import { type Digests, pieceTable } from './hash-worker.js';
 import type { FileHash, Hasher } from './hashing.js';
 
 const FLUSH_STEP_BYTES = 32 * 2 ** 20;
-
-interface Filling extends Placement {
-  written: number;
-  /** A transposed band leaves gaps in every row until the last one. */
-  readonly fillsInOrder: boolean;
-}
-
-function fillingOf(tensor: PlannedTensor): Filling {
-  const { constant, transposed } = tensor.view;
-  return extended(placementOf(tensor), { written: constant ? tensor.bytes : 0, fillsInOrder: !transposed });
-}
+/** The header of a file with very many tensors has tens of MB. */
+const CHECK_STEP_BYTES = 2 ** 20;
 
 export class OutputFile implements TargetFile {
   readonly local: LocalFile;
   readonly #bytes: number;
   readonly #hash: FileHash;
-  readonly #fillings: ReadonlyMap<PlannedTensor, Filling>;
-  /** Those not yet full, the first in the file last. */
-  readonly #unfinished: Filling[];
+  /** In file order. */
+  readonly #tensors: readonly PlannedTensor[];
+  /** All before this one are full. */
+  #firstUnfinished = 0;
+  /** The bytes so far of the tensors from there on that have any. */
+  readonly #written = new Map<PlannedTensor, number>();
   #unflushedBytes = 0;
   #flushing: Promise<void> | undefined;
   #flushFailure: { readonly error: unknown } | undefined;
@@ -36,9 +29,8 @@ export class OutputFile implements TargetFile {
   constructor(file: LocalFile, bytes: number, tensors: readonly PlannedTensor[], hasher: Hasher) {
     this.local = file;
     this.#bytes = bytes;
-    this.#hash = hasher.follow(file, bytes, tensors.map(placementOf));
-    this.#fillings = new Map(tensors.map((tensor) => [tensor, fillingOf(tensor)]));
-    this.#unfinished = [...this.#fillings.values()].reverse();
+    this.#hash = hasher.follow(file, bytes, pieceTable(tensors));
+    this.#tensors = tensors;
   }
 
   /** Writes the header and the constants. If an earlier run made the file, its padding is cleared too. */
@@ -49,15 +41,18 @@ export class OutputFile implements TargetFile {
   /** Reads back all that no unit wrote. */
   checkFixed(header: Uint8Array): void {
     for (const [offset, bytes] of this.#fixedPieces(header, true)) {
-      const found = Buffer.alloc(bytes.length);
-      readExactly(this.local, offset, found);
-      if (!found.equals(bytes)) throw stagedFileChanged(this.local.location);
+      const buffer = Buffer.alloc(Math.min(bytes.length, CHECK_STEP_BYTES));
+      for (let done = 0; done < bytes.length; done += buffer.length) {
+        const found = buffer.subarray(0, bytes.length - done);
+        readExactly(this.local, offset + done, found);
+        if (!found.equals(bytes.subarray(done, done + found.length))) throw stagedFileChanged(this.local.location);
+      }
     }
   }
 
   wrote(tensor: PlannedTensor, bytes: number): void {
     if (this.#flushFailure) throw this.#flushFailure.error;
-    (this.#fillings.get(tensor) as Filling).written += bytes;
+    this.#written.set(tensor, this.#writtenOf(tensor) + bytes);
     const end = this.#finishedEnd();
     void this.#hash.advance(end);
     this.#unflushedBytes += bytes;
@@ -79,7 +74,7 @@ export class OutputFile implements TargetFile {
   *#fixedPieces(header: Uint8Array, withPadding: boolean): Generator<[offset: number, bytes: Uint8Array]> {
     yield [0, header];
     let end = header.length;
-    for (const { offset, bytes, stride, view } of this.#fillings.keys()) {
+    for (const { offset, bytes, stride, view } of this.#tensors) {
       // Sliced tensors fill their file together.
       if (stride !== undefined) return;
       if (view.constant) yield [offset, new Uint8Array(Float32Array.from(view.constant).buffer)];
@@ -89,17 +84,26 @@ export class OutputFile implements TargetFile {
     if (withPadding && this.#bytes > end) yield [end, new Uint8Array(this.#bytes - end)];
   }
 
+  #writtenOf(tensor: PlannedTensor): number {
+    return tensor.view.constant ? tensor.bytes : (this.#written.get(tensor) ?? 0);
+  }
+
   #finishedEnd(): number {
-    const unfinished = this.#unfinished;
-    for (let first = unfinished.at(-1); first && first.written === first.bytes; first = unfinished.at(-1))
-      unfinished.pop();
+    const tensors = this.#tensors;
+    let first = tensors[this.#firstUnfinished];
+    while (first && this.#writtenOf(first) === first.bytes) {
+      this.#written.delete(first);
+      first = tensors[++this.#firstUnfinished];
+    }
     let end = this.#bytes;
     // Sliced tensors interleave, so one that starts later may be unfinished earlier.
-    for (let index = unfinished.length - 1; index >= 0; index--) {
-      const filling = unfinished[index] as Filling;
-      if (filling.offset >= end) break;
-      if (filling.written < filling.bytes)
-        end = Math.min(end, positionIn(filling, filling.fillsInOrder ? filling.written : 0));
+    for (let index = this.#firstUnfinished; index < tensors.length; index++) {
+      const tensor = tensors[index] as PlannedTensor;
+      if (tensor.offset >= end) break;
+      const written = this.#writtenOf(tensor);
+      // A transposed band leaves gaps in every row until the last one.
+      const whole = tensor.view.transposed ? 0 : written;
+      if (written < tensor.bytes) end = Math.min(end, positionIn(placementOf(tensor), whole));
     }
     return end;
   }

@@ -83,6 +83,12 @@ function castCounts({ exact, rounded, flushed, overflowed }: Findings): CastCoun
   return { exact, rounded, flushedToZero: flushed, overflowed };
 }
 
+function sumOfFindings({ findings }: RunResult): Findings {
+  let sum = NO_FINDINGS;
+  for (const [, found] of findings) sum = addFindings(sum, found);
+  return sum;
+}
+
 /** What only the values could tell. */
 export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
   const warnings: Warning[] = [];
@@ -126,7 +132,7 @@ export function buildReceipt(request: Request, plan: Plan, result: RunResult, wa
     source: { origin: request.origin, files: [...request.sources.values()].map(sized) },
     inputs: request.inputs.map(sized),
     files,
-    values: plan.overflow && castCounts([...result.findings.values()].reduce(addFindings, NO_FINDINGS)),
+    values: plan.overflow && castCounts(sumOfFindings(result)),
     dropped: plan.dropped,
     warnings,
     previous: request.previous,

@@ -126,8 +126,9 @@ describe('headers', () => {
 
 // Reading a million real tensors takes seconds, so the checks that count them are handed lists of that length.
 describe('models', () => {
-  const half = { tensors: Array(MILLION / 2), header: [] };
-  const one = { tensors: Array(1), header: [] };
+  const entry = { name: 'w', shape: [1] };
+  const half = { name: 'half', tensors: Array(MILLION / 2).fill(entry), header: [] };
+  const one = { name: 'one', tensors: [entry], header: [] };
 
   test('tensors in all files, of which the rest are left unread', async () => {
     let reads = 0;
@@ -161,6 +162,11 @@ describe('models', () => {
     await past(check(half, half, one), /output for out.*1,000,000 tensors/);
     await past(check(Array(65_536).fill(one)), /65,535 shards.*Raise --max-shard-size/);
     await past(check({ ...one, header: { length: 100 * MILLION + 1 } }), /100,000,000 bytes of header/);
+    await past(check({ ...one, tensors: [{ ...entry, name: 'w'.repeat(4097) }] }), /4,096 characters in a name/);
+    await past(check({ ...one, tensors: [{ ...entry, shape: Array(33).fill(1) }] }), /32 axes, in tensor w/);
+    const index = { name: 'model.safetensors.index.json', tensors: [], header: { length: 100 * MILLION + 1 } };
+    await past(check(index), /index\.json for out is past the limit of 100,000,000 bytes/);
+    await check({ ...index, name: 'weightsmith.audit.json', isRecord: true });
   });
 
   test('sources are looked at once, however many destinations exist', (context) => {

@@ -4,11 +4,11 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { nonFiniteWarning } from '../../engine/findings.js';
-import { type Placement, placementOf } from '../../engine/store.js';
+import { placementOf } from '../../engine/store.js';
 import { type Finding, missingFile, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { stemOf } from '../../io/output/destination.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
-import type { Digests } from '../../run/hash-worker.js';
+import { type Digests, type PieceTable, pieceTable } from '../../run/hash-worker.js';
 import type { Job } from '../../run/job.js';
 import { isOfFolder, type OutputRecord, type RecordedFile } from '../../run/read-receipt.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
@@ -57,7 +57,8 @@ interface Scan {
 }
 
 function planScan({ files, checkpoint }: Survey): Scan {
-  const names = new Set(files.flatMap(({ tensors }) => tensors.map(({ name }) => name)));
+  const isAbsmax = ({ name }: StoredTensor): boolean => name.endsWith('.absmax');
+  const absmaxNames = new Set(files.flatMap(({ tensors }) => tensors.filter(isAbsmax).map(({ name }) => name)));
   const scaleType = byteScaleType(checkpoint);
   const scan: Scan = { scanned: new Map(), gathered: [], unchecked: [], codes: 0 };
   for (const { source, tensors } of files) {
@@ -67,7 +68,7 @@ function planScan({ files, checkpoint }: Survey): Scan {
       const dtype = tensor.dtype === 'U8' && BYTE_SCALES.test(name) ? scaleType : tensor.dtype;
       if (dtype === undefined) scan.unchecked.push(tensor);
       // bitsandbytes may store its codes as floats.
-      else if (!canBeNonFinite(dtype) || names.has(`${name}.absmax`)) scan.codes++;
+      else if (!canBeNonFinite(dtype) || absmaxNames.has(`${name}.absmax`)) scan.codes++;
       else if (isDense(tensor)) own.push({ name, dtype, ...placementOf(tensor) });
       else if (encodingOf(dtype).encodes) scan.gathered.push({ ...tensor, source });
       else scan.unchecked.push(tensor);
@@ -112,7 +113,7 @@ async function checkValues(scan: Scan, { nonFinite }: ReadBack, { options, warni
 
 interface Comparison {
   /** The files to hash, each with its tensors. One of another size is not read. */
-  readonly hashed: ReadonlyMap<Source, readonly Placement[]>;
+  readonly hashed: ReadonlyMap<Source, PieceTable>;
   findings(digests: ReadonlyMap<Source, Digests>): Finding[];
 }
 
@@ -143,10 +144,10 @@ export async function compareFiles(
   recordName: string,
 ): Promise<Comparison> {
   const sources = await mapInBatches(files, ({ name }) => folder.open(name));
-  const hashed = new Map<Source, readonly Placement[]>();
+  const hashed = new Map<Source, PieceTable>();
   for (const [index, { bytes, sha256, tensors }] of files.entries()) {
     const source = sources[index];
-    if (source && sha256 !== undefined && source.size === bytes) hashed.set(source, tensors.map(placementOf));
+    if (source && sha256 !== undefined && source.size === bytes) hashed.set(source, pieceTable(tensors));
   }
   const findings: Comparison['findings'] = (digests) =>
     files.flatMap((file, index) => {

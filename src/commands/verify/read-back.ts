@@ -5,7 +5,7 @@ import type { Input } from '../../engine/load-unit.js';
 import { type ResourceLimits, resourcesFor } from '../../engine/resources.js';
 import { type Placement, piecesOf } from '../../engine/store.js';
 import { readRange, type Source } from '../../io/source.js';
-import { type Digests, FileDigest } from '../../run/hash-worker.js';
+import { type Digests, FileDigest, type PieceTable } from '../../run/hash-worker.js';
 import { Hasher } from '../../run/hashing.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import type { View } from '../../tensor/view.js';
@@ -73,7 +73,7 @@ interface Reading {
   readonly source: Source;
   readonly scanned: readonly ScannedTensor[];
   /** Set to hash the file: the tensors that get a checksum of their own. */
-  readonly hashed?: readonly Placement[];
+  readonly hashed?: PieceTable;
 }
 
 export interface ReadBack {

@@ -15,6 +15,7 @@ import { type Folder, readJsonRecord, readRange, type Source } from '../../../io
 import { headerSource, type Plan, type PlannedFile, type PlannedTensor } from '../../../plan/plan.js';
 import { viewsOf } from '../../../plan/units.js';
 import { runPlan } from '../../../run/fill.js';
+import { NO_PIECES } from '../../../run/hash-worker.js';
 import type { WarningLog, WriteJob } from '../../../run/job.js';
 import { isOfFolder, type OutputRecord, type RecordedFile } from '../../../run/read-receipt.js';
 import { sourcesOfPlan } from '../../../run/write.js';
@@ -229,7 +230,7 @@ async function fileFindings(job: WriteJob, pairs: readonly Pair[], replaying: Re
     const { copyOf } = pair.planned;
     if (copyOf !== undefined) copies.set(pair, (await job.checkpoint.folder.open(copyOf)) as Source);
   }
-  const readings = [...copies.values()].map((source) => ({ source, scanned: [], hashed: [] }));
+  const readings = [...copies.values()].map((source) => ({ source, scanned: [], hashed: NO_PIECES }));
   const { digests } = await readBack(readings, job.options);
   const findings: Finding[] = [];
   for (const pair of pairs) {

@@ -10,6 +10,7 @@ import { createTemporaryFolder, removeTree } from '../../../io/files.js';
 import type { Folder } from '../../../io/source.js';
 import { checkPlanLimits } from '../../../plan/plan.js';
 import { recipeText } from '../../../recipes/rules.js';
+import { NO_PIECES } from '../../../run/hash-worker.js';
 import { checkInterrupted, type JobOptions, type WarningLog, withCheckpoint, withJob } from '../../../run/job.js';
 import { isOfFolder, type OutputRecord } from '../../../run/read-receipt.js';
 import type { StoredReceipt } from '../../../run/receipt-schema.js';
@@ -49,7 +50,7 @@ export type Replay = () => Promise<Outcome>;
 function replayManifest({ source, record, options }: ReplayRequest): Promise<Outcome> {
   return withCheckpoint(source, options, async (checkpoint) => {
     const { hashed, findings } = await compareFiles(checkpoint.folder, record.sourceFiles, record.name);
-    const readings = [...hashed.keys()].map((each) => ({ source: each, scanned: [], hashed: [] }));
+    const readings = [...hashed.keys()].map((each) => ({ source: each, scanned: [], hashed: NO_PIECES }));
     const { digests } = await readBack(readings, options);
     const fault = `of ${originOf(checkpoint)} is missing, or is not the source that ${record.name} records.`;
     const detail = `SHA-256 of ${counted(record.sourceFiles.length, 'source file')}, by ${record.name}`;
