@@ -6,14 +6,13 @@ import { readRange, readWhole, type Source, staysInFolder } from '../io/source.j
 import { byteLength, valueCount } from '../tensor/encoding.js';
 import type { StoredTensor, TensorInfo } from '../tensor/weight.js';
 import { isJsonObject, type JsonObject, parseJsonObject } from '../text/json.js';
-import { bytesOfPieces } from '../text/json-pieces.js';
+import { sizeOfPieces, writePieces } from '../text/json-pieces.js';
 import { checkJsonLimits } from '../text/limits.js';
 import { compareBytewise } from '../text/order.js';
 import { formatShape, wordsIn } from '../text/phrases.js';
 import {
   alignUp,
   badHeader,
-  behindHeader,
   checkAxes,
   checkName,
   checkNotTruncated,
@@ -25,6 +24,7 @@ import {
   MAX_TENSORS,
   placeInOrder,
   shardNumbering,
+  sizeOf,
   tooManyTensors,
   truncated,
 } from './stored-tensor.js';
@@ -142,13 +142,17 @@ function inLibraryOrder(a: TensorInfo, b: TensorInfo): number {
 }
 
 /** Built as text, because a JavaScript object would move keys that look like numbers to the front. */
-function* headerPieces(metadata: SafetensorsMetadata, tensors: readonly StoredTensor[]): Generator<string> {
+function* headerPieces(metadata: SafetensorsMetadata, tensors: readonly TensorInfo[]): Generator<string> {
   const member = (key: string, value: unknown): string => `${JSON.stringify(key)}:${JSON.stringify(value)}`;
   const settings = [...metadata.keys()].sort(compareBytewise).map((key) => member(key, metadata.get(key)));
   yield metadata.size > 0 ? `{"${METADATA_KEY}":{${settings.join(',')}}` : '{';
   let comma = metadata.size > 0 ? ',' : '';
-  for (const { name, dtype, shape, offset, bytes } of tensors) {
-    yield comma + member(name, { dtype, shape, data_offsets: [offset, offset + bytes] });
+  let offset = 0;
+  for (const tensor of tensors) {
+    const { name, dtype, shape } = tensor;
+    const end = offset + sizeOf(tensor);
+    yield comma + member(name, { dtype, shape, data_offsets: [offset, end] });
+    offset = end;
     comma = ',';
   }
   yield '}';
@@ -160,13 +164,12 @@ export function safetensorsHeader<Tensor extends TensorInfo>(
   tensors: readonly Tensor[],
   order: 'library' | 'given' = 'library',
 ): Layout<Tensor> {
-  const data = placeInOrder(order === 'given' ? tensors : tensors.toSorted(inLibraryOrder));
-  const text = bytesOfPieces(headerPieces(metadata, data.tensors));
-  const paddedLength = alignUp(text.length, 8);
+  const ordered = order === 'given' ? tensors : tensors.toSorted(inLibraryOrder);
+  const paddedLength = alignUp(sizeOfPieces(headerPieces(metadata, ordered)), 8);
   const header = Buffer.alloc(LENGTH_BYTES + paddedLength, ' ');
   header.writeBigUInt64LE(BigInt(paddedLength));
-  header.set(text, LENGTH_BYTES);
-  return behindHeader(header, data);
+  writePieces(headerPieces(metadata, ordered), header, LENGTH_BYTES);
+  return { ...placeInOrder(ordered, 1, header.length), header };
 }
 
 export const INDEX_NAME = 'model.safetensors.index.json';
@@ -204,19 +207,31 @@ export function shardName(shard: number, shards: number): string {
   return shards === 1 ? SINGLE_FILE_NAME : `model-${shardNumbering(shard, shards)}.safetensors`;
 }
 
+/** Names that are whole numbers come first in an index, by their value, as they do in a JavaScript object. */
+function numberIn(name: string): number {
+  const isIndex = /^(0|[1-9]\d{0,9})$/.test(name) && Number(name) < 2 ** 32 - 1;
+  return isIndex ? Number(name) : Number.MAX_SAFE_INTEGER;
+}
+
 /** As transformers writes it, or given the number of parameters, as mlx-lm does. */
-export function shardIndexText(
+export function shardIndexBytes(
   shards: readonly { name: string; tensors: readonly StoredTensor[] }[],
   mlxParameters?: number,
-): string {
+): Uint8Array {
   const entries = shards.flatMap((shard) => shard.tensors.map((tensor) => ({ tensor, shard: shard.name })));
-  entries.sort((a, b) => compareBytewise(a.tensor.name, b.tensor.name));
-  const index = {
-    metadata: {
-      total_size: entries.reduce((sum, { tensor }) => sum + tensor.bytes, 0),
-      total_parameters: mlxParameters,
-    },
-    weight_map: Object.fromEntries(entries.map(({ tensor, shard }) => [tensor.name, shard])),
-  };
-  return mlxParameters === undefined ? `${JSON.stringify(index, null, 2)}\n` : JSON.stringify(index, null, 4);
+  entries.sort(
+    ({ tensor: a }, { tensor: b }) => numberIn(a.name) - numberIn(b.name) || compareBytewise(a.name, b.name),
+  );
+  const size = entries.reduce((sum, { tensor }) => sum + tensor.bytes, 0);
+  const [indent, ending] = mlxParameters === undefined ? ['  ', '\n'] : ['    ', ''];
+  const empty = { metadata: { total_size: size, total_parameters: mlxParameters }, weight_map: {} };
+
+  function* pieces(): Generator<string> {
+    yield JSON.stringify(empty, null, indent).slice(0, -'}\n}'.length);
+    for (const [index, { tensor, shard }] of entries.entries()) {
+      yield `${index > 0 ? ',' : ''}\n${indent}${indent}${JSON.stringify(tensor.name)}: ${JSON.stringify(shard)}`;
+    }
+    yield `${entries.length > 0 ? `\n${indent}` : ''}}\n}${ending}`;
+  }
+  return writePieces(pieces(), Buffer.alloc(sizeOfPieces(pieces())));
 }

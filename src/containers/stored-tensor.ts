@@ -79,13 +79,17 @@ export function shardNumbering(shard: number, shards: number): string {
 }
 
 /** The size of an unknown type does not follow from its shape, so such a tensor brings that of its source. */
-function sizeOf({ dtype, shape, bytes }: TensorInfo & Partial<StoredTensor>): number {
+export function sizeOf({ dtype, shape, bytes }: TensorInfo & Partial<StoredTensor>): number {
   return unknownTypeId(dtype) === undefined ? byteLength(dtype, valueCount(shape)) : (bytes as number);
 }
 
-/** Places tensors one after another, each on a multiple of `alignment`. Nothing follows the last. */
-export function placeInOrder<Tensor extends TensorInfo>(tensors: readonly Tensor[], alignment = 1): Layout<Tensor> {
-  let end = 0;
+/** Places tensors one after another from `start` on, each on a multiple of `alignment`. Nothing follows the last. */
+export function placeInOrder<Tensor extends TensorInfo>(
+  tensors: readonly Tensor[],
+  alignment = 1,
+  start = 0,
+): Layout<Tensor> {
+  let end = start;
   const placed = tensors.map((tensor) => {
     const offset = alignUp(end, alignment);
     const bytes = sizeOf(tensor);

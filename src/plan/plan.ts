@@ -55,7 +55,7 @@ export interface Plan {
 }
 
 export function literalFile(name: string, content: string | Uint8Array): PlannedFile {
-  const header = Buffer.from(content);
+  const header = typeof content === 'string' ? Buffer.from(content) : content;
   return { name, bytes: header.length, header, tensors: [] };
 }
 

@@ -35,23 +35,28 @@ function* fragmentsOf(value: unknown, indent: string, newLine: string): Generato
   yield (isEmpty ? '' : newLine) + (isList ? ']' : '}');
 }
 
-function* gathered(fragments: Iterable<string>, ending = ''): Generator<string> {
+/** For plain data, the text of `JSON.stringify(value, null, indent)` and a line end. No piece ends within a string. */
+export function* jsonPieces(value: unknown, indent = 2): Generator<string> {
   let piece = '';
-  for (const fragment of fragments) {
+  for (const fragment of fragmentsOf(value, ' '.repeat(indent), indent > 0 ? '\n' : '')) {
     piece += fragment;
     if (piece.length < PIECE_CHARACTERS) continue;
     yield piece;
     piece = '';
   }
-  yield piece + ending;
+  yield `${piece}\n`;
 }
 
-/** For plain data, the text of `JSON.stringify(value, null, indent)` and a line end. No piece ends within a string. */
-export function jsonPieces(value: unknown, indent = 2): Generator<string> {
-  return gathered(fragmentsOf(value, ' '.repeat(indent), indent > 0 ? '\n' : ''), '\n');
+/** The size in UTF-8 of a text that is never held whole. */
+export function sizeOfPieces(pieces: Iterable<string>): number {
+  let bytes = 0;
+  for (const piece of pieces) bytes += Buffer.byteLength(piece);
+  return bytes;
 }
 
-/** In UTF-8. The text is never held whole. */
-export function bytesOfPieces(fragments: Iterable<string>): Buffer {
-  return Buffer.concat(Array.from(gathered(fragments), (piece) => Buffer.from(piece)));
+/** Writes such a text into a buffer that has room for it. */
+export function writePieces(pieces: Iterable<string>, target: Buffer, start = 0): Buffer {
+  let at = start;
+  for (const piece of pieces) at += target.write(piece, at);
+  return target;
 }

@@ -14,7 +14,7 @@ import {
   withDtype,
 } from '../../checkpoint/side-files.js';
 import { ADAPTER_CONFIG_NAME, ADAPTER_FILE, checkTrainingState, isAdapter } from '../../checkpoint/training-state.js';
-import { INDEX_NAME, safetensorsHeader, shardIndexText } from '../../containers/safetensors.js';
+import { INDEX_NAME, safetensorsHeader, shardIndexBytes } from '../../containers/safetensors.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { outgrownF16Warnings } from '../../formats/shared/drafts.js';
 import { readSafetensorsFiles, type SafetensorsFile } from '../../formats/shared/found-files.js';
@@ -131,7 +131,7 @@ interface Patching extends Casting {
 async function planCastSideFile(source: Source, patching: Patching): Promise<PlannedFile> {
   const { name, location } = source;
   const base = name.split('/').at(-1) ?? name;
-  if (name === INDEX_NAME && patching.unindexed) return literalFile(name, shardIndexText(patching.unindexed));
+  if (name === INDEX_NAME && patching.unindexed) return literalFile(name, shardIndexBytes(patching.unindexed));
   const isIndex = base.endsWith('.safetensors.index.json');
   if (!isIndex && base !== CONFIG_NAME && base !== RUNTIME_NAME) return copiedFile(source, name);
 

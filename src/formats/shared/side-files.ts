@@ -9,7 +9,7 @@ import {
   INDEX_NAME,
   type SafetensorsMetadata,
   safetensorsHeader,
-  shardIndexText,
+  shardIndexBytes,
   shardName,
 } from '../../containers/safetensors.js';
 import type { Warning } from '../../errors.js';
@@ -38,7 +38,7 @@ export function planShards(
     name: shardName(index, shards.length),
     ...safetensorsHeader(metadata, members.flat()),
   }));
-  return groups.length === 0 ? files : [...files, literalFile(INDEX_NAME, shardIndexText(files, mlxParameters))];
+  return groups.length === 0 ? files : [...files, literalFile(INDEX_NAME, shardIndexBytes(files, mlxParameters))];
 }
 
 export interface SideFiles {
