@@ -86,8 +86,10 @@ export function weightSources(checkpoint: Checkpoint): Map<string, Source> {
 /** The same, with the other files of its folder that some views read. */
 export async function sourcesOfViews(checkpoint: Checkpoint, views: readonly View[]): Promise<Map<string, Source>> {
   const sources = weightSources(checkpoint);
-  for (const { file } of views.flatMap(({ extents }) => extents)) {
-    if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
+  for (const { extents } of views) {
+    for (const { file } of extents) {
+      if (!sources.has(file)) sources.set(file, (await checkpoint.folder.open(file)) as Source);
+    }
   }
   return sources;
 }

@@ -102,9 +102,7 @@ export class Hasher {
   }
 
   /** Gives a function that sends one file's steps, all to the thread that was least busy at the first. */
-  #sender(
-    tensors: PieceTable,
-  ): (step: HashStep, bytes: number, isLast: boolean) => Promise<Digests | undefined> {
+  #sender(tensors: PieceTable): (step: HashStep, bytes: number, isLast: boolean) => Promise<Digests | undefined> {
     const id = this.#fileCount++;
     let thread: HashThread | undefined;
     return (step, bytes, isLast) => {

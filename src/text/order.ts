@@ -17,6 +17,7 @@ export function compareNaturally(a: string, b: string): number {
 
 /** Sorts so that `layers.2` comes before `layers.10`. */
 export function sortNaturally<Item>(items: readonly Item[], nameOf: (item: Item) => string): Item[] {
-  const keyed = items.map((item) => ({ item, key: naturalKey(nameOf(item)) }));
-  return keyed.sort((a, b) => compareBytewise(a.key, b.key)).map(({ item }) => item);
+  const keys = items.map((item) => naturalKey(nameOf(item)));
+  const order = keys.map((_, index) => index).sort((a, b) => compareBytewise(keys[a] as string, keys[b] as string));
+  return order.map((index) => items[index] as Item);
 }

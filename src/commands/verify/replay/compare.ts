@@ -6,6 +6,7 @@ import path from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Progress } from '../../../engine/feed.js';
 import { hasRemote, resourcesFor } from '../../../engine/resources.js';
+import { extended } from '../../../extended.js';
 import type { Finding, Outcome } from '../../../formats/shared/examine-findings.js';
 import { groupBy } from '../../../group-by.js';
 import { explainSystemError } from '../../../io/descriptor.js';
@@ -13,11 +14,11 @@ import { removeTree } from '../../../io/files.js';
 import { Staging } from '../../../io/output/staging.js';
 import { type Folder, readJsonRecord, readRange, type Source } from '../../../io/source.js';
 import { headerSource, type Plan, type PlannedFile, type PlannedTensor } from '../../../plan/plan.js';
-import { viewsOf } from '../../../plan/units.js';
+import { leadsItsWork } from '../../../plan/units.js';
 import { runPlan } from '../../../run/fill.js';
 import { NO_PIECES } from '../../../run/hash-worker.js';
 import type { WarningLog, WriteJob } from '../../../run/job.js';
-import { isOfFolder, type OutputRecord, type RecordedFile } from '../../../run/read-receipt.js';
+import { isOfFolder, type OutputRecord, type RecordedFile, type RecordedTensor } from '../../../run/read-receipt.js';
 import { sourcesOfPlan } from '../../../run/write.js';
 import { sourceNames } from '../../../tensor/view.js';
 import type { TensorInfo } from '../../../tensor/weight.js';
@@ -63,7 +64,7 @@ function planOfBatch(plan: Plan, batch: readonly PlannedTensor[]): Plan {
   let bytes = 0;
   const tensors = batch.map((tensor) => {
     bytes += tensor.bytes;
-    return { ...tensor, offset: bytes - tensor.bytes, stride: undefined };
+    return extended(tensor, { offset: bytes - tensor.bytes, stride: undefined });
   });
   return { ...plan, files: [{ name: 'batch', bytes, header: new Uint8Array(), tensors }] };
 }
@@ -80,7 +81,11 @@ export async function* replayTensors(
   const isRemote = hasRemote(sources);
   const runs = batches.map((batch) => ({
     batch,
-    resources: resourcesFor(viewsOf(planOfBatch(plan, batch)), isRemote, options),
+    resources: resourcesFor(
+      batch.filter(leadsItsWork).map(({ view }) => view),
+      isRemote,
+      options,
+    ),
   }));
   const totalBytes = runs.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
   let bytesBefore = 0;
@@ -253,9 +258,13 @@ async function valueFindings(
 ): Promise<Finding[]> {
   const recorded = new Map<PlannedTensor, string | undefined>();
   for (const { planned, recorded: file } of pairs) {
-    const checksums = new Map<string, string>();
-    for (const { name, xxh64 } of file.tensors) checksums.set(name, xxh64);
-    for (const tensor of planned.tensors) recorded.set(tensor, checksums.get(tensor.name));
+    let byName: Map<string, RecordedTensor> | undefined;
+    for (const [index, tensor] of planned.tensors.entries()) {
+      // They are nearly always in the same order.
+      const isInPlace = file.tensors[index]?.name === tensor.name;
+      if (!isInPlace) byName ??= new Map(file.tensors.map((each) => [each.name, each]));
+      recorded.set(tensor, (isInPlace ? file.tensors[index] : byName?.get(tensor.name))?.xxh64);
+    }
   }
   for await (const batch of replayTensors(job, plan, scratch)) {
     const odd = [...batch].filter(([tensor, checksum]) => checksum !== recorded.get(tensor));
