@@ -8,8 +8,6 @@ import { repackValues } from '../tensor/repack.js';
 import type { ValueMap } from '../tensor/steps.js';
 import { type Findings, findingsOf, nonFiniteCount, type Sample } from './findings.js';
 
-/** Rows go through the kernels about this many values at a time, so that their floats stay in the cache. */
-export const CHUNK_VALUES = 2 ** 15;
 /** How much of each chunk is decoded again to measure the error. */
 const SAMPLE_VALUES = 1024;
 /** No encoding overflows on values below this, so most chunks need no second look. */

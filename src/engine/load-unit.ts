@@ -2,9 +2,9 @@
 // block by block.
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { Kernels } from '../kernels/kernels.js';
-import { byteLength, encodingOf, subtensorLengths } from '../tensor/encoding.js';
+import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { loadSubtensors, type Reachable, subtensorRoom, ValueLoader } from '../tensor/load-values.js';
-import { type Extent, subextent } from '../tensor/values.js';
+import type { Extent } from '../tensor/values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { copyBytes } from '../threads/shared-memory.js';
 
@@ -35,19 +35,6 @@ export const floatBytes = (count: number): number => byteLength('F32', count);
 export function readInput(input: Input, start: number, target: Uint8Array): void {
   if (input.kind === 'file') readExactly(input.file, input.offset + start, target);
   else copyBytes(input.fetched.subarray(start, start + target.length), target);
-}
-
-/** Some rows of a unit that is not packed. They begin at a block. */
-export function sliceOf(unit: StoredUnit, firstRow: number, rows: number): StoredUnit {
-  const { dtype, columns, reachable, importance } = unit;
-  const skipped = subtensorLengths(dtype, firstRow * columns);
-  const inputs = unit.inputs.map((input, subtensor): Input => {
-    const bytes = skipped[subtensor] ?? 0;
-    if (input.kind === 'file') return { kind: 'file', file: input.file, offset: input.offset + bytes };
-    return { kind: 'fetched', fetched: input.fetched.subarray(bytes) };
-  });
-  const extent = subextent(unit.extent, dtype, firstRow * columns, rows * columns);
-  return { inputs, extent, reachable, dtype, rows, columns, importance };
 }
 
 /**

@@ -4,9 +4,10 @@ import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { asFloats, subtensorRoom, wholeBlocks } from '../tensor/load-values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
-import { CHUNK_VALUES, type Conversion, encodeChunk, repackChunk } from './chunk.js';
+import { type Conversion, encodeChunk, repackChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
-import { floatBytes, loadUnit, type StoredUnit, shuffled, sliceOf, splitsBlocks } from './load-unit.js';
+import { floatBytes, loadUnit, type StoredUnit, shuffled, splitsBlocks } from './load-unit.js';
+import { CHUNK_VALUES, rowsPerSlice, sliceOf } from './slices.js';
 import { Checksum, checksumOf, type Outputs, store, type Written } from './store.js';
 
 interface Writing {
@@ -41,9 +42,6 @@ export interface FinishedUnit {
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;
-
-/** A unit is read and written in slices of about this many values, which stay in the cache and keep a thread small. */
-const SLICE_VALUES = 2 ** 19;
 
 const kernels = new Kernels();
 
@@ -97,22 +95,9 @@ function writeSlice(
   return findings;
 }
 
-/** A slice has whole chunks, blocks and shuffled groups, so the bytes and findings are those of the unit in one piece. */
-function rowsPerSlice({ unit: { dtype, extent, rows, columns }, conversion, shuffle }: RowsTask): number {
-  if (extent.packed) return rows;
-  const group = shuffle ? shuffle.width * shuffle.order.length : 1;
-  const wholes = [encodingOf(dtype).blockValues, encodingOf(conversion.dtype).blockValues, group];
-  const chunkRows = Math.ceil(CHUNK_VALUES / columns);
-  for (let count = chunkRows; count < rows; count += chunkRows) {
-    const values = count * columns;
-    if (values >= SLICE_VALUES && wholes.every((whole) => values % whole === 0)) return count;
-  }
-  return rows;
-}
-
 function writeRows(task: RowsTask): FinishedUnit {
   const { kind, unit, conversion, shuffle } = task;
-  const sliceRows = rowsPerSlice(task);
+  const sliceRows = rowsPerSlice(unit, shuffle);
   const checksum = new Checksum();
   let findings = NO_FINDINGS;
   for (let row = 0; row < unit.rows; row += sliceRows) {

@@ -165,6 +165,7 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
     if (isLarge) await endIdleThreads();
     const items = itemsOf(plan.files.flatMap(openFile));
     threads = new EngineThreads(items, resources);
+    if (isLarge) outputHasher.warmUp();
     await mapInBatches(hashedSources, (source) => sourceHashes.add(source));
     await encode(items, threads, await takeUp(items, threads));
     staging.stampAll();

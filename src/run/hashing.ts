@@ -51,6 +51,11 @@ export class Hasher {
     this.#mostThreads = mostThreads;
   }
 
+  /** Starts a thread now, so that the first bytes need not wait for it. */
+  warmUp(): void {
+    this.#leastBusyThread();
+  }
+
   /** Each of `tensors` gets a checksum of its own. */
   follow(file: LocalFile, bytes: number, tensors: PieceTable = NO_PIECES): FileHash {
     const send = this.#sender(tensors);

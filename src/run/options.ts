@@ -114,8 +114,8 @@ export function wholeNumber(usage: string, help: string): OptionDeclaration<numb
 
 /** None of these decides the output, so a receipt records none. */
 export const JOB_OPTIONS = {
-  /** Worker threads. By default, one for each core. */
-  threads: wholeNumber('--threads <n>', 'worker threads (default: one for each core)'),
+  /** Worker threads. By default, one for each core, as far as a container's memory has room. */
+  threads: wholeNumber('--threads <n>', 'worker threads, of about 15 MiB each (default: one for each core)'),
   /** Bytes of memory to stay within, by using fewer threads. */
   memory: size('--memory <size>', 'stay within this much memory, by using fewer threads'),
   /** Aborting stops the job, which rejects with the code `interrupted`. A writing job can then be resumed. */

@@ -120,7 +120,7 @@ async function check(run: Run, replacement: Replacement): Promise<Resources> {
   if (!isBeingPublished(run.workspace)) replacement.check();
   checkWritable(run.workspace.path, destination.location);
   const isRemote = hasRemote(await sourcesOfPlan(run.checkpoint, run.whole));
-  const resources = resourcesFor(viewsOf(plan), isRemote, options);
+  const resources = resourcesFor(viewsOf(plan), isRemote, options, { inSlices: true });
   const bytes = plan.files.reduce((sum, file) => sum + file.bytes, 0) - run.staging.bytesTaken(namesOf(plan));
   const shortage = lackOfDisk(run.workspace.path, destination.location, bytes);
   if (shortage && !options.dryRun) throw new WeightsmithError('disk-full', shortage);

@@ -63,3 +63,13 @@ test('closing rejects unfinished and later tasks', async (context) => {
   await Promise.all(rejections);
   await assert.rejects(pool.run(1), { code: 'interrupted' });
 });
+
+test('a task that fails takes no other of its batch with it', async (context) => {
+  const pool = startPool(context);
+  const tasks = Array.from({ length: 40 }, (_, index) => (index % 7 === 5 ? 'refuse' : index));
+  const outcomes = await Promise.allSettled(tasks.map((task) => pool.run(task)));
+  assert.deepEqual(
+    outcomes.map(({ status }) => status === 'rejected'),
+    tasks.map((task) => task === 'refuse'),
+  );
+});

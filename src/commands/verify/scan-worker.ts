@@ -1,7 +1,7 @@
 // A worker thread that looks for NaN and infinite numbers in a stretch of a file.
 
-import { CHUNK_VALUES } from '../../engine/chunk.js';
 import { type Input, readInput } from '../../engine/load-unit.js';
+import { CHUNK_VALUES } from '../../engine/slices.js';
 import { Kernels, type ValueRange } from '../../kernels/kernels.js';
 import { byteLength, encodingOf } from '../../tensor/encoding.js';
 import { asFloats } from '../../tensor/load-values.js';

@@ -85,6 +85,7 @@ export async function* replayTensors(
       batch.filter(leadsItsWork).map(({ view }) => view),
       isRemote,
       options,
+      { inSlices: true },
     ),
   }));
   const totalBytes = runs.reduce((sum, { resources }) => sum + resources.totalBytes, 0);
