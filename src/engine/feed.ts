@@ -1,7 +1,7 @@
 // The scheduler: hands work to a pool in order, fetches what is remote ahead of it, and finishes it in the same order.
 
 import { throwIfAborted } from '../errors.js';
-import type { Downloaders } from '../io/http/downloaders.js';
+import type { Downloaders } from '../io/download.js';
 import { readRange, type Source } from '../io/source.js';
 import { importanceSpan, sourceBytes, type Unit, type Weighted } from '../plan/units.js';
 import { byteLength, rowLength } from '../tensor/encoding.js';
@@ -100,8 +100,8 @@ const fetchedOf = (inputs: readonly Input[]): (Uint8Array | undefined)[] =>
 
 async function startDownloaders(threads: number): Promise<Downloaders> {
   // Loaded late, so that a local job does not pay for it.
-  const loaded = await import('../io/http/downloaders.js');
-  return new loaded.Downloaders(threads);
+  const { DownloadThreads } = await import('../io/http/download-threads.js');
+  return new DownloadThreads(threads);
 }
 
 /** Keeps a pool and the network busy with a bounded window of tasks. A failure closes the pool. */

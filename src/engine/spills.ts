@@ -2,8 +2,8 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import type { OpenFile } from '../io/descriptor.js';
+import type { Downloaders } from '../io/download.js';
 import { createTemporaryFile, writeInBackground } from '../io/files.js';
-import type { Downloaders } from '../io/http/downloaders.js';
 import type { Source } from '../io/source.js';
 import type { Reachable } from '../tensor/load-values.js';
 import { type Extent, type Span, spansOf } from '../tensor/values.js';

@@ -4,7 +4,7 @@ import type { JsonObject } from '../text/json.js';
 import { RECORD_CHUNK_BYTES, RecordParser } from '../text/json-record.js';
 import { MAX_WHOLE_BYTES } from '../text/limits.js';
 import type { Descriptor } from './descriptor.js';
-import type { Downloaders } from './http/downloaders.js';
+import type { Downloaders } from './download.js';
 
 /** A size and a ranged read: all that a parser knows of a file, wherever it is. */
 export interface Source {

@@ -19,7 +19,7 @@ async function answer<Task, Result>(handler: Handler<Task, Result>, task: Task):
   }
 }
 
-/** Makes the default export of a Pool's worker module. */
+/** Makes the default export of a Pool's worker module. A result is sent with its batch, so no later task may change it. */
 export function serve<Task, Result>(handler: Handler<Task, Result>): (task: Task) => Promise<Reply<Result>> {
   return (task) => answer(handler, task);
 }

@@ -7,7 +7,7 @@ import http from 'node:http';
 import path from 'node:path';
 import { test } from 'node:test';
 import { cast } from '../../dist/index.js';
-import { Downloaders } from '../../dist/io/http/downloaders.js';
+import { DownloadThreads } from '../../dist/io/http/download-threads.js';
 import { readRange } from '../../dist/io/source.js';
 import { hubForTest, isolateProcess, listen, startHub } from '../support/hub-server.js';
 import { jsonIn, toFolder } from '../support/mlx.js';
@@ -35,7 +35,7 @@ async function opened(t, settings) {
   const source = await made.openFile(MODEL, settings);
   await readRange(source, 1, 1);
   made.hub.requests.length = 0;
-  const downloaders = new Downloaders(2);
+  const downloaders = new DownloadThreads(2);
   t.after(() => downloaders.close());
   const read = async (offset, length) => {
     const target = new Uint8Array(new SharedArrayBuffer(length));

@@ -5,8 +5,8 @@ import { setMaxListeners } from 'node:events';
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
-import { Connections, type HttpRequest } from './connections.js';
-import type { Downloaders } from './downloaders.js';
+import type { Downloaders, HttpRequest } from '../download.js';
+import { Connections } from './connections.js';
 import { type Address, badAnswer, isTransientStatus, Reply, type RequestHeaders, TransferFailure } from './reply.js';
 import { parseHttpUrl, publicUrl, requireHttpUrl } from './url.js';
 

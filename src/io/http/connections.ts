@@ -1,18 +1,8 @@
 // One thread's kept-alive connections, direct or through a proxy.
 import { Agent, type Dispatcher, Pool, ProxyAgent } from 'undici';
+import type { HttpRequest } from '../download.js';
 import { connectionFailure, proxyRefusal } from './reply.js';
 import { basicAuthorization } from './url.js';
-
-/** A single GET. It is plain data, so it can be handed to a thread. */
-export interface HttpRequest {
-  readonly url: string;
-  readonly headers: Readonly<Record<string, string | undefined>>;
-  readonly proxy: string | undefined;
-  /** How long the server may stay silent. */
-  readonly stallMs: number;
-  /** Whether its origin has answered before. */
-  readonly hasAnswered: boolean;
-}
 
 const KEEP_ALIVE_MS = 30_000;
 

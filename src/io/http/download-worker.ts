@@ -2,14 +2,12 @@
 import { once } from 'node:events';
 import type { MessagePort } from 'node:worker_threads';
 import { serve } from '../../threads/serve.js';
-import { Connections, type HttpRequest } from './connections.js';
-import { type Delivery, type FailureData, Reply, TransferFailure } from './reply.js';
+import type { Delivery, Download, FailureData } from '../download.js';
+import { Connections } from './connections.js';
+import { Reply, TransferFailure } from './reply.js';
 
-export interface Download {
+export interface NumberedDownload extends Download {
   readonly id: number;
-  readonly request: HttpRequest;
-  /** In shared memory. */
-  readonly target: Uint8Array;
 }
 
 /** A failure here came before any answer. */
@@ -46,7 +44,7 @@ async function deliver({ request, target }: Download): Promise<Delivery> {
 
 export default serve(async (port: MessagePort): Promise<void> => {
   const answer = (result: DownloadResult): void => port.postMessage(result);
-  port.on('message', (download: Download) => {
+  port.on('message', (download: NumberedDownload) => {
     const { id } = download;
     deliver(download).then(
       (delivery) => answer({ id, delivery }),

@@ -1,14 +1,7 @@
 // What one request comes to: the server's reply, or the reason why there was no usable one.
 import type { Dispatcher } from 'undici';
 import { copyBytes } from '../../threads/shared-memory.js';
-
-interface FailureDetails {
-  /** Whether another attempt may go better. */
-  readonly transient?: boolean;
-  /** How long the server asked to be left alone. */
-  readonly waitMs?: number;
-  readonly remedy?: string;
-}
+import type { Delivery, FailureDetails } from '../download.js';
 
 /** Why one attempt failed. The retry loop adds the file's name, and makes it an error for the user. */
 export class TransferFailure extends Error {
@@ -19,9 +12,6 @@ export class TransferFailure extends Error {
     this.details = details;
   }
 }
-
-/** As it travels between threads. */
-export type FailureData = Pick<TransferFailure, 'message' | 'details'>;
 
 const BAD_CERTIFICATE = /CERT|^UNABLE_TO_|^INVALID_(CA|PURPOSE)$|^UND_ERR_PRX_TLS$/;
 const UNREACHABLE: Readonly<Record<string, string>> = {
@@ -80,13 +70,6 @@ export interface Address {
 }
 
 export type RequestHeaders = Readonly<Record<string, string>>;
-
-/** An answer that another thread has received, with the first `bytes` of its body in their place already. */
-export interface Delivery extends Pick<Dispatcher.ResponseData, 'statusCode' | 'headers'> {
-  readonly bytes: number;
-  /** Why the body went no further. */
-  readonly failure?: FailureData;
-}
 
 /** One answer of a server. Its body must be read or discarded. */
 export class Reply {

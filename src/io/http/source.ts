@@ -3,10 +3,10 @@
 import fs from 'node:fs';
 import { throwIfAborted, WeightsmithError } from '../../errors.js';
 import { type OpenFile, readExactly, writeExactly } from '../descriptor.js';
+import type { Downloaders } from '../download.js';
 import { createTemporaryFile } from '../files.js';
 import { type Folder, type Source, staysInFolder } from '../source.js';
 import type { HttpClient } from './client.js';
-import type { Downloaders } from './downloaders.js';
 import { type FileDescription, promisedLength, RemoteFile } from './remote-file.js';
 import { badAnswer, endedEarly, TransferFailure } from './reply.js';
 

@@ -3,8 +3,9 @@
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { interrupted } from '../../errors.js';
 import { Pool } from '../../threads/pool.js';
-import type { Download, DownloadResult } from './download-worker.js';
-import { type Delivery, TransferFailure } from './reply.js';
+import type { Delivery, Download, Downloaders } from '../download.js';
+import type { DownloadResult, NumberedDownload } from './download-worker.js';
+import { TransferFailure } from './reply.js';
 
 interface Awaited {
   resolve(delivery: Delivery): void;
@@ -28,7 +29,7 @@ class DownloadThread {
     });
   }
 
-  async download(download: Omit<Download, 'id'>, signal: AbortSignal): Promise<Delivery> {
+  async download(download: Download, signal: AbortSignal): Promise<Delivery> {
     if (this.#ending) throw this.#ending.error;
     const id = this.#nextId++;
     const abort = (): void => this.awaited.get(id)?.reject(interrupted());
@@ -36,7 +37,7 @@ class DownloadThread {
     try {
       return await new Promise((resolve, reject) => {
         this.awaited.set(id, { resolve, reject });
-        this.#port.postMessage({ id, ...download } satisfies Download);
+        this.#port.postMessage({ id, ...download } satisfies NumberedDownload);
       });
     } finally {
       this.awaited.delete(id);
@@ -56,20 +57,18 @@ class DownloadThread {
   }
 }
 
-export class Downloaders {
+export class DownloadThreads implements Downloaders {
   readonly #threads: readonly DownloadThread[];
 
   constructor(threads: number) {
     this.#threads = Array.from({ length: threads }, () => new DownloadThread());
   }
 
-  /** After an abort, the target may be written to until `close` has resolved. */
-  download(download: Omit<Download, 'id'>, signal: AbortSignal): Promise<Delivery> {
+  download(download: Download, signal: AbortSignal): Promise<Delivery> {
     const leastBusy = this.#threads.reduce((a, b) => (b.awaited.size < a.awaited.size ? b : a));
     return leastBusy.download(download, signal);
   }
 
-  /** Ends the threads with their connections. Unfinished downloads are rejected as `interrupted`. */
   async close(): Promise<void> {
     await Promise.all(this.#threads.map((thread) => thread.close()));
   }
