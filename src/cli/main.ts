@@ -5,7 +5,7 @@ import { needsRelaunch, prepareProcess, relaunch } from './process.js';
 import { main } from './program.js';
 
 // Left alone, V8 lets the heap grow to four times what a large plan needs before it collects.
-setFlagsFromString('--heap-growing-percent=30');
+setFlagsFromString('--heap-growing-percent=15');
 // A reader such as `head` may close the pipe early, which is no failure.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on('error', (error) => {

@@ -56,10 +56,10 @@ export function weightsOf({ files }: Plan): SizedTensor[] {
     tensors.filter(({ subtensor }) => subtensor),
     ({ subtensor }) => subtensor?.weight.name ?? '',
   );
-  const joined = [...subtensors.values()].map((members) => ({
-    ...(members[0].subtensor?.weight ?? members[0]),
-    bytes: members.reduce((sum, { bytes }) => sum + bytes, 0),
-  }));
+  const joined = [...subtensors.values()].map((members) => {
+    const { name, dtype, shape } = members[0].subtensor?.weight ?? members[0];
+    return { name, dtype, shape, bytes: members.reduce((sum, { bytes }) => sum + bytes, 0) };
+  });
   return [...tensors.filter(({ subtensor }) => !subtensor), ...joined];
 }
 

@@ -15,6 +15,7 @@ function asSubtensors(weight: TypedTensor, subtensors: readonly TypedTensor[], e
 
 /** A subtensor's name follows its weight's. One from further out, such as a KV cache's scale, follows the module they share. */
 function followingName(subtensor: string, from: string, to: string): string {
+  if (from === to) return subtensor;
   const stemOf = (name: string): string => name.replace(/weight$/, '');
   const outer = (stem: string): string => stem.replace(/[^.]*\.?$/, '');
   let [oldStem, newStem] = [stemOf(from), stemOf(to)];
@@ -24,7 +25,9 @@ function followingName(subtensor: string, from: string, to: string): string {
 
 function copiedSubtensors(weight: TypedTensor, subtensors: readonly StoredSubtensor[]): TypedTensor[] {
   const renamed = (name: string): string => followingName(name, weight.view.extents[0]?.tensor ?? '', weight.name);
-  const copies = subtensors.map(({ name, ...view }) => typed({ name: renamed(name), view }, view.dtype, weight.reason));
+  const copies = subtensors.map(({ name, shape, dtype, extents }) =>
+    typed({ name: renamed(name), view: { shape, dtype, extents } }, dtype, weight.reason),
+  );
   return asSubtensors(weight, copies, false);
 }
 

@@ -76,7 +76,8 @@ export function packedWeight(
   const packed = { packing: extended(packing, { stored: { subtensors: stored, values } }), first: 0 };
   const bytes = subtensors.reduce((sum, subtensor) => sum + subtensor.bytes, 0);
   const extents = [{ tensor: name, file: source.name, offset, values, packed }];
-  return { name, dtype, shape, source, offset, bytes, subtensors, extents };
+  // A list that was built by spreading has room for sixteen more, and a copy has none.
+  return { name, dtype, shape, source, offset, bytes, subtensors: subtensors.slice(), extents };
 }
 
 /** ggml does not count outer dimensions of 1, so a GGUF may have them or not. */

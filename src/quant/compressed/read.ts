@@ -97,7 +97,7 @@ async function packedShape(subtensors: Subtensors, scheme: Config, bits: number)
     throw notDecoded(`${codes.name} has ${bits}-bit codes with spare bits in each word, which are not decoded`);
   }
   subtensors.check(codes, ['I32'], [...outer, wordsFor(columns, bits)], `${columns} inputs of ${bits} bits`);
-  return [...outer, columns];
+  return outer.concat(columns);
 }
 
 function zerosOf(subtensors: Subtensors, counts: number[], bits: number, tile: Tile): [Weight, ZeroLayout] {
