@@ -6,6 +6,8 @@ import { main } from './program.js';
 
 // Left alone, V8 lets the heap grow to four times what a large plan needs before it collects.
 setFlagsFromString('--heap-growing-percent=15');
+// Nor is it any quicker with the 32 MB that its nursery would grow to.
+setFlagsFromString('--semi-space-growth-factor=1');
 // A reader such as `head` may close the pipe early, which is no failure.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on('error', (error) => {

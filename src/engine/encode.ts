@@ -9,7 +9,7 @@ import type { View } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { type FeedOptions, importanceReader, type Read, spillsFor, unitWork } from './feed.js';
 import { checkFindings, type ValuePolicy } from './findings.js';
-import { encodingOfItem, type Item, type NumberedUnit, outputOf, type Placed, withUnits } from './items.js';
+import { encodingOfItem, type Item, type Items, type NumberedUnit, outputOf, type Placed, withUnits } from './items.js';
 import { type StoredUnit, splitsBlocks } from './load-unit.js';
 import type { Sources } from './spills.js';
 import { Checksum, type Outputs } from './store.js';
@@ -18,7 +18,7 @@ import type { FinishedUnit } from './worker.js';
 
 /** The items to encode, what they are read from, and who hears of the results. */
 interface Encoder extends ValuePolicy {
-  readonly items: readonly Item[];
+  readonly items: Items;
   readonly sources: Sources;
   /** The file that the tensors' `importance` points into. */
   readonly importanceFile: Source | undefined;
@@ -143,6 +143,6 @@ export async function encodeItems(encoder: Encoder, threads: EngineThreads, opti
     }
   }
 
-  const views = items.map(([{ tensor }]) => tensor.view);
+  const views = Array.from(items, ([{ tensor }]) => tensor.view);
   await threads.write(work(), spillsFor(sources, views), options);
 }

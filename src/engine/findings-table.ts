@@ -25,6 +25,10 @@ export function findingsFrom(numbers: ArrayLike<number>): Findings {
   return findings as Findings;
 }
 
+/** True where nothing was counted or sampled. The largest value alone is not reported. */
+export const isUneventful = (findings: Findings): boolean =>
+  FINDINGS_KEYS.every((key) => key === 'largest' || findings[key] === 0);
+
 export class FindingsTable<Key> {
   readonly #rows = new Map<Key, number>();
   readonly #blocks: Float64Array[] = [];

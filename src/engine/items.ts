@@ -32,17 +32,45 @@ export interface NumberedUnit extends Unit {
   readonly isLast: boolean;
 }
 
-export function itemsOf(placed: readonly Placed[]): Item[] {
-  const encodedSubtensors = placed.filter(({ tensor }) => tensor.subtensor?.encoded);
-  const subtensorsByWeight = groupBy(encodedSubtensors, ({ tensor }) => tensor.subtensor?.weight.name ?? '');
-  return placed
-    .filter(({ tensor }) => leadsItsWork(tensor))
-    .map((lead) => {
-      const { subtensor } = lead.tensor;
-      const subtensors: [Placed, ...Placed[]] = (subtensor?.encoded &&
-        subtensorsByWeight.get(subtensor.weight.name)) || [lead];
-      return subtensors.sort((a, b) => (a.tensor.subtensor?.index ?? 0) - (b.tensor.subtensor?.index ?? 0));
-    });
+/** A file with what the workers fill in it. */
+export interface Filled {
+  readonly file: TargetFile;
+  readonly tensors: readonly PlannedTensor[];
+}
+
+/** A plan's items, in order. Most are made only as they are needed, since there may be a million. */
+export class Items {
+  readonly #files: readonly Filled[];
+  /** Of the weights that are encoded into several tensors, by name. */
+  readonly #encoded: ReadonlyMap<string, Item>;
+
+  constructor(files: readonly Filled[]) {
+    this.#files = files;
+    const placed = files.flatMap(({ file, tensors }) =>
+      tensors.filter(({ subtensor }) => subtensor?.encoded).map((tensor) => ({ tensor, file })),
+    );
+    placed.sort((a, b) => (a.tensor.subtensor?.index ?? 0) - (b.tensor.subtensor?.index ?? 0));
+    this.#encoded = groupBy(placed, ({ tensor }) => tensor.subtensor?.weight.name ?? '');
+  }
+
+  *[Symbol.iterator](): Generator<Item> {
+    for (const { file, tensors } of this.#files) {
+      for (const tensor of tensors) {
+        if (!leadsItsWork(tensor)) continue;
+        yield (tensor.subtensor?.encoded && this.#encoded.get(tensor.subtensor.weight.name)) || [{ tensor, file }];
+      }
+    }
+  }
+
+  /** Of all their tensors. */
+  get bytes(): number {
+    return this.#files.reduce((sum, { tensors }) => tensors.reduce((own, { bytes }) => own + bytes, sum), 0);
+  }
+
+  some(test: (item: Item) => unknown): boolean {
+    for (const item of this) if (test(item)) return true;
+    return false;
+  }
 }
 
 /** The weight that an item stores, and the encoding of the blocks that the workers write for it. */
@@ -52,7 +80,7 @@ export function encodingOfItem([{ tensor }]: Item): { weight: TensorInfo; finish
   return { weight, finishing, blocks: finishing?.blocks ?? weight.dtype };
 }
 
-export function* withUnits(items: readonly Item[]): Generator<[Item, NumberedUnit[]]> {
+export function* withUnits(items: Items): Generator<[Item, NumberedUnit[]]> {
   let number = 0;
   for (const item of items) {
     const [{ tensor }] = item;

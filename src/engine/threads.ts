@@ -1,7 +1,7 @@
 // The workers of one run: they check what an earlier run left, write the rest, and read it all back.
 import { Pool } from '../threads/pool.js';
 import { type FeedOptions, feedPool, type Work } from './feed.js';
-import { encodingOfItem, type Item } from './items.js';
+import { encodingOfItem, type Items } from './items.js';
 import type { Resources } from './resources.js';
 import type { Spills } from './spills.js';
 import type { ChecksumTask, FinishedUnit, RowsTask, TransposeTask } from './worker.js';
@@ -15,7 +15,7 @@ export class EngineThreads {
   readonly #pool: Pool<WritingTask | ChecksumTask, FinishedUnit | bigint>;
   readonly #sharesMemory: boolean;
 
-  constructor(items: readonly Item[], resources: Resources) {
+  constructor(items: Items, resources: Resources) {
     this.resources = resources;
     this.#pool = new Pool(new URL('./worker.js', import.meta.url), resources.threads);
     this.#sharesMemory = resources.downloadBytes > 0 || items.some((item) => encodingOfItem(item).finishing);

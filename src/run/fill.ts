@@ -3,8 +3,8 @@
 import { encodeItems } from '../engine/encode.js';
 import type { FeedOptions, Progress, Read } from '../engine/feed.js';
 import { addFindings, NO_FINDINGS } from '../engine/findings.js';
-import { FindingsTable } from '../engine/findings-table.js';
-import { type Item, itemsOf, type NumberedUnit, type Placed } from '../engine/items.js';
+import { FindingsTable, isUneventful } from '../engine/findings-table.js';
+import { type Filled, Items, type NumberedUnit } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
 import { EngineThreads } from '../engine/threads.js';
@@ -46,7 +46,7 @@ export interface RunResult {
   /** One for each of the plan's files. */
   readonly digests: readonly Digests[];
   readonly sourceHashes: ReadonlyMap<string, string>;
-  /** Of a weight that is encoded into several tensors, under the first. */
+  /** Of a weight that is encoded into several tensors, under the first. A copy in which nothing was found has none. */
   readonly findings: FindingsTable<PlannedTensor>;
 }
 
@@ -119,15 +119,15 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
   /** By the units' numbers. */
   const checksums: bigint[] = [];
 
-  function openFile(planned: PlannedFile): Placed[] {
+  function openFile(planned: PlannedFile): Filled {
     const tensors = contentsOf(planned);
     const file = new OutputFile(staging.open(planned.name, planned.bytes), planned.bytes, tensors, outputHasher);
     files.push(file);
     file.writeFixed(planned.header, journal?.isTakenUp ?? false);
-    return tensors.map((tensor) => ({ tensor, file }));
+    return { file, tensors };
   }
 
-  async function takeUp(items: readonly Item[], threads: EngineThreads): Promise<Kept | undefined> {
+  async function takeUp(items: Items, threads: EngineThreads): Promise<Kept | undefined> {
     if (!journal?.units.size) return undefined;
     const journalled = ({ number, extent }: NumberedUnit): bigint | undefined =>
       sourceHashes.mustSee(extent.file) ? undefined : journal.units.checksumOf(number);
@@ -136,12 +136,13 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
     return kept;
   }
 
-  async function encode(items: readonly Item[], threads: EngineThreads, earlier: Kept | undefined): Promise<void> {
+  async function encode(items: Items, threads: EngineThreads, earlier: Kept | undefined): Promise<void> {
     const { keepsNonFinite, overflow } = plan;
     const kept = ({ number }: NumberedUnit): FinishedUnit | undefined =>
       earlier?.units.has(number) ? journal?.units.get(number) : undefined;
     const onUnit = (tensor: PlannedTensor, unit: NumberedUnit, finished: FinishedUnit): void => {
-      findings.set(tensor, addFindings(findings.get(tensor) ?? NO_FINDINGS, finished.findings));
+      const isPlainCopy = tensor.dtype === tensor.view.dtype && isUneventful(finished.findings);
+      if (!isPlainCopy) findings.set(tensor, addFindings(findings.get(tensor) ?? NO_FINDINGS, finished.findings));
       checksums[unit.number] = finished.checksum;
       if (!earlier?.units.has(unit.number)) journal?.recordUnit(unit.number, finished);
     };
@@ -154,7 +155,7 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
   }
 
   /** Something else may have cut, swapped or overwritten a file while it was being filled. */
-  async function readBack(items: readonly Item[], threads: EngineThreads): Promise<void> {
+  async function readBack(items: Items, threads: EngineThreads): Promise<void> {
     for (const [index, { header }] of plan.files.entries()) files[index]?.checkFixed(header);
     const { firstDamaged } = await checkUnits(items, ({ number }) => checksums[number], threads, { signal });
     if (firstDamaged) throw stagedFileChanged(firstDamaged);
@@ -163,7 +164,7 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
   let threads: EngineThreads | undefined;
   try {
     if (isLarge) await endIdleThreads();
-    const items = itemsOf(plan.files.flatMap(openFile));
+    const items = new Items(plan.files.map(openFile));
     threads = new EngineThreads(items, resources);
     if (isLarge) outputHasher.warmUp();
     await mapInBatches(hashedSources, (source) => sourceHashes.add(source));

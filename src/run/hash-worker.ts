@@ -11,7 +11,7 @@ import { copyBytes } from '../threads/shared-memory.js';
 export interface Digests {
   readonly sha256: string;
   /** XXH64 of each tensor's bytes. */
-  readonly checksums: readonly string[];
+  readonly checksums: BigUint64Array;
 }
 
 /** Where the tensors that get a checksum of their own lie in a file. As numbers, it is cheap to hold and to send. */
@@ -42,25 +42,28 @@ export function pieceTable(tensors: readonly StoredTensor[]): PieceTable {
 export const NO_PIECES = pieceTable([]);
 
 /** XXH64 of no bytes. */
-const EMPTY_CHECKSUM = 'ef46db3751d8e999';
+const EMPTY_CHECKSUM = 0xef46db3751d8e999n;
 
 const buffer = new Uint8Array(2 ** 18);
 
-const hexOf = (checksum: XXHash<bigint>): string => checksum.digest().toString(16).padStart(16, '0');
+/** A tensor's checksum, as a receipt has it. */
+export function checksumText({ checksums }: Digests, tensor: number): string {
+  return (checksums[tensor] ?? EMPTY_CHECKSUM).toString(16).padStart(16, '0');
+}
 
 /** Takes a file's bytes in order, and hashes the whole and each tensor in it. */
 export class FileDigest {
   /** How many bytes it has had. */
   position = 0;
   readonly #hash = createHash('sha256');
-  readonly #checksums: string[];
+  readonly #checksums: BigUint64Array;
   /** Only of the tensors that are under way, since each takes a kilobyte. */
   readonly #open = new Map<number, XXHash<bigint>>();
   /** Those not yet finished. */
   #pieces: Float64Array;
 
   constructor({ tensorCount, pieces }: PieceTable) {
-    this.#checksums = new Array(tensorCount).fill(EMPTY_CHECKSUM);
+    this.#checksums = new BigUint64Array(tensorCount).fill(EMPTY_CHECKSUM);
     this.#pieces = pieces;
   }
 
@@ -75,7 +78,7 @@ export class FileDigest {
       this.#open.set(tensor, checksum.update(bytes.subarray(Math.max(position - start, 0), end - start)));
       if (end > this.position) return;
       if (!isLast) continue;
-      this.#checksums[tensor] = hexOf(checksum);
+      this.#checksums[tensor] = checksum.digest();
       this.#open.delete(tensor);
     }
   }

@@ -17,7 +17,7 @@ import { formatDocument } from '../text/json-document.js';
 import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
 import type { RunResult } from './fill.js';
-import type { Digests } from './hash-worker.js';
+import { checksumText, type Digests } from './hash-worker.js';
 
 /** What a cast did with finite values. */
 export interface CastCounts {
@@ -111,16 +111,16 @@ export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warnin
 
 export function buildReceipt(request: Request, plan: Plan, result: RunResult, warnings: readonly Warning[]): Receipt {
   const files = plan.files.map(({ name, bytes, tensors }, fileIndex): ReceiptFile => {
-    const { sha256, checksums } = result.digests[fileIndex] as Digests;
+    const digests = result.digests[fileIndex] as Digests;
     const described = tensors.map((tensor, index) => {
       const found = result.findings.get(tensor) ?? NO_FINDINGS;
       return extended(describeTensor(tensor), {
-        xxh64: checksums[index] as string,
+        xxh64: checksumText(digests, index),
         relativeError: Number(relativeError(found).toPrecision(4)),
         values: plan.overflow && tensor.dtype !== tensor.view.dtype ? castCounts(found) : undefined,
       });
     });
-    return { name, bytes, sha256, tensors: described };
+    return { name, bytes, sha256: digests.sha256, tensors: described };
   });
   return {
     format: 'weightsmith-receipt',

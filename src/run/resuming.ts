@@ -1,7 +1,7 @@
 // Finds which units are on the disk as they were written, and tells users of a run that stops and of one that carries on.
 
 import type { FeedOptions, Work } from '../engine/feed.js';
-import { encodingOfItem, type Item, type NumberedUnit, withUnits, writtenBy } from '../engine/items.js';
+import { encodingOfItem, type Item, type Items, type NumberedUnit, withUnits, writtenBy } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import { checksumOf } from '../engine/store.js';
 import type { EngineThreads } from '../engine/threads.js';
@@ -32,7 +32,7 @@ export interface Kept {
 
 /** Reads back the units that have an `expected` checksum: those of an earlier run, and at the end all of them. */
 export async function checkUnits(
-  items: readonly Item[],
+  items: Items,
   expected: (unit: NumberedUnit) => bigint | undefined,
   threads: EngineThreads,
   options: FeedOptions,
@@ -64,7 +64,7 @@ export async function checkUnits(
     for (const [item, units] of withUnits(items)) yield* checksOf(item, units);
   }
 
-  if (items.flat().reduce((sum, { tensor }) => sum + tensor.bytes, 0) <= SMALL_OUTPUT_BYTES) {
+  if (items.bytes <= SMALL_OUTPUT_BYTES) {
     for (const check of work()) check.finish(checksumOf(check.task().written), []);
     return kept;
   }

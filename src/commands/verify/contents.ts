@@ -8,7 +8,7 @@ import { placementOf } from '../../engine/store.js';
 import { type Finding, missingFile, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { stemOf } from '../../io/output/destination.js';
 import { type Folder, mapInBatches, type Source } from '../../io/source.js';
-import { type Digests, type PieceTable, pieceTable } from '../../run/hash-worker.js';
+import { checksumText, type Digests, type PieceTable, pieceTable } from '../../run/hash-worker.js';
 import type { Job } from '../../run/job.js';
 import { isOfFolder, type OutputRecord, type RecordedFile } from '../../run/read-receipt.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
@@ -132,7 +132,7 @@ function fileFindings({ location, size }: Source, file: RecordedFile, recordName
     file: name,
     tensor,
   });
-  const damaged = tensors.filter(({ xxh64 }, index) => xxh64 !== found.checksums[index]);
+  const damaged = tensors.filter(({ xxh64 }, index) => xxh64 !== checksumText(found, index));
   if (damaged.length > 0) return damaged.map((tensor) => about(`Tensor ${tensor.name} in ${location}`, tensor.name));
   if (found.sha256 === file.sha256) return [];
   return [about(tensors.length > 0 ? `The header or the padding of ${location}, whose tensors are whole,` : location)];

@@ -16,7 +16,7 @@ import { type Folder, readJsonRecord, readRange, type Source } from '../../../io
 import { headerSource, type Plan, type PlannedFile, type PlannedTensor } from '../../../plan/plan.js';
 import { leadsItsWork } from '../../../plan/units.js';
 import { runPlan } from '../../../run/fill.js';
-import { NO_PIECES } from '../../../run/hash-worker.js';
+import { checksumText, type Digests, NO_PIECES } from '../../../run/hash-worker.js';
 import type { WarningLog, WriteJob } from '../../../run/job.js';
 import { isOfFolder, type OutputRecord, type RecordedFile, type RecordedTensor } from '../../../run/read-receipt.js';
 import { sourcesOfPlan } from '../../../run/write.js';
@@ -102,7 +102,7 @@ export async function* replayTensors(
     try {
       const feeding = { signal: options.signal, onProgress };
       const { digests } = await runPlan(own, { sources, importanceFile, staging, resources }, feeding);
-      checksums = digests[0]?.checksums ?? [];
+      checksums = batch.map((_, index) => checksumText(digests[0] as Digests, index));
     } catch (error) {
       throw explainSystemError(error, 'write', scratch);
     } finally {
