@@ -79,8 +79,8 @@ function sparseKimi({ quantization, stored }, count) {
 
 const onThreads = (...words) => weightsmith(...words, '--threads', THREADS, '--quiet');
 
-/** A journal's entry for a tensor of zeros has about 50 bytes. */
-const JOURNAL_BYTES_A_TENSOR = 45;
+/** A journal's entry for a tensor of zeros has at least this many bytes. */
+const JOURNAL_BYTES_A_TENSOR = 44;
 
 /** Stops a job as Ctrl-C does, when it has done nine tenths of `count` tensors. */
 async function interrupt([program, ...words], output, count) {
@@ -104,13 +104,12 @@ const JOBS = {
     ['`diff` with the source', ({ source, output }) => ['diff', source, output, '--json']],
     ['To GGUF, Q8_0', ({ source, output }) => ['convert', source, `${output}.gguf`, '--type', 'q8_0']],
     ['To MLX, 4 bits', ({ source, output }) => ['convert', source, `${output}-mlx`, '--type', 'mlx-4bit']],
-    ['Reshard, resumed', ({ source, output }) => ['convert', source, `${output}-copy`, '--max-shard-size', '30MB']],
   ],
-  FP8: [['To BF16', ({ source, output }) => ['convert', source, output, '--type', 'bf16']]],
   int4: [
-    ['Reshard', ({ source, output }) => ['convert', source, output, '--max-shard-size', '30MB']],
+    ['Reshard, resumed', ({ source, output }) => ['convert', source, output, '--max-shard-size', '30MB']],
     ['`verify --source`', ({ source, output }) => ['verify', output, '--source', source]],
   ],
+  FP8: [['`--type bf16`', ({ source, output }) => ['convert', source, output, '--type', 'bf16']]],
 };
 
 export async function scale() {
