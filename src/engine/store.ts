@@ -23,7 +23,7 @@ export function positionIn({ offset, slices }: Placement, byte: number): number 
   return slices ? offset + Math.floor(byte / slices.bytes) * slices.stride + (byte % slices.bytes) : offset + byte;
 }
 
-export interface FilePiece {
+interface FilePiece {
   readonly position: number;
   readonly length: number;
 }
