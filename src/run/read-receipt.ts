@@ -183,7 +183,8 @@ export function readRecord(source: Source): Promise<OutputRecord> {
   return MANIFESTS.includes(source.name) ? readCastManifest(source) : readReceipt(source);
 }
 
-export const isOfFolder = ({ name }: OutputRecord): boolean => name === FOLDER_RECEIPT || MANIFESTS.includes(name);
+export const isOfFolder = ({ name }: Pick<OutputRecord, 'name'>): boolean =>
+  name === FOLDER_RECEIPT || MANIFESTS.includes(name);
 
 /** For a file that has no receipt of its own, such as a projector: the latest beside it that lists it. */
 export async function findCompanionRecord(folder: Folder, file: string): Promise<OutputRecord | undefined> {

@@ -76,19 +76,28 @@ const outcomeOf = ({ detail, findings, isSkipped }: Outcome): Outcome => ({ deta
 async function checkModel(commands: WritingCommands, path: string, job: Job<VerifyOptions>): Promise<Checked> {
   const { source, inputs = [], signal, onProgress, threads, memory } = job.options;
   const { warnings } = job;
-  const survey = await surveyFiles(targetOf(await job.inputs.location(path)));
+  const target = targetOf(await job.inputs.location(path));
+  const options = { signal, onProgress, threads, memory };
+  // The source is opened and dropped first, so that two models are never held. The model's own faults are told first.
+  const sketch =
+    source === undefined
+      ? undefined
+      : import('./replay/index.js').then(({ sketchSource }) => sketchSource(source, options));
+  await sketch?.catch(() => {});
+  const survey = await surveyFiles(target);
   const { folder, file, checkpoint, examiner } = survey;
   warnings.add(checkpoint?.warnings ?? []);
   const record = await recordOf(survey);
   let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
-  if (source !== undefined && 'files' in record) {
+  if (source !== undefined && sketch && 'files' in record) {
     const { prepareReplay } = await import('./replay/index.js');
+    const { packedRecord } = await import('./replay/packed-record.js');
     // A projector is replayed with its model, whose header may have been edited since.
     const isCompanion = filesInScope(survey, record).length < record.files.length && !isOfFolder(record);
     const output = isCompanion ? (await surveyFiles(targetOf({ folder, file: record.name }))).checkpoint : checkpoint;
     const gguf = output?.dialect === 'gguf' ? output : undefined;
-    const request = { target: path, source, inputs, record, folder, gguf, warnings, commands };
-    replay = await prepareReplay({ ...request, options: { signal, onProgress, threads, memory } });
+    const request = { target: path, source, inputs, folder, gguf, warnings, commands, options };
+    replay = await prepareReplay({ ...request, opened: await sketch, record: packedRecord(record) });
   } else if (source !== undefined && 'isSkipped' in record) {
     const found = `--source needs a receipt or a cast manifest, and ${path} has none`;
     throw new WeightsmithError('not-found', `${found}. \`weightsmith diff\` compares two models without one.`);

@@ -18,7 +18,7 @@ import { leadsItsWork } from '../../../plan/units.js';
 import { runPlan } from '../../../run/fill.js';
 import { checksumText, type Digests, NO_PIECES } from '../../../run/hash-worker.js';
 import type { WarningLog, WriteJob } from '../../../run/job.js';
-import { isOfFolder, type OutputRecord, type RecordedFile, type RecordedTensor } from '../../../run/read-receipt.js';
+import { isOfFolder } from '../../../run/read-receipt.js';
 import { sourcesOfPlan } from '../../../run/write.js';
 import { sourceNames } from '../../../tensor/view.js';
 import type { TensorInfo } from '../../../tensor/weight.js';
@@ -27,6 +27,7 @@ import { counted, formatShape, listSome } from '../../../text/phrases.js';
 import type { PlannedJob } from '../../shared/command.js';
 import { readBack } from '../read-back.js';
 import type { Corrections } from './history.js';
+import type { PackedFile, PackedRecord } from './packed-record.js';
 
 /** The disk that a replay needs, unless one weight is larger. */
 const BATCH_BYTES = 512 * 2 ** 20;
@@ -115,7 +116,7 @@ export async function* replayTensors(
 }
 
 export interface Replaying {
-  readonly record: OutputRecord;
+  readonly record: PackedRecord;
   /** The output's. */
   readonly folder: Folder;
   /** How messages name the source. */
@@ -126,7 +127,7 @@ export interface Replaying {
 
 interface Pair {
   readonly planned: PlannedFile;
-  readonly recorded: RecordedFile;
+  readonly recorded: PackedFile;
 }
 
 /** With another source, nearly all would. */
@@ -143,17 +144,23 @@ export function differs(message: string, place: Pick<Finding, 'file' | 'tensor'>
   return { code: 'source-differs', message, ...place };
 }
 
+/** True if the file lists the planned names, types and shapes, in their order. */
+function isInPlannedOrder({ planned, recorded }: Pair): boolean {
+  let index = 0;
+  for (const { name, dtype, shape } of recorded.tensors) {
+    const made = planned.tensors[index++];
+    if (name !== made?.name || dtype !== made.dtype || formatShape(shape) !== formatShape(made.shape)) return false;
+  }
+  return index === planned.tensors.length;
+}
+
 function tensorFindings({ planned, recorded }: Pair, origin: string): Finding[] {
   // A shard that `meta` copied whole lists no tensors.
   if (planned.copyOf !== undefined) return [];
-  const isAsListed = ({ name, dtype, shape }: TensorInfo, index: number): boolean => {
-    const listed = recorded.tensors[index];
-    return name === listed?.name && dtype === listed.dtype && formatShape(shape) === formatShape(listed.shape);
-  };
-  if (planned.tensors.length === recorded.tensors.length && planned.tensors.every(isAsListed)) return [];
+  if (isInPlannedOrder({ planned, recorded })) return [];
   const described = (tensors: readonly TensorInfo[]): Map<string, string> =>
     new Map(tensors.map(({ name, dtype, shape }) => [name, `${dtype} ${formatShape(shape)}`]));
-  const [made, listed] = [described(planned.tensors), described(recorded.tensors)];
+  const [made, listed] = [described(planned.tensors), described([...recorded.tensors])];
   const odd = [...new Set([...listed.keys(), ...made.keys()])].filter((name) => made.get(name) !== listed.get(name));
   return odd.map((tensor) => {
     const types = `${listed.get(tensor) ?? 'absent'} in ${recorded.name}, but would be ${made.get(tensor) ?? 'absent'}`;
@@ -250,6 +257,19 @@ async function fileFindings(job: WriteJob, pairs: readonly Pair[], replaying: Re
   return findings;
 }
 
+function* recordedChecksums(pairs: readonly Pair[]): Generator<[PlannedTensor, string | undefined]> {
+  for (const pair of pairs) {
+    const { planned, recorded } = pair;
+    if (isInPlannedOrder(pair)) {
+      let index = 0;
+      for (const { xxh64 } of recorded.tensors) yield [planned.tensors[index++] as PlannedTensor, xxh64];
+    } else {
+      const byName = new Map(Array.from(recorded.tensors, ({ name, xxh64 }) => [name, xxh64]));
+      for (const tensor of planned.tensors) yield [tensor, byName.get(tensor.name)];
+    }
+  }
+}
+
 /** Stops after the first batch that has a difference. */
 async function valueFindings(
   { job, plan }: PlannedJob,
@@ -257,18 +277,21 @@ async function valueFindings(
   origin: string,
   scratch: string,
 ): Promise<Finding[]> {
-  const recorded = new Map<PlannedTensor, string | undefined>();
-  for (const { planned, recorded: file } of pairs) {
-    let byName: Map<string, RecordedTensor> | undefined;
-    for (const [index, tensor] of planned.tensors.entries()) {
-      // They are nearly always in the same order.
-      const isInPlace = file.tensors[index]?.name === tensor.name;
-      if (!isInPlace) byName ??= new Map(file.tensors.map((each) => [each.name, each]));
-      recorded.set(tensor, (isInPlace ? file.tensors[index] : byName?.get(tensor.name))?.xxh64);
+  const listed = recordedChecksums(pairs);
+  /** Batches keep the plan's order, but for subtensors, so few are read ahead. */
+  const ahead = new Map<PlannedTensor, string | undefined>();
+  const checksumOf = (tensor: PlannedTensor): string | undefined => {
+    while (!ahead.has(tensor)) {
+      const next = listed.next();
+      if (next.done) return undefined;
+      ahead.set(...next.value);
     }
-  }
+    const checksum = ahead.get(tensor);
+    ahead.delete(tensor);
+    return checksum;
+  };
   for await (const batch of replayTensors(job, plan, scratch)) {
-    const odd = [...batch].filter(([tensor, checksum]) => checksum !== recorded.get(tensor));
+    const odd = [...batch].filter(([tensor, checksum]) => checksum !== checksumOf(tensor));
     if (odd.length === 0) continue;
     return odd.slice(0, MOST_TENSORS_NAMED).map(([tensor]) => {
       const from = sourceNames(tensor.view);

@@ -12,7 +12,7 @@ import { checkPlanLimits } from '../../../plan/plan.js';
 import { recipeText } from '../../../recipes/rules.js';
 import { NO_PIECES } from '../../../run/hash-worker.js';
 import { checkInterrupted, type JobOptions, type WarningLog, withCheckpoint, withJob } from '../../../run/job.js';
-import { isOfFolder, type OutputRecord } from '../../../run/read-receipt.js';
+import { isOfFolder } from '../../../run/read-receipt.js';
 import type { StoredReceipt } from '../../../run/receipt-schema.js';
 import { counted } from '../../../text/phrases.js';
 import { packageVersion } from '../../../version.js';
@@ -22,14 +22,29 @@ import { compareFiles } from '../contents.js';
 import { readBack } from '../read-back.js';
 import { comparePlan, differs, type Replaying } from './compare.js';
 import { Corrections, withHistory } from './history.js';
+import type { PackedRecord } from './packed-record.js';
 import { InputFinder, type RecordedJob, recordedChanges, recordedJob } from './recorded-job.js';
+
+/** What is needed of the source before it is planned. */
+interface SourceSketch {
+  readonly origin: string;
+  readonly firstBytes: number | undefined;
+}
+
+export function sketchSource(source: string, options: JobOptions): Promise<SourceSketch> {
+  return withCheckpoint(source, options, async (checkpoint) => ({
+    origin: originOf(checkpoint),
+    firstBytes: checkpoint.files[0]?.source.size,
+  }));
+}
 
 interface ReplayRequest {
   /** PATH and SRC, as the user gave them. */
   readonly target: string;
   readonly source: string;
   readonly inputs: readonly string[];
-  readonly record: OutputRecord;
+  readonly opened: SourceSketch;
+  readonly record: PackedRecord;
   readonly folder: Folder;
   /** The output, if it is a GGUF. Only that format's header is edited, and has grown between releases. */
   readonly gguf: GgufCheckpoint | undefined;
@@ -148,11 +163,7 @@ async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefi
 }
 
 export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
-  const { target, source, inputs, record, options, warnings } = request;
-  const opened = await withCheckpoint(source, options, async (checkpoint) => ({
-    origin: originOf(checkpoint),
-    firstBytes: checkpoint.files[0]?.source.size,
-  }));
+  const { target, source, inputs, record, opened, warnings } = request;
   // After edits in place, the source may be that of the first job, or a copy of the file from before an edit.
   const start = record.receipts.findIndex((each) => each.source.files[0]?.bytes === opened.firstBytes);
   const [first, ...edits] = record.receipts.slice(Math.max(0, start));
