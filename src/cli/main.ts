@@ -6,7 +6,7 @@ import { main } from './program.js';
 
 // Left alone, V8 lets the heap grow to four times what a large plan needs before it collects.
 setFlagsFromString('--heap-growing-percent=15');
-// Nor is it any quicker with the 32 MB that its nursery would grow to.
+// Its nursery would also grow to 32 MB, though this thread only plans and hands out work.
 setFlagsFromString('--semi-space-growth-factor=1');
 // A reader such as `head` may close the pipe early, which is no failure.
 for (const stream of [process.stdout, process.stderr]) {

@@ -13,6 +13,7 @@ import {
   readRecord,
   targetOf,
 } from '../../run/read-receipt.js';
+import { endIdleThreads } from '../../threads/idle.js';
 import type { WritingCommands } from '../shared/command.js';
 import { checkContents, filesInScope } from './contents.js';
 import { VERIFY_OPTIONS, type VerifyOptions } from './options.js';
@@ -64,6 +65,8 @@ function verificationOf(model: string, outcomes: Record<CheckName, Outcome>, war
   return { model, ok: findings.length === 0, checks, findings, warnings: warnings.all };
 }
 
+const MANY_WEIGHTS = 10_000;
+
 interface Checked {
   readonly model: string;
   readonly outcomes: Record<Exclude<CheckName, 'source'>, Outcome>;
@@ -105,6 +108,8 @@ async function checkModel(commands: WritingCommands, path: string, job: Job<Veri
   const tensors = checkTensors(survey, warnings);
   const { config, tokenizer } = await examiner.checkSideData({ ...survey, model: tensors.model }, signal);
   const { values, hashes } = await checkContents(survey, record, job);
+  // Idle threads would hold their memory all the while that a large source is planned.
+  if (sketch && (checkpoint?.weights.size ?? 0) > MANY_WEIGHTS) await endIdleThreads();
   const outcomes = { files: outcomeOf(survey), config, tensors: outcomeOf(tensors), tokenizer, values, hashes };
   return { model: originOf({ folder, namedFile: file }), outcomes, replay };
 }
