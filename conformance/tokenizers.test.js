@@ -7,6 +7,7 @@ import { readGguf } from '../dist/containers/gguf/read.js';
 import { arrayValue, metadataString, scalarValue } from '../dist/containers/gguf/values.js';
 import { ggufHeader } from '../dist/containers/gguf/write.js';
 import { openLocal } from '../dist/io/local.js';
+import { gpt2 } from '../dist/models/gpt2.js';
 import { readGgufTokenizer } from '../dist/tokenizers/index.js';
 import { KNOWN_NAMES } from '../dist/tokenizers/pre-tokenizer.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
@@ -98,7 +99,8 @@ async function withFolder(location, use) {
 
 function convert(kind) {
   const config = readJson(kind, 'config.json');
-  const request = { rows: config.vocab_size, config, unusedTokens: ['<image_soft_token>'] };
+  const ofFamily = config.model_type === 'gpt2' ? gpt2.tokenizer : { unusedTokens: ['<image_soft_token>'] };
+  const request = { rows: config.vocab_size, config, ...ofFamily };
   return withFolder(path.join(root, kind), (folder) => readGgufTokenizer(folder, request));
 }
 

@@ -60,3 +60,8 @@ export function transposeWords(source: usize, sourceStride: usize, destination: 
   const row3 = v128.load(source + 3 * sourceStride);
   storeColumns(row0, row1, row2, row3, destination, destinationStride);
 }
+
+/** For a few vectors, which `memory.copy` would take longer to set out on than to copy. */
+export function copyVectors(destination: usize, source: usize, bytes: usize): void {
+  for (let at: usize = 0; at < bytes; at += VECTOR_BYTES) v128.store(destination + at, v128.load(source + at));
+}

@@ -10,7 +10,7 @@ export const BUILD_STAMP = path.join(ROOT, 'dist', '.fingerprint');
 export function sourceFingerprint() {
   const hash = createHash('sha256');
   for (const name of ['tsconfig.json', 'package.json']) hash.update(fs.readFileSync(path.join(ROOT, name)));
-  for (const folder of ['src', 'kernels', 'scripts']) {
+  for (const folder of ['src', 'kernels', 'native', 'scripts']) {
     for (const name of fs.readdirSync(path.join(ROOT, folder), { recursive: true }).sort()) {
       const file = path.join(ROOT, folder, name);
       if (fs.statSync(file).isFile()) hash.update(name).update(fs.readFileSync(file));

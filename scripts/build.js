@@ -1,8 +1,9 @@
-// Compiles src/ to JavaScript and kernels/ to WebAssembly, both into dist/.
+// Compiles src/ to JavaScript, kernels/ to WebAssembly and native/ to a Node-API module, all into dist/.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import path from 'node:path';
+import { buildIfPossible } from '../native/build.js';
 import { BUILD_STAMP, ROOT, sourceFingerprint } from './build-state.js';
 import { linkPage } from './link-page.js';
 
@@ -22,11 +23,13 @@ async function compile(program, ...args) {
 const fingerprint = sourceFingerprint();
 fs.rmSync(BUILD_STAMP, { force: true });
 fs.rmSync(path.join(ROOT, 'dist'), { recursive: true, force: true });
-const succeeded = await Promise.all([
+const compiling = Promise.all([
   compile('typescript/bin/tsc'),
   compile('assemblyscript/bin/asc.js', '--config', 'kernels/asconfig.json'),
 ]);
-if (succeeded.includes(false)) process.exit(1);
+fs.mkdirSync(path.join(ROOT, 'dist'), { recursive: true });
+buildIfPossible();
+if ((await compiling).includes(false)) process.exit(1);
 linkPage();
 // Imported only now, so that a missing install is explained above.
 const { bundle } = await import('./bundle.js');

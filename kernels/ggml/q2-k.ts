@@ -4,15 +4,14 @@
 //
 //   multiples, byte s:   | depth: 4 bits | scale: 4 bits |        codes: a field of 2 bits, in runs of 32
 //   value = (scale unit × scale) × code − (depth unit × depth)
+import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
 import { highNibbles, lowNibbles } from './codes';
-import { ErrorMeasure, searchAffine, searchAffineFinely } from './search/affine';
-import { weighSuperBlock } from './search/importance';
-import { DEPTH_LANE, foundMultiples, SCALE_LANE } from './search/scale-group';
-import { searchUnits } from './search/units';
-import { weighByMagnitude } from './search/weights';
-import { expandAffine, refitLevels, restoreMultiples, unsignedMultiples } from './sub-scales';
-import { DEPTHS, decodeSuperBlocks, encodeSuperBlocks, gatherValues, SCALES, scatterCodes } from './super-block';
+import { chooseTrials, findAffineFinely, findScales, findUnsignedUnits, foundAt, Side, takeUnit } from './found';
+import { Method } from './search';
+import { expandAffine, refitCodes, restoreMultiples, unsignedMultiples } from './sub-scales';
+import { DEPTHS, decodeSuperBlocks, SCALES } from './super-block';
+import { weighByMagnitude, weighSuperBlocks } from './weights';
 
 const BLOCK_BYTES: usize = 84;
 const CODES_AT: usize = 16;
@@ -33,28 +32,29 @@ function packMultiples(block: usize, scales: v128, depths: v128): void {
   v128.store(block, v128.or(scales, i8x16.shl(depths, 4)));
 }
 
-function fitScales(block: usize): void {
-  weighByMagnitude();
-  searchAffine(LENGTH, HIGHEST_LEVEL, -0.5, 0.1, 16, ErrorMeasure.Absolute);
-  const scales = unsignedMultiples(SCALES, SUB_BLOCKS, HIGHEST_MULTIPLE, block + SCALE_UNIT_AT);
-  const depths = unsignedMultiples(DEPTHS, SUB_BLOCKS, HIGHEST_MULTIPLE, block + DEPTH_UNIT_AT);
+function search(batch: Batch): void {
+  if (batch.importance) {
+    weighSuperBlocks(batch, 1);
+    findAffineFinely(batch, LENGTH, HIGHEST_LEVEL);
+    findUnsignedUnits(batch, LENGTH, HIGHEST_MULTIPLE);
+  } else {
+    weighByMagnitude(batch);
+    chooseTrials(-0.5, 0.1, 16);
+    findScales(batch, Method.AffineAbsolute, LENGTH, HIGHEST_LEVEL);
+  }
+}
+
+function fitSide(batch: Batch, side: Side, first: usize, unit: usize): v128 {
+  if (batch.importance) return takeUnit(side, first, LENGTH, unit);
+  return unsignedMultiples(foundAt(side, first, LENGTH), SUB_BLOCKS, HIGHEST_MULTIPLE, unit);
+}
+
+function packBlock(batch: Batch, first: usize, block: usize): void {
+  const scales = fitSide(batch, Side.Scales, first, block + SCALE_UNIT_AT);
+  const depths = fitSide(batch, Side.Depths, first, block + DEPTH_UNIT_AT);
   packMultiples(block, scales, depths);
-}
-
-function fitScalesByImportance(values: usize, block: usize, importance: usize): void {
-  weighSuperBlock(values, importance, LENGTH, 1);
-  searchAffineFinely(LENGTH, HIGHEST_LEVEL);
-  searchUnits(LENGTH, HIGHEST_MULTIPLE, block + SCALE_UNIT_AT);
-  packMultiples(block, foundMultiples(SCALE_LANE, SUB_BLOCKS), foundMultiples(DEPTH_LANE, SUB_BLOCKS));
-}
-
-function encodeBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, LENGTH);
-  if (importance) fitScalesByImportance(values, block, importance);
-  else fitScales(block);
   readScales(block);
-  refitLevels(LENGTH, 0, HIGHEST_LEVEL, true);
-  scatterCodes(LENGTH, 0);
+  refitCodes(batch, first, LENGTH, 0, i8(HIGHEST_LEVEL));
   packField(block + CODES_AT, 0, 2, 32);
 }
 
@@ -65,7 +65,7 @@ function decodeBlock(values: usize, block: usize): void {
 }
 
 export function encode_q2_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, importance, BLOCK_BYTES, encodeBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, BLOCK_BYTES, search, packBlock);
 }
 
 export function decode_q2_k(source: usize, destination: usize, count: usize): void {

@@ -6,17 +6,16 @@
 //   multiples have 6 bits:   bytes 0 to 7    | low 4 of s + 8 | low 4 of s |
 //                            bytes 8 to 11   | high 2 of s + 12 | of s + 8 | of s + 4 | of s |
 //   value = (unit × (multiple − 32)) × (code − 4)
-import { storeComputedF16, storeF16 } from '../floats/f16';
+import { storeF16 } from '../floats/f16';
 import { zeros } from '../vectors';
+import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
 import { highNibbles, joinNibbles, lowNibbles } from './codes';
-import { searchByDescent } from './search/descent';
-import { weighSuperBlock } from './search/importance';
-import { foundMultiples, gatherScales, SCALE_LANE } from './search/scale-group';
-import { searchByStretching, stretchGroup } from './search/stretch';
-import { weighBySquare } from './search/weights';
-import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
-import { decodeSuperBlocks, encodeSuperBlocks, gatherValues, SCALE_GROUP, SCALES, scatterCodes } from './super-block';
+import { findScales, findSignedUnits, foundAt, Side, takeUnit } from './found';
+import { Method } from './search';
+import { expandSymmetric, peakScale, refitCodes, restoreMultiples, roundedMultiples } from './sub-scales';
+import { decodeSuperBlocks, SCALES } from './super-block';
+import { weighSuperBlocks } from './weights';
 
 const BLOCK_BYTES: usize = 110;
 const LOW_BITS_AT: usize = 32;
@@ -45,38 +44,35 @@ function packMultiples(block: usize, multiples: v128): void {
   store<u32>(block + MULTIPLE_TOPS_AT, front | (back << 4));
 }
 
-function fitScales(block: usize): void {
-  weighBySquare();
-  searchByDescent(LENGTH, REACH);
-  const peak = peakScale(SUB_BLOCKS);
+function search(batch: Batch): void {
+  if (batch.importance) {
+    weighSuperBlocks(batch, 2);
+    findScales(batch, Method.Stretch, LENGTH, REACH - 1);
+    findSignedUnits(batch, LENGTH, f32(ZERO_MULTIPLE - 1));
+  } else {
+    findScales(batch, Method.Descent, LENGTH, REACH - 1);
+  }
+}
+
+function fitScales(block: usize, scales: usize): void {
+  const peak = peakScale(scales, SUB_BLOCKS);
   if (peak === 0) {
     packMultiples(block, zeros());
     storeF16(block + UNIT_AT, 0);
     return;
   }
   const factor = -f32(ZERO_MULTIPLE) / peak;
-  const floored = i8x16.max_s(roundedMultiples(SCALES, factor), i8x16.splat(-ZERO_MULTIPLE));
+  const floored = i8x16.max_s(roundedMultiples(scales, factor), i8x16.splat(-ZERO_MULTIPLE));
   const clamped = i8x16.min_s(floored, i8x16.splat(ZERO_MULTIPLE - 1));
   packMultiples(block, i8x16.add(clamped, i8x16.splat(ZERO_MULTIPLE)));
   storeF16(block + UNIT_AT, 1 / factor);
 }
 
-function fitScalesByImportance(values: usize, block: usize, importance: usize): void {
-  weighSuperBlock(values, importance, LENGTH, 2);
-  searchByStretching(LENGTH, REACH);
-  // Sums that overflow leave scales that are infinite or NaN.
-  const units = stretchGroup(SCALE_GROUP, gatherScales(LENGTH, false), f32(ZERO_MULTIPLE), true);
-  packMultiples(block, i8x16.add(foundMultiples(SCALE_LANE, SUB_BLOCKS), i8x16.splat(ZERO_MULTIPLE)));
-  storeComputedF16(block + UNIT_AT, f32x4.extract_lane(units, 0));
-}
-
-function encodeBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, LENGTH);
-  if (importance) fitScalesByImportance(values, block, importance);
-  else fitScales(block);
+function packBlock(batch: Batch, first: usize, block: usize): void {
+  if (batch.importance) packMultiples(block, takeUnit(Side.Scales, first, LENGTH, block + UNIT_AT));
+  else fitScales(block, foundAt(Side.Scales, first, LENGTH));
   readScales(block);
-  refitLevels(LENGTH, -REACH, REACH - 1, false);
-  scatterCodes(LENGTH, REACH);
+  refitCodes(batch, first, LENGTH, i8(-REACH), i8(REACH - 1));
   packField(block + LOW_BITS_AT, 0, 2, 32);
   packField(block, 2, 1, 32);
 }
@@ -89,7 +85,7 @@ function decodeBlock(values: usize, block: usize): void {
 }
 
 export function encode_q3_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, importance, BLOCK_BYTES, encodeBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, BLOCK_BYTES, search, packBlock);
 }
 
 export function decode_q3_k(source: usize, destination: usize, count: usize): void {

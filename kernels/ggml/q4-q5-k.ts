@@ -8,14 +8,13 @@
 //                            bytes 4 to 7    | high 2 of depth s + 4 | depth s |
 //                            bytes 8 to 11   | low 4 of depth s + 4  | low 4 of scale s + 4 |
 //   value = (scale unit × scale) × code − (depth unit × depth)
+import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
-import { ErrorMeasure, searchAffine, searchAffineFinely } from './search/affine';
-import { weighSuperBlock } from './search/importance';
-import { DEPTH_LANE, foundMultiples, SCALE_LANE } from './search/scale-group';
-import { searchUnits } from './search/units';
-import { weighByMagnitudeAndSpread } from './search/weights';
-import { expandAffine, refitLevels, restoreMultiples, unsignedMultiples } from './sub-scales';
-import { DEPTHS, decodeSuperBlocks, encodeSuperBlocks, gatherValues, SCALES, scatterCodes } from './super-block';
+import { chooseTrials, findAffineFinely, findScales, findUnsignedUnits, foundAt, Side, takeUnit } from './found';
+import { Method } from './search';
+import { expandAffine, refitCodes, restoreMultiples, unsignedMultiples } from './sub-scales';
+import { DEPTHS, decodeSuperBlocks, SCALES } from './super-block';
+import { weighByMagnitudeAndSpread, weighSuperBlocks } from './weights';
 
 const Q4_BLOCK_BYTES: usize = 144;
 const Q5_BLOCK_BYTES: usize = 176;
@@ -61,42 +60,48 @@ function readScales(block: usize): void {
   readSide(block, 1, DEPTHS);
 }
 
-function fitScales(block: usize, highestLevel: f32, firstStretch: f32, trials: i32): void {
-  weighByMagnitudeAndSpread(LENGTH);
-  searchAffine(LENGTH, highestLevel, firstStretch, 0.1, trials, ErrorMeasure.Squared);
-  const scales = unsignedMultiples(SCALES, SUB_BLOCKS, f32(HIGHEST_MULTIPLE), block);
-  const depths = unsignedMultiples(DEPTHS, SUB_BLOCKS, f32(HIGHEST_MULTIPLE), block + 2);
-  packMultiples(block, scales, depths, HIGHEST_MULTIPLE);
+function search(batch: Batch, highestLevel: f32, firstStretch: f32, trials: i32): void {
+  if (batch.importance) {
+    weighSuperBlocks(batch, 2);
+    findAffineFinely(batch, LENGTH, highestLevel);
+    findUnsignedUnits(batch, LENGTH, f32(HIGHEST_MULTIPLE));
+  } else {
+    weighByMagnitudeAndSpread(batch, LENGTH);
+    chooseTrials(firstStretch, 0.1, trials);
+    findScales(batch, Method.Affine, LENGTH, highestLevel);
+  }
 }
 
-function fitScalesByImportance(values: usize, block: usize, importance: usize, highestLevel: f32, ceiling: u8): void {
-  weighSuperBlock(values, importance, LENGTH, 2);
-  searchAffineFinely(LENGTH, highestLevel);
-  searchUnits(LENGTH, f32(HIGHEST_MULTIPLE), block);
-  packMultiples(block, foundMultiples(SCALE_LANE, SUB_BLOCKS), foundMultiples(DEPTH_LANE, SUB_BLOCKS), ceiling);
+function searchQ4(batch: Batch): void {
+  search(batch, Q4_HIGHEST_LEVEL, -1, 21);
 }
 
-/** Fills CODES to suit the scales that the block has stored. */
-function fitCodes(block: usize, highestLevel: f32): void {
+function searchQ5(batch: Batch): void {
+  search(batch, Q5_HIGHEST_LEVEL, -0.5, 16);
+}
+
+function fitSide(batch: Batch, side: Side, first: usize, unit: usize): v128 {
+  if (batch.importance) return takeUnit(side, first, LENGTH, unit);
+  return unsignedMultiples(foundAt(side, first, LENGTH), SUB_BLOCKS, f32(HIGHEST_MULTIPLE), unit);
+}
+
+/** Writes the block's header, and fills CODES to suit it. */
+function fitBlock(batch: Batch, first: usize, block: usize, highestLevel: f32, ceiling: u8): void {
+  const scales = fitSide(batch, Side.Scales, first, block);
+  const depths = fitSide(batch, Side.Depths, first, block + 2);
+  packMultiples(block, scales, depths, ceiling);
   readScales(block);
-  refitLevels(LENGTH, 0, highestLevel, true);
-  scatterCodes(LENGTH, 0);
+  refitCodes(batch, first, LENGTH, 0, i8(highestLevel));
 }
 
-function encodeQ4Block(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, LENGTH);
+function packQ4Block(batch: Batch, first: usize, block: usize): void {
   // In this case alone, llama.cpp lets a wrapped multiple spill into its neighbour's bits.
-  if (importance) fitScalesByImportance(values, block, importance, Q4_HIGHEST_LEVEL, u8.MAX_VALUE);
-  else fitScales(block, Q4_HIGHEST_LEVEL, -1, 21);
-  fitCodes(block, Q4_HIGHEST_LEVEL);
+  fitBlock(batch, first, block, Q4_HIGHEST_LEVEL, batch.importance ? u8.MAX_VALUE : HIGHEST_MULTIPLE);
   packField(block + HEADER_BYTES, 0, 4, 32);
 }
 
-function encodeQ5Block(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, LENGTH);
-  if (importance) fitScalesByImportance(values, block, importance, Q5_HIGHEST_LEVEL, HIGHEST_MULTIPLE);
-  else fitScales(block, Q5_HIGHEST_LEVEL, -0.5, 16);
-  fitCodes(block, Q5_HIGHEST_LEVEL);
+function packQ5Block(batch: Batch, first: usize, block: usize): void {
+  fitBlock(batch, first, block, Q5_HIGHEST_LEVEL, HIGHEST_MULTIPLE);
   packField(block + Q5_LOW_BITS_AT, 0, 4, 32);
   packField(block + HEADER_BYTES, 4, 1, 32);
 }
@@ -115,7 +120,7 @@ function decodeQ5Block(values: usize, block: usize): void {
 }
 
 export function encode_q4_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, importance, Q4_BLOCK_BYTES, encodeQ4Block);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, Q4_BLOCK_BYTES, searchQ4, packQ4Block);
 }
 
 export function decode_q4_k(source: usize, destination: usize, count: usize): void {
@@ -123,7 +128,7 @@ export function decode_q4_k(source: usize, destination: usize, count: usize): vo
 }
 
 export function encode_q5_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, importance, Q5_BLOCK_BYTES, encodeQ5Block);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, Q5_BLOCK_BYTES, searchQ5, packQ5Block);
 }
 
 export function decode_q5_k(source: usize, destination: usize, count: usize): void {

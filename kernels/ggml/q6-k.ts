@@ -5,20 +5,13 @@
 //   code: a field of 4 low bits in runs of 64, and a field of 2 high bits in runs of 32
 //   value = (unit × multiple) × (code − 32)
 import { storeF16 } from '../floats/f16';
+import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
-import { searchByStretching } from './search/stretch';
+import { findScales, foundAt, Side } from './found';
+import { Method } from './search';
 import { NEGLIGIBLE } from './search/symmetric';
-import { weighBySquare } from './search/weights';
-import { expandSymmetric, peakScale, refitLevels, restoreMultiples, roundedMultiples } from './sub-scales';
-import {
-  decodeSuperBlocks,
-  encodeSuperBlocks,
-  gather,
-  gatherValues,
-  SCALES,
-  scatterCodes,
-  WEIGHTS,
-} from './super-block';
+import { expandSymmetric, peakScale, refitCodes, restoreMultiples, roundedMultiples } from './sub-scales';
+import { decodeSuperBlocks, SCALES } from './super-block';
 
 const BLOCK_BYTES: usize = 210;
 const HIGH_BITS_AT: usize = 128;
@@ -32,23 +25,23 @@ function readScales(block: usize): void {
   restoreMultiples(SCALES, v128.load(block + MULTIPLES_AT), block + UNIT_AT);
 }
 
-function encodeBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, LENGTH);
-  // Unlike the other types, this one takes importances as the weights themselves.
-  if (importance) gather(WEIGHTS, importance, LENGTH);
-  else weighBySquare();
-  searchByStretching(LENGTH, REACH);
-  const peak = peakScale(SUB_BLOCKS);
+/** Unlike the other types, this one takes importances as the weights themselves. */
+function search(batch: Batch): void {
+  findScales(batch, Method.Stretch, LENGTH, REACH - 1);
+}
+
+function packBlock(batch: Batch, first: usize, block: usize): void {
+  const scales = foundAt(Side.Scales, first, LENGTH);
+  const peak = peakScale(scales, SUB_BLOCKS);
   if (abs(peak) < NEGLIGIBLE) {
     memory.fill(block, 0, BLOCK_BYTES);
     return;
   }
   const factor = f32(i8.MIN_VALUE) / peak;
-  v128.store(block + MULTIPLES_AT, roundedMultiples(SCALES, factor, i8.MAX_VALUE));
+  v128.store(block + MULTIPLES_AT, roundedMultiples(scales, factor, i8.MAX_VALUE));
   storeF16(block + UNIT_AT, 1 / factor);
   readScales(block);
-  refitLevels(LENGTH, -REACH, REACH - 1, false);
-  scatterCodes(LENGTH, REACH);
+  refitCodes(batch, first, LENGTH, i8(-REACH), i8(REACH - 1));
   packField(block, 0, 4, 64);
   packField(block + HIGH_BITS_AT, 4, 2, 32);
 }
@@ -61,7 +54,7 @@ function decodeBlock(values: usize, block: usize): void {
 }
 
 export function encode_q6_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, importance, BLOCK_BYTES, encodeBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, BLOCK_BYTES, search, packBlock);
 }
 
 export function decode_q6_k(source: usize, destination: usize, count: usize): void {

@@ -3,50 +3,48 @@
 // The weights use the mean square of the whole row, so a row that is encoded in pieces gets other bytes.
 import { storeComputedF16, storeF16 } from '../floats/f16';
 import { FLOAT_BYTES } from '../vectors';
-import { BLOCK_SPAN, BLOCK_VALUES } from './block-scales';
-import { gatherSet, importanceOfSet, SET_BLOCKS } from './block-sets';
-import { searchAffineFinely } from './search/affine';
-import { sumOfSquares, VARIANCES, weighSubBlocks } from './search/importance';
-import { searchByStretching } from './search/stretch';
+import { advance, Batch } from './batch';
+import { BLOCK_VALUES } from './block-scales';
+import { findAffineFinely, findScales, foundAt, foundCodes, Side } from './found';
+import { Method } from './search';
 import { blockBytes, packCodes } from './small-block-codes';
-import { CODES, DEPTHS, SCALES, scatterCodes } from './super-block';
+import { weighRun } from './weights';
 
-/** Searches the set in VALUES and WEIGHTS, and writes its first `blocks` blocks. */
-function searchSet(destination: usize, blocks: usize, bits: i32, hasMinimum: bool): void {
-  const codeCount = f32(1 << bits);
-  if (hasMinimum) searchAffineFinely(BLOCK_VALUES, codeCount - 1);
-  else searchByStretching(BLOCK_VALUES, codeCount / 2);
-  scatterCodes(BLOCK_VALUES, hasMinimum ? 0 : codeCount / 2);
+/** Of the row that the last batch ended in. */
+let rowVariance: f32 = 0;
 
-  for (let block: usize = 0; block < blocks; block++) {
-    storeComputedF16(destination, load<f32>(block * FLOAT_BYTES, SCALES));
-    if (hasMinimum) storeF16(destination + 2, -load<f32>(block * FLOAT_BYTES, DEPTHS));
-    destination += blockBytes(bits, hasMinimum);
-    const codes = CODES + block * BLOCK_VALUES;
-    packCodes(destination, v128.load(codes), v128.load(codes, 16), bits);
+/** Rounding depends on the order of the additions, so this sum cannot use lanes. */
+function meanSquare(values: usize, count: usize): f32 {
+  let sum: f32 = 0;
+  for (let at = values, end = values + count * FLOAT_BYTES; at < end; at += FLOAT_BYTES) {
+    sum += load<f32>(at) * load<f32>(at);
+  }
+  return sum / f32(count);
+}
+
+function weighRows(batch: Batch): void {
+  for (let first: usize = 0; first < batch.count; ) {
+    const index = batch.start + first;
+    const column = index % batch.columns;
+    if (column === 0) rowVariance = meanSquare(batch.source + index * FLOAT_BYTES, batch.columns);
+    const length = min(batch.columns - column, batch.count - first);
+    weighRun(batch, first, length, rowVariance);
+    first += length;
   }
 }
 
-export function searchBlocks(
-  source: usize,
-  destination: usize,
-  rows: usize,
-  columns: usize,
-  importance: usize,
-  bits: i32,
-  hasMinimum: bool,
-): void {
-  const rowBlocks = columns / BLOCK_VALUES;
-  const allBlocks = rows * rowBlocks;
-  let rowVariance: f32 = 0;
-  for (let first: usize = 0; first < allBlocks; first += SET_BLOCKS) {
-    const blocks = min(SET_BLOCKS, allBlocks - first);
-    for (let block = first; block < first + blocks; block++) {
-      if (block % rowBlocks === 0) rowVariance = sumOfSquares(source + block * BLOCK_SPAN, columns) / f32(columns);
-      store<f32>((block - first) * FLOAT_BYTES, rowVariance, VARIANCES);
+export function searchBlocks(batch: Batch, destination: usize, bits: i32, hasMinimum: bool): void {
+  const codeCount = f32(1 << bits);
+  for (; batch.count > 0; advance(batch)) {
+    weighRows(batch);
+    if (hasMinimum) findAffineFinely(batch, BLOCK_VALUES, codeCount - 1);
+    else findScales(batch, Method.Stretch, BLOCK_VALUES, codeCount / 2 - 1);
+
+    for (let first: usize = 0; first < batch.count; first += BLOCK_VALUES) {
+      storeComputedF16(destination, load<f32>(foundAt(Side.Scales, first, BLOCK_VALUES)));
+      if (hasMinimum) storeF16(destination + 2, -load<f32>(foundAt(Side.Depths, first, BLOCK_VALUES)));
+      destination += blockBytes(bits, hasMinimum);
+      packCodes(destination, v128.load(foundCodes(first)), v128.load(foundCodes(first), 16), bits);
     }
-    gatherSet(source + first * BLOCK_SPAN, blocks);
-    weighSubBlocks(importanceOfSet(importance, columns, first), BLOCK_VALUES);
-    searchSet(destination + first * blockBytes(bits, hasMinimum), blocks, bits, hasMinimum);
   }
 }

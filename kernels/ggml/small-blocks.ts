@@ -8,6 +8,7 @@
 // Byte i of the 16 nibble bytes is | code i + 16 | code i |. Bit i of the fifth bits belongs to code i.
 import { loadF16 } from '../floats/f16';
 import { zeros } from '../vectors';
+import { firstBatch } from './batch';
 import {
   BATCH_BLOCKS,
   BLOCK_SPAN,
@@ -92,7 +93,7 @@ function decodeBlocks(source: usize, destination: usize, count: usize, bits: i32
 }
 
 export function encode_q4_0(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  if (importance) searchBlocks(source, destination, rows, columns, importance, 4, false);
+  if (importance) searchBlocks(firstBatch(source, rows, columns, importance), destination, 4, false);
   else encodeBlocks(source, destination, rows * columns, 4, false);
 }
 
@@ -101,7 +102,7 @@ export function decode_q4_0(source: usize, destination: usize, count: usize): vo
 }
 
 export function encode_q4_1(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  if (importance) searchBlocks(source, destination, rows, columns, importance, 4, true);
+  if (importance) searchBlocks(firstBatch(source, rows, columns, importance), destination, 4, true);
   else encodeBlocks(source, destination, rows * columns, 4, true);
 }
 
@@ -110,7 +111,7 @@ export function decode_q4_1(source: usize, destination: usize, count: usize): vo
 }
 
 export function encode_q5_0(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  if (importance) searchBlocks(source, destination, rows, columns, importance, 5, false);
+  if (importance) searchBlocks(firstBatch(source, rows, columns, importance), destination, 5, false);
   else encodeBlocks(source, destination, rows * columns, 5, false);
 }
 
@@ -119,7 +120,7 @@ export function decode_q5_0(source: usize, destination: usize, count: usize): vo
 }
 
 export function encode_q5_1(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
-  if (importance) searchBlocks(source, destination, rows, columns, importance, 5, true);
+  if (importance) searchBlocks(firstBatch(source, rows, columns, importance), destination, 5, true);
   else encodeBlocks(source, destination, rows * columns, 5, true);
 }
 

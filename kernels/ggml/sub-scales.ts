@@ -1,9 +1,11 @@
 // The second level of the K types: sub-block scales and depths are stored as small multiples of one f16 unit.
 import { loadF16, storeF16 } from '../floats/f16';
-import { FLOAT_BYTES, largestLane, smallestLane, VECTOR_BYTES, where, zeros } from '../vectors';
+import { FLOAT_BYTES, largestLane, smallestLane, VECTOR_BYTES, zeros } from '../vectors';
+import { Batch } from './batch';
 import { CODES_PER_VECTOR, lowBytes, storeScaled, storeShifted } from './codes';
-import { wrappedInteger, wrappedNearest } from './rounding';
-import { CODES, DEPTHS, groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, VALUES } from './super-block';
+import { foundCodes } from './found';
+import { wrappedInteger } from './rounding';
+import { CODES, DEPTHS, SCALES, SUPER_BLOCK_VALUES } from './super-block';
 
 /** The low bytes of sixteen floats times `factor`, rounded and capped. */
 export function roundedMultiples(floats: usize, factor: f32, ceiling: i32 = i32.MAX_VALUE): v128 {
@@ -33,13 +35,13 @@ export function unsignedMultiples(floats: usize, count: usize, highest: f32, uni
   return roundedMultiples(floats, largest > 0 ? highest / largest : 0);
 }
 
-/** The first of `count` SCALES that lies farthest from zero, with its sign. `count` is a multiple of 4. */
-export function peakScale(count: usize): f32 {
+/** The first of `count` scales that lies farthest from zero, with its sign. `count` is a multiple of 4. */
+export function peakScale(scales: usize, count: usize): f32 {
   let minima = zeros();
   let maxima = zeros();
   for (let at: usize = 0; at < count * FLOAT_BYTES; at += VECTOR_BYTES) {
-    minima = f32x4.pmin(minima, v128.load(at, SCALES));
-    maxima = f32x4.pmax(maxima, v128.load(at, SCALES));
+    minima = f32x4.pmin(minima, v128.load(scales + at));
+    maxima = f32x4.pmax(maxima, v128.load(scales + at));
   }
   const minimum = smallestLane(minima);
   const maximum = largestLane(maxima);
@@ -48,7 +50,7 @@ export function peakScale(count: usize): f32 {
   // Only a tie needs the order of the scales.
   let peak: f32 = 0;
   for (let at: usize = 0; at < count * FLOAT_BYTES; at += FLOAT_BYTES) {
-    const scale = load<f32>(at, SCALES);
+    const scale = load<f32>(scales + at);
     if (abs(scale) > abs(peak)) peak = scale;
   }
   return peak;
@@ -59,18 +61,31 @@ export function restoreMultiples(floats: usize, multiples: v128, unit: usize): v
   storeScaled(floats, multiples, f32x4.splat(loadF16(unit)));
 }
 
-/** Rounds VALUES again, now to the stored scales. Where one came out as zero, the search's LEVELS stay. */
-export function refitLevels(length: usize, lowest: f32, highest: f32, hasDepths: bool): void {
-  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
-    const scale = v128.load(group / length, SCALES);
-    const depth = hasDepths ? v128.load(group / length, DEPTHS) : zeros();
-    const vanished = f32x4.eq(scale, zeros());
-    const someVanished = v128.any_true(vanished);
-    for (let at = group; at < group + groupSpan(length); at += VECTOR_BYTES) {
-      const exact = f32x4.div(f32x4.add(v128.load(at, VALUES), depth), scale);
-      const level = f32x4.pmin(f32x4.pmax(wrappedNearest(exact), f32x4.splat(lowest)), f32x4.splat(highest));
-      v128.store(at, someVanished ? where(vanished, v128.load(at, LEVELS), level) : level, LEVELS);
+function eightLevels(values: usize, scale: v128, depth: v128): v128 {
+  const front = f32x4.div(f32x4.add(v128.load(values), depth), scale);
+  const back = f32x4.div(f32x4.add(v128.load(values, 16), depth), scale);
+  return i16x8.narrow_i32x4_s(wrappedInteger(front), wrappedInteger(back));
+}
+
+/**
+ * Fills CODES for the super-block at `first` by rounding its values again, now to the stored SCALES. Where one of those
+ * came out as zero, the search's codes stay. Levels that start at 0 have DEPTHS too.
+ */
+export function refitCodes(batch: Batch, first: usize, length: usize, lowestLevel: i8, highestLevel: i8): void {
+  const lowest = i8x16.splat(lowestLevel);
+  const highest = i8x16.splat(highestLevel);
+  let values = batch.values + first * FLOAT_BYTES;
+  for (let index: usize = 0; index < SUPER_BLOCK_VALUES; index += CODES_PER_VECTOR, values += 4 * VECTOR_BYTES) {
+    const subBlock = (index >> ctz(length)) * FLOAT_BYTES;
+    if (load<f32>(subBlock, SCALES) === 0) {
+      v128.store(index, v128.load(foundCodes(first + index)), CODES);
+      continue;
     }
+    const scale = v128.load32_splat(subBlock, SCALES);
+    const depth = lowestLevel === 0 ? v128.load32_splat(subBlock, DEPTHS) : zeros();
+    const front = inline.always(eightLevels(values, scale, depth));
+    const levels = i8x16.narrow_i16x8_s(front, inline.always(eightLevels(values + 32, scale, depth)));
+    v128.store(index, i8x16.sub(i8x16.min_s(i8x16.max_s(levels, lowest), highest), lowest), CODES);
   }
 }
 

@@ -7,27 +7,21 @@
 //   VALUES    [a0 b0 c0 d0] [a1 b1 c1 d1] [a2 b2 c2 d2] …         [e0 f0 g0 h0] …
 //
 // A position is a byte offset that applies to VALUES, WEIGHTS and LEVELS alike.
-import { FLOAT_BYTES, storeColumns, transposeWords, VECTOR_BYTES } from '../vectors';
-import { CODES_PER_VECTOR } from './codes';
+import { FLOAT_BYTES, transposeWords, VECTOR_BYTES } from '../vectors';
 import { roundIntoLowBits } from './rounding';
 
 export const SUPER_BLOCK_VALUES: usize = 256;
 /** The bytes of a super-block's floats. */
 export const SUPER_BLOCK_SPAN: usize = SUPER_BLOCK_VALUES * FLOAT_BYTES;
 
-/** The position of a spare group, where the scales themselves are the values of a search. */
-export const SCALE_GROUP: usize = SUPER_BLOCK_SPAN;
-const MOST_SUB_BLOCKS: usize = 16;
-const ALL_GROUPS_SPAN: usize = SCALE_GROUP + MOST_SUB_BLOCKS * VECTOR_BYTES;
-
-export const VALUES = memory.data(i32(ALL_GROUPS_SPAN), 64);
+export const VALUES = memory.data(i32(SUPER_BLOCK_SPAN), 64);
 /** How much each value's error counts in a search. */
-export const WEIGHTS = memory.data(i32(ALL_GROUPS_SPAN), 64);
+export const WEIGHTS = memory.data(i32(SUPER_BLOCK_SPAN), 64);
 /** The whole number, held as a float, that each value rounds to. */
-export const LEVELS = memory.data(i32(ALL_GROUPS_SPAN), 64);
+export const LEVELS = memory.data(i32(SUPER_BLOCK_SPAN), 64);
 
 /** One float a sub-block, in order: value ≈ scale × level − depth. */
-export const SCALES = memory.data(64, 64);
+export const SCALES = memory.data(128, 64);
 export const DEPTHS = memory.data(64, 64);
 /** One byte a value, in the source's order: the level, shifted to start at 0. */
 export const CODES = memory.data(i32(SUPER_BLOCK_VALUES), 64);
@@ -52,8 +46,11 @@ export function gather(lanes: usize, source: usize, length: usize): void {
   }
 }
 
-export function gatherValues(source: usize, length: usize): void {
-  gather(VALUES, source, length);
+export function weighBySquare(): void {
+  for (let at: usize = 0; at < SUPER_BLOCK_SPAN; at += VECTOR_BYTES) {
+    const value = v128.load(at, VALUES);
+    v128.store(at, f32x4.mul(value, value), WEIGHTS);
+  }
 }
 
 function codeByte(position: usize, zeroCode: v128): v128 {
@@ -67,36 +64,17 @@ function codeWords(position: usize, zeroCode: v128): v128 {
   return v128.or(front, i32x4.shl(back, 16));
 }
 
-/** Fills CODES from LEVELS, where the level 0 gets `zeroCode`. */
-export function scatterCodes(length: usize, zeroCode: f32): void {
+/** Writes LEVELS as bytes in the source's order, where the level 0 gets `zeroCode`. */
+export function scatterCodes(destination: usize, length: usize, zeroCode: f32): void {
   const shift = f32x4.splat(zeroCode);
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
-    for (let along: usize = 0; along < length; along += CODES_PER_VECTOR) {
-      const position = group + along * VECTOR_BYTES;
-      const first = codeWords(position, shift);
-      const second = codeWords(position + 64, shift);
-      const third = codeWords(position + 128, shift);
-      const fourth = codeWords(position + 192, shift);
-      storeColumns(first, second, third, fourth, CODES + group / FLOAT_BYTES + along, length);
-    }
-  }
-}
-
-/** Calls `encode` for each super-block, with the address of its columns' importances, or 0 if there are none. */
-export function encodeSuperBlocks(
-  values: usize,
-  blocks: usize,
-  rows: usize,
-  columns: usize,
-  importance: usize,
-  blockBytes: usize,
-  encode: (values: usize, block: usize, importance: usize) => void,
-): void {
-  for (let row: usize = 0; row < rows; row++) {
-    for (let along: usize = 0; along < columns * FLOAT_BYTES; along += SUPER_BLOCK_SPAN) {
-      encode(values, blocks, importance ? importance + along : 0);
-      values += SUPER_BLOCK_SPAN;
-      blocks += blockBytes;
+    for (let along: usize = 0; along < length; along += 4) {
+      const words = inline.always(codeWords(group + along * VECTOR_BYTES, shift));
+      const first = destination + group / FLOAT_BYTES + along;
+      v128.store32_lane(first, words, 0);
+      v128.store32_lane(first + length, words, 1);
+      v128.store32_lane(first + 2 * length, words, 2);
+      v128.store32_lane(first + 3 * length, words, 3);
     }
   }
 }

@@ -11,7 +11,7 @@ import { loadF16, storeF16 } from '../floats/f16';
 import { FLOAT_BYTES, largestLane, zeros } from '../vectors';
 import { packField, unpackField } from './bit-fields';
 import { CODES_PER_VECTOR, storeScaled } from './codes';
-import { CODES, decodeSuperBlocks, encodeSuperBlocks, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES } from './super-block';
+import { CODES, decodeSuperBlocks, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES } from './super-block';
 
 const TQ1_BLOCK_BYTES: usize = 54;
 const TQ1_SCALE_AT: usize = 52;
@@ -133,7 +133,7 @@ function fractionsOf(numbers: v128): v128 {
   return i8x16.add(numbers, i8x16.narrow_i16x8_u(front, back));
 }
 
-function encodeTq1Block(values: usize, block: usize, _importance: usize): void {
+function encodeTq1Block(values: usize, block: usize): void {
   storeF16(block + TQ1_SCALE_AT, findCodes(values));
   v128.store(block, fractionsOf(joinFiveDigits(0, 32)));
   v128.store(block + 16, fractionsOf(joinFiveDigits(16, 32)));
@@ -141,17 +141,21 @@ function encodeTq1Block(values: usize, block: usize, _importance: usize): void {
   v128.store32_lane(block + 48, fractionsOf(joinFourDigits(240)), 0);
 }
 
-function encodeTq2Block(values: usize, block: usize, _importance: usize): void {
+function encodeTq2Block(values: usize, block: usize): void {
   storeF16(block + TQ2_SCALE_AT, findCodes(values));
   packField(block, 0, 2, 32);
 }
 
 export function encode_tq1_0(source: usize, destination: usize, rows: usize, columns: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, 0, TQ1_BLOCK_BYTES, encodeTq1Block);
+  for (let index: usize = 0; index < (rows * columns) / SUPER_BLOCK_VALUES; index++) {
+    encodeTq1Block(source + index * SUPER_BLOCK_SPAN, destination + index * TQ1_BLOCK_BYTES);
+  }
 }
 
 export function encode_tq2_0(source: usize, destination: usize, rows: usize, columns: usize): void {
-  encodeSuperBlocks(source, destination, rows, columns, 0, TQ2_BLOCK_BYTES, encodeTq2Block);
+  for (let index: usize = 0; index < (rows * columns) / SUPER_BLOCK_VALUES; index++) {
+    encodeTq2Block(source + index * SUPER_BLOCK_SPAN, destination + index * TQ2_BLOCK_BYTES);
+  }
 }
 
 export function decode_tq1_0(source: usize, destination: usize, count: usize): void {

@@ -1,6 +1,7 @@
 // Reads the command line, runs the command, and turns a failure into a message and an exit code.
 import { Command, CommanderError } from '@commander-js/extra-typings';
 import { WeightsmithError } from '../errors.js';
+import { describeBackEnd } from '../kernels/back-end.js';
 import { jsonText, paintFor } from '../report/terminal.js';
 import { plainText } from '../text/phrases.js';
 import { addressSpaceError } from '../threads/address-space.js';
@@ -40,7 +41,7 @@ function buildProgram(): Command {
     .exitOverride()
     .configureOutput({ outputError: () => {} })
     .configureHelp({ subcommandTerm: (command) => command.name() })
-    .addHelpText('after', EXAMPLES);
+    .addHelpText('after', () => `${EXAMPLES}\n\nKernels in use: ${plainText(describeBackEnd())}`);
   for (const newCommand of COMMANDS) program.addCommand(newCommand().copyInheritedSettings(program));
   return program;
 }

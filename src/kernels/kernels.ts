@@ -1,6 +1,7 @@
 // The WebAssembly kernels (see kernels/) behind a typed interface, and the scratch regions in their memory.
 import { readFileSync } from 'node:fs';
 import { addressSpaceError } from '../threads/address-space.js';
+import { chosenBackEnd, nativeSearch } from './back-end.js';
 
 export interface ValueRange {
   /** The largest finite magnitude; 0 if there is none. */
@@ -88,8 +89,15 @@ let compiled: WebAssembly.Module | undefined;
 
 function instantiate(): KernelExports {
   compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
+  const search = (request: number): boolean => {
+    const searchNatively = nativeSearch(chosenBackEnd());
+    searchNatively?.(exports.memory.buffer, request);
+    return searchNatively !== undefined;
+  };
+  let exports: KernelExports;
   try {
-    return new WebAssembly.Instance(compiled).exports as unknown as KernelExports;
+    exports = new WebAssembly.Instance(compiled, { native: { search } }).exports as unknown as KernelExports;
+    return exports;
   } catch (error) {
     throw addressSpaceError(error) ?? error;
   }

@@ -39,6 +39,7 @@ export const receiptSchema = z
     format: z.literal('weightsmith-receipt'),
     formatVersion: z.literal(FORMAT_VERSION),
     weightsmithVersion: z.string(),
+    kernels: z.string().optional().describe('What ran the scale searches: wasm, avx2 or avx512'),
     createdAt: z.string().describe('ISO 8601, in UTC'),
     command: z.string(),
     options: z.looseObject({}).describe('Those that decided the output'),

@@ -11,6 +11,7 @@ import type { Sources } from '../engine/spills.js';
 import type { Warning } from '../errors.js';
 import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
+import { type BackEnd, chosenBackEnd } from '../kernels/back-end.js';
 import { describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { sourceNames } from '../tensor/view.js';
 import { formatDocument } from '../text/json-document.js';
@@ -61,6 +62,8 @@ export interface Receipt {
   readonly format: 'weightsmith-receipt';
   readonly formatVersion: 1;
   readonly weightsmithVersion: string;
+  /** What ran the scale searches. Receipts before 0.3.0 do not say. */
+  readonly kernels?: BackEnd;
   readonly createdAt: string;
   readonly command: string;
   readonly options: Request['options'];
@@ -126,6 +129,7 @@ export function buildReceipt(request: Request, plan: Plan, result: RunResult, wa
     format: 'weightsmith-receipt',
     formatVersion: 1,
     weightsmithVersion: packageVersion(),
+    kernels: chosenBackEnd(),
     createdAt: new Date().toISOString(),
     command: request.command,
     options: request.options,

@@ -13,6 +13,7 @@ import { WHOLE } from '../io/output/lock.js';
 import { isBeingPublished } from '../io/output/publish.js';
 import { Staging } from '../io/output/staging.js';
 import { siblingWorkspacePath, Workspace } from '../io/output/workspace.js';
+import { chosenBackEnd } from '../kernels/back-end.js';
 import { checkPart, type JobPart, planOfPart } from '../plan/parts.js';
 import { checkPlanLimits, describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
 import { viewsOf } from '../plan/units.js';
@@ -116,6 +117,8 @@ async function carryOut(run: Run): Promise<Receipt> {
 /** All that can be checked without writing. */
 async function check(run: Run, replacement: Replacement): Promise<Resources> {
   const { options, warnings, destination, plan } = run;
+  // A wrong WEIGHTSMITH_KERNELS is refused now, and not by a worker.
+  chosenBackEnd();
   // What a killed run has half published is settled first, by a run of the whole job or by `join`.
   if (!isBeingPublished(run.workspace)) replacement.check();
   checkWritable(run.workspace.path, destination.location);

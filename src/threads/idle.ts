@@ -1,5 +1,5 @@
 // Starts threads, and keeps a few that a pool has finished with. Starting one costs more than all the work of a small job.
-import { Worker } from 'node:worker_threads';
+import { SHARE_ENV, Worker } from 'node:worker_threads';
 import { ADDRESS_SPACE_LIMIT, THREAD_LIMITS } from './address-space.js';
 
 /** A thread's WebAssembly memories keep their address space, so under `ulimit -v` none is kept. */
@@ -24,6 +24,8 @@ function startThread(): Worker {
   const worker = new Worker(new URL('./thread.js', import.meta.url), {
     // Flags such as --input-type stop a worker that inherits them.
     execArgv: [],
+    // A kept thread must see a later job's WEIGHTSMITH_KERNELS.
+    env: SHARE_ENV,
     // Left alone, each thread's nursery grows to 48 MB over a long job.
     resourceLimits: { maxYoungGenerationSizeMb: 1, ...THREAD_LIMITS },
   });

@@ -14,9 +14,9 @@ function summarize(method, numbers) {
   return summary;
 }
 
-test('the module imports nothing', () => {
+test('the module imports only the native searches', () => {
   const module = new WebAssembly.Module(fs.readFileSync(new URL('../../dist/kernels.wasm', import.meta.url)));
-  assert.deepEqual(WebAssembly.Module.imports(module), []);
+  assert.deepEqual(WebAssembly.Module.imports(module), [{ module: 'native', name: 'search', kind: 'function' }]);
 });
 
 describe('reserve', () => {

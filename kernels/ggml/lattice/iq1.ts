@@ -11,20 +11,18 @@
 //          word i:   | nibble i of the f16 of unit × 8 | 4 × multiple of half a sub-block: 3 |
 import { loadF16, storeComputedF16 } from '../../floats/f16';
 import { VECTOR_BYTES } from '../../vectors';
-import { weighSuperBlock } from '../search/importance';
-import { weighBySquare } from '../search/weights';
 import { expandSymmetric } from '../sub-scales';
 import {
   CODES,
   decodeSuperBlocks,
-  encodeSuperBlocks,
-  gatherValues,
   groupSpan,
   LEVELS,
   subBlockStart,
   VALUES,
   WEIGHTS,
 } from '../super-block';
+import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
+import { weighSuperBlocks } from '../weights';
 import {
   fieldAt,
   HALVES,
@@ -116,9 +114,12 @@ function decodeMBlock(values: usize, block: usize): void {
   expandSymmetric(values, 0);
 }
 
-function encodeSBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, S_LENGTH);
-  weighSuperBlock(values, importance, S_LENGTH, 2);
+function weigh(batch: Batch): void {
+  if (batch.importance) weighSuperBlocks(batch, 2);
+}
+
+function encodeSBlock(batch: Batch, first: usize, block: usize): void {
+  gatherSuperBlock(batch.values, batch.weights, first, S_LENGTH);
   searchShiftedLevels(S_LENGTH, S_NEGLIGIBLE);
   const hasScales = largestScale(SUB_BLOCKS) !== 0;
   storeComputedF16(block, findMultiples(SUB_BLOCKS, HIGHEST_MULTIPLE) * S_UNIT_FACTOR);
@@ -161,10 +162,8 @@ function writeMScales(words: usize): void {
   }
 }
 
-function encodeMBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, M_LENGTH);
-  if (importance) weighSuperBlock(values, importance, M_LENGTH, 2);
-  else weighBySquare();
+function encodeMBlock(batch: Batch, first: usize, block: usize): void {
+  gatherSuperBlock(batch.values, batch.weights, first, M_LENGTH);
   searchShiftedLevels(M_LENGTH, M_NEGLIGIBLE);
   const hasScales = largestScale(HALVES) !== 0;
   memory.fill(block, 0, M_BLOCK_BYTES);
@@ -179,12 +178,12 @@ function encodeMBlock(values: usize, block: usize, importance: usize): void {
 /** It needs importances. */
 export function encode_iq1_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   chooseGrid(IQ1_GRID, IQ1_SIZE, COORDINATES, 3, DIRECTORY);
-  encodeSuperBlocks(source, destination, rows, columns, importance, S_BLOCK_BYTES, encodeSBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, S_BLOCK_BYTES, weigh, encodeSBlock);
 }
 
 export function encode_iq1_m(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   chooseGrid(IQ1_GRID, IQ1_SIZE, COORDINATES, 3, DIRECTORY);
-  encodeSuperBlocks(source, destination, rows, columns, importance, M_BLOCK_BYTES, encodeMBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, M_BLOCK_BYTES, weigh, encodeMBlock);
 }
 
 export function decode_iq1_s(source: usize, destination: usize, count: usize): void {

@@ -6,10 +6,10 @@
 //
 //   multiples: 4 bits for each half of a sub-block
 import { loadF16, storeComputedF16 } from '../../floats/f16';
-import { sumOfSquares, weighSuperBlock } from '../search/importance';
 import { NEGLIGIBLE } from '../search/symmetric';
-import { weighBySquareAbove } from '../search/weights';
-import { CODES, decodeSuperBlocks, encodeSuperBlocks, gatherValues, SUPER_BLOCK_VALUES } from '../super-block';
+import { CODES, decodeSuperBlocks } from '../super-block';
+import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
+import { weighBySquareAndSpread, weighSuperBlocks } from '../weights';
 import {
   evenSignsOf,
   expandSigned,
@@ -101,9 +101,18 @@ function decodeSBlock(values: usize, block: usize): void {
   expandSigned(values, block + S_SIGNS_AT);
 }
 
-function encodeXxsBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, 32);
-  weighSuperBlock(values, importance, 32, 1);
+/** For XXS too. */
+function weighXs(batch: Batch): void {
+  weighSuperBlocks(batch, 1);
+}
+
+function weighS(batch: Batch): void {
+  if (batch.importance) weighSuperBlocks(batch, 2);
+  else weighBySquareAndSpread(batch);
+}
+
+function encodeXxsBlock(batch: Batch, first: usize, block: usize): void {
+  gatherSuperBlock(batch.values, batch.weights, first, 32);
   searchOddLevels();
   memory.fill(block, 0, XXS_BLOCK_BYTES);
   if (largestScale(SUB_BLOCKS) === 0) return;
@@ -118,9 +127,8 @@ function encodeXxsBlock(values: usize, block: usize, importance: usize): void {
   }
 }
 
-function encodeXsBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, 16);
-  weighSuperBlock(values, importance, 16, 1);
+function encodeXsBlock(batch: Batch, first: usize, block: usize): void {
+  gatherSuperBlock(batch.values, batch.weights, first, 16);
   searchOddLevels();
   memory.fill(block, 0, XS_BLOCK_BYTES);
   if (largestScale(HALVES) === 0) return;
@@ -132,10 +140,8 @@ function encodeXsBlock(values: usize, block: usize, importance: usize): void {
   }
 }
 
-function encodeSBlock(values: usize, block: usize, importance: usize): void {
-  gatherValues(values, 16);
-  if (importance) weighSuperBlock(values, importance, 16, 2);
-  else weighBySquareAbove(0.25 * ((2 * sumOfSquares(values, SUPER_BLOCK_VALUES)) / f32(SUPER_BLOCK_VALUES)));
+function encodeSBlock(batch: Batch, first: usize, block: usize): void {
+  gatherSuperBlock(batch.values, batch.weights, first, 16);
   searchOddLevels();
   memory.fill(block, 0, S_BLOCK_BYTES);
 
@@ -165,7 +171,7 @@ export function encode_iq2_xxs(
   search.fitsPeak = true;
   search.refit = Refit.Every;
   search.negligible = NEGLIGIBLE;
-  encodeSuperBlocks(source, destination, rows, columns, importance, XXS_BLOCK_BYTES, encodeXxsBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, XXS_BLOCK_BYTES, weighXs, encodeXxsBlock);
 }
 
 /** It needs importances. */
@@ -179,7 +185,7 @@ export function encode_iq2_xs(source: usize, destination: usize, rows: usize, co
   search.fitsPeak = false;
   search.refit = Refit.Strays;
   search.negligible = NEGLIGIBLE;
-  encodeSuperBlocks(source, destination, rows, columns, importance, XS_BLOCK_BYTES, encodeXsBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, XS_BLOCK_BYTES, weighXs, encodeXsBlock);
 }
 
 export function encode_iq2_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
@@ -192,7 +198,7 @@ export function encode_iq2_s(source: usize, destination: usize, rows: usize, col
   search.fitsPeak = false;
   search.refit = Refit.Strays;
   search.negligible = 1e-8;
-  encodeSuperBlocks(source, destination, rows, columns, importance, S_BLOCK_BYTES, encodeSBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, S_BLOCK_BYTES, weighS, encodeSBlock);
 }
 
 export function decode_iq2_xxs(source: usize, destination: usize, count: usize): void {

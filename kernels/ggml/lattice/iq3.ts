@@ -5,9 +5,9 @@
 //
 //   multiples: 4 bits for each sub-block
 import { loadF16, storeComputedF16 } from '../../floats/f16';
-import { weighSuperBlock } from '../search/importance';
-import { weighBySquare } from '../search/weights';
-import { CODES, decodeSuperBlocks, encodeSuperBlocks, gatherValues } from '../super-block';
+import { CODES, decodeSuperBlocks, } from '../super-block';
+import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
+import { weighSuperBlocks } from '../weights';
 import {
   expandSigned,
   fieldAt,
@@ -80,15 +80,17 @@ function decodeSBlock(values: usize, block: usize): void {
   expandSigned(values, block + S_SIGNS_AT);
 }
 
-function searchBlock(values: usize, importance: usize): void {
-  gatherValues(values, LENGTH);
-  if (importance) weighSuperBlock(values, importance, LENGTH, 2);
-  else weighBySquare();
+function weigh(batch: Batch): void {
+  if (batch.importance) weighSuperBlocks(batch, 2);
+}
+
+function searchBlock(batch: Batch, first: usize): void {
+  gatherSuperBlock(batch.values, batch.weights, first, LENGTH);
   searchOddLevels();
 }
 
-function encodeXxsBlock(values: usize, block: usize, importance: usize): void {
-  searchBlock(values, importance);
+function encodeXxsBlock(batch: Batch, first: usize, block: usize): void {
+  searchBlock(batch, first);
   memory.fill(block, 0, XXS_BLOCK_BYTES);
   if (largestScale(SUB_BLOCKS) === 0) return;
 
@@ -99,8 +101,8 @@ function encodeXxsBlock(values: usize, block: usize, importance: usize): void {
   }
 }
 
-function encodeSBlock(values: usize, block: usize, importance: usize): void {
-  searchBlock(values, importance);
+function encodeSBlock(batch: Batch, first: usize, block: usize): void {
+  searchBlock(batch, first);
   memory.fill(block, 0, S_BLOCK_BYTES);
   storeComputedF16(block, findMultiples(SUB_BLOCKS, HIGHEST_MULTIPLE) * S_UNIT_FACTOR);
   packMultiples(block + S_MULTIPLES_AT, SUB_BLOCKS);
@@ -138,7 +140,7 @@ export function encode_iq3_xxs(
   search.fitsPeak = false;
   search.refit = Refit.Strays;
   search.negligible = 1e-8;
-  encodeSuperBlocks(source, destination, rows, columns, importance, XXS_BLOCK_BYTES, encodeXxsBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, XXS_BLOCK_BYTES, weigh, encodeXxsBlock);
 }
 
 /** Gives how many blocks will decode wrongly. */
@@ -153,7 +155,7 @@ export function encode_iq3_s(source: usize, destination: usize, rows: usize, col
   search.fitsPeak = false;
   search.refit = Refit.EveryIfAnyStray;
   search.negligible = F32.MIN_VALUE;
-  encodeSuperBlocks(source, destination, rows, columns, importance, S_BLOCK_BYTES, encodeSBlock);
+  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, S_BLOCK_BYTES, weigh, encodeSBlock);
   return scrambledBlocks;
 }
 

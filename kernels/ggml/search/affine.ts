@@ -255,8 +255,3 @@ export function searchAffine(
     v128.store(group * VECTOR_BYTES, f32x4.neg(search.bestOffset), DEPTHS);
   }
 }
-
-/** The finer search that every affine type uses with an importance matrix. */
-export function searchAffineFinely(length: usize, highestLevel: f32): void {
-  searchAffine(length, highestLevel, -0.9, 0.05, 37, ErrorMeasure.Squared);
-}

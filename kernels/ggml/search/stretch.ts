@@ -73,8 +73,17 @@ function sumPair(index: i32, start: usize, end: usize, lowest: v128, highest: v1
   second.energy = secondEnergy;
 }
 
-/** Fills a group's LEVELS, and gives its scales. Values that are not finite need `mayBeNaN`, and get the level 0. */
-export function stretchGroup(start: usize, end: usize, reach: f32, mayBeNaN: bool): v128 {
+/** Scales are searched too, and where their own sums overflowed they are not finite. */
+function areFinite(start: usize, end: usize): bool {
+  let differences = zeros();
+  for (let at = start; at < end; at += VECTOR_BYTES) {
+    differences = v128.or(differences, f32x4.sub(v128.load(at, VALUES), v128.load(at, VALUES)));
+  }
+  return !v128.any_true(differences);
+}
+
+/** Fills a group's LEVELS, and gives its scales. Values that are not finite get the level 0. */
+function stretchGroup(start: usize, end: usize, reach: f32): v128 {
   const lowest = f32x4.splat(-reach);
   const highest = f32x4.splat(reach - 1);
   const peak = peakValues(start, end);
@@ -83,7 +92,7 @@ export function stretchGroup(start: usize, end: usize, reach: f32, mayBeNaN: boo
     Trial.at(index).factor = f32x4.div(f32x4.sub(lowest, stretch), peak);
   }
   let index = 0;
-  if (!mayBeNaN) {
+  if (areFinite(start, end)) {
     for (; index < SHORT_TRIALS; index += 2) inline.always(sumPair(index, start, end, lowest, highest, true));
     for (; index + 1 < STRETCH_TRIALS; index += 2) inline.always(sumPair(index, start, end, lowest, highest, false));
   }
@@ -100,7 +109,7 @@ export function stretchGroup(start: usize, end: usize, reach: f32, mayBeNaN: boo
 /** Tries 19 grids, which put each sub-block's peak from 0.9 short of the lowest level to 0.9 past it. */
 export function searchByStretching(length: usize, reach: f32): void {
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
-    const scales = inline.always(stretchGroup(group, group + groupSpan(length), reach, false));
+    const scales = inline.always(stretchGroup(group, group + groupSpan(length), reach));
     v128.store(group / length, scales, SCALES);
   }
 }

@@ -1,8 +1,8 @@
 // A symmetric search on the uneven grid. Its products are in another order than those of the even grids.
-import { reciprocalOrZero, VECTOR_BYTES, zeros } from '../../vectors';
+import { VECTOR_BYTES, zeros } from '../../vectors';
 import { BLOCK_VALUES } from '../block-scales';
 import { storeScaled } from '../codes';
-import { groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, scatterCodes, VALUES, WEIGHTS } from '../super-block';
+import { groupSpan, LEVELS, SCALES, SUPER_BLOCK_SPAN, VALUES, WEIGHTS } from '../super-block';
 import { GRID, LOWEST_LEVEL, nearestCodes } from '../uneven-grid';
 import { isNegligible, peakValues } from './symmetric';
 import { bestTrial, Trial } from './trials';
@@ -14,7 +14,7 @@ const LOOKUP_SPAN: usize = 4 * VECTOR_BYTES;
 function sumTrial(trial: Trial, start: usize, end: usize): void {
   const factor = trial.factor;
   for (let at = start; at < end; at += LOOKUP_SPAN) {
-    const levels = i8x16.swizzle(v128.load(GRID), inline.always(nearestCodes(at, factor)));
+    const levels = i8x16.swizzle(v128.load(GRID), inline.always(nearestCodes(VALUES + at, factor)));
     inline.always(storeScaled(LEVELS + at, levels, f32x4.splat(1)));
   }
   let correlation = zeros();
@@ -44,15 +44,4 @@ export function searchUneven(): void {
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(BLOCK_VALUES)) {
     v128.store(group / BLOCK_VALUES, searchGroup(group, group + groupSpan(BLOCK_VALUES)), SCALES);
   }
-}
-
-/** Fills CODES with those nearest to VALUES over SCALES. Under a scale of 0, every value counts as 0. */
-export function fitUnevenCodes(): void {
-  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(BLOCK_VALUES)) {
-    const factor = reciprocalOrZero(v128.load(group / BLOCK_VALUES, SCALES));
-    for (let at = group; at < group + groupSpan(BLOCK_VALUES); at += LOOKUP_SPAN) {
-      storeScaled(LEVELS + at, nearestCodes(at, factor), f32x4.splat(1));
-    }
-  }
-  scatterCodes(BLOCK_VALUES, 0);
 }

@@ -1,0 +1,426 @@
+// The scale searches of kernels/ggml/search/, for wider vectors. The files there explain each method and its terms.
+//
+// Each lane holds one sub-block, so that its sums are taken in llama.cpp's order. Every product is in llama.cpp's order
+// too, and the compiler is told not to fuse any with an addition. So the results are the same to the bit.
+#include <string.h>
+
+#include "lanes.h"
+#include "request.h"
+
+// A vector of sub-blocks, and what a search finds for them: value ≈ scale × level − depth.
+typedef struct {
+  Floats values[LONGEST_SUB_BLOCK];
+  Floats weights[LONGEST_SUB_BLOCK];
+  Floats levels[LONGEST_SUB_BLOCK];
+  Floats scale;
+  Floats depth;
+} Group;
+
+// Groups go in pairs, which share each hot loop and fill each other's waits. Unrolled, their sums stay in registers.
+enum { PAIR = 2 };
+#define FOR_BOTH(g) _Pragma("GCC unroll 2") for (int g = 0; g < PAIR; g++)
+
+static const Floats ZEROS = {0};
+static const float NEGLIGIBLE = 1e-15f;
+static const float STRETCH_STEP = 0.1f;
+static const int MOST_SWEEPS = 5;
+
+// llama.cpp rounds by adding 1.5 × 2^23 and reading the mantissa, which wraps beyond WRAP_LIMIT. See rounding.ts.
+static const float WRAP_LIMIT = 4194303;
+INLINE Ints low_bits(Floats exact) { return (Ints)(exact + 12582912.0f); }
+INLINE Floats wrapped_nearest(Floats exact) { return to_floats((low_bits(exact) & 0x7fffff) - 0x400000); }
+
+// Affine: see affine.ts.
+
+// level = (value − origin) × factor, rounded, and the weighted least-squares line through those levels.
+typedef struct {
+  Floats origin, factor, determinant, scale, offset, error;
+} Line;
+
+typedef struct {
+  Floats minimum, maximum, sum_of_weights, sum_of_values;
+} Totals;
+
+static Totals total_up(const Group *group, int length) {
+  Totals totals = {group->values[0], group->values[0], ZEROS, ZEROS};
+  for (int at = 0; at < length; at++) {
+    totals.minimum = lesser(totals.minimum, group->values[at]);
+    totals.maximum = greater(totals.maximum, group->values[at]);
+    totals.sum_of_weights += group->weights[at];
+    totals.sum_of_values += group->weights[at] * group->values[at];
+  }
+  totals.minimum = lesser(totals.minimum, ZEROS);
+  return totals;
+}
+
+INLINE void round_to_line(Group *group, int length, const Line *line, Floats highest) {
+  for (int at = 0; at < length; at++) {
+    group->levels[at] = clamp_unsigned(wrapped_nearest(line->factor * (group->values[at] - line->origin)), highest);
+  }
+}
+
+INLINE void solve_line(Line *line, const Totals *totals, Floats levels, Floats squares, Floats products) {
+  line->determinant = totals->sum_of_weights * squares - levels * levels;
+  Floats offset = (squares * totals->sum_of_values - levels * products) / line->determinant;
+  Ints is_pinned = offset > 0;
+  Floats numerator = totals->sum_of_weights * products - totals->sum_of_values * levels;
+  line->scale = where(is_pinned, products, numerator) / where(is_pinned, squares, line->determinant);
+  line->offset = or_zero(~is_pinned, offset);
+}
+
+INLINE void fit_lines(Group *pair, int length, Line *lines, const Totals *totals, Floats highest, bool may_wrap) {
+  Floats levels[PAIR] = {0}, squares[PAIR] = {0}, products[PAIR] = {0};
+  for (int at = 0; at < length; at++) FOR_BOTH(g) {
+    Floats value = pair[g].values[at];
+    Floats exact = lines[g].factor * (value - lines[g].origin);
+    Floats level = clamp_unsigned(may_wrap ? wrapped_nearest(exact) : nearest(exact), highest);
+    Floats weighted = pair[g].weights[at] * level;
+    pair[g].levels[at] = level;
+    levels[g] += weighted;
+    squares[g] += weighted * level;
+    products[g] += weighted * value;
+  }
+  FOR_BOTH(g) solve_line(&lines[g], &totals[g], levels[g], squares[g], products[g]);
+}
+
+INLINE void measure_lines(const Group *pair, int length, Line *lines, bool is_absolute) {
+  Floats errors[PAIR] = {0};
+  for (int at = 0; at < length; at++) FOR_BOTH(g) {
+    Floats miss = lines[g].scale * pair[g].levels[at] + lines[g].offset - pair[g].values[at];
+    errors[g] += pair[g].weights[at] * (is_absolute ? magnitude(miss) : miss * miss);
+  }
+  FOR_BOTH(g) lines[g].error = errors[g];
+}
+
+INLINE void keep_if_better(Line *best, const Line *trial) {
+  Ints is_better = (trial->determinant > 0) & (trial->error < best->error);
+  best->origin = where(is_better, trial->origin, best->origin);
+  best->factor = where(is_better, trial->factor, best->factor);
+  best->scale = where(is_better, trial->scale, best->scale);
+  best->offset = where(is_better, trial->offset, best->offset);
+  best->error = where(is_better, trial->error, best->error);
+}
+
+INLINE void search_affine(Group *pair, int length, const Request *request, bool is_absolute) {
+  Floats highest = splat(request->highest_level);
+  Totals totals[PAIR];
+  Line best[PAIR], trials[PAIR];
+  FOR_BOTH(g) {
+    totals[g] = total_up(&pair[g], length);
+    Floats factor = highest / (totals[g].maximum - totals[g].minimum);
+    best[g] = (Line){.origin = totals[g].minimum, .factor = factor, .scale = 1 / factor, .offset = totals[g].minimum};
+    round_to_line(&pair[g], length, &best[g], highest);
+  }
+  measure_lines(pair, length, best, is_absolute);
+
+  for (int trial = 0; trial < request->trials; trial++) {
+    float spread = request->first_stretch + request->stretch_step * (float)trial + request->highest_level;
+    Ints may_wrap = {0};
+    FOR_BOTH(g) {
+      trials[g].origin = best[g].offset;
+      trials[g].factor = spread / (totals[g].maximum - trials[g].origin);
+      may_wrap |= ~(magnitude(trials[g].factor * (totals[g].minimum - trials[g].origin)) <= WRAP_LIMIT);
+    }
+    if (any(may_wrap)) fit_lines(pair, length, trials, totals, highest, true);
+    else fit_lines(pair, length, trials, totals, highest, false);
+    measure_lines(pair, length, trials, is_absolute);
+    FOR_BOTH(g) keep_if_better(&best[g], &trials[g]);
+  }
+  FOR_BOTH(g) {
+    round_to_line(&pair[g], length, &best[g], highest);
+    pair[g].scale = best[g].scale;
+    pair[g].depth = -best[g].offset;
+  }
+}
+
+// What the other searches share: see symmetric.ts and trials.ts.
+
+typedef struct {
+  Floats correlation, energy;
+} Sums;
+
+typedef struct {
+  Floats factor, scale, gain;
+} Grid;
+
+INLINE Sums with_term(Sums sums, Floats weight, Floats value, Floats level) {
+  return (Sums){sums.correlation + weight * value * level, sums.energy + weight * level * level};
+}
+
+INLINE Sums without_term(Sums sums, Floats weight, Floats value, Floats level) {
+  return (Sums){sums.correlation - weight * value * level, sums.energy - weight * level * level};
+}
+
+INLINE Ints improves_fit(Sums next, Sums held) {
+  return next.correlation * next.correlation * held.energy > held.correlation * held.correlation * next.energy;
+}
+
+INLINE Sums sums_where(Ints mask, Sums chosen, Sums otherwise) {
+  return (Sums){where(mask, chosen.correlation, otherwise.correlation), where(mask, chosen.energy, otherwise.energy)};
+}
+
+INLINE Grid grid_of(Floats factor, Sums sums, Ints fits) {
+  Floats scale = or_zero(fits, sums.correlation / sums.energy);
+  return (Grid){factor, scale, scale * sums.correlation};
+}
+
+INLINE Grid better_grid(Grid best, Floats factor, Sums sums) {
+  Ints is_better = (sums.energy > 0) & (sums.correlation * sums.correlation > best.gain * sums.energy);
+  Floats scale = sums.correlation / sums.energy;
+  best.factor = where(is_better, factor, best.factor);
+  best.scale = where(is_better, scale, best.scale);
+  best.gain = where(is_better, scale * sums.correlation, best.gain);
+  return best;
+}
+
+// The first value that lies farthest from zero, with its sign.
+static Floats peak_of(const Group *group, int length) {
+  Floats peak = ZEROS, farthest = ZEROS;
+  for (int at = 0; at < length; at++) {
+    peak = where(magnitude(group->values[at]) > farthest, group->values[at], peak);
+    farthest = greater(farthest, magnitude(group->values[at]));
+  }
+  return peak;
+}
+
+// Negligible sub-blocks get the scale 0 and the lowest level, whatever their search found.
+static void finish_group(Group *group, int length, Floats peak, Floats scale, Floats lowest) {
+  Ints is_negligible = magnitude(peak) < NEGLIGIBLE;
+  group->scale = or_zero(~is_negligible, scale);
+  if (!any(is_negligible)) return;
+  for (int at = 0; at < length; at++) group->levels[at] = where(is_negligible, lowest, group->levels[at]);
+}
+
+// Stretch: see stretch.ts.
+
+enum { STRETCH_STEPS = 9 };
+
+// `products` holds each weight × value.
+INLINE void sum_stretched(const Group *pair, Floats (*products)[LONGEST_SUB_BLOCK], int length, const Floats *factors,
+                          Floats highest, Sums *sums) {
+  FOR_BOTH(g) sums[g] = (Sums){ZEROS, ZEROS};
+  for (int at = 0; at < length; at++) FOR_BOTH(g) {
+    Floats level = clamp_signed(nearest(factors[g] * pair[g].values[at]), -1 - highest, highest);
+    sums[g].correlation += products[g][at] * level;
+    sums[g].energy += pair[g].weights[at] * level * level;
+  }
+}
+
+static void search_by_stretching(Group *pair, int length, Floats highest) {
+  Floats lowest = -1 - highest;
+  Floats peaks[PAIR], factors[PAIR], products[PAIR][LONGEST_SUB_BLOCK];
+  FOR_BOTH(g) {
+    peaks[g] = peak_of(&pair[g], length);
+    factors[g] = lowest / peaks[g];
+    for (int at = 0; at < length; at++) {
+      Floats value = pair[g].values[at];
+      products[g][at] = pair[g].weights[at] * value;
+      // A value that is not finite gets the level 0.
+      pair[g].values[at] = or_zero(value - value == 0, value);
+    }
+  }
+
+  Sums sums[PAIR];
+  Grid best[PAIR];
+  sum_stretched(pair, products, length, factors, highest, sums);
+  FOR_BOTH(g) best[g] = grid_of(factors[g], sums[g], sums[g].energy != 0);
+  for (int steps = -STRETCH_STEPS; steps <= STRETCH_STEPS; steps++) {
+    if (steps == 0) continue;
+    FOR_BOTH(g) factors[g] = (lowest - STRETCH_STEP * (float)steps) / peaks[g];
+    sum_stretched(pair, products, length, factors, highest, sums);
+    FOR_BOTH(g) best[g] = better_grid(best[g], factors[g], sums[g]);
+  }
+
+  FOR_BOTH(g) {
+    for (int at = 0; at < length; at++) {
+      pair[g].levels[at] = clamp_signed(nearest(best[g].factor * pair[g].values[at]), lowest, highest);
+    }
+    finish_group(&pair[g], length, peaks[g], best[g].scale, lowest);
+  }
+}
+
+// Descent: see descent.ts.
+
+static void search_by_descent(Group *group, int length, Floats highest) {
+  Floats lowest = -1 - highest;
+  Floats peak = peak_of(group, length);
+  Floats factor = lowest / peak;
+  Sums sums = {ZEROS, ZEROS};
+  for (int at = 0; at < length; at++) {
+    group->levels[at] = clamp_signed(nearest(factor * group->values[at]), lowest, highest);
+    sums = with_term(sums, group->weights[at], group->values[at], group->levels[at]);
+  }
+
+  // A lane that has settled stays as it is while the others go on. So all can stop one lap after the last move.
+  int settled_at = length;
+  for (int sweep = 0; sweep < MOST_SWEEPS; sweep++) {
+    int stop = settled_at;
+    settled_at = 0;
+    for (int at = 0; at < stop; at++) {
+      Floats value = group->values[at], weight = group->weights[at], level = group->levels[at];
+      Sums others = without_term(sums, weight, value, level);
+      Floats proposal = clamp_signed(wrapped_nearest(value * others.energy / others.correlation), lowest, highest);
+      Ints differs = (others.correlation > 0) & (proposal != level);
+      if (!any(differs)) continue;
+
+      Sums next = with_term(others, weight, value, proposal);
+      Ints moves = differs & (next.energy > 0) & improves_fit(next, sums);
+      if (!any(moves)) continue;
+
+      group->levels[at] = where(moves, proposal, level);
+      sums = sums_where(moves, next, sums);
+      settled_at = at + 1;
+      stop = length;
+    }
+  }
+  finish_group(group, length, peak, or_zero(sums.energy > 0, sums.correlation / sums.energy), lowest);
+}
+
+// Uneven: see uneven.ts, and ../uneven-grid.ts for the tables.
+
+enum { UNEVEN_STEPS = 7, LOWEST_UNEVEN_LEVEL = -127, FIRST_HALF_STEP = -242, CELL_BITS = 5, BYTE_BIAS = 128 };
+
+// The factor puts the peak within ±134, so no value passes the last cell.
+INLINE Sums sum_uneven(const Group *group, int length, Floats factor, Ints biased_levels, Ints shifts) {
+  Sums sums = {ZEROS, ZEROS};
+  for (int at = 0; at < length; at++) {
+    Ints half_steps = at_least_zero(to_ints(round_down((factor + factor) * group->values[at])) - FIRST_HALF_STEP);
+    Ints code = (half_steps + look_up(shifts, half_steps >> CELL_BITS)) >> CELL_BITS;
+    Floats level = to_floats(look_up(biased_levels, code) - BYTE_BIAS);
+    Floats weighted = group->weights[at] * level;
+    sums.correlation += weighted * group->values[at];
+    sums.energy += weighted * level;
+  }
+  return sums;
+}
+
+static void search_uneven(Group *group, int length, const uint8_t *grid) {
+  uint8_t biased[GRID_TABLE_BYTES];
+  for (int code = 0; code < GRID_TABLE_BYTES; code++) biased[code] = grid[code] ^ BYTE_BIAS;
+  Ints levels = load_table(biased), shifts = load_table(grid + GRID_TABLE_BYTES);
+
+  Floats peak = peak_of(group, length);
+  Ints is_negligible = magnitude(peak) < NEGLIGIBLE;
+  // Any finite factor will do where the result is dropped.
+  peak = where(is_negligible, splat(1), peak);
+  Floats factor = 1 / (peak / (float)-LOWEST_UNEVEN_LEVEL);
+  Sums sums = sum_uneven(group, length, factor, levels, shifts);
+  Grid best = grid_of(factor, sums, sums.energy > 0);
+  for (int steps = -UNEVEN_STEPS; steps <= UNEVEN_STEPS; steps++) {
+    factor = (float)(LOWEST_UNEVEN_LEVEL + steps) / peak;
+    best = better_grid(best, factor, sum_uneven(group, length, factor, levels, shifts));
+  }
+  group->scale = or_zero(~is_negligible, best.scale);
+}
+
+// Unsigned: see unsigned.ts.
+
+enum { UNSIGNED_STEPS = 4 };
+
+INLINE Floats capped_multiple(Floats exact, Floats highest) { return lesser(wrapped_nearest(exact), highest); }
+INLINE Floats as_byte(Floats multiple) { return to_floats(low_bits(multiple) & 0xff); }
+
+static Floats grid_error(const Group *group, int length, Floats factor, Floats highest, bool wraps) {
+  Floats unit = 1 / factor, error = ZEROS;
+  for (int at = 0; at < length; at++) {
+    Floats exact = factor * group->values[at];
+    Floats miss = group->values[at] - unit * (wraps ? as_byte(exact) : capped_multiple(exact, highest));
+    error += group->weights[at] * miss * miss;
+  }
+  return error;
+}
+
+static Floats best_unsigned_factor(const Group *group, int length, Floats largest, Floats highest) {
+  Floats best = highest / largest;
+  Floats best_error = grid_error(group, length, best, highest, true);
+  for (int steps = -UNSIGNED_STEPS; steps <= UNSIGNED_STEPS; steps++) {
+    if (steps == 0) continue;
+    Floats factor = (STRETCH_STEP * (float)steps + highest) / largest;
+    Floats error = grid_error(group, length, factor, highest, false);
+    best = where(error < best_error, factor, best);
+    best_error = lesser(best_error, error);
+  }
+  return best;
+}
+
+static void search_unsigned(Group *group, int length, Floats highest) {
+  Floats largest = ZEROS;
+  for (int at = 0; at < length; at++) largest = greater(largest, group->values[at]);
+  Floats factor = best_unsigned_factor(group, length, largest, highest);
+  Sums sums = {ZEROS, ZEROS};
+  for (int at = 0; at < length; at++) {
+    Floats multiple = capped_multiple(factor * group->values[at], highest);
+    sums = with_term(sums, group->weights[at], group->values[at], multiple);
+    group->levels[at] = as_byte(multiple);
+  }
+
+  bool moved = true;
+  for (int sweep = 0; moved && sweep < MOST_SWEEPS; sweep++) {
+    moved = false;
+    for (int at = 0; at < length; at++) {
+      Floats value = group->values[at], weight = group->weights[at], multiple = group->levels[at];
+      Sums others = without_term(sums, weight, value, multiple);
+      Floats proposal = capped_multiple(value * others.energy / others.correlation, highest);
+      Sums next = with_term(others, weight, value, proposal);
+      Ints moves = (others.correlation > 0) & (others.energy > 0) & (proposal != multiple) & improves_fit(next, sums);
+      if (!any(moves)) continue;
+
+      moved = true;
+      sums = sums_where(moves, next, sums);
+      group->levels[at] = where(moves, as_byte(proposal), multiple);
+    }
+  }
+  finish_group(group, length, largest, or_zero(sums.energy > 0, sums.correlation / sums.energy), ZEROS);
+}
+
+// From the kernels' memory and back. `first` is the index of a group's first sub-block.
+
+static void read_group(Group *group, const uint8_t *memory, const Request *request, size_t first) {
+  size_t length = request->length, start = first * length * sizeof(float);
+  gather(group->values, memory + request->values + start, length);
+  if (request->weights) gather(group->weights, memory + request->weights + start, length);
+  else for (size_t at = 0; at < length; at++) group->weights[at] = group->values[at] * group->values[at];
+}
+
+static void write_codes(uint8_t *codes, const Group *group, size_t length, float zero_code) {
+  for (size_t at = 0; at < length; at += 4) {
+    Ints words = {0};
+    for (int byte = 3; byte >= 0; byte--) words = (words << 8) | (low_bits(group->levels[at + byte] + zero_code) & 0xff);
+    int32_t of_lane[LANES];
+    memcpy(of_lane, &words, sizeof words);
+    for (size_t lane = 0; lane < LANES; lane++) memcpy(codes + lane * length + at, &of_lane[lane], sizeof(int32_t));
+  }
+}
+
+static void write_group(uint8_t *memory, const Request *request, const Group *group, size_t first) {
+  uint32_t method = request->method;
+  memcpy(memory + request->scales + first * sizeof(float), &group->scale, sizeof(Floats));
+  if (method == AFFINE || method == AFFINE_ABSOLUTE) {
+    memcpy(memory + request->depths + first * sizeof(float), &group->depth, sizeof(Floats));
+  }
+  if (method == UNEVEN) return;
+  float zero_code = method == STRETCH || method == DESCENT ? request->highest_level + 1 : 0;
+  write_codes(memory + request->codes + first * request->length, group, request->length, zero_code);
+}
+
+static void search_pair(Group *pair, const uint8_t *memory, const Request *request) {
+  int length = (int)request->length;
+  Floats highest = splat(request->highest_level);
+  switch (request->method) {
+    case AFFINE: search_affine(pair, length, request, false); break;
+    case AFFINE_ABSOLUTE: search_affine(pair, length, request, true); break;
+    case STRETCH: search_by_stretching(pair, length, highest); break;
+    case DESCENT: FOR_BOTH(g) search_by_descent(&pair[g], length, highest); break;
+    case UNEVEN: FOR_BOTH(g) search_uneven(&pair[g], length, memory + request->grid); break;
+    case UNSIGNED: FOR_BOTH(g) search_unsigned(&pair[g], length, highest); break;
+  }
+}
+
+void SEARCH(uint8_t *memory, const Request *request) {
+  Group pair[PAIR];
+  for (size_t first = 0; first < request->sub_blocks; first += PAIR * LANES) {
+    FOR_BOTH(g) read_group(&pair[g], memory, request, first + g * LANES);
+    search_pair(pair, memory, request);
+    FOR_BOTH(g) write_group(memory, request, &pair[g], first + g * LANES);
+  }
+}
