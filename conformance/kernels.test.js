@@ -2,6 +2,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { availableBackEnds } from '../dist/kernels/back-end.js';
+import { onBackEnd } from '../test/support/back-ends.js';
 import {
   assertSameBlocks,
   bytesOf,
@@ -42,15 +44,27 @@ function libggml(direction, type, input, ...columns) {
 
 const libggmlFloats = (type, encoded) => new Float32Array(new Uint8Array(libggml('decode', type, encoded)).buffer);
 
+async function assertSameOnEachBackEnd(encodeOurs, theirs, blockBytes, inputNames) {
+  for (const backEnd of availableBackEnds()) {
+    const names = inputNames.map((name) => `${name}, on ${backEnd}`);
+    assertSameBlocks(await onBackEnd(backEnd, encodeOurs), theirs, blockBytes, names);
+  }
+}
+
 function assertSameWeighted(type, rows, importance, inputNames) {
   const theirs = libggml('encode', type, Buffer.concat([bytesOf(rows), bytesOf(importance)]), importance.length);
-  assertSameBlocks(encodeWeighted(type, rows, importance), theirs, EXPECTED[type].blockBytes, inputNames);
+  return assertSameOnEachBackEnd(
+    () => encodeWeighted(type, rows, importance),
+    theirs,
+    EXPECTED[type].blockBytes,
+    inputNames,
+  );
 }
 
 for (const [type, { blockValues, blockBytes }] of Object.entries(EXPECTED)) {
-  test(`${type} encodes and decodes ${values.length / blockValues} blocks as libggml does`, () => {
+  test(`${type} encodes and decodes ${values.length / blockValues} blocks as libggml does`, async () => {
     const encoded = libggml('encode', type, values);
-    assertSameBlocks(encode(type, values), encoded, blockBytes, NAMES);
+    await assertSameOnEachBackEnd(() => encode(type, values), encoded, blockBytes, NAMES);
 
     const blocks = Buffer.concat([encoded, sampleBytes(encodedBytes(type, VALUES_EACH))]);
     const ours = comparableBytes(decode(type, blocks, values.length + VALUES_EACH));
@@ -82,10 +96,10 @@ test('the lattice types encode as libggml does', async (context) => {
   const inputs = latticeInputs(LATTICE_ROWS_EACH);
   for (const [type, byKind] of Object.entries(latticeReference(inputs))) {
     for (const [kind, byDistribution] of Object.entries(byKind)) {
-      await context.test(`${type}, under the importance "${kind}"`, () => {
+      await context.test(`${type}, under the importance "${kind}"`, async () => {
         for (const [name, theirs] of Object.entries(byDistribution)) {
-          const ours = encodeLattice(type, inputs.values[name], inputs.importances[kind]);
-          if (theirs) assertSameBlocks(ours, theirs, DECODER_EXPECTED[type].blockBytes, [name]);
+          const ours = () => encodeLattice(type, inputs.values[name], inputs.importances[kind]);
+          if (theirs) await assertSameOnEachBackEnd(ours, theirs, DECODER_EXPECTED[type].blockBytes, [name]);
           else assert.match(name, OVERFLOWING, 'libggml aborted, and left no bytes to compare');
         }
       });
@@ -97,7 +111,9 @@ test('the lattice types encode as libggml does', async (context) => {
 for (const type of ['Q2_K', 'Q4_K', 'Q5_K']) {
   test(`${type} wraps the multiple of a negative scale as libggml does`, () => {
     const columns = 1024 * 256;
-    assertSameWeighted(type, sampleValues('negative', columns), sampleImportance('partly zero', columns), ['negative']);
+    return assertSameWeighted(type, sampleValues('negative', columns), sampleImportance('partly zero', columns), [
+      'negative',
+    ]);
   });
 }
 

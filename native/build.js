@@ -21,37 +21,45 @@ const INSTRUCTION_SETS = {
 };
 
 /** CC may hold flags too, as in `ccache gcc`. */
-export function runCompiler(...args) {
+function runCompiler(...args) {
   const [program, ...own] = (process.env.CC || 'cc').trim().split(/\s+/);
-  const { status, error, stdout, stderr } = spawnSync(program, [...own, ...args], { cwd: HERE, encoding: 'utf8' });
+  const { status, error, stderr } = spawnSync(program, [...own, ...args], { cwd: HERE, encoding: 'utf8' });
   if (error?.code === 'ENOENT') throw new Error(`there is no C compiler named ${program}`);
   if (status !== 0) throw new Error(`${program} failed:\n${error?.message ?? stderr}`);
-  return stdout;
 }
 
-export function compile(output, moreFlags = []) {
+/** Compiles the searches for each instruction set, and links them with the sources and flags of `rest`. */
+export function link(rest, moreFlags = []) {
   if (process.arch !== 'x64' || process.platform === 'win32') throw new Error('they are for x86-64 on Linux and macOS');
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), 'weightsmith-native-'));
   try {
-    const objects = Object.entries(INSTRUCTION_SETS).map(([name, flags]) => {
-      const object = path.join(folder, `${name}.o`);
-      runCompiler(...FLAGS, ...flags, ...moreFlags, '-c', 'searches.c', '-o', object);
-      return object;
-    });
-    const headers = `-I${require('node-api-headers').include_dir}`;
-    // Node itself provides Node-API's functions, when it loads the module.
-    const linking = process.platform === 'darwin' ? ['-bundle', '-undefined', 'dynamic_lookup'] : ['-shared'];
-    runCompiler(...FLAGS, ...moreFlags, headers, ...linking, 'module.c', ...objects, '-o', output);
+    const objects = [];
+    for (const [name, flags] of Object.entries(INSTRUCTION_SETS)) {
+      for (const source of ['searches', 'lattice']) {
+        objects.push(path.join(folder, `${source}-${name}.o`));
+        runCompiler(...FLAGS, ...flags, ...moreFlags, '-c', `${source}.c`, '-o', objects.at(-1));
+      }
+    }
+    runCompiler(...FLAGS, ...moreFlags, ...objects, ...rest);
   } finally {
     fs.rmSync(folder, { recursive: true, force: true });
   }
+}
+
+export function compile(output, moreFlags) {
+  const headers = `-I${require('node-api-headers').include_dir}`;
+  // Node itself provides Node-API's functions, when it loads the module.
+  const linking = process.platform === 'darwin' ? ['-bundle', '-undefined', 'dynamic_lookup'] : ['-shared'];
+  link([headers, ...linking, 'module.c', '-o', output], moreFlags);
 }
 
 export function buildIfPossible() {
   try {
     compile(MODULE);
   } catch (error) {
-    console.error(`weightsmith will use WebAssembly, which is slower. The native searches were not built: ${error.message}`);
+    console.error(
+      `weightsmith will use WebAssembly, which is slower. The native searches were not built: ${error.message}`,
+    );
   }
 }
 

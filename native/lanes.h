@@ -5,15 +5,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
 #if LANES == 16
-#define SEARCH search_avx512
+#define OF_THIS_WIDTH(name) name##_avx512
 #define WIDE(operation) _mm512_##operation
 typedef __m512i Bits;
 #else
-#define SEARCH search_avx2
+#define OF_THIS_WIDTH(name) name##_avx2
 #define WIDE(operation) _mm256_##operation
 typedef __m256i Bits;
 #endif
@@ -28,9 +29,12 @@ INLINE __m128 load_four(const uint8_t *floats) { return _mm_castsi128_ps(_mm_loa
 
 INLINE Floats nearest(Floats exact) { return _mm512_roundscale_ps(exact, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Floats round_down(Floats exact) { return _mm512_roundscale_ps(exact, _MM_FROUND_TO_NEG_INF); }
-INLINE bool any(Ints mask) { return _mm512_test_epi32_mask((Bits)mask, (Bits)mask) != 0; }
+INLINE uint32_t lane_bits(Ints mask) { return _mm512_test_epi32_mask((Bits)mask, (Bits)mask); }
 
-INLINE Ints load_table(const uint8_t *bytes) { return (Ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes)); }
+INLINE Ints load_table(const uint8_t *bytes) {
+  return (Ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
+}
+
 INLINE Ints look_up(Ints table, Ints indices) { return (Ints)_mm512_permutexvar_epi32((Bits)indices, (Bits)table); }
 
 INLINE Floats load_quarters(const uint8_t *floats, size_t step) {
@@ -44,7 +48,7 @@ INLINE Floats load_quarters(const uint8_t *floats, size_t step) {
 
 INLINE Floats nearest(Floats exact) { return _mm256_round_ps(exact, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Floats round_down(Floats exact) { return _mm256_round_ps(exact, _MM_FROUND_TO_NEG_INF); }
-INLINE bool any(Ints mask) { return _mm256_movemask_ps((Floats)mask) != 0; }
+INLINE uint32_t lane_bits(Ints mask) { return (uint32_t)_mm256_movemask_ps((Floats)mask); }
 
 // Sixteen unsigned bytes.
 INLINE Ints load_table(const uint8_t *bytes) {
@@ -63,6 +67,14 @@ INLINE Floats load_quarters(const uint8_t *floats, size_t step) {
 
 #endif
 
+INLINE Ints load_lanes(const void *from) {
+  Ints lanes;
+  memcpy(&lanes, from, sizeof lanes);
+  return lanes;
+}
+
+INLINE void store_lanes(void *to, Ints lanes) { memcpy(to, &lanes, sizeof lanes); }
+INLINE bool any(Ints mask) { return lane_bits(mask) != 0; }
 INLINE Floats splat(float value) { return WIDE(set1_ps)(value); }
 INLINE Floats to_floats(Ints whole) { return __builtin_convertvector(whole, Floats); }
 INLINE Ints to_ints(Floats whole) { return (Ints)WIDE(cvttps_epi32)(whole); }
@@ -78,11 +90,20 @@ INLINE Floats or_zero(Ints mask, Floats chosen) { return (Floats)(mask & (Ints)c
 INLINE Floats lesser(Floats held, Floats other) { return WIDE(min_ps)(other, held); }
 INLINE Floats greater(Floats held, Floats other) { return WIDE(max_ps)(other, held); }
 
+// llama.cpp rounds by adding 1.5 × 2^23 and reading the mantissa, which wraps beyond 2^22. See rounding.ts.
+INLINE Ints low_bits(Floats exact) { return (Ints)(exact + 12582912.0f); }
+INLINE Ints wrapped_integer(Floats exact) { return (low_bits(exact) & 0x7fffff) - 0x400000; }
+INLINE Floats wrapped_nearest(Floats exact) { return to_floats(wrapped_integer(exact)); }
+
+INLINE Ints lesser_integer(Ints first, Ints second) { return (Ints)WIDE(min_epi32)((Bits)first, (Bits)second); }
 INLINE Ints at_least_zero(Ints whole) { return (Ints)WIDE(max_epi32)((Bits)whole, (Bits)(Ints){0}); }
 
 // Floats of one sign sort as their bits do, and integer comparisons leave the multipliers' ports free.
-INLINE Floats at_most(Floats levels, Floats highest) { return (Floats)WIDE(min_epi32)((Bits)levels, (Bits)highest); }
-INLINE Floats clamp_unsigned(Floats levels, Floats highest) { return at_most((Floats)at_least_zero((Ints)levels), highest); }
+INLINE Floats at_most(Floats levels, Floats highest) { return (Floats)lesser_integer((Ints)levels, (Ints)highest); }
+
+INLINE Floats clamp_unsigned(Floats levels, Floats highest) {
+  return at_most((Floats)at_least_zero((Ints)levels), highest);
+}
 
 INLINE Floats clamp_signed(Floats levels, Floats lowest, Floats highest) {
   return at_most((Floats)WIDE(min_epu32)((Bits)levels, (Bits)lowest), highest);

@@ -1,17 +1,23 @@
-// What the WebAssembly kernels ask of a search. kernels/ggml/search/index.ts describes these fields, in the same order.
+// What the WebAssembly kernels ask of a search. Each side declares the same fields in the same order, and theirs
+// describes them.
 #pragma once
 
 #include <stdint.h>
 
 enum { AFFINE, AFFINE_ABSOLUTE, STRETCH, DESCENT, UNEVEN, UNSIGNED, METHOD_COUNT };
+enum { REFIT_EVERY, REFIT_STRAYS, REFIT_EVERY_IF_ANY_STRAY };
 
 enum {
   // Two vectors of the widest kind.
   SUB_BLOCK_GRANULE = 32,
   LONGEST_SUB_BLOCK = 32,
   GRID_TABLE_BYTES = 16,
+  SUPER_BLOCK_VALUES = 256,
+  MOST_TRIALS = 32,
+  LIST_LENGTH_BITS = 9,
 };
 
+// kernels/ggml/search/index.ts
 typedef struct {
   uint32_t method;
   uint32_t sub_blocks;
@@ -30,7 +36,29 @@ typedef struct {
   uint32_t codes;
 } Request;
 
-typedef void Search(uint8_t *memory, const Request *request);
+// kernels/ggml/lattice/odd-levels.ts
+typedef struct {
+  uint32_t length;
+  uint32_t steps;
+  float step;
+  uint32_t refit;
+  uint32_t cell_values;
 
-// searches.c is compiled once for each.
-Search search_avx2, search_avx512;
+  // Offsets into the kernels' memory, aligned to four bytes.
+  uint32_t values;
+  uint32_t weights;
+  uint32_t neighbour_weights;
+  uint32_t peaks;
+  uint32_t blanks;
+  uint32_t directory;
+  uint32_t lists;
+  uint32_t scales;
+  uint32_t points;
+} LatticeRequest;
+
+typedef void ScaleSearch(uint8_t *memory, const Request *request);
+typedef void LatticeSearch(uint8_t *memory, const LatticeRequest *request);
+
+// searches.c and lattice.c are compiled once for each width.
+ScaleSearch search_scales_avx2, search_scales_avx512;
+LatticeSearch search_lattice_avx2, search_lattice_avx512;

@@ -24,11 +24,8 @@ static const Floats ZEROS = {0};
 static const float NEGLIGIBLE = 1e-15f;
 static const float STRETCH_STEP = 0.1f;
 static const int MOST_SWEEPS = 5;
-
-// llama.cpp rounds by adding 1.5 × 2^23 and reading the mantissa, which wraps beyond WRAP_LIMIT. See rounding.ts.
+// Up to this magnitude, `nearest` and `wrapped_nearest` give the same.
 static const float WRAP_LIMIT = 4194303;
-INLINE Ints low_bits(Floats exact) { return (Ints)(exact + 12582912.0f); }
-INLINE Floats wrapped_nearest(Floats exact) { return to_floats((low_bits(exact) & 0x7fffff) - 0x400000); }
 
 // Affine: see affine.ts.
 
@@ -385,9 +382,9 @@ static void read_group(Group *group, const uint8_t *memory, const Request *reque
 static void write_codes(uint8_t *codes, const Group *group, size_t length, float zero_code) {
   for (size_t at = 0; at < length; at += 4) {
     Ints words = {0};
-    for (int byte = 3; byte >= 0; byte--) words = (words << 8) | (low_bits(group->levels[at + byte] + zero_code) & 0xff);
+    for (int byte = 0; byte < 4; byte++) words |= (low_bits(group->levels[at + byte] + zero_code) & 0xff) << (8 * byte);
     int32_t of_lane[LANES];
-    memcpy(of_lane, &words, sizeof words);
+    store_lanes(of_lane, words);
     for (size_t lane = 0; lane < LANES; lane++) memcpy(codes + lane * length + at, &of_lane[lane], sizeof(int32_t));
   }
 }
@@ -416,7 +413,7 @@ static void search_pair(Group *pair, const uint8_t *memory, const Request *reque
   }
 }
 
-void SEARCH(uint8_t *memory, const Request *request) {
+void OF_THIS_WIDTH(search_scales)(uint8_t *memory, const Request *request) {
   Group pair[PAIR];
   for (size_t first = 0; first < request->sub_blocks; first += PAIR * LANES) {
     FOR_BOTH(g) read_group(&pair[g], memory, request, first + g * LANES);

@@ -5,6 +5,8 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { availableBackEnds } from '../dist/kernels/back-end.js';
+import { MODULE } from '../native/build.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { CASES } from '../test/vectors/models/cases.js';
@@ -21,14 +23,22 @@ async function check(route, convertInto) {
   const output = scratchPath('out.gguf');
   convertInto(output);
   assert.deepEqual(await fingerprints(output), expectedFingerprints('llama', 'q4_k_m'));
+  assert.equal(JSON.parse(fs.readFileSync(`${output}.receipt.json`)).kernels, availableBackEnds()[0]);
   console.log(`Converted with the package installed ${route}.`);
 }
 
-function installGlobally(specifier) {
+function installGlobally(specifier, afterInstall = () => {}) {
   const prefix = scratchFolder();
   const archive = npm(prefix, 'pack', specifier).trim().split('\n').at(-1);
   npm(prefix, 'install', '--global', '--prefix', prefix, `./${archive}`);
+  afterInstall(path.join(prefix, 'lib/node_modules/weightsmith'));
   return (output) => run(prefix, path.join(prefix, 'bin', 'weightsmith'), 'convert', model, output, '--type', 'q4_k_m');
+}
+
+/** As if the archive had been packed with no compiler. */
+function buildAgain(installed) {
+  fs.rmSync(path.join(installed, 'dist', path.basename(MODULE)));
+  npm(installed, 'run', 'postinstall');
 }
 
 function installAsLibrary() {
@@ -54,5 +64,5 @@ function installAsLibrary() {
 }
 
 await check('from `npm pack` of the checkout', installGlobally(ROOT));
-await check('from `npm pack` of a git URL', installGlobally(gitUrl));
+await check('from `npm pack` of a git URL', installGlobally(gitUrl, buildAgain));
 await check('as a typed library from a git URL', installAsLibrary());

@@ -6,12 +6,12 @@ import { orFault, WeightsmithError } from '../errors.js';
 const BACK_ENDS = ['avx512', 'avx2', 'wasm'] as const;
 export type BackEnd = (typeof BACK_ENDS)[number];
 
-/** Runs the request that lies at an address of the kernels' memory. */
-type NativeSearch = (memory: ArrayBuffer, request: number) => void;
+/** Each runs the request that lies at an address of the kernels' memory. */
+export type NativeSearches = Readonly<Record<'scales' | 'lattice', (memory: ArrayBuffer, request: number) => void>>;
 
 interface NativeModule {
   /** Has the instruction sets that this processor has. */
-  readonly searches: Readonly<Partial<Record<BackEnd, NativeSearch>>>;
+  readonly searches: Readonly<Partial<Record<BackEnd, NativeSearches>>>;
   /** Why any other is not there. */
   readonly lack: string;
 }
@@ -25,7 +25,10 @@ function loadNative(): NativeModule {
   } catch (error) {
     const { code, message } = error as NodeJS.ErrnoException;
     const unbuilt = 'the native searches were not built, for which an install needs x86-64 and a C compiler';
-    return { searches: {}, lack: code === 'MODULE_NOT_FOUND' ? unbuilt : `the native searches do not load: ${message}` };
+    return {
+      searches: {},
+      lack: code === 'MODULE_NOT_FOUND' ? unbuilt : `the native searches do not load: ${message}`,
+    };
   }
 }
 
@@ -34,11 +37,11 @@ function nativeModule(): NativeModule {
   return native;
 }
 
-export function nativeSearch(backEnd: BackEnd): NativeSearch | undefined {
+export function nativeSearches(backEnd: BackEnd): NativeSearches | undefined {
   return backEnd === 'wasm' ? undefined : nativeModule().searches[backEnd];
 }
 
-const isAvailable = (backEnd: BackEnd): boolean => backEnd === 'wasm' || nativeSearch(backEnd) !== undefined;
+const isAvailable = (backEnd: BackEnd): boolean => backEnd === 'wasm' || nativeSearches(backEnd) !== undefined;
 
 export const availableBackEnds = (): BackEnd[] => BACK_ENDS.filter(isAvailable);
 

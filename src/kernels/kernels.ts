@@ -1,7 +1,7 @@
 // The WebAssembly kernels (see kernels/) behind a typed interface, and the scratch regions in their memory.
 import { readFileSync } from 'node:fs';
 import { addressSpaceError } from '../threads/address-space.js';
-import { chosenBackEnd, nativeSearch } from './back-end.js';
+import { type BackEnd, chosenBackEnd, type NativeSearches, nativeSearches } from './back-end.js';
 
 export interface ValueRange {
   /** The largest finite magnitude; 0 if there is none. */
@@ -87,17 +87,13 @@ const REGION_ALIGNMENT = 64;
 
 let compiled: WebAssembly.Module | undefined;
 
-function instantiate(): KernelExports {
+/** Runs a search natively, or gives false. */
+type SearchImport = (request: number) => boolean;
+
+function instantiate(native: Record<keyof NativeSearches, SearchImport>): KernelExports {
   compiled ??= new WebAssembly.Module(readFileSync(new URL('../kernels.wasm', import.meta.url)));
-  const search = (request: number): boolean => {
-    const searchNatively = nativeSearch(chosenBackEnd());
-    searchNatively?.(exports.memory.buffer, request);
-    return searchNatively !== undefined;
-  };
-  let exports: KernelExports;
   try {
-    exports = new WebAssembly.Instance(compiled, { native: { search } }).exports as unknown as KernelExports;
-    return exports;
+    return new WebAssembly.Instance(compiled, { native }).exports as unknown as KernelExports;
   } catch (error) {
     throw addressSpaceError(error) ?? error;
   }
@@ -105,7 +101,12 @@ function instantiate(): KernelExports {
 
 /** One WebAssembly instance. Addresses are byte offsets into its memory; the kernels need no alignment. */
 export class Kernels {
-  readonly #exports = instantiate();
+  readonly #exports: KernelExports = instantiate({
+    scales: (request) => this.#searchNatively('scales', request),
+    lattice: (request) => this.#searchNatively('lattice', request),
+  });
+  /** Chosen at the first search of each `encode`, so that other work never loads the native module. */
+  #backEnd: BackEnd | undefined;
   #end = this.#exports.free_memory_start();
 
   /** Copies `count` pieces of `bytes` bytes, and writes nothing between them. Steps are in bytes. */
@@ -185,7 +186,15 @@ export class Kernels {
     const encoder = this.#exports[`encode_${codec.kernel}`];
     if (!encoder) throw new RangeError(`No kernel encodes ${codec.name}.`);
     codec.select?.(this);
+    this.#backEnd = undefined;
     return encoder(source, destination, rows, columns, importance) ?? 0;
+  }
+
+  #searchNatively(kind: keyof NativeSearches, request: number): boolean {
+    this.#backEnd ??= chosenBackEnd();
+    const searches = nativeSearches(this.#backEnd);
+    searches?.[kind](this.#exports.memory.buffer, request);
+    return searches !== undefined;
   }
 
   /** Turns `count` values, a whole number of blocks, into f32. */

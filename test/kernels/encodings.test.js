@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { codecNamed } from '../../dist/kernels/kernels.js';
+import { describeOnBackEnds } from '../support/back-ends.js';
 import {
   bytesOf,
   comparableBytes,
@@ -22,6 +23,7 @@ import {
   VECTOR_VALUES,
 } from '../vectors/kernels/inputs.js';
 
+const HAS_SEARCH = /^(Q\d_K|IQ4|Q[45]_[01])/;
 const samples = Object.keys(DISTRIBUTIONS).map((name) => [name, sampleValues(name, VECTOR_VALUES)]);
 const gaussian = sampleValues('gaussian', VECTOR_VALUES);
 
@@ -29,7 +31,8 @@ const decodedDigest = (type, encoded) => digest(comparableBytes(decode(type, enc
 const byDistribution = (result) => Object.fromEntries(samples.map(([name, values]) => [name, result(values)]));
 
 for (const [type, expected] of Object.entries(EXPECTED)) {
-  describe(type, () => {
+  const describeType = HAS_SEARCH.test(type) ? describeOnBackEnds : describe;
+  describeType(type, () => {
     test("encodes one block to libggml's bytes", () => {
       const block = encode(type, gaussian.subarray(0, expected.blockValues));
       assert.equal(bytesOf(block).toString('hex'), expected.firstGaussianBlock);

@@ -16,7 +16,8 @@ function summarize(method, numbers) {
 
 test('the module imports only the native searches', () => {
   const module = new WebAssembly.Module(fs.readFileSync(new URL('../../dist/kernels.wasm', import.meta.url)));
-  assert.deepEqual(WebAssembly.Module.imports(module), [{ module: 'native', name: 'search', kind: 'function' }]);
+  const imports = WebAssembly.Module.imports(module).map((each) => `${each.module}.${each.name}`);
+  assert.deepEqual(imports.sort(), ['native.lattice', 'native.scales']);
 });
 
 describe('reserve', () => {

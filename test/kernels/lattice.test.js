@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { describe, test } from 'node:test';
 import { quantTypeOf } from '../../dist/quant/index.js';
+import { describeOnBackEnds } from '../support/back-ends.js';
 import { bytesOf, digest, encodedBytes, encodeWeighted } from '../vectors/kernels/harness.js';
 import { sampleImportance, sampleValues } from '../vectors/kernels/inputs.js';
 import { encodeLattice, LATTICE_TYPES, latticeInputs, VECTOR_ROWS } from '../vectors/kernels/lattice.js';
@@ -12,7 +13,8 @@ const { values, importances } = latticeInputs(VECTOR_ROWS);
 const gaussian = sampleValues('gaussian', 15 * 256);
 
 for (const type of LATTICE_TYPES) {
-  describe(type, () => {
+  const describeType = type.startsWith('IQ1') ? describe : describeOnBackEnds;
+  describeType(type, () => {
     test('needs importance if libggml does', () => {
       assert.equal(quantTypeOf(type).importance === 'required', !('none' in EXPECTED[type]));
     });

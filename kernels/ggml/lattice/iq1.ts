@@ -11,17 +11,9 @@
 //          word i:   | nibble i of the f16 of unit × 8 | 4 × multiple of half a sub-block: 3 |
 import { loadF16, storeComputedF16 } from '../../floats/f16';
 import { VECTOR_BYTES } from '../../vectors';
-import { expandSymmetric } from '../sub-scales';
-import {
-  CODES,
-  decodeSuperBlocks,
-  groupSpan,
-  LEVELS,
-  subBlockStart,
-  VALUES,
-  WEIGHTS,
-} from '../super-block';
 import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
+import { expandSymmetric } from '../sub-scales';
+import { CODES, decodeSuperBlocks, groupSpan, LEVELS, subBlockStart, VALUES, WEIGHTS } from '../super-block';
 import { weighSuperBlocks } from '../weights';
 import {
   fieldAt,

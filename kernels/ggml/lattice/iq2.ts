@@ -6,9 +6,9 @@
 //
 //   multiples: 4 bits for each half of a sub-block
 import { loadF16, storeComputedF16 } from '../../floats/f16';
+import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
 import { NEGLIGIBLE } from '../search/symmetric';
 import { CODES, decodeSuperBlocks } from '../super-block';
-import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
 import { weighBySquareAndSpread, weighSuperBlocks } from '../weights';
 import {
   evenSignsOf,
@@ -171,7 +171,13 @@ export function encode_iq2_xxs(
   search.fitsPeak = true;
   search.refit = Refit.Every;
   search.negligible = NEGLIGIBLE;
-  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, XXS_BLOCK_BYTES, weighXs, encodeXxsBlock);
+  encodeSuperBlocks(
+    firstBatch(source, rows, columns, importance),
+    destination,
+    XXS_BLOCK_BYTES,
+    weighXs,
+    encodeXxsBlock,
+  );
 }
 
 /** It needs importances. */

@@ -5,8 +5,8 @@
 //
 //   multiples: 4 bits for each sub-block
 import { loadF16, storeComputedF16 } from '../../floats/f16';
-import { CODES, decodeSuperBlocks, } from '../super-block';
 import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
+import { CODES, decodeSuperBlocks } from '../super-block';
 import { weighSuperBlocks } from '../weights';
 import {
   expandSigned,

@@ -1,8 +1,8 @@
 // Rounding each coordinate of a cell gives a point that is seldom on the grid. Its neighbours are the grid's points at
 // the least one, two or three distances from it, nearest first and then by index. Points are in the form of points.ts.
 //
-// A point's list is made when it is first met, in a few microseconds, so nothing is built at start-up. Each grid has a
-// directory of them, with a u32 for every point:   | where in LISTS it starts: 23 | its length: 9 |
+// A point's list is made when it is first needed, in a few microseconds, so nothing is built at start-up. Each grid has
+// a directory of them, with a u32 for every point:   | where in LISTS it starts: 23 | its length: 9 |
 import { VECTOR_BYTES, zeros } from '../../vectors';
 
 export const POINT_BYTES: usize = 2;
@@ -18,7 +18,7 @@ const ON_GRID: u32 = 1 << LENGTH_BITS;
 const LARGEST_GRID: usize = 2048;
 /** The lists of all points of all six grids, of which the longest has 292 neighbours. Only those made take memory. */
 const ALL_NEIGHBOURS: usize = 711033;
-const LISTS = memory.data(i32(ALL_NEIGHBOURS * POINT_BYTES), 16);
+export const LISTS = memory.data(i32(ALL_NEIGHBOURS * POINT_BYTES), 16);
 const DISTANCES = memory.data(i32(LARGEST_GRID * POINT_BYTES), 16);
 
 let listed: usize = 0;
@@ -26,7 +26,7 @@ let listed: usize = 0;
 let grid: usize = 0;
 let gridSize: usize = 0;
 let shells = 0;
-let directory: usize = 0;
+export let directory: usize = 0;
 /** How many values make a cell of the chosen grid: 8 or 4. */
 export let cellValues: usize = 0;
 
@@ -94,6 +94,16 @@ export function listOf(point: u32): u32 {
   const entry = directory + 4 * usize(point);
   if (load<u32>(entry) === UNKNOWN) store<u32>(entry, makeList(point));
   return load<u32>(entry);
+}
+
+/** The native search cannot make lists, so it needs all of the chosen grid's beforehand. That takes up to 30 ms. */
+export function listEveryPoint(): void {
+  const highest: u32 = cellValues === 8 ? 0xaaaa : 0o7777;
+  if (load<u32>(directory + 4 * usize(highest)) !== UNKNOWN) return;
+  for (let point: u32 = 0; point <= highest; point++) {
+    // An octet's coordinates are never 3.
+    if (cellValues === 4 || (point & (point >> 1) & 0x5555) === 0) listOf(point);
+  }
 }
 
 export function firstNeighbour(list: u32): usize {

@@ -2,11 +2,20 @@
 //
 // It tries a row of scales, each of which puts the peak near the top level. At each it moves every cell to the grid,
 // and keeps the points that fit best; then it rounds once more, at their own least-squares scale.
+import { lattice as searchNatively } from '../../native';
 import { FLOAT_BYTES, VECTOR_BYTES, zeros } from '../../vectors';
 import { searchUnsigned } from '../search/unsigned';
-import { groupSpan, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, subBlockStart, WEIGHTS } from '../super-block';
+import {
+  groupSpan,
+  SCALES,
+  SUPER_BLOCK_SPAN,
+  SUPER_BLOCK_VALUES,
+  subBlockStart,
+  VALUES,
+  WEIGHTS,
+} from '../super-block';
 import { keepPoint, NEIGHBOUR_WEIGHTS } from './cells';
-import { cellValues } from './neighbours';
+import { cellValues, directory, LISTS, listEveryPoint, POINT_BYTES } from './neighbours';
 import {
   CORRELATIONS,
   ENERGIES,
@@ -45,6 +54,28 @@ export class OddSearch {
   negligible: f32;
 }
 
+/** native/request.h declares the same fields in the same order. Each is the setting or the address of that name. */
+@unmanaged
+class LatticeRequest {
+  length: usize;
+  steps: usize;
+  step: f32;
+  refit: Refit;
+  cellValues: usize;
+  values: usize;
+  weights: usize;
+  neighbourWeights: usize;
+  peaks: usize;
+  blanks: usize;
+  directory: usize;
+  lists: usize;
+  scales: usize;
+  points: usize;
+}
+
+const REQUEST = memory.data(offsetof<LatticeRequest>(), 16);
+/** One u16 for each cell of the super-block. */
+const FOUND_POINTS = memory.data(128, 16);
 const SEARCH = memory.data(offsetof<OddSearch>(), 16);
 // For each sub-block: what the trials put near the top level, and a mask of whether it is blank.
 const PEAKS = memory.data(64, 16);
@@ -146,6 +177,38 @@ function searchSubBlock(subBlock: usize, cells: usize): f32 {
   return chosen !== 0 && scale > 0 ? refitCells(start, cells, chosen, scale) : scale;
 }
 
+/** Fills SCALES and FOUND_POINTS for the sub-blocks that are not blank. */
+function searchSubBlocks(subBlocks: usize, cells: usize): void {
+  for (let subBlock: usize = 0; subBlock < subBlocks; subBlock++) {
+    if (isBlank(subBlock)) continue;
+    store<f32>(subBlock * FLOAT_BYTES, searchSubBlock(subBlock, cells), SCALES);
+    for (let cell: usize = 0; cell < cells; cell++) {
+      store<u16>((subBlock * cells + cell) * POINT_BYTES, pointOf(cell, 0), FOUND_POINTS);
+    }
+  }
+}
+
+/** Gives the address of a request to do what `searchSubBlocks` does. */
+function latticeRequest(): usize {
+  const search = oddSearch();
+  const request = changetype<LatticeRequest>(REQUEST);
+  request.length = search.length;
+  request.steps = search.steps;
+  request.step = search.step;
+  request.refit = search.refit;
+  request.cellValues = cellValues;
+  request.values = VALUES;
+  request.weights = WEIGHTS;
+  request.neighbourWeights = NEIGHBOUR_WEIGHTS;
+  request.peaks = PEAKS;
+  request.blanks = BLANKS;
+  request.directory = directory;
+  request.lists = LISTS;
+  request.scales = SCALES;
+  request.points = FOUND_POINTS;
+  return REQUEST;
+}
+
 /** Reads VALUES and WEIGHTS. Fills SCALES and SIGNS, and keeps each cell's point. */
 export function searchOddLevels(): void {
   const length = oddSearch().length;
@@ -155,13 +218,19 @@ export function searchOddLevels(): void {
   }
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) prepareGroup(group);
 
-  for (let subBlock: usize = 0; subBlock < SUPER_BLOCK_VALUES / length; subBlock++) {
+  const subBlocks = SUPER_BLOCK_VALUES / length;
+  listEveryPoint();
+  if (!searchNatively(latticeRequest())) searchSubBlocks(subBlocks, cells);
+
+  for (let subBlock: usize = 0; subBlock < subBlocks; subBlock++) {
     const blank = isBlank(subBlock);
-    const scale: f32 = blank ? 0 : searchSubBlock(subBlock, cells);
+    const scale: f32 = blank ? 0 : load<f32>(subBlock * FLOAT_BYTES, SCALES);
     if (blank) clearSigns(subBlock, length);
     if (scale < 0) invertSigns(subBlock, length);
     store<f32>(subBlock * FLOAT_BYTES, abs(scale), SCALES);
-    // Every grid starts with the point 0.
-    for (let cell: usize = 0; cell < cells; cell++) keepPoint(subBlock * cells + cell, blank ? 0 : pointOf(cell, 0));
+    for (let cell = subBlock * cells; cell < (subBlock + 1) * cells; cell++) {
+      // Every grid starts with the point 0.
+      keepPoint(cell, blank ? 0 : load<u16>(cell * POINT_BYTES, FOUND_POINTS));
+    }
   }
 }

@@ -1,4 +1,5 @@
 // The one way into the scale searches. native/searches.c has the same ones for wider vectors, and gives the same bits.
+import { scales as searchNatively } from '../../native';
 import { copyVectors, FLOAT_BYTES } from '../../vectors';
 import { gatherSuperBlock } from '../batch';
 import { DEPTHS, groupSpan, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, scatterCodes } from '../super-block';
@@ -45,11 +46,6 @@ export class Request {
   codes: usize;
 }
 
-/** False if this processor or installation has no native searches. */
-// @ts-expect-error: AssemblyScript names an import so.
-@external('native', 'search')
-declare function searchNatively(request: Request): bool;
-
 function searchUnsignedGroups(length: usize, highestMultiple: f32): void {
   for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
     v128.store(group / length, searchUnsigned(group, group + groupSpan(length), highestMultiple), SCALES);
@@ -80,7 +76,7 @@ function searchSuperBlock(request: Request, first: usize): void {
 }
 
 export function runSearch(request: Request): void {
-  if (searchNatively(request)) return;
+  if (searchNatively(changetype<usize>(request))) return;
   const count = request.subBlocks * request.length;
   for (let first: usize = 0; first < count; first += SUPER_BLOCK_VALUES) searchSuperBlock(request, first);
 }
