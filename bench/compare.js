@@ -1,9 +1,11 @@
 // What the benchmark's sections share: timing whole processes side by side.
 import fs from 'node:fs';
+import path from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { python, run } from '../conformance/tools.js';
+import { NEW_LLAMA_BIN, python, run } from '../conformance/tools.js';
 import { COMMAND } from '../test/support/command.js';
 
+export const LLAMA_QUANTIZE = path.join(NEW_LLAMA_BIN, 'llama-quantize');
 export const THREADS = 2;
 const ROUNDS = 3;
 export const BASE = {

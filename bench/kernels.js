@@ -1,9 +1,12 @@
 // Encoding speed on one core, beside llama.cpp's on the same values. Each figure is the fastest of many passes.
+import path from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { PYTHON, run } from '../conformance/tools.js';
+import { NEW_LLAMA_BIN, PYTHON, run } from '../conformance/tools.js';
+import { availableBackEnds } from '../dist/kernels/back-end.js';
 import { Kernels } from '../dist/kernels/kernels.js';
 import '../dist/quant/index.js';
 import { encodingOf } from '../dist/tensor/encoding.js';
+import { onBackEnd } from '../test/support/back-ends.js';
 import { sampleImportance, sampleValues } from '../test/vectors/kernels/inputs.js';
 import { printHeading, printRow } from './compare.js';
 
@@ -22,7 +25,7 @@ const AFFINE_TYPES = [
 const RATE_SCRIPT = fileURLToPath(new URL('../conformance/python/ggml_rate.py', import.meta.url));
 const ROWS = 64;
 const COLUMNS = 4096;
-const SECONDS_EACH = 1;
+const SECONDS_EACH = 0.3;
 
 /** In million weights a second, for a pass over ROWS × COLUMNS of them. */
 function fastestRate(pass) {
@@ -52,22 +55,29 @@ function ourRate(type, values, importance) {
 
 function llamaCppRate(type, values, importance) {
   const input = Buffer.concat([Buffer.from(values.buffer), Buffer.from(importance.buffer)]);
-  return Number(run(PYTHON, [RATE_SCRIPT, type, SECONDS_EACH, importance.length], { input }));
+  const library = `GGML_BASE_LIBRARY=${path.join(NEW_LLAMA_BIN, 'libggml-base.so')}`;
+  return Number(run('env', [library, PYTHON, RATE_SCRIPT, type, SECONDS_EACH, importance.length], { input }));
 }
 
 const rateCell = (rate) => rate.toFixed(rate < 20 ? 1 : 0);
 
-export function kernels() {
+export async function kernels() {
   const values = sampleValues('bf16 precision', ROWS * COLUMNS);
-  const printRates = (type, importance) => {
-    const ours = ourRate(type, values, importance);
+  const backEnds = availableBackEnds().toReversed();
+  const printRates = async (type, importance) => {
     const theirs = llamaCppRate(type, values, importance);
-    const name = importance.length > 0 ? `${type} with importance` : type;
-    printRow([name, rateCell(ours), rateCell(theirs), (ours / theirs).toFixed(1)]);
+    const cells = [importance.length > 0 ? `${type}, imatrix` : type, rateCell(theirs)];
+    for (const backEnd of backEnds) {
+      const ours = await onBackEnd(backEnd, () => ourRate(type, values, importance));
+      cells.push(rateCell(ours), (ours / theirs).toFixed(1));
+    }
+    printRow(cells);
   };
-  printHeading('Encoders, million weights a second on one core', ['Type', 'weightsmith', 'llama.cpp', 'Speed-up']);
-  for (const type of [...UNWEIGHTED_TYPES, ...WEIGHTED_TYPES]) printRates(type, new Float32Array(0));
-  for (const type of [...WEIGHTED_TYPES, ...LATTICE_TYPES]) printRates(type, sampleImportance('realistic', COLUMNS));
+  const ourColumns = backEnds.flatMap((backEnd) => [backEnd, 'Speed-up']);
+  printHeading('Encoders, million weights a second on one core', ['Type', 'llama.cpp', ...ourColumns]);
+  for (const type of [...UNWEIGHTED_TYPES, ...WEIGHTED_TYPES]) await printRates(type, new Float32Array(0));
+  for (const type of [...WEIGHTED_TYPES, ...LATTICE_TYPES])
+    await printRates(type, sampleImportance('realistic', COLUMNS));
 }
 
 function affineKernels() {
@@ -84,6 +94,6 @@ function affineKernels() {
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  kernels();
+  await kernels();
   affineKernels();
 }

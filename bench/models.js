@@ -71,14 +71,6 @@ export function sparseDeepseek() {
   return { folder, tensors: shapes.length };
 }
 
-/** A BF16 Llama with a tokenizer of 300 tokens, so that nearly all its weights are in the layers. */
-export function randomLlamaOfFewTokens(sizes) {
-  const folder = scratchFolder();
-  const config = llamaConfig(sizes);
-  writeTokenizer(folder);
-  return writeRandom(folder, config, llamaShapes(config));
-}
-
 /** A BF16 Qwen3.5 mixture of experts, with a tokenizer of 300 tokens. */
 export function randomExperts(sizes) {
   const folder = scratchFolder();

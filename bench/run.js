@@ -4,14 +4,25 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import os from 'node:os';
+import path from 'node:path';
 import { assertSameGguf } from '../conformance/reference.js';
-import { CONVERTER, llamaProgram, MLX_PYTHON, PYTHON, run } from '../conformance/tools.js';
+import { MLX_PYTHON, NEW_LLAMA_SOURCE, PYTHON, run } from '../conformance/tools.js';
 import { formatBytes, formatParameters } from '../dist/text/phrases.js';
 import { COMMAND } from '../test/support/command.js';
 import { fingerprints } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { bnb } from './bnb.js';
-import { BASE, compare, mainShare, measure, printTable, syncAll, THREADS, weightsmith } from './compare.js';
+import {
+  BASE,
+  compare,
+  LLAMA_QUANTIZE,
+  mainShare,
+  measure,
+  printTable,
+  syncAll,
+  THREADS,
+  weightsmith,
+} from './compare.js';
 import { dequantize } from './dequantize.js';
 import { diff } from './diff.js';
 import { fit } from './fit.js';
@@ -30,11 +41,14 @@ const hashAll = (folder) => ['sh', '-c', 'openssl sha256 "$0"/*', folder];
 function convert() {
   const { folder, parameters } = randomLlama(BASE);
   const [wide, theirs, ours] = ['bf16.gguf', 'theirs.gguf', 'ours.gguf'].map(scratchPath);
-  const secondStep = [llamaProgram('llama-quantize'), wide, theirs, 'Q4_K_M', THREADS];
+  const converter = path.join(NEW_LLAMA_SOURCE, 'convert_hf_to_gguf.py');
+  // The converter finds its own gguf-py.
+  const firstStep = ['env', '-u', 'PYTHONPATH', PYTHON, converter, folder, '--outtype', 'bf16', '--outfile', wide];
+  const secondStep = [LLAMA_QUANTIZE, wide, theirs, 'Q4_K_M', THREADS];
   compare(`Folder to Q4_K_M, ${formatParameters(parameters)} parameters`, [
     {
       name: 'convert_hf_to_gguf.py, llama-quantize, sync',
-      steps: [[PYTHON, CONVERTER, folder, '--outtype', 'bf16', '--outfile', wide], secondStep, ['sync', theirs]],
+      steps: [firstStep, secondStep, ['sync', theirs]],
       outputs: [wide, theirs],
     },
     {

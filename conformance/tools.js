@@ -26,7 +26,6 @@ export const HUB_CACHE = path.join(CACHE, 'hub');
 
 export const PYTHON = path.join(PYTHON_PREFIX, 'bin', 'python');
 export const MLX_PYTHON = path.join(MLX_PREFIX, 'bin', 'python');
-export const CONVERTER = path.join(LLAMA_SOURCE, 'convert_hf_to_gguf.py');
 export const llamaProgram = (name) => path.join(LLAMA_PREFIX, 'bin', name);
 
 const environment = {
