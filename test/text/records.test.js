@@ -5,7 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
 import { shardIndexBytes } from '../../dist/containers/safetensors.js';
-import { convert, editMetadata, inspect, verify } from '../../dist/index.js';
+import { convert, diff, editMetadata, inspect, verify } from '../../dist/index.js';
 import { readRecordFile } from '../../dist/io/files.js';
 import { jsonPieces } from '../../dist/text/json-pieces.js';
 import { RecordParser, readableRecord } from '../../dist/text/json-record.js';
@@ -88,8 +88,9 @@ test('an index is as JSON.stringify gives it', () => {
 describe('what was written can be read', () => {
   const tensors = (count) => Array.from({ length: count }, (_, index) => floatTensor(`w${index}`, [1], [index]));
 
-  test('a receipt of more than 100 MB verifies, replays and is replaced', async () => {
-    const [source, output] = [safetensorsWith(tensors(3)), scratchPath('out')];
+  test('a receipt of more than 100 MB is read by verify, diff and --force', async () => {
+    const [source, output] = [path.dirname(safetensorsWith(tensors(3))), scratchPath('out')];
+    fs.writeFileSync(path.join(source, 'config.json'), '{}');
     await convert(source, output);
     const file = path.join(output, 'weightsmith.receipt.json');
     const receipt = readRecordFile(file);
@@ -101,6 +102,7 @@ describe('what was written can be read', () => {
       checks.slice(-2).map(({ name, status }) => `${name} ${status}`),
       ['hashes passed', 'source passed'],
     );
+    await assert.doesNotReject(diff(source, output));
     assert.deepEqual((await convert(source, output, { force: true })).warnings, []);
   });
 

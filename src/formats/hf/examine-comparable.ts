@@ -6,7 +6,7 @@ import { MODULES_NAME, openSideFiles, openSubfolders } from '../../checkpoint/si
 import { type GgufMetadata, scalarValue } from '../../containers/gguf/values.js';
 import { unlessFault, type Warning, WeightsmithError } from '../../errors.js';
 import { FOLDER_RECEIPT } from '../../io/output/destination.js';
-import type { Folder } from '../../io/source.js';
+import { type Folder, readJsonRecord } from '../../io/source.js';
 import { extrasOf } from '../../models/shared/architecture.js';
 import { customClasses, unknownKeys, valueAt } from '../../models/shared/assumptions.js';
 import { ropeParameters } from '../../models/shared/rope.js';
@@ -28,8 +28,9 @@ import {
   type GgufForm,
   isSame,
   lacksHead,
-  readSideJson,
+  openPresent,
 } from '../shared/examine.js';
+import { isFault } from '../shared/examine-findings.js';
 import { examineTokenizer } from './examine-tokenizer.js';
 
 const WINDOW_KEY = 'attention.sliding_window';
@@ -140,7 +141,12 @@ async function tokenizerMetadata(
 }
 
 async function wasMadeFromGguf(folder: Folder): Promise<boolean> {
-  const source = (await readSideJson(folder, FOLDER_RECEIPT))?.source;
+  const [file] = await openPresent(folder, [FOLDER_RECEIPT]);
+  // A damaged receipt is for `verify` to report.
+  const receipt =
+    file &&
+    (await readJsonRecord(file).catch((error: unknown) => (isFault(error) ? undefined : Promise.reject(error))));
+  const source = receipt?.source;
   const files = isJsonObject(source) && Array.isArray(source.files) ? source.files : [];
   return files.some((file) => isJsonObject(file) && /\.gguf$/i.test(String(file.name)));
 }
