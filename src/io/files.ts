@@ -122,10 +122,10 @@ export function writeRecord(file: string, record: object): void {
 }
 
 /** Each is good until the next is asked for. */
-export function* chunksOf(file: string): Generator<Uint8Array> {
+export function* chunksOf(file: string, chunkBytes = RECORD_CHUNK_BYTES): Generator<Uint8Array> {
   const descriptor = fs.openSync(file, 'r');
   try {
-    const buffer = Buffer.allocUnsafe(RECORD_CHUNK_BYTES);
+    const buffer = Buffer.allocUnsafe(chunkBytes);
     for (let bytes = fs.readSync(descriptor, buffer); bytes > 0; bytes = fs.readSync(descriptor, buffer)) {
       yield buffer.subarray(0, bytes);
     }

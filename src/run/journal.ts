@@ -2,9 +2,11 @@
 
 import fs from 'node:fs';
 import path from 'node:path';
-import { FINDINGS_KEYS, FindingsTable, findingsFrom } from '../engine/findings-table.js';
+import { StringDecoder } from 'node:string_decoder';
+import { NO_FINDINGS } from '../engine/findings.js';
+import { FINDINGS_KEYS, FindingsTable, findingsFrom, isUneventful } from '../engine/findings-table.js';
 import type { FinishedUnit } from '../engine/worker.js';
-import { removeTree } from '../io/files.js';
+import { chunksOf, removeTree } from '../io/files.js';
 import { isJsonObject } from '../text/json.js';
 import { unlessItFails } from '../unless-it-fails.js';
 import { differenceBetween, digestOf, type Identity, type SourceStates } from './identity.js';
@@ -12,6 +14,7 @@ import { differenceBetween, digestOf, type Identity, type SourceStates } from '.
 const FORMAT = 'weightsmith-journal';
 const FORMAT_VERSION = 1;
 const INTERVAL_MS = 250;
+const READ_STEP_BYTES = 2 ** 16;
 /** An entry may leave out the findings after these, which are then 0. */
 const REQUIRED_FINDINGS = 9;
 
@@ -54,16 +57,26 @@ function parseLine(json: string): Line {
   return { ...line, units: listsIn(line.units).filter(isUnitEntry), sourceHashes: hashes };
 }
 
+function* textLines(file: string): Generator<string> {
+  const decoder = new StringDecoder();
+  let unfinished = '';
+  for (const chunk of chunksOf(file, READ_STEP_BYTES)) {
+    const [first, ...lines] = decoder.write(chunk).split('\n');
+    unfinished += first;
+    for (const next of lines) {
+      yield unfinished;
+      unfinished = next;
+    }
+  }
+  yield unfinished;
+}
+
 /** Those that are whole. One is parsed at a time, since a long job has millions of entries. */
 function* readLines(file: string): Generator<Line, undefined> {
-  const bytes = fs.existsSync(file) ? fs.readFileSync(file) : Buffer.alloc(0);
-  for (let start = 0; start < bytes.length; ) {
-    const lineEnd = bytes.indexOf('\n', start);
-    const end = lineEnd === -1 ? bytes.length : lineEnd;
-    const text = bytes.toString('utf8', start, end);
+  if (!fs.existsSync(file)) return;
+  for (const text of textLines(file)) {
     const json = text.slice(text.indexOf(' ') + 1);
     if (text.startsWith(`${lineDigest(json)} `)) yield parseLine(json);
-    start = end + 1;
   }
 }
 
@@ -99,13 +112,14 @@ class FinishedUnits {
   }
 
   get(unit: number): FinishedUnit | undefined {
-    const [checksum, findings] = [this.#checksums.get(unit), this.#findings.get(unit)];
-    return checksum === undefined || !findings ? undefined : { checksum, findings };
+    const checksum = this.#checksums.get(unit);
+    return checksum === undefined ? undefined : { checksum, findings: this.#findings.get(unit) ?? NO_FINDINGS };
   }
 
   set(unit: number, { checksum, findings }: FinishedUnit): void {
     this.#checksums.set(unit, checksum);
-    this.#findings.set(unit, findings);
+    // A later entry for a unit replaces an earlier one.
+    if (!isUneventful(findings) || this.#findings.get(unit)) this.#findings.set(unit, findings);
   }
 
   *[Symbol.iterator](): Generator<[number, FinishedUnit]> {
@@ -136,6 +150,7 @@ export class Journal {
     this.isTakenUp = difference === undefined;
     if (difference) {
       this.discarded = fs.existsSync(area) ? difference : undefined;
+      lines.return(undefined);
       removeTree(area);
       fs.mkdirSync(area);
       const first = { format: FORMAT, formatVersion: FORMAT_VERSION, identity, stamps: state?.stamps };
