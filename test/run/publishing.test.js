@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { describe, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { convert, editMetadata, join } from '../../dist/index.js';
 import { destinationAt } from '../../dist/io/output/destination.js';
 import { finishEdit } from '../../dist/run/publishing.js';
@@ -74,6 +75,8 @@ describe('a source that keeps its size, its times and most of its bytes', () => 
     for (const name of fs.readdirSync(copy)) fs.utimesSync(path.join(copy, name), 1, 1);
     return copy;
   }
+  /** The first release's work is judged by file times, and a toy's whole run can fall within one tick of their clock. */
+  const nextFileTime = () => sleep(25);
   function retrain(copy) {
     const file = path.join(copy, 'model.safetensors');
     // Within the first tensor, and between two of the samples.
@@ -96,6 +99,7 @@ describe('a source that keeps its size, its times and most of its bytes', () => 
     const [, first, ...units] = fs.readFileSync(journal, 'utf8').split('\n');
     const header = JSON.stringify({ ...JSON.parse(first.slice(9)), stamps: undefined });
     fs.writeFileSync(journal, ['', `${sha256(header).slice(0, 8)} ${header}`, ...units].join('\n'));
+    await nextFileTime();
     const { warnings } = await convert(retrain(copy), folder, F32);
     assert.match(warnings[0].message, /a source or an input file that has changed/);
   });
@@ -122,6 +126,7 @@ describe('a source that keeps its size, its times and most of its bytes', () => 
     fs.writeFileSync(record, JSON.stringify({ ...JSON.parse(fs.readFileSync(record)), source: undefined }));
     await convert(copy, folder, partOf(2));
     await join(folder, { dryRun: true });
+    await nextFileTime();
     await convert(retrain(copy), folder, partOf(2));
     await refuses(join(folder), 'parts-mismatch', /Run --part 1\/2 again/);
   });
