@@ -1,5 +1,5 @@
 // Turns a file's bytes into text, and tells a Git LFS pointer from the file that it stands for.
-import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
+import { getBOMEncoding, legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { WeightsmithError } from '../errors.js';
 import { listSome } from './phrases.js';
 
@@ -18,4 +18,9 @@ export function lfsPointerError(files: readonly string[]): WeightsmithError {
   const remedy =
     'Run `git lfs install && git lfs pull` in the clone, or read the repository directly as hf://owner/repo.';
   return new WeightsmithError('lfs-pointer', `${subject}, not the real content. ${remedy}`);
+}
+
+/** For a text that comes in pieces, given its first. */
+export function streamDecoderFor(start: Uint8Array): InstanceType<typeof TextDecoder> {
+  return new TextDecoder(getBOMEncoding(start) ?? 'utf-8');
 }

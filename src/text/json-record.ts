@@ -4,7 +4,7 @@
 //   {"a": [1, {"b": 2}]}   becomes   {"a": [1, {}]}   and   {"a": [{"b": 2}]}
 //
 // So JSON.parse still judges every character, and the results are joined along the brackets that were open.
-import { isLfsPointer, lfsPointerError } from './decode.js';
+import { isLfsPointer, lfsPointerError, streamDecoderFor } from './decode.js';
 import { type JsonObject, parseJsonText } from './json.js';
 import { limitExceeded, MAX_ENTRIES, MAX_RECEIPT_DEPTH, MAX_WHOLE_BYTES } from './limits.js';
 
@@ -160,12 +160,6 @@ function shareRepeats(container: Members, seen: Map<string, string>, shapes: Map
 const isShape = (value: unknown): value is number[] =>
   Array.isArray(value) && value.length > 0 && value.every((size) => Number.isSafeInteger(size) && size > 0);
 
-/** By the web's rule, as `decodeText` does. */
-function decoderFor([first, second]: Uint8Array): InstanceType<typeof TextDecoder> {
-  if (first === 0xff && second === 0xfe) return new TextDecoder('utf-16le');
-  return new TextDecoder(first === 0xfe && second === 0xff ? 'utf-16be' : 'utf-8');
-}
-
 /** Takes a file's bytes in order. Its top level must be an object. */
 export class RecordParser {
   readonly #location: string;
@@ -181,7 +175,7 @@ export class RecordParser {
 
   add(bytes: Uint8Array): void {
     if (!this.#decoder && isLfsPointer(bytes)) throw lfsPointerError([this.#location]);
-    this.#decoder ??= decoderFor(bytes);
+    this.#decoder ??= streamDecoderFor(bytes);
     for (let at = 0; at < bytes.length; at += PIECE_CHARACTERS) {
       const text = this.#decoder.decode(bytes.subarray(at, at + PIECE_CHARACTERS), { stream: true });
       for (const piece of this.#cutter.add(text)) this.#take(piece);
