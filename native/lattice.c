@@ -38,6 +38,13 @@ INLINE void round_cell(SubBlock *sub, int size, int cell, int trials) {
   }
 }
 
+// One shift and one mask give the coordinate as an offset in bytes. An index would need a second shift.
+INLINE Floats term_of(const Floats *row, uint32_t point, int size, int at) {
+  size_t mask = ((1 << bits_of(size)) - 1) * sizeof(Floats);
+  size_t offset = ((point * sizeof(Floats)) >> (at * bits_of(size))) & mask;
+  return *(const Floats *)((const uint8_t *)row + offset);
+}
+
 // The earliest wins a tie.
 INLINE Ints best_neighbours(const SubBlock *sub, int size, int cell, uint32_t list, Floats scales) {
   Floats terms[OCTET][MOST_LEVELS];
@@ -51,12 +58,11 @@ INLINE Ints best_neighbours(const SubBlock *sub, int size, int cell, uint32_t li
 
   const uint16_t *neighbour = (const uint16_t *)sub->lists + (list >> LIST_LENGTH_BITS);
   const uint16_t *end = neighbour + list % (1 << LIST_LENGTH_BITS);
-  uint32_t mask = (1 << bits_of(size)) - 1;
   Floats best = (Floats)((Ints){0} + *neighbour), least = splat(FLT_MAX);
   for (; neighbour < end; neighbour++) {
     uint32_t point = *neighbour;
-    Floats error = terms[0][point & mask];
-    for (int at = 1; at < size; at++) error += terms[at][(point >> (at * bits_of(size))) & mask];
+    Floats error = term_of(terms[0], point, size, 0);
+    for (int at = 1; at < size; at++) error += term_of(terms[at], point, size, at);
     best = where(error < least, (Floats)((Ints){0} + (int32_t)point), best);
     least = lesser(least, error);
   }
