@@ -58,18 +58,26 @@ export function findScales(batch: Batch, method: Method, length: usize, highestL
   runSearch(request);
 }
 
-/** Sets the trials of the affine searches that follow. */
-export function chooseTrials(firstStretch: f32, stretchStep: f32, trials: i32): void {
+/** The trials are as in a `Request`. */
+export function findAffine(
+  batch: Batch,
+  method: Method,
+  length: usize,
+  highestLevel: f32,
+  firstStretch: f32,
+  stretchStep: f32,
+  trials: i32,
+): void {
   const request = changetype<Request>(REQUEST);
   request.firstStretch = firstStretch;
   request.stretchStep = stretchStep;
   request.trials = trials;
+  findScales(batch, method, length, highestLevel);
 }
 
 /** The finer search that every affine type uses with an importance matrix. */
 export function findAffineFinely(batch: Batch, length: usize, highestLevel: f32): void {
-  chooseTrials(-0.9, 0.05, 37);
-  findScales(batch, Method.Affine, length, highestLevel);
+  findAffine(batch, Method.Affine, length, highestLevel, -0.9, 0.05, 37);
 }
 
 export function findUnevenScales(batch: Batch): void {

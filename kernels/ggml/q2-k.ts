@@ -7,9 +7,9 @@
 import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
 import { highNibbles, lowNibbles } from './codes';
-import { chooseTrials, findAffineFinely, findScales, findUnsignedUnits, foundAt, Side, takeUnit } from './found';
+import { findAffine, findAffineFinely, findUnsignedUnits, Side } from './found';
 import { Method } from './search';
-import { expandAffine, refitCodes, restoreMultiples, unsignedMultiples } from './sub-scales';
+import { expandAffine, fitSide, refitCodes, restoreMultiples } from './sub-scales';
 import { DEPTHS, decodeSuperBlocks, SCALES } from './super-block';
 import { weighByMagnitude, weighSuperBlocks } from './weights';
 
@@ -18,7 +18,6 @@ const CODES_AT: usize = 16;
 const SCALE_UNIT_AT: usize = 80;
 const DEPTH_UNIT_AT: usize = 82;
 const LENGTH: usize = 16;
-const SUB_BLOCKS: usize = 16;
 const HIGHEST_LEVEL: f32 = 3;
 const HIGHEST_MULTIPLE: f32 = 15;
 
@@ -39,19 +38,13 @@ function search(batch: Batch): void {
     findUnsignedUnits(batch, LENGTH, HIGHEST_MULTIPLE);
   } else {
     weighByMagnitude(batch);
-    chooseTrials(-0.5, 0.1, 16);
-    findScales(batch, Method.AffineAbsolute, LENGTH, HIGHEST_LEVEL);
+    findAffine(batch, Method.AffineAbsolute, LENGTH, HIGHEST_LEVEL, -0.5, 0.1, 16);
   }
 }
 
-function fitSide(batch: Batch, side: Side, first: usize, unit: usize): v128 {
-  if (batch.importance) return takeUnit(side, first, LENGTH, unit);
-  return unsignedMultiples(foundAt(side, first, LENGTH), SUB_BLOCKS, HIGHEST_MULTIPLE, unit);
-}
-
 function packBlock(batch: Batch, first: usize, block: usize): void {
-  const scales = fitSide(batch, Side.Scales, first, block + SCALE_UNIT_AT);
-  const depths = fitSide(batch, Side.Depths, first, block + DEPTH_UNIT_AT);
+  const scales = fitSide(batch, Side.Scales, first, LENGTH, HIGHEST_MULTIPLE, block + SCALE_UNIT_AT);
+  const depths = fitSide(batch, Side.Depths, first, LENGTH, HIGHEST_MULTIPLE, block + DEPTH_UNIT_AT);
   packMultiples(block, scales, depths);
   readScales(block);
   refitCodes(batch, first, LENGTH, 0, i8(HIGHEST_LEVEL));

@@ -10,9 +10,9 @@
 //   value = (scale unit × scale) × code − (depth unit × depth)
 import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
-import { chooseTrials, findAffineFinely, findScales, findUnsignedUnits, foundAt, Side, takeUnit } from './found';
+import { findAffine, findAffineFinely, findUnsignedUnits, Side } from './found';
 import { Method } from './search';
-import { expandAffine, refitCodes, restoreMultiples, unsignedMultiples } from './sub-scales';
+import { expandAffine, fitSide, refitCodes, restoreMultiples } from './sub-scales';
 import { DEPTHS, decodeSuperBlocks, SCALES } from './super-block';
 import { weighByMagnitudeAndSpread, weighSuperBlocks } from './weights';
 
@@ -22,7 +22,6 @@ const HEADER_BYTES: usize = 16;
 const Q5_LOW_BITS_AT: usize = 48;
 const SHARED_NIBBLES_AT: usize = 12;
 const LENGTH: usize = 32;
-const SUB_BLOCKS: usize = 8;
 const Q4_HIGHEST_LEVEL: f32 = 15;
 const Q5_HIGHEST_LEVEL: f32 = 31;
 const HIGHEST_MULTIPLE: u8 = 63;
@@ -67,8 +66,7 @@ function search(batch: Batch, highestLevel: f32, firstStretch: f32, trials: i32)
     findUnsignedUnits(batch, LENGTH, f32(HIGHEST_MULTIPLE));
   } else {
     weighByMagnitudeAndSpread(batch, LENGTH);
-    chooseTrials(firstStretch, 0.1, trials);
-    findScales(batch, Method.Affine, LENGTH, highestLevel);
+    findAffine(batch, Method.Affine, LENGTH, highestLevel, firstStretch, 0.1, trials);
   }
 }
 
@@ -80,15 +78,10 @@ function searchQ5(batch: Batch): void {
   search(batch, Q5_HIGHEST_LEVEL, -0.5, 16);
 }
 
-function fitSide(batch: Batch, side: Side, first: usize, unit: usize): v128 {
-  if (batch.importance) return takeUnit(side, first, LENGTH, unit);
-  return unsignedMultiples(foundAt(side, first, LENGTH), SUB_BLOCKS, f32(HIGHEST_MULTIPLE), unit);
-}
-
 /** Writes the block's header, and fills CODES to suit it. */
 function fitBlock(batch: Batch, first: usize, block: usize, highestLevel: f32, ceiling: u8): void {
-  const scales = fitSide(batch, Side.Scales, first, block);
-  const depths = fitSide(batch, Side.Depths, first, block + 2);
+  const scales = fitSide(batch, Side.Scales, first, LENGTH, f32(HIGHEST_MULTIPLE), block);
+  const depths = fitSide(batch, Side.Depths, first, LENGTH, f32(HIGHEST_MULTIPLE), block + 2);
   packMultiples(block, scales, depths, ceiling);
   readScales(block);
   refitCodes(batch, first, LENGTH, 0, i8(highestLevel));

@@ -3,7 +3,7 @@ import { loadF16, storeF16 } from '../floats/f16';
 import { FLOAT_BYTES, largestLane, smallestLane, VECTOR_BYTES, zeros } from '../vectors';
 import { Batch } from './batch';
 import { CODES_PER_VECTOR, lowBytes, storeScaled, storeShifted } from './codes';
-import { foundCodes } from './found';
+import { foundAt, foundCodes, Side, takeUnit } from './found';
 import { wrappedInteger } from './rounding';
 import { CODES, DEPTHS, SCALES, SUPER_BLOCK_VALUES } from './super-block';
 
@@ -25,7 +25,7 @@ function cappedProduct(floats: usize, factor: f32, ceiling: i32): v128 {
  * Stores the unit that makes the largest of `count` floats the multiple `highest`, and gives all their multiples.
  * A negative float wraps around, and bytes past `count` mean nothing.
  */
-export function unsignedMultiples(floats: usize, count: usize, highest: f32, unit: usize): v128 {
+function unsignedMultiples(floats: usize, count: usize, highest: f32, unit: usize): v128 {
   let lanes = zeros();
   for (let at: usize = 0; at < count * FLOAT_BYTES; at += VECTOR_BYTES) {
     lanes = f32x4.pmax(lanes, v128.load(floats + at));
@@ -33,6 +33,12 @@ export function unsignedMultiples(floats: usize, count: usize, highest: f32, uni
   const largest = largestLane(lanes);
   storeF16(unit, largest / highest);
   return roundedMultiples(floats, largest > 0 ? highest / largest : 0);
+}
+
+/** Stores the unit of one side of the affine super-block at `first`, and gives its multiples. */
+export function fitSide(batch: Batch, side: Side, first: usize, length: usize, highest: f32, unit: usize): v128 {
+  if (batch.importance) return takeUnit(side, first, length, unit);
+  return unsignedMultiples(foundAt(side, first, length), SUPER_BLOCK_VALUES >> ctz(length), highest, unit);
 }
 
 /** The first of `count` scales that lies farthest from zero, with its sign. `count` is a multiple of 4. */

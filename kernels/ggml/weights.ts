@@ -70,6 +70,11 @@ export function weighSuperBlocks(batch: Batch, boost: f32): void {
   weighRuns(batch, SUPER_BLOCK_VALUES, boost, 1 / f32(SUPER_BLOCK_VALUES));
 }
 
+/** Without an importance matrix, each value is left to weigh its square. */
+export function weighByAnyImportance(batch: Batch): void {
+  if (batch.importance) weighSuperBlocks(batch, 2);
+}
+
 function weighRunByMagnitude(batch: Batch, first: usize, length: usize, floor: f32): void {
   const values = batch.values;
   for (let at = first * FLOAT_BYTES, end = at + length * FLOAT_BYTES; at < end; at += VECTOR_BYTES) {

@@ -14,7 +14,7 @@ import { VECTOR_BYTES } from '../../vectors';
 import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
 import { expandSymmetric } from '../sub-scales';
 import { CODES, decodeSuperBlocks, groupSpan, LEVELS, subBlockStart, VALUES, WEIGHTS } from '../super-block';
-import { weighSuperBlocks } from '../weights';
+import { weighByAnyImportance } from '../weights';
 import {
   fieldAt,
   HALVES,
@@ -106,10 +106,6 @@ function decodeMBlock(values: usize, block: usize): void {
   expandSymmetric(values, 0);
 }
 
-function weigh(batch: Batch): void {
-  if (batch.importance) weighSuperBlocks(batch, 2);
-}
-
 function encodeSBlock(batch: Batch, first: usize, block: usize): void {
   gatherSuperBlock(batch.values, batch.weights, first, S_LENGTH);
   searchShiftedLevels(S_LENGTH, S_NEGLIGIBLE);
@@ -170,12 +166,24 @@ function encodeMBlock(batch: Batch, first: usize, block: usize): void {
 /** It needs importances. */
 export function encode_iq1_s(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   chooseGrid(IQ1_GRID, IQ1_SIZE, COORDINATES, 3, DIRECTORY);
-  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, S_BLOCK_BYTES, weigh, encodeSBlock);
+  encodeSuperBlocks(
+    firstBatch(source, rows, columns, importance),
+    destination,
+    S_BLOCK_BYTES,
+    weighByAnyImportance,
+    encodeSBlock,
+  );
 }
 
 export function encode_iq1_m(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   chooseGrid(IQ1_GRID, IQ1_SIZE, COORDINATES, 3, DIRECTORY);
-  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, M_BLOCK_BYTES, weigh, encodeMBlock);
+  encodeSuperBlocks(
+    firstBatch(source, rows, columns, importance),
+    destination,
+    M_BLOCK_BYTES,
+    weighByAnyImportance,
+    encodeMBlock,
+  );
 }
 
 export function decode_iq1_s(source: usize, destination: usize, count: usize): void {

@@ -7,7 +7,7 @@
 import { loadF16, storeComputedF16 } from '../../floats/f16';
 import { Batch, encodeSuperBlocks, firstBatch, gatherSuperBlock } from '../batch';
 import { CODES, decodeSuperBlocks } from '../super-block';
-import { weighSuperBlocks } from '../weights';
+import { weighByAnyImportance } from '../weights';
 import {
   expandSigned,
   fieldAt,
@@ -80,10 +80,6 @@ function decodeSBlock(values: usize, block: usize): void {
   expandSigned(values, block + S_SIGNS_AT);
 }
 
-function weigh(batch: Batch): void {
-  if (batch.importance) weighSuperBlocks(batch, 2);
-}
-
 function searchBlock(batch: Batch, first: usize): void {
   gatherSuperBlock(batch.values, batch.weights, first, LENGTH);
   searchOddLevels();
@@ -140,7 +136,13 @@ export function encode_iq3_xxs(
   search.fitsPeak = false;
   search.refit = Refit.Strays;
   search.negligible = 1e-8;
-  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, XXS_BLOCK_BYTES, weigh, encodeXxsBlock);
+  encodeSuperBlocks(
+    firstBatch(source, rows, columns, importance),
+    destination,
+    XXS_BLOCK_BYTES,
+    weighByAnyImportance,
+    encodeXxsBlock,
+  );
 }
 
 /** Gives how many blocks will decode wrongly. */
@@ -155,7 +157,13 @@ export function encode_iq3_s(source: usize, destination: usize, rows: usize, col
   search.fitsPeak = false;
   search.refit = Refit.EveryIfAnyStray;
   search.negligible = F32.MIN_VALUE;
-  encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, S_BLOCK_BYTES, weigh, encodeSBlock);
+  encodeSuperBlocks(
+    firstBatch(source, rows, columns, importance),
+    destination,
+    S_BLOCK_BYTES,
+    weighByAnyImportance,
+    encodeSBlock,
+  );
   return scrambledBlocks;
 }
 

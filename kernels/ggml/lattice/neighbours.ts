@@ -96,7 +96,7 @@ export function listOf(point: u32): u32 {
   return load<u32>(entry);
 }
 
-/** The native search cannot make lists, so it needs all of the chosen grid's beforehand. That takes up to 30 ms. */
+/** The native search cannot make lists, so it needs all of the chosen grid's beforehand. */
 export function listEveryPoint(): void {
   const highest: u32 = cellValues === 8 ? 0xaaaa : 0o7777;
   if (load<u32>(directory + 4 * usize(highest)) !== UNKNOWN) return;
