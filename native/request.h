@@ -8,7 +8,7 @@ enum { AFFINE, AFFINE_ABSOLUTE, STRETCH, DESCENT, UNEVEN, UNSIGNED, METHOD_COUNT
 enum { REFIT_EVERY, REFIT_STRAYS, REFIT_EVERY_IF_ANY_STRAY };
 
 enum {
-  // Two vectors of the widest kind.
+  // Searched together, in several vectors.
   SUB_BLOCK_GRANULE = 32,
   LONGEST_SUB_BLOCK = 32,
   GRID_TABLE_BYTES = 16,

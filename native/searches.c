@@ -16,9 +16,9 @@ typedef struct {
   Floats depth;
 } Group;
 
-// Groups go in pairs, which share each hot loop and fill each other's waits. Unrolled, their sums stay in registers.
-enum { PAIR = 2 };
-#define FOR_BOTH(g) _Pragma("GCC unroll 2") for (int g = 0; g < PAIR; g++)
+// Groups go in teams, which share each hot loop and fill each other's waits. Unrolled, their sums stay in registers.
+enum { TEAM = SUB_BLOCK_GRANULE / LANES };
+#define FOR_TEAM(g) _Pragma("GCC unroll 4") for (int g = 0; g < TEAM; g++)
 
 static const Floats ZEROS = {0};
 static const float NEGLIGIBLE = 1e-15f;
@@ -65,28 +65,28 @@ INLINE void solve_line(Line *line, const Totals *totals, Floats levels, Floats s
   line->offset = or_zero(~is_pinned, offset);
 }
 
-INLINE void fit_lines(Group *pair, int length, Line *lines, const Totals *totals, Floats highest, bool may_wrap) {
-  Floats levels[PAIR] = {0}, squares[PAIR] = {0}, products[PAIR] = {0};
-  for (int at = 0; at < length; at++) FOR_BOTH(g) {
-    Floats value = pair[g].values[at];
+INLINE void fit_lines(Group *team, int length, Line *lines, const Totals *totals, Floats highest, bool may_wrap) {
+  Floats levels[TEAM] = {0}, squares[TEAM] = {0}, products[TEAM] = {0};
+  for (int at = 0; at < length; at++) FOR_TEAM(g) {
+    Floats value = team[g].values[at];
     Floats exact = lines[g].factor * (value - lines[g].origin);
     Floats level = clamp_unsigned(may_wrap ? wrapped_nearest(exact) : nearest(exact), highest);
-    Floats weighted = pair[g].weights[at] * level;
-    pair[g].levels[at] = level;
+    Floats weighted = team[g].weights[at] * level;
+    team[g].levels[at] = level;
     levels[g] += weighted;
     squares[g] += weighted * level;
     products[g] += weighted * value;
   }
-  FOR_BOTH(g) solve_line(&lines[g], &totals[g], levels[g], squares[g], products[g]);
+  FOR_TEAM(g) solve_line(&lines[g], &totals[g], levels[g], squares[g], products[g]);
 }
 
-INLINE void measure_lines(const Group *pair, int length, Line *lines, bool is_absolute) {
-  Floats errors[PAIR] = {0};
-  for (int at = 0; at < length; at++) FOR_BOTH(g) {
-    Floats miss = lines[g].scale * pair[g].levels[at] + lines[g].offset - pair[g].values[at];
-    errors[g] += pair[g].weights[at] * (is_absolute ? magnitude(miss) : miss * miss);
+INLINE void measure_lines(const Group *team, int length, Line *lines, bool is_absolute) {
+  Floats errors[TEAM] = {0};
+  for (int at = 0; at < length; at++) FOR_TEAM(g) {
+    Floats miss = lines[g].scale * team[g].levels[at] + lines[g].offset - team[g].values[at];
+    errors[g] += team[g].weights[at] * (is_absolute ? magnitude(miss) : miss * miss);
   }
-  FOR_BOTH(g) lines[g].error = errors[g];
+  FOR_TEAM(g) lines[g].error = errors[g];
 }
 
 INLINE void keep_if_better(Line *best, const Line *trial) {
@@ -98,35 +98,35 @@ INLINE void keep_if_better(Line *best, const Line *trial) {
   best->error = where(is_better, trial->error, best->error);
 }
 
-INLINE void search_affine(Group *pair, int length, const Request *request, bool is_absolute) {
+INLINE void search_affine(Group *team, int length, const Request *request, bool is_absolute) {
   Floats highest = splat(request->highest_level);
-  Totals totals[PAIR];
-  Line best[PAIR], trials[PAIR];
-  FOR_BOTH(g) {
-    totals[g] = total_up(&pair[g], length);
+  Totals totals[TEAM];
+  Line best[TEAM], trials[TEAM];
+  FOR_TEAM(g) {
+    totals[g] = total_up(&team[g], length);
     Floats factor = highest / (totals[g].maximum - totals[g].minimum);
     best[g] = (Line){.origin = totals[g].minimum, .factor = factor, .scale = 1 / factor, .offset = totals[g].minimum};
-    round_to_line(&pair[g], length, &best[g], highest);
+    round_to_line(&team[g], length, &best[g], highest);
   }
-  measure_lines(pair, length, best, is_absolute);
+  measure_lines(team, length, best, is_absolute);
 
   for (int trial = 0; trial < request->trials; trial++) {
     float spread = request->first_stretch + request->stretch_step * (float)trial + request->highest_level;
     Ints may_wrap = {0};
-    FOR_BOTH(g) {
+    FOR_TEAM(g) {
       trials[g].origin = best[g].offset;
       trials[g].factor = spread / (totals[g].maximum - trials[g].origin);
       may_wrap |= ~(magnitude(trials[g].factor * (totals[g].minimum - trials[g].origin)) <= WRAP_LIMIT);
     }
-    if (any(may_wrap)) fit_lines(pair, length, trials, totals, highest, true);
-    else fit_lines(pair, length, trials, totals, highest, false);
-    measure_lines(pair, length, trials, is_absolute);
-    FOR_BOTH(g) keep_if_better(&best[g], &trials[g]);
+    if (any(may_wrap)) fit_lines(team, length, trials, totals, highest, true);
+    else fit_lines(team, length, trials, totals, highest, false);
+    measure_lines(team, length, trials, is_absolute);
+    FOR_TEAM(g) keep_if_better(&best[g], &trials[g]);
   }
-  FOR_BOTH(g) {
-    round_to_line(&pair[g], length, &best[g], highest);
-    pair[g].scale = best[g].scale;
-    pair[g].depth = -best[g].offset;
+  FOR_TEAM(g) {
+    round_to_line(&team[g], length, &best[g], highest);
+    team[g].scale = best[g].scale;
+    team[g].depth = -best[g].offset;
   }
 }
 
@@ -193,46 +193,46 @@ static void finish_group(Group *group, int length, Floats peak, Floats scale, Fl
 enum { STRETCH_STEPS = 9 };
 
 // `products` holds each weight × value.
-INLINE void sum_stretched(const Group *pair, Floats (*products)[LONGEST_SUB_BLOCK], int length, const Floats *factors,
+INLINE void sum_stretched(const Group *team, Floats (*products)[LONGEST_SUB_BLOCK], int length, const Floats *factors,
                           Floats highest, Sums *sums) {
-  FOR_BOTH(g) sums[g] = (Sums){ZEROS, ZEROS};
-  for (int at = 0; at < length; at++) FOR_BOTH(g) {
-    Floats level = clamp_signed(nearest(factors[g] * pair[g].values[at]), -1 - highest, highest);
+  FOR_TEAM(g) sums[g] = (Sums){ZEROS, ZEROS};
+  for (int at = 0; at < length; at++) FOR_TEAM(g) {
+    Floats level = clamp_signed(nearest(factors[g] * team[g].values[at]), -1 - highest, highest);
     sums[g].correlation += products[g][at] * level;
-    sums[g].energy += pair[g].weights[at] * level * level;
+    sums[g].energy += team[g].weights[at] * level * level;
   }
 }
 
-static void search_by_stretching(Group *pair, int length, Floats highest) {
+static void search_by_stretching(Group *team, int length, Floats highest) {
   Floats lowest = -1 - highest;
-  Floats peaks[PAIR], factors[PAIR], products[PAIR][LONGEST_SUB_BLOCK];
-  FOR_BOTH(g) {
-    peaks[g] = peak_of(&pair[g], length);
+  Floats peaks[TEAM], factors[TEAM], products[TEAM][LONGEST_SUB_BLOCK];
+  FOR_TEAM(g) {
+    peaks[g] = peak_of(&team[g], length);
     factors[g] = lowest / peaks[g];
     for (int at = 0; at < length; at++) {
-      Floats value = pair[g].values[at];
-      products[g][at] = pair[g].weights[at] * value;
+      Floats value = team[g].values[at];
+      products[g][at] = team[g].weights[at] * value;
       // A value that is not finite gets the level 0.
-      pair[g].values[at] = or_zero(value - value == 0, value);
+      team[g].values[at] = or_zero(value - value == 0, value);
     }
   }
 
-  Sums sums[PAIR];
-  Grid best[PAIR];
-  sum_stretched(pair, products, length, factors, highest, sums);
-  FOR_BOTH(g) best[g] = grid_of(factors[g], sums[g], sums[g].energy != 0);
+  Sums sums[TEAM];
+  Grid best[TEAM];
+  sum_stretched(team, products, length, factors, highest, sums);
+  FOR_TEAM(g) best[g] = grid_of(factors[g], sums[g], sums[g].energy != 0);
   for (int steps = -STRETCH_STEPS; steps <= STRETCH_STEPS; steps++) {
     if (steps == 0) continue;
-    FOR_BOTH(g) factors[g] = (lowest - STRETCH_STEP * (float)steps) / peaks[g];
-    sum_stretched(pair, products, length, factors, highest, sums);
-    FOR_BOTH(g) best[g] = better_grid(best[g], factors[g], sums[g]);
+    FOR_TEAM(g) factors[g] = (lowest - STRETCH_STEP * (float)steps) / peaks[g];
+    sum_stretched(team, products, length, factors, highest, sums);
+    FOR_TEAM(g) best[g] = better_grid(best[g], factors[g], sums[g]);
   }
 
-  FOR_BOTH(g) {
+  FOR_TEAM(g) {
     for (int at = 0; at < length; at++) {
-      pair[g].levels[at] = clamp_signed(nearest(best[g].factor * pair[g].values[at]), lowest, highest);
+      team[g].levels[at] = clamp_signed(nearest(best[g].factor * team[g].values[at]), lowest, highest);
     }
-    finish_group(&pair[g], length, peaks[g], best[g].scale, lowest);
+    finish_group(&team[g], length, peaks[g], best[g].scale, lowest);
   }
 }
 
@@ -400,24 +400,24 @@ static void write_group(uint8_t *memory, const Request *request, const Group *gr
   write_codes(memory + request->codes + first * request->length, group, request->length, zero_code);
 }
 
-static void search_pair(Group *pair, const uint8_t *memory, const Request *request) {
+static void search_team(Group *team, const uint8_t *memory, const Request *request) {
   int length = (int)request->length;
   Floats highest = splat(request->highest_level);
   switch (request->method) {
-    case AFFINE: search_affine(pair, length, request, false); break;
-    case AFFINE_ABSOLUTE: search_affine(pair, length, request, true); break;
-    case STRETCH: search_by_stretching(pair, length, highest); break;
-    case DESCENT: FOR_BOTH(g) search_by_descent(&pair[g], length, highest); break;
-    case UNEVEN: FOR_BOTH(g) search_uneven(&pair[g], length, memory + request->grid); break;
-    case UNSIGNED: FOR_BOTH(g) search_unsigned(&pair[g], length, highest); break;
+    case AFFINE: search_affine(team, length, request, false); break;
+    case AFFINE_ABSOLUTE: search_affine(team, length, request, true); break;
+    case STRETCH: search_by_stretching(team, length, highest); break;
+    case DESCENT: FOR_TEAM(g) search_by_descent(&team[g], length, highest); break;
+    case UNEVEN: FOR_TEAM(g) search_uneven(&team[g], length, memory + request->grid); break;
+    case UNSIGNED: FOR_TEAM(g) search_unsigned(&team[g], length, highest); break;
   }
 }
 
 void OF_THIS_WIDTH(search_scales)(uint8_t *memory, const Request *request) {
-  Group pair[PAIR];
-  for (size_t first = 0; first < request->sub_blocks; first += PAIR * LANES) {
-    FOR_BOTH(g) read_group(&pair[g], memory, request, first + g * LANES);
-    search_pair(pair, memory, request);
-    FOR_BOTH(g) write_group(memory, request, &pair[g], first + g * LANES);
+  Group team[TEAM];
+  for (size_t first = 0; first < request->sub_blocks; first += TEAM * LANES) {
+    FOR_TEAM(g) read_group(&team[g], memory, request, first + g * LANES);
+    search_team(team, memory, request);
+    FOR_TEAM(g) write_group(memory, request, &team[g], first + g * LANES);
   }
 }
