@@ -5,11 +5,13 @@ import { fileURLToPath } from 'node:url';
 import { qwen35Moe } from '../conformance/models.js';
 import { script } from '../conformance/reference.js';
 import { HUB_CACHE, LLAMA_SOURCE, python } from '../conformance/tools.js';
+import { convert } from '../dist/index.js';
 import { llamaConfig, llamaShapes, valueCount, writeTokenizer } from '../examples/sample/model.js';
 import { floatBytes, normalSource } from '../examples/sample/random.js';
 import { writeJson, writeShards } from '../examples/sample/safetensors.js';
 import { DEEPSEEK_V3, deepseekShapes } from '../test/support/deepseek.js';
-import { scratchFolder } from '../test/support/scratch.js';
+import { ggufMatrix, importanceEntries } from '../test/support/imatrix.js';
+import { scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { writeSparseShards } from '../test/support/sparse.js';
 
 /** A prime, so that no block of a tensor repeats another. */
@@ -78,4 +80,10 @@ export function randomExperts(sizes) {
   const shapes = python(fileURLToPath(new URL('shapes.py', import.meta.url)), JSON.stringify(config));
   writeTokenizer(folder);
   return writeRandom(folder, config, JSON.parse(shapes));
+}
+
+/** An importance matrix for a folder, which covers its layers and its head. */
+export async function randomImportance(folder) {
+  const { files } = await convert(folder, scratchPath('planned.gguf'), { dryRun: true });
+  return ggufMatrix(importanceEntries(files[0].tensors, /^(blk|output)\./));
 }

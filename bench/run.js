@@ -25,10 +25,10 @@ import {
 } from './compare.js';
 import { dequantize } from './dequantize.js';
 import { diff } from './diff.js';
-import { fit } from './fit.js';
 import { inspect } from './inspect.js';
 import { kernels } from './kernels.js';
-import { randomExperts, randomLlama } from './models.js';
+import { randomExperts, randomImportance, randomLlama } from './models.js';
+import { quality } from './quality.js';
 import { remote } from './remote.js';
 import { deepseek, scale } from './scale.js';
 import { PRESETS, threads, types } from './types.js';
@@ -63,7 +63,8 @@ function convert() {
 
 async function mlx() {
   const { folder, parameters } = randomLlama(BASE);
-  const [theirs, ours] = ['theirs', 'ours'].map(scratchPath);
+  const [theirs, ours, searched] = ['theirs', 'ours', 'searched'].map(scratchPath);
+  const imatrix = await randomImportance(folder);
   compare(`Folder to MLX 4-bit, ${formatParameters(parameters)} parameters`, [
     {
       name: 'mlx_lm convert, sync',
@@ -77,6 +78,11 @@ async function mlx() {
       name: 'weightsmith convert',
       steps: [weightsmith('convert', folder, ours, '--type', 'mlx-4bit', '--threads', THREADS)],
       outputs: [ours],
+    },
+    {
+      name: 'weightsmith convert --imatrix',
+      steps: [weightsmith('convert', folder, searched, '--type=mlx-4bit', '--imatrix', imatrix, '--threads', THREADS)],
+      outputs: [searched],
     },
   ]);
   assert.deepEqual(await fingerprints(ours), await fingerprints(theirs));
@@ -154,7 +160,7 @@ const SECTIONS = {
   scale,
   deepseek,
   kernels,
-  fit,
+  quality,
 };
 const words = process.argv.slice(2);
 const presets = words.filter((word) => PRESETS.includes(word));

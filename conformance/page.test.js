@@ -154,7 +154,7 @@ describe('a page in Chromium', { skip: !program && NO_BROWSER, timeout: 120_000 
     assert.ok(line.length > 2 && line.at(-1).x <= 360);
     assert.ok(line.slice(1).every(({ x, y }, before) => x >= line[before].x && y >= line[before].y));
     assert.ok(presets.length > 0);
-    assert.equal(presets.length, page.data.curve.presets.length);
+    assert.equal(presets.length, page.data.curve.marks.length);
     for (const { x, y } of presets) assert.ok(y <= (line.find((point) => point.x >= x) ?? line.at(-1)).y + 0.5);
   });
 

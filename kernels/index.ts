@@ -4,12 +4,13 @@
 //   decode_TYPE(source, destination, count)                       TYPE to f32; count is in values
 //
 // `importance` is the address of one f32 for each column, or 0 for none. Types with no search do not take it.
+// encode_TYPE_refined fills the same blocks by a better search than the reference's, for which see refined/.
 // An encoder that can write a block wrongly, as its reference does, gives how many it wrote so.
 // The affine encodings share one such pair, encode_affine and decode_affine, which follows select_affine.
 // Those of bitsandbytes share encode_codebook and decode_codebook, which follow select_codebook.
 //
 // asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
-export { decode_affine, encode_affine, select_affine } from './affine/blocks';
+export { decode_affine, encode_affine, encode_affine_refined, select_affine } from './affine/blocks';
 export { decode_codebook, decode_codebook_apart, encode_codebook } from './bnb/blocks';
 export { codebook_address, select_codebook } from './bnb/codebook';
 export { count_cast } from './cast-counts';
@@ -35,10 +36,17 @@ export { decode_mxfp4, encode_mxfp4 } from './ggml/mxfp4';
 export { decode_nvfp4 } from './ggml/nvfp4';
 export { decode_q1_0, encode_q1_0 } from './ggml/q1-0';
 export { decode_q2_0, encode_q2_0 } from './ggml/q2-0';
-export { decode_q2_k, encode_q2_k } from './ggml/q2-k';
-export { decode_q3_k, encode_q3_k } from './ggml/q3-k';
-export { decode_q4_k, decode_q5_k, encode_q4_k, encode_q5_k } from './ggml/q4-q5-k';
-export { decode_q6_k, encode_q6_k } from './ggml/q6-k';
+export { decode_q2_k, encode_q2_k, encode_q2_k_refined } from './ggml/q2-k';
+export { decode_q3_k, encode_q3_k, encode_q3_k_refined } from './ggml/q3-k';
+export {
+  decode_q4_k,
+  decode_q5_k,
+  encode_q4_k,
+  encode_q4_k_refined,
+  encode_q5_k,
+  encode_q5_k_refined,
+} from './ggml/q4-q5-k';
+export { decode_q6_k, encode_q6_k, encode_q6_k_refined } from './ggml/q6-k';
 export { decode_q8_0, encode_q8_0 } from './ggml/q8-0';
 export { decode_q8_1, decode_q8_k } from './ggml/q8-sums';
 export {
@@ -57,6 +65,12 @@ export { add_values, multiply_low_rank, scale_values } from './low-rank';
 export { make_unsigned, pick_nibbles, spread_codes } from './prequantized/codes';
 export { join_mxfp4 } from './prequantized/mxfp4';
 export { reordered_row_to_floats, row_to_floats, row_to_grid } from './prequantized/scaling';
+export {
+  encode_q4_0_refined,
+  encode_q4_1_refined,
+  encode_q5_0_refined,
+  encode_q5_1_refined,
+} from './refined/small-blocks';
 export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';

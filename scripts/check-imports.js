@@ -18,6 +18,7 @@ const LAYERS = [
   'engine',
   'run',
   'transforms',
+  'llama-cpp',
   'fit',
   'commands',
   'report',

@@ -5,13 +5,29 @@
 //            input          codes are chosen under       decoding
 //   MLX      rounded to T   the f32 scale and bias       T(T(code × scale) + bias)
 //   FLASH    as it is       the stored scale and bias    in f32
+//
+// The refined encoder of either takes the input as it is, and chooses codes under the stored scale and bias.
+import { advance, Batch, firstBatch } from '../ggml/batch';
+import { gatherGroup, weighBatch } from '../refined/groups';
+import { searchStoredLine } from '../refined/lines';
 import { copy_strided } from '../strided-copy';
 import { FLOAT_BYTES } from '../vectors';
 import { BATCH_VALUES, BIASES, CODES, ROUNDED_VALUES, SCALES, STORED, STREAM } from './batch';
-import { bytesOfFloat, FloatType, narrowFloats, needsNoRounding, roundFloats, widenFloats } from './float-types';
+import {
+  bytesOfFloat,
+  FloatType,
+  narrowFloats,
+  needsNoRounding,
+  roundFloats,
+  roundLanes,
+  widenFloats,
+} from './float-types';
 import { addBiases, chooseCodes, scaleCodes } from './levels';
 import { packCodes, unpackCodes } from './packing';
 import { findExtremes, findFlashScales, findMlxScales, respellNanScales } from './scales';
+
+/** Of the refined search. Twice as many take off 1% more of the error, and would be slower than mlx-lm. */
+const TRIALS = 8;
 
 // The encoding that the next calls use.
 let bits: i32 = 0;
@@ -33,25 +49,51 @@ export function select_affine(codeBits: i32, groupValues: usize, type: FloatType
   blockBytes = codeBytes + 2 * floatBytes;
 }
 
-function encodeBatch(values: usize, blocks: usize, count: usize): void {
-  const groups = count / group;
-  const highestCode = (1 << bits) - 1;
-  if (isMlx && !needsNoRounding(floatType, values, count)) {
-    roundFloats(floatType, values, ROUNDED_VALUES, count);
-    values = ROUNDED_VALUES;
-  }
+/** Fills SCALES and BIASES from each group's extremes. */
+function findScales(values: usize, groups: usize): void {
+  const highestCode = f32((1 << bits) - 1);
   findExtremes(values, groups, group);
-  if (isMlx) findMlxScales(groups, f32(highestCode));
-  else findFlashScales(groups, f32(highestCode), floatType);
-  chooseCodes(values, groups, group, highestCode);
+  if (isMlx) findMlxScales(groups, highestCode);
+  else findFlashScales(groups, highestCode, floatType);
+}
 
-  packCodes(CODES, STREAM, count, bits);
+function packBatch(blocks: usize, groups: usize): void {
+  packCodes(CODES, STREAM, groups * group, bits);
   copy_strided(STREAM, codeBytes, blocks, blockBytes, codeBytes, groups);
   narrowFloats(floatType, SCALES, STORED, groups);
   if (isMlx) respellNanScales(floatType, groups);
   copy_strided(STORED, floatBytes, blocks + codeBytes, blockBytes, floatBytes, groups);
   narrowFloats(floatType, BIASES, STORED, groups);
   copy_strided(STORED, floatBytes, blocks + codeBytes + floatBytes, blockBytes, floatBytes, groups);
+}
+
+function encodeBatch(values: usize, blocks: usize, count: usize): void {
+  const groups = count / group;
+  if (isMlx && !needsNoRounding(floatType, values, count)) {
+    roundFloats(floatType, values, ROUNDED_VALUES, count);
+    values = ROUNDED_VALUES;
+  }
+  findScales(values, groups);
+  chooseCodes(values, groups, group, (1 << bits) - 1);
+  packBatch(blocks, groups);
+}
+
+/** For the `count` values of a weighed batch that start at the index `first`. */
+function refineBatch(batch: Batch, first: usize, blocks: usize, count: usize): void {
+  const values = batch.values + first * FLOAT_BYTES;
+  const groups = count / group;
+  const highestCode = (1 << bits) - 1;
+  findScales(values, groups);
+  for (let done: usize = 0; done < groups; done += 4) {
+    const at = done * FLOAT_BYTES;
+    const four = gatherGroup(0, batch, first + done * group, group, 0, f32(highestCode));
+    const plainScale = roundLanes(floatType, v128.load(at, SCALES));
+    searchStoredLine(four, TRIALS, floatType, plainScale, roundLanes(floatType, v128.load(at, BIASES)));
+    v128.store(at, four.scale, SCALES);
+    v128.store(at, four.offset, BIASES);
+  }
+  chooseCodes(values, groups, group, highestCode);
+  packBatch(blocks, groups);
 }
 
 function gatherFloats(first: usize, destination: usize, groups: usize): void {
@@ -78,6 +120,16 @@ export function encode_affine(source: usize, destination: usize, rows: usize, co
   for (let done: usize = 0; done < count; done += BATCH_VALUES) {
     const blocks = destination + (done / group) * blockBytes;
     encodeBatch(source + done * FLOAT_BYTES, blocks, min(BATCH_VALUES, count - done));
+  }
+}
+
+export function encode_affine_refined(from: usize, to: usize, rows: usize, columns: usize, importance: usize): void {
+  for (const batch = firstBatch(from, rows, columns, importance); batch.count > 0; advance(batch)) {
+    weighBatch(batch);
+    for (let first: usize = 0; first < batch.count; first += BATCH_VALUES) {
+      const blocks = to + ((batch.start + first) / group) * blockBytes;
+      refineBatch(batch, first, blocks, min(BATCH_VALUES, batch.count - first));
+    }
   }
 }
 

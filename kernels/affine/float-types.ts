@@ -4,7 +4,7 @@ import { decode_f16, encode_f16, roundToF16 } from '../floats/f16';
 import { decode_f32 } from '../floats/wide';
 import { FLOAT_BYTES, VECTOR_BYTES, zeros } from '../vectors';
 
-/** In the order of AFFINE_FLOAT_TYPES in src/quant/mlx/types.ts. */
+/** In the order of FLOAT_TYPES in src/tensor/encoding.ts. */
 export enum FloatType {
   F32,
   F16,
@@ -43,4 +43,14 @@ export function needsNoRounding(type: FloatType, values: usize, count: usize): b
     setBits = v128.or(setBits, v128.or(front, back));
   }
   return !v128.any_true(i32x4.shl(setBits, 16));
+}
+
+const LANES = memory.data(2 * i32(VECTOR_BYTES), 16);
+
+/** Rounds four f32 to the nearest values of a type. */
+export function roundLanes(type: FloatType, values: v128): v128 {
+  if (type === FloatType.F32) return values;
+  v128.store(LANES, values);
+  roundFloats(type, LANES, LANES, 4);
+  return v128.load(LANES);
 }

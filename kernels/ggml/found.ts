@@ -35,6 +35,11 @@ export function foundCodes(first: usize): usize {
   return FOUND_CODES + first;
 }
 
+/** For a search that leaves none, so that a sub-block with a scale of zero gets no codes of an earlier batch. */
+export function clearFoundCodes(first: usize): void {
+  memory.fill(foundCodes(first), 0, SUPER_BLOCK_VALUES);
+}
+
 function unitAt(side: Side, first: usize): usize {
   return UNITS + (usize(side) * BATCH_SUPER_BLOCKS + first / SUPER_BLOCK_VALUES) * FLOAT_BYTES;
 }

@@ -4,6 +4,8 @@
 //
 //   multiples, byte s:   | depth: 4 bits | scale: 4 bits |        codes: a field of 2 bits, in runs of 32
 //   value = (scale unit × scale) × code − (depth unit × depth)
+import { weighBatch } from '../refined/groups';
+import { searchSuperBlock, takeDepths, takeScales } from '../refined/super-blocks';
 import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
 import { highNibbles, lowNibbles } from './codes';
@@ -42,13 +44,22 @@ function search(batch: Batch): void {
   }
 }
 
-function packBlock(batch: Batch, first: usize, block: usize): void {
-  const scales = fitSide(batch, Side.Scales, first, LENGTH, HIGHEST_MULTIPLE, block + SCALE_UNIT_AT);
-  const depths = fitSide(batch, Side.Depths, first, LENGTH, HIGHEST_MULTIPLE, block + DEPTH_UNIT_AT);
+function packAll(batch: Batch, first: usize, block: usize, scales: v128, depths: v128): void {
   packMultiples(block, scales, depths);
   readScales(block);
   refitCodes(batch, first, LENGTH, 0, i8(HIGHEST_LEVEL));
   packField(block + CODES_AT, 0, 2, 32);
+}
+
+function packBlock(batch: Batch, first: usize, block: usize): void {
+  const scales = fitSide(batch, Side.Scales, first, LENGTH, HIGHEST_MULTIPLE, block + SCALE_UNIT_AT);
+  const depths = fitSide(batch, Side.Depths, first, LENGTH, HIGHEST_MULTIPLE, block + DEPTH_UNIT_AT);
+  packAll(batch, first, block, scales, depths);
+}
+
+function refineBlock(batch: Batch, first: usize, block: usize): void {
+  searchSuperBlock(batch, first, LENGTH, 0, HIGHEST_LEVEL, HIGHEST_MULTIPLE);
+  packAll(batch, first, block, takeScales(block + SCALE_UNIT_AT), takeDepths(block + DEPTH_UNIT_AT));
 }
 
 function decodeBlock(values: usize, block: usize): void {
@@ -59,6 +70,10 @@ function decodeBlock(values: usize, block: usize): void {
 
 export function encode_q2_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, BLOCK_BYTES, search, packBlock);
+}
+
+export function encode_q2_k_refined(from: usize, to: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(firstBatch(from, rows, columns, importance), to, BLOCK_BYTES, weighBatch, refineBlock);
 }
 
 export function decode_q2_k(source: usize, destination: usize, count: usize): void {

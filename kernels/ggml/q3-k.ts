@@ -7,6 +7,8 @@
 //                            bytes 8 to 11   | high 2 of s + 12 | of s + 8 | of s + 4 | of s |
 //   value = (unit × (multiple − 32)) × (code − 4)
 import { storeF16 } from '../floats/f16';
+import { weighBatch } from '../refined/groups';
+import { searchSuperBlock, takeScales } from '../refined/super-blocks';
 import { zeros } from '../vectors';
 import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
@@ -68,13 +70,23 @@ function fitScales(block: usize, scales: usize): void {
   storeF16(block + UNIT_AT, 1 / factor);
 }
 
-function packBlock(batch: Batch, first: usize, block: usize): void {
-  if (batch.importance) packMultiples(block, takeUnit(Side.Scales, first, LENGTH, block + UNIT_AT));
-  else fitScales(block, foundAt(Side.Scales, first, LENGTH));
+function packCodes(batch: Batch, first: usize, block: usize): void {
   readScales(block);
   refitCodes(batch, first, LENGTH, i8(-REACH), i8(REACH - 1));
   packField(block + LOW_BITS_AT, 0, 2, 32);
   packField(block, 2, 1, 32);
+}
+
+function packBlock(batch: Batch, first: usize, block: usize): void {
+  if (batch.importance) packMultiples(block, takeUnit(Side.Scales, first, LENGTH, block + UNIT_AT));
+  else fitScales(block, foundAt(Side.Scales, first, LENGTH));
+  packCodes(batch, first, block);
+}
+
+function refineBlock(batch: Batch, first: usize, block: usize): void {
+  searchSuperBlock(batch, first, LENGTH, -REACH, REACH - 1, f32(ZERO_MULTIPLE - 1));
+  packMultiples(block, i8x16.add(takeScales(block + UNIT_AT), i8x16.splat(ZERO_MULTIPLE)));
+  packCodes(batch, first, block);
 }
 
 function decodeBlock(values: usize, block: usize): void {
@@ -86,6 +98,10 @@ function decodeBlock(values: usize, block: usize): void {
 
 export function encode_q3_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, BLOCK_BYTES, search, packBlock);
+}
+
+export function encode_q3_k_refined(from: usize, to: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(firstBatch(from, rows, columns, importance), to, BLOCK_BYTES, weighBatch, refineBlock);
 }
 
 export function decode_q3_k(source: usize, destination: usize, count: usize): void {

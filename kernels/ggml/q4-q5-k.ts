@@ -8,6 +8,8 @@
 //                            bytes 4 to 7    | high 2 of depth s + 4 | depth s |
 //                            bytes 8 to 11   | low 4 of depth s + 4  | low 4 of scale s + 4 |
 //   value = (scale unit × scale) × code − (depth unit × depth)
+import { weighBatch } from '../refined/groups';
+import { searchSuperBlock, takeDepths, takeScales } from '../refined/super-blocks';
 import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
 import { findAffine, findAffineFinely, findUnsignedUnits, Side } from './found';
@@ -87,16 +89,42 @@ function fitBlock(batch: Batch, first: usize, block: usize, highestLevel: f32, c
   refitCodes(batch, first, LENGTH, 0, i8(highestLevel));
 }
 
+/** As `fitBlock`. */
+function refineBlock(batch: Batch, first: usize, block: usize, highestLevel: f32): void {
+  searchSuperBlock(batch, first, LENGTH, 0, highestLevel, f32(HIGHEST_MULTIPLE));
+  packMultiples(block, takeScales(block), takeDepths(block + 2), HIGHEST_MULTIPLE);
+  readScales(block);
+  refitCodes(batch, first, LENGTH, 0, i8(highestLevel));
+}
+
+function packQ4Codes(block: usize): void {
+  packField(block + HEADER_BYTES, 0, 4, 32);
+}
+
+function packQ5Codes(block: usize): void {
+  packField(block + Q5_LOW_BITS_AT, 0, 4, 32);
+  packField(block + HEADER_BYTES, 4, 1, 32);
+}
+
 function packQ4Block(batch: Batch, first: usize, block: usize): void {
   // In this case alone, llama.cpp lets a wrapped multiple spill into its neighbour's bits.
   fitBlock(batch, first, block, Q4_HIGHEST_LEVEL, batch.importance ? u8.MAX_VALUE : HIGHEST_MULTIPLE);
-  packField(block + HEADER_BYTES, 0, 4, 32);
+  packQ4Codes(block);
 }
 
 function packQ5Block(batch: Batch, first: usize, block: usize): void {
   fitBlock(batch, first, block, Q5_HIGHEST_LEVEL, HIGHEST_MULTIPLE);
-  packField(block + Q5_LOW_BITS_AT, 0, 4, 32);
-  packField(block + HEADER_BYTES, 4, 1, 32);
+  packQ5Codes(block);
+}
+
+function refineQ4Block(batch: Batch, first: usize, block: usize): void {
+  refineBlock(batch, first, block, Q4_HIGHEST_LEVEL);
+  packQ4Codes(block);
+}
+
+function refineQ5Block(batch: Batch, first: usize, block: usize): void {
+  refineBlock(batch, first, block, Q5_HIGHEST_LEVEL);
+  packQ5Codes(block);
 }
 
 function decodeQ4Block(values: usize, block: usize): void {
@@ -116,12 +144,20 @@ export function encode_q4_k(source: usize, destination: usize, rows: usize, colu
   encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, Q4_BLOCK_BYTES, searchQ4, packQ4Block);
 }
 
+export function encode_q4_k_refined(from: usize, to: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(firstBatch(from, rows, columns, importance), to, Q4_BLOCK_BYTES, weighBatch, refineQ4Block);
+}
+
 export function decode_q4_k(source: usize, destination: usize, count: usize): void {
   decodeSuperBlocks(source, destination, count, Q4_BLOCK_BYTES, decodeQ4Block);
 }
 
 export function encode_q5_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, Q5_BLOCK_BYTES, searchQ5, packQ5Block);
+}
+
+export function encode_q5_k_refined(from: usize, to: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(firstBatch(from, rows, columns, importance), to, Q5_BLOCK_BYTES, weighBatch, refineQ5Block);
 }
 
 export function decode_q5_k(source: usize, destination: usize, count: usize): void {

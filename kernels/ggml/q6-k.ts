@@ -5,6 +5,8 @@
 //   code: a field of 4 low bits in runs of 64, and a field of 2 high bits in runs of 32
 //   value = (unit × multiple) × (code − 32)
 import { storeF16 } from '../floats/f16';
+import { weighBatch } from '../refined/groups';
+import { searchSuperBlock, takeScales } from '../refined/super-blocks';
 import { Batch, encodeSuperBlocks, firstBatch } from './batch';
 import { packField, unpackField } from './bit-fields';
 import { findScales, foundAt, Side } from './found';
@@ -30,6 +32,13 @@ function search(batch: Batch): void {
   findScales(batch, Method.Stretch, LENGTH, REACH - 1);
 }
 
+function packCodes(batch: Batch, first: usize, block: usize): void {
+  readScales(block);
+  refitCodes(batch, first, LENGTH, i8(-REACH), i8(REACH - 1));
+  packField(block, 0, 4, 64);
+  packField(block + HIGH_BITS_AT, 4, 2, 32);
+}
+
 function packBlock(batch: Batch, first: usize, block: usize): void {
   const scales = foundAt(Side.Scales, first, LENGTH);
   const peak = peakScale(scales, SUB_BLOCKS);
@@ -40,10 +49,13 @@ function packBlock(batch: Batch, first: usize, block: usize): void {
   const factor = f32(i8.MIN_VALUE) / peak;
   v128.store(block + MULTIPLES_AT, roundedMultiples(scales, factor, i8.MAX_VALUE));
   storeF16(block + UNIT_AT, 1 / factor);
-  readScales(block);
-  refitCodes(batch, first, LENGTH, i8(-REACH), i8(REACH - 1));
-  packField(block, 0, 4, 64);
-  packField(block + HIGH_BITS_AT, 4, 2, 32);
+  packCodes(batch, first, block);
+}
+
+function refineBlock(batch: Batch, first: usize, block: usize): void {
+  searchSuperBlock(batch, first, LENGTH, -REACH, REACH - 1, f32(i8.MAX_VALUE));
+  v128.store(block + MULTIPLES_AT, takeScales(block + UNIT_AT));
+  packCodes(batch, first, block);
 }
 
 function decodeBlock(values: usize, block: usize): void {
@@ -55,6 +67,10 @@ function decodeBlock(values: usize, block: usize): void {
 
 export function encode_q6_k(source: usize, destination: usize, rows: usize, columns: usize, importance: usize): void {
   encodeSuperBlocks(firstBatch(source, rows, columns, importance), destination, BLOCK_BYTES, search, packBlock);
+}
+
+export function encode_q6_k_refined(from: usize, to: usize, rows: usize, columns: usize, importance: usize): void {
+  encodeSuperBlocks(firstBatch(from, rows, columns, importance), to, BLOCK_BYTES, weighBatch, refineBlock);
 }
 
 export function decode_q6_k(source: usize, destination: usize, count: usize): void {

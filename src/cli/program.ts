@@ -6,6 +6,7 @@ import { jsonText, paintFor } from '../report/terminal.js';
 import { plainText } from '../text/phrases.js';
 import { addressSpaceError } from '../threads/address-space.js';
 import { packageVersion } from '../version.js';
+import { evalCommand, imatrixCommand } from './measuring.js';
 import { metaCommand } from './meta.js';
 import { auditCommand, diffCommand, fitCommand, inspectCommand, listCommand, verifyCommand } from './reading.js';
 import { castCommand, convertCommand, joinCommand, packCommand, quantizeCommand } from './writing.js';
@@ -24,6 +25,8 @@ const COMMANDS = [
   convertCommand,
   quantizeCommand,
   fitCommand,
+  imatrixCommand,
+  evalCommand,
   castCommand,
   packCommand,
   joinCommand,

@@ -171,13 +171,11 @@ export function fitCommand(): CommandUnknownOpts {
   return withFlags(command, FIT_FLAGS).action(async (source, flags) => {
     const page = await openPage(flags, [source, flags.output, flags.imatrix, flags.recipe, flags.measure]);
     const { fit } = await import('../commands/fit/index.js');
-    const { FIT_FORMATS, formatNamed } = await import('../formats/target.js');
     const result = await runJob(flags, (hooks) => fit(source, { ...flags, ...hooks }));
     page?.write((await import('../report/page/pages.js')).fitPage(result));
     const written = flags.dryRun ? undefined : flags.output;
-    const imatrix = formatNamed(result.to, FIT_FORMATS).output.settings.includes('imatrix') ? flags.imatrix : undefined;
     if (flags.json || !flags.quiet || written === undefined)
-      printResult(flags, result, (paint) => fitReport(result, { ...flags, written, imatrix }, paint));
+      printResult(flags, result, (paint) => fitReport(result, { ...flags, written }, paint));
   });
 }
 

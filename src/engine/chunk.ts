@@ -2,7 +2,7 @@
 
 import type { CastCounts, Kernels } from '../kernels/kernels.js';
 import type { OverflowPolicy } from '../plan/plan.js';
-import { byteLength, encodingOf } from '../tensor/encoding.js';
+import { byteLength, encodingOf, refinedCodec } from '../tensor/encoding.js';
 import { surelyFinite } from '../tensor/load-values.js';
 import { repackValues } from '../tensor/repack.js';
 import type { ValueMap } from '../tensor/steps.js';
@@ -23,6 +23,7 @@ export interface Conversion {
   readonly mapType?: string;
   /** Set for a cast that counts what becomes of every value. */
   readonly overflow?: OverflowPolicy;
+  readonly isRefined?: boolean;
 }
 
 /** Some rows as f32 at `floats`, to be encoded at `output`. `decoded` has room for as many floats. */
@@ -80,7 +81,8 @@ function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, ch
 
 const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
 
-export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }: Conversion, chunk: Chunk): Findings {
+export function encodeChunk(kernels: Kernels, conversion: Conversion, chunk: Chunk): Findings {
+  const { dtype, map, mapType, overflow, isRefined } = conversion;
   const count = chunk.rows * chunk.columns;
   if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
   if (mapType) kernels.roundTo(mapType, chunk.floats, count);
@@ -90,7 +92,8 @@ export function encodeChunk(kernels: Kernels, { dtype, map, mapType, overflow }:
     if (nonFiniteCount(range) > 0) return findingsOf(range);
     if (range.largest >= BEYOND_EVERY_SCALE) return findingsOf(range, onlyOverflows(1));
   }
-  const scrambled = kernels.encode(encoding, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
+  const codec = isRefined ? refinedCodec(encoding) : encoding;
+  const scrambled = kernels.encode(codec, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
   if (overflow) {

@@ -3,6 +3,7 @@
 import { writeExactly } from '../io/descriptor.js';
 import type { Source } from '../io/source.js';
 import type { PlannedTensor } from '../plan/plan.js';
+import { refinesUnit } from '../plan/units.js';
 import { byteLength, encodingOf, type Finishing, rowLength, subtensorLengths, valueCount } from '../tensor/encoding.js';
 import { repacks } from '../tensor/repack.js';
 import type { View } from '../tensor/view.js';
@@ -113,7 +114,7 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
   const { dtype, outputs } = sink;
   const { extent } = unit;
   const mapType = view.mapsInStoredType ? view.dtype : undefined;
-  const conversion = { dtype, outputs, map: view.map, mapType, overflow };
+  const conversion = { dtype, outputs, map: view.map, mapType, overflow, isRefined: refinesUnit(tensor, unit) };
   const mayKeep = encoder.keepsNonFinite || tensor.role === 'bound';
   const keepsNonFinite = mayKeep && (dtype === view.dtype || encodingOf(dtype).kind === 'float');
   const known = encoder.kept(unit);

@@ -18,6 +18,8 @@ export interface Progress {
   readonly totalBytes: number;
   /** In a run that carries on from another: how many of the bytes done are that one's. */
   readonly keptBytes?: number;
+  /** Set while llama.cpp runs a model, and says what for. The bytes are then those of the text. */
+  readonly activity?: string;
 }
 
 export interface FeedOptions {
@@ -216,16 +218,23 @@ export function importanceReader(
   tensor: Weighted,
   unit: Unit,
 ): (() => Promise<Float32Array>) | undefined {
-  const { importance, shape, view } = tensor;
+  const { importance, view } = tensor;
   if (!file || !importance) return undefined;
+  const { offset, divisors, moved } = importance;
   const matrix = Math.floor(unit.start / importanceSpan(tensor));
-  const first = matrix * rowLength(shape) + (unit.start % rowLength(shape));
+  const divisor = Math.fround(divisors[matrix] ?? 0);
+  const first = unit.start % rowLength(view.shape);
   const count = view.transposed ? unit.rows : unit.columns;
-  const divisor = Math.fround(importance.divisors[matrix] ?? 0);
-  return async () => {
-    const bytes = await readRange(file, importance.offset + byteLength('F32', first), byteLength('F32', count));
-    return new Float32Array(bytes.buffer).map((sum) => (divisor > 0 ? sum / divisor : 1));
-  };
+
+  const readSums = async (start: number, length: number): Promise<Float32Array> =>
+    new Float32Array((await readRange(file, offset + byteLength('F32', start), byteLength('F32', length))).buffer);
+
+  async function ownSums(): Promise<Float32Array> {
+    if (!moved) return readSums(matrix * rowLength(view.shape) + first, count);
+    const stored = await readSums(matrix * moved.rowLength, moved.rowLength);
+    return Float32Array.from(moved.places.slice(first, first + count), (place) => stored[place] as number);
+  }
+  return async () => (await ownSums()).map((sum) => (divisor > 0 ? sum / divisor : 1));
 }
 
 export function unitWork<Task, Result>(

@@ -4,9 +4,9 @@ import { z } from 'zod';
 import { type Checkpoint, locationOf, sourcesOfViews } from '../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError, warningIf } from '../errors.js';
 import type { Fitting, Output, OutputFormat, Space } from '../formats/shared/format.js';
-import { describeNeed, type ImportanceMatrix, importanceOf, isUsuallyMeasured } from '../recipes/importance.js';
+import { describeNeed, type ImportanceMatrix, isUsuallyMeasured } from '../recipes/importance.js';
 import { typeName } from '../recipes/rules.js';
-import { kept, type TypedTensor, tensorBytes, treatmentOf } from '../tensor/draft.js';
+import { type TypedTensor, tensorBytes, treatmentOf } from '../tensor/draft.js';
 import { sourceNames } from '../tensor/view.js';
 import { describeTensors, listSome } from '../text/phrases.js';
 import { type FitContext, keyOf, type MeasuredTensor } from './context.js';
@@ -81,7 +81,7 @@ export function withoutUnweighted(
   if (refused.length === 0) return narrowed;
   const remedy = matrix
     ? 'Add a type that needs none to --types, such as q2_k, or pin one with --recipe.'
-    : 'Make one with llama-imatrix and pass it with --imatrix, or keep --types to those that need none, such as iq3_s and q2_k.';
+    : 'Make one with `weightsmith imatrix` and pass it with --imatrix, or keep --types to those that need none, such as iq3_s and q2_k.';
   throw new WeightsmithError('imatrix-required', `${describeNeed(refused, matrix)} ${remedy}`);
 }
 
@@ -96,12 +96,9 @@ const RECORD = 'errors';
 
 type Sampled = Omit<TensorTrial, 'dtypes'>;
 
-/** With a matrix, MLX's tensors are sampled in GGUF's layout too, whose columns are in the matrix's order. */
-function sampledAs(tensor: TypedTensor, { space, matrix }: FitContext): Sampled {
-  const inGguf = space.inGguf(tensor);
-  const isAlike = inGguf?.view.shape.join() === tensor.view.shape.join();
-  const importance = isAlike ? importanceOf(kept(inGguf), matrix) : undefined;
-  return inGguf && importance ? { view: inGguf.view, importance } : { view: tensor.view };
+function sampledAs(tensor: TypedTensor, { space }: FitContext): Sampled {
+  const importance = space.importanceOf(tensor);
+  return importance ? { view: tensor.view, importance, isRefined: space.refines || undefined } : { view: tensor.view };
 }
 
 const keepsValues = ({ view }: TypedTensor, dtype: string): boolean =>
@@ -120,14 +117,6 @@ function measured({ tensor, candidates }: Contender, sums: Sums): Pick<MeasuredT
 function nonFinite({ view }: TypedTensor, checkpoint: Checkpoint): WeightsmithError {
   const found = `${locationOf(checkpoint)}: tensor ${listSome(sourceNames(view))} has NaN or infinite values, which cannot be quantized.`;
   return new WeightsmithError('non-finite', `${found} \`weightsmith inspect --stats\` counts them.`);
-}
-
-/** For MLX output. A GGUF's plan has its own. llama-imatrix measures only the layers' matrices. */
-export function matrixGaps(tensors: readonly MeasuredTensor[], { source }: ImportanceMatrix): Warning[] {
-  const isInLayer = ({ ggufName }: MeasuredTensor): boolean => ggufName?.startsWith('blk.') ?? true;
-  const uncovered = tensors.filter((tensor) => isInLayer(tensor) && tensor.shape.at(-2) !== 1 && !tensor.isWeighted);
-  const message = `${source.name} has nothing for ${describeTensors(uncovered)}, whose columns will all count the same.`;
-  return warningIf(uncovered.length > 0, 'imatrix-gap', message);
 }
 
 /** A type that cannot hold a tensor's values is no longer among its candidates. */

@@ -82,10 +82,10 @@ export interface MeasuredTensor {
 }
 
 export interface FitRequest {
-  /** As the user gave it. */
-  readonly source: string;
   /** Under `convert --fit`, with its adapter and map applied. */
   readonly checkpoint: Checkpoint;
+  /** The files of those two, on which what is measured depends. */
+  readonly transforms?: readonly Source[];
   readonly format: OutputFormat;
   readonly target: Target;
   readonly budget: Budget;

@@ -1,27 +1,23 @@
 // A trial is the model in Q8_0, with one group of tensors in fewer bits. Its divergence from the Q8_0 model is that group's damage.
 
-import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { requireGguf, weightSources } from '../checkpoint/checkpoint.js';
-import { sourceNameOf } from '../formats/gguf/general.js';
 import { gguf } from '../formats/gguf/index.js';
 import { unchangedDraft } from '../formats/shared/drafts.js';
-import type { ConversionSettings } from '../formats/shared/format.js';
-import { resolveTarget } from '../formats/target.js';
-import { accessing } from '../io/descriptor.js';
-import { removeTree } from '../io/files.js';
-import type { TensorDescription } from '../plan/plan.js';
+import { removeTree, saveText } from '../io/files.js';
+import { compareLogits, logitBytes, saveLogits } from '../llama-cpp/perplexity.js';
+import { EMBEDDING, targetFor, writeStaged } from '../llama-cpp/runnable-model.js';
+import type { PlannedFile } from '../plan/plan.js';
 import { isQuantizable } from '../recipes/exemptions.js';
 import { importanceOf } from '../recipes/importance.js';
 import { modelTraits } from '../recipes/mix.js';
-import { type JobOptions, openSource, type WriteOptions, withCheckpoint, withJob } from '../run/job.js';
-import { type WriteResult, writePlan } from '../run/write.js';
+import { parseRules, recipeText } from '../recipes/rules.js';
+import { type JobOptions, withCheckpoint } from '../run/job.js';
 import { LARGEST_BLOCK, rowLength } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { formatBytes } from '../text/phrases.js';
 import type { FitContext } from './context.js';
-import { CHUNK_TOKENS, MAX_CHUNKS, meanDivergence, saveLogits } from './perplexity.js';
 import { type Outline, outlineOf, servesAsHead } from './prior.js';
 import { runTrials } from './trials.js';
 
@@ -31,6 +27,8 @@ export interface Probed {
 }
 
 const BACKGROUND_TYPE = 'Q8_0';
+/** Of the text, in each trial. */
+export const MAX_CHUNKS = 8;
 
 interface Change {
   readonly dtype: string;
@@ -93,63 +91,52 @@ export interface Background {
   divergenceOf(changed: readonly (readonly [string, Change])[]): Promise<number>;
 }
 
-/** llama-perplexity stores 16 bits for each word of the vocabulary, at each scored token. */
-function logitBytes(tensors: readonly TensorDescription[]): number {
-  const vocabulary = tensors.find(({ name }) => name === 'token_embd.weight')?.shape[0] ?? 0;
-  return MAX_CHUNKS * (CHUNK_TOKENS / 2) * vocabulary * 2;
-}
-
-const exactRule = ([name, { dtype }]: readonly [string, Change]): string =>
-  `^${name.replace(/\W/g, '\\$&')}$=${dtype}\n`;
-
-function writeGguf(source: string, location: string, options: ConversionSettings & WriteOptions): Promise<WriteResult> {
-  return withJob(options, async (job) => {
-    const { recipe, imatrix, signal, dryRun } = options;
-    const checkpoint = await openSource(job, source);
-    const target = { ...resolveTarget(location, options), sourceName: sourceNameOf(checkpoint.folder) };
-    const rules = await job.inputs.recipe(recipe);
-    const matrix = await job.inputs.importanceMatrix(imatrix);
-    const plan = await gguf.output.plan(checkpoint, target, { rules, matrix, signal, dryRun });
-    const written = { checkpoint, destination: target.destination, importanceFile: matrix?.source };
-    return writePlan({ ...job, ...written, request: { command: 'fit', options: {} } }, plan);
+/** Writes the background again, with some tensors in other types. Gives the path. */
+function writeTrial(
+  background: string,
+  changed: readonly (readonly [string, Change])[],
+  imatrix: string | undefined,
+  options: JobOptions,
+): Promise<string> {
+  return withCheckpoint(background, options, async (checkpoint, _warnings, inputs) => {
+    const types = changed.map(([name, { dtype }]) => ({ name, dtype, shape: [] }));
+    const rules = { reading: 'segments', rules: await parseRules(recipeText(types), 'segments', 'a trial') } as const;
+    const matrix = await inputs.importanceMatrix(imatrix);
+    const plan = await gguf.output.plan(checkpoint, targetFor(checkpoint, undefined, {}), { rules, matrix });
+    const folder = path.join(path.dirname(background), 'trial');
+    return writeStaged(checkpoint, plan, folder, { ...options, importanceFile: matrix?.source });
   });
 }
 
 /** Writes the Q8_0 model and its logits. The source is read only here. */
 export async function prepareBackground(context: FitContext, setup: TrialSetup): Promise<Background> {
-  const { source, target, options, warnings } = context;
-  const { program, folder, signal } = setup;
-  const converting = { threads: options.threads, memory: options.memory, signal, allowRequantize: true };
-  const call = { program, logits: path.join(folder, 'logits.bin'), signal, threads: options.threads };
-  const background = path.join(folder, 'background.gguf');
+  const { checkpoint, target, options, warnings } = context;
+  const { program, textName, folder, signal } = setup;
+  const { threads, memory, preTokenizer } = options;
+  const converting = { threads, memory, signal };
+  const call = { program, logits: path.join(folder, 'logits.bin'), textName, signal, threads };
 
-  function saved(name: string, text: string): string {
-    const file = path.join(folder, name);
-    accessing('write', file, () => fs.writeFileSync(file, text));
-    return file;
-  }
-
-  const divergenceOf: Background['divergenceOf'] = async (changed) => {
-    const recipe = saved('recipe.txt', changed.map(exactRule).join(''));
-    const model = path.join(folder, 'trial.gguf');
-    await writeGguf(background, model, { ...converting, recipe, imatrix: target.imatrix, force: true });
-    const divergence = await meanDivergence({ ...call, model });
-    removeTree(model);
-    return divergence;
-  };
-
-  const settings = { ...converting, type: BACKGROUND_TYPE, preTokenizer: options.preTokenizer };
-  const planned = await writeGguf(source, background, { ...settings, dryRun: true });
-  const all = planned.files.flatMap((file) => file.tensors);
-  const space = formatBytes(2 * planned.bytes + logitBytes(all));
+  const eightBits = targetFor(checkpoint, BACKGROUND_TYPE, { preTokenizer });
+  const plan = await gguf.output.plan(checkpoint, eightBits, { rules: undefined, matrix: undefined, signal });
+  const { bytes, tensors: all } = plan.files[0] as PlannedFile;
+  const vocabulary = all.find(({ name }) => name === EMBEDDING)?.shape[0] ?? 0;
+  const space = formatBytes(2 * bytes + logitBytes(MAX_CHUNKS, vocabulary));
   const message = `Measuring takes up to ${space} of temporary files in ${os.tmpdir()}, which are removed afterwards.`;
   warnings.add([{ code: 'measure-files', message }]);
 
-  await writeGguf(source, background, settings);
+  const background = await writeStaged(checkpoint, plan, folder, converting);
   const changes = await changesIn(background, target.imatrix, converting);
-  const tensors = all.filter(({ name }) => changes.has(name));
-  const textFile = saved('text.txt', setup.text);
+  const textFile = path.join(folder, 'text.txt');
+  saveText(textFile, setup.text, textFile);
   const startedAt = performance.now();
-  await saveLogits({ ...call, model: background }, textFile, setup.textName);
-  return { bytes: planned.bytes, tensors, changes, trialSeconds: (performance.now() - startedAt) / 1000, divergenceOf };
+  await saveLogits({ ...call, model: background }, textFile, MAX_CHUNKS);
+  const trialSeconds = (performance.now() - startedAt) / 1000;
+
+  const divergenceOf: Background['divergenceOf'] = async (changed) => {
+    const model = await writeTrial(background, changed, target.imatrix, converting);
+    const { divergence } = await compareLogits({ ...call, model });
+    removeTree(path.dirname(model));
+    return divergence.value;
+  };
+  return { bytes, tensors: all.filter(({ name }) => changes.has(name)), changes, trialSeconds, divergenceOf };
 }

@@ -4,10 +4,10 @@ import { z } from 'zod';
 import { throwIfAborted } from '../errors.js';
 import { groupBy } from '../group-by.js';
 import { createTemporaryFolder, removeTree } from '../io/files.js';
+import { findPerplexity, passagesOf } from '../llama-cpp/perplexity.js';
 import { ExtraInputs } from '../run/inputs.js';
 import { type FitContext, keyOf } from './context.js';
-import { type Background, type Probed, prepareBackground } from './measure-trials.js';
-import { findPerplexity, passagesOf } from './perplexity.js';
+import { type Background, MAX_CHUNKS, type Probed, prepareBackground } from './measure-trials.js';
 import { groupOf, type Outline, outlineOf, type Scope } from './prior.js';
 
 const trialSchema = z.object({
@@ -78,7 +78,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 async function readText(file: string, { options, warnings }: FitContext): Promise<string> {
   const inputs = new ExtraInputs({ signal: options.signal, warn: (warning) => warnings.add([warning]) });
   try {
-    return passagesOf((await inputs.text(file)).text);
+    return passagesOf((await inputs.text(file)).text, MAX_CHUNKS);
   } finally {
     await inputs.close();
   }
@@ -127,7 +127,7 @@ export async function measure(context: FitContext, textFile: string, seconds: nu
   let known = measurementsSchema.safeParse(cache.read(recordName)).data ?? { names: [], trials: [], seconds: 0 };
   if (isComplete(known) || known.seconds >= seconds) return known;
 
-  const program = findPerplexity(options.llamaCpp);
+  const program = findPerplexity(options.llamaCpp, '--measure');
   const deadline = performance.now() + 1000 * seconds;
   const timeUp = AbortSignal.timeout(Math.min(Math.ceil(1000 * seconds), MAX_TIMER_MS));
   const signal = options.signal ? AbortSignal.any([options.signal, timeUp]) : timeUp;

@@ -1,5 +1,5 @@
 // How much KL divergence a unit of error costs, where nothing has been measured. Tensors with one role, in one third of
-// the depth, share a figure. docs/reference/sensitivity.md has the reasoning.
+// the depth, share a figure. docs/reference/fit.md has the reasoning.
 import { roleOf } from '../tensor/roles.js';
 
 /** The first match wins. Each role has GGUF's name for it, and then those of transformers and mlx-lm. */
@@ -64,17 +64,17 @@ export function groupOf(name: string, { layers }: Outline): Required<Scope> {
 
 type ByThird = readonly [first: number, middle: number, last: number];
 
-// Printed by bench/derive-prior.js, from SmolLM2-135M-Instruct. A layer's tensor has this value over the number of layers.
-const TIED_EMBEDDING = 8.2;
-export const PER_LOGIT_VARIANCE = 0.21;
-const MEASURED = {
-  attn_k: [1, 1.2, 1.9],
-  attn_output: [1.5, 1.2, 0.92],
-  attn_q: [0.65, 1, 0.8],
-  attn_v: [2.2, 2.1, 2.2],
-  ffn_down: [3.7, 3.8, 8.5],
-  ffn_gate: [2.4, 1.7, 2.9],
-  ffn_up: [2.4, 2.3, 8.1],
+// Printed by bench/derive-prior.js, from SmolLM2-135M-Instruct, gpt2 and granite-4.0-350m.
+export const PER_LOGIT_VARIANCE = 0.33;
+/** A layer's tensor has this value over the number of layers. */
+export const MEASURED = {
+  attn_k: [2, 1.7, 1.5],
+  attn_output: [2.4, 1.2, 0.87],
+  attn_q: [1.5, 1.4, 0.87],
+  attn_v: [4, 2.3, 1.9],
+  ffn_down: [5.5, 3, 5.4],
+  ffn_gate: [3.9, 2.3, 2.4],
+  ffn_up: [4.2, 2.9, 4.4],
 } as const satisfies Partial<Record<FitRole, ByThird>>;
 
 type MeasuredRole = keyof typeof MEASURED;
@@ -95,12 +95,14 @@ const STANDS_FOR: Readonly<Record<Exclude<FitRole, MeasuredRole | OuterRole>, re
   other: ['ffn_up'],
 };
 
+/** For a head whose input is unknown: that of SmolLM2-135M-Instruct, with no importances. */
+const TIED_EMBEDDING = 8.2;
 /** An embedding that is only looked up adds its error to the stream once, as one layer does, and not to every logit. */
 const LOOKUP_SHARE = 0.1;
 
 const isMeasured = (role: FitRole): role is MeasuredRole => role in MEASURED;
 
-function measuredRolesOf(role: Exclude<FitRole, OuterRole>, { roles }: Outline): readonly MeasuredRole[] {
+export function measuredRolesOf(role: Exclude<FitRole, OuterRole>, { roles }: Outline): readonly MeasuredRole[] {
   // With no gate beside it, the matrix is either fused with the gate or does the work of both.
   if (role === 'ffn_up' && !roles.has('ffn_gate')) return ['ffn_gate', 'ffn_up'];
   return isMeasured(role) ? [role] : STANDS_FOR[role];
@@ -111,7 +113,7 @@ export function servesAsHead(name: string, outline: Outline): boolean {
   return role === 'output' || (role === 'token_embd' && !outline.roles.has('output'));
 }
 
-/** @param logitVariance As sensitivity.ts estimates it. Without it, a head counts as that of the measured model. */
+/** @param logitVariance As sensitivity.ts estimates it. */
 export function priorOf(name: string, outline: Outline, logitVariance?: number): number {
   const { role, third } = groupOf(name, outline);
   if (servesAsHead(name, outline)) return logitVariance ? PER_LOGIT_VARIANCE * logitVariance : TIED_EMBEDDING;

@@ -1,13 +1,15 @@
 // A tensor's sensitivity is its prior, times what the trials on its group found the prior to be out by.
 
-import { type Warning, WeightsmithError, warningIf } from '../errors.js';
+import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import { partialGgufModel, partialHfModel } from '../checkpoint/model.js';
+import { unlessFault, type Warning, WeightsmithError, warningIf } from '../errors.js';
+import { findPerplexity } from '../llama-cpp/perplexity.js';
 import { valuesOf } from '../run/read-values.js';
 import { sourceNames, type View } from '../tensor/view.js';
 import { isJsonObject } from '../text/json.js';
 import { counted, describeTensors } from '../text/phrases.js';
 import { type FitContext, keyOf, type MeasuredTensor, type SensitivityOptions } from './context.js';
 import type { Measurements } from './measure.js';
-import { findPerplexity } from './perplexity.js';
 import { groupOf, outlineOf, priorOf, type Scope, servesAsHead } from './prior.js';
 
 /**
@@ -28,6 +30,16 @@ async function meanSquareAfter(norm: View, { checkpoint, cache, options }: FitCo
   return meanSquare;
 }
 
+/** What the model multiplies the head's output by. */
+function logitScaleOf(checkpoint: Checkpoint): number {
+  const model = unlessFault(() =>
+    checkpoint.dialect === 'gguf' ? partialGgufModel(checkpoint) : partialHfModel(checkpoint),
+  );
+  const setting = model?.architecture.text.settings.find(({ onLogits }) => onLogits);
+  const value = (setting && Number(model?.config.get(setting.config))) || 1;
+  return setting?.onLogits === 'divides' ? 1 / value : value;
+}
+
 /**
  * The variance that a relative error of 1 in the head would add to a logit, or undefined where it cannot be told.
  * It goes with the size of the head's weights and of its input, which differs twenty-fold between models.
@@ -38,7 +50,7 @@ async function logitVarianceOf(head: MeasuredTensor, context: FitContext): Promi
   const norm = space.tensors.map((tensor) => space.inGguf(tensor)).find((each) => each?.name === 'output_norm.weight');
   // Importances are the mean squares of the input, so a weighted sum has them already.
   const inputSquares = head.isWeighted ? 1 : norm && (await meanSquareAfter(norm.view, context));
-  const variance = rowSquares * (inputSquares ?? 0);
+  const variance = rowSquares * (inputSquares ?? 0) * logitScaleOf(context.checkpoint) ** 2;
   return variance > 0 && Number.isFinite(variance) ? variance : undefined;
 }
 
@@ -65,7 +77,7 @@ export function checkSensitivityOptions({ measure, llamaCpp, timeLimit }: Sensit
   if (timeLimit !== undefined && !(timeLimit > 0 && Number.isFinite(timeLimit))) {
     throw new WeightsmithError('usage', `--time-limit takes a number of seconds above zero, not ${timeLimit}.`);
   }
-  if (measure !== undefined) findPerplexity(llamaCpp);
+  if (measure !== undefined) findPerplexity(llamaCpp, '--measure');
 }
 
 function median(values: readonly number[]): number | undefined {

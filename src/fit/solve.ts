@@ -16,7 +16,6 @@ import {
   candidatesOf,
   contendersIn,
   fittingOf,
-  matrixGaps,
   measureErrors,
   withoutUnweighted,
 } from './candidates.js';
@@ -169,14 +168,17 @@ export async function solve(request: FitRequest): Promise<Solution> {
   const smallest = await modelOf(leanest);
   checkFits(smallest);
 
-  const files = [...weightSources(checkpoint).values(), ...(matrix ? [matrix.source] : [])];
+  const files = [
+    ...weightSources(checkpoint).values(),
+    ...(matrix ? [matrix.source] : []),
+    ...(request.transforms ?? []),
+  ];
   const context = { ...request, space, cache: await FitCache.of(files, warnings) };
   const contenders = withPlannedTypes(writable, smallest.dtypes);
   const { tensors, cached } = await measureErrors(contenders, context);
   const free = tensors.filter(({ name }) => !pinned.has(name));
   for (const tensor of tensors)
     checkHasType(tensor, pinned.has(tensor.name) ? smallest.dtypes.get(tensor.name) : undefined);
-  if (matrix && !space.usesImportance) warnings.add(matrixGaps(tensors, matrix));
   const sensitivities = await sensitivitiesFor(tensors, context);
 
   const items = free.map(({ name, candidates }) =>

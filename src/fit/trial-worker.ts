@@ -4,7 +4,7 @@ import { BEYOND_EVERY_SCALE, type Chunk } from '../engine/chunk.js';
 import { nonFiniteCount } from '../engine/findings.js';
 import { floatBytes, loadUnit, type StoredUnit, shuffled } from '../engine/load-unit.js';
 import { Kernels } from '../kernels/kernels.js';
-import { encodingOf } from '../tensor/encoding.js';
+import { encodingOf, refinedCodec } from '../tensor/encoding.js';
 import { asFloats } from '../tensor/load-values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
@@ -12,6 +12,7 @@ import { serve } from '../threads/serve.js';
 export interface TrialTask {
   readonly unit: StoredUnit;
   readonly dtypes: readonly string[];
+  readonly isRefined: boolean;
   readonly shuffle?: Shuffle;
   /** Of a transposed unit: this many of its columns, evenly spaced, are the rows to try. */
   readonly takenColumns?: number;
@@ -44,7 +45,7 @@ function weightedDistance({ rows, columns, floats, importance }: Rows, other: nu
   return sum;
 }
 
-function tryTypes(chunk: Rows, dtypes: readonly string[]): TrialSums {
+function tryTypes(chunk: Rows, { dtypes, isRefined }: TrialTask): TrialSums {
   const { rows, columns, floats, importance } = chunk;
   const values = rows * columns;
   const encoded = kernels.borrow(floatBytes(values));
@@ -55,15 +56,18 @@ function tryTypes(chunk: Rows, dtypes: readonly string[]): TrialSums {
   kernels.floats(decoded, values).fill(0);
   const valueSquares = weightedDistance(chunk, decoded);
   const errorSquares = dtypes.map((dtype) => {
-    if (encodingOf(dtype).kind === 'quantized' && !fitsScales) return Infinity;
-    kernels.encode(encodingOf(dtype), floats, encoded, rows, columns, importance);
-    kernels.decode(encodingOf(dtype), encoded, decoded, values);
+    const encoding = encodingOf(dtype);
+    if (encoding.kind === 'quantized' && !fitsScales) return Infinity;
+    const codec = isRefined && encoding.refines ? refinedCodec(encoding) : encoding;
+    kernels.encode(codec, floats, encoded, rows, columns, importance);
+    kernels.decode(encoding, encoded, decoded, values);
     return weightedDistance(chunk, decoded);
   });
   return { values, valueSquares, errorSquares };
 }
 
-export default serve(({ unit, dtypes, shuffle, takenColumns }: TrialTask): TrialSums => {
+export default serve((task: TrialTask): TrialSums => {
+  const { unit, shuffle, takenColumns } = task;
   const { dtype, rows, columns } = unit;
   const count = rows * columns;
   const at = loadUnit(kernels, unit, {
@@ -73,11 +77,11 @@ export default serve(({ unit, dtypes, shuffle, takenColumns }: TrialTask): Trial
   const stored = asFloats(kernels, dtype, at.loaded, count, at.floats);
   if (takenColumns === undefined) {
     const floats = shuffle ? shuffled(kernels, 'F32', count, shuffle, stored, at.arranged) : stored;
-    return tryTypes({ floats, rows, columns, importance: at.importance }, dtypes);
+    return tryTypes({ floats, rows, columns, importance: at.importance }, task);
   }
   for (let taken = 0; taken < takenColumns; taken++) {
     const column = Math.floor((taken * columns) / takenColumns);
     kernels.transpose(stored + floatBytes(column), columns, at.arranged + floatBytes(taken * rows), rows, 1);
   }
-  return tryTypes({ floats: at.arranged, rows: takenColumns, columns: rows, importance: at.importance }, dtypes);
+  return tryTypes({ floats: at.arranged, rows: takenColumns, columns: rows, importance: at.importance }, task);
 });

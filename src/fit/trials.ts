@@ -4,7 +4,7 @@ import { type FeedOptions, feedWorkers, importanceReader, spillsFor, unitWork, t
 import { hasRemote, type ResourceLimits, resourcesFor } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
 import type { Source } from '../io/source.js';
-import { importanceSpan, type Unit, unitsOf } from '../plan/units.js';
+import { importanceSpan, refinesUnit, type Unit, unitsOf } from '../plan/units.js';
 import type { Importance } from '../tensor/draft.js';
 import { encodingOf, rowLength, valueCount } from '../tensor/encoding.js';
 import { subextent } from '../tensor/values.js';
@@ -14,6 +14,8 @@ import type { TrialSums, TrialTask } from './trial-worker.js';
 export interface TensorTrial {
   readonly view: View;
   readonly importance?: Importance;
+  /** Whether the types that have a refined search are tried with it. */
+  readonly isRefined?: boolean;
   readonly dtypes: readonly string[];
 }
 
@@ -81,17 +83,20 @@ export async function runTrials(
   { sources, importanceFile }: { readonly sources: Sources; readonly importanceFile: Source | undefined },
   options: FeedOptions & ResourceLimits,
 ): Promise<TrialSums[]> {
-  const jobs = trials.map((trial) => {
-    const tensor = { ...trial, shape: trial.view.shape };
-    return { tensor, samples: samplesOf(trial.view, importanceSpan(tensor)), sampled: [] as TrialSums[] };
-  });
+  const jobs = trials.map((tensor) => ({
+    tensor,
+    samples: samplesOf(tensor.view, importanceSpan(tensor)),
+    sampled: [] as TrialSums[],
+  }));
 
   function* work(): Generator<Work<TrialTask, TrialSums>> {
     for (const { tensor, samples, sampled } of jobs) {
       const { view, dtypes } = tensor;
+      const shuffle = shuffleWithinRows(view);
       for (const sample of samples) {
+        const isRefined = refinesUnit(tensor, sample);
         yield unitWork<TrialTask, TrialSums>(sources, view.dtype, sample, {
-          task: (unit) => ({ unit, dtypes, shuffle: shuffleWithinRows(view), takenColumns: sample.takenColumns }),
+          task: (unit) => ({ unit, dtypes, shuffle, isRefined, takenColumns: sample.takenColumns }),
           readImportance: importanceReader(importanceFile, tensor, sample),
           finish: (sums) => void sampled.push(sums),
         });

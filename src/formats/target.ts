@@ -28,6 +28,8 @@ function formatNames(formats: readonly Format[]): string {
   return [names.slice(0, -1).join(', '), names.at(-1)].filter(Boolean).join(' or ');
 }
 
+const capitalNames = (formats: readonly Format[]): string => formatNames(formats).toUpperCase().replace(' OR ', ' or ');
+
 export const FIT_FORMATS = formatsWhere(({ fitting }) => fitting);
 
 /** The one of `formats` that `--to` names. */
@@ -48,10 +50,12 @@ export function impliedFormat(
 }
 
 /** The format of a conversion. Where the request leaves it open, the destination is a folder or a safetensors file. */
-export function settledFormat({ format }: Target, checkpoint: Checkpoint, rules: RuleList | undefined): OutputFormat {
+export function settledFormat(target: Target, checkpoint: Checkpoint, rules: RuleList | undefined): OutputFormat {
   const possible = formatsWhere(({ writesFolders }) => writesFolders);
   const types = rules?.rules.map(({ type }) => type) ?? [];
-  return format ?? impliedFormat(possible, types, checkpoint) ?? (possible[0] as OutputFormat);
+  const format = target.format ?? impliedFormat(possible, types, checkpoint) ?? (possible[0] as OutputFormat);
+  checkSettingsAreRead(target, [format]);
+  return format;
 }
 
 /** A JavaScript program may give a destination that is no string, which `destinationAt` refuses afterwards. */
@@ -76,9 +80,7 @@ function formatsFor(
   const demands = all.filter(([, allowed]) => allowed.length > 0);
   const possible = OUTPUT_FORMATS.filter((format) => demands.every(([, allowed]) => allowed.includes(format)));
   if (possible.length > 0) return possible;
-  const meanings = demands.map(
-    ([cause, allowed]) => `${cause} means ${formatNames(allowed).toUpperCase().replace(' OR ', ' or ')}`,
-  );
+  const meanings = demands.map(([cause, allowed]) => `${cause} means ${capitalNames(allowed)}`);
   throw usage(`These disagree: ${listSome(meanings)}. Change one of them.`);
 }
 
@@ -99,14 +101,24 @@ function checkShardSize({ maxShardSize }: ConversionSettings, { kind, location }
   }
 }
 
-function checkSettingsAreRead(settings: ConversionSettings, format: OutputFormat | undefined): void {
-  // Under --fit a matrix weighs any format's errors.
-  const given = settings.fit === undefined ? settings : { ...settings, imatrix: undefined };
-  const isUnread = (name: FormatSetting): boolean =>
-    (given[name] ?? undefined) !== undefined && !format?.output.settings.includes(name);
-  if ((['imatrix', 'tensorTypeFile', 'preTokenizer', 'name'] as const).some(isUnread)) {
-    throw usage('--imatrix, --tensor-type-file, --pre-tokenizer and --name apply only to GGUF output.');
+/** The settings that do not choose the format themselves, each with its flag. */
+const FORMAT_FLAGS = new Map<FormatSetting, string>([
+  ['imatrix', '--imatrix'],
+  ['refine', '--refine'],
+  ['tensorTypeFile', '--tensor-type-file'],
+  ['preTokenizer', '--pre-tokenizer'],
+  ['name', '--name'],
+]);
+
+/** `possible` are the formats that the output may still turn out to have. */
+function checkSettingsAreRead(settings: ConversionSettings, possible: readonly OutputFormat[]): void {
+  for (const [setting, flag] of FORMAT_FLAGS) {
+    const readers = formatsReading(setting);
+    const isGiven = (settings[setting] ?? false) !== false;
+    if (!isGiven || readers.some((format) => possible.includes(format))) continue;
+    throw usage(`${flag} applies only to ${capitalNames(readers)} output.`);
   }
+  if (possible.length === 1) possible[0]?.output.checkSettings?.(settings);
   if (settings.recipe !== undefined && settings.tensorTypeFile !== undefined) {
     throw usage('--recipe and --tensor-type-file read rules in different ways. Give only one.');
   }
@@ -134,7 +146,7 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   const isFile = !output.writesFolders || isNamedAs(output, location);
   const destination = destinationAt(location, isFile ? 'file' : 'folder');
   checkShardSize(settings, destination, output);
-  checkSettingsAreRead(settings, format);
+  checkSettingsAreRead(settings, format ? [format] : possible.filter((each) => each.output.writesFolders));
   return { ...settings, format, preset, parsedType, destination };
 }
 

@@ -151,6 +151,19 @@ export function createTemporaryFolder(purpose: string): string {
   return accessing('write', os.tmpdir(), () => fs.mkdtempSync(path.join(os.tmpdir(), `weightsmith-${purpose}-`)));
 }
 
+/** The folder is removed however `use` ends. */
+export async function inTemporaryFolder<Result>(
+  purpose: string,
+  use: (folder: string) => Promise<Result>,
+): Promise<Result> {
+  const folder = createTemporaryFolder(purpose);
+  try {
+    return await use(folder);
+  } finally {
+    removeTree(folder);
+  }
+}
+
 /** Writes a small file whole, and makes its folder. `location` is how messages name it. */
 export function saveText(file: string, text: string, location: string): void {
   accessing('write', location, () => {

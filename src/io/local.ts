@@ -6,7 +6,7 @@ import { WeightsmithError } from '../errors.js';
 import { accessing, type Descriptor, hold, readExactly, release, stampOf, systemErrorCode } from './descriptor.js';
 import type { Folder, Location, Source } from './source.js';
 
-interface LocalSource extends Source {
+export interface LocalSource extends Source {
   readonly descriptor: Descriptor;
   release(): void;
 }

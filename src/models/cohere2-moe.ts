@@ -126,7 +126,7 @@ export const cohere2Moe: Architecture = {
       count(DENSE_WIDTH, 'feed_forward_length', { default: (config) => config.size('intermediate_size') }),
       ...layerNormSettings('layer_norm_eps').filter(({ config }) => config !== 'intermediate_size'),
       { config: 'rms_norm_eps', gguf: 'attention.layer_norm_rms_epsilon', type: 'float32', optional: true },
-      { config: 'logit_scale', gguf: 'logit_scale', type: 'float32', default: () => 0.0625 },
+      { config: 'logit_scale', gguf: 'logit_scale', type: 'float32', onLogits: 'multiplies', default: () => 0.0625 },
       ...headSizeSettings(),
       count('head_dim', 'rope.dimension_count'),
       count('vocab_size', 'vocab_size'),

@@ -62,7 +62,7 @@ export const cohere2: Architecture = {
     settings: [
       ...layerNormSettings('layer_norm_eps'),
       ...headSizeSettings({ default: evenHeadSize }),
-      { config: 'logit_scale', gguf: 'logit_scale', type: 'float32' },
+      { config: 'logit_scale', gguf: 'logit_scale', type: 'float32', onLogits: 'multiplies' },
       count('vocab_size', 'vocab_size'),
     ],
     assumes: {

@@ -74,9 +74,10 @@ const GRANITE_TEXT = {
   settings: [
     ...decoderSettings(),
     count('vocab_size', 'vocab_size'),
-    ...Object.entries(MULTIPLIERS).map(
-      ([config, gguf]): Setting => ({ config, gguf, type: 'float32', default: () => 1 }),
-    ),
+    ...Object.entries(MULTIPLIERS).map(([config, gguf]): Setting => {
+      const onLogits = config === 'logits_scaling' ? 'divides' : undefined;
+      return { config, gguf, type: 'float32', default: () => 1, onLogits };
+    }),
   ],
   assumes: { ...SILU, head_dim: (config) => [evenHeadSize(config)] },
   reads: ['attention_bias', 'mlp_bias'],

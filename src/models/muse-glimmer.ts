@@ -138,7 +138,7 @@ export const museGlimmer: Architecture = {
       ...DECODER.settings,
       count('sliding_window', 'attention.sliding_window'),
       { config: 'final_logit_softcapping', gguf: 'final_logit_softcapping', type: 'float32' },
-      { config: 'output_multiplier', gguf: 'logit_scale', type: 'float32' },
+      { config: 'output_multiplier', gguf: 'logit_scale', type: 'float32', onLogits: 'multiplies' },
     ],
     assumes: { hidden_activation: ['silu', 'swish'], attention_bias: [false], post_norm_eps: [1e-8] },
     layoutKeys: ['attention_bias'],

@@ -24,6 +24,7 @@ export interface PlannedTensor extends StoredTensor {
   readonly view: View;
   readonly role?: Role;
   readonly importance?: Importance;
+  readonly isRefined?: boolean;
   readonly subtensor?: Subtensor;
   /** Why it has its type, for people. */
   readonly reason: string;
@@ -142,6 +143,8 @@ export interface TensorDescription extends StoredTensor {
   readonly treatment: Treatment;
   /** For a repacked tensor: whether its scales may not fit their new type exactly. */
   readonly roundsScales?: boolean;
+  /** Set where a better search than the reference tool's chose its scales. */
+  readonly refined?: boolean;
   /** Why it has its type. For people: the wording may change. */
   readonly reason: string;
 }
@@ -161,6 +164,7 @@ export function describeTensor(tensor: PlannedTensor): TensorDescription {
     fromDtype: view.dtype,
     treatment,
     ...(treatment === 'repacked' ? { roundsScales: roundsScales(view, weightType) } : {}),
+    ...(tensor.isRefined ? { refined: true } : {}),
     reason,
   };
 }

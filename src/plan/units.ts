@@ -90,9 +90,15 @@ export function viewsOf({ files }: Pick<Plan, 'files'>): View[] {
     .map((tensor) => tensor.view);
 }
 
-export type Weighted = Pick<PlannedTensor, 'importance' | 'shape' | 'view'>;
+export type Weighted = Pick<PlannedTensor, 'importance' | 'view'>;
 
 /** How many of a tensor's values share one row of importances. */
-export function importanceSpan({ importance, shape }: Weighted): number {
-  return importance ? valueCount(shape) / importance.divisors.length : Infinity;
+export function importanceSpan({ importance, view }: Weighted): number {
+  return importance ? valueCount(view.shape) / importance.divisors.length : Infinity;
+}
+
+/** A refined search does harm without importances, so an expert that was never used is encoded as usual. */
+export function refinesUnit(tensor: Weighted & Pick<PlannedTensor, 'isRefined'>, { start }: Unit): boolean {
+  const divisor = tensor.importance?.divisors[Math.floor(start / importanceSpan(tensor))] ?? 1;
+  return tensor.isRefined === true && divisor > 0;
 }

@@ -12,7 +12,7 @@ import { rowLength, valueCount } from '../tensor/encoding.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { lfsPointerError } from '../text/decode.js';
 import { describeTensors } from '../text/phrases.js';
-import { isEmbedding, isHead } from './mix.js';
+import { isEmbedding, isHead, layerOf } from './mix.js';
 import type { Preset } from './presets.js';
 
 /** Where one tensor's sums of squared inputs lie in the file, as f32: a row for each expert. */
@@ -34,7 +34,7 @@ export interface ImportanceMatrix {
 
 function badMatrix(source: Source, fault: string): WeightsmithError {
   const found = `${source.location} is not a usable importance matrix: ${fault}.`;
-  return new WeightsmithError('bad-imatrix', `${found} Make it again with llama-imatrix.`);
+  return new WeightsmithError('bad-imatrix', `${found} Make it again with \`weightsmith imatrix\`.`);
 }
 
 const MAX_TEXT_BYTES = 4096;
@@ -131,7 +131,10 @@ export async function readImportanceMatrix(source: Source, signal?: AbortSignal)
 }
 
 /** Undefined where there is no matrix, or it does not cover the tensor. */
-export function importanceOf(tensor: TypedTensor, matrix: ImportanceMatrix | undefined): Importance | undefined {
+export function importanceOf(
+  tensor: Pick<TypedTensor, 'name' | 'shape' | 'measuredAs'>,
+  matrix: ImportanceMatrix | undefined,
+): Importance | undefined {
   const entry = matrix?.entries.get(tensor.measuredAs ?? tensor.name);
   if (!matrix || !entry) return undefined;
   const { offset, values, counts } = entry;
@@ -143,6 +146,19 @@ export function importanceOf(tensor: TypedTensor, matrix: ImportanceMatrix | und
   if (isEmbedding(tensor)) return undefined;
   const found = `${matrix.source.location} has ${values} values for ${tensor.name}, which has ${expected} inputs.`;
   throw new WeightsmithError('bad-imatrix', `${found} It was made for another model.`);
+}
+
+/**
+ * Refuses a matrix that names none of a model's tensors, or layers that it lacks. `names` are GGUF's. A matrix may also
+ * cover the layers for multi-token prediction, which many formats leave out.
+ */
+export function checkSameModel({ source, entries }: ImportanceMatrix, names: readonly string[]): void {
+  const measured = [...entries.keys()];
+  const layers = new Set([...names, ...measured.filter((name) => name.includes('.nextn.'))].map(layerOf));
+  const surplus = measured.find((name) => layerOf(name) >= 0 && !layers.has(layerOf(name)));
+  if (surplus === undefined && names.some((name) => entries.has(name))) return;
+  const found = surplus ? `has ${surplus}, and this model has no such layer` : "names none of this model's tensors";
+  throw new WeightsmithError('bad-imatrix', `${source.location} ${found}. It was made for another model.`);
 }
 
 /** llama-imatrix does not measure these two unless asked, so their absence is no gap. */

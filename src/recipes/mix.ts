@@ -35,7 +35,7 @@ function holdsExperts({ name, shape }: TensorInfo, { followsB9222 }: ModelTraits
 }
 
 export const isHead = ({ name }: TensorInfo): boolean => categoryOf(name) === 'head';
-export const isEmbedding = ({ name }: TensorInfo): boolean => categoryOf(name) === 'embedding';
+export const isEmbedding = ({ name }: Pick<TensorInfo, 'name'>): boolean => categoryOf(name) === 'embedding';
 
 /** -1 for a tensor outside the layers. */
 export function layerOf(name: string): number {

@@ -58,11 +58,12 @@ function formatDuration(seconds: number): string {
   return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-function progressText({ doneBytes, totalBytes, keptBytes = 0 }: Progress, seconds: number): string {
+function progressText({ doneBytes, totalBytes, keptBytes = 0, activity }: Progress, seconds: number): string {
   const percent = Math.floor((100 * doneBytes) / totalBytes);
   if (doneBytes === keptBytes) return `${percent}%  checking what an earlier run wrote`;
   const rate = (doneBytes - keptBytes) / seconds;
   const left = formatDuration((totalBytes - doneBytes) / rate);
+  if (activity !== undefined) return `${percent}%  ${plainText(activity)}  ${left} left`;
   return `${percent}%  ${formatBytes(doneBytes)} of ${formatBytes(totalBytes)}  ${formatBytes(rate)}/s  ${left} left`;
 }
 

@@ -8,7 +8,8 @@ import { counted, formatBytes, plainText } from '../text/phrases.js';
 import { FOLD_COLUMNS, foldCells, foldLayers, sharesTable, sizePhrase, tensorsPhrase } from './tensors.js';
 import { type Paint, rightAligned, sections, table } from './terminal.js';
 
-function howOf({ treatment, roundsScales }: TensorDescription): string {
+function howOf({ treatment, roundsScales, refined }: TensorDescription): string {
+  if (refined) return `${treatment}, refined`;
   return roundsScales ? `${treatment}, scales rounded` : treatment;
 }
 
@@ -45,8 +46,8 @@ export function writtenReport(result: WriteResult, destination: string, seconds:
 interface FitNotes {
   /** The recipe's file, if one was written. */
   readonly written: string | undefined;
-  /** Set only where `convert` needs it too. */
   readonly imatrix?: string;
+  readonly refine?: boolean;
   readonly allowRequantize?: boolean;
   readonly preTokenizer?: string;
 }
@@ -65,11 +66,13 @@ function presetTable(result: FitResult, paint: Paint): string[] {
   return table(['Model', ...rightAligned('Bits', 'Size', 'Cost')], rows, paint);
 }
 
-function closingLines(result: FitResult, { written, imatrix, allowRequantize, preTokenizer }: FitNotes): string[] {
+function closingLines(result: FitResult, notes: FitNotes): string[] {
+  const { written, imatrix, refine, allowRequantize, preTokenizer } = notes;
   if (written === undefined) return [`The best model has ${sizePhrase(result)}. No recipe was written.`];
   const flags = [
     `--to ${result.to} --recipe ${written}`,
     ...(imatrix === undefined ? [] : [`--imatrix ${imatrix}`]),
+    ...(refine ? ['--refine'] : []),
     ...(allowRequantize ? ['--allow-requantize'] : []),
     ...(preTokenizer === undefined ? [] : [`--pre-tokenizer ${preTokenizer}`]),
   ];

@@ -39,6 +39,7 @@ function viewText(view: View): string {
 function* planPieces(plan: Plan): Generator<string | Uint8Array> {
   for (const { name, bytes, header } of plan.files) yield* [JSON.stringify([name, bytes, header.length]), header];
   for (const view of viewsOf(plan)) yield viewText(view);
+  for (const { tensors } of plan.files) for (const { name, isRefined } of tensors) if (isRefined) yield name;
 }
 
 /** A file on this machine that no server vouches for. */

@@ -19,6 +19,8 @@ export interface Importance {
   readonly offset: number;
   /** What each row of sums is divided by. Zero marks an expert that was never used, whose columns all count as one. */
   readonly divisors: readonly number[];
+  /** Set where the tensor's columns are not those of the rows in the file: how long those are, and each column's place. */
+  readonly moved?: { readonly rowLength: number; readonly places: readonly number[] };
 }
 
 /** Says that a tensor is one of those in which a weight is stored. */
@@ -33,6 +35,8 @@ export interface Subtensor {
 export interface TypedTensor extends NamedView, TensorInfo {
   readonly reason: string;
   readonly importance?: Importance;
+  /** Set where it is encoded by its type's refined search. */
+  readonly isRefined?: boolean;
   readonly subtensor?: Subtensor;
   /** Its name in an importance matrix, if it has been renamed since. */
   readonly measuredAs?: string;

@@ -10,6 +10,8 @@ export interface Encoding extends Codec {
   /** Which kernels exist for it. */
   readonly decodes: boolean;
   readonly encodes: boolean;
+  /** Set where a second encoder fills the same blocks better than the reference does. It says what that one needs. */
+  readonly refines?: 'with importance' | 'always';
   /**
    * Set where a weight is stored as several tensors, whose names end in `suffix` in place of `weight`.
    * In memory a block holds its share of each, in this order.
@@ -74,6 +76,11 @@ export const FLOAT_TYPES: readonly string[] = ['F32', 'F16', 'BF16'];
 export function blockEncoding(name: string, kind: Encoding['kind'], blockValues: number, blockBytes: number): Encoding {
   const hasKernels = kind !== 'opaque';
   return { ...codecNamed(name), kind, blockValues, blockBytes, decodes: hasKernels, encodes: hasKernels };
+}
+
+/** For an encoding that `refines`. */
+export function refinedCodec({ name, kernel, select }: Encoding): Codec {
+  return { name, kernel: `${kernel}_refined`, select };
 }
 
 /** As in `BNB_NF4_BF16`: a packed type's name ends in the float type that its library decodes to. */

@@ -32,7 +32,9 @@ function copiedSubtensors(weight: TypedTensor, subtensors: readonly StoredSubten
 }
 
 function encodedSubtensors(weight: TypedTensor, view: View): TypedTensor[] {
-  const subtensors = subtensorsOf(weight).map((stored) => extended(stored, { view, reason: weight.reason }));
+  const { reason, importance, isRefined } = weight;
+  const shared = isRefined ? { view, reason, importance, isRefined } : { view, reason };
+  const subtensors = subtensorsOf(weight).map((stored) => extended(stored, shared));
   return asSubtensors(weight, subtensors, true);
 }
 

@@ -75,7 +75,7 @@ describe('the errors are those of what convert writes', () => {
     const { tensors } = await fit(llama, { ...ONE, bpw: 32, types: ['MLX-4bit'], imatrix });
     const name = 'model.layers.0.mlp.up_proj.weight';
     const folder = scratchPath('mlx');
-    await convert(llama, folder, { ...ONE, type: 'mlx-4bit' });
+    await convert(llama, folder, { ...ONE, type: 'mlx-4bit', imatrix });
     const [before, after] = await Promise.all([llama, folder].map((each) => readValues(each, [name])));
     const entry = (await entriesFor(gguf)).find((each) => each.name === 'blk.0.ffn_up.weight');
     const whole = weightedError(before.get(name), after.get(name), entry);

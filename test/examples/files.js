@@ -121,7 +121,7 @@ export const FILES = {
   'adapters/0000500_adapters.safetensors': once(mlxCheckpoint),
   'imatrix.gguf': once(importanceMatrix),
   'recipes/mine.txt': () => recipe,
-  'sample.txt': () => scratchFile('sample.txt', 'Some words.\n'),
+  'sample.txt': () => scratchFile('sample.txt', 'Some words.\n'.repeat(400)),
   'template.jinja': () => scratchFile('template.jinja', '{{ messages[-1].content }}\n'),
   'hf://HuggingFaceTB/SmolLM2-135M-Instruct': llama,
   'hf://openai-community/gpt2': gpt2,

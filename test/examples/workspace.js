@@ -9,12 +9,12 @@ import { isolatedEnvironment, startHub } from '../support/hub-server.js';
 import { ROOT } from '../support/markdown.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
 import '../support/short-jobs.js';
-import { installPerplexity, installSbatch, installScript } from '../support/stand-ins.js';
+import { installImatrix, installPerplexity, installSbatch, installScript } from '../support/stand-ins.js';
 import { FILES } from './files.js';
 
 export const NEEDS_BASH = { skip: process.platform === 'win32' && 'the examples are written for bash' };
 
-const WRITES_SECOND_WORD = ['convert', 'quantize', 'cast', 'pack'];
+const WRITES_SECOND_WORD = ['convert', 'quantize', 'cast', 'pack', 'imatrix', 'release'];
 const BEFORE_OUTPUT = ['--output', '--html', '>'];
 
 const repositories = scratchFolder();
@@ -24,6 +24,7 @@ after(() => hub.close());
 const programs = scratchFolder();
 installScript(programs, 'weightsmith', COMMAND);
 installPerplexity(programs);
+installImatrix(programs);
 const ENVIRONMENT = isolatedEnvironment({
   PATH: `${programs}${path.delimiter}${process.env.PATH}`,
   HF_ENDPOINT: hub.url,

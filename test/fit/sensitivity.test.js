@@ -4,9 +4,9 @@ import path from 'node:path';
 import { beforeEach, describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { nextProbe, probesOf } from '../../dist/fit/measure.js';
-import { passagesOf } from '../../dist/fit/perplexity.js';
 import { groupOf, outlineOf, priorOf } from '../../dist/fit/prior.js';
 import { fit } from '../../dist/index.js';
+import { passagesOf } from '../../dist/llama-cpp/perplexity.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { commandLine } from '../support/command-line.js';
 import { floatTensor, toyLlama } from '../support/models.js';
@@ -90,9 +90,9 @@ describe('the schedule', () => {
   });
 
   test('a long text gives passages from all of it, and line ends do not count', () => {
-    const passages = passagesOf(`${'a'.repeat(50_000)}${'b'.repeat(50_000)}`);
+    const passages = passagesOf(`${'a'.repeat(50_000)}${'b'.repeat(50_000)}`, 8);
     assert.ok(passages.length < 10_000 && passages.startsWith('a') && passages.endsWith('b'));
-    assert.equal(passagesOf('one\r\ntwo'), 'one\ntwo');
+    assert.equal(passagesOf('one\r\ntwo', 8), 'one\ntwo');
   });
 });
 

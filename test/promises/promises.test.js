@@ -5,10 +5,11 @@ import path from 'node:path';
 import { before, describe, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import * as library from '../../dist/index.js';
+import { recipeText } from '../../dist/recipes/rules.js';
 import { warningCodes } from '../support/command.js';
 import { outputHashes } from '../support/long-jobs.js';
 import { fileHash } from '../support/models.js';
-import { scratchFolder } from '../support/scratch.js';
+import { scratchFile, scratchFolder } from '../support/scratch.js';
 import { copyOf, editJson, found, statuses } from '../support/verify.js';
 import { JOBS, runJob, STOPPED, writeInputs } from './cases.js';
 import { rebuild, tensorBytes, unpackSkeletons } from './skeleton.js';
@@ -43,12 +44,10 @@ function readRecord(release) {
   };
 }
 
-/** `fit` counts the header, which may grow. So it is given as much more as that has. */
-async function sameRoomForTensors({ destination, receipt }, folder) {
-  const { fit } = JOBS[destination].options;
-  if (fit === undefined) return {};
-  const { files } = await runJob(library, destination, { folder, output: scratchFolder(), dryRun: true });
-  return { fit: fit + files[0].tensors[0].offset - receipt.files[0].tensors[0].offset };
+/** Which types `fit` chooses is no promise, since its prior is improved. The bytes of the types that it chose are. */
+function sameTypes({ destination, receipt }) {
+  if (JOBS[destination].options.fit === undefined) return {};
+  return { fit: undefined, recipe: scratchFile('recipe.txt', recipeText(receipt.files[0].tensors)) };
 }
 
 for (const release of RELEASES) {
@@ -79,8 +78,7 @@ for (const release of RELEASES) {
       const { destination, place, receipt, skeleton } = job;
       test(`${destination} has the same tensors today, and the release's passes verify --source`, async () => {
         const output = scratchFolder();
-        const room = await sameRoomForTensors(job, folder);
-        const today = await runJob(library, destination, { folder, output, ...room });
+        const today = await runJob(library, destination, { folder, output, ...sameTypes(job) });
         assert.deepEqual(tensorsIn(today.receipt), tensorsIn(receipt));
 
         const data = tensorBytes(path.dirname(path.join(output, place)), today.receipt);

@@ -97,9 +97,9 @@ test('a fit gives its curve and its errors, and a dry run no page', async () => 
   const words = ['fit', model, '--bpw', '5', '--types', 'q4_0,q8_0', '--json', '--threads', '1'];
   const { data, stdout } = await pageOf(words);
   const { bytes, cost, curve, presets, tensors } = JSON.parse(stdout);
-  assert.deepEqual(data.curve.chosen, { bytes, error: cost, name: 'this fit' });
-  assert.deepEqual(data.curve.points[0], { bytes: curve[0].bytes, error: curve[0].cost });
-  assert.deepEqual(data.curve.presets[0], { bytes: presets[0].bytes, error: presets[0].cost, name: presets[0].name });
+  assert.deepEqual(data.curve.best.chosen, { bytes, error: cost, name: 'this fit' });
+  assert.deepEqual(data.curve.best.points[0], { bytes: curve[0].bytes, error: curve[0].cost });
+  assert.deepEqual(data.curve.marks[0], { bytes: presets[0].bytes, error: presets[0].cost, name: presets[0].name });
   const { name, error } = tensors.find(({ type }) => type === 'q4_0');
   assert.equal(errorsOf(data).get(name), Math.sqrt(error));
 

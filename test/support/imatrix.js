@@ -5,8 +5,8 @@ import { fileWith, ggufBytes, string, u32, u32Entry, u64 } from './gguf.js';
 const CALLS = 3;
 
 /** An entry for each matrix in the layers of a GGUF's `tensors`. Each expert has its own count. */
-export function importanceEntries(tensors) {
-  const measured = tensors.filter(({ name, shape }) => name.startsWith('blk.') && shape.length > 1);
+export function importanceEntries(tensors, covered = /^blk\./) {
+  const measured = tensors.filter(({ name, shape }) => covered.test(name) && shape.length > 1);
   return measured.map(({ name, shape }, seed) => {
     const experts = shape.at(-3) ?? 1;
     const sums = normalSource(seed)(new Float32Array(experts * shape.at(-1)), 2).map(

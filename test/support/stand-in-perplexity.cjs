@@ -6,10 +6,13 @@ const { PERPLEXITY_CALLS, PERPLEXITY_DAMAGE = '{}', PERPLEXITY_FAULT, PERPLEXITY
 const words = process.argv.slice(2);
 const after = (flag) => words[words.indexOf(flag) + 1];
 const model = after('-m');
-const receipt = JSON.parse(fs.readFileSync(`${model}.receipt.json`, 'utf8'));
-const probed = receipt.files[0].tensors.filter(({ dtype }) => !['Q8_0', 'F32'].includes(dtype)).map(({ name }) => name);
+const receiptFile = `${model}.receipt.json`;
+const files = fs.existsSync(receiptFile) ? JSON.parse(fs.readFileSync(receiptFile, 'utf8')).files : [];
+const tensors = files[0]?.tensors ?? [];
+const types = tensors.map(({ dtype }) => dtype);
+const probed = tensors.filter(({ dtype }) => !['Q8_0', 'F32'].includes(dtype)).map(({ name }) => name);
 const text = words.includes('-f') ? fs.readFileSync(after('-f'), 'utf8') : undefined;
-fs.appendFileSync(PERPLEXITY_CALLS, `${JSON.stringify({ pid: process.pid, model, probed, text })}\n`);
+fs.appendFileSync(PERPLEXITY_CALLS, `${JSON.stringify({ pid: process.pid, model, types, probed, text })}\n`);
 const call = fs.readFileSync(PERPLEXITY_CALLS, 'utf8').trim().split('\n').length;
 
 if (call === Number(PERPLEXITY_HANGS_AT)) {
@@ -21,8 +24,12 @@ if (call === Number(PERPLEXITY_HANGS_AT)) {
   console.error('perplexity: the data file you provided tokenizes to only 7 tokens');
 } else if (text !== undefined) {
   fs.writeFileSync(after('--kl-divergence-base'), '_logits_');
+  console.log('[1]9.0000,[2]8.0000,');
+  console.error('Final estimate: PPL = 8.0000 +/- 0.50000');
 } else {
   const damage = JSON.parse(PERPLEXITY_DAMAGE);
   const sum = probed.reduce((total, name) => total + (damage[name] ?? 0.001), 0);
   console.log(`Mean    KLD:   ${PERPLEXITY_FAULT === 'nan-later' && call > 2 ? '-nan' : sum.toFixed(6)} ±   0.000100`);
+  console.log('Mean PPL(Q)                   :   9.000000 ±   0.750000');
+  console.log('99.0%   KLD:   0.250000\nSame top p: 87.500 ± 2.000 %');
 }

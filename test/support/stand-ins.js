@@ -17,6 +17,8 @@ const standIn = (name) => fileURLToPath(new URL(name, import.meta.url));
 export const installPerplexity = (folder) =>
   installScript(folder, 'llama-perplexity', standIn('stand-in-perplexity.cjs'));
 
+export const installImatrix = (folder) => installScript(folder, 'llama-imatrix', standIn('stand-in-imatrix.cjs'));
+
 /** Gives the file in which it records its calls, for SBATCH_CALLS. */
 export function installSbatch(folder) {
   installScript(folder, 'sbatch', standIn('stand-in-sbatch.cjs'));

@@ -1,5 +1,6 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isQuantizedOriginal } from '../../checkpoint/model.js';
+import { WeightsmithError } from '../../errors.js';
 import { sourceNameOf } from '../../formats/gguf/general.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { formatOf } from '../../formats/index.js';
@@ -10,7 +11,7 @@ import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
 import { fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../run/job.js';
-import { declaredOptions, inputFile, JOB_OPTIONS, type OptionsOf, option, TEXT } from '../../run/options.js';
+import { declaredOptions, inputFile, type OptionsOf, option, TEXT } from '../../run/options.js';
 import type { WriteResult } from '../../run/write.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { adapterToWrite, planAdapterJob } from './adapter.js';
@@ -77,9 +78,22 @@ async function withProjectorRead(job: ConvertJob, source: Checkpoint, target: Ta
   return withProjector(source, projector);
 }
 
+async function checkMeasuring(options: ConvertJob['options']): Promise<void> {
+  const { fit, measure, llamaCpp, timeLimit, part } = options;
+  if ((measure ?? llamaCpp ?? timeLimit ?? undefined) === undefined) return;
+  if (fit === undefined)
+    throw new WeightsmithError('usage', '--measure, --llama-cpp and --time-limit need --fit SIZE.');
+  if (part) {
+    const remedy = 'Run `weightsmith fit --measure --output RECIPE` once, and give every part that --recipe.';
+    throw new WeightsmithError('usage', `Parts that each measure the model may choose different types. ${remedy}`);
+  }
+  (await import('../../fit/sensitivity.js')).checkSensitivityOptions(options);
+}
+
 async function planJob(job: ConvertJob, source: string, location: string): Promise<PlannedJob> {
   const { options, warnings, inputs } = job;
   const asked = resolveTarget(location, declaredOptions(options, CONVERT_OPTIONS));
+  await checkMeasuring(options);
   const opened = await openSource(job, source);
   const base = await withProjectorRead(job, opened, asked);
   const mmproj = base === opened ? options.mmproj : undefined;
@@ -97,6 +111,7 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   if (loneAdapter) return planAdapterJob(job, loneAdapter, target);
 
   const { checkpoint, adapter, planWith } = await transform(job, base, target);
+  const transforms = [...inputs.sources];
   const rules = (await inputs.recipe(target.recipe)) ?? (await inputs.recipe(target.tensorTypeFile, 'search'));
   const matrix = await inputs.importanceMatrix(target.imatrix);
   const format = settledFormat(target, checkpoint, rules);
@@ -105,8 +120,7 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
     const { signal, dryRun } = options;
     if (target.fit === undefined) return format.output.plan(checkpoint, target, { rules, matrix, signal, dryRun });
     const { solve } = await import('../../fit/solve.js');
-    // Only what the receipt records may decide the types.
-    const fitting = { source, checkpoint, target, warnings, options: declaredOptions(options, JOB_OPTIONS) };
+    const fitting = { checkpoint, transforms, target, warnings, options };
     const solution = await solve({ ...fitting, format, budget: { size: target.fit }, pins: rules, matrix });
     return solution.model.plan;
   }
@@ -123,7 +137,9 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   ];
 
   const type = target.parsedType?.name ?? target.preset?.name.toLowerCase();
-  const recorded = { ...recordedOptions(options, CONVERT_OPTIONS), lora: adapter, to: format.name, type, sourceName };
+  const { llamaCpp: _machinePath, ...deciding } = recordedOptions(options, CONVERT_OPTIONS);
+  const measure = fileNameOf(options.measure);
+  const recorded = { ...deciding, lora: adapter, to: format.name, type, sourceName, measure };
   const projector = {
     mmproj: fileNameOf(mmproj),
     sourceProjector: base === opened ? undefined : fileNameOf(options.mmproj),

@@ -2,7 +2,7 @@ import { SCHEME_TYPES_HELP } from '../../quant/index.js';
 import { PRESETS } from '../../recipes/presets.js';
 import type { WriteOptions } from '../../run/job.js';
 import { inputFile, type OptionsOf, oneOf, size, text, toggle } from '../../run/options.js';
-import { ALLOW_REQUANTIZE, IMATRIX, PRE_TOKENIZER, RULES_FILE } from '../shared/options.js';
+import { ALLOW_REQUANTIZE, IMATRIX, MEASURING, PRE_TOKENIZER, REFINE, RULES_FILE } from '../shared/options.js';
 
 const PRESET_NAMES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');
 
@@ -16,6 +16,7 @@ export const CONVERT_OPTIONS = {
   type: text('--type <type>', `${PRESET_NAMES}, ${SCHEME_TYPES_HELP.join(', ')} (default: keep each tensor's type)`),
   /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
   fit: size('--fit <size>', "choose each tensor's type for the best model of this size, as `fit` does"),
+  ...MEASURING,
   /** False keeps the absmax values of bitsandbytes' blocks as floats. */
   doubleQuant: toggle('--no-double-quant', "keep the scales of bitsandbytes' blocks as floats"),
   /** For the hf dialect: write each expert's matrices as linear layers of their own. */
@@ -39,8 +40,10 @@ export const CONVERT_OPTIONS = {
   ),
   /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
   tensorTypeFile: inputFile(RULES_FILE, '--tensor-type-file <file>', 'such rules, read as llama-quantize reads them'),
-  /** An importance matrix from llama-imatrix. */
+  /** An importance matrix, from `imatrix` or llama-imatrix. For MLX it brings a search for each group's scale and bias. */
   imatrix: IMATRIX,
+  /** For GGUF's K and legacy types, a better search than llama-quantize's. It needs `imatrix`. */
+  refine: REFINE,
   /** A PEFT or MLX adapter to merge: its folder or a file in it, local or remote. */
   lora: inputFile(
     'adapter',

@@ -91,7 +91,7 @@ function formatFor({ to, types }: FitOptions, checkpoint: Checkpoint, pins: Rule
  */
 export async function fit(source: string, options: FitOptions = {}): Promise<FitResult> {
   checkJobOptions(options, FIT_OPTIONS);
-  const { imatrix, recipe, allowRequantize, preTokenizer, force = false } = options;
+  const { imatrix, refine, recipe, allowRequantize, preTokenizer, force = false } = options;
   const budget = checkedBudget(options);
   checkSensitivityOptions(options);
   const output = options.output === undefined ? undefined : destinationAt(options.output, 'file');
@@ -104,9 +104,9 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
     if (output) checkDestination(output, await protectedSources(checkpoint, inputs), force);
 
     // The output's name has no bearing on its size.
-    const asked = resolveTarget('model', { to, allowRequantize, preTokenizer });
-    const target = { ...asked, imatrix, sourceName: sourceNameOf(checkpoint.folder) };
-    const request = { source, checkpoint, format, target, budget, types, pins, matrix, options, warnings };
+    const asked = resolveTarget('model', { to, imatrix, refine, allowRequantize, preTokenizer });
+    const target = { ...asked, sourceName: sourceNameOf(checkpoint.folder) };
+    const request = { checkpoint, format, target, budget, types, pins, matrix, options, warnings };
     const solution = await solve(request);
     const { model, cached } = solution;
     warnings.add(model.plan.warnings);

@@ -1,6 +1,6 @@
 import type { WriteOptions } from '../../run/job.js';
-import { numeric, type OptionsOf, oneOf, option, size, TEXTS, text, wholeNumber } from '../../run/options.js';
-import { ALLOW_REQUANTIZE, IMATRIX, PRE_TOKENIZER } from '../shared/options.js';
+import { numeric, type OptionsOf, oneOf, option, size, TEXTS, text } from '../../run/options.js';
+import { ALLOW_REQUANTIZE, IMATRIX, MEASURING, PRE_TOKENIZER, REFINE } from '../shared/options.js';
 
 export const FIT_OPTIONS = {
   /** The budget in bytes of whole files. Give this or `bpw`. */
@@ -25,14 +25,11 @@ export const FIT_OPTIONS = {
     help: 'the tensor types to choose among, such as q4_k,q6_k,q8_0',
     parse: (list) => list.split(/[\s,]+/).filter((word) => word !== ''),
   }),
-  /** An importance matrix from llama-imatrix. */
+  /** An importance matrix, from `imatrix` or llama-imatrix. */
   imatrix: IMATRIX,
-  /** A text file on which llama-perplexity measures this model's sensitivities, in place of the prior. */
-  measure: text('--measure <text-file>', "measure this model's sensitivities on a text, with llama-perplexity"),
-  /** The folder of llama.cpp's programs. By default they are looked for on PATH. */
-  llamaCpp: text('--llama-cpp <dir>', "the folder of llama.cpp's programs (default: on PATH)"),
-  /** Seconds that measuring may take. By default 900. */
-  timeLimit: wholeNumber('--time-limit <seconds>', 'how long --measure may take (default: 900)'),
+  /** Chooses for a GGUF that `convert` will write with `refine`. It needs `imatrix`. */
+  refine: REFINE,
+  ...MEASURING,
   /** A file of `pattern=type` rules for tensors whose types are not to be chosen. */
   recipe: text('--recipe <file>', 'pattern=type rules that pin tensors'),
   /** As for `convert`. */

@@ -42,10 +42,12 @@ async function planJob(job: Job<PackOptions>, source: string, location: string):
   const destination = destinationAt(location, 'folder');
   const checkpoint = await openSource(job, source);
   checkPackable(checkpoint);
-  const plan = await planPack(checkpoint, { experts, expertBits, quantizesOnRequest: type !== undefined, signal });
+  const matrix = await job.inputs.importanceMatrix(others.imatrix);
+  const quantizesOnRequest = type !== undefined;
+  const plan = await planPack(checkpoint, { experts, expertBits, quantizesOnRequest, matrix, signal });
   const settled = { type: type?.toLowerCase(), experts, expertBits, ...others };
   const request = { command: 'pack', options: recordedOptions(settled, PACK_OPTIONS) };
-  return { job: { ...job, checkpoint, destination, request }, plan };
+  return { job: { ...job, checkpoint, destination, request, importanceFile: matrix?.source }, plan };
 }
 
 export const PACK: WritingCommand<PackOptions> = { options: PACK_OPTIONS, plan: planJob };

@@ -2,6 +2,7 @@ import path from 'node:path';
 import { type GgufCheckpoint, requireGguf } from '../../checkpoint/checkpoint.js';
 import { metadataNumber } from '../../containers/gguf/values.js';
 import { WeightsmithError } from '../../errors.js';
+import { checkRefining } from '../../formats/gguf/importance.js';
 import { gguf } from '../../formats/gguf/index.js';
 import { keyTypeWarnings, parseOverrides } from '../../formats/gguf/metadata-changes.js';
 import { planGguf } from '../../formats/gguf/plan.js';
@@ -79,6 +80,7 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
   if (!((options.maxBufferSize ?? 1) >= 1)) {
     throw new WeightsmithError('usage', '--max-buffer-size takes a number of MiB above zero, such as 512.');
   }
+  checkRefining(options);
   const overrides = parseOverrides(options.overrideKv ?? []);
   const destination = destinationAt(output, 'file');
   const opened = await openSource(job, source);
@@ -102,6 +104,7 @@ async function planJob(job: Job<QuantizeOptions>, source: string, output: string
       recipe,
       fileType: copiedFileType(checkpoint),
       importance,
+      refine: options.refine,
       overrides,
       prunedLayers: options.pruneLayers,
       split: options.keepSplit ? { likeFiles: checkpoint.files.map((file) => file.source.name) } : undefined,

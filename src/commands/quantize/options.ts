@@ -13,7 +13,7 @@ import {
   toggle,
 } from '../../run/options.js';
 import { isJsonObject } from '../../text/json.js';
-import { ALLOW_REQUANTIZE, IMATRIX, RULES_FILE } from '../shared/options.js';
+import { ALLOW_REQUANTIZE, IMATRIX, REFINE, RULES_FILE } from '../shared/options.js';
 
 function parseLayers(list: string, earlier: readonly number[] = []): number[] {
   const layers = list.split(',').map((layer) => layer.trim());
@@ -49,6 +49,8 @@ export const QUANTIZE_OPTIONS = {
   leaveOutputTensor: toggle('--leave-output-tensor', 'keep the type of output.weight'),
   pure: toggle('--pure', "give every matrix the base type, without the preset's mix"),
   imatrix: IMATRIX,
+  /** Not llama-quantize's: a better search for the K and legacy types. It needs `imatrix`. */
+  refine: REFINE,
   /** Use the importance matrix only for, or not for, the tensors whose names hold one of these. */
   includeWeights: repeated('--include-weights <text>', 'use the matrix only for tensors whose names hold this'),
   excludeWeights: repeated('--exclude-weights <text>', 'do not use the matrix for tensors whose names hold this'),

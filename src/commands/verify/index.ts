@@ -93,13 +93,14 @@ async function checkModel(commands: WritingCommands, path: string, job: Job<Veri
   const record = await recordOf(survey);
   let replay: Replay = async () => skipped(source === undefined ? 'no --source was given' : 'the receipt is damaged');
   if (source !== undefined && sketch && 'files' in record) {
-    const { prepareReplay } = await import('./replay/index.js');
+    const { ownRecipeOf, prepareReplay } = await import('./replay/index.js');
     const { packedRecord } = await import('./replay/packed-record.js');
     // A projector is replayed with its model, whose header may have been edited since.
     const isCompanion = filesInScope(survey, record).length < record.files.length && !isOfFolder(record);
     const output = isCompanion ? (await surveyFiles(targetOf({ folder, file: record.name }))).checkpoint : checkpoint;
     const gguf = output?.dialect === 'gguf' ? output : undefined;
-    const request = { target: path, source, inputs, folder, gguf, warnings, commands, options };
+    const ownRecipe = ownRecipeOf(output, record);
+    const request = { target: path, source, inputs, folder, gguf, ownRecipe, warnings, commands, options };
     replay = await prepareReplay({ ...request, opened: await sketch, record: packedRecord(record) });
   } else if (source !== undefined && 'isSkipped' in record) {
     const found = `--source needs a receipt or a cast manifest, and ${path} has none`;

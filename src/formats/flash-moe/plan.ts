@@ -1,6 +1,7 @@
 // Plans a flash-moe pack: the blob of dense weights with its manifest, a file of experts for each layer, and the tokenizer.
 
 import { type HfCheckpoint, originOf } from '../../checkpoint/checkpoint.js';
+import { withOwnHead } from '../../checkpoint/model.js';
 import {
   BLOB_NAME,
   blobLayout,
@@ -25,6 +26,7 @@ import { ropeParameters } from '../../models/shared/rope.js';
 import { layerNumbers } from '../../models/shared/rules.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { affineName, affineOf } from '../../quant/mlx/index.js';
+import type { ImportanceMatrix } from '../../recipes/importance.js';
 import { checkConvertible, droppedWarnings, isRequantized, kept, type TypedTensor, typed } from '../../tensor/draft.js';
 import { encodingOf, rowLength } from '../../tensor/encoding.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
@@ -40,6 +42,7 @@ import { mlxConfig } from '../mlx/config.js';
 import { type MlxDraft, mlxDraft } from '../mlx/draft.js';
 import { isQuantizable } from '../mlx/types.js';
 import { planSideFiles } from '../shared/side-files.js';
+import { weighingOf, weighted } from '../shared/weighted.js';
 import { PACK_PREFIX } from './open.js';
 
 const isExpertStack = ({ name }: { readonly name: string }): boolean => name.includes('.switch_mlp.');
@@ -151,6 +154,7 @@ interface PackRequest {
   readonly experts: boolean;
   readonly expertBits: number;
   readonly quantizesOnRequest: boolean;
+  readonly matrix: ImportanceMatrix | undefined;
   readonly signal: AbortSignal | undefined;
 }
 
@@ -183,14 +187,17 @@ function packConfig(checkpoint: HfCheckpoint, draft: MlxDraft, tensors: readonly
 
 export async function planPack(
   checkpoint: HfCheckpoint,
-  { experts, expertBits, quantizesOnRequest, signal }: PackRequest,
+  { experts, expertBits, quantizesOnRequest, matrix, signal }: PackRequest,
 ): Promise<Plan> {
   const { folder } = checkpoint;
   const shownSource = folder.path === undefined ? originOf(checkpoint) : withoutHome(folder.location);
   const draft = mlxDraft(checkpoint);
   const { config } = draft.model;
   const named = engineTensors(draft);
-  const tensors = named.tensors.map((tensor) => engineType(tensor, expertBits));
+  const { tensors, warnings: gaps } = weighted(
+    named.tensors.map((tensor) => engineType(tensor, expertBits)),
+    matrix && weighingOf(withOwnHead(draft.model), 'mlx', matrix),
+  );
   checkConvertible(tensors);
 
   const dense = tensors.filter((tensor) => !isExpertStack(tensor));
@@ -217,7 +224,14 @@ export async function planPack(
       ...side.files,
     ],
     dropped,
-    warnings: [...draft.warnings, ...named.warnings, ...droppedWarnings(dropped), ...converted, ...side.warnings],
+    warnings: [
+      ...draft.warnings,
+      ...named.warnings,
+      ...droppedWarnings(dropped),
+      ...converted,
+      ...gaps,
+      ...side.warnings,
+    ],
     keepsNonFinite: false,
   };
 }

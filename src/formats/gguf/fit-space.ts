@@ -43,7 +43,8 @@ async function space(
   return {
     tensors,
     alignment: metadataNumber(draft.metadata, ALIGNMENT_KEY) ?? DEFAULT_ALIGNMENT,
-    usesImportance: true,
+    refines: target.refine ?? false,
+    importanceOf: (tensor) => importanceOf(tensor, matrix),
     isQuantizable: (tensor) => isQuantizable(tensor, model) && encodingOf(tensor.view.dtype).decodes,
     defaultTypes,
     dtypeUnder: ({ shape }, type) => (typeThatFits(type, rowLength(shape)) === type ? type : undefined),

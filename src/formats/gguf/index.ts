@@ -11,6 +11,7 @@ import { findPreset } from '../../recipes/presets.js';
 import { listSome } from '../../text/phrases.js';
 import type { OutputFormat } from '../shared/format.js';
 import type { FoundFiles } from '../shared/found-files.js';
+import { checkRefining } from './importance.js';
 
 interface GgufShard extends GgufHeader {
   readonly source: Source;
@@ -65,9 +66,10 @@ export const gguf: OutputFormat = {
   output: {
     suffix: '.gguf',
     writesFolders: false,
-    settings: ['imatrix', 'tensorTypeFile', 'preTokenizer', 'name'],
+    settings: ['imatrix', 'refine', 'tensorTypeFile', 'preTokenizer', 'name'],
     ownsType: (type) => /^[it]?q|^mxfp/i.test(type),
     typeOfWidth: (bits) => (findPreset(`Q${bits}_K`) ?? findPreset(`Q${bits}_0`))?.name.toLowerCase(),
+    checkSettings: checkRefining,
     plan: async (...request) => (await import('./write.js')).planToGguf(...request),
     fitting: async () => (await import('./fit-space.js')).ggufFitting,
   },

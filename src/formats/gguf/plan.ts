@@ -44,6 +44,7 @@ interface GgufRequest extends RequantizeOptions {
   readonly fileType?: number;
   /** With the name under which the metadata notes it. */
   readonly importance?: { readonly matrix: ImportanceMatrix; readonly label: string };
+  readonly refine?: boolean;
   readonly overrides?: GgufMetadata;
   readonly prunedLayers?: readonly number[];
   readonly split?: Split;
@@ -201,7 +202,11 @@ export function planGguf(draft: GgufDraft, request: GgufRequest): Plan {
   const model = modelTraits(withKeys(draft.metadata, overrides), hasImportance, request.followsB9222);
   const chosen = applyRecipe(pruned?.tensors ?? ordered, model, request);
   checkConvertible(chosen.tensors);
-  const { tensors, warnings } = applyImportance(chosen.tensors, importance?.matrix, recipe?.preset, request.dryRun);
+  const { tensors, warnings } = applyImportance(chosen.tensors, {
+    ...request,
+    matrix: importance?.matrix,
+    preset: recipe?.preset,
+  });
 
   const metadata = withKeys(
     draft.metadata,

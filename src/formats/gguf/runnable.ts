@@ -13,7 +13,7 @@ const LANGUAGE_MODEL_TENSOR = /^((enc\.|dec\.)?(blk\.\d+\.|output_norm\.)|token_
 /** Of any rank, these are applied value by value or as a short convolution. */
 const ELEMENTWISE = /(_norm\.weight|\.bias|\.ssm_[ad]|\.ssm_conv1d\w*\.weight|\.shortconv\.conv\.weight)$/;
 const INTEGER_TYPE = /^I\d+$/;
-const ADD_EOS_KEY = 'tokenizer.ggml.add_eos_token';
+export const ADD_EOS_KEY = 'tokenizer.ggml.add_eos_token';
 
 /** Whether llama.cpp's kernels take this tensor only as F32, and it has another type. */
 export function lacksF32(tensor: TensorInfo): boolean {

@@ -164,7 +164,7 @@ function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): 
 
 export function planGgufDraft(draft: GgufDraft, target: Target, { rules, matrix, dryRun }: Guidance): Plan {
   const isPlainCopy = draft.isLaidOut && !target.preset && !rules;
-  const { preset, maxShardSize, strict, allowRequantize, allowNonFinite, followsB9222 } = target;
+  const { preset, maxShardSize, strict, allowRequantize, allowNonFinite, refine, followsB9222 } = target;
   const warnings = [...draft.warnings, ...(preset ? [] : decodingWarnings(draft, rules))];
   return planGguf(
     { ...draft, warnings },
@@ -174,6 +174,7 @@ export function planGgufDraft(draft: GgufDraft, target: Target, { rules, matrix,
       // Without its folder, so that the bytes do not depend on where the matrix lies.
       importance: matrix && { matrix, label: matrix.source.name },
       split: maxShardSize === undefined ? undefined : { maxBytes: maxShardSize },
+      refine,
       strict,
       allowRequantize,
       allowNonFinite,

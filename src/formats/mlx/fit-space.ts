@@ -3,7 +3,6 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import type { Model } from '../../checkpoint/model.js';
 import { translate } from '../../checkpoint/translate.js';
-import { WeightsmithError } from '../../errors.js';
 import { MTP_TENSOR } from '../../models/shared/mlx.js';
 import { textNameIn } from '../../models/shared/vlm.js';
 import {
@@ -19,22 +18,13 @@ import { encodingOf, FLOAT_TYPES } from '../../tensor/encoding.js';
 import { isMatrixOf } from '../../tensor/roles.js';
 import type { NamedView } from '../../tensor/view.js';
 import type { Fitting, Guidance, Space, Target } from '../shared/format.js';
-import { type MlxDraft, mlxDraft } from './draft.js';
+import { weighingOf } from '../shared/weighted.js';
+import type { MlxDraft } from './draft.js';
 import { byType, isQuantizable } from './types.js';
-import { draftOf, planMlxDraft } from './write.js';
+import { draftOf, modelOfDraft, planMlxDraft } from './write.js';
 
 const AFFINE_TYPES = AFFINE_BITS.flatMap((bits) => AFFINE_GROUPS.map((group) => affineTypeName({ bits, group })));
 const UNIFORM_TYPES = AFFINE_BITS.map((bits) => `mlx-${bits}bit`);
-
-/** An MLX source needs no tensor map, and may have none. */
-function modelIfKnown(checkpoint: Checkpoint): Model | undefined {
-  try {
-    return checkpoint.config && mlxDraft(checkpoint).model;
-  } catch (error) {
-    if (error instanceof WeightsmithError) return undefined;
-    throw error;
-  }
-}
 
 /** By MLX's names. Experts that MLX keeps apart all stand for their stack. */
 function ggufViews(model: Model, vlm: MlxDraft['vlm']): Map<string, NamedView> {
@@ -48,11 +38,16 @@ function ggufViews(model: Model, vlm: MlxDraft['vlm']): Map<string, NamedView> {
   return new Map(pairs);
 }
 
-async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Guidance, 'rules'>): Promise<Space> {
+async function space(
+  checkpoint: Checkpoint,
+  target: Target,
+  { matrix, signal }: Omit<Guidance, 'rules'>,
+): Promise<Space> {
   const draft = await draftOf(checkpoint, target, true, signal);
   const { tensors, whole } = draft;
   const { preciseRoles, floatRoles, spared } = draft.layout ?? {};
-  const model = whole?.model ?? modelIfKnown(checkpoint);
+  const model = modelOfDraft(checkpoint, draft);
+  const weighing = matrix && weighingOf(model, 'mlx', matrix);
   const inGguf = model && ggufViews(model, whole?.vlm);
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
@@ -67,7 +62,8 @@ async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Gu
   return {
     tensors,
     alignment: 1,
-    usesImportance: false,
+    refines: true,
+    importanceOf: ({ name }) => weighing?.lookup?.(name),
     isQuantizable: (tensor) =>
       isQuantizable(tensor) &&
       !MTP_TENSOR.test(tensor.name) &&
@@ -79,7 +75,7 @@ async function space(checkpoint: Checkpoint, target: Target, { signal }: Omit<Gu
     lacksImportance: () => false,
     inGguf: ({ name }) => inGguf?.get(name),
     presets: () => new Map(UNIFORM_TYPES.map((type) => [type, typesUnder(parseAffineScheme(type))])),
-    plan: (rules) => planMlxDraft(checkpoint, draft, target, rules),
+    plan: (rules) => planMlxDraft(checkpoint, draft, target, rules, weighing),
   };
 }
 

@@ -1,12 +1,12 @@
 // Writes a model for mlx-lm: gives each tensor its type, and lays out the shards and the side files as mlx-lm does.
 
 import type { Checkpoint, GgufCheckpoint, HfCheckpoint } from '../../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint, withDeclaredRoles } from '../../checkpoint/model.js';
+import { architectureOfCheckpoint, type Model, withDeclaredRoles, withOwnHead } from '../../checkpoint/model.js';
 import { MTP_FILE_NAMES } from '../../checkpoint/side-files.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
 import { quantizationSign, refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { safetensorsHeader } from '../../containers/safetensors.js';
-import { type Warning, warningIf } from '../../errors.js';
+import { unlessFault, type Warning, warningIf } from '../../errors.js';
 import type { MlxLayout } from '../../models/shared/architecture.js';
 import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
@@ -22,6 +22,7 @@ import { sideFilesFromGguf } from '../gguf/from-gguf.js';
 import { unchangedDraft } from '../shared/drafts.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, planSideFiles, type SideFiles, singleFile } from '../shared/side-files.js';
+import { type Weighing, weighingOf, weighted } from '../shared/weighted.js';
 import { ignoredByMlx, type MlxConfigRequest, mlxConfig } from './config.js';
 import { checkAffineShapes, ggufMlxDraft, isHeadACopy, type MlxDraft, mlxDraft } from './draft.js';
 import { applyMlxRecipe } from './types.js';
@@ -139,11 +140,19 @@ function folderFiles(tensors: readonly TypedTensor[], layout: MlxLayout | undefi
 
 const changesTypes = ({ type }: Target, rules: RuleList | undefined): boolean => Boolean(type ?? rules);
 
+/** An MLX source needs no tensor map, and may have none. */
+export function modelOfDraft(checkpoint: Checkpoint, { whole }: Drafted): Model | undefined {
+  if (whole) return whole.tensors.some(({ role }) => role === 'head') ? withOwnHead(whole.model) : whole.model;
+  if (checkpoint.dialect === 'gguf') return undefined;
+  return unlessFault(() => checkpoint.config && mlxDraft(checkpoint).model);
+}
+
 export async function planMlxDraft(
   checkpoint: Checkpoint,
   draft: Drafted,
   target: Target,
   rules: RuleList | undefined,
+  weighing: Weighing | undefined,
 ): Promise<Plan> {
   const { destination } = target;
   const scheme = parseAffineScheme(target.type ?? '');
@@ -151,13 +160,13 @@ export async function planMlxDraft(
   const floatType = target.preset?.base;
   const { preciseRoles, floatRoles, spared } = layout ?? {};
   const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles, floatRoles, spared }, target);
-  const { tensors } = chosen;
+  const { tensors, warnings: gaps } = weighted(chosen.tensors, weighing);
   checkConvertible(tensors);
   if (whole) checkCopiedHead(whole, tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);
   const common = { dropped: draft.dropped, keepsNonFinite: isCopy || (target.allowNonFinite ?? false) };
   const dropped = target.vision ? draft.dropped : withVisionHint(checkpoint, draft.dropped);
-  const warnings = [...draft.warnings, ...droppedWarnings(dropped), ...chosen.warnings];
+  const warnings = [...draft.warnings, ...droppedWarnings(dropped), ...chosen.warnings, ...gaps];
   if (!target.vision) warnings.push(...quantizedTowerWarnings(checkpoint, tensors));
 
   if (destination.kind === 'file') {
@@ -171,11 +180,9 @@ export async function planMlxDraft(
   return { ...common, files, warnings: [...warnings, ...side.warnings] };
 }
 
-export async function planMlx(checkpoint: Checkpoint, target: Target, { rules, signal }: Guidance): Promise<Plan> {
-  return planMlxDraft(
-    checkpoint,
-    await draftOf(checkpoint, target, changesTypes(target, rules), signal),
-    target,
-    rules,
-  );
+export async function planMlx(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan> {
+  const { rules, matrix, signal } = guidance;
+  const draft = await draftOf(checkpoint, target, changesTypes(target, rules), signal);
+  const weighing = matrix && weighingOf(modelOfDraft(checkpoint, draft), 'mlx', matrix);
+  return planMlxDraft(checkpoint, draft, target, rules, weighing);
 }

@@ -7,7 +7,7 @@ import type { ParsedType } from '../../quant/index.js';
 import type { ImportanceMatrix } from '../../recipes/importance.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { RuleList } from '../../recipes/rules.js';
-import type { TypedTensor } from '../../tensor/draft.js';
+import type { Importance, TypedTensor } from '../../tensor/draft.js';
 import type { NamedView } from '../../tensor/view.js';
 import type { Examiner } from './examine.js';
 import type { FoundFiles } from './found-files.js';
@@ -32,7 +32,7 @@ export interface OutputFormat extends Format {
 
 /** The settings of `convert` that only some formats read. */
 export type FormatSetting =
-  'splitExperts' | 'doubleQuant' | 'imatrix' | 'tensorTypeFile' | 'preTokenizer' | 'name' | 'vision';
+  'splitExperts' | 'doubleQuant' | 'imatrix' | 'refine' | 'tensorTypeFile' | 'preTokenizer' | 'name' | 'vision';
 
 /** What is needed to check a request. The code that writes is loaded only for the format that is chosen. */
 export interface Output {
@@ -45,6 +45,8 @@ export interface Output {
   ownsType(type: string): boolean;
   /** The `--type` for a destination that is named as `4bit`, where that is not MLX's or bitsandbytes'. */
   typeOfWidth?(bits: number): string | undefined;
+  /** Refuses settings that it reads, but that do not go together. */
+  checkSettings?(settings: ConversionSettings): void;
   /** Drafts the model's tensors under the format's names, gives each its type, and lays out the files. */
   plan(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan>;
   /** Absent where `fit` cannot choose its types. */
@@ -62,6 +64,7 @@ export interface ConversionSettings {
   readonly recipe?: string;
   readonly tensorTypeFile?: string;
   readonly imatrix?: string;
+  readonly refine?: boolean;
   readonly maxShardSize?: number;
   readonly allowRequantize?: boolean;
   readonly allowNonFinite?: boolean;
@@ -108,8 +111,9 @@ export interface Space {
   readonly tensors: readonly TypedTensor[];
   /** A tensor's bytes in a file are a multiple of this. */
   readonly alignment: number;
-  /** Whether its plans encode with an importance matrix, and so report that matrix's gaps themselves. */
-  readonly usesImportance: boolean;
+  /** Whether its plans use the refined search wherever a tensor has importances. */
+  readonly refines: boolean;
+  importanceOf(tensor: TypedTensor): Importance | undefined;
   isQuantizable(tensor: TypedTensor): boolean;
   defaultTypes(tensor: TypedTensor): readonly string[];
   /** Undefined if the tensor's rows do not fit the type. */
@@ -118,7 +122,7 @@ export interface Space {
   fallback(tensor: TypedTensor, type: string): string;
   /** Whether `convert` would refuse the dtype for want of importances. */
   lacksImportance(tensor: TypedTensor, dtype: string): boolean;
-  /** The same weight as a GGUF has it, which is how an importance matrix knows it. */
+  /** The same weight as a GGUF has it, which is how sensitivities are measured. */
   inGguf(tensor: TypedTensor): NamedView | undefined;
   /** By the name of each preset, the dtype that it gives each tensor. */
   presets(): Map<string, ReadonlyMap<string, string>>;

@@ -175,6 +175,8 @@ export interface Setting {
   readonly resolve?: (config: Config) => SettingValue;
   /** What llama.cpp takes where a GGUF lacks the key. */
   readonly whenAbsent?: SettingValue;
+  /** Set where the head's output is scaled by it, and so the head's errors too. */
+  readonly onLogits?: 'multiplies' | 'divides';
   /** Written only if the config has it. */
   readonly optional?: boolean;
 }

@@ -19,7 +19,8 @@ type Row = readonly [
   blockBytes: number,
   /** `ternary` and `one-bit` keep only a sign, or a sign and zero, and suit only models that were trained so. */
   encoder: 'none' | 'rounds' | 'searches' | 'ternary' | 'one-bit',
-  importance: QuantType['importance'],
+  /** `refines` is `optional`, for a type that has a refined encoder too. */
+  importance: QuantType['importance'] | 'refines',
   /** llama.cpp's stand-in where rows are not whole blocks. */
   fallback: string,
   /** `fit` tries it by default for `wide` rows, which are whole blocks of 256, or for the other, `narrow` ones. */
@@ -53,17 +54,17 @@ const scalesAt = (...offsets: number[]): Pick<Encoding, 'f16ScalesAt'> => ({ f16
 
 /** Of two grids with the same bits, the smaller comes first. */
 const ROWS: Readonly<Record<string, Row>> = {
-  Q4_0: [2, 32, 18, 'rounds', 'optional', 'F16', 'narrow', symmetric(32, 15, 8), grid(4, 'symmetric')],
-  Q4_1: [3, 32, 20, 'rounds', 'optional', 'F16', 'narrow', withOffset(32, 15, 15), grid(4, 'offset')],
-  Q5_0: [6, 32, 22, 'rounds', 'optional', 'F16', 'narrow', symmetric(32, 31, 16), grid(5, 'symmetric')],
-  Q5_1: [7, 32, 24, 'rounds', 'optional', 'F16', 'narrow', withOffset(32, 31, 31), grid(5, 'offset')],
+  Q4_0: [2, 32, 18, 'rounds', 'refines', 'F16', 'narrow', symmetric(32, 15, 8), grid(4, 'symmetric')],
+  Q4_1: [3, 32, 20, 'rounds', 'refines', 'F16', 'narrow', withOffset(32, 15, 15), grid(4, 'offset')],
+  Q5_0: [6, 32, 22, 'rounds', 'refines', 'F16', 'narrow', symmetric(32, 31, 16), grid(5, 'symmetric')],
+  Q5_1: [7, 32, 24, 'rounds', 'refines', 'F16', 'narrow', withOffset(32, 31, 31), grid(5, 'offset')],
   Q8_0: [8, 32, 34, 'rounds', 'ignored', 'F16', 'always', symmetric(32, 254, 127), grid(8, 'symmetric')],
   Q8_1: [9, 32, 36, 'none', 'ignored', 'F16', 'never', symmetric(32, 254, 127), {}],
-  Q2_K: [10, 256, 84, 'searches', 'optional', 'Q4_0', 'wide', withOffset(16, 3, 3 * 15), scalesAt(80, 82)],
-  Q3_K: [11, 256, 110, 'searches', 'optional', 'Q4_0', 'wide', symmetric(16, 7, 4 * 32), scalesAt(108)],
-  Q4_K: [12, 256, 144, 'searches', 'optional', 'Q5_0', 'wide', withOffset(32, 15, 15 * 63), scalesAt(0, 2)],
-  Q5_K: [13, 256, 176, 'searches', 'optional', 'Q5_1', 'wide', withOffset(32, 31, 31 * 63), scalesAt(0, 2)],
-  Q6_K: [14, 256, 210, 'searches', 'optional', 'Q8_0', 'wide', symmetric(16, 63, 32 * 128), scalesAt(208)],
+  Q2_K: [10, 256, 84, 'searches', 'refines', 'Q4_0', 'wide', withOffset(16, 3, 3 * 15), scalesAt(80, 82)],
+  Q3_K: [11, 256, 110, 'searches', 'refines', 'Q4_0', 'wide', symmetric(16, 7, 4 * 32), scalesAt(108)],
+  Q4_K: [12, 256, 144, 'searches', 'refines', 'Q5_0', 'wide', withOffset(32, 15, 15 * 63), scalesAt(0, 2)],
+  Q5_K: [13, 256, 176, 'searches', 'refines', 'Q5_1', 'wide', withOffset(32, 31, 31 * 63), scalesAt(0, 2)],
+  Q6_K: [14, 256, 210, 'searches', 'refines', 'Q8_0', 'wide', symmetric(16, 63, 32 * 128), scalesAt(208)],
   Q8_K: [15, 256, 292, 'none', 'ignored', 'F16', 'never', symmetric(256, 254), {}],
   IQ2_XXS: [16, 256, 66, 'searches', 'required', 'IQ4_NL', 'never', symmetric(32, 3.5, 166), {}],
   IQ2_XS: [17, 256, 74, 'searches', 'required', 'IQ4_NL', 'never', symmetric(16, 3.5, 166), {}],
@@ -102,7 +103,8 @@ function typeOfRow([name, row]: [string, Row]): GgmlType {
     encodes: encoder !== 'none',
     searches: encoder === 'searches',
     trainedFor: encoder === 'ternary' || encoder === 'one-bit' ? encoder : undefined,
-    importance,
+    importance: importance === 'refines' ? 'optional' : importance,
+    refines: importance === 'refines' ? 'with importance' : undefined,
     fallback,
     triedByFit,
     noise: () => noise,

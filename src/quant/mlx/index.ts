@@ -73,6 +73,7 @@ function affineType(affine: Affine): QuantType {
   const encoding: Encoding = {
     ...blockEncoding(affineName(affine), 'quantized', group, codeBytes + 2 * floatBytes),
     kernel: 'affine',
+    refines: 'with importance',
     select: (kernels) => kernels.ofScheme<MlxKernels>().select_affine(bits, group, float, arithmetic === 'MLX'),
     subtensors: [
       { suffix: 'weight', dtype: 'U32', blockBytes: codeBytes },

@@ -144,5 +144,6 @@ function errorMap(tensors: readonly PlacedTensor[], caption: string): HeatMap {
 export function pageData({ bitsTitle = 'Bits per weight', errorCaption, ...contents }: PageContents): PageData {
   const tensors = placeTensors(sortNaturally(contents.tensors, ({ name }) => name));
   const errors = errorCaption === undefined ? [] : [errorMap(tensors, errorCaption)];
-  return { ...contents, tensors, heatMaps: [bitsMap(tensors, bitsTitle), ...errors] };
+  const bits = tensors.length === 0 ? [] : [bitsMap(tensors, bitsTitle)];
+  return { ...contents, tensors, heatMaps: [...bits, ...errors] };
 }

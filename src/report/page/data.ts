@@ -54,10 +54,19 @@ export interface CurveMark extends CurvePoint {
 export interface Curve {
   readonly caption: string;
   readonly errorTitle: string;
-  /** By rising size. */
-  readonly points: readonly CurvePoint[];
-  readonly presets: readonly CurveMark[];
-  readonly chosen: CurveMark;
+  /** Each is drawn as a square, with its name. */
+  readonly marks: readonly CurveMark[];
+  readonly marksTitle: string;
+  /** For `fit`: the best models by rising size, and the one within the budget. */
+  readonly best?: { readonly points: readonly CurvePoint[]; readonly chosen: CurveMark };
+}
+
+/** The first cell of a row names it. */
+export interface PageTable {
+  readonly title: string;
+  readonly caption?: string;
+  readonly columns: readonly { readonly title: string; readonly kind: 'text' | 'number' | 'code' }[];
+  readonly rows: readonly (readonly string[])[];
 }
 
 export interface Sizes {
@@ -69,6 +78,7 @@ export interface PageData {
   readonly command: string;
   readonly title: string;
   readonly facts: readonly (readonly [label: string, value: string])[];
+  readonly tables?: readonly PageTable[];
   readonly curve?: Curve;
   readonly heatMaps: readonly HeatMap[];
   readonly sizes: readonly Sizes[];

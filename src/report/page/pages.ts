@@ -1,7 +1,8 @@
-// What the page of `--html` shows for a model, a receipt, a comparison and a fit.
+// What the page of `--html` shows for a model, a receipt, a comparison, a fit and an evaluation.
 
 import type { ComparedWeights, Comparison } from '../../commands/diff/index.js';
 import { isMismatch, type WeightComparison } from '../../commands/diff/verdict.js';
+import type { Evaluation } from '../../commands/eval/index.js';
 import type { Inspection } from '../../commands/inspect/index.js';
 import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
 import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
@@ -11,6 +12,7 @@ import { valueCount } from '../../tensor/encoding.js';
 import { formatBytes, listSome } from '../../text/phrases.js';
 import { settingState, statusCounts, statusText } from '../diff.js';
 import { type Fact, inspectionFacts, warningCodes } from '../inspection.js';
+import { EVALUATION_TITLES, evaluationCaption, evaluationRows } from '../measured.js';
 import { parametersPhrase, sizePhrase } from '../tensors.js';
 import { type PageContents, pageTensor, sizesOf } from './contents.js';
 import type { CurvePoint, PageTensor } from './data.js';
@@ -154,13 +156,36 @@ export function fitPage(result: FitResult): PageContents {
       errorTitle: 'Cost',
       caption:
         "The cost is the sum of each tensor's squared error times its sensitivity. It is an estimate, and lower is better. Zero is drawn on the lower edge.",
-      points: curve.filter(isShown).map(curvePoint),
-      presets: presets.filter(isShown).map((preset) => ({ ...curvePoint(preset), name: preset.name })),
-      chosen: { ...curvePoint(result), name: 'this fit' },
+      marks: presets.filter(isShown).map((preset) => ({ ...curvePoint(preset), name: preset.name })),
+      marksTitle: 'presets',
+      best: { points: curve.filter(isShown).map(curvePoint), chosen: { ...curvePoint(result), name: 'this fit' } },
     },
     sizes: sizesOf(result),
     tensors: tensors.map((tensor) => fittedTensor(tensor, cost)),
     errorCaption:
       'The root mean square error over that of the values, on sampled rows, weighted by any importance matrix. A cell shows its worst tensor.',
+  };
+}
+
+export function evaluationPage(evaluation: Evaluation): PageContents {
+  const { reference, models, text, warnings } = evaluation;
+  const numbers = EVALUATION_TITLES.map((title) => ({ title, kind: 'number' }) as const);
+  const columns = [{ title: 'Model', kind: 'text' } as const, ...numbers];
+  return {
+    command: 'eval',
+    title: reference.name,
+    facts: [
+      ['Text', text],
+      ['Warnings', warningCodes(warnings) || 'none'],
+    ],
+    tables: [{ title: 'Quality', caption: evaluationCaption(evaluation), columns, rows: evaluationRows(evaluation) }],
+    curve: {
+      errorTitle: 'KL divergence',
+      caption: 'Lower and further left is better. Zero is drawn on the lower edge.',
+      marks: models.map(({ name, bytes, divergence }) => ({ name, bytes, error: divergence?.value ?? 0 })),
+      marksTitle: 'models',
+    },
+    sizes: [],
+    tensors: [],
   };
 }

@@ -56,6 +56,9 @@ const FIRST_TO_FOLLOW_V0_9_0 = '0.3.0';
 /** Earlier releases left out the towers of an mlx-vlm folder on its way to transformers. */
 const FIRST_TO_KEEP_TOWERS = '0.3.0';
 
+/** Under `--fit`, earlier releases let an importance matrix choose MLX's types, but not their scales. */
+const FIRST_TO_WEIGH_MLX = '0.4.0';
+
 /** Those made since a receipt's release. It notes which of them a replay has met. */
 export class Corrections {
   readonly #release: string;
@@ -77,6 +80,10 @@ export class Corrections {
 
   get dropsTowers(): boolean {
     return compareNaturally(this.#release, FIRST_TO_KEEP_TOWERS) < 0;
+  }
+
+  get roundsMlxPlainly(): boolean {
+    return compareNaturally(this.#release, FIRST_TO_WEIGH_MLX) < 0;
   }
 
   /** Asked of what differs: true if a correction explains that. */

@@ -2,18 +2,21 @@
 
 import fs from 'node:fs';
 import path from 'node:path';
-import { type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
-import { WeightsmithError } from '../../../errors.js';
+import { type Checkpoint, type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
+import { WeightsmithError, warningIf } from '../../../errors.js';
 import { isFault, type Outcome } from '../../../formats/shared/examine-findings.js';
 import { explainSystemError } from '../../../io/descriptor.js';
 import { createTemporaryFolder, removeTree } from '../../../io/files.js';
 import type { Folder } from '../../../io/source.js';
 import { checkPlanLimits } from '../../../plan/plan.js';
+import { quantTypeOf } from '../../../quant/index.js';
 import { recipeText } from '../../../recipes/rules.js';
 import { NO_PIECES } from '../../../run/hash-worker.js';
 import { checkInterrupted, type JobOptions, type WarningLog, withCheckpoint, withJob } from '../../../run/job.js';
-import { isOfFolder } from '../../../run/read-receipt.js';
+import { isOfFolder, type OutputRecord } from '../../../run/read-receipt.js';
 import type { StoredReceipt } from '../../../run/receipt-schema.js';
+import { FLOAT_TYPES } from '../../../tensor/encoding.js';
+import type { TensorInfo } from '../../../tensor/weight.js';
 import { counted } from '../../../text/phrases.js';
 import { packageVersion } from '../../../version.js';
 import type { PlannedJob, WritingCommands } from '../../shared/command.js';
@@ -38,6 +41,15 @@ export function sketchSource(source: string, options: JobOptions): Promise<Sourc
   }));
 }
 
+/** The output's types as a recipe, where they may have to stand in for the job's own way of choosing them. */
+export function ownRecipeOf(output: Checkpoint | undefined, { receipts }: OutputRecord): string | undefined {
+  const wasFitted = receipts.some(({ options }) => typeof options.fit === 'number');
+  if (!output || (output.dialect !== 'gguf' && !wasFitted)) return undefined;
+  const hasTypeName = ({ dtype }: TensorInfo): boolean =>
+    output.dialect === 'gguf' || FLOAT_TYPES.includes(dtype) || quantTypeOf(dtype)?.typeName !== undefined;
+  return recipeText([...output.weights.values()].filter(hasTypeName));
+}
+
 interface ReplayRequest {
   /** PATH and SRC, as the user gave them. */
   readonly target: string;
@@ -48,6 +60,8 @@ interface ReplayRequest {
   readonly folder: Folder;
   /** The output, if it is a GGUF. Only that format's header is edited, and has grown between releases. */
   readonly gguf: GgufCheckpoint | undefined;
+  /** As `ownRecipeOf` gives it. */
+  readonly ownRecipe: string | undefined;
   readonly options: JobOptions;
   readonly warnings: WarningLog;
   readonly commands: WritingCommands;
@@ -102,13 +116,14 @@ function withPlan<Result>(
   });
 }
 
-/** `--fit` counts a GGUF's header. Where today's is longer or shorter, the tensors get the room that they had. */
-async function withSameRoom(replay: ReceiptReplay, { command, options }: RecordedJob): Promise<RecordedJob> {
-  if (typeof options.fit !== 'number' || !replay.gguf || !replay.corrections.areAny) return { command, options };
-  const unlimited = { command, options: { ...options, fit: Number.MAX_SAFE_INTEGER } };
-  const today = await withPlan(replay, unlimited, async ({ plan }) => plan.files[0]?.tensors[0]?.offset ?? 0);
-  const growth = today - (replay.receipts[0].files[0]?.tensors[0]?.offset ?? 0);
-  return { command, options: { ...options, fit: options.fit + growth } };
+const CHOSEN_TYPES = 'the chosen types';
+
+/** `--fit` chooses by a prior that releases improve, or by measuring. So its job is replayed with what it chose. */
+function asReplayed(receipt: StoredReceipt, { ownRecipe }: ReplayRequest, corrections: Corrections): StoredReceipt {
+  const { fit, measure: _measure, timeLimit: _timeLimit, imatrix, ...others } = receipt.options;
+  if (typeof fit !== 'number' || ownRecipe === undefined) return receipt;
+  const isIdle = others.to === 'mlx' && corrections.roundsMlxPlainly;
+  return { ...receipt, options: { ...others, recipe: CHOSEN_TYPES, imatrix: isIdle ? undefined : imatrix } };
 }
 
 /** Reads the receipts once, to tell which input files are lost. Gives the name of a lost recipe that can be made again. */
@@ -116,20 +131,20 @@ async function findInputs({
   receipts,
   commands,
   finder,
-  gguf,
+  ownRecipe,
   record,
   warnings,
 }: ReceiptReplay): Promise<string | undefined> {
   await recordedJob(receipts[0], commands, finder);
   for (const edit of receipts.slice(1)) recordedChanges(edit, finder);
   finder.settleRenamed();
-  // A rule for each tensor reproduces a GGUF's types, unless pruning has renamed its layers.
-  const canStandIn = gguf && !record.receipts[0]?.options.pruneLayers;
+  // A rule for each tensor reproduces the types, unless pruning has renamed its layers.
+  const canStandIn = ownRecipe !== undefined && !record.receipts[0]?.options.pruneLayers;
   const [recipe] = [...finder.lost].find(([, kind]) => canStandIn && kind === RULES_FILE) ?? [];
   if (recipe !== undefined) {
     finder.lost.delete(recipe);
     const message = `The recipe ${recipe} was not found, so the output's own types stand in for it.`;
-    warnings.add([{ code: 'recipe-missing', message }]);
+    warnings.add(warningIf(recipe !== CHOSEN_TYPES, 'recipe-missing', message));
   }
   finder.checkNoneLost();
   warnings.add(finder.sizeWarnings());
@@ -137,15 +152,15 @@ async function findInputs({
 }
 
 async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefined): Promise<Outcome> {
-  const { receipts, commands, finder, gguf, corrections, origin } = replay;
+  const { receipts, commands, finder, gguf, ownRecipe, corrections, origin } = replay;
   const scratch = createTemporaryFolder('verify');
   let isPlanned = false;
   try {
-    if (lostRecipe !== undefined && gguf) {
-      fs.writeFileSync(path.join(scratch, 'types.txt'), recipeText([...gguf.weights.values()]));
+    if (lostRecipe !== undefined && ownRecipe !== undefined) {
+      fs.writeFileSync(path.join(scratch, 'types.txt'), ownRecipe);
       finder.standIn(lostRecipe, path.join(scratch, 'types.txt'));
     }
-    const recorded = await withSameRoom(replay, await recordedJob(receipts[0], commands, finder));
+    const recorded = await recordedJob(receipts[0], commands, finder);
     const edits = receipts.slice(1).flatMap((edit) => recordedChanges(edit, finder));
     const history = { edits, setEarlier: keysSetEarlier(receipts, finder), corrections };
     return await withPlan(replay, recorded, async ({ job, plan }) => {
@@ -169,9 +184,9 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
   const [first, ...edits] = record.receipts.slice(Math.max(0, start));
   if (!first) return () => replayManifest(request);
 
-  const receipts = [first, ...edits] as const;
   const release = first.weightsmithVersion;
   const corrections = new Corrections(release);
+  const receipts = [asReplayed(first, request, corrections), ...edits] as const;
   const finder = new InputFinder(inputs, [target, source], receipts);
   const replay = { ...request, origin: opened.origin, receipts, finder, corrections };
   const lostRecipe = await findInputs(replay);

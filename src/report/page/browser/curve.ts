@@ -74,41 +74,53 @@ function frameOf(points: readonly CurvePoint[], width: number): Frame {
   return { spotOf: ({ bytes, error }) => ({ x: xOf(bytes), y: yOf(error) }), axes };
 }
 
-/** Names rise at 45 degrees, across the falling line of presets. One that would cover another is left to the list. */
-function presetLabels(presets: readonly CurveMark[], { spotOf }: Frame): SVGElement[] {
-  const takenLanes: number[] = [];
-  return presets.flatMap((preset) => {
-    const { x, y } = spotOf(preset);
-    const lane = (x + y) / Math.SQRT2;
-    if (takenLanes.some((taken) => Math.abs(taken - lane) < LABEL.height)) return [];
-    takenLanes.push(lane);
-    return [svg('text', { x: LABEL.gap, y: 3, transform: `translate(${x} ${y}) rotate(-45)` }, preset.name)];
-  });
+/** Names rise at 45 degrees, across the falling line of marks. Those that would cover each other share a label. */
+function markLabels(marks: readonly CurveMark[], { spotOf }: Frame): SVGElement[] {
+  const labels: { spot: Spot; lane: number; names: string[] }[] = [];
+  for (const mark of marks) {
+    const spot = spotOf(mark);
+    const lane = (spot.x + spot.y) / Math.SQRT2;
+    const close = labels.find((label) => Math.abs(label.lane - lane) < LABEL.height);
+    if (close) close.names.push(mark.name);
+    else labels.push({ spot, lane, names: [mark.name] });
+  }
+  return labels.map(({ spot: { x, y }, names }) =>
+    svg('text', { x: LABEL.gap, y: 3, transform: `translate(${x} ${y}) rotate(-45)` }, names.join(', ')),
+  );
 }
 
-function chart({ points, presets, chosen }: Curve, width: number): SVGElement {
-  const frame = frameOf([...points, ...presets, chosen], width);
-  const tip = ({ name, bytes, error }: CurveMark): SVGElement =>
-    svg('title', {}, `${name}: ${formatBytes(bytes)}, ${shortNumber(error)}`);
-  const line = points.map(frame.spotOf).map(({ x, y }) => `${x},${y}`);
-  const squares = presets.map((preset) => {
-    const { x, y } = frame.spotOf(preset);
-    return svg('rect', { class: 'preset', x: x - 4, y: y - 4, width: 8, height: 8 }, tip(preset));
+const tip = ({ name, bytes, error }: CurveMark): SVGElement =>
+  svg('title', {}, `${name}: ${formatBytes(bytes)}, ${shortNumber(error)}`);
+
+function bestModels({ points, chosen }: NonNullable<Curve['best']>, { spotOf }: Frame): [SVGElement, SVGElement] {
+  const line = points.map(spotOf).map(({ x, y }) => `${x},${y}`);
+  const { x, y } = spotOf(chosen);
+  return [
+    svg('polyline', { class: 'line', points: line.join(' ') }),
+    svg('circle', { class: 'chosen', cx: x, cy: y, r: 6 }, tip(chosen)),
+  ];
+}
+
+function chart({ marks, best }: Curve, width: number): SVGElement {
+  const frame = frameOf([...marks, ...(best ? [...best.points, best.chosen] : [])], width);
+  const squares = marks.map((mark) => {
+    const { x, y } = frame.spotOf(mark);
+    return svg('rect', { class: 'preset', x: x - 4, y: y - 4, width: 8, height: 8 }, tip(mark));
   });
-  const { x, y } = frame.spotOf(chosen);
+  const [line = '', chosen = ''] = best ? bestModels(best, frame) : [];
   return svg(
     'svg',
     { width, height: HEIGHT, role: 'img', 'aria-label': 'Error against size. The list below has the marked points.' },
     ...frame.axes,
-    svg('polyline', { class: 'line', points: line.join(' ') }),
+    line,
     ...squares,
-    ...presetLabels(presets, frame),
-    svg('circle', { class: 'chosen', cx: x, cy: y, r: 6 }, tip(chosen)),
+    ...markLabels(marks, frame),
+    chosen,
   );
 }
 
-function marksList({ presets, chosen, errorTitle }: Curve): HTMLElement {
-  const rows = [chosen, ...presets]
+function marksList({ marks, best, errorTitle }: Curve): HTMLElement {
+  const rows = [...(best ? [best.chosen] : []), ...marks]
     .sort((a, b) => a.bytes - b.bytes)
     .map(({ name, bytes, error }) => {
       const numbers = [formatBytes(bytes), shortNumber(error)].map((text) => html('td', { class: 'number' }, text));
@@ -126,8 +138,9 @@ export function curveSection(curve: Curve): HTMLElement {
   new ResizeObserver(() => holder.replaceChildren(chart(curve, holder.clientWidth))).observe(holder);
   const key = (kind: string, label: string): HTMLElement =>
     html('li', {}, html('span', { class: `key ${kind}` }), label);
-  const keys = [key('line', 'the best fit at each size'), key('chosen', curve.chosen.name)];
-  if (curve.presets.length > 0) keys.push(key('preset', 'presets'));
+  const { best, marks, marksTitle } = curve;
+  const keys = best ? [key('line', 'the best fit at each size'), key('chosen', best.chosen.name)] : [];
+  if (marks.length > 0) keys.push(key('preset', marksTitle));
   return section(
     'curve',
     `${curve.errorTitle} against size`,
