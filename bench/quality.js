@@ -5,7 +5,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { GPT2, GRANITE, SMOL } from '../conformance/models.js';
-import { MLX_PYTHON, mlxPython } from '../conformance/tools.js';
+import { MLX_PYTHON, newPython } from '../conformance/tools.js';
 import { withError } from '../dist/llama-cpp/figures.js';
 import { scratchFolder } from '../test/support/scratch.js';
 import { LLAMA_QUANTIZE, measure, printHeading, printRow, THREADS, weightsmith } from './compare.js';
@@ -15,9 +15,9 @@ import { Subject, WITH_LLAMA_CPP } from './subject.js';
 const HELD_OUT = 'HuggingFaceTB/SmolLM2-360M-Instruct@a10cc1512eabd3dde888204e902eca88bddb4951';
 /** SmolLM2's rows fit no K type, so its presets are mostly fallbacks, which `fit` beats too easily. */
 const MODELS = [
-  { model: SMOL, mlx: true, fit: false },
+  { model: SMOL, mlx: true, fit: false, served: true },
   { model: HELD_OUT, mlx: true, fit: false },
-  { model: GRANITE, mlx: true, fit: true },
+  { model: GRANITE, mlx: true, fit: true, served: true },
   { model: GPT2, mlx: false, fit: true },
 ];
 const PRESETS = ['Q2_K', 'Q3_K_M', 'Q4_K_M'];
@@ -61,6 +61,21 @@ function mlxPairs({ source, imatrix }, folder) {
   });
 }
 
+/** Without a search, our tensors are llm-compressor's. */
+function servedPairs(subject, folder) {
+  function converted(type, ...flags) {
+    const output = path.join(folder, [type, flags[0]].join(''));
+    subject.weightsmith('convert', subject.source, output, '--type', type, ...flags);
+    return { output };
+  }
+  return ['w4a16-g64', 'nvfp4a16', 'mxfp4a16'].flatMap((type) => {
+    const theirs = converted(type);
+    const weighted = { kind: 'Served `--imatrix`', type, theirs, ours: converted(type, '--imatrix', subject.imatrix) };
+    if (type.startsWith('w4')) return [weighted];
+    return [{ kind: 'Served `--refine`', type, theirs, ours: converted(type, '--refine') }, weighted];
+  });
+}
+
 const percent = (change) => `${change < 0 ? '−' : '+'}${Math.abs(100 * change).toFixed(1)}%`;
 
 /** Prints a row for each pair, and gives its change in divergence. */
@@ -78,7 +93,7 @@ function judge(subject, pairs) {
 
 function inMlxLm({ name, source }, { type, theirs, ours }) {
   const script = fileURLToPath(new URL('mlx_divergence.py', import.meta.url));
-  const [before, after] = JSON.parse(mlxPython(script, EVALUATION_TEXT, source, theirs.output, ours.output));
+  const [before, after] = JSON.parse(newPython(script, EVALUATION_TEXT, source, theirs.output, ours.output));
   printRow([
     name,
     'The same, run by mlx-lm',
@@ -93,11 +108,11 @@ function inMlxLm({ name, source }, { type, theirs, ours }) {
 export function quality() {
   const columns = ['Model', 'Method', 'Type', "The reference tool's", 'Ours', 'Change', 'Speed-up'];
   printHeading('Mean KL divergence', columns);
-  const changes = MODELS.flatMap(({ model, mlx, fit }) => {
+  const changes = MODELS.flatMap(({ model, mlx, fit, served }) => {
     const subject = new Subject(model);
     const folder = scratchFolder();
     const pairs = [...refinedPairs(subject, folder, fit), ...(mlx ? mlxPairs(subject, folder) : [])];
-    const judged = judge(subject, pairs);
+    const judged = judge(subject, [...pairs, ...(served ? servedPairs(subject, folder) : [])]);
     if (model === SMOL) inMlxLm(subject, pairs.at(-1));
     fs.rmSync(folder, { recursive: true });
     return judged;

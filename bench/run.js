@@ -31,6 +31,7 @@ import { randomExperts, randomImportance, randomLlama } from './models.js';
 import { quality } from './quality.js';
 import { remote } from './remote.js';
 import { deepseek, scale } from './scale.js';
+import { served } from './served.js';
 import { PRESETS, threads, types } from './types.js';
 
 /** Four layers of Qwen3.5-35B-A3B's experts. */
@@ -154,6 +155,7 @@ const SECTIONS = {
   diff,
   mlx,
   bnb,
+  served,
   repack,
   remote,
   memory,

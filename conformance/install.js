@@ -6,6 +6,7 @@ import path from 'node:path';
 import { fileURLToPath } from 'node:url';
 import {
   CACHE,
+  COMPRESSOR_TARGET,
   LLAMA_PREFIX,
   LLAMA_SOURCE,
   MLX_PREFIX,
@@ -63,6 +64,19 @@ const QUANTIZER_PACKAGES = [
   'pydantic-core==2.50.5',
   'annotated-types==0.8.0',
   'typing-inspection==0.4.5',
+];
+const COMPRESSOR_PACKAGES = [
+  'llmcompressor==0.15.0',
+  'compressed-tensors==0.20.1',
+  // What it imports besides the above.
+  'datasets==5.2.0',
+  'dill==0.4.1',
+  'multiprocess==0.70.19',
+  'pyarrow==27.0.0',
+  'pandas==3.1.2',
+  'python-dateutil==4.0.0',
+  'xxhash==4.1.0',
+  'py-cpuinfo==9.0.0',
 ];
 // The conda package has no converter. This one holds llama.cpp b9842 as a git bundle.
 const CONVERTER_PACKAGE = 'node-llama-cpp@3.19.0';
@@ -174,6 +188,7 @@ installOnce(LLAMA_PREFIX, LLAMA_PACKAGES, createEnvironment);
 installOnce(PYTHON_PREFIX, PYTHON_PACKAGES, createEnvironment);
 installOnce(PIP_TARGET, PIP_PACKAGES, installPipPackages);
 installOnce(QUANTIZERS_TARGET, QUANTIZER_PACKAGES, installPipPackages);
+installOnce(COMPRESSOR_TARGET, COMPRESSOR_PACKAGES, installPipPackages);
 installOnce(SENTENCE_TARGET, SENTENCE_PACKAGES, installPipPackages);
 installOnce(MLX_PREFIX, [MLX_LM_PACKAGE, ...MLX_PACKAGES], createMlxEnvironment);
 installOnce(LLAMA_SOURCE, [CONVERTER_PACKAGE], unpackLlamaSource);

@@ -8,6 +8,7 @@ import { LLAMA_SOURCE, python } from './tools.js';
 import './make-affine-vectors.js';
 import './make-architecture-vectors.js';
 import './make-bnb-vectors.js';
+import './make-served-vectors.js';
 import './make-lattice-vectors.js';
 import './make-quantize-vectors.js';
 import './make-torch-vectors.js';

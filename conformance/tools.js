@@ -11,6 +11,8 @@ export const PYTHON_PREFIX = path.join(CACHE, 'python');
 export const PIP_TARGET = path.join(CACHE, 'pip');
 /** The libraries that define quantized safetensors. Transformers would import them, so they are kept apart. */
 export const QUANTIZERS_TARGET = path.join(CACHE, 'quantizers');
+/** llm-compressor, with the older compressed-tensors that it pins. */
+export const COMPRESSOR_TARGET = path.join(CACHE, 'llm-compressor');
 export const MLX_PREFIX = path.join(CACHE, 'mlx');
 /** llama.cpp's Python side: the converter, gguf-py, and vocabulary-only GGUFs of real tokenizers. */
 export const LLAMA_SOURCE = path.join(CACHE, 'llama-source');
@@ -52,6 +54,9 @@ const newEnvironment = {
 
 const vlmEnvironment = { ...environment, PYTHONPATH: [MLX_VLM_TARGET, NEW_MLX_TARGET].join(path.delimiter) };
 
+/** It borrows pydantic and auto-round from the quantizers, and requests and pillow from mlx-vlm. */
+export const COMPRESSOR_PATH = [COMPRESSOR_TARGET, QUANTIZERS_TARGET, PIP_TARGET, MLX_VLM_TARGET].join(path.delimiter);
+
 /** Runs a program and gives its stdout; a failure carries the end of its stderr. */
 export function run(program, args, options = {}) {
   const defaults = { encoding: 'utf8', env: environment, maxBuffer: 2 ** 30, input: '' };
@@ -78,3 +83,6 @@ export function sentencePython(script, ...args) {
 }
 /** Python with torch, and with the newer gguf-py, converter and mlx-lm. */
 export const newPython = (script, ...args) => run(PYTHON, [script, ...args], { env: newEnvironment });
+/** Python with torch, llm-compressor and compressed-tensors. */
+export const compressorPython = (script, ...args) =>
+  run(PYTHON, [script, ...args], { env: { ...environment, PYTHONPATH: COMPRESSOR_PATH } });

@@ -8,6 +8,7 @@
 // An encoder that can write a block wrongly, as its reference does, gives how many it wrote so.
 // The affine encodings share one such pair, encode_affine and decode_affine, which follows select_affine.
 // Those of bitsandbytes share encode_codebook and decode_codebook, which follow select_codebook.
+// Those in scaled/ follow select_scaled.
 //
 // asconfig.json turns off warning 112, on vectors in exported functions: only those below cross into JavaScript.
 export { decode_affine, encode_affine, encode_affine_refined, select_affine } from './affine/blocks';
@@ -72,6 +73,14 @@ export {
   encode_q5_1_refined,
 } from './refined/small-blocks';
 export { affine_to_grid, ggml_to_grid, grid_to_affine, grid_to_ggml, mxfp4_to_mlx } from './repack';
+export {
+  decode_scaled,
+  encode_scaled,
+  encode_scaled_refined,
+  select_global_scale,
+  select_scaled,
+} from './scaled/groups';
+export { decode_fp8_channel, decode_fp8_tiles, encode_fp8_channel, encode_fp8_tiles } from './scaled/rows';
 export { largest_magnitude, measure } from './statistics';
 export { copy_strided } from './strided-copy';
 export { transpose } from './transpose';

@@ -26,8 +26,8 @@ import { addBiases, chooseCodes, scaleCodes } from './levels';
 import { packCodes, unpackCodes } from './packing';
 import { findExtremes, findFlashScales, findMlxScales, respellNanScales } from './scales';
 
-/** Of the refined search. Twice as many take off 1% more of the error, and would be slower than mlx-lm. */
-const TRIALS = 8;
+/** Of the refined search. More take little off the error, and with eight it is no faster than mlx-lm. */
+const TRIALS = 5;
 
 // The encoding that the next calls use.
 let bits: i32 = 0;

@@ -32,6 +32,8 @@ const MOST_BEYOND: f32 = 1.15;
 /** How far within it: in levels, or for a symmetric type as a share of them. */
 const MOST_WITHIN: f32 = 0.5;
 const MOST_SHARE_WITHIN: f32 = 0.2;
+/** Among 128 values, more clipping pays. */
+const MOST_SHARE_BEYOND: f32 = 0.4;
 
 function spread(trial: i32, stride: f32, least: f32, most: f32): f32 {
   const turns: f32 = 0.5 + f32(trial) * stride;
@@ -88,4 +90,20 @@ export function searchStoredLine(
   restart(group, plainScale, plainOffset);
   tryLine(group, plainScale, plainOffset);
   tryLine(group, scale, offset);
+}
+
+/** For a symmetric type whose scale stays above zero, as the kernels of servers may take for granted. */
+export function searchStoredScale(group: Group, trials: i32, type: FloatType, plainScale: v128): void {
+  const reach = -f32x4.extract_lane(group.lowestLevel, 0);
+  restart(group, plainScale, zeros());
+  for (let trial = 0; trial < trials; trial++) {
+    const beyond = spread(trial, GOLDEN_STRIDE, -MOST_WITHIN, MOST_SHARE_BEYOND * reach);
+    const below = f32x4.div(group.minimum, f32x4.splat(-reach - beyond));
+    const above = f32x4.div(group.maximum, f32x4.splat(reach - 1 + beyond));
+    tryFitted(group, f32x4.pmax(below, above), zeros());
+  }
+  const scale = roundLanes(type, group.scale);
+  restart(group, plainScale, zeros());
+  tryLine(group, plainScale, zeros());
+  tryLine(group, scale, zeros());
 }

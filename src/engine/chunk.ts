@@ -2,7 +2,7 @@
 
 import type { CastCounts, Kernels } from '../kernels/kernels.js';
 import type { OverflowPolicy } from '../plan/plan.js';
-import { byteLength, encodingOf, refinedCodec } from '../tensor/encoding.js';
+import { byteLength, codecOf, encodingOf } from '../tensor/encoding.js';
 import { surelyFinite } from '../tensor/load-values.js';
 import { repackValues } from '../tensor/repack.js';
 import type { ValueMap } from '../tensor/steps.js';
@@ -24,6 +24,12 @@ export interface Conversion {
   /** Set for a cast that counts what becomes of every value. */
   readonly overflow?: OverflowPolicy;
   readonly isRefined?: boolean;
+  /** For an encoding with a global scale: the largest magnitude of the weights that share it. */
+  readonly peak?: number;
+}
+
+export function globalScaleOf(kernels: Kernels, { dtype, peak }: Conversion): number | undefined {
+  return peak === undefined ? undefined : encodingOf(dtype).globalScale?.of(kernels, peak);
 }
 
 /** Some rows as f32 at `floats`, to be encoded at `output`. `decoded` has room for as many floats. */
@@ -92,7 +98,8 @@ export function encodeChunk(kernels: Kernels, conversion: Conversion, chunk: Chu
     if (nonFiniteCount(range) > 0) return findingsOf(range);
     if (range.largest >= BEYOND_EVERY_SCALE) return findingsOf(range, onlyOverflows(1));
   }
-  const codec = isRefined ? refinedCodec(encoding) : encoding;
+  const globalScale = globalScaleOf(kernels, conversion);
+  const codec = codecOf(encoding, isRefined, globalScale);
   const scrambled = kernels.encode(codec, chunk.floats, chunk.output, chunk.rows, chunk.columns, chunk.importance);
 
   const sampled = Math.min(count, SAMPLE_VALUES);
@@ -103,7 +110,7 @@ export function encodeChunk(kernels: Kernels, conversion: Conversion, chunk: Chu
   const encoded = kernels.bytes(chunk.output, byteLength(dtype, count));
   // Huge importances can overflow a scale search too.
   const mayOverflow = (range.largest >= SURELY_IN_RANGE || chunk.importance !== 0) && !surelyFinite(dtype, encoded);
-  kernels.decode(encoding, chunk.output, chunk.decoded, mayOverflow ? count : sampled);
+  kernels.decode(codecOf(encoding, false, globalScale), chunk.output, chunk.decoded, mayOverflow ? count : sampled);
   const overflowed = mayOverflow ? nonFiniteCount(kernels.scan(chunk.decoded, count)) - nonFiniteCount(range) : 0;
   return findingsOf(range, onlyOverflows(overflowed), sampleError(kernels, chunk, sampled), scrambled);
 }

@@ -4,18 +4,27 @@ import { writeExactly } from '../io/descriptor.js';
 import type { Source } from '../io/source.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import { refinesUnit } from '../plan/units.js';
-import { byteLength, encodingOf, type Finishing, rowLength, subtensorLengths, valueCount } from '../tensor/encoding.js';
+import { byteLength, encodingOf, rowLength, subtensorLengths, valueCount } from '../tensor/encoding.js';
 import { repacks } from '../tensor/repack.js';
 import type { View } from '../tensor/view.js';
-import type { TensorInfo } from '../tensor/weight.js';
 import { type FeedOptions, importanceReader, type Read, spillsFor, unitWork } from './feed.js';
 import { checkFindings, type ValuePolicy } from './findings.js';
-import { encodingOfItem, type Item, type Items, type NumberedUnit, outputOf, type Placed, withUnits } from './items.js';
+import {
+  encodingOfItem,
+  type Item,
+  type Items,
+  type NumberedUnit,
+  outputOf,
+  type Placed,
+  streamedCount,
+  withUnits,
+} from './items.js';
 import { type StoredUnit, splitsBlocks } from './load-unit.js';
+import { Peaks } from './peaks.js';
 import type { Sources } from './spills.js';
 import { Checksum, type Outputs } from './store.js';
 import type { EngineThreads, WritingTask, WritingWork } from './threads.js';
-import type { FinishedUnit } from './worker.js';
+import type { FinishedUnit, RowsTask } from './worker.js';
 
 /** The items to encode, what they are read from, and who hears of the results. */
 interface Encoder extends ValuePolicy {
@@ -34,7 +43,7 @@ interface Encoder extends ValuePolicy {
 /** Where the units of one item go. */
 interface Sink extends Outputs {
   /** Says that the next values have been encoded and written. Gives the checksum of whatever it then writes itself. */
-  wrote(values: number): bigint;
+  wrote(values: number, globalScale: number | undefined): bigint;
 }
 
 /** Shared memory is freed only when every thread has collected it, so it is used again instead. */
@@ -52,44 +61,40 @@ class SharedBuffers {
   }
 }
 
-/** Some subtensors can be made only once all the weight's blocks are encoded. Until then their scales wait in memory. */
-function holdingSink(item: Item, { shape }: TensorInfo, finishing: Finishing, buffers: SharedBuffers): Sink {
-  const [codes, ...later] = item;
-  const dtype = finishing.blocks;
-  let valuesLeft = valueCount(shape);
-  const blocks = Math.ceil(valuesLeft / encodingOf(dtype).blockValues);
-  const buffer = buffers.take(byteLength('F32', blocks));
-  return {
-    dtype,
-    outputs: [outputOf(codes), { kind: 'memory', memory: new Uint8Array(buffer, 0, byteLength('F32', blocks)) }],
-    wrote(values) {
-      codes.file.wrote(codes.tensor, Math.ceil(subtensorLengths(dtype, values)[0] ?? 0));
-      valuesLeft -= values;
-      if (valuesLeft > 0) return 0n;
-      const checksum = new Checksum();
-      for (const [index, made] of finishing.finish(shape, new Float32Array(buffer, 0, blocks)).entries()) {
-        const { tensor, file } = later[index] as Placed;
-        const bytes = new Uint8Array(made.buffer, made.byteOffset, made.byteLength);
-        writeExactly(file.local, tensor.offset, bytes);
-        file.wrote(tensor, bytes.length);
-        checksum.add(index + 1, bytes);
-      }
-      buffers.giveBack(buffer);
-      return checksum.digest();
-    },
-  };
+/** Writes the subtensors that can be made only once all of a weight's blocks are encoded. Gives their checksum. */
+function writeFinished(item: Item, made: readonly ArrayBufferView[]): bigint {
+  const checksum = new Checksum();
+  for (const [place, view] of made.entries()) {
+    const index = item.length - made.length + place;
+    const { tensor, file } = item[index] as Placed;
+    const bytes = new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
+    writeExactly(file.local, tensor.offset, bytes);
+    file.wrote(tensor, bytes.length);
+    checksum.add(index, bytes);
+  }
+  return checksum.digest();
 }
 
 function sinkFor(item: Item, buffers: SharedBuffers): Sink {
-  const { weight, finishing } = encodingOfItem(item);
-  if (finishing) return holdingSink(item, weight, finishing, buffers);
+  const { weight, finishing, blocks: dtype } = encodingOfItem(item);
+  const streamed = item.slice(0, streamedCount(item));
+  let valuesLeft = valueCount(weight.shape);
+  // Scales that are held back wait in memory.
+  const held = finishing?.holdsScales ? Math.ceil(valuesLeft / encodingOf(dtype).blockValues) : 0;
+  const buffer = held > 0 ? buffers.take(byteLength('F32', held)) : undefined;
+  const memory = buffer && new Uint8Array(buffer, 0, byteLength('F32', held));
   return {
-    dtype: weight.dtype,
-    outputs: item.map(outputOf),
-    wrote(values) {
-      const lengths = subtensorLengths(weight.dtype, values);
-      for (const [index, { tensor, file }] of item.entries()) file.wrote(tensor, lengths[index] ?? 0);
-      return 0n;
+    dtype,
+    outputs: [...streamed.map(outputOf), ...(memory ? [{ kind: 'memory', memory } as const] : [])],
+    wrote(values, globalScale) {
+      const lengths = subtensorLengths(dtype, values);
+      for (const [index, { tensor, file }] of streamed.entries()) file.wrote(tensor, Math.ceil(lengths[index] ?? 0));
+      valuesLeft -= values;
+      if (!finishing || valuesLeft > 0) return 0n;
+      const scales = buffer ? new Float32Array(buffer, 0, held) : new Float32Array();
+      const checksum = writeFinished(item, finishing.finish({ shape: weight.shape, scales, globalScale }));
+      if (buffer) buffers.giveBack(buffer);
+      return checksum;
     },
   };
 }
@@ -100,7 +105,7 @@ function finishedSink(item: Item): Sink {
   return { dtype: encodingOfItem(item).blocks, outputs: [], wrote: () => 0n };
 }
 
-function taskOf(view: View, conversion: WritingTask['conversion'], unit: StoredUnit, start: number): WritingTask {
+function taskOf(view: View, conversion: RowsTask['conversion'], unit: StoredUnit, start: number): WritingTask {
   const { shuffle } = view;
   if (view.transposed) return { kind: 'transpose', unit, conversion, start, rowLength: rowLength(view.shape) };
   const isCopy = conversion.dtype === view.dtype && !view.map && !splitsBlocks(shuffle, view.dtype);
@@ -108,7 +113,8 @@ function taskOf(view: View, conversion: WritingTask['conversion'], unit: StoredU
   return { kind: repacks(view, conversion.dtype) ? 'repack' : 'encode', unit, conversion, start, shuffle };
 }
 
-function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: NumberedUnit): WritingWork {
+function workOf(encoder: Encoder, item: Item, sink: Sink, unit: NumberedUnit, peak?: Promise<number>): WritingWork {
+  const [{ tensor }] = item;
   const { sources, overflow } = encoder;
   const { view } = tensor;
   const { dtype, outputs } = sink;
@@ -120,11 +126,11 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
   const known = encoder.kept(unit);
   const work: WritingWork = unitWork<WritingTask, FinishedUnit>(sources, view.dtype, unit, {
     readImportance: importanceReader(encoder.importanceFile, tensor, unit),
-    task: (stored) => taskOf(view, conversion, stored, unit.start),
-    finish({ findings, checksum }, fetched) {
+    task: async (stored) => taskOf(view, peak ? { ...conversion, peak: await peak } : conversion, stored, unit.start),
+    finish({ findings, checksum, globalScale }, fetched) {
       const subject = `${sources.get(extent.file)?.location}: tensor ${extent.tensor}`;
-      checkFindings(subject, dtype, findings, { keepsNonFinite, overflow });
-      const closingChecksum = sink.wrote(extent.values);
+      checkFindings(subject, encodingOfItem(item).weight.dtype, findings, { keepsNonFinite, overflow });
+      const closingChecksum = sink.wrote(extent.values, globalScale);
       encoder.onUnit(tensor, unit, known ?? { findings, checksum: checksum ^ closingChecksum });
       return Promise.all(work.reads.map((read, index) => encoder.onRead(read, fetched[index])));
     },
@@ -135,15 +141,20 @@ function workOf(encoder: Encoder, tensor: PlannedTensor, sink: Sink, unit: Numbe
 export async function encodeItems(encoder: Encoder, threads: EngineThreads, options: FeedOptions): Promise<void> {
   const { items, sources } = encoder;
   const buffers = new SharedBuffers();
+  const peaks = new Peaks(sources);
 
   function* work(): Generator<WritingWork> {
     for (const [item, units] of withUnits(items)) {
       const isKept = units.length > 0 && units.every((unit) => encoder.kept(unit));
       const sink = isKept ? finishedSink(item) : sinkFor(item, buffers);
-      for (const unit of units) yield workOf(encoder, item[0].tensor, sink, unit);
+      const peers = isKept ? undefined : item[0].tensor.peers;
+      if (peers) yield* peaks.workFor(peers);
+      for (const unit of units) yield workOf(encoder, item, sink, unit, peers && peaks.of(peers));
     }
   }
 
-  const views = Array.from(items, ([{ tensor }]) => tensor.view);
+  const tensors = Array.from(items, ([{ tensor }]) => tensor);
+  const scanned = [...new Set(tensors.map(({ peers }) => peers))].flatMap((peers) => peers ?? []);
+  const views = [...tensors.map(({ view }) => view), ...scanned];
   await threads.write(work(), spillsFor(sources, views), options);
 }

@@ -44,6 +44,8 @@ export interface Work<Task, Result> {
   /** Set where an earlier run has done it. No worker is asked. */
   readonly known?: Result;
   task(inputs: readonly Input[], reachable: readonly Reachable[]): Task | Promise<Task>;
+  /** Hears the result as soon as there is one, for later tasks that wait on it. */
+  arrived?(result: Result): void;
   /**
    * Called in the order of the work, whichever task ends first, so that sums and errors are the same on every run.
    * `fetched` has the bytes of each remote read, until this returns or the promise that it gives has resolved.
@@ -151,7 +153,9 @@ export async function feedPool<Task, Result>(
     );
     const reaching = Promise.all(work.loaded.map((extent) => spills?.reach(extent, downloaders) ?? []));
     const [task] = await Promise.all([reaching.then((reachable) => work.task(inputs, reachable.flat())), ...fetching]);
-    return pool.run(task);
+    const result = await pool.run(task);
+    work.arrived?.(result);
+    return result;
   }
 
   async function finishOldest(): Promise<void> {
@@ -206,7 +210,7 @@ export async function feedWorkers<Task, Result>(
 
 interface UnitJob<Task, Result> extends Pick<Work<Task, Result>, 'finish'> {
   readonly readImportance?: () => Promise<Float32Array>;
-  task(unit: StoredUnit): Task;
+  task(unit: StoredUnit): Task | Promise<Task>;
 }
 
 /**

@@ -5,7 +5,7 @@ import { groupBy } from '../group-by.js';
 import type { LocalFile } from '../io/descriptor.js';
 import type { PlannedTensor } from '../plan/plan.js';
 import { importanceSpan, leadsItsWork, type Unit, unitsOf } from '../plan/units.js';
-import { encodingOf, type Finishing, rowLength, subtensorLengths } from '../tensor/encoding.js';
+import { blocksOf, encodingOf, type Finishing, rowLength, subtensorLengths } from '../tensor/encoding.js';
 import { wholeBlocks } from '../tensor/load-values.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { type FileOutput, placementOf, type Written } from './store.js';
@@ -76,8 +76,13 @@ export class Items {
 /** The weight that an item stores, and the encoding of the blocks that the workers write for it. */
 export function encodingOfItem([{ tensor }]: Item): { weight: TensorInfo; finishing?: Finishing; blocks: string } {
   const weight = tensor.subtensor?.encoded ? tensor.subtensor.weight : tensor;
-  const { finishing } = encodingOf(weight.dtype);
-  return { weight, finishing, blocks: finishing?.blocks ?? weight.dtype };
+  return { weight, finishing: encodingOf(weight.dtype).finishing, blocks: blocksOf(weight) };
+}
+
+/** How many of an item's tensors the workers write. The others are made when the weight is finished. */
+export function streamedCount(item: Item): number {
+  const { blocks, finishing } = encodingOfItem(item);
+  return (encodingOf(blocks).subtensors?.length ?? 1) - (finishing?.holdsScales ? 1 : 0);
 }
 
 export function* withUnits(items: Items): Generator<[Item, NumberedUnit[]]> {
@@ -97,7 +102,8 @@ export const outputOf = ({ tensor, file }: Placed): FileOutput => ({
 
 /** Where a unit's bytes lie, in each of its item's subtensors. */
 export function writtenBy(item: Item, unit: NumberedUnit): Written[] {
-  const { blocks, finishing } = encodingOfItem(item);
+  const { blocks } = encodingOfItem(item);
+  const streamed = streamedCount(item);
   const { view } = item[0].tensor;
   // A transposed unit has a piece of each of the output's rows.
   const [rows, values] = view.transposed ? [unit.columns, unit.rows] : [1, wholeBlocks(blocks, unit.extent.values)];
@@ -106,8 +112,7 @@ export function writtenBy(item: Item, unit: NumberedUnit): Written[] {
   );
   return item.map((placed, subtensor) => {
     const output = outputOf(placed);
-    if (finishing && subtensor > 0)
-      return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
+    if (subtensor >= streamed) return { output, start: 0, bytes: output.bytes, rows: unit.isLast ? 1 : 0, step: 0 };
     const [start = 0, bytes = 0, step = 0] = [starts?.[subtensor], lengths?.[subtensor], steps?.[subtensor]];
     return { output, start, bytes, rows, step };
   });

@@ -4,9 +4,9 @@ import { type FeedOptions, feedPool, type Work } from './feed.js';
 import { encodingOfItem, type Items } from './items.js';
 import type { Resources } from './resources.js';
 import type { Spills } from './spills.js';
-import type { ChecksumTask, FinishedUnit, RowsTask, TransposeTask } from './worker.js';
+import type { ChecksumTask, FinishedUnit, RowsTask, ScanTask, TransposeTask } from './worker.js';
 
-export type WritingTask = RowsTask | TransposeTask;
+export type WritingTask = RowsTask | TransposeTask | ScanTask;
 export type WritingWork = Work<WritingTask, FinishedUnit>;
 
 /** One pool serves a whole run, since starting a thread takes as long as converting a hundred MB. */
@@ -18,7 +18,8 @@ export class EngineThreads {
   constructor(items: Items, resources: Resources) {
     this.resources = resources;
     this.#pool = new Pool(new URL('./worker.js', import.meta.url), resources.threads);
-    this.#sharesMemory = resources.downloadBytes > 0 || items.some((item) => encodingOfItem(item).finishing);
+    this.#sharesMemory =
+      resources.downloadBytes > 0 || items.some((item) => encodingOfItem(item).finishing?.holdsScales);
   }
 
   write(work: Iterable<WritingWork>, spills: Spills, options: FeedOptions): Promise<void> {

@@ -4,7 +4,7 @@ import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { asFloats, subtensorRoom, wholeBlocks } from '../tensor/load-values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
-import { type Conversion, encodeChunk, repackChunk } from './chunk.js';
+import { type Conversion, encodeChunk, globalScaleOf, repackChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
 import { floatBytes, loadUnit, type StoredUnit, shuffled, splitsBlocks } from './load-unit.js';
 import { CHUNK_VALUES, rowsPerSlice, sliceOf } from './slices.js';
@@ -29,6 +29,12 @@ export interface TransposeTask extends Writing {
   readonly rowLength: number;
 }
 
+/** Finds the range of a unit's values, and writes nothing. */
+export interface ScanTask {
+  readonly kind: 'scan';
+  readonly unit: StoredUnit;
+}
+
 /** Reads back what a unit wrote. */
 export interface ChecksumTask {
   readonly kind: 'checksum';
@@ -38,6 +44,8 @@ export interface ChecksumTask {
 export interface FinishedUnit {
   readonly checksum: bigint;
   readonly findings: Findings;
+  /** That under which it was encoded. */
+  readonly globalScale?: number;
 }
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
@@ -137,7 +145,22 @@ function writeTransposed({ unit, conversion, start, rowLength }: TransposeTask):
   return { findings, checksum: checksum.digest() };
 }
 
-export default serve((task: RowsTask | TransposeTask | ChecksumTask): FinishedUnit | bigint => {
+function scanUnit({ unit }: ScanTask): FinishedUnit {
+  const { dtype, extent } = unit;
+  const at = loadUnit(kernels, unit, { floats: floatBytes(CHUNK_VALUES) });
+  let findings = NO_FINDINGS;
+  for (let done = 0; done < extent.values; done += CHUNK_VALUES) {
+    const count = Math.min(CHUNK_VALUES, extent.values - done);
+    const floats = asFloats(kernels, dtype, at.loaded + byteLength(dtype, done), count, at.floats);
+    findings = addFindings(findings, findingsOf(kernels.scan(floats, count)));
+  }
+  return { findings, checksum: 0n };
+}
+
+export default serve((task: RowsTask | TransposeTask | ScanTask | ChecksumTask): FinishedUnit | bigint => {
   if (task.kind === 'checksum') return checksumOf(task.written);
-  return task.kind === 'transpose' ? writeTransposed(task) : writeRows(task);
+  if (task.kind === 'scan') return scanUnit(task);
+  const finished = task.kind === 'transpose' ? writeTransposed(task) : writeRows(task);
+  const globalScale = globalScaleOf(kernels, task.conversion);
+  return globalScale === undefined ? finished : { ...finished, globalScale };
 });

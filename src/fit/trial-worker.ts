@@ -4,7 +4,7 @@ import { BEYOND_EVERY_SCALE, type Chunk } from '../engine/chunk.js';
 import { nonFiniteCount } from '../engine/findings.js';
 import { floatBytes, loadUnit, type StoredUnit, shuffled } from '../engine/load-unit.js';
 import { Kernels } from '../kernels/kernels.js';
-import { encodingOf, refinedCodec } from '../tensor/encoding.js';
+import { codecOf, encodingOf } from '../tensor/encoding.js';
 import { asFloats } from '../tensor/load-values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
@@ -58,7 +58,7 @@ function tryTypes(chunk: Rows, { dtypes, isRefined }: TrialTask): TrialSums {
   const errorSquares = dtypes.map((dtype) => {
     const encoding = encodingOf(dtype);
     if (encoding.kind === 'quantized' && !fitsScales) return Infinity;
-    const codec = isRefined && encoding.refines ? refinedCodec(encoding) : encoding;
+    const codec = codecOf(encoding, isRefined && encoding.refines !== undefined);
     kernels.encode(codec, floats, encoded, rows, columns, importance);
     kernels.decode(encoding, encoded, decoded, values);
     return weightedDistance(chunk, decoded);

@@ -25,6 +25,7 @@ export interface PlannedTensor extends StoredTensor {
   readonly role?: Role;
   readonly importance?: Importance;
   readonly isRefined?: boolean;
+  readonly peers?: readonly View[];
   readonly subtensor?: Subtensor;
   /** Why it has its type, for people. */
   readonly reason: string;

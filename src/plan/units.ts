@@ -34,7 +34,7 @@ function valuesPerUnit(view: View, columns: number): number {
 
 /** A row longer than a unit, one that ends within a byte, or one of several extents, is cut at blocks instead. */
 function keepsRows(view: View, columns: number): boolean {
-  if (view.transposed || view.shuffle) return true;
+  if (view.transposed || view.shuffle || view.keepsRows) return true;
   const fitsExtents = view.extents.every(({ values }) => values % columns === 0);
   return fitsExtents && columns <= UNIT_VALUES && columns % encodingOf(view.dtype).blockValues === 0;
 }

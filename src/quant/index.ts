@@ -74,6 +74,12 @@ export function parseType(text: string): ParsedType | undefined {
   return undefined;
 }
 
+/** Whether a type, as a user writes it, has a search that `--imatrix` or `--refine` brings in. */
+export function isRefinable(text: string): boolean {
+  const name = parseType(text)?.name;
+  return name !== undefined && [...TYPES.values()].some(({ typeName, refines }) => typeName === name && refines);
+}
+
 /** Refuses `--no-double-quant` for a type that has no such thing. */
 export function checkHasDoubleQuant(type: ParsedType | undefined): void {
   const writings = WRITINGS.filter(({ hasDoubleQuant }) => hasDoubleQuant);

@@ -173,7 +173,7 @@ async function groupMlxWeights(
 ): Promise<Grouped> {
   const weights = groupAffineWeights(stored, affineSchemesOfModules(stored, quantization, outer, layers.inputWidths()));
   if (![...weights.values()].some(({ dtype }) => dtype === 'U32')) return { weights, warnings: [] };
-  const { groupOtherModes } = await import('./mlx/modes.js');
+  const { groupOtherModes } = await import('./mlx/read-modes.js');
   return grouped(weights, 'mlx', () => groupOtherModes(weights, quantization, floatTypeOfModel(textConfig(outer))));
 }
 

@@ -13,6 +13,7 @@ import { extended } from '../extended.js';
 import type { Source } from '../io/source.js';
 import { type BackEnd, chosenBackEnd } from '../kernels/back-end.js';
 import { describeTensor, type Plan, type TensorDescription } from '../plan/plan.js';
+import { encodingOf } from '../tensor/encoding.js';
 import { sourceNames } from '../tensor/view.js';
 import { formatDocument } from '../text/json-document.js';
 import { counted } from '../text/phrases.js';
@@ -93,6 +94,9 @@ function sumOfFindings({ findings }: RunResult): Findings {
 }
 
 /** What only the values could tell. */
+/** A relative error that even one bit for each value stays far below. */
+const NEARLY_ALL = 0.97;
+
 export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
   const warnings: Warning[] = [];
   for (const [tensor, found] of findings) {
@@ -103,6 +107,11 @@ export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warnin
       const fault = `${tensor.dtype} as llama.cpp writes it misplaces the values that follow 32 zeros in a block`;
       const message = `Tensor ${tensor.name} will decode wrongly in ${counted(found.scrambled, 'block')}: ${fault}. Give it another type with a rule.`;
       warnings.push({ code: 'scrambled-blocks', message });
+    }
+    const { dtype } = tensor.subtensor?.weight ?? tensor;
+    if (relativeError(found) > NEARLY_ALL && encodingOf(dtype).kind === 'quantized') {
+      const message = `Tensor ${name} has values too small for the scales of ${dtype}, and nearly all become zero. Give it another type with a rule.`;
+      warnings.push({ code: 'values-lost', message });
     }
     if (found.overflowed === 0) continue;
     const fate = overflow === 'clamp' ? 'clamped' : 'now infinite';

@@ -41,7 +41,7 @@ export async function checkUnits(
 
   function* checksOf(item: Item, units: readonly NumberedUnit[]): Generator<Check> {
     const written = units.filter((unit) => expected(unit) !== undefined);
-    // Scales that were held back are gone, so such a weight is kept whole or not at all.
+    // What it takes to finish a weight is gone, so such a weight is kept whole or not at all.
     const isAtomic = encodingOfItem(item).finishing !== undefined;
     if (isAtomic && written.length < units.length) return;
     const sound: NumberedUnit[] = [];

@@ -37,6 +37,8 @@ export interface TypedTensor extends NamedView, TensorInfo {
   readonly importance?: Importance;
   /** Set where it is encoded by its type's refined search. */
   readonly isRefined?: boolean;
+  /** The weights that share its global scale, itself among them. They all have the same array. */
+  readonly peers?: readonly View[];
   readonly subtensor?: Subtensor;
   /** Its name in an importance matrix, if it has been renamed since. */
   readonly measuredAs?: string;

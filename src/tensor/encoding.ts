@@ -22,6 +22,7 @@ export interface Encoding extends Codec {
   /** Set for the type of a packed weight: the encoding of its values in memory, whose blocks these are. */
   readonly loadedAs?: string;
   readonly finishing?: Finishing;
+  readonly globalScale?: GlobalScale;
   readonly grid?: RepackableGrid;
   /** Set where it holds the very codes and scales of another encoding, perhaps in another order. */
   readonly sameBlocks?: { readonly encoding: string; readonly from: Repacker };
@@ -36,13 +37,32 @@ export interface FinishedSubtensor {
   readonly shape: readonly number[];
 }
 
-/** How a type is written whose subtensors depend on the whole weight. */
+/** What is known of a weight once all its blocks are encoded. */
+export interface Encoded {
+  readonly shape: readonly number[];
+  /** Empty unless they were held back. */
+  readonly scales: Float32Array;
+  readonly globalScale?: number;
+}
+
+/** How a type is written whose subtensors depend on the whole weight, or on its shape. */
 export interface Finishing {
-  /** What the workers encode: codes, which go to the first subtensor, and one f32 scale a block, which is held back. */
-  readonly blocks: string;
+  /** What the workers encode, for rows of this length. Its subtensors fill the weight's first ones. */
+  blocks(columns: number): Encoding;
+  /** Set where a block is this many whole rows. */
+  readonly blockRows?: number;
+  /** Set where the blocks' last subtensor, of one f32 scale, is held back for `finish` instead. */
+  readonly holdsScales?: boolean;
   subtensors(shape: readonly number[]): FinishedSubtensor[];
-  /** The bytes of each subtensor after the first. */
-  finish(shape: readonly number[], scales: Float32Array): ArrayBufferView[];
+  /** The bytes of each subtensor that the workers do not write. */
+  finish(encoded: Encoded): ArrayBufferView[];
+}
+
+/** One more scale, which a weight shares with its peers. It follows from their largest magnitude. */
+interface GlobalScale {
+  of(kernels: Kernels, peak: number): number;
+  /** Follows the encoding's own `select`. */
+  select(kernels: Kernels, scale: number): void;
 }
 
 /** Whole numbers of `bits` bits, with one scale and one zero for each `group` values of a row. */
@@ -78,9 +98,16 @@ export function blockEncoding(name: string, kind: Encoding['kind'], blockValues:
   return { ...codecNamed(name), kind, blockValues, blockBytes, decodes: hasKernels, encodes: hasKernels };
 }
 
-/** For an encoding that `refines`. */
-export function refinedCodec({ name, kernel, select }: Encoding): Codec {
-  return { name, kernel: `${kernel}_refined`, select };
+/** The kernels of an encoding, with its refined search if it `refines`, and under its global scale if it has one. */
+export function codecOf(encoding: Encoding, isRefined = false, globalScale = 1): Codec {
+  return {
+    name: encoding.name,
+    kernel: isRefined ? `${encoding.kernel}_refined` : encoding.kernel,
+    select(kernels) {
+      encoding.select?.(kernels);
+      encoding.globalScale?.select(kernels, globalScale);
+    },
+  };
 }
 
 /** As in `BNB_NF4_BF16`: a packed type's name ends in the float type that its library decodes to. */
@@ -140,9 +167,24 @@ export function unknownTypeId(dtype: string): number | undefined {
   return dtype.startsWith(UNKNOWN_PREFIX) ? Number(dtype.slice(UNKNOWN_PREFIX.length)) : undefined;
 }
 
+/** Names what the workers encode for a weight: its own type, or that and the length of its rows. */
+export function blocksOf({ dtype, shape }: { readonly dtype: string; readonly shape: readonly number[] }): string {
+  return encodingOf(dtype).finishing ? `${dtype}/${rowLength(shape)}` : dtype;
+}
+
+/** By such names. Each thread makes those that it meets. */
+const BLOCKS = new Map<string, Encoding>();
+
+function blocksNamed(name: string): Encoding | undefined {
+  const [dtype = '', columns] = name.split('/');
+  const blocks = ENCODINGS.get(dtype)?.finishing?.blocks(Number(columns));
+  if (blocks) BLOCKS.set(name, blocks);
+  return blocks;
+}
+
 /** For a name that a container or a preset has already accepted. */
 export function encodingOf(name: string): Encoding {
-  const encoding = ENCODINGS.get(name);
+  const encoding = ENCODINGS.get(name) ?? BLOCKS.get(name) ?? blocksNamed(name);
   if (encoding) return encoding;
   if (unknownTypeId(name) !== undefined) return blockEncoding(name, 'opaque', 1, 1);
   throw new Error(`The registry has no encoding ${name}.`);

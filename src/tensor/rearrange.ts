@@ -30,6 +30,12 @@ export function asOneExtent(view: View): View {
   return { ...rest, ...gather(view, selectionOf(view)) };
 }
 
+/** The same tensor as one packing, whose remote bytes are downloaded once, however often it is read. */
+export function asPacked(view: View): View {
+  const whole = asOneExtent(view);
+  return whole.extents[0]?.packed ? whole : { ...whole, ...gather(whole, selectionOf(whole)) };
+}
+
 /** The same tensor, with its values in the order of its extents. */
 export function flattened(view: View): View {
   return view.shuffle || view.transposed ? asOneExtent(view) : view;

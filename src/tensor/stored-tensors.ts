@@ -2,7 +2,7 @@
 
 import { extended } from '../extended.js';
 import { prequantizedSubtensors, subtensorsOf, type TypedTensor, typed } from './draft.js';
-import { type Encoding, encodingOf, rowLength, valueCount } from './encoding.js';
+import { blocksOf, type Encoding, encodingOf, type Finishing, rowLength, valueCount } from './encoding.js';
 import { asOneExtent } from './rearrange.js';
 import { type Place, placesOf, type StoredSubtensor } from './values.js';
 import type { View } from './view.js';
@@ -32,8 +32,8 @@ function copiedSubtensors(weight: TypedTensor, subtensors: readonly StoredSubten
 }
 
 function encodedSubtensors(weight: TypedTensor, view: View): TypedTensor[] {
-  const { reason, importance, isRefined } = weight;
-  const shared = isRefined ? { view, reason, importance, isRefined } : { view, reason };
+  const { reason, importance, isRefined, peers } = weight;
+  const shared = { view, reason, ...(isRefined && { importance, isRefined }), ...(peers && { peers }) };
   const subtensors = subtensorsOf(weight).map((stored) => extended(stored, shared));
   return asSubtensors(weight, subtensors, true);
 }
@@ -56,10 +56,13 @@ function keptCodes(weight: TypedTensor): TypedTensor[] {
   return asSubtensors(weight, subtensors, false);
 }
 
-/** Where blocks cross rows, the weight is encoded as one long row, so that units are cut at blocks. */
-function inWholeBlocks(view: View, blocks: string): View {
-  if (rowLength(view.shape) % encodingOf(blocks).blockValues === 0) return view;
-  return { ...asOneExtent(view), shape: [valueCount(view.shape)] };
+/** Gives a view rows at which units can be cut: each is one block, or where blocks cross rows, all the weight. */
+function inWholeBlocks(weight: TypedTensor, { blockRows }: Finishing): View {
+  const { view } = weight;
+  const { blockValues } = encodingOf(blocksOf(weight));
+  const values = valueCount(view.shape);
+  if (blockRows) return { ...asOneExtent(view), shape: [values / blockValues, blockValues], keepsRows: true };
+  return rowLength(view.shape) % blockValues === 0 ? view : { ...asOneExtent(view), shape: [values] };
 }
 
 /** Whether the subtensors of two encodings differ at most in their float types. */
@@ -74,7 +77,7 @@ export function storedTensors(weight: TypedTensor): TypedTensor[] {
   const prequantized = dtype === view.dtype && prequantizedSubtensors(view);
   if (prequantized) return copiedSubtensors(weight, prequantized);
   const encoding = encodingOf(dtype);
-  if (encoding.finishing) return encodedSubtensors(weight, inWholeBlocks(view, encoding.finishing.blocks));
+  if (encoding.finishing) return encodedSubtensors(weight, inWholeBlocks(weight, encoding.finishing));
   if (!encoding.subtensors) return [weight];
   const keepsCodes = haveSameCodes(encodingOf(view.dtype), encoding) && !view.shuffle && !view.transposed && !view.map;
   return keepsCodes ? keptCodes(weight) : encodedSubtensors(weight, view);

@@ -23,6 +23,8 @@ export interface View extends Values {
   readonly mapsInStoredType?: boolean;
   /** Set where arithmetic has made f32 of a float type. That type is the one to keep. */
   readonly widenedFrom?: string;
+  /** Set where no row may be cut, however long it is. */
+  readonly keepsRows?: boolean;
   /** In place of extents, for an F32 vector that was computed while planning. */
   readonly constant?: readonly number[];
 }

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { GGML_TYPES as ALL_GGML_TYPES } from '../../dist/quant/ggml/index.js';
-import { encodingOf, refinedCodec } from '../../dist/tensor/encoding.js';
+import { codecOf, encodingOf } from '../../dist/tensor/encoding.js';
 import { bytesOf, decode, encodedBytes, encodeWeighted, kernels, runGuarded } from '../vectors/kernels/harness.js';
 import { DISTRIBUTIONS, IMPORTANCES, sampleImportance, sampleValues } from '../vectors/kernels/inputs.js';
 
@@ -18,7 +18,7 @@ const isInRange = (name) => sampleValues(name, COLUMNS).every((value) => Math.ab
 function encodeRefined(type, values, importance, misalignment = 0) {
   const input = Buffer.concat([bytesOf(values), bytesOf(importance)]);
   const columns = importance.length;
-  const codec = refinedCodec(encodingOf(type));
+  const codec = codecOf(encodingOf(type), true);
   return runGuarded(input, encodedBytes(type, values.length), misalignment, (source, destination) =>
     kernels.encode(codec, source, destination, values.length / columns, columns, source + values.byteLength),
   );

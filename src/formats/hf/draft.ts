@@ -1,7 +1,13 @@
 // A model from any format under the names and in the layout of transformers, with the files that go beside it.
 
 import { type Checkpoint, type GgufCheckpoint, type HfCheckpoint, locationOf } from '../../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint, hfModel, type Model } from '../../checkpoint/model.js';
+import {
+  architectureOfCheckpoint,
+  hfModel,
+  type Model,
+  partialHfModel,
+  withDeclaredRoles,
+} from '../../checkpoint/model.js';
 import { withDtype, withTiedEmbeddings } from '../../checkpoint/side-files.js';
 import { checkTowerIsWhole, type Towers, towersOf, towerViewIn, withoutTowers } from '../../checkpoint/towers.js';
 import { checkTrainingState } from '../../checkpoint/training-state.js';
@@ -9,12 +15,13 @@ import { translate } from '../../checkpoint/translate.js';
 import { generates, settleTying, taskHead } from '../../checkpoint/tying.js';
 import { refuseUndecodable } from '../../checkpoint/undecoded.js';
 import { metadataString } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
+import { unlessFault, type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { architectureOfConfig, unknownGgufArchitecture } from '../../models/index.js';
 import type { Architecture } from '../../models/shared/architecture.js';
 import { textNameIn } from '../../models/shared/vlm.js';
 import { literalFile } from '../../plan/plan.js';
 import { mlxQuantization } from '../../quant/mlx/read.js';
+import type { HfWriting } from '../../quant/shared/scheme.js';
 import type { RuleList } from '../../recipes/rules.js';
 import { type Draft, kept, type TypedTensor } from '../../tensor/draft.js';
 import { viewOf } from '../../tensor/view.js';
@@ -71,6 +78,8 @@ interface Tensors extends Draft {
   readonly architecture?: Architecture;
   /** `quantization_config`, where some tensors are already a quantized weight's codes and scales. */
   readonly quantization?: object;
+  /** Its tensors as the tensor map knows them, by which an importance matrix is applied. */
+  model?(): Model | undefined;
 }
 
 export interface HfDraft extends Tensors {
@@ -85,40 +94,52 @@ function noExpertsToSplit(checkpoint: Checkpoint): WeightsmithError {
   return new WeightsmithError('usage', `${found} Leave out --split-experts.`);
 }
 
-function splitWarnings(checkpoint: Checkpoint, { matches, architecture }: Model): Warning[] {
+/** What is asked of the tensors. */
+interface Request extends Target {
+  readonly rules: RuleList | undefined;
+  /** Of the scheme that they are to be quantized with. */
+  readonly writing: HfWriting | undefined;
+}
+
+function splitWarnings(checkpoint: Checkpoint, { matches, architecture }: Model, request: Request): Warning[] {
   const experts = matches.find(({ rule }) => rule.experts)?.rule;
-  if (!experts) throw noExpertsToSplit(checkpoint);
-  const message = `Transformers' own ${architecture.label} has fused experts. The split layout needs its own modelling code, with a linear layer for each matrix.`;
-  return warningIf(experts.hf.written.fused, 'split-experts', message);
+  if (!experts && request.splitExperts) throw noExpertsToSplit(checkpoint);
+  const consequence = request.writing?.takesExpertsApart
+    ? 'They are written apart, as llm-compressor writes them for servers, and transformers cannot load them so.'
+    : 'The split layout needs its own modelling code, with a linear layer for each matrix.';
+  const message = `Transformers' own ${architecture.label} has fused experts. ${consequence}`;
+  return warningIf(experts?.hf.written.fused, 'split-experts', message);
 }
 
 /** A model that comes from another dialect, or whose experts are split. */
-function translatedDraft(checkpoint: Checkpoint, model: Model, splitExperts = false): Tensors {
+function translatedDraft(checkpoint: Checkpoint, model: Model, request: Request): Tensors {
+  const splitExperts = request.splitExperts || request.writing?.takesExpertsApart;
   return {
     architecture: model.architecture,
     tensors: translate(model, 'hf', { splitExperts }).map(kept),
     dropped: model.dropped,
-    warnings: splitExperts ? splitWarnings(checkpoint, model) : [],
+    warnings: splitExperts ? splitWarnings(checkpoint, model, request) : [],
+    model: () => model,
   };
 }
 
 /** A model from another dialect. Unless its weights are to change, experts in MXFP4 stay so. */
-function foreignDraft(checkpoint: Checkpoint, model: Model, target: Target, rules: RuleList | undefined): Tensors {
-  const tensors = changesWeights(target, rules) ? undefined : withMxfp4Experts(model);
-  if (!tensors) return translatedDraft(checkpoint, model, target.splitExperts);
+function foreignDraft(checkpoint: Checkpoint, model: Model, request: Request): Tensors {
+  const tensors = changesWeights(request, request.rules) ? undefined : withMxfp4Experts(model);
+  if (!tensors) return translatedDraft(checkpoint, model, request);
   const { architecture, dropped } = model;
   return { architecture, tensors: tensors.map(kept), dropped, warnings: [], quantization: MXFP4_CONFIG };
 }
 
 /** Within the dialect, names keep their prefix, and what the tensor map has no place for stays. */
-function splitDraft(checkpoint: HfCheckpoint): Tensors {
+function splitDraft(checkpoint: HfCheckpoint, request: Request): Tensors {
   const model = hfModel(checkpoint);
   const { embedding, prefixes } = model.architecture.text;
   const holdsEmbedding = ([stored, mapped]: readonly [string, string]): boolean =>
     embedding.startsWith(mapped) && checkpoint.weights.has(stored + embedding.slice(mapped.length));
   const [stored, mapped] = prefixes.find(holdsEmbedding) ?? ['', ''];
   const asStored = (name: string): string => (name.startsWith(mapped) ? stored + name.slice(mapped.length) : name);
-  const draft = translatedDraft(checkpoint, model, true);
+  const draft = translatedDraft(checkpoint, model, request);
   const renamed = draft.tensors.map((tensor) => ({ ...tensor, name: asStored(tensor.name) }));
   const others = model.dropped.map(({ name }) => kept({ name, view: viewOf(checkpoint.weights.get(name) as Weight) }));
   return { ...draft, tensors: [...renamed, ...others], dropped: [] };
@@ -146,41 +167,53 @@ function knownArchitecture(checkpoint: Checkpoint, { followsB9222 }: Target): Ar
   return followsB9222 && !FIRST_FAMILIES.includes(architecture?.gguf ?? '') ? undefined : architecture;
 }
 
-function nativeDraft(checkpoint: HfCheckpoint, target: Target): HfDraft {
-  const { splitExperts } = target;
-  const architecture = knownArchitecture(checkpoint, target);
-  if (splitExperts && !architecture) throw noExpertsToSplit(checkpoint);
-  const draft = splitExperts
-    ? splitDraft(checkpoint)
-    : { ...unchangedDraft(checkpoint), architecture, warnings: checkTrainingState(checkpoint) };
-  return { ...draft, native: checkpoint, sideFiles: (_, request) => copiedSideFiles(checkpoint, request) };
+/** The tensors as they are stored. A quantizer needs their roles. */
+function storedDraft(checkpoint: HfCheckpoint, architecture: Architecture | undefined, { writing }: Request): Tensors {
+  const draft = { ...unchangedDraft(checkpoint), architecture, warnings: checkTrainingState(checkpoint) };
+  if (!architecture || !writing) return draft;
+  const model = (): Model | undefined => unlessFault(() => partialHfModel(checkpoint));
+  return { ...draft, tensors: withDeclaredRoles(checkpoint, draft.tensors), model };
+}
+
+/** Stacks of matrices, or in DBRX one tall matrix. */
+function hasFusedExperts({ model }: Tensors): boolean {
+  return model?.()?.matches.some(({ rule, form }) => rule.experts && form.fused) ?? false;
+}
+
+function nativeDraft(checkpoint: HfCheckpoint, request: Request): HfDraft {
+  const architecture = knownArchitecture(checkpoint, request);
+  if (request.splitExperts && !architecture) throw noExpertsToSplit(checkpoint);
+  const stored = request.splitExperts ? undefined : storedDraft(checkpoint, architecture, request);
+  const isSplit = !stored || (request.writing?.takesExpertsApart && hasFusedExperts(stored));
+  const draft = isSplit ? splitDraft(checkpoint, request) : stored;
+  return { ...draft, native: checkpoint, sideFiles: (_, wanted) => copiedSideFiles(checkpoint, wanted) };
 }
 
 /** A whole multimodal model, under the names that it is published with. */
-function draftFromVlm(towers: Towers, target: Target, rules: RuleList | undefined): HfDraft {
+function draftFromVlm(towers: Towers, target: Request): HfDraft {
   const { layout, weights } = towers;
   checkTowerIsWhole(towers);
   const checkpoint = withoutTowers(towers);
-  const draft = foreignDraft(checkpoint, hfModel(checkpoint), target, rules);
+  const draft = foreignDraft(checkpoint, hfModel(checkpoint), target);
   const text = draft.tensors.map((tensor) => ({ ...tensor, name: textNameIn(layout, 'hf', tensor.name) }));
   const tensors = [...weights.map((each) => kept(towerViewIn('hf', towers, each))), ...text];
   const configText = withoutGeneration(checkpoint.configText as string);
   return { ...draft, tensors, sideFiles: (_, request) => copiedSideFiles({ ...checkpoint, configText }, request) };
 }
 
-function draftFromMlx(checkpoint: HfCheckpoint, target: Target, rules: RuleList | undefined): HfDraft {
+function draftFromMlx(checkpoint: HfCheckpoint, target: Request): HfDraft {
   const towers = target.dropsTowers ? undefined : towersOf(checkpoint);
-  if (towers) return draftFromVlm(towers, target, rules);
+  if (towers) return draftFromVlm(towers, target);
   const architecture = knownArchitecture(checkpoint, target);
   const draft = architecture
-    ? foreignDraft(checkpoint, hfModel(checkpoint), target, rules)
+    ? foreignDraft(checkpoint, hfModel(checkpoint), target)
     : unmappedDraft(checkpoint, target, "mlx-lm's names and layout");
   const { configText: written } = checkpoint;
   const configText = architecture && written !== undefined ? asTextModel(written, architecture) : written;
   return { ...draft, sideFiles: (_, request) => copiedSideFiles({ ...checkpoint, configText }, request) };
 }
 
-function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, signal }: Guidance): HfDraft {
+function draftFromGguf(checkpoint: GgufCheckpoint, target: Request, { signal }: Guidance): HfDraft {
   const wasUnknown = target.followsB9222 && !knownArchitecture(checkpoint, target);
   const model = wasUnknown ? undefined : modelFromGguf(checkpoint);
   if (!model) {
@@ -194,7 +227,7 @@ function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, sign
     return { ...draft, sideFiles: async () => ({ files: [], warnings: [] }) };
   }
   const inShards = target.destination.kind === 'file' ? model : withoutDenseLayers(model);
-  const text = foreignDraft(checkpoint, inShards, target, rules);
+  const text = foreignDraft(checkpoint, inShards, target);
   const joined = checkpoint.projector && joinProjector(checkpoint, model, checkpoint.projector);
   return {
     ...(joined?.withTower(text) ?? text),
@@ -208,13 +241,14 @@ function draftFromGguf(checkpoint: GgufCheckpoint, target: Target, { rules, sign
 }
 
 /** Only a plain copy can carry weights that are not decoded. */
-export function hfDraft(checkpoint: Checkpoint, target: Target, guidance: Guidance): HfDraft {
-  if (checkpoint.dialect === 'gguf') return draftFromGguf(checkpoint, target, guidance);
+export function hfDraft(checkpoint: Checkpoint, target: Target, guidance: Guidance, writing?: HfWriting): HfDraft {
   const { rules } = guidance;
+  const request = { ...target, rules, writing };
+  if (checkpoint.dialect === 'gguf') return draftFromGguf(checkpoint, request, guidance);
   const isNative = checkpoint.dialect === 'hf';
   const remedy = 'It can be resharded as it is, without --type. To convert it, use the original model.';
   if (!isNative || changesWeights(target, rules)) refuseUndecodable(checkpoint, remedy);
-  return isNative ? nativeDraft(checkpoint, target) : draftFromMlx(checkpoint, target, rules);
+  return isNative ? nativeDraft(checkpoint, request) : draftFromMlx(checkpoint, request);
 }
 
 export function changesWeights({ type, splitExperts }: Target, rules: RuleList | undefined): boolean {

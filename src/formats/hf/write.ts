@@ -1,11 +1,10 @@
 // Writes a model for transformers: gives each tensor its type, and fills shards in the order of the model's modules.
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { withDeclaredRoles } from '../../checkpoint/model.js';
 import { type Warning, warningIf } from '../../errors.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkHasDoubleQuant, type ParsedType, parseType } from '../../quant/index.js';
-import { checkRequantizing } from '../../quant/requantize.js';
+import { type Chosen, checkRequantizing } from '../../quant/requantize.js';
 import type { HfWriting, Quantizer } from '../../quant/shared/scheme.js';
 import { assignFittingRules } from '../../recipes/assign.js';
 import { badRecipe, describeRule, type Rule, type RuleList } from '../../recipes/rules.js';
@@ -24,6 +23,7 @@ import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, singleFile } from '../shared/side-files.js';
+import { weighingOf, weighted } from '../shared/weighted.js';
 import { changesWeights, type HfDraft, hfDraft } from './draft.js';
 
 interface HfRecipe {
@@ -36,24 +36,37 @@ interface HfRecipe {
   readonly conv1d: RegExp | undefined;
 }
 
+type LoadableType = ParsedType & { readonly writing: HfWriting };
+
 /** The quantized type that a text names, if transformers can load it. */
-function loadableType(text: string): (ParsedType & { readonly writing: HfWriting }) | undefined {
+function loadableType(text: string): LoadableType | undefined {
   const type = parseType(text);
   return type?.writing.format === 'hf' ? { ...type, writing: type.writing } : undefined;
 }
 
-async function hfRecipeOf(target: Target, rules: RuleList | undefined, { architecture }: HfDraft): Promise<HfRecipe> {
+/** That of `--type`, or else of the first rule that names one. */
+function schemeTypeOf({ type }: Target, rules: RuleList | undefined): LoadableType | undefined {
+  return loadableType(type ?? '') ?? rules?.rules.map((rule) => loadableType(rule.type)).find(Boolean);
+}
+
+async function hfRecipeOf(
+  target: Target,
+  rules: RuleList | undefined,
+  { architecture, tensors }: HfDraft,
+): Promise<HfRecipe> {
   const { splitExperts = false, doubleQuant = true } = target;
-  const type = loadableType(target.type ?? '') ?? rules?.rules.map((rule) => loadableType(rule.type)).find(Boolean);
+  const type = schemeTypeOf(target, rules);
   if (!doubleQuant) checkHasDoubleQuant(type);
   const endsInHead = Boolean(architecture?.text.head ?? architecture?.answering);
-  const model = { architecture, endsInHead, splitExperts, doubleQuant };
+  const conv1d = architecture?.text.inputsFirst;
+  const hasRoles = tensors.some(({ role }) => role !== undefined);
+  const model = { architecture, endsInHead, hasRoles, conv1d, splitExperts, doubleQuant };
   return {
     floatType: target.preset?.base,
     scheme: type && { type, quantizer: await type.writing.quantizer(type.name, model) },
     quantizes: target.parsedType !== undefined,
     rules,
-    conv1d: architecture?.text.inputsFirst,
+    conv1d,
   };
 }
 
@@ -90,6 +103,16 @@ function checkRule(rule: Rule, { scheme }: HfRecipe): void {
   }
 }
 
+/** Leaves as floats the weights whose shapes a scheme cannot take. */
+function withoutMisfits(tensors: readonly TypedTensor[], { scheme }: HfRecipe): readonly Chosen[] {
+  const misfits = scheme?.quantizer.misfits?.(tensors);
+  return tensors.map((tensor) => {
+    const misfit = misfits?.get(tensor.name);
+    if (misfit === undefined) return tensor;
+    return { ...typed(tensor, floatTypeOf(tensor), `${tensor.reason}, but ${misfit}`), misfit };
+  });
+}
+
 /** `isNative` says that transformers can load the source's quantized weights, which it cannot if they are MLX's. */
 function applyHfRecipe(
   drafted: readonly TypedTensor[],
@@ -98,7 +121,7 @@ function applyHfRecipe(
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
   const { scheme } = recipe;
   const obstacle = (tensor: TypedTensor, type: string): string | undefined =>
-    scheme && loadableType(type) && !scheme.quantizer.takes(tensor)
+    scheme && loadableType(type) && !scheme.quantizer.allows(tensor)
       ? `matches no linear layer that ${scheme.type.writing.label} replaces, only tensors such as ${tensor.name}.`
       : undefined;
   const { ruleOf, warnings = [] } = (recipe.rules && assignFittingRules(recipe.rules, drafted, obstacle)) ?? {};
@@ -153,24 +176,26 @@ function moduleKey({ name }: TypedTensor): string {
 const DEFAULT_SHARD_BYTES = 5_000_000_000;
 
 export async function planHf(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan> {
-  const draft = hfDraft(checkpoint, target, guidance);
+  const { rules, matrix } = guidance;
+  const writing = schemeTypeOf(target, rules)?.writing;
+  const draft = hfDraft(checkpoint, target, guidance, writing);
   const { native } = draft;
-  const isCopy = native !== undefined && !changesWeights(target, guidance.rules);
-  const recipe = await hfRecipeOf(target, guidance.rules, draft);
+  const isCopy = native !== undefined && !changesWeights(target, rules);
+  const recipe = await hfRecipeOf(target, rules, draft);
   const quantizer = recipe.scheme?.quantizer;
-  const drafted =
-    native && draft.architecture && quantizer && !target.splitExperts
-      ? withDeclaredRoles(native, draft.tensors)
-      : draft.tensors;
-  const { tensors, warnings: typeWarnings } = applyHfRecipe(drafted, recipe, native !== undefined);
-  checkConvertible(tensors);
+  const chosen = applyHfRecipe(draft.tensors, recipe, native !== undefined);
+  const fitting = withoutMisfits(chosen.tensors, recipe);
+  const weighed = weighted(fitting, matrix && weighingOf(draft.model?.(), 'hf', matrix), target.refine);
+  checkConvertible(weighed.tensors);
   const warnings = [
     ...draft.warnings,
     ...droppedWarnings(draft.dropped),
-    ...typeWarnings,
-    ...checkRequantizing(tensors, target),
-    ...(quantizer?.warnings(tensors) ?? []),
+    ...chosen.warnings,
+    ...checkRequantizing(fitting, target),
+    ...(quantizer?.warnings(fitting) ?? []),
+    ...weighed.warnings,
   ];
+  const tensors = quantizer?.withPeers?.(weighed.tensors) ?? weighed.tensors;
 
   const metadata = native && !quantizer ? native.metadata : new Map([...(native?.metadata ?? []), ['format', 'pt']]);
   const common = { dropped: draft.dropped, keepsNonFinite: isCopy || (target.allowNonFinite ?? false) };

@@ -11,7 +11,7 @@ import { mlxLayoutOf, runtimeOf } from '../../models/shared/mlx.js';
 import { ropeParameters } from '../../models/shared/rope.js';
 import type { VlmLayout } from '../../models/shared/vlm.js';
 import { needsAttentionFactor } from '../../models/shared/yarn.js';
-import { type AffineScheme, affineOf, MLX_MXFP4 } from '../../quant/mlx/index.js';
+import { type MlxScheme, mlxSchemeOf } from '../../quant/mlx/index.js';
 import type { TypedTensor } from '../../tensor/draft.js';
 import { isMatrixOf, type MatrixKind } from '../../tensor/roles.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
@@ -242,30 +242,23 @@ export interface MlxConfigRequest {
   readonly draft?: { readonly model: Model; readonly hasHead: boolean; readonly vlm?: VlmLayout };
   readonly tensors: readonly TypedTensor[];
   /** The scheme to state once. Modules on any other are listed. */
-  readonly scheme?: AffineScheme;
+  readonly scheme?: MlxScheme;
   readonly floatType?: string;
   /** The roles that are listed whatever their scheme, as mlx-lm lists its routers. */
   readonly listed?: readonly MatrixKind[];
 }
 
-interface ModeScheme extends AffineScheme {
-  /** By default `affine`. */
-  readonly mode?: 'mxfp4';
-}
-
-const MXFP4_SCHEME: ModeScheme = { bits: 4, group: 32, mode: 'mxfp4' };
-
 /** What `quantization` says of these tensors. Undefined if none is quantized. */
 function quantizationOf({ tensors, scheme: usual, listed }: MlxConfigRequest): object | undefined {
   const modules = tensors.flatMap((tensor) => {
-    const scheme: ModeScheme | undefined = tensor.dtype === MLX_MXFP4 ? MXFP4_SCHEME : affineOf(tensor.dtype);
+    const scheme = mlxSchemeOf(tensor.dtype);
     return scheme ? [{ tensor, scheme }] : [];
   });
   if (!modules[0]) return undefined;
-  const base: ModeScheme = usual ?? modules[0].scheme;
-  const isUsual = ({ bits, group, mode }: ModeScheme): boolean =>
+  const base: MlxScheme = usual ?? modules[0].scheme;
+  const isUsual = ({ bits, group, mode }: MlxScheme): boolean =>
     bits === base.bits && group === base.group && mode === base.mode;
-  const entryOf = ({ bits, group, mode }: ModeScheme): object => ({ group_size: group, bits, ...(mode && { mode }) });
+  const entryOf = ({ bits, group, mode }: MlxScheme): object => ({ group_size: group, bits, ...(mode && { mode }) });
   const own = modules
     .filter(({ tensor, scheme }) => !isUsual(scheme) || isMatrixOf(listed, tensor))
     .map(({ tensor, scheme }) => [tensor.name.replace(/\.weight$/, ''), entryOf(scheme)]);

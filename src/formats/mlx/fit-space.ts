@@ -12,6 +12,7 @@ import {
   type AffineScheme,
   affineTypeName,
   parseAffineScheme,
+  parseMlxScheme,
 } from '../../quant/mlx/index.js';
 import { floatTypeOf, type TypedTensor } from '../../tensor/draft.js';
 import { encodingOf, FLOAT_TYPES } from '../../tensor/encoding.js';
@@ -51,7 +52,7 @@ async function space(
   const inGguf = model && ggufViews(model, whole?.vlm);
 
   function dtypeUnder(tensor: TypedTensor, type: string): string | undefined {
-    const scheme = parseAffineScheme(type);
+    const scheme = parseMlxScheme(type);
     if (!scheme) return type;
     const { dtype, misfit } = byType(tensor, { scheme, preciseRoles, floatRoles, spared });
     return misfit === undefined ? dtype : undefined;
@@ -81,6 +82,6 @@ async function space(
 
 export const mlxFitting: Fitting = {
   typesHelp: `f32, f16, bf16 and ${AFFINE_TYPES_HELP}`,
-  canWrite: (type) => parseAffineScheme(type) !== undefined || FLOAT_TYPES.includes(type),
+  canWrite: (type) => parseMlxScheme(type) !== undefined || FLOAT_TYPES.includes(type),
   space,
 };

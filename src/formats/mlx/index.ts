@@ -39,7 +39,7 @@ export const mlx: OutputFormat = {
   output: {
     suffix: '.safetensors',
     writesFolders: true,
-    settings: ['vision', 'imatrix'],
+    settings: ['vision', 'imatrix', 'refine'],
     ownsType: (type) => parseType(type)?.writing.format === mlx.name,
     plan: async (...request) => (await import('./write.js')).planMlx(...request),
     fitting: async () => (await import('./fit-space.js')).mlxFitting,

@@ -1,13 +1,14 @@
-// Gives each tensor of an MLX model its type: an affine scheme, a float, or one that keeps its codes.
+// Gives each tensor of an MLX model its type: a scheme of MLX's, a float, or one that keeps its codes.
 import { type Warning, warningIf } from '../../errors.js';
 import { MTP_TENSOR, UNCAST_TENSOR } from '../../models/shared/mlx.js';
 import {
-  type AffineScheme,
-  affineName,
-  affineOf,
-  affineTypeName,
   exactMlxType,
-  parseAffineScheme,
+  MLX_MXFP4,
+  type MlxScheme,
+  mlxName,
+  mlxSchemeOf,
+  mlxTypeName,
+  parseMlxScheme,
 } from '../../quant/mlx/index.js';
 import { type Chosen, checkRequantizing, type RequantizeOptions } from '../../quant/requantize.js';
 import { assignFittingRules } from '../../recipes/assign.js';
@@ -20,7 +21,7 @@ import { describeTensors } from '../../text/phrases.js';
 
 interface MlxRecipe {
   /** At most one of the two is set. */
-  readonly scheme?: AffineScheme;
+  readonly scheme?: MlxScheme;
   readonly floatType?: string;
   readonly rules?: RuleList;
   readonly preciseRoles?: readonly MatrixKind[];
@@ -31,7 +32,7 @@ interface MlxRecipe {
 /** mlx-lm takes the exponential of these in their stored type, which would cost a model in F32 its precision. */
 const MAMBA_DECAY = /\.(mixer|mamba)\.A_log$/;
 
-const ROUTER_SCHEME: AffineScheme = { bits: 8, group: 64 };
+const ROUTER_SCHEME: MlxScheme = { bits: 8, group: 64 };
 
 /** mlx-vlm casts what enters a tower to the type of these weights, or reads them as bare arrays. */
 const TOWER_INPUT = /^vision_\w+\..*(patch_embed|pos\w*_embed)|^audio_tower\..*relative_k_proj/;
@@ -45,21 +46,22 @@ export function isQuantizable({ name, shape, dtype }: TypedTensor): boolean {
 /** A tensor for which no type was asked. One in a type that MLX lacks keeps its codes if it can, or else is decoded. */
 function asLoadable(tensor: TypedTensor): TypedTensor {
   const { dtype, view } = tensor;
-  if (encodingOf(view.dtype).kind !== 'quantized' || (dtype === view.dtype && affineOf(dtype))) return tensor;
+  if (encodingOf(view.dtype).kind !== 'quantized' || (dtype === view.dtype && mlxSchemeOf(dtype))) return tensor;
   const exactType = isQuantizable(tensor) ? exactMlxType(view) : undefined;
   return exactType ? typed(tensor, exactType, 'the same grid') : typed(tensor, floatTypeOf(tensor), 'decoded');
 }
 
 /** Unless `asked` says otherwise, scales that are repacked keep their float type. */
-function withScheme(tensor: TypedTensor, scheme: AffineScheme, reason: string, asked?: string): Chosen {
-  const nameWith = (floatType: string): string => affineName({ ...scheme, floatType, arithmetic: 'MLX' });
+function withScheme(tensor: TypedTensor, scheme: MlxScheme, reason: string, asked?: string): Chosen {
+  const nameWith = (floatType: string): string => mlxName(scheme, floatType);
   const columns = rowLength(tensor.shape);
   if (columns % scheme.group !== 0) {
     const misfit = `rows of ${columns} do not fit groups of ${scheme.group}`;
     const dtype = asked ?? asLoadable(tensor).dtype;
     return { ...typed(tensor, dtype, `${reason}, but ${misfit}`), misfit };
   }
-  const exact = nameWith(asked ?? gridOfView(tensor.view)?.floatType ?? floatTypeOf(tensor));
+  const isMxfp4 = scheme === mlxSchemeOf(MLX_MXFP4);
+  const exact = isMxfp4 ? MLX_MXFP4 : nameWith(asked ?? gridOfView(tensor.view)?.floatType ?? floatTypeOf(tensor));
   return typed(tensor, repacks(tensor.view, exact) ? exact : nameWith(asked ?? floatTypeOf(tensor)), reason);
 }
 
@@ -82,18 +84,18 @@ export function byType(tensor: TypedTensor, recipe: MlxRecipe): Chosen {
   const precise = /router|gate/.test(roleOfMatrix(tensor)) ? 'routers' : 'this matrix';
   return isPrecise
     ? withScheme(tensor, ROUTER_SCHEME, `mlx-lm's type for ${precise}`)
-    : withScheme(tensor, scheme, `type ${affineTypeName(scheme)}`);
+    : withScheme(tensor, scheme, `type ${mlxTypeName(scheme)}`);
 }
 
 function byRule(tensor: TypedTensor, rule: Rule, floatType: string | undefined): Chosen {
-  const scheme = parseAffineScheme(rule.type);
+  const scheme = parseMlxScheme(rule.type);
   if (!scheme) return typed(tensor, rule.type, describeRule(rule));
   return withScheme(tensor, scheme, describeRule(rule), floatType);
 }
 
 function obstacle(tensor: TypedTensor, type: string, { spared }: MlxRecipe): string | undefined {
   const isTowerInput = spared !== undefined && TOWER_INPUT.test(tensor.name);
-  if (!parseAffineScheme(type) || (isQuantizable(tensor) && !isTowerInput)) return undefined;
+  if (!parseMlxScheme(type) || (isQuantizable(tensor) && !isTowerInput)) return undefined;
   return `matches only tensors that MLX cannot quantize, such as ${tensor.name}. Give them a float type.`;
 }
 
@@ -110,7 +112,7 @@ export function applyMlxRecipe(
   options: RequantizeOptions,
 ): { tensors: TypedTensor[]; warnings: Warning[] } {
   const { rules } = recipe;
-  const foreign = rules?.rules.find(({ type }) => !parseAffineScheme(type) && !FLOAT_TYPES.includes(type));
+  const foreign = rules?.rules.find(({ type }) => !parseMlxScheme(type) && !FLOAT_TYPES.includes(type));
   if (foreign) {
     throw badRecipe(`${describeRule(foreign)}: MLX cannot hold ${foreign.type}. Use a type such as mlx-4bit or bf16.`);
   }

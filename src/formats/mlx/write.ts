@@ -10,8 +10,8 @@ import { unlessFault, type Warning, warningIf } from '../../errors.js';
 import type { MlxLayout } from '../../models/shared/architecture.js';
 import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
-import { parseAffineScheme } from '../../quant/mlx/index.js';
-import { affineSchemesOfConfig, mlxQuantization } from '../../quant/mlx/read.js';
+import { parseMlxScheme } from '../../quant/mlx/index.js';
+import { mlxQuantization, usualScheme } from '../../quant/mlx/read.js';
 import type { RuleList } from '../../recipes/rules.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
 import { valueCount } from '../../tensor/encoding.js';
@@ -50,7 +50,7 @@ async function copiedSideFiles(checkpoint: HfCheckpoint, request: MlxConfigReque
   // What cannot be decoded here cannot be described either, so its config stays.
   if (quantizationSign(checkpoint)) return planSideFiles(checkpoint, checkpoint.configText);
   const quantization = mlxQuantization(checkpoint.config);
-  const scheme = request.scheme ?? (quantization && affineSchemesOfConfig(quantization)(''));
+  const scheme = request.scheme ?? (quantization && usualScheme(quantization));
   const text = mlxConfig(checkpoint, { ...request, scheme });
   const side = await planSideFiles(checkpoint, text);
   const ignored = text !== undefined && request.draft ? ignoredByMlx(text, request.draft.model.architecture) : [];
@@ -155,12 +155,12 @@ export async function planMlxDraft(
   weighing: Weighing | undefined,
 ): Promise<Plan> {
   const { destination } = target;
-  const scheme = parseAffineScheme(target.type ?? '');
+  const scheme = parseMlxScheme(target.type ?? '');
   const { whole, layout } = draft;
   const floatType = target.preset?.base;
   const { preciseRoles, floatRoles, spared } = layout ?? {};
   const chosen = applyMlxRecipe(draft.tensors, { scheme, floatType, rules, preciseRoles, floatRoles, spared }, target);
-  const { tensors, warnings: gaps } = weighted(chosen.tensors, weighing);
+  const { tensors, warnings: gaps } = weighted(chosen.tensors, weighing, target.refine);
   checkConvertible(tensors);
   if (whole) checkCopiedHead(whole, tensors);
   const isCopy = (whole?.isAsStored ?? true) && !changesTypes(target, rules);

@@ -46,19 +46,33 @@ export function weighingOf(model: Model | undefined, dialect: Dialect, matrix: I
   return { matrix, lookup: model && importanceLookup(model, dialect, matrix) };
 }
 
-/** Marks for the refined search each tensor that has importances, and a type that can use them. */
+const isRefinable = (tensor: TypedTensor): boolean =>
+  encodingOf(tensor.dtype).refines !== undefined && getsNewCodes(tensor);
+
+/** For `--refine`, which needs no importances for some types. */
+function refined(tensors: readonly TypedTensor[]): readonly TypedTensor[] {
+  const needsNone = (tensor: TypedTensor): boolean =>
+    isRefinable(tensor) && encodingOf(tensor.dtype).refines === 'always';
+  return tensors.map((tensor) => (needsNone(tensor) ? { ...tensor, isRefined: true } : tensor));
+}
+
+/** Marks for the refined search each tensor whose type has one, if it has importances or `refine` is enough. */
 export function weighted(
   typedTensors: readonly TypedTensor[],
   weighing: Weighing | undefined,
+  refine = false,
 ): { tensors: readonly TypedTensor[]; warnings: Warning[] } {
-  if (!weighing) return { tensors: typedTensors, warnings: [] };
-  const isWeighable = (tensor: TypedTensor): boolean =>
-    encodingOf(tensor.dtype).refines === 'with importance' && getsNewCodes(tensor);
-  const tensors = typedTensors.map((tensor) => {
-    const importance = isWeighable(tensor) && weighing.lookup?.(tensor.name);
+  const unweighted = refine ? refined(typedTensors) : typedTensors;
+  if (!weighing) {
+    const idle = '--refine changes nothing: without --imatrix, it has a search only for NVFP4 and MXFP4.';
+    const isIdle = refine && !unweighted.some(({ isRefined }) => isRefined);
+    return { tensors: unweighted, warnings: warningIf(isIdle, 'unused-option', idle) };
+  }
+  const tensors = unweighted.map((tensor) => {
+    const importance = isRefinable(tensor) && weighing.lookup?.(tensor.name);
     return importance ? { ...tensor, importance, isRefined: true } : tensor;
   });
-  const weighable = tensors.filter(isWeighable);
+  const weighable = tensors.filter(isRefinable);
   // A table that is only looked up has no input to measure.
   const uncovered = weighable.filter((tensor) => !tensor.importance && !/embedding/.test(roleOfMatrix(tensor)));
   return { tensors, warnings: gapWarnings(weighing.matrix, weighable, uncovered, 'They get plain rounding.') };

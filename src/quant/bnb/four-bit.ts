@@ -212,9 +212,10 @@ function subtensorsFor(type: BnbType, shape: readonly number[]): FinishedSubtens
 export function bnbFinishing(type: BnbType): Finishing {
   const codebook = CODEBOOKS[type.codebook];
   return {
-    blocks: type.codebook,
+    blocks: () => encodingOf(type.codebook),
+    holdsScales: true,
     subtensors: (shape) => subtensorsFor(type, shape),
-    finish(shape, absmax) {
+    finish({ shape, scales: absmax }) {
       if (!type.isNested) return [absmax, codebook, Buffer.from(stateText(type, shape, 0))];
       const { offset, codes, scales } = nest(absmax);
       return [codes, codebook, scales, dynamicMap(), Buffer.from(stateText(type, shape, offset))];

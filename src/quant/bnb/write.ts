@@ -2,20 +2,15 @@
 
 import { type Warning, WeightsmithError } from '../../errors.js';
 import { type TypedTensor, tensorBytes } from '../../tensor/draft.js';
-import { encodingOf, packedType } from '../../tensor/encoding.js';
+import { packedType } from '../../tensor/encoding.js';
 import { isLinear, roleOfMatrix } from '../../tensor/roles.js';
 import { pythonFloat } from '../../text/json-document.js';
-import { counted, describeTensors, formatBytes } from '../../text/phrases.js';
+import { formatBytes } from '../../text/phrases.js';
+import { guessWarning, isExpert, isMatrix, moduleOf } from '../shared/linear-layers.js';
 import type { ModelToWrite, Quantizer } from '../shared/scheme.js';
 import { bnbStem, type CodebookName } from './four-bit.js';
 
 const isBnb = ({ dtype }: TypedTensor): boolean => dtype.startsWith('BNB_');
-
-function isMatrix({ name, shape, dtype }: TypedTensor): boolean {
-  return shape.length === 2 && !shape.includes(0) && name.endsWith('.weight') && encodingOf(dtype).kind !== 'opaque';
-}
-
-const isExpert = (tensor: TypedTensor): boolean => ['expert', 'linear-expert'].includes(roleOfMatrix(tensor));
 
 /** Whether transformers quantizes this tensor when it is told nothing else: it takes linear layers, but not the head. */
 function isQuantizedByDefault(tensor: TypedTensor, { architecture, splitExperts }: ModelToWrite): boolean {
@@ -25,8 +20,6 @@ function isQuantizedByDefault(tensor: TypedTensor, { architecture, splitExperts 
   if (role === 'expert') return splitExperts || architecture === undefined;
   return isLinear(role) && role !== 'head';
 }
-
-const moduleOf = ({ name }: TypedTensor): string => name.replace(/\.(weight|bias)$/, '');
 
 /** Transformers reads each entry as a pattern for the start or the end of a name. `$` keeps it from taking others. */
 function exactEntries(skipped: ReadonlySet<string>, quantized: readonly string[]): string[] {
@@ -77,16 +70,6 @@ function bnbConfig(codebook: CodebookName, tensors: readonly TypedTensor[], mode
   };
 }
 
-function guessWarning(tensors: readonly TypedTensor[]): Warning {
-  const floats = tensors.filter((tensor) => isMatrix(tensor) && !isBnb(tensor));
-  const taken = `This architecture has no table, so each matrix named NAME.weight was taken for a linear layer (${counted(tensors.filter(isBnb).length, 'tensor')})`;
-  const left = floats.length > 0 ? `: ${describeTensors(floats)} stay floats` : '';
-  return {
-    code: 'guessed-linear-layers',
-    message: `${taken}, unless it is named like an embedding, a head or a router${left}. --recipe makes exceptions.`,
-  };
-}
-
 function expertWarnings(tensors: readonly TypedTensor[], { architecture, splitExperts }: ModelToWrite): Warning[] {
   if (splitExperts) {
     const message = `Transformers 5 fuses the experts of ${architecture?.label}, and cannot load them quantized. They need modelling code with a linear layer for each matrix, as in transformers 4.`;
@@ -102,12 +85,16 @@ function expertWarnings(tensors: readonly TypedTensor[], { architecture, splitEx
 function bnbWarnings(tensors: readonly TypedTensor[], model: ModelToWrite): Warning[] {
   const nothingTaken = 'No tensor here is a linear layer, so bitsandbytes has none to quantize.';
   if (!tensors.some(isBnb)) throw new WeightsmithError('unsupported', nothingTaken);
-  return [...(model.architecture ? [] : [guessWarning(tensors)]), ...expertWarnings(tensors, model)];
+  return [
+    ...(model.architecture ? [] : [guessWarning(tensors, 'an embedding, a head or a router')]),
+    ...expertWarnings(tensors, model),
+  ];
 }
 
 export function bnbQuantizer(codebook: CodebookName, model: ModelToWrite): Quantizer {
   return {
     takes: (tensor) => isQuantizedByDefault(tensor, model),
+    allows: (tensor) => isQuantizedByDefault(tensor, model),
     dtypeFor: (floatType) => packedType(bnbStem(codebook, model.doubleQuant), floatType),
     config: (tensors) => bnbConfig(codebook, tensors, model),
     warnings: (tensors) => bnbWarnings(tensors, model),

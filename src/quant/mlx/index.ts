@@ -4,6 +4,8 @@ import { gridOfView, repacks } from '../../tensor/repack.js';
 import type { View } from '../../tensor/view.js';
 import { GGML_MXFP4 } from '../ggml/index.js';
 import { type QuantScheme, type QuantType, roundedType, withOffset } from '../shared/scheme.js';
+import { MODE_TYPES, MODES, MXFP4_MODE, modeName, modeTypeName } from './modes.js';
+
 export interface AffineScheme {
   readonly bits: number;
   /** How many values share a scale and a bias. */
@@ -113,18 +115,45 @@ export function exactMlxType(view: View): string | undefined {
   return candidates.find((dtype) => repacks(view, dtype));
 }
 
+/** What a module is quantized with, as its config has it. */
+export interface MlxScheme extends AffineScheme {
+  /** Absent for affine. */
+  readonly mode?: string;
+}
+
+export function parseMlxScheme(type: string): MlxScheme | undefined {
+  return parseAffineScheme(type) ?? MODES.find((mode) => modeTypeName(mode) === type.toLowerCase());
+}
+
+export function mlxTypeName({ mode, ...scheme }: MlxScheme): string {
+  return mode ? modeTypeName({ mode, ...scheme }) : affineTypeName(scheme);
+}
+
+/** The encoding of a scheme, in a model of this float type. */
+export function mlxName({ mode, bits, group }: MlxScheme, floatType: string): string {
+  return mode ? modeName({ mode, bits, group }, floatType) : affineName({ bits, group, floatType, arithmetic: 'MLX' });
+}
+
+const MODES_BY_NAME: ReadonlyMap<string, MlxScheme> = new Map([
+  [MLX_MXFP4, MXFP4_MODE],
+  ...MODES.flatMap((mode) => FLOAT_TYPES.map((floatType) => [modeName(mode, floatType), mode] as const)),
+]);
+
+/** Undefined for an encoding that MLX does not have. */
+export const mlxSchemeOf = (dtype: string): MlxScheme | undefined => affineOf(dtype) ?? MODES_BY_NAME.get(dtype);
+
 /** Its config names no `quant_method`, so `groupQuantizedWeights` tells it apart and calls its reader. */
 export const mlx: QuantScheme = {
-  types: [...EVERY_AFFINE.map(affineType), roundedType(MXFP4_ENCODING, undefined, GGML_MXFP4.noise)],
+  types: [...EVERY_AFFINE.map(affineType), roundedType(MXFP4_ENCODING, undefined, GGML_MXFP4.noise), ...MODE_TYPES],
   methods: [],
   writing: {
     format: 'mlx',
     label: 'MLX',
     hasDoubleQuant: false,
-    help: [AFFINE_TYPES_HELP],
+    help: [AFFINE_TYPES_HELP, ...MODES.map(modeTypeName)],
     parse(text) {
-      const scheme = parseAffineScheme(text);
-      return scheme && { name: affineTypeName(scheme), bits: scheme.bits };
+      const scheme = parseMlxScheme(text);
+      return scheme && { name: mlxTypeName(scheme), bits: scheme.bits };
     },
   },
   exactType: (view) => (affineOf(view.dtype) ? undefined : exactMlxType(view)),

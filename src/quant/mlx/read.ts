@@ -8,7 +8,7 @@ import { formatShape } from '../../text/phrases.js';
 import { anyValue, EACH, type KnownKeys } from '../shared/known-keys.js';
 import { WORD_BITS } from '../shared/scaled.js';
 import type { StoredTensors } from '../shared/scheme.js';
-import { AFFINE_BITS, AFFINE_GROUPS, type AffineScheme, affineName } from './index.js';
+import { AFFINE_BITS, AFFINE_GROUPS, type AffineScheme, affineName, type MlxScheme, parseMlxScheme } from './index.js';
 
 /** Gives a module's affine scheme, or undefined if it is not affine. */
 type AffineLookup = (module: string) => AffineScheme | undefined;
@@ -31,7 +31,7 @@ export function moduleSettings(quantization: Config, module: string): Config {
   return typeof quantization.get(module) === 'object' ? quantization.section(module) : quantization;
 }
 
-export function affineSchemesOfConfig(quantization: Config): AffineLookup {
+function affineSchemesOfConfig(quantization: Config): AffineLookup {
   return (module) => {
     const own = moduleSettings(quantization, module);
     if (own.text('mode', 'affine') !== 'affine') return undefined;
@@ -40,6 +40,11 @@ export function affineSchemesOfConfig(quantization: Config): AffineLookup {
     if (!AFFINE_GROUPS.includes(scheme.group)) throw own.fault('group_size', `one of ${AFFINE_GROUPS.join(', ')}`);
     return scheme;
   };
+}
+
+/** That of the modules which the config does not list. */
+export function usualScheme(quantization: Config): MlxScheme | undefined {
+  return affineSchemesOfConfig(quantization)('') ?? parseMlxScheme(`mlx-${quantization.text('mode')}`);
 }
 
 function logicalWeight(module: string, { bits, group }: AffineScheme, subtensors: [Weight, Weight, Weight]): Weight {

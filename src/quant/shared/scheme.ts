@@ -125,7 +125,8 @@ interface Naming {
 /** A scheme that transformers loads. The hf format leaves all that is the scheme's own to its `Quantizer`. */
 export interface HfWriting extends Naming {
   readonly format: 'hf';
-
+  /** Set where its loaders take each expert's matrices as layers of their own, so that fused experts are split. */
+  readonly takesExpertsApart?: boolean;
   /** `type` is a canonical name. The code is loaded only for a job that needs it. */
   quantizer(type: string, model: ModelToWrite): Promise<Quantizer>;
 }
@@ -139,18 +140,28 @@ export interface ModelToWrite {
   readonly architecture: { readonly label: string } | undefined;
   /** Whether that map ends in one output layer, as a decoder's does. */
   readonly endsInHead: boolean;
+  /** Whether it has given the language model's tensors their roles. */
+  readonly hasRoles: boolean;
+  /** Matches the weights that are stored transposed, and are no linear layers to transformers. */
+  readonly conv1d: RegExp | undefined;
   readonly splitExperts: boolean;
   readonly doubleQuant: boolean;
 }
 
 /** One type applied to one model. A weight's stored tensors and kernels follow from the encoding that it is given. */
 export interface Quantizer {
-  /** Whether it quantizes this weight. No rule can give it another. */
+  /** Whether it quantizes this weight unasked. */
   takes(tensor: TypedTensor): boolean;
+  /** Whether a rule can have it do so. */
+  allows(tensor: TypedTensor): boolean;
   /** The encoding for a weight that is decoded to `floatType`. */
   dtypeFor(floatType: string): string;
-  /** `quantization_config`, for the tensors as they will be written. */
-  config(tensors: readonly TypedTensor[]): object;
+  /** By name, the weights that were given its type but must stay floats, each with the cause. */
+  misfits?(tensors: readonly TypedTensor[]): ReadonlyMap<string, string>;
+  /** Tells each weight which others share its global scale. */
+  withPeers?(tensors: readonly TypedTensor[]): TypedTensor[];
+  /** `quantization_config`, for the tensors as they will be written. Undefined if none is quantized. */
+  config(tensors: readonly TypedTensor[]): object | undefined;
   /** It throws if the result would be of no use. */
   warnings(tensors: readonly TypedTensor[]): Warning[];
 }
