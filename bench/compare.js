@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { NEW_LLAMA_BIN, python, run } from '../conformance/tools.js';
+import { NEW_LLAMA_BIN, NEW_LLAMA_SOURCE, PYTHON, python, run } from '../conformance/tools.js';
 import { COMMAND } from '../test/support/command.js';
 
 export const LLAMA_QUANTIZE = path.join(NEW_LLAMA_BIN, 'llama-quantize');
@@ -20,6 +20,12 @@ export const measure = (...command) =>
   JSON.parse(python(fileURLToPath(new URL('measure.py', import.meta.url)), ...command));
 const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 export const weightsmith = (...words) => [process.execPath, COMMAND, ...words];
+
+/** llama.cpp's, which finds its own gguf-py. */
+export function converter(folder, output) {
+  const script = path.join(NEW_LLAMA_SOURCE, 'convert_hf_to_gguf.py');
+  return ['env', '-u', 'PYTHONPATH', PYTHON, script, folder, '--outtype', 'bf16', '--outfile', output];
+}
 
 export const syncAll = (folder) => ['sh', '-c', 'sync "$0"/*', folder];
 

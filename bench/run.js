@@ -4,9 +4,8 @@
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import os from 'node:os';
-import path from 'node:path';
 import { assertSameGguf } from '../conformance/reference.js';
-import { MLX_PYTHON, NEW_LLAMA_SOURCE, PYTHON, run } from '../conformance/tools.js';
+import { MLX_PYTHON, run } from '../conformance/tools.js';
 import { formatBytes, formatParameters } from '../dist/text/phrases.js';
 import { COMMAND } from '../test/support/command.js';
 import { fingerprints } from '../test/support/models.js';
@@ -15,6 +14,7 @@ import { bnb } from './bnb.js';
 import {
   BASE,
   compare,
+  converter,
   LLAMA_QUANTIZE,
   mainShare,
   measure,
@@ -29,6 +29,7 @@ import { inspect } from './inspect.js';
 import { kernels } from './kernels.js';
 import { randomExperts, randomImportance, randomLlama } from './models.js';
 import { quality } from './quality.js';
+import { release } from './release.js';
 import { remote } from './remote.js';
 import { deepseek, scale } from './scale.js';
 import { served } from './served.js';
@@ -42,14 +43,11 @@ const hashAll = (folder) => ['sh', '-c', 'openssl sha256 "$0"/*', folder];
 function convert() {
   const { folder, parameters } = randomLlama(BASE);
   const [wide, theirs, ours] = ['bf16.gguf', 'theirs.gguf', 'ours.gguf'].map(scratchPath);
-  const converter = path.join(NEW_LLAMA_SOURCE, 'convert_hf_to_gguf.py');
-  // The converter finds its own gguf-py.
-  const firstStep = ['env', '-u', 'PYTHONPATH', PYTHON, converter, folder, '--outtype', 'bf16', '--outfile', wide];
   const secondStep = [LLAMA_QUANTIZE, wide, theirs, 'Q4_K_M', THREADS];
   compare(`Folder to Q4_K_M, ${formatParameters(parameters)} parameters`, [
     {
       name: 'convert_hf_to_gguf.py, llama-quantize, sync',
-      steps: [firstStep, secondStep, ['sync', theirs]],
+      steps: [converter(folder, wide), secondStep, ['sync', theirs]],
       outputs: [wide, theirs],
     },
     {
@@ -148,6 +146,7 @@ function memory() {
 
 const SECTIONS = {
   convert,
+  release,
   types,
   threads,
   inspect,

@@ -20,6 +20,7 @@ const LAYERS = [
   'transforms',
   'llama-cpp',
   'fit',
+  'release',
   'commands',
   'report',
   'cli',

@@ -2,7 +2,7 @@
 import { type Command, Option } from '@commander-js/extra-typings';
 import type { Warning } from '../errors.js';
 import type { PageContents } from '../report/page/contents.js';
-import { type Paint, ProgressLine, paintFor } from '../report/terminal.js';
+import { type Paint, ProgressLine, paintFor, wrapped } from '../report/terminal.js';
 import { writtenReport } from '../report/written.js';
 import type { JobOptions } from '../run/job.js';
 import {
@@ -69,8 +69,14 @@ export function withFlags<Words extends unknown[], Declared extends Declarations
 
 export type OutputFlags = OptionsOf<typeof OUTPUT_FLAGS>;
 
+/** A terminal would break a line anywhere. A log gets it whole, to be searched. */
+export function printLine(stream: NodeJS.WriteStream, text: string): void {
+  const paths = process.argv.slice(2).map((word) => word.replace(/^--[\w-]+=/, ''));
+  stream.write(`${stream.isTTY && stream.columns ? wrapped(text, stream.columns, paths) : text}\n`);
+}
+
 export function printWarning({ code, message }: Warning): void {
-  process.stderr.write(`${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}\n`);
+  printLine(process.stderr, `${paintFor(process.stderr)('yellow', `warning [${code}]`)}: ${plainText(message)}`);
 }
 
 /** Runs a job with its progress and warnings on stderr. Ctrl-C stops it cleanly, and a second one at once. */
@@ -114,7 +120,9 @@ export function printResult(flags: OutputFlags, result: unknown, report: (paint:
 
 export function printWritten(flags: OutputFlags, result: WriteResult, destination: string): void {
   if (flags.quiet && !flags.json && !result.dryRun) return;
-  printResult(flags, result, (paint) => writtenReport(result, destination, process.uptime(), paint));
+  const report = (paint: Paint): string => writtenReport(result, destination, process.uptime(), paint);
+  if (flags.json || result.dryRun) printResult(flags, result, report);
+  else printLine(process.stdout, report(paintFor(process.stdout)));
 }
 
 export interface Page {

@@ -2,6 +2,7 @@
 import { Command, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import { EVAL_OPTIONS } from '../commands/eval/options.js';
 import { IMATRIX_OPTIONS } from '../commands/imatrix/options.js';
+import { ggufWithin } from '../io/model-name.js';
 import { evaluationReport, imatrixReport } from '../report/measured.js';
 import { toggle } from '../run/options.js';
 import {
@@ -35,7 +36,7 @@ export function imatrixCommand(): CommandUnknownOpts {
     const { imatrix } = await import('../commands/imatrix/index.js');
     const result = await runJob(flags, (hooks) => imatrix(source, output, { ...flags, ...hooks }));
     if (flags.json || !flags.quiet || result.dryRun)
-      printResult(flags, result, () => imatrixReport(result, output, process.uptime()));
+      printResult(flags, result, () => imatrixReport(result, ggufWithin(output, source, 'imatrix'), process.uptime()));
   });
 }
 

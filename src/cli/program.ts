@@ -6,10 +6,11 @@ import { jsonText, paintFor } from '../report/terminal.js';
 import { plainText } from '../text/phrases.js';
 import { addressSpaceError } from '../threads/address-space.js';
 import { packageVersion } from '../version.js';
+import { printLine } from './console.js';
 import { evalCommand, imatrixCommand } from './measuring.js';
 import { metaCommand } from './meta.js';
 import { auditCommand, diffCommand, fitCommand, inspectCommand, listCommand, verifyCommand } from './reading.js';
-import { castCommand, convertCommand, joinCommand, packCommand, quantizeCommand } from './writing.js';
+import { castCommand, convertCommand, joinCommand, packCommand, quantizeCommand, releaseCommand } from './writing.js';
 
 /** For a fault of our own. It is outside the documented codes, so that no script takes it for a result. */
 const INTERNAL_ERROR_EXIT = 70;
@@ -18,12 +19,14 @@ const EXAMPLES = `
 Examples:
   weightsmith inspect hf://openai-community/gpt2
   weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
+  weightsmith list types
   weightsmith convert --help`;
 
 const COMMANDS = [
   inspectCommand,
   convertCommand,
   quantizeCommand,
+  releaseCommand,
   fitCommand,
   imatrixCommand,
   evalCommand,
@@ -59,7 +62,7 @@ function usageError({ code, message }: CommanderError, program: Command): Weight
 }
 
 function printFailure(code: string, message: string): void {
-  process.stderr.write(`${paintFor(process.stderr)('red', `error [${code}]`)}: ${plainText(message)}\n`);
+  printLine(process.stderr, `${paintFor(process.stderr)('red', `error [${code}]`)}: ${plainText(message)}`);
   // Looked for here, since the failure may be that the command line could not be parsed.
   if (process.argv.includes('--json')) process.stdout.write(`${jsonText({ error: { code, message } })}\n`);
 }

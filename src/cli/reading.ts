@@ -9,7 +9,7 @@ import { VERIFY_OPTIONS } from '../commands/verify/options.js';
 import { WeightsmithError } from '../errors.js';
 import { auditReport } from '../report/audit.js';
 import { inspectionReport, verificationReport } from '../report/inspection.js';
-import { architecturesReport } from '../report/listing.js';
+import { architecturesReport, typesReport } from '../report/listing.js';
 import { fitReport } from '../report/written.js';
 import { type OptionsOf, toggle } from '../run/options.js';
 import { plainLines } from '../text/phrases.js';
@@ -141,7 +141,7 @@ export function diffCommand(): CommandUnknownOpts {
     .argument('<B>', 'the same')
     .addHelpText('after', DIFF_EXAMPLES);
   return withFlags(command, { ...DIFF_OPTIONS, ...PAGE_FLAGS, ...READING_FLAGS }).action(async (a, b, flags) => {
-    const page = await openPage(flags, [a, b]);
+    const page = await openPage(flags, [a, b, flags.map]);
     const { diffWithWeights } = await import('../commands/diff/index.js');
     const { diffReport } = await import('../report/diff.js');
     const compared = await runJob(flags, (hooks) => diffWithWeights(a, b, { ...flags, ...hooks }));
@@ -181,16 +181,23 @@ export function fitCommand(): CommandUnknownOpts {
 
 const LIST_EXAMPLES = `
 Examples:
-  weightsmith list architectures
+  weightsmith list types
+  weightsmith list types my-model
   weightsmith list architectures --json`;
 
 export function listCommand(): CommandUnknownOpts {
   const command = new Command('list')
-    .description('show the architectures that convert between formats')
-    .addArgument(new Argument('<SUBJECT>', 'what to list').choices(['architectures'] as const))
+    .description('show the types that can be written, or the architectures that convert')
+    .addArgument(new Argument('<SUBJECT>', 'what to list').choices(['types', 'architectures'] as const))
+    .argument('[SRC]', 'for types: a model, whose exact size in each is then given')
     .addHelpText('after', LIST_EXAMPLES);
-  return withFlags(command, OUTPUT_FLAGS).action(async (subject, flags) => {
+  return withFlags(command, OUTPUT_FLAGS).action(async (subject, source, flags) => {
     const { list } = await import('../commands/list/index.js');
+    if (subject === 'types') {
+      const types = await runJob(flags, (hooks) => list(subject, { ...hooks, source }));
+      return printResult(flags, types, (paint) => typesReport(types, paint));
+    }
+    if (source !== undefined) throw new WeightsmithError('usage', 'Only `list types` takes a model.');
     const listing = await list(subject);
     printResult(flags, listing, (paint) => architecturesReport(listing, paint));
   });

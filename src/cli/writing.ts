@@ -4,10 +4,12 @@ import { CAST_OPTIONS } from '../commands/cast/options.js';
 import { CONVERT_OPTIONS } from '../commands/convert/options.js';
 import { PACK_OPTIONS } from '../commands/pack/options.js';
 import { QUANTIZE_OPTIONS } from '../commands/quantize/options.js';
+import { RELEASE_OPTIONS } from '../commands/release/options.js';
 import { WeightsmithError } from '../errors.js';
 import { forkOfType, isLlamaType, PRESETS } from '../recipes/presets.js';
 import type { WriteOptions } from '../run/job.js';
 import type { OptionsOf } from '../run/options.js';
+import type { Planned } from '../run/slurm.js';
 import type { WriteResult } from '../run/write.js';
 import { CLUSTER_FLAGS, printResult, printWritten, runJob, SOURCE_HELP, WRITING_FLAGS, withFlags } from './console.js';
 
@@ -27,17 +29,18 @@ function wordsForParts({ options }: CommandUnknownOpts): string[] {
 }
 
 /** `run` does the job, with these options over the command's own. */
-async function writeOrSubmit(
+async function runOrSubmit<Result extends Planned>(
   command: CommandUnknownOpts,
   flags: OptionsOf<typeof CLUSTER_FLAGS>,
   destination: string,
-  run: (options: WriteOptions) => Promise<WriteResult>,
+  run: (options: WriteOptions) => Promise<Result>,
+  print: (result: Result) => void,
 ): Promise<void> {
   const { slurm: count, sbatch: sbatchOptions = [] } = flags;
   if (count === undefined) {
     if (sbatchOptions.length > 0) throw new WeightsmithError('usage', '--sbatch needs --slurm N.');
     if (flags.slurmParallel !== undefined) throw new WeightsmithError('usage', '--slurm-parallel needs --slurm N.');
-    return printWritten(flags, await runJob(flags, run), destination);
+    return print(await runJob(flags, run));
   }
   const { submitToSlurm } = await import('../run/slurm.js');
   const { submittedReport } = await import('../report/written.js');
@@ -47,6 +50,15 @@ async function writeOrSubmit(
   printResult(flags, result, () => submittedReport(result.slurm, destination));
 }
 
+function writeOrSubmit(
+  command: CommandUnknownOpts,
+  flags: OptionsOf<typeof CLUSTER_FLAGS>,
+  destination: string,
+  run: (options: WriteOptions) => Promise<WriteResult>,
+): Promise<void> {
+  return runOrSubmit(command, flags, destination, run, (result) => printWritten(flags, result, destination));
+}
+
 const CONVERT_EXAMPLES = `
 Examples:
   weightsmith convert hf://HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --type q4_k_m
@@ -54,6 +66,7 @@ Examples:
   weightsmith convert my-vision-model seeing.gguf --type q4_k_m --mmproj mmproj.gguf
   weightsmith convert my-vision-model my-model-vlm --type mlx-4bit --vision
   weightsmith convert my-model my-model-nf4 --type bnb-nf4
+  weightsmith convert my-model my-model-fp8 --type fp8
   weightsmith convert my-adapter my-lora.gguf --base my-model
   weightsmith convert my-model my-model-f16 --type f16 --max-shard-size 2GB`;
 
@@ -61,10 +74,11 @@ export function convertCommand(): CommandUnknownOpts {
   const command = new Command('convert')
     .description('convert, cast, quantize or reshard a model in one pass')
     .argument('<SRC>', SOURCE_HELP)
-    .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder')
+    .argument('<DST>', 'a .gguf file, a .safetensors file, or a folder. A GGUF in FOLDER/ is named for you')
     .addHelpText('after', CONVERT_EXAMPLES);
-  return withFlags(command, { ...CONVERT_OPTIONS, ...CLUSTER_FLAGS }).action(async (source, destination, flags) => {
+  return withFlags(command, { ...CONVERT_OPTIONS, ...CLUSTER_FLAGS }).action(async (source, given, flags) => {
     const { convert } = await import('../commands/convert/index.js');
+    const destination = (await import('../formats/target.js')).namedDestination(source, given, flags);
     await writeOrSubmit(command, flags, destination, (hooks) => convert(source, destination, { ...flags, ...hooks }));
   });
 }
@@ -101,8 +115,9 @@ export function quantizeCommand(): CommandUnknownOpts {
     .addHelpText('after', QUANTIZE_EXAMPLES);
   return withFlags(command, { ...QUANTIZE_OPTIONS, ...CLUSTER_FLAGS }).action(
     async (source, words, { tensorTypes = [], ...given }) => {
-      const { defaultOutput, quantize } = await import('../commands/quantize/index.js');
-      const { type, threads = given.threads, output = defaultOutput(source, type) } = parseWords(words);
+      const { defaultOutput, namedOutput, quantize } = await import('../commands/quantize/index.js');
+      const { type, threads = given.threads, output: named = defaultOutput(source, type) } = parseWords(words);
+      const output = namedOutput(source, named, type);
       const flags = { ...given, type, threads, tensorTypes };
       // llama-quantize's dry run does not look at the output.
       const force = flags.force ?? flags.dryRun;
@@ -144,6 +159,35 @@ export function packCommand(): CommandUnknownOpts {
   });
 }
 
+const RELEASE_EXAMPLES = `
+Run again with more types, it makes only those that the folder lacks.
+
+Examples:
+  weightsmith release hf://HuggingFaceTB/SmolLM2-135M-Instruct smol-gguf --calibrate --eval
+  weightsmith release my-model my-model-gguf --types Q4_K_M,Q4_K_L,Q8_0 --base-model me/my-model`;
+
+export function releaseCommand(): CommandUnknownOpts {
+  const command = new Command('release')
+    .description('make a folder of GGUF quants with a model card, ready to upload')
+    .argument('<SRC>', SOURCE_HELP)
+    .argument('<FOLDER>', 'a new folder, or one that may hold an earlier release')
+    .addHelpText('after', RELEASE_EXAMPLES);
+  return withFlags(command, { ...RELEASE_OPTIONS, ...CLUSTER_FLAGS }).action(async (source, folder, flags) => {
+    const { release } = await import('../commands/release/index.js');
+    const { releaseReport } = await import('../report/release.js');
+    await runOrSubmit(
+      command,
+      flags,
+      folder,
+      (hooks) => release(source, folder, { ...flags, ...hooks }),
+      (result) => {
+        if (flags.json || !flags.quiet || result.dryRun)
+          printResult(flags, result, (paint) => releaseReport(result, folder, process.uptime(), paint));
+      },
+    );
+  });
+}
+
 const JOIN_EXAMPLES = `
 Examples:
   weightsmith convert my-model out --type mlx-4bit --max-shard-size 2GB --part 1/2
@@ -157,6 +201,10 @@ export function joinCommand(): CommandUnknownOpts {
     .addHelpText('after', JOIN_EXAMPLES);
   return withFlags(command, WRITING_FLAGS).action(async (destination, flags) => {
     const { join } = await import('../commands/join/index.js');
-    printWritten(flags, await runJob(flags, (hooks) => join(destination, { ...flags, ...hooks })), destination);
+    const result = await runJob(flags, (hooks) => join(destination, { ...flags, ...hooks }));
+    const { release } = result;
+    if (!release || flags.quiet) return printWritten(flags, result, destination);
+    const { releasedReport } = await import('../report/release.js');
+    printResult(flags, result, (paint) => releasedReport(release, `Published ${destination}, with its card.`, paint));
   });
 }

@@ -23,8 +23,9 @@ import { type StoredUnit, splitsBlocks } from './load-unit.js';
 import { Peaks } from './peaks.js';
 import type { Sources } from './spills.js';
 import { Checksum, type Outputs } from './store.js';
-import type { EngineThreads, WritingTask, WritingWork } from './threads.js';
-import type { FinishedUnit, RowsTask } from './worker.js';
+import type { EngineThreads, WritingWork } from './threads.js';
+import { together } from './together.js';
+import type { FinishedUnit, RowsTask, WritingTask } from './worker.js';
 
 /** The items to encode, what they are read from, and who hears of the results. */
 interface Encoder extends ValuePolicy {
@@ -135,7 +136,7 @@ function workOf(encoder: Encoder, item: Item, sink: Sink, unit: NumberedUnit, pe
       return Promise.all(work.reads.map((read, index) => encoder.onRead(read, fetched[index])));
     },
   });
-  return known ? { ...work, reads: [], bytes: 0, known } : work;
+  return known ? { ...work, reads: [], bytes: 0, known } : { ...work, bytes: unit.sourceBytes };
 }
 
 export async function encodeItems(encoder: Encoder, threads: EngineThreads, options: FeedOptions): Promise<void> {
@@ -143,17 +144,24 @@ export async function encodeItems(encoder: Encoder, threads: EngineThreads, opti
   const buffers = new SharedBuffers();
   const peaks = new Peaks(sources);
 
-  function* work(): Generator<WritingWork> {
-    for (const [item, units] of withUnits(items)) {
-      const isKept = units.length > 0 && units.every((unit) => encoder.kept(unit));
-      const sink = isKept ? finishedSink(item) : sinkFor(item, buffers);
-      const peers = isKept ? undefined : item[0].tensor.peers;
-      if (peers) yield* peaks.workFor(peers);
-      for (const unit of units) yield workOf(encoder, item, sink, unit, peers && peaks.of(peers));
+  function* workOfItem(item: Item, units: readonly NumberedUnit[]): Generator<WritingWork> {
+    const isKept = units.length > 0 && units.every((unit) => encoder.kept(unit));
+    const sink = isKept ? finishedSink(item) : sinkFor(item, buffers);
+    const peers = isKept ? undefined : item[0].tensor.peers;
+    if (peers) yield* peaks.workFor(peers);
+    for (const unit of units) yield workOf(encoder, item, sink, unit, peers && peaks.of(peers));
+  }
+
+  function* work(): Generator<WritingWork | ReturnType<typeof together>> {
+    for (const [first, ...others] of withUnits(items)) {
+      const besides = others.map((each) => workOfItem(...each));
+      for (const own of workOfItem(...first)) {
+        yield others.length === 0 ? own : together([own, ...besides.map((each) => each.next().value)]);
+      }
     }
   }
 
-  const tensors = Array.from(items, ([{ tensor }]) => tensor);
+  const tensors = Array.from(items, ([[{ tensor }]]) => tensor);
   const scanned = [...new Set(tensors.map(({ peers }) => peers))].flatMap((peers) => peers ?? []);
   const views = [...tensors.map(({ view }) => view), ...scanned];
   await threads.write(work(), spillsFor(sources, views), options);

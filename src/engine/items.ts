@@ -4,9 +4,10 @@ import { extended } from '../extended.js';
 import { groupBy } from '../group-by.js';
 import type { LocalFile } from '../io/descriptor.js';
 import type { PlannedTensor } from '../plan/plan.js';
-import { importanceSpan, leadsItsWork, type Unit, unitsOf } from '../plan/units.js';
+import { importanceSpan, leadsItsWork, sourceBytes, type Unit, unitsOf } from '../plan/units.js';
 import { blocksOf, encodingOf, type Finishing, rowLength, subtensorLengths } from '../tensor/encoding.js';
 import { wholeBlocks } from '../tensor/load-values.js';
+import type { View } from '../tensor/view.js';
 import type { TensorInfo } from '../tensor/weight.js';
 import { type FileOutput, placementOf, type Written } from './store.js';
 
@@ -30,6 +31,8 @@ export interface NumberedUnit extends Unit {
   /** The same on every run of a plan. */
   readonly number: number;
   readonly isLast: boolean;
+  /** What it counts for in the progress. Of items that share a view, only one counts. */
+  readonly sourceBytes: number;
 }
 
 /** A file with what the workers fill in it. */
@@ -38,14 +41,27 @@ export interface Filled {
   readonly tensors: readonly PlannedTensor[];
 }
 
+type Sharing<Each> = [Each, ...Each[]];
+
+function tensorsByView(files: readonly Filled[]): Map<View, Placed[]> {
+  const byView = new Map<View, Placed[]>();
+  for (const { file, tensors } of files) {
+    for (const tensor of tensors) byView.set(tensor.view, [...(byView.get(tensor.view) ?? []), { tensor, file }]);
+  }
+  return byView;
+}
+
 /** A plan's items, in order. Most are made only as they are needed, since there may be a million. */
 export class Items {
   readonly #files: readonly Filled[];
   /** Of the weights that are encoded into several tensors, by name. */
   readonly #encoded: ReadonlyMap<string, Item>;
+  /** Set where each view fills a tensor in each of several outputs. */
+  readonly #byView: ReadonlyMap<View, Placed[]> | undefined;
 
-  constructor(files: readonly Filled[]) {
+  constructor(files: readonly Filled[], sharesViews = false) {
     this.#files = files;
+    this.#byView = sharesViews ? tensorsByView(files) : undefined;
     const placed = files.flatMap(({ file, tensors }) =>
       tensors.filter(({ subtensor }) => subtensor?.encoded).map((tensor) => ({ tensor, file })),
     );
@@ -53,11 +69,14 @@ export class Items {
     this.#encoded = groupBy(placed, ({ tensor }) => tensor.subtensor?.weight.name ?? '');
   }
 
-  *[Symbol.iterator](): Generator<Item> {
+  /** Gives the items of each view together. There is more than one only where outputs share views. */
+  *[Symbol.iterator](): Generator<Sharing<Item>> {
+    for (const placed of this.#byView?.values() ?? []) yield placed.map((each): Item => [each]) as Sharing<Item>;
+    if (this.#byView) return;
     for (const { file, tensors } of this.#files) {
       for (const tensor of tensors) {
         if (!leadsItsWork(tensor)) continue;
-        yield (tensor.subtensor?.encoded && this.#encoded.get(tensor.subtensor.weight.name)) || [{ tensor, file }];
+        yield [(tensor.subtensor?.encoded && this.#encoded.get(tensor.subtensor.weight.name)) || [{ tensor, file }]];
       }
     }
   }
@@ -68,7 +87,7 @@ export class Items {
   }
 
   some(test: (item: Item) => unknown): boolean {
-    for (const item of this) if (test(item)) return true;
+    for (const sharing of this) if (sharing.some(test)) return true;
     return false;
   }
 }
@@ -85,12 +104,21 @@ export function streamedCount(item: Item): number {
   return (encodingOf(blocks).subtensors?.length ?? 1) - (finishing?.holdsScales ? 1 : 0);
 }
 
-export function* withUnits(items: Items): Generator<[Item, NumberedUnit[]]> {
+/** Items that share a view are cut alike. */
+export function* withUnits(items: Items): Generator<Sharing<[Item, NumberedUnit[]]>> {
   let number = 0;
-  for (const item of items) {
-    const [{ tensor }] = item;
-    const units = [...unitsOf(tensor.view, importanceSpan(tensor))];
-    yield [item, units.map((unit, index) => extended(unit, { number: number++, isLast: index === units.length - 1 }))];
+  for (const sharing of items) {
+    const { view } = sharing[0][0].tensor;
+    const units = [...unitsOf(view, Math.min(...sharing.map(([{ tensor }]) => importanceSpan(tensor))))];
+    const numbered = (counts: boolean): NumberedUnit[] =>
+      units.map((unit, index) =>
+        extended(unit, {
+          number: number++,
+          isLast: index === units.length - 1,
+          sourceBytes: counts ? sourceBytes(unit.extent, view.dtype) : 0,
+        }),
+      );
+    yield sharing.map((item, place) => [item, numbered(place === 0)]) as Sharing<[Item, NumberedUnit[]]>;
   }
 }
 

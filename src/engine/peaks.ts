@@ -4,8 +4,8 @@ import { unitsOf } from '../plan/units.js';
 import type { View } from '../tensor/view.js';
 import { unitWork } from './feed.js';
 import type { Sources } from './spills.js';
-import type { WritingTask, WritingWork } from './threads.js';
-import type { FinishedUnit } from './worker.js';
+import type { WritingWork } from './threads.js';
+import type { FinishedUnit, WritingTask } from './worker.js';
 
 export class Peaks {
   readonly #sources: Sources;

@@ -50,10 +50,21 @@ export interface Outputs {
   readonly dtype: string;
   /** One for each subtensor of that encoding. */
   readonly outputs: readonly Output[];
+  /** The same for each further tensor that gets these very bytes. */
+  readonly twins?: readonly (readonly Output[])[];
 }
 
-/** Each instance reserves much address space. So there is one, and the lack of it fails only what hashes. */
-const loaded = await xxhash().catch((error: Error) => addressSpaceError(error) ?? error);
+let loaded: Awaited<ReturnType<typeof xxhash>> | Error = new Error('xxhash was used before it had loaded.');
+
+/**
+ * Each instance reserves much address space. So there is one, and the lack of it fails only what hashes.
+ * Whatever hashes awaits this first, since `require` cannot load a module that awaits at its top level.
+ */
+export const xxhashLoading: Promise<unknown> = xxhash()
+  .catch((error: Error) => addressSpaceError(error) ?? error)
+  .then((result) => {
+    loaded = result;
+  });
 
 export function create64(seed?: bigint): XXHash<bigint> {
   if (loaded instanceof Error) throw loaded;
@@ -97,7 +108,7 @@ function write(output: Output, start: number, bytes: Uint8Array): Uint8Array | u
 /** Writes `values` encoded values from `address`, as those from `start` on in their tensor. */
 export function store(
   kernels: Kernels,
-  { dtype, outputs }: Outputs,
+  { dtype, outputs, twins = [] }: Outputs,
   span: { readonly start: number; readonly values: number },
   { address, room }: { readonly address: number; readonly room: number },
   checksum: Checksum,
@@ -110,7 +121,9 @@ export function store(
     if (subtensors)
       kernels.copyStrided(address + inBlock, blockBytes, room, subtensor.blockBytes, subtensor.blockBytes, blocks);
     const bytes = kernels.bytes(subtensors ? room : address, blocks * subtensor.blockBytes);
-    const written = write(outputs[index] as Output, (span.start / blockValues) * subtensor.blockBytes, bytes);
+    const start = (span.start / blockValues) * subtensor.blockBytes;
+    const written = write(outputs[index] as Output, start, bytes);
+    for (const twin of twins) write(twin[index] as Output, start, bytes);
     if (written) checksum.add(index, written);
     inBlock += subtensor.blockBytes;
   }

@@ -4,15 +4,14 @@ import { type FeedOptions, feedPool, type Work } from './feed.js';
 import { encodingOfItem, type Items } from './items.js';
 import type { Resources } from './resources.js';
 import type { Spills } from './spills.js';
-import type { ChecksumTask, FinishedUnit, RowsTask, ScanTask, TransposeTask } from './worker.js';
+import type { ChecksumTask, EngineResult, FinishedUnit, SeveralTask, WritingTask } from './worker.js';
 
-export type WritingTask = RowsTask | TransposeTask | ScanTask;
 export type WritingWork = Work<WritingTask, FinishedUnit>;
 
 /** One pool serves a whole run, since starting a thread takes as long as converting a hundred MB. */
 export class EngineThreads {
   readonly resources: Resources;
-  readonly #pool: Pool<WritingTask | ChecksumTask, FinishedUnit | bigint>;
+  readonly #pool: Pool<WritingTask | SeveralTask | ChecksumTask, EngineResult>;
   readonly #sharesMemory: boolean;
 
   constructor(items: Items, resources: Resources) {
@@ -22,7 +21,11 @@ export class EngineThreads {
       resources.downloadBytes > 0 || items.some((item) => encodingOfItem(item).finishing?.holdsScales);
   }
 
-  write(work: Iterable<WritingWork>, spills: Spills, options: FeedOptions): Promise<void> {
+  write(
+    work: Iterable<Work<WritingTask | SeveralTask, EngineResult>>,
+    spills: Spills,
+    options: FeedOptions,
+  ): Promise<void> {
     return feedPool(this.#pool, { work, spills }, this.resources, options);
   }
 

@@ -8,7 +8,7 @@ import { type Conversion, encodeChunk, globalScaleOf, repackChunk } from './chun
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
 import { floatBytes, loadUnit, type StoredUnit, shuffled, splitsBlocks } from './load-unit.js';
 import { CHUNK_VALUES, rowsPerSlice, sliceOf } from './slices.js';
-import { Checksum, checksumOf, type Outputs, store, type Written } from './store.js';
+import { Checksum, checksumOf, type Outputs, store, type Written, xxhashLoading } from './store.js';
 
 interface Writing {
   readonly unit: StoredUnit;
@@ -30,9 +30,17 @@ export interface TransposeTask extends Writing {
 }
 
 /** Finds the range of a unit's values, and writes nothing. */
-export interface ScanTask {
+interface ScanTask {
   readonly kind: 'scan';
   readonly unit: StoredUnit;
+}
+
+export type WritingTask = RowsTask | TransposeTask | ScanTask;
+
+/** For one unit that goes to outputs of several types. */
+export interface SeveralTask {
+  readonly kind: 'several';
+  readonly tasks: readonly WritingTask[];
 }
 
 /** Reads back what a unit wrote. */
@@ -47,6 +55,8 @@ export interface FinishedUnit {
   /** That under which it was encoded. */
   readonly globalScale?: number;
 }
+
+export type EngineResult = FinishedUnit | readonly FinishedUnit[] | bigint;
 
 /** A cache line of f32: fewer columns at a time would fetch each line of a transposed matrix again. */
 const FEWEST_TRANSPOSED_ROWS = 16;
@@ -157,10 +167,15 @@ function scanUnit({ unit }: ScanTask): FinishedUnit {
   return { findings, checksum: 0n };
 }
 
-export default serve((task: RowsTask | TransposeTask | ScanTask | ChecksumTask): FinishedUnit | bigint => {
-  if (task.kind === 'checksum') return checksumOf(task.written);
+function carryOut(task: WritingTask): FinishedUnit {
   if (task.kind === 'scan') return scanUnit(task);
   const finished = task.kind === 'transpose' ? writeTransposed(task) : writeRows(task);
   const globalScale = globalScaleOf(kernels, task.conversion);
   return globalScale === undefined ? finished : { ...finished, globalScale };
+}
+
+export default serve(async (task: WritingTask | SeveralTask | ChecksumTask): Promise<EngineResult> => {
+  await xxhashLoading;
+  if (task.kind === 'checksum') return checksumOf(task.written);
+  return task.kind === 'several' ? task.tasks.map(carryOut) : carryOut(task);
 });

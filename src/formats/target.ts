@@ -3,6 +3,7 @@
 import path from 'node:path';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError } from '../errors.js';
+import { ggufWithin } from '../io/model-name.js';
 import { type Destination, destinationAt } from '../io/output/destination.js';
 import type { Plan, PlannedTensor } from '../plan/plan.js';
 import { typeThatFits } from '../quant/ggml/index.js';
@@ -150,6 +151,16 @@ export function resolveTarget(location: string, settings: ConversionSettings): T
   return { ...settings, format, preset, parsedType, destination };
 }
 
+/** Where a GGUF is asked for in a destination that ends in a slash, the file in it. Otherwise the destination itself. */
+export function namedDestination(source: string, destination: string, settings: ConversionSettings): string {
+  if (typeof destination !== 'string' || !/[\\/]$/.test(destination)) return destination;
+  const {
+    destination: { kind },
+    preset,
+  } = resolveTarget(destination, settings);
+  return kind === 'file' ? ggufWithin(destination, source, preset?.name) : destination;
+}
+
 /** Suffixes of model files that are never written. */
 const OTHER_FORMAT = /\.(pt|pth|bin|ckpt|onnx|npz|h5|ggml|tflite)$/i;
 /** A type as a word of a name: `Q4_K_M`, `IQ4_XS`, `bf16`, `4bit`, `nf4`. */
@@ -165,9 +176,6 @@ export function nameWarnings({ kind, location }: Destination): Warning[] {
     return warning(`${name} will be a folder of safetensors. For one file, end its name in .safetensors or .gguf.`);
   }
   if (kind === 'file' && OTHER_FORMAT.test(location)) return warning(`${name} will be a GGUF, whatever its suffix.`);
-  if (kind === 'file' && /[\\/]$/.test(location)) {
-    return warning(`${name} will be a GGUF file, not a folder. To have it in one, name ${name}/model.gguf.`);
-  }
   return [];
 }
 

@@ -54,6 +54,8 @@ export interface Plan {
   readonly keepsNonFinite: boolean;
   /** Set for a cast that counts what becomes of every value. Otherwise an overflow is an error. */
   readonly overflow?: OverflowPolicy;
+  /** Set where the files are those of several outputs, whose tensors have the same view objects. Each is read once. */
+  readonly sharesViews?: boolean;
 }
 
 export function literalFile(name: string, content: string | Uint8Array): PlannedFile {

@@ -83,11 +83,12 @@ export function contentsOf({ name, bytes, tensors, copyOf }: PlannedFile): reado
 /** False for a tensor that its weight's first subtensor brings with it. */
 export const leadsItsWork = ({ subtensor }: PlannedTensor): boolean => !subtensor?.encoded || subtensor.index === 0;
 
-export function viewsOf({ files }: Pick<Plan, 'files'>): View[] {
-  return files
+export function viewsOf({ files, sharesViews }: Pick<Plan, 'files' | 'sharesViews'>): View[] {
+  const views = files
     .flatMap(contentsOf)
     .filter(leadsItsWork)
     .map((tensor) => tensor.view);
+  return sharesViews ? [...new Set(views)] : views;
 }
 
 export type Weighted = Pick<PlannedTensor, 'importance' | 'view'>;

@@ -58,6 +58,13 @@ const WRITINGS: readonly Writing[] = SCHEMES.flatMap(({ writing }) => writing ??
 /** For messages and `--help`. ggml's types are asked for through presets. */
 export const SCHEME_TYPES_HELP: readonly string[] = WRITINGS.flatMap(({ help }) => help);
 
+const USUAL_BITS = new Map(WRITINGS.flatMap(({ usualBits }) => Object.entries(usualBits)));
+
+/** Without the variants that have other groups. */
+export const SCHEME_TYPES: readonly string[] = [...USUAL_BITS.keys()];
+
+export const usualBitsOf = (type: string): number => USUAL_BITS.get(type) ?? NaN;
+
 /** A quantized type of safetensors that `--type` or a rule names. */
 export interface ParsedType {
   readonly name: string;

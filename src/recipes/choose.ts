@@ -112,7 +112,9 @@ export class TypeChooser {
       return ruled;
     }
     const tiedHead = this.#mix?.servesAsHead(tensor) && byFlag('--output-tensor-type', outputTensorType);
-    return tiedHead || (preset && { dtype: this.#mix?.next(tensor) ?? preset.base, reason: `type ${preset.name}` });
+    if (tiedHead || !preset) return tiedHead || undefined;
+    const ofTable = isEmbedding(tensor) || isHead(tensor) ? preset.tables : undefined;
+    return { dtype: ofTable ?? this.#mix?.next(tensor) ?? preset.base, reason: `type ${preset.name}` };
   }
 }
 

@@ -1,6 +1,8 @@
 // llama-quantize's presets: each is a base type, with the places where it spends more bits or fewer.
 import { WeightsmithError } from '../errors.js';
-import { SCHEME_TYPES_HELP } from '../quant/index.js';
+import { parseType, SCHEME_TYPES } from '../quant/index.js';
+import { listSome } from '../text/phrases.js';
+import { meantTypes } from './advice.js';
 
 /** What llama.cpp's presets ask about a model. */
 export interface ModelTraits {
@@ -68,6 +70,8 @@ export interface Preset {
   readonly needsImportance?: true;
   /** Whether only experts get its base type, and all else Q8_0. */
   readonly onlyExperts?: true;
+  /** The type of both the embedding and the head, as llama-quantize's two flags would give it. */
+  readonly tables?: string;
 }
 
 const IQ4_MIX = {
@@ -231,10 +235,22 @@ export const PRESETS: readonly Preset[] = [
   { name: 'Q2_0', fileType: 41, base: 'Q2_0', embedding: 'Q4_K' },
 ];
 
+/** Publishers' names for some presets with the embedding and the head in Q8_0. llama-quantize does not know them. */
+const LARGE_MIXES = { Q2_K_L: 'Q2_K', Q3_K_XL: 'Q3_K_L', Q4_K_L: 'Q4_K_M', Q5_K_L: 'Q5_K_M', Q6_K_L: 'Q6_K' };
+
+export const EVERY_PRESET: readonly Preset[] = [
+  ...PRESETS,
+  ...Object.entries(LARGE_MIXES).map(([name, base]) => ({
+    ...(PRESETS.find((each) => each.name === base) as Preset),
+    name,
+    tables: 'Q8_0',
+  })),
+];
+
 /** `Q4_K` stands for `Q4_K_M`, as in llama-quantize. */
 export function findPreset(name: string): Preset | undefined {
   const wanted = name.toUpperCase().replace(/^Q[345]_K$/, '$&_M');
-  return PRESETS.find((preset) => preset.name === wanted);
+  return EVERY_PRESET.find((preset) => preset.name === wanted);
 }
 
 /** The types and presets that only ik_llama.cpp has. Those that end in _R4, _R8 or _R16 interleave rows. */
@@ -247,12 +263,17 @@ export function forkOfType(type: string): string | undefined {
   return `${type} is a type of the fork ik_llama.cpp, which llama.cpp cannot load and weightsmith does not write.`;
 }
 
-export function presetNamed(type: string): Preset {
+/** `only` is set for a command that writes no other format. */
+export function presetNamed(type: string, only?: 'GGUF'): Preset {
   const preset = findPreset(type);
   if (preset) return preset;
-  const names = [...PRESETS.map(({ name }) => name.toLowerCase()), ...SCHEME_TYPES_HELP];
-  const known = `The types are: ${names.slice(0, -1).join(', ')}, and ${names.at(-1)}.`;
-  throw new WeightsmithError('usage', `${forkOfType(type) ?? `Unknown type "${type}".`} ${known}`);
+  const names = [...EVERY_PRESET.map(({ name }) => name.toLowerCase()), ...(only ? [] : SCHEME_TYPES)];
+  const unknown = `Unknown type "${type}". Did you mean ${listSome(meantTypes(type, names)).replace(' and ', ' or ')}?`;
+  const foreign = only && parseType(type) && `${type} is not a type of GGUF. \`weightsmith convert\` writes it.`;
+  throw new WeightsmithError(
+    'usage',
+    `${forkOfType(type) ?? foreign ?? unknown} \`weightsmith list types\` shows them all.`,
+  );
 }
 
 /** The name that llama-quantize gives a type, or its number. For a number it takes the short name: 15 is `Q4_K`. */

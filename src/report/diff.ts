@@ -14,6 +14,13 @@ const COUNTED = ['identical', 'close', 'different', 'only in A', 'only in B', 'l
 export const statusText = ({ status }: WeightComparison): string =>
   status.replace(/^only-in-(.)$/, (_, side) => `only in ${side.toUpperCase()}`);
 
+/** The error of the finite values would pass for the weight's, though it has others that are not. */
+export function shownError({ relativeError, cause }: WeightComparison): number | undefined {
+  const isMeasured =
+    relativeError !== null && Number.isFinite(relativeError) && cause !== 'nan' && cause !== 'infinite';
+  return isMeasured ? relativeError : undefined;
+}
+
 function worstOf(weights: readonly WeightComparison[]): WeightComparison | undefined {
   const error = (weight: WeightComparison | undefined): number => weight?.relativeError ?? -1;
   return weights.reduce((worst, weight) => (error(weight) > error(worst) ? weight : worst), weights[0]);
@@ -25,7 +32,7 @@ function faultTable(faults: readonly WeightComparison[], paint: Paint): string[]
   const groups = groupBy(faults, ({ name, status, cause }) => [withoutNumbers(name), status, cause].join('\n'));
   const rows = [...groups.values()].map((members) => {
     const worst = worstOf(members) as WeightComparison;
-    const errors = [worst.relativeError, worst.allowedError].map((error) =>
+    const errors = [shownError(worst), worst.allowedError].map((error) =>
       typeof error === 'number' ? formatPercent(error) : '',
     );
     const cause = [worst.cause, worst.explanation].filter(Boolean).join(': ');

@@ -13,6 +13,7 @@ import {
   plainText,
   shortestFloat32,
 } from '../text/phrases.js';
+import { quantTable } from './release.js';
 import {
   FOLD_COLUMNS,
   foldCells,
@@ -112,6 +113,7 @@ export function inspectionReport(inspection: Inspection, listsEveryTensor: boole
   const head = [paint('bold', plainText(inspection.source)), ...facts];
   if (tensors.length === 0) return sections(head);
   return sections(
+    inspection.quants ? quantTable(inspection.quants, paint) : [],
     head,
     sharesTable('Type', inspection.types, paint),
     sharesTable('Role', inspection.roles, paint),

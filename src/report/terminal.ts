@@ -1,5 +1,5 @@
 // What every report is drawn with: colours, tables, sections and the line of progress.
-import { styleText } from 'node:util';
+import { stripVTControlCharacters, styleText } from 'node:util';
 import type { Progress } from '../engine/feed.js';
 import { formatBytes, plainLines, plainText } from '../text/phrases.js';
 
@@ -43,6 +43,23 @@ export function sections(...groups: readonly (readonly string[])[]): string {
     .filter((lines) => lines.length > 0)
     .map((lines) => lines.join('\n'))
     .join('\n\n');
+}
+
+/** Holds a space's place. It is a control character, so no message has one. */
+const UNBROKEN_SPACE = '\0';
+
+/** Breaks a line at spaces, but never within one of `paths`, a command in backticks or a long word. */
+export function wrapped(text: string, columns: number, paths: readonly string[]): string {
+  const joined = (phrase: string): string => phrase.replaceAll(' ', UNBROKEN_SPACE);
+  const spaced = paths.filter((path) => path.trim().includes(' ')).sort((a, b) => b.length - a.length);
+  const guarded = spaced.reduce((line, path) => line.replaceAll(path, joined), text).replace(/`[^`]*`/g, joined);
+  const lines: string[] = [];
+  for (const word of guarded.split(' ')) {
+    const longer = `${lines.at(-1)} ${word}`;
+    if (lines.length > 0 && stripVTControlCharacters(longer).length <= columns) lines[lines.length - 1] = longer;
+    else lines.push(word);
+  }
+  return lines.join('\n').replaceAll(UNBROKEN_SPACE, ' ');
 }
 
 const BAR_WIDTH = 24;

@@ -1,6 +1,7 @@
 // The reports of the commands that write: a dry run's plan, a finished run, the recipe of `fit`, and a submission to
 // Slurm.
 import type { FitPoint, FitResult } from '../fit/result.js';
+import type { JobPart } from '../plan/parts.js';
 import type { TensorDescription } from '../plan/plan.js';
 import { type SlurmJob, type Submitted, shellWord } from '../run/slurm.js';
 import type { WriteResult } from '../run/write.js';
@@ -28,15 +29,21 @@ function planReport(result: WriteResult, destination: string, paint: Paint): str
   );
 }
 
+export function partSentence(
+  { index, count }: JobPart,
+  files: WriteResult['files'],
+  destination: string,
+  seconds: number,
+): string {
+  const done = `Wrote part ${index} of ${count} in ${seconds.toFixed(1)} s: ${counted(files.length, 'file')}, ${tensorsPhrase(files)}.`;
+  return `${done} Once every part is written, \`weightsmith join\` publishes ${plainText(destination)}.`;
+}
+
 /** A dry run's plan, or one line about a finished run. */
 export function writtenReport(result: WriteResult, destination: string, seconds: number, paint: Paint): string {
   if (result.dryRun) return planReport(result, destination, paint);
   const tensors = tensorsPhrase(result.files);
-  if (result.part) {
-    const { index, count } = result.part;
-    const done = `Wrote part ${index} of ${count} in ${seconds.toFixed(1)} s: ${counted(result.files.length, 'file')}, ${tensors}.`;
-    return `${done} Once every part is written, \`weightsmith join\` publishes ${plainText(destination)}.`;
-  }
+  if (result.part) return partSentence(result.part, result.files, destination, seconds);
   const shards = result.files.filter(({ name }) => /-\d{5}-of-\d{5}\.gguf$/.test(name));
   const [first] = shards;
   const written = first && shards.length > 1 ? `${counted(shards.length, 'part')} from ${first.name}` : destination;

@@ -7,6 +7,7 @@ import { FindingsTable, isUneventful } from '../engine/findings-table.js';
 import { type Filled, Items, type NumberedUnit } from '../engine/items.js';
 import type { Resources } from '../engine/resources.js';
 import type { Sources } from '../engine/spills.js';
+import { xxhashLoading } from '../engine/store.js';
 import { EngineThreads } from '../engine/threads.js';
 import type { FinishedUnit } from '../engine/worker.js';
 import { stagedFileChanged } from '../io/descriptor.js';
@@ -164,7 +165,8 @@ export async function runPlan(plan: Plan, workplace: Workplace, options: FeedOpt
   let threads: EngineThreads | undefined;
   try {
     if (isLarge) await endIdleThreads();
-    const items = new Items(plan.files.map(openFile));
+    await xxhashLoading;
+    const items = new Items(plan.files.map(openFile), plan.sharesViews);
     threads = new EngineThreads(items, resources);
     if (isLarge) outputHasher.warmUp();
     await mapInBatches(hashedSources, (source) => sourceHashes.add(source));

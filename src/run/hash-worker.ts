@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import type { XXHash } from 'xxhash-wasm';
-import { create64, piecesOf, placementOf } from '../engine/store.js';
+import { create64, piecesOf, placementOf, xxhashLoading } from '../engine/store.js';
 import { type LocalFile, readExactly } from '../io/descriptor.js';
 import type { StoredTensor } from '../tensor/weight.js';
 import { serve } from '../threads/serve.js';
@@ -118,7 +118,8 @@ export interface HashTask {
 
 const digests = new Map<number, FileDigest>();
 
-export default serve(({ id, tensors = NO_PIECES, step, isLast }: HashTask): Digests | undefined => {
+export default serve(async ({ id, tensors = NO_PIECES, step, isLast }: HashTask): Promise<Digests | undefined> => {
+  await xxhashLoading;
   const digest = digests.get(id) ?? new FileDigest(tensors);
   digests.set(id, digest);
   if ('fetched' in step) digest.updateFromShared(step.fetched);

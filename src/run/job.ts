@@ -6,10 +6,11 @@ import { checkLimits } from '../engine/resources.js';
 import { throwIfAborted, type Warning } from '../errors.js';
 import { openCheckpoint } from '../formats/index.js';
 import type { Destination } from '../io/output/destination.js';
-import type { Source } from '../io/source.js';
+import type { Location, Source } from '../io/source.js';
 import type { Inputs } from './fill.js';
 import { ExtraInputs } from './inputs.js';
 import { checkOptionKinds, type Declarations, type JOB_OPTIONS, type OptionsOf, WRITE_OPTIONS } from './options.js';
+import type { WholeJob } from './publishing.js';
 import type { ManifestDraft, Request } from './receipt.js';
 
 /** What every job takes. */
@@ -73,17 +74,26 @@ export async function withJob<Options extends JobOptions, Result>(
   }
 }
 
-/** The source stays open until the job ends. A job that reads every file is not warned of those passed over. */
-export async function openSource(
-  { options, warnings, inputs }: Job,
-  source: string,
+/** A job that reads every file is not warned of those passed over. */
+export async function openLocated(
+  { options, warnings }: Job,
+  location: Location,
   { readsEveryFile = false, takesUnknownTypes = false } = {},
 ): Promise<Checkpoint> {
-  throwIfAborted(options.signal);
-  const checkpoint = await openCheckpoint(await inputs.location(source), { takesUnknownTypes });
+  const checkpoint = await openCheckpoint(location, { takesUnknownTypes });
   await checkInterrupted(options.signal);
   warnings.add(checkpoint.warnings.filter(({ code }) => !(readsEveryFile && code === 'ignored-files')));
   return checkpoint;
+}
+
+/** The source stays open until the job ends. */
+export async function openSource(
+  job: Job,
+  source: string,
+  how?: Parameters<typeof openLocated>[2],
+): Promise<Checkpoint> {
+  throwIfAborted(job.options.signal);
+  return openLocated(job, await job.inputs.location(source), how);
 }
 
 /** For a job that begins by opening its source. */
@@ -96,12 +106,14 @@ export function withCheckpoint<Result>(
 }
 
 /** A writing job once it is planned: all that a run needs besides the plan. */
-export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'> {
+export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'>, Pick<WholeJob, 'outputs' | 'card'> {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
   readonly request: Pick<Request, 'command' | 'options'>;
   /** For `cast`: a file that needs the run's hashes. */
   readonly manifest?: ManifestDraft;
+  /** Runs once nothing stands in the job's way. */
+  beforeWriting?(): Promise<void>;
 }
 
 /** The files that no output may replace. Side files count too, lest a destination named `config.json` take the model's. */

@@ -3,6 +3,7 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
+import type { CardFacts } from '../formats/shared/card.js';
 import { explainSystemError, stagedFileChanged } from '../io/descriptor.js';
 import { chunksOf, readRecordFile, writeWhole } from '../io/files.js';
 import { lstatIfPresent, statIfPresent } from '../io/local.js';
@@ -23,6 +24,18 @@ import { type ManifestDraft, manifestText, type Receipt } from './receipt.js';
 import type { Replacement } from './replacing.js';
 import type { Summary } from './summary.js';
 
+/** One of several models that a job makes in its folder. */
+export interface OwnOutput extends Pick<Receipt, 'dropped' | 'warnings'> {
+  /** As a job of its own would name its destination. */
+  readonly name: string;
+  /** Of its files. */
+  readonly names: readonly string[];
+  readonly request: Pick<Receipt, 'command' | 'options'>;
+  readonly summary: Summary;
+  /** Whether it takes the place of what is left of an earlier one. */
+  readonly isRemade: boolean;
+}
+
 /** The same in every part of a job, but for what tells its copy of the source. */
 export interface WholeJob {
   readonly identity: Identity;
@@ -33,6 +46,9 @@ export interface WholeJob {
   readonly names: readonly string[];
   readonly summary: Summary;
   readonly manifest?: ManifestDraft;
+  /** For a release: its quants, and what `join` needs for its card. */
+  readonly outputs?: readonly OwnOutput[];
+  readonly card?: CardFacts;
 }
 
 /** What a run has written, before it is published. */
@@ -49,7 +65,7 @@ export function allNamesOf({ names, manifest }: Pick<WholeJob, 'names' | 'manife
 /** Lets a later run report a job that died while it was being published. */
 export type PublishedNote = Pick<WholeJob, 'identity' | 'summary' | 'stamps'>;
 
-interface Closing extends Pick<Job, 'options' | 'warnings'> {
+export interface Closing extends Pick<Job, 'options' | 'warnings'> {
   readonly workspace: Workspace;
   readonly staging: Staging;
   /** As the user named it. */
@@ -214,7 +230,7 @@ export async function settlePublishing(
   return isWhole ? { note, receipt } : undefined;
 }
 
-/** Gives its receipt to a file whose last edit was killed just before that. */
+/** Settles a file whose last job was killed while it was being published. */
 export async function finishEdit(
   destination: Destination,
   options: JobOptions & { readonly dryRun?: boolean },

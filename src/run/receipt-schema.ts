@@ -21,6 +21,7 @@ export const tensorSchema = z.looseObject({
   fromDtype: z.string(),
   treatment: z.string().describe('What happened to its numbers, such as copied, cast or quantized'),
   roundsScales: z.boolean().optional(),
+  refined: z.boolean().optional().describe("Whether a better search than the reference tool's chose its scales"),
   reason: z.string().describe('Why it has its type, for people'),
   xxh64: z.string().regex(/^[0-9a-f]{16}$/),
   relativeError: z.number().nullable().describe('On a sample. Null where values are not finite'),

@@ -93,10 +93,10 @@ function sumOfFindings({ findings }: RunResult): Findings {
   return sum;
 }
 
-/** What only the values could tell. */
 /** A relative error that even one bit for each value stays far below. */
 const NEARLY_ALL = 0.97;
 
+/** What only the values could tell. */
 export function runWarnings({ findings }: RunResult, { overflow }: Plan): Warning[] {
   const warnings: Warning[] = [];
   for (const [tensor, found] of findings) {

@@ -7,7 +7,6 @@ import { checksumOf } from '../engine/store.js';
 import type { EngineThreads } from '../engine/threads.js';
 import type { ChecksumTask } from '../engine/worker.js';
 import { type ErrorCode, type Warning, WeightsmithError } from '../errors.js';
-import { sourceBytes } from '../plan/units.js';
 import { counted, formatBytes } from '../text/phrases.js';
 import { DIFFERENCES } from './identity.js';
 import type { Journal } from './journal.js';
@@ -50,9 +49,9 @@ export async function checkUnits(
         if (checksum === expected(unit)) sound.push(unit);
         else if (kept.damaged++ === 0) kept.firstDamaged = item[0].file.local.location;
         if (isAtomic && sound.length < units.length) return;
-        for (const { number, extent } of sound.splice(0)) {
+        for (const { number, sourceBytes } of sound.splice(0)) {
           kept.units.add(number);
-          kept.bytes += sourceBytes(extent, item[0].tensor.view.dtype);
+          kept.bytes += sourceBytes;
         }
       };
       const task = (): ChecksumTask => ({ kind: 'checksum', written: writtenBy(item, unit) });
@@ -61,7 +60,9 @@ export async function checkUnits(
   }
 
   function* work(): Generator<Check> {
-    for (const [item, units] of withUnits(items)) yield* checksOf(item, units);
+    for (const sharing of withUnits(items)) {
+      for (const [item, units] of sharing) yield* checksOf(item, units);
+    }
   }
 
   if (items.bytes <= SMALL_OUTPUT_BYTES) {

@@ -28,8 +28,9 @@ interface SlurmRequest {
   /** Set to submit one part alone. */
   readonly part?: JobPart;
   readonly dryRun?: boolean;
-  run(options: WriteOptions): Promise<WriteResult>;
 }
+
+export type Planned = Pick<WriteResult, 'files' | 'warnings' | 'dryRun'>;
 
 /** The `weightsmith` command, which each task runs. */
 const MAIN = fileURLToPath(new URL('../cli/main.js', import.meta.url));
@@ -219,10 +220,10 @@ async function submit(request: SlurmRequest, warnings: WarningLog): Promise<Subm
 }
 
 /** Gives the plan of the whole job, as a dry run does, and what was submitted. */
-export async function submitToSlurm(
-  request: SlurmRequest,
+export async function submitToSlurm<Result extends Planned>(
+  request: SlurmRequest & { run(options: WriteOptions): Promise<Result> },
   hooks: JobOptions,
-): Promise<WriteResult & { readonly slurm: Submitted }> {
+): Promise<Result & { readonly slurm: Submitted }> {
   checkRequest(request);
   const { run, count, part, force, dryRun = false } = request;
   // A part's plan shows that the job can be shared. Only the whole one looks at the destination, and at all the disk.

@@ -21,17 +21,10 @@ import { runPlan } from './fill.js';
 import { differenceBetween, identityOf, SourceStates } from './identity.js';
 import { checkInterrupted, protectedSources, type WriteJob } from './job.js';
 import { Journal } from './journal.js';
+import { type Clearing, clearingFor } from './outputs.js';
 import { areaNameOf, contentsDigest, partRecordPath, writePartRecord } from './part-records.js';
-import {
-  allNamesOf,
-  checkStaged,
-  closeAndPublish,
-  type Outcome,
-  settlePublishing,
-  type WholeJob,
-} from './publishing.js';
+import { checkStaged, type Outcome, settlePublishing, type WholeJob } from './publishing.js';
 import { buildReceipt, type Receipt, runWarnings } from './receipt.js';
-import { Replacement } from './replacing.js';
 import { isResumable, type Kept, restartWarning, resumedWarning, withResumeAdvice } from './resuming.js';
 import { type SizedTensor, type Summary, summarize } from './summary.js';
 
@@ -68,7 +61,7 @@ interface Prepared {
   readonly sources: Sources;
   readonly states: SourceStates;
   readonly wholeJob: WholeJob;
-  readonly replacement: Replacement;
+  readonly clearing: Clearing;
 }
 
 const namesOf = ({ files }: Plan): string[] => files.map(({ name }) => name);
@@ -91,9 +84,9 @@ interface Run extends WriteJob {
 /** A dry run. */
 async function rehearse(run: Run): Promise<void> {
   const { options, warnings } = run;
-  const replacement = await replacementOf(run);
-  await check(run, replacement);
-  if (!options.part && !isBeingPublished(run.workspace)) warnings.add((await replacement.clearance(options)).warnings);
+  const clearing = await clearingOf(run);
+  await check(run, clearing);
+  if (!options.part && !isBeingPublished(run.workspace)) warnings.add(await clearing.warnings(options));
   await checkInterrupted(options.signal);
 }
 
@@ -106,8 +99,9 @@ async function carryOut(run: Run): Promise<Receipt> {
     const prepared = await prepare(run);
     const finished = part ? undefined : await recover(run, prepared);
     if (finished) return finished;
-    const resources = await check(run, prepared.replacement);
+    const resources = await check(run, prepared.clearing);
     await workspace.lock(run.scope, signal);
+    await run.beforeWriting?.();
     return await write(run, prepared, resources);
   } finally {
     workspace.close();
@@ -115,12 +109,12 @@ async function carryOut(run: Run): Promise<Receipt> {
 }
 
 /** All that can be checked without writing. */
-async function check(run: Run, replacement: Replacement): Promise<Resources> {
+async function check(run: Run, clearing: Clearing): Promise<Resources> {
   const { options, warnings, destination, plan } = run;
   // A wrong WEIGHTSMITH_KERNELS is refused now, and not by a worker.
   chosenBackEnd();
   // What a killed run has half published is settled first, by a run of the whole job or by `join`.
-  if (!isBeingPublished(run.workspace)) replacement.check();
+  if (!isBeingPublished(run.workspace)) clearing.check();
   checkWritable(run.workspace.path, destination.location);
   const isRemote = hasRemote(await sourcesOfPlan(run.checkpoint, run.whole));
   const resources = resourcesFor(viewsOf(plan), isRemote, options, { inSlices: true });
@@ -138,15 +132,24 @@ async function check(run: Run, replacement: Replacement): Promise<Resources> {
 }
 
 async function prepare(run: Run): Promise<Prepared> {
-  const { request, inputs, destination, manifest, whole, summary } = run;
+  const { request, inputs, destination, manifest, outputs, card, whole, summary } = run;
   const sources = await sourcesOfPlan(run.checkpoint, whole);
   const states = await SourceStates.of([...sources.values(), ...inputs.sources]);
   const identity = identityOf(request, whole, states);
   return {
     sources,
     states,
-    replacement: await replacementOf(run),
-    wholeJob: { identity, stamps: states.stamps, kind: destination.kind, names: namesOf(whole), summary, manifest },
+    clearing: await clearingOf(run),
+    wholeJob: {
+      identity,
+      stamps: states.stamps,
+      kind: destination.kind,
+      names: namesOf(whole),
+      summary,
+      manifest,
+      outputs,
+      card,
+    },
   };
 }
 
@@ -165,11 +168,11 @@ async function recover(run: Run, { wholeJob, states }: Prepared): Promise<Receip
 }
 
 /** A part replaces nothing. */
-async function replacementOf(run: Run): Promise<Replacement> {
-  const { checkpoint, destination, options, inputs } = run;
+async function clearingOf(run: Run): Promise<Clearing> {
+  const { checkpoint, destination, options, inputs, manifest, outputs } = run;
   const sources = await protectedSources(checkpoint, inputs);
-  const names = allNamesOf({ names: namesOf(run.whole), manifest: run.manifest });
-  return new Replacement({ destination, names, sources }, Boolean(options.force || options.part));
+  const job = { names: namesOf(run.whole), manifest, outputs };
+  return clearingFor(destination, job, sources, Boolean(options.force || options.part));
 }
 
 async function write(run: Run, prepared: Prepared, resources: Resources): Promise<Receipt> {
@@ -209,7 +212,7 @@ async function fill(run: Run, prepared: Prepared, journal: Journal, resources: R
   return { receipt: buildReceipt(asked, plan, result, warnings.all), sourceHashes: [...result.sourceHashes] };
 }
 
-async function finish(run: Run, { wholeJob: job, states, replacement }: Prepared, outcome: Outcome): Promise<Receipt> {
+async function finish(run: Run, { wholeJob: job, states, clearing }: Prepared, outcome: Outcome): Promise<Receipt> {
   const { checkpoint, destination, options, workspace, staging } = run;
   if (options.part) {
     await staging.seal();
@@ -228,7 +231,7 @@ async function finish(run: Run, { wholeJob: job, states, replacement }: Prepared
     // Windows cannot replace a file that is open.
     await checkpoint.folder.close();
   };
-  return closeAndPublish({ ...run, replacement, job, outcome, beforePublishing });
+  return clearing.publish({ ...run, job, outcome, beforePublishing });
 }
 
 /** Checks a plan against its destination and, unless this is a dry run, carries it out. */

@@ -17,6 +17,7 @@ const NOT_RUN = {
   'mlx_lm.': 'it needs mlx-lm',
   'echo "FROM': 'it writes a file for Ollama',
   'ollama ': 'it needs Ollama',
+  'vllm ': 'it needs vLLM',
   'kubectl ': 'it needs a cluster',
   'open ──►': 'it is a diagram',
 };

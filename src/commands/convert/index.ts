@@ -1,18 +1,27 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isQuantizedOriginal } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
+import { type CardRequest, cardStyleOf, hasUsersCard, withCard } from '../../formats/folder-card.js';
 import { sourceNameOf } from '../../formats/gguf/general.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { formatOf } from '../../formats/index.js';
 import { decodedEarly, outgrownF16Warnings } from '../../formats/shared/drafts.js';
 import type { Target } from '../../formats/shared/format.js';
-import { nameWarnings, resolveTarget, settledFormat, typeNameWarnings } from '../../formats/target.js';
+import {
+  namedDestination,
+  nameWarnings,
+  resolveTarget,
+  settledFormat,
+  typeNameWarnings,
+} from '../../formats/target.js';
+import { modelNameOf, repositoryOf } from '../../io/model-name.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
 import { fileNameOf } from '../../run/inputs.js';
 import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../run/job.js';
 import { declaredOptions, inputFile, type OptionsOf, option, TEXT } from '../../run/options.js';
 import type { WriteResult } from '../../run/write.js';
+import { isJsonObject } from '../../text/json.js';
 import { type PlannedJob, recordedOptions, runCommand, type WritingCommand } from '../shared/command.js';
 import { adapterToWrite, planAdapterJob } from './adapter.js';
 import { CONVERT_OPTIONS, type ConvertOptions } from './options.js';
@@ -23,6 +32,11 @@ const RECORDED_OPTIONS = {
   sourceName: option<string>(TEXT),
   /** `mmproj` is recorded under this name where it was read, since a replay then has to find it. */
   sourceProjector: inputFile('projector', '', ''),
+  /** What a folder's own card says of the source. Receipts before 0.4.0 have none, and copied the source's card. */
+  card: option<CardRequest>({
+    expected: 'an object with a name and a base model',
+    accepts: (card) => isJsonObject(card) && [card.name ?? '', card.baseModel ?? ''].every(TEXT.accepts),
+  }),
 };
 
 type ConvertJob = Job<WriteOptions & OptionsOf<typeof RECORDED_OPTIONS>>;
@@ -124,8 +138,16 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
     const solution = await solve({ ...fitting, format, budget: { size: target.fit }, pins: rules, matrix });
     return solution.model.plan;
   }
+
+  let card: CardRequest | undefined;
+  async function planWithCard(): Promise<Plan> {
+    const plan = await planFormat(checkpoint);
+    const style = options.card && target.destination.kind === 'folder' && cardStyleOf(plan, checkpoint, format);
+    card = style ? options.card : undefined;
+    return style && card ? withCard(plan, checkpoint, style, card, adapter) : plan;
+  }
   const plan = await planWith(async () => {
-    if (mmproj === undefined) return planFormat(checkpoint);
+    if (mmproj === undefined) return planWithCard();
     const { planWithProjector } = await import('../../formats/gguf/projector.js');
     return planWithProjector(checkpoint, { ...target, mmproj }, planFormat);
   });
@@ -139,7 +161,7 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const type = target.parsedType?.name ?? target.preset?.name.toLowerCase();
   const { llamaCpp: _machinePath, ...deciding } = recordedOptions(options, CONVERT_OPTIONS);
   const measure = fileNameOf(options.measure);
-  const recorded = { ...deciding, lora: adapter, to: format.name, type, sourceName, measure };
+  const recorded = { ...deciding, lora: adapter, to: format.name, type, sourceName, measure, card };
   const projector = {
     mmproj: fileNameOf(mmproj),
     sourceProjector: base === opened ? undefined : fileNameOf(options.mmproj),
@@ -157,9 +179,12 @@ export const CONVERT: WritingCommand<ConvertJob['options']> = { options: RECORDE
  * Converts, casts, quantizes or reshards a checkpoint in one streaming pass.
  *
  * @param source A file, a folder, an index file, an `https://` URL or `hf://owner/repo[@revision][/path]`.
- * @param destination A `.gguf` or `.safetensors` file, or a folder.
+ * @param destination A `.gguf` or `.safetensors` file, or a folder. A GGUF in a folder that ends in a slash gets the usual name.
  */
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
   checkJobOptions(options, CONVERT_OPTIONS);
-  return runCommand(CONVERT, source, destination, { ...options, sourceName: undefined, sourceProjector: undefined });
+  const location = namedDestination(source, destination, declaredOptions(options, CONVERT_OPTIONS));
+  const isFresh = typeof source === 'string' && typeof location === 'string' && !hasUsersCard(location);
+  const card = isFresh ? { name: modelNameOf(source), baseModel: repositoryOf(source) } : {};
+  return runCommand(CONVERT, source, location, { ...options, sourceName: undefined, sourceProjector: undefined, card });
 }

@@ -1,10 +1,11 @@
 import { SCHEME_TYPES_HELP } from '../../quant/index.js';
-import { PRESETS } from '../../recipes/presets.js';
+import { EVERY_PRESET } from '../../recipes/presets.js';
 import type { WriteOptions } from '../../run/job.js';
-import { inputFile, type OptionsOf, oneOf, size, text, toggle } from '../../run/options.js';
+import { inputFile, type OptionsOf, oneOf, option, size, TEXT, text, toggle } from '../../run/options.js';
 import { ALLOW_REQUANTIZE, IMATRIX, MEASURING, PRE_TOKENIZER, REFINE, RULES_FILE } from '../shared/options.js';
+import type { TypeName } from '../shared/type-names.js';
 
-const PRESET_NAMES = PRESETS.map(({ name }) => name.toLowerCase()).join(', ');
+const PRESET_NAMES = EVERY_PRESET.map(({ name }) => name.toLowerCase()).join(', ');
 
 export const CONVERT_OPTIONS = {
   /** By default it follows from a `.gguf` destination or from the type, and is otherwise the source's, or `hf` for a GGUF. */
@@ -12,8 +13,11 @@ export const CONVERT_OPTIONS = {
     usage: '--to <dialect>',
     help: 'hf, gguf or mlx (default: told by DST, --type and SRC)',
   }),
-  /** `f32`, `f16`, `bf16`, a llama.cpp preset such as `q4_k_m`, an MLX type such as `mlx-4bit`, `bnb-fp4` or `bnb-nf4`. Without it, encodings are kept. */
-  type: text('--type <type>', `${PRESET_NAMES}, ${SCHEME_TYPES_HELP.join(', ')} (default: keep each tensor's type)`),
+  /** One of those that `list('types')` gives, such as `bf16`, `q4_k_m`, `mlx-4bit` or `fp8`. Without it, encodings are kept. */
+  type: option<TypeName>(TEXT, {
+    usage: '--type <type>',
+    help: `${PRESET_NAMES}, ${SCHEME_TYPES_HELP.join(', ')} (default: keep each tensor's type)`,
+  }),
   /** Bytes of whole files. Each tensor's type is chosen as `fit` chooses it, and `recipe` pins tensors. */
   fit: size('--fit <size>', "choose each tensor's type for the best model of this size, as `fit` does"),
   ...MEASURING,
@@ -40,9 +44,9 @@ export const CONVERT_OPTIONS = {
   ),
   /** A file of such rules under llama.cpp's reading, in which a pattern may match anywhere. */
   tensorTypeFile: inputFile(RULES_FILE, '--tensor-type-file <file>', 'such rules, read as llama-quantize reads them'),
-  /** An importance matrix, from `imatrix` or llama-imatrix. For MLX it brings a search for each group's scale and bias. */
+  /** An importance matrix, from `imatrix` or llama-imatrix. For MLX and the 4-bit types of servers it brings a search for the scales. */
   imatrix: IMATRIX,
-  /** For GGUF's K and legacy types, a better search than llama-quantize's. It needs `imatrix`. */
+  /** For GGUF's K and legacy types, a better search than llama-quantize's, which needs `imatrix`. For NVFP4 and MXFP4, a wider one. */
   refine: REFINE,
   /** A PEFT or MLX adapter to merge: its folder or a file in it, local or remote. */
   lora: inputFile(

@@ -1,5 +1,6 @@
 // `diff`: pairs the weights of two checkpoints, and compares those, the settings and the tokenizers.
 
+import path from 'node:path';
 import { type Checkpoint, type Dialect, locationOf, originOf, weightSources } from '../../checkpoint/checkpoint.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
@@ -130,8 +131,23 @@ async function compare(first: Checkpoint, second: Checkpoint, job: Job<DiffOptio
 /** A comparison with each side's shapes and sizes, for the page. */
 export interface ComparedWeights {
   readonly comparison: Comparison;
+  /** Their origins, or if those are alike, enough of their paths to tell them apart. */
+  readonly labels: readonly [a: string, b: string];
   readonly inA: ReadonlyMap<string, SizedTensor>;
   readonly inB: ReadonlyMap<string, SizedTensor>;
+}
+
+/** Two paths without the folders that they share. */
+function distinctEnds(a: string, b: string): [string, string] {
+  const [first = [], second = []] = [a, b].map((each) => path.resolve(each).split(path.sep));
+  const shared = first.findIndex((segment, index) => segment !== second[index]);
+  return [first.slice(shared).join('/'), second.slice(shared).join('/')];
+}
+
+async function mapped(checkpoint: Checkpoint, { options: { map }, inputs }: Job<DiffOptions>): Promise<Checkpoint> {
+  if (map === undefined || map === null) return checkpoint;
+  const { applyMapFile } = await import('../../transforms/map/index.js');
+  return (await applyMapFile(checkpoint, map, inputs)).checkpoint;
 }
 
 export async function diffWithWeights(a: string, b: string, options: DiffOptions): Promise<ComparedWeights> {
@@ -142,8 +158,11 @@ export async function diffWithWeights(a: string, b: string, options: DiffOptions
     throw new WeightsmithError('usage', message);
   }
   return withJob(options, async (job) => {
-    const [first, second] = [await openSource(job, a), await openSource(job, b)];
-    return { comparison: await compare(first, second, job), inA: first.weights, inB: second.weights };
+    const [first, second] = [await mapped(await openSource(job, a), job), await openSource(job, b)];
+    const comparison = await compare(first, second, job);
+    const origins = [comparison.a.origin, comparison.b.origin] as const;
+    const areAlike = origins[0] === origins[1] && !a.includes('://');
+    return { comparison, labels: areAlike ? distinctEnds(a, b) : origins, inA: first.weights, inB: second.weights };
   });
 }
 

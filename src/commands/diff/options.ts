@@ -1,5 +1,5 @@
 import type { JobOptions } from '../../run/job.js';
-import { numeric, type OptionsOf } from '../../run/options.js';
+import { inputFile, numeric, type OptionsOf } from '../../run/options.js';
 
 export const DIFF_OPTIONS = {
   /** The relative error up to which a weight is close, in place of what its encodings explain. */
@@ -9,6 +9,8 @@ export const DIFF_OPTIONS = {
     '--tolerance <x>',
     'the relative error up to which a weight is close (default: what its encodings explain)',
   ),
+  /** A YAML file of steps that rename and rearrange the tensors of A before they are compared. */
+  map: inputFile('map', '--map <file>', "a YAML file of steps for A's tensors, as `convert --map` takes it"),
 };
 
 export interface DiffOptions extends OptionsOf<typeof DIFF_OPTIONS>, JobOptions {}

@@ -1,6 +1,7 @@
 // `imatrix`: measures how large the inputs of each matrix are on a text, for quantizers to weigh their errors by.
 import { originOf } from '../../checkpoint/checkpoint.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
+import { ggufWithin } from '../../io/model-name.js';
 import { checkDestination, destinationAt } from '../../io/output/destination.js';
 import type { Calibrated } from '../../llama-cpp/calibration.js';
 import { checkJobOptions, openSource, protectedSources, withJob } from '../../run/job.js';
@@ -26,8 +27,8 @@ export interface ImatrixResult extends Partial<Calibrated> {
  */
 export async function imatrix(source: string, output: string, options: ImatrixOptions = {}): Promise<ImatrixResult> {
   checkJobOptions(options, IMATRIX_OPTIONS);
-  const destination = destinationAt(output, 'file');
-  if (!/\.gguf$/i.test(output)) {
+  const destination = destinationAt(ggufWithin(output, source, 'imatrix'), 'file');
+  if (!/\.gguf$/i.test(destination.location)) {
     throw new WeightsmithError('usage', `An importance matrix is a GGUF, so end its name in .gguf, not "${output}".`);
   }
   const { prepareCalibration } = await import('../../llama-cpp/calibration.js');

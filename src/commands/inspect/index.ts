@@ -5,14 +5,15 @@ import { isAdapter } from '../../checkpoint/training-state.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { refuseUnknownTypes } from '../../checkpoint/unknown-types.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { isGgufAdapter } from '../../formats/gguf/adapter.js';
 import { examinerOf } from '../../formats/index.js';
 import type { ProjectorDescription } from '../../formats/shared/examine.js';
 import type { ValueStatistics } from '../../kernels/kernels.js';
 import { quantTypeOf } from '../../quant/index.js';
 import { recipeText } from '../../recipes/rules.js';
-import { checkJobOptions, type Job, openSource, withJob } from '../../run/job.js';
+import { describeQuant, openRelease, type Quant, usualQuant } from '../../release/record.js';
+import { checkJobOptions, type Job, openLocated, withJob } from '../../run/job.js';
 import { type Summary, summarize } from '../../run/summary.js';
 import { encodingOf, valueCount } from '../../tensor/encoding.js';
 import type { StoredTensor } from '../../tensor/weight.js';
@@ -55,6 +56,8 @@ export interface Inspection extends Summary {
   }[];
   /** With `recipe`: an anchored `pattern=type` line for each tensor. */
   readonly recipe?: string;
+  /** Set for the folder of a release: all its quants. All else then tells of the usual one among them. */
+  readonly quants?: readonly Quant[];
   readonly warnings: readonly Warning[];
 }
 
@@ -149,6 +152,16 @@ export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<Inspec
   };
 }
 
+/** The folder of a release stands for its usual quant. */
+export async function openInspected(job: Job, source: string): Promise<{ checkpoint: Checkpoint; quants?: Quant[] }> {
+  throwIfAborted(job.options.signal);
+  const location = await job.inputs.location(source);
+  const { quants } = (await openRelease(location)) ?? {};
+  const file = quants ? usualQuant(quants)?.files[0]?.name : location.file;
+  const checkpoint = await openLocated(job, { ...location, file }, { takesUnknownTypes: true });
+  return { checkpoint, quants: quants?.map(describeQuant) };
+}
+
 /**
  * Describes a checkpoint from its headers.
  *
@@ -156,7 +169,8 @@ export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<Inspec
  */
 export async function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
   checkJobOptions(options, INSPECT_OPTIONS);
-  return withJob(options, async (job) =>
-    describeCheckpoint(await openSource(job, source, { takesUnknownTypes: true }), job),
-  );
+  return withJob(options, async (job) => {
+    const { checkpoint, quants } = await openInspected(job, source);
+    return { ...(await describeCheckpoint(checkpoint, job)), ...(quants && { quants }) };
+  });
 }

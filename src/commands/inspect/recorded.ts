@@ -1,8 +1,8 @@
 // A model's weights with the errors that its receipt records, for the page.
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
-import { WeightsmithError } from '../../errors.js';
+import { type Warning, WeightsmithError } from '../../errors.js';
 import { openCheckpoint } from '../../formats/index.js';
-import { checkJobOptions, type Job, type JobOptions, openSource, type WarningLog, withJob } from '../../run/job.js';
+import { checkJobOptions, type Job, type JobOptions, type WarningLog, withJob } from '../../run/job.js';
 import {
   findRecordFile,
   MANIFESTS,
@@ -15,7 +15,7 @@ import {
 import type { SizedTensor } from '../../run/summary.js';
 import type { StoredTensor } from '../../tensor/weight.js';
 import { formatShape } from '../../text/phrases.js';
-import { describeCheckpoint, type Inspection } from './index.js';
+import { describeCheckpoint, type Inspection, openInspected } from './index.js';
 import { INSPECT_OPTIONS, type InspectOptions } from './options.js';
 
 export interface RecordedWeight extends SizedTensor {
@@ -33,6 +33,8 @@ export interface RecordedReceipt extends Recorded {
   readonly record: OutputRecord;
   /** Whether the weights are those of the model beside the receipt. Otherwise they are its stored tensors. */
   readonly hasModel: boolean;
+  /** Of reading it now. Those of its job are in the record. */
+  readonly warnings: readonly Warning[];
 }
 
 /** Names will not do, since a pack's weights have other names than its tensors. Only empty tensors share a place. */
@@ -108,9 +110,9 @@ export async function inspectWithReceipt(
 ): Promise<Recorded & { inspection: Inspection }> {
   checkJobOptions(options, INSPECT_OPTIONS);
   return withJob(options, async (job) => {
-    const checkpoint = await openSource(job, source, { takesUnknownTypes: true });
+    const { checkpoint, quants } = await openInspected(job, source);
     const record = await recordBeside(checkpoint, job.warnings);
-    const inspection = await describeCheckpoint(checkpoint, job);
+    const inspection = { ...(await describeCheckpoint(checkpoint, job)), ...(quants && { quants }) };
     return { inspection, record, weights: record ? withErrors(checkpoint, record) : [...checkpoint.weights.values()] };
   });
 }
@@ -133,6 +135,6 @@ export async function inspectReceipt(path: string, options: JobOptions): Promise
     const record = await readReceipt(source);
     const model = await modelBeside(target, record, job);
     const weights = model ? withErrors(model, record) : [...recordedTensors(record).values()];
-    return { record, weights, hasModel: model !== undefined };
+    return { record, weights, hasModel: model !== undefined, warnings: job.warnings.all };
   });
 }

@@ -6,22 +6,22 @@ import { WHOLE } from '../../io/output/lock.js';
 import { isBeingPublished } from '../../io/output/publish.js';
 import { Staging } from '../../io/output/staging.js';
 import { Workspace } from '../../io/output/workspace.js';
+import type { Released } from '../../release/present.js';
 import { differenceBetween } from '../../run/identity.js';
-import { checkInterrupted, checkJobOptions, WarningLog, type WriteOptions } from '../../run/job.js';
+import { checkInterrupted, checkJobOptions, WarningLog, type WriteOptions, withJob } from '../../run/job.js';
+import { clearingFor } from '../../run/outputs.js';
 import { checkPartFiles, noParts, type PartRecord, readPartRecord, readParts } from '../../run/part-records.js';
-import {
-  allNamesOf,
-  closeAndPublish,
-  type Outcome,
-  type PublishedNote,
-  settlePublishing,
-} from '../../run/publishing.js';
+import { type Outcome, type PublishedNote, settlePublishing } from '../../run/publishing.js';
 import type { CastCounts, Receipt } from '../../run/receipt.js';
-import { Replacement } from '../../run/replacing.js';
 import type { Summary } from '../../run/summary.js';
 import type { WriteResult } from '../../run/write.js';
 
 export type JoinOptions = Omit<WriteOptions, 'part'>;
+
+export interface JoinResult extends WriteResult {
+  /** Set where the parts were those of `release`. */
+  readonly release?: Released;
+}
 
 function distinct<Item>(items: readonly Item[]): Item[] {
   return [...new Map(items.map((item) => [JSON.stringify(item), item])).values()];
@@ -72,7 +72,7 @@ function isOfLaterJob(area: string, published: PublishedNote): boolean {
   return hasFiles || (isSpare && differenceBetween(record.identity, published.identity) !== undefined);
 }
 
-async function joinIn(workspace: Workspace, location: string, options: JoinOptions): Promise<WriteResult> {
+async function joinIn(workspace: Workspace, location: string, options: JoinOptions): Promise<JoinResult> {
   const { dryRun = false, force = false, signal } = options;
   const { path: target } = destinationAt(location, 'folder');
   const warnings = new WarningLog(options.onWarning);
@@ -90,23 +90,30 @@ async function joinIn(workspace: Workspace, location: string, options: JoinOptio
   const records = readParts(workspace, location);
   const [job] = records;
   const destination = destinationAt(location, job.kind);
-  const replacement = new Replacement({ destination, names: allNamesOf(job), sources: [] }, force);
-  replacement.check();
+  const clearing = clearingFor(destination, job, [], force);
+  clearing.check();
   const files = await checkPartFiles(workspace, records, options);
   const outcome = joinedOutcome(records);
   warnings.add(outcome.receipt.warnings);
-  if (dryRun) warnings.add((await replacement.clearance(options)).warnings);
+  if (dryRun) warnings.add(await clearing.warnings(options));
   await checkInterrupted(signal);
   if (dryRun) return resultOf(job.summary, outcome.receipt, warnings, true);
 
   const staging = new Staging(workspace.area(WHOLE), destination.folder);
   staging.gather(files);
-  const closing = { workspace, staging, destination, replacement, job, outcome, options, warnings };
-  return resultOf(job.summary, await closeAndPublish(closing), warnings, false);
+  const receipt = await clearing.publish({ workspace, staging, destination, job, outcome, options, warnings });
+  const result = resultOf(job.summary, receipt, warnings, false);
+  const { card } = job;
+  if (!card) return result;
+  const { present } = await import('../../release/present.js');
+  return {
+    ...result,
+    release: await withJob({ signal }, ({ inputs }) => present({ inputs, warnings }, location, card)),
+  };
 }
 
 /** Checks that a job's parts belong to one plan and are whole, and publishes them with one receipt. */
-export async function join(destination: string, options: JoinOptions = {}): Promise<WriteResult> {
+export async function join(destination: string, options: JoinOptions = {}): Promise<JoinResult> {
   checkJobOptions(options);
   const workspace = new Workspace(destinationAt(destination, 'folder'));
   if (!workspace.exists) throw noParts(destination);

@@ -4,7 +4,9 @@ import { groupBy } from '../../group-by.js';
 import { ARCHITECTURES } from '../../models/index.js';
 import { REFUSED_FAMILIES } from '../../models/refused.js';
 import type { Architecture } from '../../models/shared/architecture.js';
+import type { JobOptions } from '../../run/job.js';
 import { sortNaturally } from '../../text/order.js';
+import type { TypeListing } from './types.js';
 
 interface ListedArchitecture {
   readonly name: string;
@@ -36,11 +38,7 @@ function listed(name: string, forms: readonly Architecture[]): ListedArchitectur
   };
 }
 
-/** Lists the architectures that convert between the Hugging Face, GGUF and MLX formats. */
-export async function list(subject: 'architectures'): Promise<ArchitectureListing> {
-  if (subject !== 'architectures') {
-    throw new WeightsmithError('usage', `There is no list of "${String(subject)}". Ask for "architectures".`);
-  }
+function listArchitectures(): ArchitectureListing {
   const families = [...groupBy(ARCHITECTURES, ({ label }) => label)].map(([name, forms]) => listed(name, forms));
   return {
     architectures: sortNaturally(families, ({ name }) => name.toLowerCase()),
@@ -50,4 +48,19 @@ export async function list(subject: 'architectures'): Promise<ArchitectureListin
       reason,
     })),
   };
+}
+
+export interface ListOptions extends JobOptions {
+  /** For `types`: the model whose sizes to give. Only its headers are read. */
+  readonly source?: string;
+}
+
+/** Lists the architectures that convert between the Hugging Face, GGUF and MLX formats. */
+export function list(subject: 'architectures'): Promise<ArchitectureListing>;
+/** Lists the types that can be written, each with a line on when to choose it. */
+export function list(subject: 'types', options?: ListOptions): Promise<TypeListing>;
+export async function list(subject: string, options: ListOptions = {}): Promise<ArchitectureListing | TypeListing> {
+  if (subject === 'architectures') return listArchitectures();
+  if (subject === 'types') return (await import('./types.js')).listTypes(options?.source ?? undefined, options);
+  throw new WeightsmithError('usage', `There is no list of "${String(subject)}". Ask for "types" or "architectures".`);
 }

@@ -10,6 +10,7 @@ import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { outgrownF16Warnings, unchangedDraft } from '../../formats/shared/drafts.js';
 import { typeNameWarnings } from '../../formats/target.js';
 import { groupBy } from '../../group-by.js';
+import { ggufWithin } from '../../io/model-name.js';
 import { destinationAt } from '../../io/output/destination.js';
 import { GGML_TYPE_IDS } from '../../quant/ggml/index.js';
 import type { Recipe } from '../../recipes/choose.js';
@@ -29,6 +30,11 @@ const GUESSED_FILE_TYPE = 1024;
 export function defaultOutput(source: string, type: string): string {
   const folder = source.includes('://') ? '.' : path.dirname(source);
   return path.join(folder, `ggml-model-${llamaTypeName(type)}.gguf`);
+}
+
+/** An output that ends in a slash is a folder, in which the file gets the usual name. */
+export function namedOutput(source: string, output: string, type: string): string {
+  return ggufWithin(output, source, findPreset(llamaTypeName(type))?.name);
 }
 
 function copiedFileType({ metadata, weights }: GgufCheckpoint): number {
@@ -52,7 +58,7 @@ async function readRecipe(options: QuantizeOptions, inputs: ExtraInputs): Promis
   }
   const { type, pure, leaveOutputTensor, outputTensorType, tokenEmbeddingType } = options;
   return {
-    preset: presetNamed(llamaTypeName(type)),
+    preset: presetNamed(llamaTypeName(type), 'GGUF'),
     rules: { reading: 'search', rules },
     pure,
     leaveOutputTensor,
@@ -132,5 +138,5 @@ export async function quantize(source: string, output: string, options: Quantize
     throw new WeightsmithError('usage', "quantize needs a type in its options, such as { type: 'q4_k_m' }.");
   }
   checkJobOptions(options, QUANTIZE_OPTIONS);
-  return runCommand(QUANTIZE, source, output, options);
+  return runCommand(QUANTIZE, source, namedOutput(source, output, options.type), options);
 }

@@ -14,6 +14,7 @@ import {
 } from '../../run/options.js';
 import { isJsonObject } from '../../text/json.js';
 import { ALLOW_REQUANTIZE, IMATRIX, REFINE, RULES_FILE } from '../shared/options.js';
+import type { GgufTypeName } from '../shared/type-names.js';
 
 function parseLayers(list: string, earlier: readonly number[] = []): number[] {
   const layers = list.split(',').map((layer) => layer.trim());
@@ -44,7 +45,7 @@ const TENSOR_TYPES: OptionDeclaration<readonly (string | { readonly file: string
 
 export const QUANTIZE_OPTIONS = {
   /** One of llama-quantize's type names or numbers, or `COPY`. */
-  type: required(option<string>(TEXT)),
+  type: required(option<GgufTypeName>(TEXT)),
   allowRequantize: ALLOW_REQUANTIZE,
   leaveOutputTensor: toggle('--leave-output-tensor', 'keep the type of output.weight'),
   pure: toggle('--pure', "give every matrix the base type, without the preset's mix"),

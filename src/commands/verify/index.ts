@@ -4,6 +4,8 @@ import { isProjector, originOf } from '../../checkpoint/checkpoint.js';
 import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { type Finding, findingOf, type Outcome, skipped } from '../../formats/shared/examine-findings.js';
 import { groupBy } from '../../group-by.js';
+import type { Location } from '../../io/source.js';
+import { openRelease } from '../../release/record.js';
 import { checkJobOptions, type Job, type WarningLog, withJob } from '../../run/job.js';
 import {
   findCompanionRecord,
@@ -13,6 +15,7 @@ import {
   readRecord,
   targetOf,
 } from '../../run/read-receipt.js';
+import { counted } from '../../text/phrases.js';
 import { endIdleThreads } from '../../threads/idle.js';
 import type { WritingCommands } from '../shared/command.js';
 import { checkContents, filesInScope } from './contents.js';
@@ -21,6 +24,8 @@ import type { Replay } from './replay/index.js';
 import { checkTensors, type Survey, surveyFiles } from './structure.js';
 
 type CheckName = 'files' | 'config' | 'tensors' | 'tokenizer' | 'values' | 'hashes' | 'source';
+
+type Outcomes = Record<CheckName, Outcome>;
 
 export interface Verification {
   readonly model: string;
@@ -53,7 +58,7 @@ async function recordOf(survey: Survey): Promise<OutputRecord | Outcome> {
   }
 }
 
-function verificationOf(model: string, outcomes: Record<CheckName, Outcome>, warnings: WarningLog): Verification {
+function verificationOf(model: string, outcomes: Outcomes, warnings: WarningLog): Verification {
   const entries = Object.entries(outcomes) as [CheckName, Outcome][];
   const checks = entries.map(([name, { detail, findings, isSkipped }]) => {
     const status = isSkipped ? 'skipped' : 'passed';
@@ -76,10 +81,15 @@ interface Checked {
 const outcomeOf = ({ detail, findings, isSkipped }: Outcome): Outcome => ({ detail, findings, isSkipped });
 
 /** All but the replay. Nothing that it gives holds the model's tensors, so they are freed before the source is planned. */
-async function checkModel(commands: WritingCommands, path: string, job: Job<VerifyOptions>): Promise<Checked> {
+async function checkModel(
+  commands: WritingCommands,
+  path: string,
+  location: Location,
+  job: Job<VerifyOptions>,
+): Promise<Checked> {
   const { source, inputs = [], signal, onProgress, threads, memory } = job.options;
   const { warnings } = job;
-  const target = targetOf(await job.inputs.location(path));
+  const target = targetOf(location);
   const options = { signal, onProgress, threads, memory };
   // The source is opened and dropped first, so that two models are never held. The model's own faults are told first.
   const sketch =
@@ -115,6 +125,16 @@ async function checkModel(commands: WritingCommands, path: string, job: Job<Veri
   return { model: originOf({ folder, namedFile: file }), outcomes, replay };
 }
 
+/** For the models of a release. A check that any of them had counts as made. */
+function summed(all: readonly Outcomes[]): Outcomes {
+  const entries = (Object.keys(all[0] ?? {}) as CheckName[]).map((name) => {
+    const made = all.map((outcomes) => outcomes[name]).filter(({ isSkipped }) => !isSkipped);
+    const detail = `in ${made.length} of ${counted(all.length, 'model')}`;
+    return [name, made.length === 0 ? all[0]?.[name] : { detail, findings: made.flatMap(({ findings }) => findings) }];
+  });
+  return Object.fromEntries(entries);
+}
+
 /** `commands` are those whose receipts can be replayed. */
 export async function verifyWith(
   commands: WritingCommands,
@@ -126,7 +146,19 @@ export async function verifyWith(
   if (source === undefined && inputs.length > 0) throw new WeightsmithError('usage', '--input needs --source.');
   throwIfAborted(signal);
   return withJob(options, async (job) => {
-    const { model, outcomes, replay } = await checkModel(commands, path, job);
-    return verificationOf(model, { ...outcomes, source: await replay() }, job.warnings);
+    async function check(location: Location): Promise<{ model: string; outcomes: Outcomes }> {
+      const { model, outcomes, replay } = await checkModel(commands, path, location, job);
+      return { model, outcomes: { ...outcomes, source: await replay() } };
+    }
+    const location = await job.inputs.location(path);
+    const release = await openRelease(location);
+    if (!release) {
+      const { model, outcomes } = await check(location);
+      return verificationOf(model, outcomes, job.warnings);
+    }
+    const files = new Set(release.quants.flatMap(({ files, projector }) => [files[0]?.name, projector?.name]));
+    const checked: Outcomes[] = [];
+    for (const file of files) if (file) checked.push((await check({ ...location, file })).outcomes);
+    return verificationOf(location.folder.origin, summed(checked), job.warnings);
   });
 }

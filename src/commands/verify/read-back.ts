@@ -3,7 +3,7 @@
 import { type FeedOptions, feedWorkers, type Work } from '../../engine/feed.js';
 import type { Input } from '../../engine/load-unit.js';
 import { type ResourceLimits, resourcesFor } from '../../engine/resources.js';
-import { type Placement, piecesOf } from '../../engine/store.js';
+import { type Placement, piecesOf, xxhashLoading } from '../../engine/store.js';
 import { readRange, type Source } from '../../io/source.js';
 import { type Digests, FileDigest, type PieceTable } from '../../run/hash-worker.js';
 import { Hasher } from '../../run/hashing.js';
@@ -133,6 +133,7 @@ function* interleaved<Item>(lanes: readonly Iterator<Item>[]): Generator<Item> {
 export async function readBack(readings: readonly Reading[], options: FeedOptions & ResourceLimits): Promise<ReadBack> {
   const found: ReadBack = { digests: new Map(), nonFinite: new Map() };
   const cuts: Cut[] = [];
+  await xxhashLoading;
   for (const { source, scanned, hashed } of readings) {
     // A small local file is not worth a thread, and an empty one has no stretch.
     if (hashed && source.size <= (source.descriptor === undefined ? 0 : STRETCH_BYTES)) {

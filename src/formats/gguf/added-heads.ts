@@ -19,8 +19,8 @@ import { valuesOfWeight, type Weight } from '../../tensor/weight.js';
 import { CONFIG_NAME, Config } from '../../text/config.js';
 import { decodeText } from '../../text/decode.js';
 import { readGgufTokenizer } from '../../tokenizers/index.js';
+import { CARD_NAME } from '../shared/card.js';
 import { openPresent } from '../shared/examine.js';
-import { CARD_NAME } from './general.js';
 import { type Module, openInModule, readModuleConfig, readModules, SCORING_MODULE } from './pooling.js';
 
 interface WithHeads {

@@ -1,6 +1,7 @@
 // Between what a source says of itself (its model card's front matter, and its name) and a GGUF's `general.*` keys,
 // which are those of llama.cpp's converter.
 import path from 'node:path';
+import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import {
   arrayValue,
   type GgufMetadata,
@@ -15,8 +16,7 @@ import { valueCount } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
-
-export const CARD_NAME = 'README.md';
+import { CARD_NAME } from '../shared/card.js';
 
 /** Cards that list every benchmark result have about 300 kB of front matter. */
 const MAX_FRONT_MATTER_BYTES = 2 ** 20;
@@ -311,8 +311,8 @@ export function originsOf(metadata: GgufMetadata, key: string): string[] {
   });
 }
 
-/** A README.md with nothing but front matter. Undefined for a GGUF that says nothing of itself. */
-export async function cardText(metadata: GgufMetadata): Promise<string | undefined> {
+/** What a GGUF says of itself, under the keys of a card. */
+function frontMatterFrom(metadata: GgufMetadata): JsonObject {
   const card = new Map<string, string | string[]>();
   for (const [key, [cardKey]] of Object.entries(TEXT_KEYS)) {
     card.set(cardKey, metadataString(metadata, `general.${key}`) ?? '');
@@ -322,9 +322,21 @@ export async function cardText(metadata: GgufMetadata): Promise<string | undefin
     const value = metadata.get(`general.${key}`);
     card.set(written, textsOf(value && plainValue(value)));
   }
-  const stated = [...card].filter(([, value]) => value.length > 0);
-  if (stated.length === 0) return undefined;
+  return Object.fromEntries([...card].filter(([, value]) => value.length > 0));
+}
+
+/** The front matter of a model's card, or what stands for it in a GGUF. */
+export async function cardValuesOf(checkpoint: Checkpoint): Promise<JsonObject> {
+  return checkpoint.dialect === 'gguf'
+    ? frontMatterFrom(checkpoint.metadata)
+    : (await readCard(checkpoint.folder)).values;
+}
+
+/** A README.md with nothing but front matter. Undefined for a GGUF that says nothing of itself. */
+export async function cardText(metadata: GgufMetadata): Promise<string | undefined> {
+  const stated = frontMatterFrom(metadata);
+  if (Object.keys(stated).length === 0) return undefined;
   const { stringify } = await import('yaml');
   // Python reads YAML 1.1, in which a bare `no` is false.
-  return `---\n${stringify(Object.fromEntries(stated), { version: '1.1', lineWidth: 0 })}---\n`;
+  return `---\n${stringify(stated, { version: '1.1', lineWidth: 0 })}---\n`;
 }

@@ -153,6 +153,11 @@ export async function ggufDraftOf(
   return draft;
 }
 
+/** A draft as it would be for another preset. Its tensors keep their views. */
+export function retyped(draft: GgufDraft, target: Target): GgufDraft {
+  return draft.isLaidOut ? draft : { ...draft, tensors: draft.tensors.map((tensor) => withBaseType(tensor, target)) };
+}
+
 /** Of the quantized tensors for which no type was asked. */
 function decodingWarnings({ tensors }: GgufDraft, rules: RuleList | undefined): Warning[] {
   const decoded = tensors

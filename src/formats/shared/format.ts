@@ -4,6 +4,7 @@ import type { Checkpoint, Contents, Dialect } from '../../checkpoint/checkpoint.
 import type { Destination } from '../../io/output/destination.js';
 import type { Plan } from '../../plan/plan.js';
 import type { ParsedType } from '../../quant/index.js';
+import type { CardStyle } from '../../quant/shared/scheme.js';
 import type { ImportanceMatrix } from '../../recipes/importance.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { RuleList } from '../../recipes/rules.js';
@@ -49,6 +50,8 @@ export interface Output {
   checkSettings?(settings: ConversionSettings): void;
   /** Drafts the model's tensors under the format's names, gives each its type, and lays out the files. */
   plan(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan>;
+  /** Set where every folder of this format gets a model card of its own. */
+  readonly card?: CardStyle;
   /** Absent where `fit` cannot choose its types. */
   readonly fitting?: () => Promise<Fitting>;
 }

@@ -62,6 +62,17 @@ export const bitsandbytes: QuantScheme = {
     format: 'hf',
     label: 'bitsandbytes',
     help: [...BY_TYPE_NAME.keys()],
+    // A block's scale is one byte, and 256 of those share an f32.
+    usualBits: Object.fromEntries([...BY_TYPE_NAME.keys()].map((name) => [name, 4 + (8 + 32 / 256) / BLOCK])),
+    card: {
+      library: 'transformers',
+      tags: ['bitsandbytes', '4-bit'],
+      runtime: 'transformers with bitsandbytes',
+      example: {
+        language: 'python',
+        lines: ['from transformers import pipeline', '', 'run = pipeline("text-generation", model=".")'],
+      },
+    },
     hasDoubleQuant: true,
     parse: (text) => (BY_TYPE_NAME.has(text.toLowerCase()) ? { name: text.toLowerCase(), bits: 4 } : undefined),
     async quantizer(type, model) {

@@ -2,8 +2,8 @@
 
 import { F32 } from '../../tensor/encoding.js';
 import { integerTypes } from '../shared/integers.js';
-import { bitsOf } from '../shared/scaled-blocks.js';
-import { packedTypes, type QuantScheme } from '../shared/scheme.js';
+import { bitsOf, bitsPerWeight } from '../shared/scaled-blocks.js';
+import { packedTypes, type QuantScheme, SERVER_CARD } from '../shared/scheme.js';
 import { COMPRESSED_TYPES, type CompressedType, encodingsOf, NVFP4_NOISE } from './types.js';
 
 const typeNamed = (text: string): CompressedType | undefined =>
@@ -27,6 +27,10 @@ export const compressedTensors: QuantScheme = {
     format: 'hf',
     label: 'compressed-tensors',
     help: ['fp8', 'w8a16', 'w4a16 (both also with -g64 or -g32)', 'nvfp4a16', 'mxfp4a16'],
+    usualBits: Object.fromEntries(
+      COMPRESSED_TYPES.filter(({ name }) => !name.includes('-g')).map((type) => [type.name, bitsPerWeight(type)]),
+    ),
+    card: { ...SERVER_CARD, tags: ['compressed-tensors', ...SERVER_CARD.tags] },
     hasDoubleQuant: false,
     takesExpertsApart: true,
     parse(text) {

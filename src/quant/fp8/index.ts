@@ -1,7 +1,7 @@
 // 8-bit floats with scales, as DeepSeek, transformers and FBGEMM store them.
 
 import { F32 } from '../../tensor/encoding.js';
-import { packedTypes, type QuantScheme, symmetric } from '../shared/scheme.js';
+import { packedTypes, type QuantScheme, SERVER_CARD, symmetric } from '../shared/scheme.js';
 import { BLOCK_STEM, TILED } from './tiles.js';
 
 /** Every scale is shared widely, but steps grow with the value. The subnormal ones are even. */
@@ -36,6 +36,8 @@ export const fp8: QuantScheme = {
     format: 'hf',
     label: 'FP8',
     help: [BLOCK_TYPE],
+    usualBits: { [BLOCK_TYPE]: 8 },
+    card: { ...SERVER_CARD, tags: ['fp8', ...SERVER_CARD.tags] },
     hasDoubleQuant: false,
     takesExpertsApart: true,
     parse: (text) => (text.toLowerCase() === BLOCK_TYPE ? { name: BLOCK_TYPE, bits: 8 } : undefined),

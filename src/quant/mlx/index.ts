@@ -3,6 +3,7 @@ import { blockEncoding, byteLength, type Encoding, FLOAT_TYPES, type Repacker } 
 import { gridOfView, repacks } from '../../tensor/repack.js';
 import type { View } from '../../tensor/view.js';
 import { GGML_MXFP4 } from '../ggml/index.js';
+import { bitsPerWeight } from '../shared/scaled-blocks.js';
 import { type QuantScheme, type QuantType, roundedType, withOffset } from '../shared/scheme.js';
 import { MODE_TYPES, MODES, MXFP4_MODE, modeName, modeTypeName } from './modes.js';
 
@@ -151,6 +152,10 @@ export const mlx: QuantScheme = {
     label: 'MLX',
     hasDoubleQuant: false,
     help: [AFFINE_TYPES_HELP, ...MODES.map(modeTypeName)],
+    usualBits: Object.fromEntries([
+      ...AFFINE_BITS.map((bits) => [affineTypeName({ bits, group: DEFAULT_GROUP }), bits + (2 * 16) / DEFAULT_GROUP]),
+      ...MODES.map((mode) => [modeTypeName(mode), bitsPerWeight(mode)]),
+    ]),
     parse(text) {
       const scheme = parseMlxScheme(text);
       return scheme && { name: mlxTypeName(scheme), bits: scheme.bits };

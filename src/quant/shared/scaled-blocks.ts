@@ -29,6 +29,11 @@ export interface ScaledKernels {
 export const bitsOf = ({ levels }: Pick<ScaledBlocks, 'levels'>): number =>
   levels === 'INT4' || levels === 'E2M1' ? 4 : 8;
 
+/** With the scales, in a model of sixteen bits. One for a whole row counts for nothing. */
+export function bitsPerWeight(blocks: Omit<ScaledBlocks, 'group'> & { readonly group: number | undefined }): number {
+  return bitsOf(blocks) + (blocks.scales === 'FLOAT' ? 16 : 8) / (blocks.group ?? Infinity);
+}
+
 /** Only the types of four bits gain enough from a search. */
 export function refinementOf({ levels }: Pick<ScaledBlocks, 'levels'>): Encoding['refines'] {
   if (levels === 'E2M1') return 'always';

@@ -111,11 +111,33 @@ export interface Reader {
   group(stored: StoredTensors, quantization: Config, model: ModelToRead): Grouping | Promise<Grouping>;
 }
 
+/** What the model card of a folder says of its format. */
+export interface CardStyle {
+  /** As the Hub names it. */
+  readonly library: string;
+  readonly tags: readonly string[];
+  /** Completes "quantized for". */
+  readonly runtime: string;
+  /** Runs the model in the working folder. */
+  readonly example: { readonly language: string; readonly lines: readonly string[] };
+}
+
+export const SERVER_CARD: CardStyle = {
+  library: 'transformers',
+  tags: ['vllm'],
+  runtime: 'vLLM and SGLang',
+  example: { language: 'sh', lines: ['vllm serve .'] },
+};
+
 interface Naming {
   /** The library's name, for messages. */
   readonly label: string;
   /** Its types, or the forms of their names, for `--help`. */
   readonly help: readonly string[];
+  /** Its usual types, each with the bits that a quantized layer then takes for a weight. */
+  readonly usualBits: Readonly<Record<string, number>>;
+  /** Absent where its format has one for all types. */
+  readonly card?: CardStyle;
   /** Whether it quantizes its scales too, unless `--no-double-quant` is given. */
   readonly hasDoubleQuant: boolean;
   /** If the text names one of its types: the canonical name, as a receipt records it, and the bits of a code. */

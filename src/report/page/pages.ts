@@ -5,17 +5,19 @@ import { isMismatch, type WeightComparison } from '../../commands/diff/verdict.j
 import type { Evaluation } from '../../commands/eval/index.js';
 import type { Inspection } from '../../commands/inspect/index.js';
 import type { Recorded, RecordedReceipt, RecordedWeight } from '../../commands/inspect/recorded.js';
+import type { Warning } from '../../errors.js';
 import type { FitPoint, FitResult, FittedTensor } from '../../fit/result.js';
 import type { OutputRecord } from '../../run/read-receipt.js';
 import { type SizedTensor, summarize } from '../../run/summary.js';
 import { valueCount } from '../../tensor/encoding.js';
-import { formatBytes, listSome } from '../../text/phrases.js';
-import { settingState, statusCounts, statusText } from '../diff.js';
+import { formatBytes, groupDigits, listSome } from '../../text/phrases.js';
+import { settingState, shownError, statusCounts, statusText } from '../diff.js';
 import { type Fact, inspectionFacts, warningCodes } from '../inspection.js';
 import { EVALUATION_TITLES, evaluationCaption, evaluationRows } from '../measured.js';
+import { quantCells } from '../release.js';
 import { parametersPhrase, sizePhrase } from '../tensors.js';
 import { type PageContents, pageTensor, sizesOf } from './contents.js';
-import type { CurvePoint, PageTensor } from './data.js';
+import type { CurvePoint, PageTable, PageTensor } from './data.js';
 
 const RECEIPT_ERROR_CAPTION =
   'From the receipt: the root mean square error over that of the values, on a sample. A cell shows its worst tensor.';
@@ -36,19 +38,65 @@ function runFacts({ receipts }: OutputRecord): Fact[] {
   ]);
 }
 
+/** None if there are no warnings. */
+function warningTables(warnings: readonly Warning[], title = 'Warnings'): PageTable[] {
+  const columns = [
+    { title: 'Code', kind: 'text' },
+    { title: 'Message', kind: 'text' },
+  ] as const;
+  return warnings.length === 0 ? [] : [{ title, columns, rows: warnings.map(({ code, message }) => [code, message]) }];
+}
+
+/** The first column names each row, and the others are numbers. */
+function figuresTable(title: string, named: string, titles: readonly string[], rows: PageTable['rows']): PageTable {
+  const numbers = titles.map((each) => ({ title: each, kind: 'number' }) as const);
+  return { title, columns: [{ title: named, kind: 'text' }, ...numbers], rows };
+}
+
+function quantTables({ quants }: Inspection): PageTable[] {
+  if (!quants) return [];
+  const { titles, rows } = quantCells(quants);
+  return [figuresTable('The quants of this release', 'File', titles, rows)];
+}
+
+function jobTables({ files, receipts }: OutputRecord): PageTable[] {
+  const options = Object.entries(receipts[0]?.options ?? {}).filter(([, value]) => value !== null);
+  return [
+    {
+      title: 'Files',
+      columns: [
+        { title: 'File', kind: 'text' },
+        { title: 'Bytes', kind: 'number' },
+        { title: 'SHA-256', kind: 'code' },
+      ],
+      rows: files.map(({ name, bytes = 0, sha256 = '' }) => [name, groupDigits(bytes), sha256]),
+    },
+    {
+      title: 'Options',
+      columns: [
+        { title: 'Option', kind: 'text' },
+        { title: 'Value', kind: 'code' },
+      ],
+      rows: options.map(([name, value]) => [name, typeof value === 'string' ? value : JSON.stringify(value)]),
+    },
+  ];
+}
+
 export function inspectionPage(inspection: Inspection, { weights, record }: Recorded): PageContents {
   return {
     command: 'inspect',
     title: inspection.source,
     facts: [...inspectionFacts(inspection), ...(record ? runFacts(record) : [])],
+    tables: [...quantTables(inspection), ...warningTables(inspection.warnings)],
     sizes: sizesOf(inspection),
     tensors: weights.map(recordedTensor),
     errorCaption: record && RECEIPT_ERROR_CAPTION,
   };
 }
 
-export function receiptPage({ weights, record, hasModel }: RecordedReceipt): PageContents {
-  const files = record.files.map(({ bytes = 0 }) => ({ bytes }));
+export function receiptPage({ weights, record, hasModel, warnings: now }: RecordedReceipt): PageContents {
+  // As on the model's own page, the size is that of the files with weights.
+  const files = record.files.filter(({ tensors }) => tensors.length > 0).map(({ bytes = 0 }) => ({ bytes }));
   const summary = summarize(weights, files);
   const warnings = record.receipts.flatMap((receipt) => receipt.warnings);
   const dropped = record.receipts.flatMap((receipt) => receipt.dropped.map(({ name }) => name));
@@ -62,9 +110,10 @@ export function receiptPage({ weights, record, hasModel }: RecordedReceipt): Pag
       ['Parameters', parametersPhrase(summary.parameters)],
       ['Size', sizePhrase(summary)],
       ['Dropped', listSome(dropped) || 'nothing'],
-      ['Warnings', warningCodes(warnings) || 'none'],
+      ['Warnings', warningCodes([...now, ...warnings]) || 'none'],
       ...(mayBePacked ? [caveat] : []),
     ],
+    tables: [...warningTables(now), ...warningTables(warnings, 'Warnings of the job'), ...jobTables(record)],
     sizes: sizesOf(summary),
     tensors: weights.map(recordedTensor),
     errorCaption: RECEIPT_ERROR_CAPTION,
@@ -80,15 +129,15 @@ function bytesInB(weight: SizedTensor, counterpart: SizedTensor | undefined): nu
 }
 
 function comparedTensor(finding: WeightComparison, { inA, inB }: ComparedWeights): PageTensor {
-  const { name, status, nameInB, dtypeA, dtypeB, relativeError, cause, explanation, leftOut } = finding;
+  const { name, status, nameInB, dtypeA, dtypeB, cause, explanation, leftOut } = finding;
   const isOnlyInB = status === 'only-in-b';
   const weight = (isOnlyInB ? inB : inA).get(name) as SizedTensor;
   const counterpart = isOnlyInB ? weight : nameInB === undefined ? undefined : inB.get(nameInB);
   return {
     ...pageTensor(weight),
     type: [...new Set([dtypeA, dtypeB])].filter(Boolean).join(' → '),
-    bytes: bytesInB(weight, counterpart),
-    error: relativeError !== null && Number.isFinite(relativeError) ? relativeError : undefined,
+    bytes: cause === 'shape' ? counterpart?.bytes : bytesInB(weight, counterpart),
+    error: shownError(finding),
     note: [statusText(finding), cause, explanation, leftOut].filter(Boolean).join(': '),
     isFault: isMismatch(finding),
   };
@@ -100,18 +149,19 @@ function settingsFact(differences: Comparison['config']): string {
 }
 
 export function diffPage(compared: ComparedWeights): PageContents {
-  const { a, b, differs, weights, config, tokenizer, warnings } = compared.comparison;
+  const { differs, weights, config, tokenizer, warnings } = compared.comparison;
   return {
     command: 'diff',
     title: differs ? 'The models differ' : 'The models match',
     facts: [
-      ['A', a.origin],
-      ['B', b.origin],
+      ['A', compared.labels[0]],
+      ['B', compared.labels[1]],
       ['Weights', statusCounts(weights)],
       ['Config', settingsFact(config)],
       ['Tokenizer', settingsFact(tokenizer)],
       ['Warnings', warningCodes(warnings) || 'none'],
     ],
+    tables: warningTables(warnings),
     sizes: [
       { title: 'Size by role in A', shares: summarize([...compared.inA.values()], []).roles },
       { title: 'Size by role in B', shares: summarize([...compared.inB.values()], []).roles },
@@ -160,6 +210,7 @@ export function fitPage(result: FitResult): PageContents {
       marksTitle: 'presets',
       best: { points: curve.filter(isShown).map(curvePoint), chosen: { ...curvePoint(result), name: 'this fit' } },
     },
+    tables: warningTables(warnings),
     sizes: sizesOf(result),
     tensors: tensors.map((tensor) => fittedTensor(tensor, cost)),
     errorCaption:
@@ -169,8 +220,7 @@ export function fitPage(result: FitResult): PageContents {
 
 export function evaluationPage(evaluation: Evaluation): PageContents {
   const { reference, models, text, warnings } = evaluation;
-  const numbers = EVALUATION_TITLES.map((title) => ({ title, kind: 'number' }) as const);
-  const columns = [{ title: 'Model', kind: 'text' } as const, ...numbers];
+  const figures = figuresTable('Quality', 'Model', EVALUATION_TITLES, evaluationRows(evaluation));
   return {
     command: 'eval',
     title: reference.name,
@@ -178,7 +228,7 @@ export function evaluationPage(evaluation: Evaluation): PageContents {
       ['Text', text],
       ['Warnings', warningCodes(warnings) || 'none'],
     ],
-    tables: [{ title: 'Quality', caption: evaluationCaption(evaluation), columns, rows: evaluationRows(evaluation) }],
+    tables: [{ ...figures, caption: evaluationCaption(evaluation) }, ...warningTables(warnings)],
     curve: {
       errorTitle: 'KL divergence',
       caption: 'Lower and further left is better. Zero is drawn on the lower edge.',

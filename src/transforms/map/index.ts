@@ -28,9 +28,18 @@ export async function mappingOf(
 const MISFITS: readonly ErrorCode[] = ['bad-shape', 'missing-tensor', 'unexpected-tensor'];
 
 /** The source as `--map` leaves it. */
-export async function withMap(source: Checkpoint, file: string, destination: Destination, inputs: ExtraInputs) {
+export async function applyMapFile(
+  source: Checkpoint,
+  file: string,
+  inputs: ExtraInputs,
+): Promise<{ mapping: Mapping; checkpoint: Checkpoint }> {
   const mapping = await mappingOf(source, file, inputs);
-  const checkpoint = unwrappedAgain(mappedCheckpoint(source, mapping));
+  return { mapping, checkpoint: unwrappedAgain(mappedCheckpoint(source, mapping)) };
+}
+
+/** The same, for a job that writes. */
+export async function withMap(source: Checkpoint, file: string, destination: Destination, inputs: ExtraInputs) {
+  const { mapping, checkpoint } = await applyMapFile(source, file, inputs);
 
   /** Runs a planner of `checkpoint`, and adds what the map dropped, its warnings and its audit. */
   async function planWith(planner: () => Promise<Plan>): Promise<Plan> {

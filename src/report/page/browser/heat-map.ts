@@ -141,7 +141,7 @@ export function heatMapSection(map: HeatMap, search: (words: string) => void): H
     html(
       'tr',
       {},
-      html('th', { scope: 'row', title: row.role }, row.role),
+      html('th', { scope: 'row', title: row.role }, html('bdi', {}, row.role)),
       ...row.cells.map((cell, index) => cellElement(cell, row, index)),
     );
   const numbers = layers.map((layer) => html('th', { scope: 'col' }, String(layer)));

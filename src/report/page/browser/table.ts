@@ -19,6 +19,8 @@ interface TensorColumn {
 const bitsOf = ({ bytes, parameters }: PlacedTensor): number | undefined =>
   bytes === undefined || parameters === 0 ? undefined : (8 * bytes) / parameters;
 
+const FAULT_RANK = 1e6;
+
 const TENSOR_COLUMNS: readonly TensorColumn[] = [
   { title: 'Tensor', kind: 'name', text: ({ name }) => name },
   { title: 'Type', kind: 'type', text: ({ type }) => type },
@@ -34,23 +36,30 @@ const TENSOR_COLUMNS: readonly TensorColumn[] = [
     title: 'Error',
     kind: 'number',
     text: ({ error }) => (error === undefined ? '' : formatPercent(error)),
-    number: ({ error }) => error,
+    // A fault ranks above every error, whether or not it has one.
+    number: ({ error = -1, isFault }) => (isFault ? FAULT_RANK + Math.min(error, FAULT_RANK) : error),
   },
   { title: 'Note', kind: 'note', text: ({ note = '', isFault }) => (isFault ? `! ${note}` : note) },
 ];
 
-/** Gives the tensors that have every word of a query. `role:` and `layer:` words must match whole. */
+const SEARCH_HELP =
+  'Every word must be in a name, a type or a kind, such as ffn_down, q4_k, attention or fault. layer:3, layer:none and role:attn_q match whole, and note:word looks in the notes.';
+const NOTE_PREFIX = 'note:';
+
 function searcher(tensors: readonly PlacedTensor[]): (query: string) => PlacedTensor[] {
   const indexed = tensors.map((tensor) => {
     const { name, type, note = '', role, layer = 'none', isFault } = tensor;
-    const text = [name, type, note, roleOf(name), isFault ? 'fault' : ''].join('\n').toLowerCase();
-    return { tensor, text, places: [`role:${role.toLowerCase()}`, `layer:${layer}`] };
+    const text = [name, type, roleOf(name), isFault ? 'fault' : ''].join('\n').toLowerCase();
+    const places = [`role:${role.toLowerCase()}`, `layer:${layer}`];
+    const has = (word: string): boolean =>
+      word.startsWith(NOTE_PREFIX)
+        ? note.toLowerCase().includes(word.slice(NOTE_PREFIX.length))
+        : places.includes(word) || text.includes(word);
+    return { tensor, has };
   });
   return (query) => {
     const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-    return indexed
-      .filter(({ text, places }) => words.every((word) => places.includes(word) || text.includes(word)))
-      .map(({ tensor }) => tensor);
+    return indexed.filter(({ has }) => words.every(has)).map(({ tensor }) => tensor);
   };
 }
 
@@ -85,16 +94,20 @@ function spacer(rows: number): HTMLElement {
 }
 
 function tensorRow(tensor: PlacedTensor, index: number, columns: readonly TensorColumn[]): HTMLElement {
-  const cells = columns.map(({ kind, text }) => html('td', { class: kind, title: text(tensor) }, text(tensor)));
+  const cells = columns.map(({ kind, text }) =>
+    html('td', { class: kind, title: text(tensor) }, html('bdi', {}, text(tensor))),
+  );
   return html('tr', { class: tensor.isFault ? 'faulty' : '', 'aria-rowindex': index + 2 }, ...cells);
 }
 
 /** From all rows, so that widths do not change with the rows in view. */
 function columnWidths(columns: readonly TensorColumn[], tensors: readonly PlacedTensor[]): HTMLElement {
-  const widths = columns.map(({ title, text }) => {
+  const widths = columns.map(({ title, kind, text }) => {
     const longest = tensors.reduce((most, tensor) => Math.max(most, text(tensor).length), title.length + 2);
     const column = html('col');
-    column.style.width = `calc(${Math.min(longest, WIDEST_COLUMN)}ch + 24px)`;
+    const width = `${Math.min(longest, WIDEST_COLUMN)}ch + 24px`;
+    // The name stays in view, so on a narrow screen it must leave room for the rest.
+    column.style.width = kind === 'name' ? `min(${width}, 45vw)` : `calc(${width})`;
     return column;
   });
   return html('colgroup', {}, ...widths);
@@ -123,7 +136,7 @@ export function tensorTable(tensors: readonly PlacedTensor[]): TensorTable {
   let found = tensors;
 
   const input = html('input', { type: 'search', 'aria-label': 'Search tensors', spellcheck: 'false' });
-  input.placeholder = 'Search names, types and notes';
+  input.placeholder = 'Search names and types';
   const count = html('span', { role: 'status' });
   const body = html('tbody');
   const head = headerRow(columns, (order) => {
@@ -161,5 +174,9 @@ export function tensorTable(tensors: readonly PlacedTensor[]): TensorTable {
   input.addEventListener('input', update);
   scroller.addEventListener('scroll', draw, { passive: true });
   update();
-  return { element: section('tensors', 'Tensors', html('div', { class: 'search' }, input, count), scroller), search };
+  const help = html('p', { class: 'caption' }, SEARCH_HELP);
+  return {
+    element: section('tensors', 'Tensors', help, html('div', { class: 'search' }, input, count), scroller),
+    search,
+  };
 }
