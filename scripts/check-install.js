@@ -49,17 +49,9 @@ function installAsLibrary() {
   fs.writeFileSync(path.join(project, 'package.json'), '{ "type": "module" }');
   fs.writeFileSync(path.join(project, 'use.ts'), program);
   npm(project, 'install', gitUrl);
-  const types = ['--typeRoots', path.join(ROOT, 'node_modules/@types'), '--types', 'node'];
-  run(
-    project,
-    process.execPath,
-    path.join(ROOT, 'node_modules/typescript/bin/tsc'),
-    'use.ts',
-    '--strict',
-    '--module',
-    'nodenext',
-    ...types,
-  );
+  const strictest = ['--strict', '--exactOptionalPropertyTypes', '--skipLibCheck', 'false'];
+  const compiler = path.join(ROOT, 'node_modules/typescript/bin/tsc');
+  run(project, process.execPath, compiler, 'use.ts', ...strictest, '--module', 'nodenext');
   return (output) => run(project, process.execPath, 'use.js', model, output);
 }
 

@@ -1,3 +1,4 @@
+/// <reference types="node" preserve="true" />
 // The public API. Whatever is exported here keeps working in every later release.
 
 export { audit } from './commands/audit/index.js';

@@ -191,7 +191,9 @@ function unmetPreset(word: string, { preset }: Request, matrices: readonly Plann
   const named = findPreset(spelled) ?? findPreset(spelled.replace(/_[^_]+$/, ''));
   if (!named) return undefined;
   const holdsBase = matrices.some(({ dtype, shape }) => dtype === typeThatFits(named.base, rowLength(shape)));
-  const isOtherMix = preset !== undefined && preset !== named && preset.base === named.base && named.name === spelled;
+  // Q4_K_L and its kin may also be made from their base, with flags or rules.
+  const isExact = named.name === spelled && !named.tables;
+  const isOtherMix = preset !== undefined && preset !== named && preset.base === named.base && isExact;
   const isMet = preset === named || preset?.base === named.base || (holdsBase && !preset);
   return isMet && !isOtherMix ? undefined : named.name.toLowerCase();
 }

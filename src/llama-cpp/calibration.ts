@@ -31,13 +31,13 @@ import { defaultCalibrationText, isConversation, readText, type Text, transcript
 const CHUNK_TOKENS = 512;
 const TEMPLATE_MILLISECONDS = 30_000;
 
-export interface CalibrationOptions extends StagingOptions {
+interface CalibrationOptions extends StagingOptions {
   readonly text?: string;
   readonly llamaCpp?: string;
 }
 
 /** The experts of one layer that no token of the text was sent to. Both count from 0. */
-export interface UnreachedExperts {
+interface UnreachedExperts {
   readonly layer: number;
   readonly experts: readonly number[];
 }
@@ -51,7 +51,7 @@ export interface Calibrated {
   readonly unreachedExperts: readonly UnreachedExperts[];
 }
 
-export interface Calibration {
+interface Calibration {
   /** The text's name. */
   readonly text: string;
   readonly temporaryBytes: number;

@@ -25,7 +25,7 @@ const DEFAULT_CHUNKS = 32;
 /** A token has at least about this many bytes. */
 const FEWEST_BYTES_PER_TOKEN = 2;
 
-export interface EvaluationOptions extends StagingOptions {
+interface EvaluationOptions extends StagingOptions {
   readonly text?: string;
   readonly chunks?: number;
   readonly llamaCpp?: string;
@@ -36,7 +36,7 @@ export interface Judged extends Pick<RunnableModel, 'place' | 'stagedBytes'> {
   readonly name: string;
 }
 
-export interface Judge {
+interface Judge {
   /** The text's name. */
   readonly text: string;
   /** The most disk that judging these takes at one time. */

@@ -17,7 +17,7 @@ const sampleSchema = z.union([conversationSchema, z.object({ text: z.string() })
 export type Message = z.infer<typeof messageSchema>;
 export type Conversation = z.infer<typeof conversationSchema>;
 /** As a line of a Hugging Face data set has it. */
-export type Sample = z.infer<typeof sampleSchema>;
+type Sample = z.infer<typeof sampleSchema>;
 
 export interface Text {
   /** As results and an importance matrix name it. */

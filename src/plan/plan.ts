@@ -56,6 +56,8 @@ export interface Plan {
   readonly overflow?: OverflowPolicy;
   /** Set where the files are those of several outputs, whose tensors have the same view objects. Each is read once. */
   readonly sharesViews?: boolean;
+  /** Set where the source's model card is not copied, since it would tell of other files. */
+  readonly hasOwnCard?: boolean;
 }
 
 export function literalFile(name: string, content: string | Uint8Array): PlannedFile {

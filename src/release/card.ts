@@ -19,7 +19,7 @@ import { type Measurements, type ReleaseFacts, type StoredQuant, usualQuant } fr
 const PLOT_NAME = 'quality.svg';
 const MODELFILE_NAME = 'Modelfile';
 
-export interface Presented {
+interface Presented {
   readonly facts: ReleaseFacts;
   /** At least one, smallest first. */
   readonly quants: readonly StoredQuant[];

@@ -137,7 +137,7 @@ export function usualQuant<Each extends Quant>(quants: readonly Each[]): Each | 
   return quants.toSorted((a, b) => distance(a) - distance(b))[0];
 }
 
-export interface OpenedRelease {
+interface OpenedRelease {
   readonly record: ReleaseRecord;
   /** At least one. */
   readonly quants: readonly StoredQuant[];

@@ -5,13 +5,13 @@ import { openSideFiles } from '../checkpoint/side-files.js';
 import { checkLimits } from '../engine/resources.js';
 import { throwIfAborted, type Warning } from '../errors.js';
 import { openCheckpoint } from '../formats/index.js';
+import type { CardFacts } from '../formats/shared/card.js';
 import type { Destination } from '../io/output/destination.js';
 import type { Location, Source } from '../io/source.js';
 import type { Inputs } from './fill.js';
 import { ExtraInputs } from './inputs.js';
 import { checkOptionKinds, type Declarations, type JOB_OPTIONS, type OptionsOf, WRITE_OPTIONS } from './options.js';
-import type { WholeJob } from './publishing.js';
-import type { ManifestDraft, Request } from './receipt.js';
+import type { ManifestDraft, OwnOutput, Request } from './receipt.js';
 
 /** What every job takes. */
 export interface JobOptions extends OptionsOf<typeof JOB_OPTIONS> {}
@@ -106,12 +106,15 @@ export function withCheckpoint<Result>(
 }
 
 /** A writing job once it is planned: all that a run needs besides the plan. */
-export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'>, Pick<WholeJob, 'outputs' | 'card'> {
+export interface WriteJob extends Job<WriteOptions>, Omit<Inputs, 'sources'> {
   readonly checkpoint: Checkpoint;
   readonly destination: Destination;
   readonly request: Pick<Request, 'command' | 'options'>;
   /** For `cast`: a file that needs the run's hashes. */
   readonly manifest?: ManifestDraft;
+  /** For `release`: its quants, and what its card is made from. */
+  readonly outputs?: readonly OwnOutput[];
+  readonly card?: CardFacts;
   /** Runs once nothing stands in the job's way. */
   beforeWriting?(): Promise<void>;
 }

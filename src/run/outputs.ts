@@ -10,8 +10,8 @@ import { Staging, stampAt } from '../io/output/staging.js';
 import { Workspace } from '../io/output/workspace.js';
 import type { Source } from '../io/source.js';
 import type { JobOptions } from './job.js';
-import { allNamesOf, type Closing, checkStaged, closeAndPublish, type OwnOutput, type WholeJob } from './publishing.js';
-import type { Receipt } from './receipt.js';
+import { allNamesOf, type Closing, checkStaged, closeAndPublish, type WholeJob } from './publishing.js';
+import type { OwnOutput, Receipt } from './receipt.js';
 import { Replacement } from './replacing.js';
 
 /** What a job may replace at its destination. */

@@ -20,21 +20,9 @@ import { unlessItFails } from '../unless-it-fails.js';
 import { wholeAmong } from './hashing.js';
 import type { Identity } from './identity.js';
 import { checkInterrupted, type Job, type JobOptions, type WarningLog } from './job.js';
-import { type ManifestDraft, manifestText, type Receipt } from './receipt.js';
+import { type ManifestDraft, manifestText, type OwnOutput, type Receipt } from './receipt.js';
 import type { Replacement } from './replacing.js';
 import type { Summary } from './summary.js';
-
-/** One of several models that a job makes in its folder. */
-export interface OwnOutput extends Pick<Receipt, 'dropped' | 'warnings'> {
-  /** As a job of its own would name its destination. */
-  readonly name: string;
-  /** Of its files. */
-  readonly names: readonly string[];
-  readonly request: Pick<Receipt, 'command' | 'options'>;
-  readonly summary: Summary;
-  /** Whether it takes the place of what is left of an earlier one. */
-  readonly isRemade: boolean;
-}
 
 /** The same in every part of a job, but for what tells its copy of the source. */
 export interface WholeJob {
@@ -231,7 +219,7 @@ export async function settlePublishing(
 }
 
 /** Settles a file whose last job was killed while it was being published. */
-export async function finishEdit(
+export async function settleFile(
   destination: Destination,
   options: JobOptions & { readonly dryRun?: boolean },
   warnings: WarningLog,

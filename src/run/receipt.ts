@@ -20,6 +20,7 @@ import { counted } from '../text/phrases.js';
 import { packageVersion } from '../version.js';
 import type { RunResult } from './fill.js';
 import { checksumText, type Digests } from './hash-worker.js';
+import type { Summary } from './summary.js';
 
 /** What a cast did with finite values. */
 export interface CastCounts {
@@ -150,6 +151,18 @@ export function buildReceipt(request: Request, plan: Plan, result: RunResult, wa
     warnings,
     previous: request.previous,
   };
+}
+
+/** One of several models that a job makes in its folder. */
+export interface OwnOutput extends Pick<Receipt, 'dropped' | 'warnings'> {
+  /** As a job of its own would name its destination. */
+  readonly name: string;
+  /** Of its files. */
+  readonly names: readonly string[];
+  readonly request: Pick<Receipt, 'command' | 'options'>;
+  readonly summary: Summary;
+  /** Whether it takes the place of what is left of an earlier one. */
+  readonly isRemade: boolean;
 }
 
 /** A cast's manifest, but for the hashes and the time. It is plain data, since `join` may be the one to complete it. */

@@ -38,7 +38,7 @@ export interface FinishedSubtensor {
 }
 
 /** What is known of a weight once all its blocks are encoded. */
-export interface Encoded {
+interface Encoded {
   readonly shape: readonly number[];
   /** Empty unless they were held back. */
   readonly scales: Float32Array;

@@ -105,7 +105,7 @@ describe('bad usage exits with 2, one line, and JSON on request', () => {
     [['meta', 'get', 'o.gguf'], /Usage: weightsmith meta \[options\] <FILE\.gguf> <action>/],
     [['quantize', 'in.gguf', 'out.gguf'], /The type is missing/],
     [['convert', source, 'o.gguf', '--typ', 'f16'], /Did you mean --type/],
-    [['convert', source, 'o.gguf', '--type', 'q9'], /Unknown type "q9".*q4_k_m/],
+    [['convert', source, 'o.gguf', '--type', 'q9'], /Unknown type "q9"\. Did you mean q8_0.*list types/],
     [['convert', source, 'o.safetensors', '--type', 'q8_0'], /--type q8_0 means GGUF.*o\.safetensors/],
     [['convert', source, 'o.gguf', '--to', 'onnx'], /--to must be/],
     [['convert', source, 'o.safetensors', '--max-shard-size', '1GB'], /one file/],
@@ -150,7 +150,7 @@ test('a destination that is named like something else gets a warning', async () 
   const codesFor = async (name, type) => warningCodes(await convert(source, scratchPath(name), { type, dryRun: true }));
   assert.deepEqual(await codesFor('out.onnx'), ['destination-name']);
   assert.deepEqual(await codesFor('out.bin', 'q8_0'), ['destination-name']);
-  assert.deepEqual(await codesFor('out/', 'q8_0'), ['destination-name']);
+  assert.deepEqual(await codesFor('out/', 'q8_0'), []);
   assert.deepEqual([await codesFor('out-v0.1/'), await codesFor('out', 'q8_0')], [[], []]);
 });
 

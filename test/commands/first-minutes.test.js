@@ -1,12 +1,14 @@
-// What a newcomer meets first: the list of types, a mistyped one, a folder as a destination, and wrapped messages.
+// What a newcomer meets first: the list of types, a mistyped one, a folder as a destination, wrapped messages
+// and the library in an editor.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
 import { convert, diff, list, quantize } from '../../dist/index.js';
 import { modelNameOf, repositoryOf } from '../../dist/io/model-name.js';
 import { wrapped } from '../../dist/report/terminal.js';
-import { refuses } from '../support/command.js';
+import { refuses, run } from '../support/command.js';
 import { edited } from '../support/mlx.js';
 import { toGguf, toyGpt2, toyLlama } from '../support/models.js';
 import { scratchFile, scratchFolder, scratchPath } from '../support/scratch.js';
@@ -97,4 +99,26 @@ test('diff applies a map to A', async () => {
   const map = scratchFile('map.yaml', "version: 1\nsteps:\n  - rename: 'head\\.weight'\n    to: lm_head.weight\n");
   assert.equal((await diff(renamed, llama, { threads: 1 })).differs, true);
   assert.equal((await diff(renamed, llama, { threads: 1, map })).differs, false);
+});
+
+test('require loads the library, and it works', {
+  skip: !process.features.require_module && 'this Node cannot require an ES module',
+}, async () => {
+  const program = `require(process.argv[1]).convert(process.argv[2], process.argv[3], { threads: 1 }).then(({ receipt }) => console.log(receipt.command))`;
+  const entry = fileURLToPath(new URL('../../dist/index.js', import.meta.url));
+  const { stdout } = await run(process.execPath, ['-e', program, entry, toyLlama(), scratchPath('out.gguf')]);
+  assert.equal(stdout, 'convert\n');
+});
+
+test('editors complete the name of every type', async () => {
+  const { default: ts } = await import('typescript');
+  const file = fileURLToPath(new URL('../../src/commands/shared/type-names.ts', import.meta.url));
+  const program = ts.createProgram([file], { noLib: true, types: [] });
+  const alias = program.getSourceFile(file).statements.find(({ name }) => name.text === 'TypeName');
+  const completed = program
+    .getTypeChecker()
+    .getTypeAtLocation(alias)
+    .types.flatMap(({ value }) => value ?? []);
+  const listed = (await list('types')).types.map(({ name }) => name);
+  assert.deepEqual(completed.filter((name) => !/-g\d+$/.test(name)).sort(), listed.sort());
 });

@@ -36,7 +36,8 @@ describe('MLX with an importance matrix', () => {
     const plain = await toFolder(llama, { ...ONE, type: 'mlx-3bit-g32' });
     const searched = await toFolder(llama, { ...ONE, type: 'mlx-3bit-g32', imatrix });
     assert.deepEqual(jsonIn(searched.folder, 'config.json'), jsonIn(plain.folder, 'config.json'));
-    assert.equal(searched.bytes, plain.bytes);
+    const weightBytes = ({ files }) => files.filter(({ tensors }) => tensors.length > 0).map(({ bytes }) => bytes);
+    assert.deepEqual(weightBytes(searched), weightBytes(plain));
     const [before, after] = await Promise.all(
       [plain, searched].map(({ folder }) => weightedError(llama, folder, UP, upEntry)),
     );
@@ -141,11 +142,7 @@ describe('--refine', () => {
     await refuses(toGguf(llama, { type: 'q4_k_m', refine: true }), 'imatrix-required', /weightsmith imatrix/);
     await refuses(quantize('absent.gguf', 'out.gguf', { type: 'q4_0', refine: true }), 'imatrix-required');
     await refuses(fit(llama, { bpw: 4, refine: true }), 'imatrix-required');
-    await refuses(
-      toFolder(llama, { type: 'mlx-4bit', imatrix, refine: true }),
-      'usage',
-      /--refine applies only to GGUF/,
-    );
+    await refuses(toFolder(llama, { type: 'bnb-nf4', refine: true }), 'usage', /--refine applies only to GGUF/);
     const idle = await toGguf(llama, { type: 'iq4_nl', imatrix, refine: true, dryRun: true });
     assert.deepEqual(warningCodes(idle), ['unused-option']);
   });

@@ -30,7 +30,7 @@ const NOT_DECODED = [
   ['fp8 blocks', {}, /no weight_scale/, without('scale_inv')],
   ['fp8 blocks', {}, /is I8/, changing('.weight', (codes) => Object.assign(codes, { dtype: 'I8' }))],
   ['bitsandbytes int8', {}, /weight_format is 2/, changing('format', ({ data }) => data.fill(2))],
-  ['mlx mxfp4', { mode: 'nvfp4', group_size: 16 }, /MLX's nvfp4 mode/],
+  ['mlx mxfp4', { mode: 'mxfp6' }, /MLX's mxfp6 mode/],
   ['gptq 4', { quant_method: 'fp8' }, /qweight|qzeros/],
 ];
 
@@ -46,7 +46,7 @@ for (const [name, settings, pattern, edit] of NOT_DECODED) {
 test('what is not decoded is resharded whole', async () => {
   for (const source of [
     await publishedFolder('gptq 4', { quant_method: 'aqlm' }),
-    await publishedFolder('mlx mxfp4', { mode: 'nvfp4' }),
+    await publishedFolder('mlx mxfp4', { mode: 'mxfp6' }),
   ]) {
     const { folder } = await toFolder(source);
     assert.deepEqual(await fingerprints(folder), await fingerprints(source));
@@ -55,6 +55,7 @@ test('what is not decoded is resharded whole', async () => {
 });
 
 const MISFITS = [
+  ['mlx mxfp4', { mode: 'nvfp4', group_size: 16 }, /expected U8 \[8, 4\] for nvfp4's groups of 16/],
   ['gptq 4', { bits: 8 }, /qweight of I32 \[8, 32\]; expected I32 \[16, 32\] for 64 inputs of 8 bits/],
   ['gptq 4', { group_size: 64 }, /scales of F16 \[2, 32\]; expected F16 \[1, 32\]/],
   ['gptq 4', {}, /lacks layer.up_proj.qzeros/, without('qzeros')],

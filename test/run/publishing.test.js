@@ -6,7 +6,7 @@ import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { convert, editMetadata, join } from '../../dist/index.js';
 import { destinationAt } from '../../dist/io/output/destination.js';
-import { finishEdit } from '../../dist/run/publishing.js';
+import { settleFile } from '../../dist/run/publishing.js';
 import { refuses, warningCodes } from '../support/command.js';
 import { addFiles, flipByte, inWorkspace, outputHashes, stopAt, tinyModel, USER_FILES } from '../support/long-jobs.js';
 import { fileHash, sha256, toGguf, toyLlama } from '../support/models.js';
@@ -213,7 +213,7 @@ describe('an edit in place', () => {
   test('that was killed just before its receipt is given it', async (context) => {
     const { file } = await toGguf(llama);
     const state = (await statesDuring(context, file, () => editMetadata(file, [{ delete: 'general.name' }]))).at(-2);
-    await finishEdit(destinationAt(state, 'file'), {});
+    await settleFile(destinationAt(state, 'file'), {});
     assert.deepEqual(receiptOf(state), receiptOf(file));
   });
 

@@ -1,12 +1,12 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isQuantizedOriginal } from '../../checkpoint/model.js';
 import { WeightsmithError } from '../../errors.js';
-import { type CardRequest, cardStyleOf, hasUsersCard, withCard } from '../../formats/folder-card.js';
 import { sourceNameOf } from '../../formats/gguf/general.js';
 import { refuseRotated } from '../../formats/gguf/runnable.js';
 import { formatOf } from '../../formats/index.js';
 import { decodedEarly, outgrownF16Warnings } from '../../formats/shared/drafts.js';
-import type { Target } from '../../formats/shared/format.js';
+import { cardRequestFor, hasUsersCard } from '../../formats/shared/folder-card.js';
+import type { CardRequest, Target } from '../../formats/shared/format.js';
 import {
   namedDestination,
   nameWarnings,
@@ -14,7 +14,7 @@ import {
   settledFormat,
   typeNameWarnings,
 } from '../../formats/target.js';
-import { modelNameOf, repositoryOf } from '../../io/model-name.js';
+import { REPOSITORY } from '../../io/hub/reference.js';
 import type { Plan } from '../../plan/plan.js';
 import { checkRequantizing } from '../../quant/requantize.js';
 import { fileNameOf } from '../../run/inputs.js';
@@ -34,8 +34,8 @@ const RECORDED_OPTIONS = {
   sourceProjector: inputFile('projector', '', ''),
   /** What a folder's own card says of the source. Receipts before 0.4.0 have none, and copied the source's card. */
   card: option<CardRequest>({
-    expected: 'an object with a name and a base model',
-    accepts: (card) => isJsonObject(card) && [card.name ?? '', card.baseModel ?? ''].every(TEXT.accepts),
+    expected: 'an object with a base model',
+    accepts: (card) => isJsonObject(card) && REPOSITORY.test(String(card.baseModel ?? 'none')),
   }),
 };
 
@@ -129,25 +129,18 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const rules = (await inputs.recipe(target.recipe)) ?? (await inputs.recipe(target.tensorTypeFile, 'search'));
   const matrix = await inputs.importanceMatrix(target.imatrix);
   const format = settledFormat(target, checkpoint, rules);
+  const carded = { ...target, card: options.card, adapter };
 
   async function planFormat(checkpoint: Checkpoint): Promise<Plan> {
     const { signal, dryRun } = options;
-    if (target.fit === undefined) return format.output.plan(checkpoint, target, { rules, matrix, signal, dryRun });
+    if (target.fit === undefined) return format.output.plan(checkpoint, carded, { rules, matrix, signal, dryRun });
     const { solve } = await import('../../fit/solve.js');
-    const fitting = { checkpoint, transforms, target, warnings, options };
+    const fitting = { checkpoint, transforms, target: carded, warnings, options };
     const solution = await solve({ ...fitting, format, budget: { size: target.fit }, pins: rules, matrix });
     return solution.model.plan;
   }
-
-  let card: CardRequest | undefined;
-  async function planWithCard(): Promise<Plan> {
-    const plan = await planFormat(checkpoint);
-    const style = options.card && target.destination.kind === 'folder' && cardStyleOf(plan, checkpoint, format);
-    card = style ? options.card : undefined;
-    return style && card ? withCard(plan, checkpoint, style, card, adapter) : plan;
-  }
   const plan = await planWith(async () => {
-    if (mmproj === undefined) return planWithCard();
+    if (mmproj === undefined) return planFormat(checkpoint);
     const { planWithProjector } = await import('../../formats/gguf/projector.js');
     return planWithProjector(checkpoint, { ...target, mmproj }, planFormat);
   });
@@ -161,6 +154,7 @@ async function planJob(job: ConvertJob, source: string, location: string): Promi
   const type = target.parsedType?.name ?? target.preset?.name.toLowerCase();
   const { llamaCpp: _machinePath, ...deciding } = recordedOptions(options, CONVERT_OPTIONS);
   const measure = fileNameOf(options.measure);
+  const card = plan.hasOwnCard ? options.card : undefined;
   const recorded = { ...deciding, lora: adapter, to: format.name, type, sourceName, measure, card };
   const projector = {
     mmproj: fileNameOf(mmproj),
@@ -184,7 +178,7 @@ export const CONVERT: WritingCommand<ConvertJob['options']> = { options: RECORDE
 export async function convert(source: string, destination: string, options: ConvertOptions = {}): Promise<WriteResult> {
   checkJobOptions(options, CONVERT_OPTIONS);
   const location = namedDestination(source, destination, declaredOptions(options, CONVERT_OPTIONS));
-  const isFresh = typeof source === 'string' && typeof location === 'string' && !hasUsersCard(location);
-  const card = isFresh ? { name: modelNameOf(source), baseModel: repositoryOf(source) } : {};
+  const isUsers = typeof location === 'string' && hasUsersCard(location);
+  const card = isUsers ? { isUsers } : cardRequestFor(String(source));
   return runCommand(CONVERT, source, location, { ...options, sourceName: undefined, sourceProjector: undefined, card });
 }

@@ -9,6 +9,7 @@ import { checkSensitivityOptions } from '../../fit/sensitivity.js';
 import { checkedBudget, type Solution, solve } from '../../fit/solve.js';
 import { sourceNameOf } from '../../formats/gguf/general.js';
 import { gguf } from '../../formats/gguf/index.js';
+import { cardRequestFor } from '../../formats/shared/folder-card.js';
 import type { OutputFormat } from '../../formats/shared/format.js';
 import { FIT_FORMATS, formatNamed, impliedFormat, resolveTarget } from '../../formats/target.js';
 import { saveText } from '../../io/files.js';
@@ -105,7 +106,7 @@ export async function fit(source: string, options: FitOptions = {}): Promise<Fit
 
     // The output's name has no bearing on its size.
     const asked = resolveTarget('model', { to, imatrix, refine, allowRequantize, preTokenizer });
-    const target = { ...asked, sourceName: sourceNameOf(checkpoint.folder) };
+    const target = { ...asked, sourceName: sourceNameOf(checkpoint.folder), card: cardRequestFor(source) };
     const request = { checkpoint, format, target, budget, types, pins, matrix, options, warnings };
     const solution = await solve(request);
     const { model, cached } = solution;

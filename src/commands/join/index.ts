@@ -18,7 +18,7 @@ import type { WriteResult } from '../../run/write.js';
 
 export type JoinOptions = Omit<WriteOptions, 'part'>;
 
-export interface JoinResult extends WriteResult {
+interface JoinResult extends WriteResult {
   /** Set where the parts were those of `release`. */
   readonly release?: Released;
 }

@@ -50,7 +50,7 @@ function listArchitectures(): ArchitectureListing {
   };
 }
 
-export interface ListOptions extends JobOptions {
+interface ListOptions extends JobOptions {
   /** For `types`: the model whose sizes to give. Only its headers are read. */
   readonly source?: string;
 }

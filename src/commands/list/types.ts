@@ -3,10 +3,9 @@
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isQuantizedOriginal } from '../../checkpoint/model.js';
 import { type Warning, WeightsmithError } from '../../errors.js';
-import { cardStyleOf, withCard } from '../../formats/folder-card.js';
 import { ggufPlanner, ggufTarget } from '../../formats/gguf/several.js';
+import { cardRequestFor } from '../../formats/shared/folder-card.js';
 import { resolveTarget, settledFormat } from '../../formats/target.js';
-import { modelNameOf, repositoryOf } from '../../io/model-name.js';
 import type { Plan } from '../../plan/plan.js';
 import { parseType, SCHEME_TYPES, usualBitsOf } from '../../quant/index.js';
 import { adviceOn } from '../../recipes/advice.js';
@@ -81,18 +80,10 @@ function usualTypes(): ListedType[] {
 }
 
 async function planFolder(checkpoint: Checkpoint, source: string, type: string, { options }: Job): Promise<Plan> {
-  const target = { ...resolveTarget('model', { type }), allowRequantize: isQuantizedOriginal(checkpoint) };
-  const format = settledFormat(target, checkpoint, undefined);
-  const plan = await format.output.plan(checkpoint, target, {
-    rules: undefined,
-    matrix: undefined,
-    signal: options.signal,
-    dryRun: true,
-  });
-  const style = cardStyleOf(plan, checkpoint, format);
-  return style
-    ? withCard(plan, checkpoint, style, { name: modelNameOf(source), baseModel: repositoryOf(source) })
-    : plan;
+  const allowRequantize = isQuantizedOriginal(checkpoint);
+  const target = { ...resolveTarget('model', { type }), allowRequantize, card: cardRequestFor(source) };
+  const guidance = { rules: undefined, matrix: undefined, signal: options.signal, dryRun: true };
+  return settledFormat(target, checkpoint, undefined).output.plan(checkpoint, target, guidance);
 }
 
 async function sized({ name, format, note }: ListedType, planning: () => Promise<Plan>): Promise<ListedType> {

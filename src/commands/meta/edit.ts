@@ -9,7 +9,7 @@ import type { Source } from '../../io/source.js';
 import { copiedFile } from '../../plan/plan.js';
 import { checkJobOptions, type Job, openSource, type WriteOptions } from '../../run/job.js';
 import type { OptionsOf } from '../../run/options.js';
-import { finishEdit } from '../../run/publishing.js';
+import { settleFile } from '../../run/publishing.js';
 import type { WriteResult } from '../../run/write.js';
 import { kept, type TypedTensor } from '../../tensor/draft.js';
 import { unknownTypeId } from '../../tensor/encoding.js';
@@ -57,7 +57,7 @@ async function planJob(job: Job<EditOptions>, source: string, output: string | u
   // Of a split model, only the first shard holds the metadata.
   const [first, ...others] = checkpoint.files as [WeightFile, ...WeightFile[]];
   const destination = output === undefined ? inPlace(checkpoint, first.source) : destinationAt(output, 'file');
-  if (destination.editsSource) await finishEdit(destination, options, warnings);
+  if (destination.editsSource) await settleFile(destination, options, warnings);
 
   const metadata = await applyChanges(checkpoint.metadata, options.changes, job);
   const tensors = [...checkpoint.weights.values()].slice(0, first.tensors.length).map(copied);

@@ -25,7 +25,8 @@ import {
   usesImportances,
 } from '../../release/record.js';
 import { checkJobOptions, type Job, openSource, WarningLog, withJob } from '../../run/job.js';
-import { finishEdit, type OwnOutput } from '../../run/publishing.js';
+import { settleFile } from '../../run/publishing.js';
+import type { OwnOutput } from '../../run/receipt.js';
 import { type WriteResult, writePlan } from '../../run/write.js';
 import { matrixCopier, prepareMeasuring } from './measure.js';
 import { RELEASE_OPTIONS, type ReleaseOptions, USUAL_TYPES } from './options.js';
@@ -161,7 +162,7 @@ async function run(
   const earlier = statIfPresent(location) && (await readReleaseRecord(await inputs.location(location)));
   const facts = await factsOf(job, source, checkpoint, earlier);
   for (const { name } of part ? [] : presets) {
-    await finishEdit(destinationAt(path.join(location, ggufFileName(facts.name, name)), 'file'), options, warnings);
+    await settleFile(destinationAt(path.join(location, ggufFileName(facts.name, name)), 'file'), options, warnings);
   }
   const stored = statIfPresent(location)
     ? await storedQuants((await inputs.location(location)).folder, facts.name, earlier)

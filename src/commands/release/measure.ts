@@ -52,7 +52,7 @@ export async function matrixCopier(source: Source, location: string): Promise<((
     });
 }
 
-export interface Measuring {
+interface Measuring {
   readonly temporaryBytes: number;
   /** Measures those of the folder's quants that have no figures. Undefined if there are none. */
   run(): Promise<Measurements | undefined>;

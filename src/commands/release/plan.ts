@@ -12,7 +12,7 @@ import { ggufFileName } from '../../io/model-name.js';
 import type { Plan } from '../../plan/plan.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { StoredQuant } from '../../release/record.js';
-import type { OwnOutput } from '../../run/publishing.js';
+import type { OwnOutput } from '../../run/receipt.js';
 import { summarize } from '../../run/summary.js';
 import { encodingOf } from '../../tensor/encoding.js';
 import { Config } from '../../text/config.js';
@@ -151,7 +151,7 @@ function mergedWarnings(planned: readonly Planned[]): Warning[] {
   });
 }
 
-export interface PlannedRelease {
+interface PlannedRelease {
   readonly plan: Plan;
   readonly outputs: readonly OwnOutput[];
 }

@@ -21,6 +21,8 @@ import { applySteps } from '../../tensor/rearrange.js';
 import { storedTensors } from '../../tensor/stored-tensors.js';
 import { sortNaturally } from '../../text/order.js';
 import { describeTensors } from '../../text/phrases.js';
+import { cardValuesOf } from '../gguf/general.js';
+import { withCard } from '../shared/folder-card.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, singleFile } from '../shared/side-files.js';
 import { weighingOf, weighted } from '../shared/weighted.js';
@@ -215,5 +217,10 @@ export async function planHf(checkpoint: Checkpoint, target: Target, guidance: G
     keepsQuantization: isQuantized || isCopy,
     quantization: quantizer?.config(tensors) ?? draft.quantization,
   });
-  return { ...common, files: [...shards, ...side.files], warnings: [...warnings, ...side.warnings] };
+  const plan = { ...common, files: [...shards, ...side.files], warnings: [...warnings, ...side.warnings] };
+  if (!writing || !isQuantized) return plan;
+  return withCard(plan, target, writing.card, {
+    family: draft.architecture?.label,
+    values: await cardValuesOf(checkpoint),
+  });
 }

@@ -42,12 +42,6 @@ export const mlx: OutputFormat = {
     settings: ['vision', 'imatrix', 'refine'],
     ownsType: (type) => parseType(type)?.writing.format === mlx.name,
     plan: async (...request) => (await import('./write.js')).planMlx(...request),
-    card: {
-      library: 'mlx',
-      tags: ['mlx'],
-      runtime: 'MLX',
-      example: { language: 'sh', lines: ['mlx_lm.generate --model . --prompt "Hello"'] },
-    },
     fitting: async () => (await import('./fit-space.js')).mlxFitting,
   },
 };

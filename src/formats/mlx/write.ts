@@ -12,6 +12,7 @@ import { inModuleOrder, MTP_TENSOR } from '../../models/shared/mlx.js';
 import { literalFile, type Plan, type PlannedFile } from '../../plan/plan.js';
 import { parseMlxScheme } from '../../quant/mlx/index.js';
 import { mlxQuantization, usualScheme } from '../../quant/mlx/read.js';
+import type { CardStyle } from '../../quant/shared/scheme.js';
 import type { RuleList } from '../../recipes/rules.js';
 import { checkConvertible, type Draft, droppedWarnings, type TypedTensor } from '../../tensor/draft.js';
 import { valueCount } from '../../tensor/encoding.js';
@@ -19,7 +20,9 @@ import { storedTensors } from '../../tensor/stored-tensors.js';
 import { CONFIG_NAME } from '../../text/config.js';
 import { VOCABULARIES } from '../../tokenizers/files.js';
 import { sideFilesFromGguf } from '../gguf/from-gguf.js';
+import { cardValuesOf } from '../gguf/general.js';
 import { unchangedDraft } from '../shared/drafts.js';
+import { withCard } from '../shared/folder-card.js';
 import type { Guidance, Target } from '../shared/format.js';
 import { planShards, planSideFiles, type SideFiles, singleFile } from '../shared/side-files.js';
 import { type Weighing, weighingOf, weighted } from '../shared/weighted.js';
@@ -76,6 +79,12 @@ async function rebuiltSideFiles(
 
 const MLX_SHARD_BYTES = 5 * 2 ** 30;
 const METADATA = new Map([['format', 'mlx']]);
+const CARD_STYLE: CardStyle = {
+  library: 'mlx',
+  tags: ['mlx'],
+  runtime: 'MLX',
+  example: { language: 'sh', lines: ['mlx_lm.generate --model . --prompt "Hello"'] },
+};
 
 /** A source on its way to MLX, before its types are chosen. */
 interface Drafted extends Draft {
@@ -177,7 +186,10 @@ export async function planMlxDraft(
   }
   const side = await draft.sideFiles({ draft: whole, tensors, scheme, floatType, listed: scheme && preciseRoles });
   const files = [...folderFiles(tensors, layout, target.maxShardSize ?? MLX_SHARD_BYTES), ...side.files];
-  return { ...common, files, warnings: [...warnings, ...side.warnings] };
+  const plan = { ...common, files, warnings: [...warnings, ...side.warnings] };
+  if (checkpoint.format === 'mlx' && !changesTypes(target, rules)) return plan;
+  const original = { family: architectureOfCheckpoint(checkpoint)?.label, values: await cardValuesOf(checkpoint) };
+  return withCard(plan, target, CARD_STYLE, original);
 }
 
 export async function planMlx(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan> {

@@ -4,7 +4,6 @@ import type { Checkpoint, Contents, Dialect } from '../../checkpoint/checkpoint.
 import type { Destination } from '../../io/output/destination.js';
 import type { Plan } from '../../plan/plan.js';
 import type { ParsedType } from '../../quant/index.js';
-import type { CardStyle } from '../../quant/shared/scheme.js';
 import type { ImportanceMatrix } from '../../recipes/importance.js';
 import type { Preset } from '../../recipes/presets.js';
 import type { RuleList } from '../../recipes/rules.js';
@@ -50,8 +49,6 @@ export interface Output {
   checkSettings?(settings: ConversionSettings): void;
   /** Drafts the model's tensors under the format's names, gives each its type, and lays out the files. */
   plan(checkpoint: Checkpoint, target: Target, guidance: Guidance): Promise<Plan>;
-  /** Set where every folder of this format gets a model card of its own. */
-  readonly card?: CardStyle;
   /** Absent where `fit` cannot choose its types. */
   readonly fitting?: () => Promise<Fitting>;
 }
@@ -76,6 +73,14 @@ export interface ConversionSettings {
   readonly name?: string;
 }
 
+/** What a folder's own model card needs to know, as a receipt records it. */
+export interface CardRequest {
+  /** The source's repository. */
+  readonly baseModel?: string;
+  /** Set where the destination has a card that the user wrote, which stays. */
+  readonly isUsers?: boolean;
+}
+
 /** A checked request. */
 export interface Target extends Omit<ConversionSettings, 'to'> {
   /** Undefined where only the source can tell. */
@@ -86,6 +91,10 @@ export interface Target extends Omit<ConversionSettings, 'to'> {
   readonly destination: Destination;
   /** Of the source's folder, where a new GGUF is named after it. */
   readonly sourceName?: string;
+  /** Without it, the source's card is copied. */
+  readonly card?: CardRequest;
+  /** The name of an adapter that has been merged, for that card. */
+  readonly adapter?: string;
   /** As the job has it. */
   readonly followsB9222?: boolean;
   readonly dropsTowers?: boolean;

@@ -63,7 +63,7 @@ const FP8: CompressedType = {
 };
 
 /** vLLM's kernels take these. */
-export const INTEGER_GROUPS: readonly number[] = [128, 64, 32];
+const INTEGER_GROUPS: readonly number[] = [128, 64, 32];
 const USUAL_GROUP = 128;
 
 function integerType(levels: 'INT4' | 'INT8', group: number): CompressedType {

@@ -16,7 +16,7 @@ export interface ScaledBlocks {
 }
 
 /** Whose arithmetic makes the blocks, and in which float type. */
-export interface Arithmetic {
+interface Arithmetic {
   readonly floatType: string;
   readonly isMlx: boolean;
 }

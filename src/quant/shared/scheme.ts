@@ -136,8 +136,6 @@ interface Naming {
   readonly help: readonly string[];
   /** Its usual types, each with the bits that a quantized layer then takes for a weight. */
   readonly usualBits: Readonly<Record<string, number>>;
-  /** Absent where its format has one for all types. */
-  readonly card?: CardStyle;
   /** Whether it quantizes its scales too, unless `--no-double-quant` is given. */
   readonly hasDoubleQuant: boolean;
   /** If the text names one of its types: the canonical name, as a receipt records it, and the bits of a code. */
@@ -147,6 +145,7 @@ interface Naming {
 /** A scheme that transformers loads. The hf format leaves all that is the scheme's own to its `Quantizer`. */
 export interface HfWriting extends Naming {
   readonly format: 'hf';
+  readonly card: CardStyle;
   /** Set where its loaders take each expert's matrices as layers of their own, so that fused experts are split. */
   readonly takesExpertsApart?: boolean;
   /** `type` is a canonical name. The code is loaded only for a job that needs it. */

@@ -3,19 +3,17 @@
 import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import type { Checkpoint } from '../checkpoint/checkpoint.js';
-import { groupBy } from '../group-by.js';
-import { lstatIfPresent } from '../io/local.js';
-import { FOLDER_RECEIPT } from '../io/output/destination.js';
-import { readListing } from '../io/output/publish.js';
-import { literalFile, type Plan } from '../plan/plan.js';
-import { schemeOfType } from '../quant/index.js';
-import type { CardStyle } from '../quant/shared/scheme.js';
-import { typeName } from '../recipes/rules.js';
-import { treatmentOf } from '../tensor/draft.js';
-import { encodingOf, valueCount } from '../tensor/encoding.js';
-import { formatBytes, formatParameters } from '../text/phrases.js';
-import { cardValuesOf } from './gguf/general.js';
+import { groupBy } from '../../group-by.js';
+import { lstatIfPresent } from '../../io/local.js';
+import { repositoryOf } from '../../io/model-name.js';
+import { FOLDER_RECEIPT } from '../../io/output/destination.js';
+import { readListing } from '../../io/output/publish.js';
+import { literalFile, type Plan } from '../../plan/plan.js';
+import type { CardStyle } from '../../quant/shared/scheme.js';
+import { typeName } from '../../recipes/rules.js';
+import { encodingOf, valueCount } from '../../tensor/encoding.js';
+import type { JsonObject } from '../../text/json.js';
+import { formatBytes, formatParameters } from '../../text/phrases.js';
 import {
   CARD_NAME,
   fenced,
@@ -25,8 +23,8 @@ import {
   markdownText,
   paragraphs,
   sourcePhrase,
-} from './shared/card.js';
-import type { OutputFormat } from './shared/format.js';
+} from './card.js';
+import type { CardRequest, Target } from './format.js';
 
 /** Whether a folder has a card that we did not write, or that has been edited since. */
 export function hasUsersCard(folder: string): boolean {
@@ -38,24 +36,11 @@ export function hasUsersCard(folder: string): boolean {
   return createHash('sha256').update(fs.readFileSync(file)).digest('hex') !== listed.sha256;
 }
 
-/** As a receipt records it, so that a replay from another copy of the source writes the same card. */
-export interface CardRequest {
-  /** Absent where the folder keeps a card that the user wrote. */
-  readonly name?: string;
-  readonly baseModel?: string;
-}
+/** It says nothing that depends on where the source lies, so that parts and replays write the same card. */
+export const cardRequestFor = (source: string): CardRequest => ({ baseModel: repositoryOf(source) });
 
 const leadingTensors = ({ files }: Plan): Plan['files'][number]['tensors'] =>
   files.flatMap(({ tensors }) => tensors).filter(({ subtensor }) => !subtensor?.index);
-
-/** Undefined where the weights stay what the source's card says they are. */
-export function cardStyleOf(plan: Plan, source: Checkpoint, format: OutputFormat): CardStyle | undefined {
-  const changed = leadingTensors(plan).flatMap(({ view, subtensor }) =>
-    subtensor?.encoded && treatmentOf(view, subtensor.weight.dtype) !== 'copied' ? [subtensor.weight.dtype] : [],
-  );
-  if (changed[0] === undefined && source.format === format.name) return undefined;
-  return format.output.card ?? schemeOfType(changed[0] ?? '')?.writing?.card;
-}
 
 interface Contents {
   readonly types: readonly string[];
@@ -82,16 +67,22 @@ function contentsOf(plan: Plan): Contents {
   };
 }
 
-export async function withCard(
-  plan: Plan,
-  source: Checkpoint,
-  style: CardStyle,
-  { name, baseModel }: CardRequest,
-  adapter?: string,
-): Promise<Plan> {
+/** What the source says of itself. */
+interface Original {
+  /** For a model whose repository is not known. */
+  readonly family: string | undefined;
+  /** The front matter of its card. */
+  readonly values: JsonObject;
+}
+
+export async function withCard(plan: Plan, target: Target, style: CardStyle, original: Original): Promise<Plan> {
+  const { card, adapter } = target;
+  if (!card) return plan;
   const files = plan.files.filter((file) => file.name.toLowerCase() !== CARD_NAME.toLowerCase());
-  if (name === undefined) return { ...plan, files };
-  const facts = { name, baseModel, inherited: inheritedFrom(await cardValuesOf(source)) };
+  if (card.isUsers) return { ...plan, files, hasOwnCard: true };
+  const { baseModel } = card;
+  const name = baseModel?.split('/').at(-1) ?? `${original.family ?? 'A'} model`;
+  const facts = { name, baseModel, inherited: inheritedFrom(original.values) };
   const { types, isQuantized, table } = contentsOf(plan);
   const bytes = files.reduce((sum, file) => sum + (file.tensors.length > 0 ? file.bytes : 0), 0);
   const merged = adapter === undefined ? '' : ` with the adapter ${markdownText(adapter)} merged into it`;
@@ -99,7 +90,7 @@ export async function withCard(
   const text = paragraphs(
     await frontMatter(facts, { ...style, isQuantized }),
     `# ${markdownText(name)}, ${types[0]}`,
-    `This is ${sourcePhrase(facts)}${merged}, ${isQuantized ? 'quantized' : 'converted'} for ${style.runtime} by weightsmith. Its weights take ${formatBytes(bytes)}. ${licenceSentence(facts)}`,
+    `This is ${baseModel ? sourcePhrase(facts) : 'a model'}${merged}, ${isQuantized ? 'quantized' : 'converted'} for ${style.runtime} by weightsmith. Its weights take ${formatBytes(bytes)}. ${licenceSentence(facts)}`,
     table,
     isSearched &&
       'The scales were chosen by a search, which loses less than plain rounding. The format is the usual one.',
@@ -107,5 +98,5 @@ export async function withCard(
     'In this folder:',
     fenced(style.example.language, ...style.example.lines),
   );
-  return { ...plan, files: [...files, literalFile(CARD_NAME, text)] };
+  return { ...plan, files: [...files, literalFile(CARD_NAME, text)], hasOwnCard: true };
 }
