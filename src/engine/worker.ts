@@ -63,67 +63,71 @@ const FEWEST_TRANSPOSED_ROWS = 16;
 
 const kernels = new Kernels();
 
-/** Gives the findings `before` with those of these rows added. */
-function writeSlice(
-  { kind, unit, conversion, start, shuffle }: RowsTask,
-  checksum: Checksum,
-  before: Findings,
-): Findings {
-  const { dtype, rows, columns } = unit;
+/** What a task has come to so far. */
+interface Tally {
+  readonly task: RowsTask;
+  readonly checksum: Checksum;
+  findings: Findings;
+}
+
+/** The tasks are of one kind and one unit, whose `slice` begins `skipped` values in. It is read and decoded once. */
+function writeSlice(tallies: readonly [Tally, ...Tally[]], slice: StoredUnit, skipped: number): void {
+  const { kind, shuffle } = tallies[0].task;
+  const { dtype, rows, columns } = slice;
   const values = rows * columns;
   const shufflesFloats = splitsBlocks(shuffle, dtype);
   // F64 is not checked, since a large one would look infinite as f32.
   const needsFloats = kind !== 'copy' || (encodingOf(dtype).kind !== 'opaque' && dtype !== 'F64');
   const chunkRows = Math.ceil(CHUNK_VALUES / columns);
-  const at = loadUnit(kernels, unit, {
+  const at = loadUnit(kernels, slice, {
     shuffled: shuffle ? Math.max(byteLength(dtype, values), floatBytes(chunkRows * columns)) : 0,
     floats: floatBytes(chunkRows * columns),
     decoded: floatBytes(chunkRows * columns),
-    output: kind === 'copy' ? 0 : byteLength(conversion.dtype, wholeBlocks(conversion.dtype, values)),
-    room: subtensorRoom(conversion.dtype, values),
+    room: Math.max(...tallies.map(({ task }) => subtensorRoom(task.conversion.dtype, values))),
   });
   const stored =
     shuffle && !shufflesFloats ? shuffled(kernels, dtype, values, shuffle, at.loaded, at.shuffled) : at.loaded;
+  const outputs = tallies.map(({ task: { conversion } }) =>
+    kind === 'copy' ? stored : kernels.borrow(byteLength(conversion.dtype, wholeBlocks(conversion.dtype, values))),
+  );
 
-  function convertChunk(row: number, rowCount: number): Findings {
-    const count = rowCount * columns;
-    const source = stored + byteLength(dtype, row * columns);
-    const output = at.output + byteLength(conversion.dtype, row * columns);
-    const chunk = {
-      rows: rowCount,
-      columns,
-      floats: at.floats,
-      output,
-      decoded: at.decoded,
-      importance: at.importance,
-    };
-    if (kind === 'repack') return repackChunk(kernels, conversion.dtype, { ...chunk, dtype, stored: source });
+  function floatsOf(source: number, count: number): number {
     const decoded = asFloats(kernels, dtype, source, count, at.floats);
-    if (kind === 'copy') return findingsOf(kernels.scan(decoded, count));
-    chunk.floats = shuffle && shufflesFloats ? shuffled(kernels, 'F32', count, shuffle, decoded, at.shuffled) : decoded;
-    return encodeChunk(kernels, conversion, chunk);
+    return shuffle && shufflesFloats ? shuffled(kernels, 'F32', count, shuffle, decoded, at.shuffled) : decoded;
   }
 
-  let findings = before;
-  for (let row = 0; needsFloats && row < rows; row += chunkRows) {
-    findings = addFindings(findings, convertChunk(row, Math.min(chunkRows, rows - row)));
+  function convertChunk(row: number, rowCount: number): void {
+    const source = stored + byteLength(dtype, row * columns);
+    const floats = kind === 'repack' ? at.floats : floatsOf(source, rowCount * columns);
+    for (const [index, tally] of tallies.entries()) {
+      const { conversion, unit } = tally.task;
+      const output = (outputs[index] as number) + byteLength(conversion.dtype, row * columns);
+      const importance = unit.importance ? at.importance : 0;
+      const chunk = { rows: rowCount, columns, floats, output, decoded: at.decoded, importance };
+      let found: Findings;
+      if (kind === 'copy') found = findingsOf(kernels.scan(floats, rowCount * columns));
+      else if (kind === 'repack') found = repackChunk(kernels, conversion.dtype, { ...chunk, dtype, stored: source });
+      else found = encodeChunk(kernels, conversion, chunk);
+      tally.findings = addFindings(tally.findings, found);
+    }
   }
-  const address = kind === 'copy' ? stored : at.output;
-  store(kernels, conversion, { start, values }, { address, room: at.room }, checksum);
-  return findings;
+
+  for (let row = 0; needsFloats && row < rows; row += chunkRows) convertChunk(row, Math.min(chunkRows, rows - row));
+  for (const [index, { task, checksum }] of tallies.entries()) {
+    const place = { address: outputs[index] as number, room: at.room };
+    store(kernels, task.conversion, { start: task.start + skipped, values }, place, checksum);
+  }
 }
 
-function writeRows(task: RowsTask): FinishedUnit {
-  const { kind, unit, conversion, shuffle } = task;
+function writeRows(tasks: readonly [RowsTask, ...RowsTask[]]): FinishedUnit[] {
+  const { unit, shuffle } = tasks.find((task) => task.unit.importance) ?? tasks[0];
   const sliceRows = rowsPerSlice(unit, shuffle);
-  const checksum = new Checksum();
-  let findings = NO_FINDINGS;
+  const tallies = tasks.map((task) => ({ task, checksum: new Checksum(), findings: NO_FINDINGS })) as [Tally];
   for (let row = 0; row < unit.rows; row += sliceRows) {
     const slice = sliceRows === unit.rows ? unit : sliceOf(unit, row, Math.min(sliceRows, unit.rows - row));
-    const start = task.start + row * unit.columns;
-    findings = writeSlice({ kind, unit: slice, conversion, start, shuffle }, checksum, findings);
+    writeSlice(tallies, slice, row * unit.columns);
   }
-  return { findings, checksum: checksum.digest() };
+  return tallies.map(({ findings, checksum }) => ({ findings, checksum: checksum.digest() }));
 }
 
 function writeTransposed({ unit, conversion, start, rowLength }: TransposeTask): FinishedUnit {
@@ -169,13 +173,22 @@ function scanUnit({ unit }: ScanTask): FinishedUnit {
 
 function carryOut(task: WritingTask): FinishedUnit {
   if (task.kind === 'scan') return scanUnit(task);
-  const finished = task.kind === 'transpose' ? writeTransposed(task) : writeRows(task);
+  const finished = task.kind === 'transpose' ? writeTransposed(task) : (writeRows([task])[0] as FinishedUnit);
   const globalScale = globalScaleOf(kernels, task.conversion);
   return globalScale === undefined ? finished : { ...finished, globalScale };
+}
+
+/** A map changes the decoded values in place, so they cannot serve another task. */
+const canShareValues = (task: WritingTask): task is RowsTask => task.kind === 'encode' && !task.conversion.map;
+
+function carryOutAll({ tasks }: SeveralTask): FinishedUnit[] {
+  const [first, ...others] = tasks.filter(canShareValues);
+  const shared = first ? writeRows([first, ...others]) : [];
+  return tasks.map((task) => (canShareValues(task) ? (shared.shift() as FinishedUnit) : carryOut(task)));
 }
 
 export default serve(async (task: WritingTask | SeveralTask | ChecksumTask): Promise<EngineResult> => {
   await xxhashLoading;
   if (task.kind === 'checksum') return checksumOf(task.written);
-  return task.kind === 'several' ? task.tasks.map(carryOut) : carryOut(task);
+  return task.kind === 'several' ? carryOutAll(task) : carryOut(task);
 });
