@@ -68,6 +68,31 @@ describe('a page in Chromium', { skip: !program && NO_BROWSER, timeout: 120_000 
     assert.deepEqual(await search('(.*'), []);
   });
 
+  test("keeps a tensor's name in view beside its last column, at a phone's width", async () => {
+    await open(quantized, { width: 390 });
+    const { view, name } = await browser.evaluate(() => {
+      const scroller = document.querySelector('.tensors .scroller');
+      scroller.scrollLeft = scroller.scrollWidth;
+      const edges = (element) => element.getBoundingClientRect().toJSON();
+      return { view: edges(scroller), name: edges(document.querySelector('.tensors td.name')) };
+    });
+    assert.ok(name.left >= view.left && name.width < 0.55 * view.width, JSON.stringify({ view, name }));
+  });
+
+  test('sorts faults above every error, and searches notes only when asked', async () => {
+    const fileOf = (dtype, tensors) =>
+      safetensorsWith(Object.entries(tensors).map(([name, row]) => floatTensor(name, [row.length], row, dtype)));
+    const a = fileOf('F32', { close: [1, 2.001], cut: [1, 2], gone: [1, 2], nan: [1, 2], same: [1, 2] });
+    const b = fileOf('BF16', { close: [1, 2], cut: [1], nan: [1, Number.NaN], same: [1, 2] });
+    await open(await pageOf(['diff', a, b, ...ONE_THREAD], 1));
+    await browser.evaluate(() =>
+      [...document.querySelectorAll('.tensors button')].find(({ textContent }) => textContent === 'Error').click(),
+    );
+    assert.deepEqual((await drawnNames()).slice(3), ['close', 'same']);
+    assert.deepEqual(await search('shape'), []);
+    assert.deepEqual(await search('note:shape'), ['cut']);
+  });
+
   test('works by keyboard alone', async () => {
     await open(quantized);
     await browser.press('Tab');

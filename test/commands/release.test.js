@@ -9,9 +9,11 @@ import { refuses, warningCodes } from '../support/command.js';
 import { isolateProcess, startHub } from '../support/hub-server.js';
 import { ggufMatrix, importanceEntries } from '../support/imatrix.js';
 import { flipByte, stopAt } from '../support/long-jobs.js';
-import { fileHash, toGguf, toyLlama } from '../support/models.js';
+import { fileHash, fingerprints, toGguf, toyLlama } from '../support/models.js';
+import { withPictures } from '../support/pictures.js';
 import { scratchFolder, scratchPath } from '../support/scratch.js';
 import { assertSound } from '../support/verify.js';
+import { modelOf, readVector } from '../vectors/families/index.js';
 
 const ONE = { threads: 1, name: 'Toy', baseModel: 'acme/toy' };
 const USUAL = ['Q2_K', 'Q3_K_M', 'Q4_K_M', 'Q5_K_M', 'Q6_K', 'Q8_0'];
@@ -64,6 +66,19 @@ describe('the files', () => {
     const typeOf = (name) => files[0].tensors.find((tensor) => tensor.name === `${name}.weight`).dtype;
     assert.deepEqual(['token_embd', 'output', 'blk.0.attn_q'].map(typeOf), ['Q8_0', 'Q8_0', 'Q4_K']);
     assertSound(await verify(folder, { threads: 1, source: llama }), 'hashes', 'source');
+  });
+
+  test('include the projector of a model that sees, which is written once', async () => {
+    const source = withPictures(modelOf(readVector('projectors/idefics3')));
+    const mmproj = scratchPath('mmproj.gguf');
+    await convert(source, path.join(path.dirname(mmproj), 'model.gguf'), { threads: 1, type: 'q8_0', mmproj });
+    const { folder } = await released({ types: ['Q8_0'] }, source);
+    assert.deepEqual(await fingerprints(path.join(folder, 'mmproj-Toy-F16.gguf')), await fingerprints(mmproj));
+    const { files } = await released({ types: ['Q4_0'] }, source, folder);
+    assert.equal(files.length, 1);
+    assert.deepEqual(ggufsIn(folder).sort(), ['Toy-Q4_0.gguf', 'Toy-Q8_0.gguf', 'mmproj-Toy-F16.gguf']);
+    assert.match(textIn(folder, 'README.md'), /mmproj-Toy-F16\.gguf/);
+    assertSound(await verify(folder, { threads: 1, source }), 'hashes', 'source');
   });
 
   test('come from one download of the weights, and are named after the repository', async (context) => {

@@ -67,10 +67,7 @@ async function assertFollows(source, dialect, matrices) {
       for (let start = 0; start < values.length; start += rows * columns) {
         const found = await importanceReader(matrix.source, tensor, { start, rows, columns })();
         const columnsOfRow = (row) =>
-          values
-            .slice(start + row * columns)
-            .slice(0, columns)
-            .map((each) => columnOf.get(each));
+          values.slice(start + row * columns, start + (row + 1) * columns).map((each) => columnOf.get(each));
         const expected = [0, rows - 1].map((row) => columnsOfRow(row).join());
         assert.ok(expected.includes(found.join()), name);
       }

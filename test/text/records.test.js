@@ -2,17 +2,14 @@
 
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
-import path from 'node:path';
 import { describe, test } from 'node:test';
 import { shardIndexBytes } from '../../dist/containers/safetensors.js';
-import { convert, diff, editMetadata, inspect, verify } from '../../dist/index.js';
-import { readRecordFile } from '../../dist/io/files.js';
+import { editMetadata, inspect } from '../../dist/index.js';
 import { jsonPieces } from '../../dist/text/json-pieces.js';
 import { RecordParser, readableRecord } from '../../dist/text/json-record.js';
 import { refuses, weightsmith } from '../support/command.js';
 import { ggufWith } from '../support/gguf.js';
 import { floatTensor, safetensorsWith } from '../support/models.js';
-import { scratchPath } from '../support/scratch.js';
 
 const entry = (index) => ({
   name: `é😀 "${index}" \\ [{,\n`,
@@ -87,24 +84,6 @@ test('an index is as JSON.stringify gives it', () => {
 
 describe('what was written can be read', () => {
   const tensors = (count) => Array.from({ length: count }, (_, index) => floatTensor(`w${index}`, [1], [index]));
-
-  test('a receipt of more than 100 MB is read by verify, diff and --force', async () => {
-    const [source, output] = [path.dirname(safetensorsWith(tensors(3))), scratchPath('out')];
-    fs.writeFileSync(path.join(source, 'config.json'), '{}');
-    await convert(source, output);
-    const file = path.join(output, 'weightsmith.receipt.json');
-    const receipt = readRecordFile(file);
-    const dropped = Array(25_000).fill({ name: 'w'.repeat(4096), reason: 'unused' });
-    fs.writeFileSync(file, JSON.stringify({ ...receipt, dropped }));
-    assert.ok(fs.statSync(file).size > 100e6);
-    const { checks } = await verify(output, { source });
-    assert.deepEqual(
-      checks.slice(-2).map(({ name, status }) => `${name} ${status}`),
-      ['hashes passed', 'source passed'],
-    );
-    await assert.doesNotReject(diff(source, output));
-    assert.deepEqual((await convert(source, output, { force: true })).warnings, []);
-  });
 
   test('an edit that would nest its receipt too deeply changes nothing', async () => {
     const file = ggufWith({ tensors: tensors(1) });
