@@ -45,6 +45,17 @@ const converted = referenceConvert(
   CASES.map(([, { dtype }], index) => ({ folder: folders[index], outtype: OUTTYPES[dtype], pre: 'gpt-2' })),
 );
 
+test("the publishers' large mixes are presets with the embedding and the head in Q8_0", async () => {
+  const flags = ['--token-embedding-type', 'q8_0', '--output-tensor-type', 'q8_0'];
+  const presets = { q2_k_l: 'q2_k', q3_k_xl: 'q3_k_l', q4_k_l: 'q4_k_m', q5_k_l: 'q5_k_m', q6_k_l: 'q6_k' };
+  for (const source of converted.slice(0, 2)) {
+    for (const [type, preset] of Object.entries(presets)) {
+      const theirs = referenceQuantize(source, preset, ...flags);
+      assert.equal(fileHash((await toGguf(source, { type })).file), fileHash(theirs), type);
+    }
+  }
+});
+
 for (const [index, [name, { config }, types]] of CASES.entries()) {
   describe(name, () => {
     for (const type of types) {

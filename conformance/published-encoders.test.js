@@ -75,8 +75,12 @@ for (const [index, { name, folder, gguf, back, texts, flags }] of embedders.entr
 /** From b9222, since v0.9.0's libraries come without this program. */
 function llamaScores(gguf, pairs) {
   const prompt = pairs.map((pair) => pair.join('\t')).join('\n');
-  const output = llama('llama-embedding', '-m', gguf, '-p', prompt, '--embd-normalize', -1, '-t', 1, '-fa', 'off');
-  return [...output.matchAll(/^rerank score \d+: +(\S+)/gm)].map(([, score]) => Number(score));
+  const words = ['-m', gguf, '-p', prompt, '--embd-normalize', -1, '-t', 1, '-fa', 'off'];
+  // On a busy machine, about one run in ten exits before its logging thread has printed the scores.
+  for (let attempt = 1; ; attempt++) {
+    const lines = [...llama('llama-embedding', ...words).matchAll(/^rerank score \d+: +(\S+)/gm)];
+    if (lines.length === pairs.length || attempt === 8) return lines.map(([, score]) => Number(score));
+  }
 }
 
 test('ms-marco-MiniLM-L6-v2: llama.cpp gives its scores but for the token types, of which a warning tells', (context) => {

@@ -3,10 +3,10 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { test } from 'node:test';
-import { convert } from '../dist/index.js';
+import { convert, release } from '../dist/index.js';
 import { weightsmith } from '../test/support/command.js';
 import { inWorkspace, outputHashes } from '../test/support/long-jobs.js';
-import { toyLlama } from '../test/support/models.js';
+import { fileHash, toyLlama } from '../test/support/models.js';
 import { scratchPath } from '../test/support/scratch.js';
 import { slowDisk } from './slow-disk.js';
 import { lackOfSlurm, startCluster } from './slurm-cluster.js';
@@ -61,4 +61,21 @@ test('an array with a cancelled and retried task gives the files of one run', {
   assert.match(logOf('part-2.log'), /CANCELLED.*\[resumed\].*Wrote part 2 of 3/s);
   assert.deepEqual(outputHashes(destination), outputHashes(whole));
   assert.ok(!fs.existsSync(inWorkspace(destination)));
+});
+
+test('a release on the cluster has the quants and the card of one run', { skip: await lackOfSlurm() }, async (t) => {
+  const [source, whole, destination] = [toyLlama(), scratchPath('out'), scratchPath('out')];
+  await release(source, whole, { baseModel: 'acme/toy' });
+  const { env, slurm, until, stop } = await startCluster();
+  t.after(stop);
+
+  const cluster = ['--slurm', '2', '--sbatch=--cpus-per-task=1', '--sbatch=--mem=600'];
+  const words = ['release', source, destination, '--base-model', 'acme/toy', ...cluster];
+  const { status, stderr } = await weightsmith(words, { env });
+  assert.equal(status, 0, stderr);
+  await until('the queue is empty', () => slurm('squeue', '--noheader') === '');
+  assert.deepEqual(fs.readdirSync(destination), fs.readdirSync(whole));
+  for (const name of fs.readdirSync(whole).filter((each) => !each.endsWith('.receipt.json'))) {
+    assert.equal(fileHash(path.join(destination, name)), fileHash(path.join(whole, name)), name);
+  }
 });

@@ -8,6 +8,8 @@ export const CHUNK_TOKENS = 256;
 const SCORED_TOKENS = CHUNK_TOKENS / 2 - 1;
 /** It holds the logits of a whole batch. */
 const BATCH_TOKENS = 512;
+const FINAL_ESTIMATE = /Final estimate: PPL =/;
+const SAME_TOP = /Same top p:/;
 
 export const findPerplexity = (folder: string | undefined, user: string): string =>
   findProgram('llama-perplexity', folder, user);
@@ -18,17 +20,17 @@ export interface PerplexityCall extends Omit<Call, 'text'> {
   readonly logits: string;
 }
 
-function run(call: PerplexityCall, more: readonly (string | number)[]): Promise<string> {
+/** On a busy machine, some releases of llama.cpp exit before their logging thread has printed the last lines. */
+const ATTEMPTS = 3;
+
+async function run(call: PerplexityCall, more: readonly (string | number)[], lastLine: RegExp): Promise<string> {
   const text = { name: call.textName, chunkTokens: CHUNK_TOKENS };
-  return runProgram({ ...call, text }, [
-    '-c',
-    CHUNK_TOKENS,
-    '-b',
-    BATCH_TOKENS,
-    '--kl-divergence-base',
-    call.logits,
-    ...more,
-  ]);
+  const words = ['-c', CHUNK_TOKENS, '-b', BATCH_TOKENS, '--kl-divergence-base', call.logits, ...more];
+  for (let attempt = 1; ; attempt++) {
+    const output = await runProgram({ ...call, text }, words);
+    if (lastLine.test(output)) return output;
+    if (attempt === ATTEMPTS) throw failure(call.program, 'ended without its figures', output);
+  }
 }
 
 /** llama-perplexity stores 16 bits for each word of the vocabulary, at each scored token. */
@@ -57,10 +59,10 @@ export interface Baseline {
 
 /** Runs the reference on up to `chunks` of the text, and saves its logits. */
 export async function saveLogits(call: PerplexityCall, textFile: string, chunks: number): Promise<Baseline> {
-  const output = await run(call, ['-f', textFile, '--no-escape', '--chunks', chunks]);
+  const output = await run(call, ['-f', textFile, '--no-escape', '--chunks', chunks], FINAL_ESTIMATE);
   if (!statIfPresent(call.logits)?.size) throw failure(call.program, 'saved no logits', output);
   const done = Number([...output.matchAll(/\[(\d+)\]/g)].at(-1)?.[1] ?? 0);
-  return { perplexity: estimateAfter(/Final estimate: PPL =/, output), tokens: done * SCORED_TOKENS };
+  return { perplexity: estimateAfter(FINAL_ESTIMATE, output), tokens: done * SCORED_TOKENS };
 }
 
 export interface Quality {
@@ -75,13 +77,13 @@ export interface Quality {
 
 /** Judges a model by the saved logits. */
 export async function compareLogits(call: PerplexityCall): Promise<Quality> {
-  const output = await run(call, ['--kl-divergence']);
+  const output = await run(call, ['--kl-divergence'], SAME_TOP);
   const divergence = estimateAfter(/Mean\s+KLD:/, output);
   if (!Number.isFinite(divergence.value)) throw failure(call.program, 'gave no finite mean KL divergence', output);
   return {
     divergence,
     divergence99: estimateAfter(/99\.0%\s+KLD:/, output).value,
-    sameTop: estimateAfter(/Same top p:/, output, 0.01),
+    sameTop: estimateAfter(SAME_TOP, output, 0.01),
     perplexity: estimateAfter(/Mean PPL\(Q\)\s+:/, output),
   };
 }

@@ -120,6 +120,15 @@ describe('eval', async () => {
       .split('\n')
       .map((line) => JSON.parse(line));
 
+  test('runs llama-perplexity again if its last lines are lost, and never gives half its figures', async (context) => {
+    context.after(() => delete process.env.PERPLEXITY_FAULT);
+    process.env.PERPLEXITY_FAULT = 'cut-once';
+    const { models } = await evaluate(gguf.file, [gguf.file], OPTIONS);
+    assert.deepEqual([models[0].sameTop.value, calls().length], [0.875, 3]);
+    process.env.PERPLEXITY_FAULT = 'cut';
+    await refuses(evaluate(gguf.file, [gguf.file], OPTIONS), 'llama-cpp-failed', /ended without its figures/);
+  });
+
   test('runs the reference once, a GGUF where it lies, and a folder decoded', async () => {
     const { reference, models, tokens } = await evaluate(tied, [gguf.file, mlx.folder], OPTIONS);
     const [first, second, third] = calls();

@@ -31,5 +31,6 @@ if (call === Number(PERPLEXITY_HANGS_AT)) {
   const sum = probed.reduce((total, name) => total + (damage[name] ?? 0.001), 0);
   console.log(`Mean    KLD:   ${PERPLEXITY_FAULT === 'nan-later' && call > 2 ? '-nan' : sum.toFixed(6)} ±   0.000100`);
   console.log('Mean PPL(Q)                   :   9.000000 ±   0.750000');
-  console.log('99.0%   KLD:   0.250000\nSame top p: 87.500 ± 2.000 %');
+  const isCut = PERPLEXITY_FAULT === 'cut' || (PERPLEXITY_FAULT === 'cut-once' && call === 2);
+  if (!isCut) console.log('99.0%   KLD:   0.250000\nSame top p: 87.500 ± 2.000 %');
 }
