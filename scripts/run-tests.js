@@ -10,6 +10,8 @@ import { fileURLToPath } from 'node:url';
 
 /** These measure their process, replace its globals, or share fixtures that must outlive a file's scratch folder. */
 const NEEDS_OWN_PROCESS = /^conformance\/|^test\/(examples\/(docs|help)|fuzz\/(models|parsers))\./;
+/** The manual's examples start a process for each command. `.ci/run` asks for them by name. */
+const ONLY_BY_NAME = /^examples.(docs|help)\./;
 /** These start first, so that no core is left to finish one of them alone. */
 const SLOW = /promises|\/run\/|\/io\/|\/commands\//;
 
@@ -21,7 +23,7 @@ function findFiles(folder, words) {
   return fs
     .readdirSync(folder, { recursive: true })
     .filter((name) => name.endsWith('.test.js'))
-    .filter((name) => words.length === 0 || words.some((word) => name.includes(word)))
+    .filter((name) => (words.length === 0 ? !ONLY_BY_NAME.test(name) : words.some((word) => name.includes(word))))
     .map((name) => path.relative(ROOT, path.join(folder, name)).replaceAll(path.sep, '/'))
     .sort((a, b) => SLOW.test(b) - SLOW.test(a) || (a < b ? -1 : 1));
 }

@@ -214,12 +214,19 @@ describe('two runs on one destination', () => {
   });
 });
 
+/** A shard is finished once it is hashed. A thread does that at its own pace, and now and then the stop comes first. */
+async function stoppedInSecondShard(attempts = 5) {
+  const destination = scratchPath('out');
+  await stopAt(0.8, cast, 'hf://acme/tiny', destination, {});
+  const isHashed = fs.readFileSync(inWorkspace(destination, 'whole', 'journal'), 'utf8').includes('sourceHashes');
+  return isHashed || attempts === 1 ? destination : stoppedInSecondShard(attempts - 1);
+}
+
 test('a remote cast downloads only the shards that it had not finished, and hashes them all', async (context) => {
   const hub = await startHub(large);
   context.after(() => hub.close());
   isolateProcess({ HF_ENDPOINT: hub.url });
-  const [destination, local] = ['out', 'out'].map(scratchPath);
-  await stopAt(0.8, cast, 'hf://acme/tiny', destination, {});
+  const [destination, local] = [await stoppedInSecondShard(), scratchPath('out')];
   const expected = await inOneRun(cast, large, 'out', {}, local);
   const { keptShare } = await assertCarriesOn(cast, 'hf://acme/tiny', destination, {}, expected);
   assert.ok(keptShare > 0.4 && keptShare < 0.6, `${keptShare}`);
