@@ -46,7 +46,8 @@ export interface Model {
 /** Hears of the tensors that are amiss, which are then no error. */
 type AmissListener = (missing: readonly string[], unexpected: readonly string[]) => void;
 
-const GGUF_EMBEDDING = 'token_embd.weight';
+export const GGUF_EMBEDDING = 'token_embd.weight';
+export const GGUF_HEAD = 'output.weight';
 
 /** Undefined for an architecture that has no tensor map. No tensor is read. */
 export function architectureOfCheckpoint(checkpoint: Checkpoint): Architecture | undefined {

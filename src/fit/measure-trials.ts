@@ -3,11 +3,12 @@
 import os from 'node:os';
 import path from 'node:path';
 import { requireGguf, weightSources } from '../checkpoint/checkpoint.js';
+import { GGUF_EMBEDDING } from '../checkpoint/model.js';
 import { gguf } from '../formats/gguf/index.js';
 import { unchangedDraft } from '../formats/shared/drafts.js';
 import { removeTree, saveText } from '../io/files.js';
 import { compareLogits, logitBytes, saveLogits } from '../llama-cpp/perplexity.js';
-import { EMBEDDING, targetFor, writeStaged } from '../llama-cpp/runnable-model.js';
+import { targetFor, writeStaged } from '../llama-cpp/runnable-model.js';
 import type { PlannedFile } from '../plan/plan.js';
 import { isQuantizable } from '../recipes/exemptions.js';
 import { importanceOf } from '../recipes/importance.js';
@@ -119,7 +120,7 @@ export async function prepareBackground(context: FitContext, setup: TrialSetup):
   const eightBits = targetFor(checkpoint, BACKGROUND_TYPE, { preTokenizer });
   const plan = await gguf.output.plan(checkpoint, eightBits, { rules: undefined, matrix: undefined, signal });
   const { bytes, tensors: all } = plan.files[0] as PlannedFile;
-  const vocabulary = all.find(({ name }) => name === EMBEDDING)?.shape[0] ?? 0;
+  const vocabulary = all.find(({ name }) => name === GGUF_EMBEDDING)?.shape[0] ?? 0;
   const space = formatBytes(2 * bytes + logitBytes(MAX_CHUNKS, vocabulary));
   const message = `Measuring takes up to ${space} of temporary files in ${os.tmpdir()}, which are removed afterwards.`;
   warnings.add([{ code: 'measure-files', message }]);

@@ -3,7 +3,7 @@
 import { z } from 'zod';
 import { throwIfAborted } from '../errors.js';
 import { groupBy } from '../group-by.js';
-import { createTemporaryFolder, removeTree } from '../io/files.js';
+import { inTemporaryFolder } from '../io/files.js';
 import { findPerplexity, passagesOf } from '../llama-cpp/perplexity.js';
 import { ExtraInputs } from '../run/inputs.js';
 import { type FitContext, keyOf } from './context.js';
@@ -131,16 +131,15 @@ export async function measure(context: FitContext, textFile: string, seconds: nu
   const deadline = performance.now() + 1000 * seconds;
   const timeUp = AbortSignal.timeout(Math.min(Math.ceil(1000 * seconds), MAX_TIMER_MS));
   const signal = options.signal ? AbortSignal.any([options.signal, timeUp]) : timeUp;
-  const folder = createTemporaryFolder('measure');
-  try {
-    const background = await prepareBackground(context, { program, text, textName: textFile, folder, signal });
-    for await (known of runTrials(background, known, deadline, context)) cache.write(recordName, known);
-  } catch (error) {
-    throwIfAborted(options.signal);
-    if (!timeUp.aborted) throw error;
-  } finally {
-    removeTree(folder);
-  }
+  await inTemporaryFolder('measure', async (folder) => {
+    try {
+      const background = await prepareBackground(context, { program, text, textName: textFile, folder, signal });
+      for await (known of runTrials(background, known, deadline, context)) cache.write(recordName, known);
+    } catch (error) {
+      throwIfAborted(options.signal);
+      if (!timeUp.aborted) throw error;
+    }
+  });
   if (known.trials.length > 0) cache.write(recordName, { ...known, seconds });
   return known;
 }

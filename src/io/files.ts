@@ -146,17 +146,14 @@ export function readRecord(file: string): unknown {
   return unlessItFails(() => JSON.parse(fs.readFileSync(file, 'utf8')));
 }
 
-/** A new folder among the system's temporary files. The caller removes it. */
-export function createTemporaryFolder(purpose: string): string {
-  return accessing('write', os.tmpdir(), () => fs.mkdtempSync(path.join(os.tmpdir(), `weightsmith-${purpose}-`)));
-}
-
-/** The folder is removed however `use` ends. */
+/** A new folder among the system's temporary files, which is removed however `use` ends. */
 export async function inTemporaryFolder<Result>(
   purpose: string,
   use: (folder: string) => Promise<Result>,
 ): Promise<Result> {
-  const folder = createTemporaryFolder(purpose);
+  const folder = accessing('write', os.tmpdir(), () =>
+    fs.mkdtempSync(path.join(os.tmpdir(), `weightsmith-${purpose}-`)),
+  );
   try {
     return await use(folder);
   } finally {

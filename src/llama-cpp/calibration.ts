@@ -3,6 +3,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import type { Checkpoint } from '../checkpoint/checkpoint.js';
+import { GGUF_EMBEDDING, GGUF_HEAD } from '../checkpoint/model.js';
 import { readGguf } from '../containers/gguf/read.js';
 import {
   arrayValue,
@@ -24,7 +25,7 @@ import { counted, listSome } from '../text/phrases.js';
 import { runInOwnThread } from '../threads/pool.js';
 import type { ChatTask } from './chat-worker.js';
 import { failure, findProgram, progressOver, runProgram } from './programs.js';
-import { EMBEDDING, HEAD, runnableModel, type StagingOptions } from './runnable-model.js';
+import { runnableModel, type StagingOptions } from './runnable-model.js';
 import { defaultCalibrationText, isConversation, readText, type Text, transcriptOf } from './texts.js';
 
 /** What llama-imatrix is usually run with. It needs two chunks at least. */
@@ -158,7 +159,7 @@ export async function prepareCalibration(
   const context = metadataNumber(metadata, `${metadataString(metadata, 'general.architecture')}.context_length`);
   const chunkTokens = Math.min(CHUNK_TOKENS, context || CHUNK_TOKENS);
   const rename = (name: string): string =>
-    model.hasAddedHead && name.startsWith(`${HEAD}.`) ? name.replace(HEAD, EMBEDDING) : name;
+    model.hasAddedHead && name.startsWith(`${GGUF_HEAD}.`) ? name.replace(GGUF_HEAD, GGUF_EMBEDDING) : name;
 
   async function measure(folder: string): Promise<LocalSource> {
     const [textFile, output] = [path.join(folder, 'text.txt'), path.join(folder, 'measured.gguf')];
@@ -181,7 +182,9 @@ export async function prepareCalibration(
         const matrix = await readImportanceMatrix(measured, signal);
         const { bytes, pieces } = await amended(measured, text.name, rename);
         const unreachedExperts = unreachedIn(matrix);
-        warnings.add(gapWarnings(unreachedExperts, matrix.entries.has(HEAD) || matrix.entries.has(EMBEDDING)));
+        warnings.add(
+          gapWarnings(unreachedExperts, matrix.entries.has(GGUF_HEAD) || matrix.entries.has(GGUF_EMBEDDING)),
+        );
         beforeWriting?.();
         accessing('write', file, () => {
           fs.mkdirSync(path.dirname(file), { recursive: true });

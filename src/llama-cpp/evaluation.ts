@@ -44,6 +44,12 @@ interface Judge {
   run(reference: RunnableModel, models: readonly Judged[]): Promise<Baseline & { qualities: Quality[] }>;
 }
 
+/** `subject` begins the message. */
+export function checkTemporaryRoom(subject: string, bytes: number): void {
+  const shortage = lackOfDisk(os.tmpdir(), subject, bytes);
+  if (shortage) throw new WeightsmithError('disk-full', `${shortage} TMPDIR names the folder for temporary files.`);
+}
+
 /** Refuses a missing program and an unusable text. `user` is the command or flag that asks for it. */
 export async function prepareJudge({ options, inputs }: Job<EvaluationOptions>, user: string): Promise<Judge> {
   const { threads, signal } = options;
@@ -93,8 +99,7 @@ export async function prepareJudge({ options, inputs }: Job<EvaluationOptions>, 
     text: text.name,
     temporaryBytes,
     async run(reference, models) {
-      const shortage = lackOfDisk(os.tmpdir(), `The work in ${os.tmpdir()}`, temporaryBytes(reference, models));
-      if (shortage) throw new WeightsmithError('disk-full', `${shortage} TMPDIR names the folder for temporary files.`);
+      checkTemporaryRoom(`The work in ${os.tmpdir()}`, temporaryBytes(reference, models));
       return inTemporaryFolder('eval', (folder) => runIn(folder, reference, models));
     },
   };

@@ -2,7 +2,7 @@
 
 import path from 'node:path';
 import { type Checkpoint, isProjector, locationOf } from '../checkpoint/checkpoint.js';
-import { architectureOfCheckpoint } from '../checkpoint/model.js';
+import { architectureOfCheckpoint, GGUF_EMBEDDING, GGUF_HEAD } from '../checkpoint/model.js';
 import { type GgufMetadata, plainValue, scalarValue } from '../containers/gguf/values.js';
 import { ggufHeader, isSplitKey } from '../containers/gguf/write.js';
 import { WeightsmithError } from '../errors.js';
@@ -21,8 +21,6 @@ import { type TypedTensor, typed } from '../tensor/draft.js';
 import { encodingOf, rowLength } from '../tensor/encoding.js';
 import { constantView } from '../tensor/view.js';
 
-export const EMBEDDING = 'token_embd.weight';
-export const HEAD = 'output.weight';
 const STAGED_NAME = 'model.gguf';
 
 export interface RunnableModel {
@@ -64,7 +62,7 @@ export async function writeStaged(
 
 function checkGenerates(checkpoint: Checkpoint): void {
   const architecture = architectureOfCheckpoint(checkpoint);
-  const hasNoEmbedding = checkpoint.dialect === 'gguf' && !checkpoint.weights.has(EMBEDDING);
+  const hasNoEmbedding = checkpoint.dialect === 'gguf' && !checkpoint.weights.has(GGUF_EMBEDDING);
   if (!isProjector(checkpoint) && !hasNoEmbedding && (!architecture || architecture.text.head)) return;
   const found = `${locationOf(checkpoint)} is not a model that predicts text`;
   throw new WeightsmithError('unsupported', `${found}, and llama.cpp measures no other.`);
@@ -75,11 +73,11 @@ function checkGenerates(checkpoint: Checkpoint): void {
  * of its input does not matter, so this one is all zeros, which a file holds without taking any disk.
  */
 function blankHead(checkpoint: Checkpoint, tensors: readonly PlannedTensor[]): TypedTensor[] {
-  const embedding = tensors.find(({ name }) => name === EMBEDDING);
+  const embedding = tensors.find(({ name }) => name === GGUF_EMBEDDING);
   const head = architectureOfCheckpoint(checkpoint)?.text.head;
-  if (!embedding || !head || head.inGguf === 'none' || tensors.some(({ name }) => name === HEAD)) return [];
+  if (!embedding || !head || head.inGguf === 'none' || tensors.some(({ name }) => name === GGUF_HEAD)) return [];
   const view = { ...constantView([]), shape: embedding.shape };
-  return [typed({ name: HEAD, view }, typeThatFits('Q4_0', rowLength(embedding.shape)), 'to measure its input')];
+  return [typed({ name: GGUF_HEAD, view }, typeThatFits('Q4_0', rowLength(embedding.shape)), 'to measure its input')];
 }
 
 /** A quantized model in safetensors is decoded, since llama.cpp would round the activations of one that was repacked. */
@@ -121,7 +119,7 @@ export async function runnableModel(
   const staged = { ...plan, files: [{ name: STAGED_NAME, ...ggufHeader(metadata, [...tensors, ...head]) }] };
   return {
     metadata,
-    vocabulary: tensors.find(({ name }) => name === EMBEDDING)?.shape[0] ?? 0,
+    vocabulary: tensors.find(({ name }) => name === GGUF_EMBEDDING)?.shape[0] ?? 0,
     hasAddedHead: head.length > 0,
     stagedBytes: own === undefined ? bytes : 0,
     place: async (folder, placing) => own ?? writeStaged(checkpoint, staged, folder, placing),

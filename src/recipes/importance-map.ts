@@ -5,6 +5,7 @@ import type { Dialect } from '../checkpoint/checkpoint.js';
 import type { Match } from '../checkpoint/matching.js';
 import { mergedForms } from '../checkpoint/merged.js';
 import type { Model } from '../checkpoint/model.js';
+import { GGUF_EMBEDDING, GGUF_HEAD } from '../checkpoint/model.js';
 import { shapesIn } from '../checkpoint/translate.js';
 import { expertName, type Form, type Rule, usualForm } from '../models/shared/rules.js';
 import type { Importance } from '../tensor/draft.js';
@@ -15,9 +16,6 @@ import { checkSameModel, type ImportanceMatrix, importanceOf } from './importanc
 
 /** By a tensor's name. Undefined for one that the matrix does not cover. */
 export type ImportanceLookup = (name: string) => Importance | undefined;
-
-const EMBEDDING = 'token_embd.weight';
-const HEAD = 'output.weight';
 
 /** Those of one matrix in a stack. */
 function ofOneMatrix({ offset, divisors }: Importance, matrix: number, columns: number): Importance {
@@ -89,9 +87,9 @@ function importancesIn(rule: Rule, form: Form, measured: Form, matrix: Importanc
 /** A tied embedding is measured where it serves as the head, and under either name. */
 function formsInGguf(rule: Rule, hasHead: boolean): readonly Form[] {
   const under = (name: string): Form => ({ ...rule.gguf.written, names: [name] });
-  if (rule.role === 'head') return [...rule.gguf.read, under(EMBEDDING)];
-  if (rule.gguf.written.names[0] !== EMBEDDING) return rule.gguf.read;
-  return hasHead ? [] : [under(EMBEDDING), under(HEAD)];
+  if (rule.role === 'head') return [...rule.gguf.read, under(GGUF_EMBEDDING)];
+  if (rule.gguf.written.names[0] !== GGUF_EMBEDDING) return rule.gguf.read;
+  return hasHead ? [] : [under(GGUF_EMBEDDING), under(GGUF_HEAD)];
 }
 
 function namesIn({ experts }: Rule, { names, fused }: Form): readonly string[] {

@@ -10,8 +10,9 @@ import { inheritedFrom } from '../../formats/shared/card.js';
 import { REPOSITORY } from '../../io/hub/reference.js';
 import { statIfPresent } from '../../io/local.js';
 import { asFileName, ggufFileName, modelNameOf, repositoryOf } from '../../io/model-name.js';
-import { checkWritable, destinationAt, lackOfDisk } from '../../io/output/destination.js';
+import { checkWritable, destinationAt } from '../../io/output/destination.js';
 import { prepareCalibration } from '../../llama-cpp/calibration.js';
+import { checkTemporaryRoom } from '../../llama-cpp/evaluation.js';
 import type { JobPart } from '../../plan/parts.js';
 import { findPreset, type Preset, presetNamed } from '../../recipes/presets.js';
 import { present, type Released, uploadCommand } from '../../release/present.js';
@@ -175,9 +176,7 @@ async function run(
     throw usage(`${location} has all of these types already, so parts have nothing to do.`);
 
   const measuring = options.eval ? await prepareMeasuring(job, checkpoint, location) : undefined;
-  const shortage = measuring && lackOfDisk(os.tmpdir(), `--eval, in ${os.tmpdir()},`, measuring.temporaryBytes);
-  if (shortage && !dryRun)
-    throw new WeightsmithError('disk-full', `${shortage} TMPDIR names the folder for temporary files.`);
+  if (measuring && !dryRun) checkTemporaryRoom(`--eval, in ${os.tmpdir()},`, measuring.temporaryBytes);
   const made = missing.length > 0 ? await makeQuants(job, request, missing, facts) : undefined;
   const result = {
     dryRun,

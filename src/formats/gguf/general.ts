@@ -16,7 +16,7 @@ import { valueCount } from '../../tensor/encoding.js';
 import type { TensorInfo } from '../../tensor/weight.js';
 import { decodeText } from '../../text/decode.js';
 import { isJsonObject, type JsonObject } from '../../text/json.js';
-import { CARD_NAME } from '../shared/card.js';
+import { CARD_NAME, frontMatterText } from '../shared/card.js';
 
 /** Cards that list every benchmark result have about 300 kB of front matter. */
 const MAX_FRONT_MATTER_BYTES = 2 ** 20;
@@ -336,7 +336,5 @@ export async function cardValuesOf(checkpoint: Checkpoint): Promise<JsonObject> 
 export async function cardText(metadata: GgufMetadata): Promise<string | undefined> {
   const stated = frontMatterFrom(metadata);
   if (Object.keys(stated).length === 0) return undefined;
-  const { stringify } = await import('yaml');
-  // Python reads YAML 1.1, in which a bare `no` is false.
-  return `---\n${stringify(stated, { version: '1.1', lineWidth: 0 })}---\n`;
+  return `${await frontMatterText(stated)}\n`;
 }

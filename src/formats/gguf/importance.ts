@@ -13,8 +13,7 @@ import {
 } from '../../recipes/importance.js';
 import type { Preset } from '../../recipes/presets.js';
 import { type Draft, type TypedTensor, treatmentOf } from '../../tensor/draft.js';
-import { encodingOf } from '../../tensor/encoding.js';
-import { gapWarnings, getsNewCodes } from '../shared/weighted.js';
+import { gapWarnings, hasRefinedSearch } from '../shared/weighted.js';
 
 /** llama-quantize cuts its notes to this length. */
 const MAX_NOTE_BYTES = 127;
@@ -40,8 +39,7 @@ interface ImportanceRequest {
   readonly dryRun?: boolean;
 }
 
-const canBeRefined = (tensor: TypedTensor): boolean =>
-  tensor.importance !== undefined && encodingOf(tensor.dtype).refines !== undefined && getsNewCodes(tensor);
+const canBeRefined = (tensor: TypedTensor): boolean => tensor.importance !== undefined && hasRefinedSearch(tensor);
 
 function refined(tensors: readonly TypedTensor[], matrix: ImportanceMatrix): Omit<Draft, 'dropped'> {
   checkSameModel(

@@ -37,7 +37,13 @@ interface Conversion {
   readonly isQuantized: boolean;
 }
 
-export async function frontMatter({ baseModel, inherited }: CardFacts, conversion: Conversion): Promise<string> {
+export async function frontMatterText(values: object): Promise<string> {
+  const { stringify } = await import('yaml');
+  // Python reads YAML 1.1, in which a bare `no` is false.
+  return `---\n${stringify(values, { version: '1.1', lineWidth: 0 })}---`;
+}
+
+export function frontMatter({ baseModel, inherited }: CardFacts, conversion: Conversion): Promise<string> {
   const single = (key: string, texts: readonly string[]): unknown =>
     SINGLE_KEYS.includes(key) && texts.length === 1 ? texts[0] : texts;
   const values = {
@@ -47,9 +53,7 @@ export async function frontMatter({ baseModel, inherited }: CardFacts, conversio
     ...Object.fromEntries(Object.entries(inherited).map(([key, texts]) => [key, single(key, texts)])),
     tags: [...new Set([...conversion.tags, ...(inherited.tags ?? [])])],
   };
-  const { stringify } = await import('yaml');
-  // Python reads YAML 1.1, in which a bare `no` is false.
-  return `---\n${stringify(values, { version: '1.1', lineWidth: 0 })}---`;
+  return frontMatterText(values);
 }
 
 /** Nothing in the result is Markdown, HTML or a link. An underscore within a word is none. */

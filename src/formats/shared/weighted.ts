@@ -11,7 +11,7 @@ import { roleOfMatrix } from '../../tensor/roles.js';
 import { counted, describeTensors } from '../../text/phrases.js';
 
 /** Whether its values are rounded to new codes, which is what a search chooses. */
-export function getsNewCodes({ view, dtype }: TypedTensor): boolean {
+function getsNewCodes({ view, dtype }: TypedTensor): boolean {
   return ['quantized', 'requantized'].includes(treatmentOf(view, dtype));
 }
 
@@ -46,13 +46,13 @@ export function weighingOf(model: Model | undefined, dialect: Dialect, matrix: I
   return { matrix, lookup: model && importanceLookup(model, dialect, matrix) };
 }
 
-const isRefinable = (tensor: TypedTensor): boolean =>
+export const hasRefinedSearch = (tensor: TypedTensor): boolean =>
   encodingOf(tensor.dtype).refines !== undefined && getsNewCodes(tensor);
 
 /** For `--refine`, which needs no importances for some types. */
 function refined(tensors: readonly TypedTensor[]): readonly TypedTensor[] {
   const needsNone = (tensor: TypedTensor): boolean =>
-    isRefinable(tensor) && encodingOf(tensor.dtype).refines === 'always';
+    hasRefinedSearch(tensor) && encodingOf(tensor.dtype).refines === 'always';
   return tensors.map((tensor) => (needsNone(tensor) ? { ...tensor, isRefined: true } : tensor));
 }
 
@@ -69,10 +69,10 @@ export function weighted(
     return { tensors: unweighted, warnings: warningIf(isIdle, 'unused-option', idle) };
   }
   const tensors = unweighted.map((tensor) => {
-    const importance = isRefinable(tensor) && weighing.lookup?.(tensor.name);
+    const importance = hasRefinedSearch(tensor) && weighing.lookup?.(tensor.name);
     return importance ? { ...tensor, importance, isRefined: true } : tensor;
   });
-  const weighable = tensors.filter(isRefinable);
+  const weighable = tensors.filter(hasRefinedSearch);
   // A table that is only looked up has no input to measure.
   const uncovered = weighable.filter((tensor) => !tensor.importance && !/embedding/.test(roleOfMatrix(tensor)));
   return { tensors, warnings: gapWarnings(weighing.matrix, weighable, uncovered, 'They get plain rounding.') };

@@ -6,7 +6,7 @@ import { type Checkpoint, type GgufCheckpoint, originOf } from '../../../checkpo
 import { WeightsmithError, warningIf } from '../../../errors.js';
 import { isFault, type Outcome } from '../../../formats/shared/examine-findings.js';
 import { explainSystemError } from '../../../io/descriptor.js';
-import { createTemporaryFolder, removeTree } from '../../../io/files.js';
+import { inTemporaryFolder } from '../../../io/files.js';
 import type { Folder } from '../../../io/source.js';
 import { checkPlanLimits } from '../../../plan/plan.js';
 import { quantTypeOf } from '../../../quant/index.js';
@@ -151,9 +151,12 @@ async function findInputs({
   return recipe;
 }
 
-async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefined): Promise<Outcome> {
+async function planAndCompare(
+  replay: ReceiptReplay,
+  lostRecipe: string | undefined,
+  scratch: string,
+): Promise<Outcome> {
   const { receipts, commands, finder, gguf, ownRecipe, corrections, origin } = replay;
-  const scratch = createTemporaryFolder('verify');
   let isPlanned = false;
   try {
     if (lostRecipe !== undefined && ownRecipe !== undefined) {
@@ -172,8 +175,6 @@ async function planAndCompare(replay: ReceiptReplay, lostRecipe: string | undefi
     if (!(error instanceof WeightsmithError) || error.exitCode !== 2 || (isPlanned && !isFault(error))) throw error;
     const finding = differs(`The recorded job cannot be run on ${origin}: ${error.message}`);
     return { detail: `${origin} cannot be the source`, findings: [finding] };
-  } finally {
-    removeTree(scratch);
   }
 }
 
@@ -191,7 +192,7 @@ export async function prepareReplay(request: ReplayRequest): Promise<Replay> {
   const replay = { ...request, origin: opened.origin, receipts, finder, corrections };
   const lostRecipe = await findInputs(replay);
   return async () => {
-    const outcome = await planAndCompare(replay, lostRecipe);
+    const outcome = await inTemporaryFolder('verify', (scratch) => planAndCompare(replay, lostRecipe, scratch));
     if (outcome.findings.length === 0) warnings.add(corrections.warnings());
     else if (release !== packageVersion()) {
       const message = `The receipt is from release ${release}, which may have written other bytes than ${packageVersion()}.`;
