@@ -161,8 +161,10 @@ export async function encodeItems(encoder: Encoder, threads: EngineThreads, opti
     }
   }
 
-  const tensors = Array.from(items, ([[{ tensor }]]) => tensor);
-  const scanned = [...new Set(tensors.map(({ peers }) => peers))].flatMap((peers) => peers ?? []);
-  const views = [...tensors.map(({ view }) => view), ...scanned];
+  // One list alone is made, since there may be a million tensors.
+  const views = Array.from(items, ([[{ tensor }]]) => tensor.view);
+  const allPeers = new Set<readonly View[]>();
+  for (const [[{ tensor }]] of items) if (tensor.peers) allPeers.add(tensor.peers);
+  for (const peers of allPeers) views.push(...peers);
   await threads.write(work(), spillsFor(sources, views), options);
 }
