@@ -37,12 +37,13 @@ static uint32_t floats(uint32_t count, int kind, float lowest) {
   return offset;
 }
 
-static void try_scales(ScaleSearch *search, uint32_t method, uint32_t length, int kind, int is_weighted) {
+// Past the last weighing, it gives weights.
+static void try_scales(ScaleSearch *search, uint32_t method, uint32_t length, int kind, uint32_t weighing) {
   clear_memory();
   uint32_t sub_blocks = 2 * SUB_BLOCK_GRANULE, count = sub_blocks * length;
-  Request request = {method, sub_blocks, length, 15, -1, 0.1f, 21, 0, 0, 0, 0, 0, 0};
+  Request request = {method, sub_blocks, length, 15, -1, 0.1f, 21, weighing, 0, 0, 0, 0, 0, 0};
   request.values = floats(count, kind, -0.5f);
-  request.weights = is_weighted ? floats(count, kind, 0) : 0;
+  request.weights = weighing == WEIGHING_COUNT ? floats(count, kind, 0) : 0;
   request.grid = region(2 * GRID_TABLE_BYTES);
   request.scales = region(4 * sub_blocks);
   request.depths = region(4 * sub_blocks);
@@ -79,8 +80,9 @@ static void try_all(const char *name, ScaleSearch *scales, LatticeSearch *lattic
   for (int kind = 0; kind < KINDS; kind++) {
     for (uint32_t length = 8; length <= LONGEST_SUB_BLOCK; length *= 2) {
       for (uint32_t method = 0; method < METHOD_COUNT; method++) {
-        try_scales(scales, method, length, kind, 0);
-        try_scales(scales, method, length, kind, 1);
+        for (uint32_t weighing = 0; weighing <= WEIGHING_COUNT; weighing++) {
+          try_scales(scales, method, length, kind, weighing);
+        }
       }
       for (uint32_t refit = 0; refit <= REFIT_EVERY_IF_ANY_STRAY && length > 8; refit++) {
         try_lattice(lattice, 4, length, kind, refit);
@@ -97,7 +99,7 @@ int main(int argc, char **argv) {
   memory = malloc(MEMORY_BYTES);
   if (argc > 1) {
     clear_memory();
-    Request request = {STRETCH, 32, 32, 7, 0, 0, 0, floats(1023, SMALL, 0), 0, 0, region(128), 0, region(1024)};
+    Request request = {STRETCH, 32, 32, 7, 0, 0, 0, SQUARE, floats(1023, SMALL, 0), 0, 0, region(128), 0, region(1024)};
     search_scales_avx2(memory, &request);
   }
   if (__builtin_cpu_supports("avx512f")) try_all("avx512", search_scales_avx512, search_lattice_avx512);

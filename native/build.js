@@ -35,7 +35,7 @@ export function link(rest, moreFlags = []) {
   try {
     const objects = [];
     for (const [name, flags] of Object.entries(INSTRUCTION_SETS)) {
-      for (const source of ['searches', 'lattice']) {
+      for (const source of ['searches', 'affine', 'lattice']) {
         objects.push(path.join(folder, `${source}-${name}.o`));
         runCompiler(...FLAGS, ...flags, ...moreFlags, '-c', `${source}.c`, '-o', objects.at(-1));
       }

@@ -76,6 +76,7 @@ INLINE Ints load_lanes(const void *from) {
 INLINE void store_lanes(void *to, Ints lanes) { memcpy(to, &lanes, sizeof lanes); }
 INLINE bool any(Ints mask) { return lane_bits(mask) != 0; }
 INLINE Floats splat(float value) { return WIDE(set1_ps)(value); }
+INLINE Floats square_root(Floats values) { return WIDE(sqrt_ps)(values); }
 INLINE Floats to_floats(Ints whole) { return __builtin_convertvector(whole, Floats); }
 INLINE Ints to_ints(Floats whole) { return (Ints)WIDE(cvttps_epi32)(whole); }
 INLINE Floats magnitude(Floats values) { return (Floats)((Ints)values & INT32_MAX); }

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 enum { AFFINE, AFFINE_ABSOLUTE, STRETCH, DESCENT, UNEVEN, UNSIGNED, METHOD_COUNT };
+enum { SQUARE, MAGNITUDE, MAGNITUDE_AND_SPREAD, WEIGHING_COUNT };
 enum { REFIT_EVERY, REFIT_STRAYS, REFIT_EVERY_IF_ANY_STRAY };
 
 enum {
@@ -26,6 +27,7 @@ typedef struct {
   float first_stretch;
   float stretch_step;
   int32_t trials;
+  uint32_t weighing;
 
   // Offsets into the kernels' memory, with no alignment.
   uint32_t values;
@@ -59,6 +61,6 @@ typedef struct {
 typedef void ScaleSearch(uint8_t *memory, const Request *request);
 typedef void LatticeSearch(uint8_t *memory, const LatticeRequest *request);
 
-// searches.c and lattice.c are compiled once for each width.
+// The searches are compiled once for each width.
 ScaleSearch search_scales_avx2, search_scales_avx512;
 LatticeSearch search_lattice_avx2, search_lattice_avx512;

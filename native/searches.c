@@ -4,133 +4,13 @@
 // too, and the compiler is told not to fuse any with an addition. So the results are the same to the bit.
 #include <string.h>
 
-#include "lanes.h"
-#include "request.h"
+#include "team.h"
 
-// A vector of sub-blocks, and what a search finds for them: value ≈ scale × level − depth.
-typedef struct {
-  Floats values[LONGEST_SUB_BLOCK];
-  Floats weights[LONGEST_SUB_BLOCK];
-  Floats levels[LONGEST_SUB_BLOCK];
-  Floats scale;
-  Floats depth;
-} Group;
-
-// Groups go in teams, which share each hot loop and fill each other's waits. Unrolled, their sums stay in registers.
-enum { TEAM = SUB_BLOCK_GRANULE / LANES };
-#define FOR_TEAM(g) _Pragma("GCC unroll 4") for (int g = 0; g < TEAM; g++)
-
-static const Floats ZEROS = {0};
 static const float NEGLIGIBLE = 1e-15f;
 static const float STRETCH_STEP = 0.1f;
 static const int MOST_SWEEPS = 5;
-// Up to this magnitude, `nearest` and `wrapped_nearest` give the same.
-static const float WRAP_LIMIT = 4194303;
 
-// Affine: see affine.ts.
-
-// level = (value − origin) × factor, rounded, and the weighted least-squares line through those levels.
-typedef struct {
-  Floats origin, factor, determinant, scale, offset, error;
-} Line;
-
-typedef struct {
-  Floats minimum, maximum, sum_of_weights, sum_of_values;
-} Totals;
-
-static Totals total_up(const Group *group, int length) {
-  Totals totals = {group->values[0], group->values[0], ZEROS, ZEROS};
-  for (int at = 0; at < length; at++) {
-    totals.minimum = lesser(totals.minimum, group->values[at]);
-    totals.maximum = greater(totals.maximum, group->values[at]);
-    totals.sum_of_weights += group->weights[at];
-    totals.sum_of_values += group->weights[at] * group->values[at];
-  }
-  totals.minimum = lesser(totals.minimum, ZEROS);
-  return totals;
-}
-
-INLINE void round_to_line(Group *group, int length, const Line *line, Floats highest) {
-  for (int at = 0; at < length; at++) {
-    group->levels[at] = clamp_unsigned(wrapped_nearest(line->factor * (group->values[at] - line->origin)), highest);
-  }
-}
-
-INLINE void solve_line(Line *line, const Totals *totals, Floats levels, Floats squares, Floats products) {
-  line->determinant = totals->sum_of_weights * squares - levels * levels;
-  Floats offset = (squares * totals->sum_of_values - levels * products) / line->determinant;
-  Ints is_pinned = offset > 0;
-  Floats numerator = totals->sum_of_weights * products - totals->sum_of_values * levels;
-  line->scale = where(is_pinned, products, numerator) / where(is_pinned, squares, line->determinant);
-  line->offset = or_zero(~is_pinned, offset);
-}
-
-INLINE void fit_lines(Group *team, int length, Line *lines, const Totals *totals, Floats highest, bool may_wrap) {
-  Floats levels[TEAM] = {0}, squares[TEAM] = {0}, products[TEAM] = {0};
-  for (int at = 0; at < length; at++) FOR_TEAM(g) {
-    Floats value = team[g].values[at];
-    Floats exact = lines[g].factor * (value - lines[g].origin);
-    Floats level = clamp_unsigned(may_wrap ? wrapped_nearest(exact) : nearest(exact), highest);
-    Floats weighted = team[g].weights[at] * level;
-    team[g].levels[at] = level;
-    levels[g] += weighted;
-    squares[g] += weighted * level;
-    products[g] += weighted * value;
-  }
-  FOR_TEAM(g) solve_line(&lines[g], &totals[g], levels[g], squares[g], products[g]);
-}
-
-INLINE void measure_lines(const Group *team, int length, Line *lines, bool is_absolute) {
-  Floats errors[TEAM] = {0};
-  for (int at = 0; at < length; at++) FOR_TEAM(g) {
-    Floats miss = lines[g].scale * team[g].levels[at] + lines[g].offset - team[g].values[at];
-    errors[g] += team[g].weights[at] * (is_absolute ? magnitude(miss) : miss * miss);
-  }
-  FOR_TEAM(g) lines[g].error = errors[g];
-}
-
-INLINE void keep_if_better(Line *best, const Line *trial) {
-  Ints is_better = (trial->determinant > 0) & (trial->error < best->error);
-  best->origin = where(is_better, trial->origin, best->origin);
-  best->factor = where(is_better, trial->factor, best->factor);
-  best->scale = where(is_better, trial->scale, best->scale);
-  best->offset = where(is_better, trial->offset, best->offset);
-  best->error = where(is_better, trial->error, best->error);
-}
-
-INLINE void search_affine(Group *team, int length, const Request *request, bool is_absolute) {
-  Floats highest = splat(request->highest_level);
-  Totals totals[TEAM];
-  Line best[TEAM], trials[TEAM];
-  FOR_TEAM(g) {
-    totals[g] = total_up(&team[g], length);
-    Floats factor = highest / (totals[g].maximum - totals[g].minimum);
-    best[g] = (Line){.origin = totals[g].minimum, .factor = factor, .scale = 1 / factor, .offset = totals[g].minimum};
-    round_to_line(&team[g], length, &best[g], highest);
-  }
-  measure_lines(team, length, best, is_absolute);
-
-  for (int trial = 0; trial < request->trials; trial++) {
-    float spread = request->first_stretch + request->stretch_step * (float)trial + request->highest_level;
-    Ints may_wrap = {0};
-    FOR_TEAM(g) {
-      trials[g].origin = best[g].offset;
-      trials[g].factor = spread / (totals[g].maximum - trials[g].origin);
-      may_wrap |= ~(magnitude(trials[g].factor * (totals[g].minimum - trials[g].origin)) <= WRAP_LIMIT);
-    }
-    if (any(may_wrap)) fit_lines(team, length, trials, totals, highest, true);
-    else fit_lines(team, length, trials, totals, highest, false);
-    measure_lines(team, length, trials, is_absolute);
-    FOR_TEAM(g) keep_if_better(&best[g], &trials[g]);
-  }
-  FOR_TEAM(g) {
-    round_to_line(&team[g], length, &best[g], highest);
-    team[g].scale = best[g].scale;
-    team[g].depth = -best[g].offset;
-  }
-}
-
-// What the other searches share: see symmetric.ts and trials.ts.
+// What the symmetric searches share: see symmetric.ts and trials.ts.
 
 typedef struct {
   Floats correlation, energy;
@@ -190,17 +70,28 @@ static void finish_group(Group *group, int length, Floats peak, Floats scale, Fl
 
 // Stretch: see stretch.ts.
 
-enum { STRETCH_STEPS = 9 };
+enum { STRETCH_STEPS = 9, HALF_LEVEL_STEPS = 5 };
+typedef enum { NOWHERE, AT_HIGHEST, AT_BOTH_ENDS } Clamping;
 
 // `products` holds each weight × value.
-INLINE void sum_stretched(const Group *team, Floats (*products)[LONGEST_SUB_BLOCK], int length, const Floats *factors,
-                          Floats highest, Sums *sums) {
+INLINE void sum_clamped(Clamping clamping, const Group *team, Floats (*products)[LONGEST_SUB_BLOCK], int length,
+                        const Floats *factors, Floats highest, Sums *sums) {
   FOR_TEAM(g) sums[g] = (Sums){ZEROS, ZEROS};
   for (int at = 0; at < length; at++) FOR_TEAM(g) {
-    Floats level = clamp_signed(nearest(factors[g] * team[g].values[at]), -1 - highest, highest);
+    Floats level = nearest(factors[g] * team[g].values[at]);
+    if (clamping == AT_HIGHEST) level = at_most(level, highest);
+    if (clamping == AT_BOTH_ENDS) level = clamp_signed(level, -1 - highest, highest);
     sums[g].correlation += products[g][at] * level;
     sums[g].energy += team[g].weights[at] * level * level;
   }
+}
+
+// The peak lands `steps` tenths past the lowest level, and no value lands farther from zero. That tells what to clamp.
+INLINE void sum_stretched(int steps, const Group *team, Floats (*products)[LONGEST_SUB_BLOCK], int length,
+                          const Floats *factors, Floats highest, Sums *sums) {
+  if (steps < -HALF_LEVEL_STEPS) sum_clamped(NOWHERE, team, products, length, factors, highest, sums);
+  else if (steps < HALF_LEVEL_STEPS) sum_clamped(AT_HIGHEST, team, products, length, factors, highest, sums);
+  else sum_clamped(AT_BOTH_ENDS, team, products, length, factors, highest, sums);
 }
 
 static void search_by_stretching(Group *team, int length, Floats highest) {
@@ -219,12 +110,12 @@ static void search_by_stretching(Group *team, int length, Floats highest) {
 
   Sums sums[TEAM];
   Grid best[TEAM];
-  sum_stretched(team, products, length, factors, highest, sums);
+  sum_stretched(0, team, products, length, factors, highest, sums);
   FOR_TEAM(g) best[g] = grid_of(factors[g], sums[g], sums[g].energy != 0);
   for (int steps = -STRETCH_STEPS; steps <= STRETCH_STEPS; steps++) {
     if (steps == 0) continue;
     FOR_TEAM(g) factors[g] = (lowest - STRETCH_STEP * (float)steps) / peaks[g];
-    sum_stretched(team, products, length, factors, highest, sums);
+    sum_stretched(steps, team, products, length, factors, highest, sums);
     FOR_TEAM(g) best[g] = better_grid(best[g], factors[g], sums[g]);
   }
 
@@ -372,11 +263,27 @@ static void search_unsigned(Group *group, int length, Floats highest) {
 
 // From the kernels' memory and back. `first` is the index of a group's first sub-block.
 
-static void read_group(Group *group, const uint8_t *memory, const Request *request, size_t first) {
-  size_t length = request->length, start = first * length * sizeof(float);
-  gather(group->values, memory + request->values + start, length);
-  if (request->weights) gather(group->weights, memory + request->weights + start, length);
-  else for (size_t at = 0; at < length; at++) group->weights[at] = group->values[at] * group->values[at];
+static void weigh_by_values(Group *team, int length, uint32_t weighing) {
+  if (weighing == SQUARE) {
+    for (int at = 0; at < length; at++) FOR_TEAM(g) team[g].weights[at] = team[g].values[at] * team[g].values[at];
+    return;
+  }
+  Floats spreads[TEAM] = {0};
+  if (weighing == MAGNITUDE_AND_SPREAD) {
+    for (int at = 0; at < length; at++) FOR_TEAM(g) spreads[g] += team[g].values[at] * team[g].values[at];
+    FOR_TEAM(g) spreads[g] = square_root(spreads[g] / (float)length);
+  }
+  for (int at = 0; at < length; at++) FOR_TEAM(g) team[g].weights[at] = spreads[g] + magnitude(team[g].values[at]);
+}
+
+static void read_team(Group *team, const uint8_t *memory, const Request *request, size_t first) {
+  size_t length = request->length;
+  for (int g = 0; g < TEAM; g++) {
+    size_t start = (first + g * LANES) * length * sizeof(float);
+    gather(team[g].values, memory + request->values + start, length);
+    if (request->weights) gather(team[g].weights, memory + request->weights + start, length);
+  }
+  if (!request->weights) weigh_by_values(team, (int)length, request->weighing);
 }
 
 static void write_codes(uint8_t *codes, const Group *group, size_t length, float zero_code) {
@@ -404,8 +311,8 @@ static void search_team(Group *team, const uint8_t *memory, const Request *reque
   int length = (int)request->length;
   Floats highest = splat(request->highest_level);
   switch (request->method) {
-    case AFFINE: search_affine(team, length, request, false); break;
-    case AFFINE_ABSOLUTE: search_affine(team, length, request, true); break;
+    case AFFINE:
+    case AFFINE_ABSOLUTE: OF_THIS_WIDTH(search_affine)(team, request); break;
     case STRETCH: search_by_stretching(team, length, highest); break;
     case DESCENT: FOR_TEAM(g) search_by_descent(&team[g], length, highest); break;
     case UNEVEN: FOR_TEAM(g) search_uneven(&team[g], length, memory + request->grid); break;
@@ -416,7 +323,7 @@ static void search_team(Group *team, const uint8_t *memory, const Request *reque
 void OF_THIS_WIDTH(search_scales)(uint8_t *memory, const Request *request) {
   Group team[TEAM];
   for (size_t first = 0; first < request->sub_blocks; first += TEAM * LANES) {
-    FOR_TEAM(g) read_group(&team[g], memory, request, first + g * LANES);
+    read_team(team, memory, request, first);
     search_team(team, memory, request);
     FOR_TEAM(g) write_group(memory, request, &team[g], first + g * LANES);
   }

@@ -6,7 +6,7 @@
 //
 // A batch runs on past the end of a row, which keeps every lane busy however short the rows are.
 import { FLOAT_BYTES } from '../vectors';
-import { gather, SUPER_BLOCK_VALUES, VALUES, WEIGHTS, weighBySquare } from './super-block';
+import { gather, SUPER_BLOCK_VALUES, VALUES, WEIGHTS, Weighing, weighByValues } from './super-block';
 
 export const BATCH_SUPER_BLOCKS: usize = 32;
 export const BATCH_VALUES: usize = BATCH_SUPER_BLOCKS * SUPER_BLOCK_VALUES;
@@ -32,8 +32,10 @@ export class Batch {
   /** Zeros follow the values up to this count, so that no step needs a case for a short end. */
   paddedCount: usize;
   values: usize;
-  /** BATCH_WEIGHTS, or 0 if each value weighs its square. They begin as the importances of the values' columns. */
+  /** BATCH_WEIGHTS, or 0 to go by `weighing`. They begin as the importances of the values' columns. */
   weights: usize;
+  /** By the square, unless the type says otherwise. */
+  weighing: Weighing;
 }
 
 const BATCH = memory.data(offsetof<Batch>(), 16);
@@ -68,17 +70,24 @@ export function firstBatch(source: usize, rows: usize, columns: usize, importanc
   batch.total = rows * columns;
   batch.columns = columns;
   batch.importance = importance;
+  batch.weighing = Weighing.Square;
   batch.start = 0;
   batch.count = 0;
   if (batch.total > 0) advance(batch);
   return batch;
 }
 
-/** Fills VALUES and WEIGHTS from the 256 floats at index `first`. `weights` is as in a batch. */
-export function gatherSuperBlock(values: usize, weights: usize, first: usize, length: usize): void {
+/** Fills VALUES and WEIGHTS from the 256 floats at index `first`. `weights` and `weighing` are as in a batch. */
+export function gatherSuperBlock(
+  values: usize,
+  weights: usize,
+  first: usize,
+  length: usize,
+  weighing: Weighing = Weighing.Square,
+): void {
   gather(VALUES, values + first * FLOAT_BYTES, length);
   if (weights) gather(WEIGHTS, weights + first * FLOAT_BYTES, length);
-  else weighBySquare();
+  else weighByValues(weighing, length);
 }
 
 /** Calls `prepare` for each batch, and then `pack` for each of its super-blocks, with the index of its first value. */

@@ -56,6 +56,7 @@ export function findScales(batch: Batch, method: Method, length: usize, highestL
   request.highestLevel = highestLevel;
   request.values = batch.values;
   request.weights = batch.weights;
+  request.weighing = batch.weighing;
   request.grid = GRID;
   request.scales = foundAt(Side.Scales, 0, length);
   request.depths = foundAt(Side.Depths, 0, length);

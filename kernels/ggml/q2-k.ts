@@ -12,8 +12,8 @@ import { highNibbles, lowNibbles } from './codes';
 import { findAffine, findAffineFinely, findUnsignedUnits, Side } from './found';
 import { Method } from './search';
 import { expandAffine, fitSide, refitCodes, restoreMultiples } from './sub-scales';
-import { DEPTHS, decodeSuperBlocks, SCALES } from './super-block';
-import { weighByMagnitude, weighSuperBlocks } from './weights';
+import { DEPTHS, decodeSuperBlocks, SCALES, Weighing } from './super-block';
+import { weighSuperBlocks } from './weights';
 
 const BLOCK_BYTES: usize = 84;
 const CODES_AT: usize = 16;
@@ -39,7 +39,7 @@ function search(batch: Batch): void {
     findAffineFinely(batch, LENGTH, HIGHEST_LEVEL);
     findUnsignedUnits(batch, LENGTH, HIGHEST_MULTIPLE);
   } else {
-    weighByMagnitude(batch);
+    batch.weighing = Weighing.Magnitude;
     findAffine(batch, Method.AffineAbsolute, LENGTH, HIGHEST_LEVEL, -0.5, 0.1, 16);
   }
 }

@@ -15,8 +15,8 @@ import { packField, unpackField } from './bit-fields';
 import { findAffine, findAffineFinely, findUnsignedUnits, Side } from './found';
 import { Method } from './search';
 import { expandAffine, fitSide, refitCodes, restoreMultiples } from './sub-scales';
-import { DEPTHS, decodeSuperBlocks, SCALES } from './super-block';
-import { weighByMagnitudeAndSpread, weighSuperBlocks } from './weights';
+import { DEPTHS, decodeSuperBlocks, SCALES, Weighing } from './super-block';
+import { weighSuperBlocks } from './weights';
 
 const Q4_BLOCK_BYTES: usize = 144;
 const Q5_BLOCK_BYTES: usize = 176;
@@ -67,7 +67,7 @@ function search(batch: Batch, highestLevel: f32, firstStretch: f32, trials: i32)
     findAffineFinely(batch, LENGTH, highestLevel);
     findUnsignedUnits(batch, LENGTH, f32(HIGHEST_MULTIPLE));
   } else {
-    weighByMagnitudeAndSpread(batch, LENGTH);
+    batch.weighing = Weighing.MagnitudeAndSpread;
     findAffine(batch, Method.Affine, LENGTH, highestLevel, firstStretch, 0.1, trials);
   }
 }

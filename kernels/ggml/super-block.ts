@@ -7,7 +7,7 @@
 //   VALUES    [a0 b0 c0 d0] [a1 b1 c1 d1] [a2 b2 c2 d2] …         [e0 f0 g0 h0] …
 //
 // A position is a byte offset that applies to VALUES, WEIGHTS and LEVELS alike.
-import { FLOAT_BYTES, transposeWords, VECTOR_BYTES } from '../vectors';
+import { FLOAT_BYTES, transposeWords, VECTOR_BYTES, zeros } from '../vectors';
 import { roundIntoLowBits } from './rounding';
 
 export const SUPER_BLOCK_VALUES: usize = 256;
@@ -46,10 +46,31 @@ export function gather(lanes: usize, source: usize, length: usize): void {
   }
 }
 
-export function weighBySquare(): void {
-  for (let at: usize = 0; at < SUPER_BLOCK_SPAN; at += VECTOR_BYTES) {
+/** What a value weighs where no weights are given. The spread is the root mean square of its sub-block. */
+export enum Weighing {
+  Square,
+  Magnitude,
+  MagnitudeAndSpread,
+}
+
+function spreadOf(group: usize, length: usize): v128 {
+  let squares = zeros();
+  for (let at = group; at < group + groupSpan(length); at += VECTOR_BYTES) {
     const value = v128.load(at, VALUES);
-    v128.store(at, f32x4.mul(value, value), WEIGHTS);
+    squares = f32x4.add(squares, f32x4.mul(value, value));
+  }
+  return f32x4.sqrt(f32x4.div(squares, f32x4.splat(f32(length))));
+}
+
+/** Fills WEIGHTS from VALUES. */
+export function weighByValues(weighing: Weighing, length: usize): void {
+  for (let group: usize = 0; group < SUPER_BLOCK_SPAN; group += groupSpan(length)) {
+    const spread = weighing === Weighing.MagnitudeAndSpread ? spreadOf(group, length) : zeros();
+    for (let at = group; at < group + groupSpan(length); at += VECTOR_BYTES) {
+      const value = v128.load(at, VALUES);
+      const weight = weighing === Weighing.Square ? f32x4.mul(value, value) : f32x4.add(spread, f32x4.abs(value));
+      v128.store(at, weight, WEIGHTS);
+    }
   }
 }
 

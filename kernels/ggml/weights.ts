@@ -75,26 +75,6 @@ export function weighByAnyImportance(batch: Batch): void {
   if (batch.importance) weighSuperBlocks(batch, 2);
 }
 
-function weighRunByMagnitude(batch: Batch, first: usize, length: usize, floor: f32): void {
-  const values = batch.values;
-  for (let at = first * FLOAT_BYTES, end = at + length * FLOAT_BYTES; at < end; at += VECTOR_BYTES) {
-    v128.store(at, f32x4.add(f32x4.splat(floor), f32x4.abs(v128.load(values + at))), BATCH_WEIGHTS);
-  }
-  batch.weights = BATCH_WEIGHTS;
-}
-
-export function weighByMagnitude(batch: Batch): void {
-  weighRunByMagnitude(batch, 0, batch.paddedCount, 0);
-}
-
-/** A value's magnitude plus the root mean square of its sub-block. */
-export function weighByMagnitudeAndSpread(batch: Batch, length: usize): void {
-  sumSquares(batch, length);
-  for (let first: usize = 0, sum = SUMS; first < batch.paddedCount; first += length, sum += FLOAT_BYTES) {
-    weighRunByMagnitude(batch, first, length, sqrt(load<f32>(sum) / f32(length)));
-  }
-}
-
 /** A value's square plus a quarter of twice the mean square of its super-block. */
 export function weighBySquareAndSpread(batch: Batch): void {
   sumSquares(batch, SUPER_BLOCK_VALUES);

@@ -1,6 +1,6 @@
 // Encodes a few rows that lie in the kernels' memory, and checks what went in and what came out.
 
-import type { CastCounts, Kernels } from '../kernels/kernels.js';
+import type { CastCounts, Kernels, ValueRange } from '../kernels/kernels.js';
 import type { OverflowPolicy } from '../plan/plan.js';
 import { byteLength, codecOf, encodingOf } from '../tensor/encoding.js';
 import { surelyFinite } from '../tensor/load-values.js';
@@ -87,12 +87,22 @@ function countCast(kernels: Kernels, dtype: string, overflow: OverflowPolicy, ch
 
 const onlyOverflows = (overflowed: number): CastCounts => ({ exact: 0, rounded: 0, flushed: 0, overflowed });
 
-export function encodeChunk(kernels: Kernels, conversion: Conversion, chunk: Chunk): Findings {
-  const { dtype, map, mapType, overflow, isRefined } = conversion;
+/** Applies any map to `count` floats in place, and gives their range. */
+export function prepareChunk(
+  kernels: Kernels,
+  { map, mapType }: Conversion,
+  floats: number,
+  count: number,
+): ValueRange {
+  if (map) mapValues(kernels, map, kernels.floats(floats, count));
+  if (mapType) kernels.roundTo(mapType, floats, count);
+  return kernels.scan(floats, count);
+}
+
+/** `range` is what `prepareChunk` gave. */
+export function encodeChunk(kernels: Kernels, conversion: Conversion, chunk: Chunk, range: ValueRange): Findings {
+  const { dtype, overflow, isRefined } = conversion;
   const count = chunk.rows * chunk.columns;
-  if (map) mapValues(kernels, map, kernels.floats(chunk.floats, count));
-  if (mapType) kernels.roundTo(mapType, chunk.floats, count);
-  const range = kernels.scan(chunk.floats, count);
   const encoding = encodingOf(dtype);
   if (encoding.kind === 'quantized') {
     if (nonFiniteCount(range) > 0) return findingsOf(range);

@@ -4,7 +4,7 @@ import { byteLength, encodingOf } from '../tensor/encoding.js';
 import { asFloats, subtensorRoom, wholeBlocks } from '../tensor/load-values.js';
 import type { Shuffle } from '../tensor/view.js';
 import { serve } from '../threads/serve.js';
-import { type Conversion, encodeChunk, globalScaleOf, repackChunk } from './chunk.js';
+import { type Conversion, encodeChunk, globalScaleOf, prepareChunk, repackChunk } from './chunk.js';
 import { addFindings, type Findings, findingsOf, NO_FINDINGS } from './findings.js';
 import { floatBytes, loadUnit, type StoredUnit, shuffled, splitsBlocks } from './load-unit.js';
 import { CHUNK_VALUES, rowsPerSlice, sliceOf } from './slices.js';
@@ -98,16 +98,17 @@ function writeSlice(tallies: readonly [Tally, ...Tally[]], slice: StoredUnit, sk
 
   function convertChunk(row: number, rowCount: number): void {
     const source = stored + byteLength(dtype, row * columns);
-    const floats = kind === 'repack' ? at.floats : floatsOf(source, rowCount * columns);
+    const count = rowCount * columns;
+    const floats = kind === 'repack' ? at.floats : floatsOf(source, count);
+    const range = kind === 'repack' ? undefined : prepareChunk(kernels, tallies[0].task.conversion, floats, count);
     for (const [index, tally] of tallies.entries()) {
       const { conversion, unit } = tally.task;
       const output = (outputs[index] as number) + byteLength(conversion.dtype, row * columns);
       const importance = unit.importance ? at.importance : 0;
       const chunk = { rows: rowCount, columns, floats, output, decoded: at.decoded, importance };
       let found: Findings;
-      if (kind === 'copy') found = findingsOf(kernels.scan(floats, rowCount * columns));
-      else if (kind === 'repack') found = repackChunk(kernels, conversion.dtype, { ...chunk, dtype, stored: source });
-      else found = encodeChunk(kernels, conversion, chunk);
+      if (!range) found = repackChunk(kernels, conversion.dtype, { ...chunk, dtype, stored: source });
+      else found = kind === 'copy' ? findingsOf(range) : encodeChunk(kernels, conversion, chunk, range);
       tally.findings = addFindings(tally.findings, found);
     }
   }
@@ -147,7 +148,8 @@ function writeTransposed({ unit, conversion, start, rowLength }: TransposeTask):
   for (let row = 0; row < rows; row += chunkRows) {
     const count = Math.min(chunkRows, rows - row);
     kernels.transpose(band + floatBytes(row), rows, at.floats, columns, count);
-    findings = addFindings(findings, encodeChunk(kernels, conversion, { ...at, rows: count, columns }));
+    const range = prepareChunk(kernels, conversion, at.floats, count * columns);
+    findings = addFindings(findings, encodeChunk(kernels, conversion, { ...at, rows: count, columns }, range));
     // Whole rows lie together; a band's share of each row lies apart.
     const rowsPerWrite = columns === rowLength ? count : 1;
     for (let done = 0; done < count; done += rowsPerWrite) {
@@ -178,8 +180,8 @@ function carryOut(task: WritingTask): FinishedUnit {
   return globalScale === undefined ? finished : { ...finished, globalScale };
 }
 
-/** A map changes the decoded values in place, so they cannot serve another task. */
-const canShareValues = (task: WritingTask): task is RowsTask => task.kind === 'encode' && !task.conversion.map;
+/** The tasks have one view, and so one map. */
+const canShareValues = (task: WritingTask): task is RowsTask => task.kind === 'encode';
 
 function carryOutAll({ tasks }: SeveralTask): FinishedUnit[] {
   const [first, ...others] = tasks.filter(canShareValues);

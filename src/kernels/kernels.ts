@@ -84,6 +84,13 @@ interface KernelExports {
 
 const PAGE_BYTES = 65_536;
 const REGION_ALIGNMENT = 64;
+/**
+ * AMD's Zen 3 copies ten times as slowly to an address that lies up to 32 bytes further into its page. xxhash-wasm
+ * copies to byte 88 of a page, so regions, whose sizes are round, start from a page's first byte.
+ */
+const LAYOUT_ALIGNMENT = 4096;
+
+const alignedUp = (address: number, alignment: number): number => Math.ceil(address / alignment) * alignment;
 
 let compiled: WebAssembly.Module | undefined;
 
@@ -107,7 +114,8 @@ export class Kernels {
   });
   /** Chosen at the first search of each `encode`, so that other work never loads the native module. */
   #backEnd: BackEnd | undefined;
-  #end = this.#exports.free_memory_start();
+  readonly #start = alignedUp(this.#exports.free_memory_start(), LAYOUT_ALIGNMENT);
+  #end = this.#start;
 
   /** Copies `count` pieces of `bytes` bytes, and writes nothing between them. Steps are in bytes. */
   readonly copyStrided = this.#exports.copy_strided;
@@ -129,7 +137,7 @@ export class Kernels {
   /** Lays out scratch regions of these byte sizes and gives their addresses. Replaces the earlier layout. */
   reserve<Name extends string>(sizes: Readonly<Record<Name, number>>): Record<Name, number> {
     const addresses = {} as Record<Name, number>;
-    this.#end = this.#exports.free_memory_start();
+    this.#end = this.#start;
     for (const name of Object.keys(sizes) as Name[]) addresses[name] = this.borrow(sizes[name]);
     return addresses;
   }
@@ -137,7 +145,7 @@ export class Kernels {
   /** Adds a region to the layout, 64-byte aligned, growing the memory if needed. */
   borrow(bytes: number): number {
     const { memory } = this.#exports;
-    const address = Math.ceil(this.#end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
+    const address = alignedUp(this.#end, REGION_ALIGNMENT);
     this.#end = address + bytes;
     const missing = this.#end - memory.buffer.byteLength;
     if (missing > 0) memory.grow(Math.ceil(missing / PAGE_BYTES));

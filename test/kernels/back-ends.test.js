@@ -44,7 +44,7 @@ test('the back ends agree where neighbouring lanes hold unlike values', needsNat
 test('a native search refuses a request that reaches outside the memory', needsNative, () => {
   const { scales, lattice } = nativeSearches(NATIVE[0]);
   const memory = new Uint32Array(4096);
-  const [SUB_BLOCKS, LENGTH, VALUES] = [1, 2, 7];
+  const [SUB_BLOCKS, LENGTH, VALUES] = [1, 2, 8];
   memory[SUB_BLOCKS] = 32;
   memory[LENGTH] = 32;
   memory[VALUES] = memory.byteLength - 32 * 32 * 4 + 1;

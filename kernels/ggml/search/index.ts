@@ -2,7 +2,15 @@
 import { scales as searchNatively } from '../../native';
 import { copyVectors, FLOAT_BYTES } from '../../vectors';
 import { gatherSuperBlock } from '../batch';
-import { DEPTHS, groupSpan, SCALES, SUPER_BLOCK_SPAN, SUPER_BLOCK_VALUES, scatterCodes } from '../super-block';
+import {
+  DEPTHS,
+  groupSpan,
+  SCALES,
+  SUPER_BLOCK_SPAN,
+  SUPER_BLOCK_VALUES,
+  scatterCodes,
+  Weighing,
+} from '../super-block';
 import { ErrorMeasure, searchAffine } from './affine';
 import { searchByDescent } from './descent';
 import { searchByStretching } from './stretch';
@@ -32,9 +40,10 @@ export class Request {
   firstStretch: f32;
   stretchStep: f32;
   trials: i32;
+  weighing: Weighing;
 
   values: usize;
-  /** 0 if each value weighs its square. */
+  /** 0 to go by `weighing`. */
   weights: usize;
   /** The tables of ../uneven-grid.ts. */
   grid: usize;
@@ -58,7 +67,7 @@ function searchSuperBlock(request: Request, first: usize): void {
   const method = request.method;
   const place = (first / length) * FLOAT_BYTES;
   const resultSpan = SUPER_BLOCK_SPAN / length;
-  gatherSuperBlock(request.values, request.weights, first, length);
+  gatherSuperBlock(request.values, request.weights, first, length, request.weighing);
 
   if (method === Method.Stretch) searchByStretching(length, highest + 1);
   else if (method === Method.Descent) searchByDescent(length, highest + 1);
