@@ -33,7 +33,7 @@ import type { PackedFile, PackedRecord } from './packed-record.js';
 const BATCH_BYTES = 512 * 2 ** 20;
 
 /** A run holds some hundreds of bytes for each of its tensors. */
-const BATCH_TENSORS = 16_384;
+const BATCH_TENSORS = 4096;
 
 const bytesOf = (tensors: readonly PlannedTensor[]): number => tensors.reduce((sum, { bytes }) => sum + bytes, 0);
 
