@@ -137,6 +137,39 @@ describe('a second run', () => {
     assert.equal(forced.quants[0].imatrix, 'imatrix.gguf');
   });
 
+  test('takes its facts and figures from a record as 0.4.0 wrote it', async () => {
+    const { folder } = await released({ types: ['Q8_0'] });
+    const quality = {
+      divergence: { value: 0.249468, error: 0.008792 },
+      divergence99: 1.371268,
+      sameTop: { value: 0.73386, error: 0.01241 },
+      perplexity: { value: 20.909912, error: 1.63699 },
+    };
+    const record = {
+      format: 'weightsmith-release',
+      formatVersion: 1,
+      facts: { name: 'Toy', baseModel: 'acme/old', repoId: 'acme/old-GGUF', inherited: { license: ['apache-2.0'] } },
+      measurements: {
+        text: "weightsmith's evaluation text",
+        tokens: 1270,
+        qualities: { [fileHash(path.join(folder, 'Toy-Q8_0.gguf'))]: quality },
+      },
+      written: { 'README.md': fileHash(path.join(folder, 'README.md')) },
+    };
+    fs.writeFileSync(path.join(folder, 'weightsmith.release.json'), JSON.stringify(record));
+
+    const { quants, upload } = await release(llama, folder, { threads: 1, types: ['Q4_0'] });
+    assert.deepEqual(
+      quants.map((quant) => [quant.type, quant.quality]),
+      [
+        ['Q4_0', undefined],
+        ['Q8_0', quality],
+      ],
+    );
+    assert.equal(upload, `hf upload acme/old-GGUF ${folder} .`);
+    assert.match(textIn(folder, 'README.md'), /base_model: acme\/old\n.*Toy-Q4_0\.gguf/s);
+  });
+
   test('never overwrites an edited card, even by force', async () => {
     const { folder } = await released({ types: ['Q8_0'] });
     fs.appendFileSync(path.join(folder, 'README.md'), 'My own words.\n');
