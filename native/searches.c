@@ -1,4 +1,5 @@
 // The scale searches of kernels/ggml/search/, for wider vectors. The files there explain each method and its terms.
+// The affine one is in affine.c.
 //
 // Each lane holds one sub-block, so that its sums are taken in llama.cpp's order. Every product is in llama.cpp's order
 // too, and the compiler is told not to fuse any with an addition. So the results are the same to the bit.

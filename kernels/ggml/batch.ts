@@ -1,6 +1,6 @@
 // The types with a scale search are encoded in batches of values, in three steps:
 //
-//   weigh    weights.ts says how much each value's error counts
+//   weigh    weights.ts says how much each value's error counts, or leaves that to the search
 //   search   found.ts finds a scale for every sub-block of the batch, natively if it can
 //   pack     each type's own file turns what was found into its blocks
 //

@@ -1,4 +1,4 @@
-// The one way into the scale searches. native/searches.c has the same ones for wider vectors, and gives the same bits.
+// The one way into the scale searches. native/ has the same ones for wider vectors, and gives the same bits.
 import { scales as searchNatively } from '../../native';
 import { copyVectors, FLOAT_BYTES } from '../../vectors';
 import { gatherSuperBlock } from '../batch';
