@@ -14,7 +14,7 @@ import { addingTokens, modelWith } from '../test/support/described.js';
 import { fileHash, toGguf } from '../test/support/models.js';
 import { scratchFile, scratchFolder, scratchPath } from '../test/support/scratch.js';
 import { referenceQuantize, script } from './reference.js';
-import { llama, llamaProgram, python } from './tools.js';
+import { llama, llamaInFull, llamaProgram, python } from './tools.js';
 
 const NAMES = `Mixtral-8x7B-Instruct-v0.1 Meta-Llama-3-8B Qwen1.5-MoE-A2.7B-Chat Qwen3-30B-A3B-Instruct-2507
   Phi-3-mini-128k-instruct SmolLM2-135M-Instruct gemma-3-1b-it bloom-7b1-petals stablelm-2-zephyr-1_6b gpt2 gpt2-xl
@@ -76,10 +76,10 @@ test("the general keys are gguf-py's, for many names, sizes and cards", async ()
   }
 });
 
-function completion(file, ...flags) {
-  const words = ['-m', file, '-p', 'a b', '-n', '2', '-no-cnv', '-t', '1', ...flags];
-  return spawnSync(llamaProgram('llama-completion'), words, { encoding: 'utf8', input: '' });
-}
+const TWO_TOKENS = ['-p', 'a b', '-n', '2', '-no-cnv', '-t', '1'];
+
+const completion = (file) =>
+  spawnSync(llamaProgram('llama-completion'), ['-m', file, ...TWO_TOKENS], { encoding: 'utf8', input: '' });
 
 describe('generation', async () => {
   const MARKERS = ['<|a|>', '<|im_end|>', '<|b|>', '<|c|>', '<|d|>'];
@@ -103,7 +103,7 @@ describe('generation', async () => {
   const back = scratchPath('back');
   await convert(files[0], back);
   const [restored, ...loaded] = JSON.parse(python(script('generation_settings.py'), back, ...sources));
-  const logs = files.map((file) => completion(file, '-v').stderr);
+  const logs = files.map((file) => llamaInFull('llama-completion', '-m', file, ...TWO_TOKENS).stderr);
 
   test('llama.cpp stops where transformers does, and otherwise only at the two tokens that it knows', () => {
     for (const [index, log] of logs.entries()) {
@@ -131,7 +131,6 @@ describe('generation', async () => {
 
 test('llama.cpp pools as the modules say, without being told', async () => {
   const modules = [{ path: '1_Pooling', type: 'sentence_transformers.models.Pooling' }];
-  // Not llama-embedding, which may exit before it has printed.
   function embed(file, ...flags) {
     const folder = scratchFolder();
     const saving = ['--embedding', '--save-logits', '--logits-output-dir', folder];

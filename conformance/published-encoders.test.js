@@ -6,7 +6,7 @@ import { toGguf } from '../test/support/models.js';
 import { askSentenceJudges } from './families.js';
 import { MINILM, MODERNBERT, MS_MARCO, XLM_ROBERTA } from './models.js';
 import { llamaLogits, script } from './reference.js';
-import { HUB_CACHE, llama, newLlama, python } from './tools.js';
+import { HUB_CACHE, llamaInFull, newLlama, python } from './tools.js';
 
 const TEXTS = [
   'A naïve café owner from Besançon crossed the Øresund.',
@@ -76,11 +76,8 @@ for (const [index, { name, folder, gguf, back, texts, flags }] of embedders.entr
 function llamaScores(gguf, pairs) {
   const prompt = pairs.map((pair) => pair.join('\t')).join('\n');
   const words = ['-m', gguf, '-p', prompt, '--embd-normalize', -1, '-t', 1, '-fa', 'off'];
-  // On a busy machine, about one run in ten exits before its logging thread has printed the scores.
-  for (let attempt = 1; ; attempt++) {
-    const lines = [...llama('llama-embedding', ...words).matchAll(/^rerank score \d+: +(\S+)/gm)];
-    if (lines.length === pairs.length || attempt === 8) return lines.map(([, score]) => Number(score));
-  }
+  const { stdout } = llamaInFull('llama-embedding', ...words);
+  return [...stdout.matchAll(/^rerank score \d+: +(\S+)/gm)].map(([, score]) => Number(score));
 }
 
 test('ms-marco-MiniLM-L6-v2: llama.cpp gives its scores but for the token types, of which a warning tells', (context) => {

@@ -17,7 +17,7 @@ import {
   script,
   transformersLogits,
 } from './reference.js';
-import { HUB_CACHE, llama, python } from './tools.js';
+import { HUB_CACHE, llamaInFull, python } from './tools.js';
 
 const [smol, gpt2, granite] = JSON.parse(python(script('download.py'), HUB_CACHE, SMOL, GPT2, GRANITE));
 const gpt2WithoutMasks = scratchPath('gpt2');
@@ -30,6 +30,8 @@ const converted = referenceConvert([
 const resharded = scratchPath('resharded');
 await convert(smol, resharded, { type: 'f32', maxShardSize: 200_000_000 });
 const logits = transformersLogits([smol, gpt2, resharded].map((folder) => ({ folder, text: TEXT })));
+
+const replyOf = (file, ...flags) => llamaInFull('llama-completion', '-m', file, ...flags).stdout;
 
 const MODELS = [
   {
@@ -62,7 +64,7 @@ for (const [index, { name, folder, tolerance, prompt, answer }] of MODELS.entrie
     test("Q4_K_M over the network has the two-step route's tensors, and answers in llama.cpp", async () => {
       const file = await fromHub(name, { HF_HUB_CACHE: scratchFolder() });
       assertSameGguf(file, referenceQuantize(converted[index], 'q4_k_m'));
-      assert.match(llama('llama-completion', '-m', file, ...prompt, '-n', 16, '--temp', 0, '--check-tensors'), answer);
+      assert.match(replyOf(file, ...prompt, '-n', 16, '--temp', 0, '--check-tensors'), answer);
       const cached = await fromHub(name, { HF_HUB_CACHE: HUB_CACHE, HF_HUB_OFFLINE: '1' });
       assert.equal(fileHash(cached), fileHash(file), "from huggingface_hub's cache");
     });
@@ -80,7 +82,7 @@ test('SmolLM2 from the Hub has its own name and licence, and ends its turn in a 
     [name, license, languages, base],
     ['SmolLM2 135M Instruct', 'apache-2.0', ['en'], 'https://huggingface.co/HuggingFaceTB/SmolLM2-135M'],
   );
-  const reply = llama('llama-completion', '-m', file, ...MODELS[0].prompt, '-n', 256, '--temp', 0);
+  const reply = replyOf(file, ...MODELS[0].prompt, '-n', 256, '--temp', 0);
   assert.match(reply, /Paris.*\[end of text\]/s);
 });
 
@@ -98,7 +100,7 @@ describe(GRANITE, () => {
 
   test('Q4_K_M chats in llama.cpp', async () => {
     const { file } = await toGguf(granite, { type: 'q4_k_m' });
-    const reply = llama('llama-completion', '-m', file, '-p', question, '--jinja', '-st', '-n', 64, '--temp', 0);
+    const reply = replyOf(file, '-p', question, '--jinja', '-st', '-n', 64, '--temp', 0);
     assert.match(reply, /Paris.*\[end of text\]/s);
   });
 

@@ -57,8 +57,8 @@ const vlmEnvironment = { ...environment, PYTHONPATH: [MLX_VLM_TARGET, NEW_MLX_TA
 /** It borrows pydantic and auto-round from the quantizers, and requests and pillow from mlx-vlm. */
 export const COMPRESSOR_PATH = [COMPRESSOR_TARGET, QUANTIZERS_TARGET, PIP_TARGET, MLX_VLM_TARGET].join(path.delimiter);
 
-/** Runs a program and gives its stdout; a failure carries the end of its stderr. */
-export function run(program, args, options = {}) {
+/** A failure carries the end of the program's stderr. */
+function outputsOf(program, args, options = {}) {
   const defaults = { encoding: 'utf8', env: environment, maxBuffer: 2 ** 30, input: '' };
   const result = spawnSync(program, args.map(String), { ...defaults, ...options });
   if (result.status !== 0) {
@@ -67,10 +67,29 @@ export function run(program, args, options = {}) {
       `${path.basename(program)} ${args.join(' ')} failed (${result.status ?? result.signal}):\n${detail}`,
     );
   }
-  return result.stdout;
+  return result;
 }
 
+/** Runs a program and gives its stdout. */
+export const run = (program, args, options) => outputsOf(program, args, options).stdout;
+
 export const llama = (name, ...args) => run(llamaProgram(name), args);
+
+/** On a busy machine, more than half of the runs of a toy model lose their last lines. */
+const MOST_ATTEMPTS = 30;
+
+/**
+ * For tests that read what llama-completion or llama-embedding prints. They print from a thread for which they do not
+ * wait as they exit (llama.cpp issue 22142). So this runs one until its timings, which come last, have arrived.
+ */
+export function llamaInFull(name, ...args) {
+  for (let attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+    const { stdout, stderr } = outputsOf(llamaProgram(name), [...args, '--verbose']);
+    if (stderr.includes('total time =')) return { stdout, stderr };
+  }
+  throw new Error(`${name} never printed its timings.`);
+}
+
 export const newLlama = (name, ...args) => run(path.join(NEW_LLAMA_BIN, name), args);
 export const python = (script, ...args) => run(PYTHON, [script, ...args], { env: torchEnvironment });
 export const mlxPython = (script, ...args) => run(MLX_PYTHON, [script, ...args]);
