@@ -84,6 +84,11 @@ export function throwIfAborted(signal: AbortSignal | undefined): void {
   if (signal?.aborted) throw interrupted();
 }
 
+/** Whether the request or its input is to blame, and not the disk, the network or an interruption. */
+export function isRefusal(error: unknown): error is WeightsmithError {
+  return error instanceof WeightsmithError && error.exitCode === 2;
+}
+
 /** Gives a fault of the input as a value. */
 export function orFault<Result>(action: () => Result): Result | WeightsmithError {
   try {

@@ -44,11 +44,8 @@ export interface Filled {
 type Sharing<Each> = [Each, ...Each[]];
 
 function tensorsByView(files: readonly Filled[]): Map<View, Placed[]> {
-  const byView = new Map<View, Placed[]>();
-  for (const { file, tensors } of files) {
-    for (const tensor of tensors) byView.set(tensor.view, [...(byView.get(tensor.view) ?? []), { tensor, file }]);
-  }
-  return byView;
+  const placed = files.flatMap(({ file, tensors }) => tensors.map((tensor) => ({ tensor, file })));
+  return groupBy(placed, ({ tensor }) => tensor.view);
 }
 
 /** A plan's items, in order. Most are made only as they are needed, since there may be a million. */
@@ -71,8 +68,10 @@ export class Items {
 
   /** Gives the items of each view together. There is more than one only where outputs share views. */
   *[Symbol.iterator](): Generator<Sharing<Item>> {
-    for (const placed of this.#byView?.values() ?? []) yield placed.map((each): Item => [each]) as Sharing<Item>;
-    if (this.#byView) return;
+    if (this.#byView) {
+      for (const placed of this.#byView.values()) yield placed.map((each): Item => [each]) as Sharing<Item>;
+      return;
+    }
     for (const { file, tensors } of this.#files) {
       for (const tensor of tensors) {
         if (!leadsItsWork(tensor)) continue;

@@ -94,9 +94,13 @@ function checkFit({ fit, type, tensorTypeFile }: ConversionSettings, format: For
   if (!format) throw usage('--fit writes GGUF or MLX. Name a .gguf file, or pass --to mlx.');
 }
 
+export function checkShardBytes(maxShardSize: number): void {
+  if (!(maxShardSize >= 1)) throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
+}
+
 function checkShardSize({ maxShardSize }: ConversionSettings, { kind, location }: Destination, output: Output): void {
   if (maxShardSize === undefined) return;
-  if (!(maxShardSize >= 1)) throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
+  checkShardBytes(maxShardSize);
   if (output.writesFolders && kind === 'file') {
     throw usage(`--max-shard-size needs a folder for safetensors, and ${location} is one file.`);
   }

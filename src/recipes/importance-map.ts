@@ -4,8 +4,7 @@
 import type { Dialect } from '../checkpoint/checkpoint.js';
 import type { Match } from '../checkpoint/matching.js';
 import { mergedForms } from '../checkpoint/merged.js';
-import type { Model } from '../checkpoint/model.js';
-import { GGUF_EMBEDDING, GGUF_HEAD } from '../checkpoint/model.js';
+import { GGUF_EMBEDDING, GGUF_HEAD, type Model } from '../checkpoint/model.js';
 import { shapesIn } from '../checkpoint/translate.js';
 import { expertName, type Form, type Rule, usualForm } from '../models/shared/rules.js';
 import type { Importance } from '../tensor/draft.js';

@@ -11,14 +11,13 @@ import { shellWord } from '../run/slurm.js';
 import { presentation } from './card.js';
 import {
   describeQuant,
-  isPresent,
   type Measurements,
+  presentQuants,
   type Quant,
   RECORD_FORMAT,
   RECORD_NAME,
   type ReleaseFacts,
   readReleaseRecord,
-  storedQuants,
 } from './record.js';
 
 export interface Released {
@@ -55,16 +54,16 @@ export async function present(
   const earlier = await readReleaseRecord(opened);
   const measurements = measured ?? earlier?.measurements;
   const written = { ...earlier?.written };
-  const stored = await storedQuants(opened.folder, facts.name, { facts, measurements, written });
-  const quants = stored.filter((quant) => isPresent(quant, opened.folder));
+  const quants = await presentQuants(opened.folder, facts.name, measurements);
 
   for (const [name, text] of await presentation({ facts, quants, measurements })) {
-    const isOurs = (each: string): boolean => mayWrite(path.join(location, each), [written[each], sha256(text)]);
-    const isStale = written[name] !== sha256(text);
+    const hash = sha256(text);
+    const isOurs = (each: string): boolean => mayWrite(path.join(location, each), [written[each], hash]);
+    const isStale = written[name] !== hash;
     const target = [name, ...(isStale ? [besideName(name)] : [])].find(isOurs);
     if (target) {
       saveText(path.join(location, target), text, path.join(location, target));
-      written[target] = sha256(text);
+      written[target] = hash;
     }
     if (target === name || !isStale) continue;
     const fate = target

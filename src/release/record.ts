@@ -77,7 +77,7 @@ export interface StoredQuant extends Quant {
 export const usesImportances = (tensors: readonly { readonly dtype: string }[]): boolean =>
   tensors.some(({ dtype }) => (quantTypeOf(dtype)?.importance ?? 'ignored') !== 'ignored');
 
-async function storedQuant(folder: Folder, receiptName: string, record?: ReleaseRecord): Promise<StoredQuant[]> {
+async function storedQuant(folder: Folder, receiptName: string, measurements?: Measurements): Promise<StoredQuant[]> {
   const source = await folder.open(receiptName);
   const listing = source && (await readReceipt(source).catch(() => undefined));
   const [receipt] = listing?.receipts ?? [];
@@ -99,7 +99,7 @@ async function storedQuant(folder: Folder, receiptName: string, record?: Release
       bytes,
       bitsPerWeight,
       imatrix: typeof imatrix === 'string' && isWeighable ? imatrix : undefined,
-      quality: record?.measurements?.qualities[sha256],
+      quality: measurements?.qualities[sha256],
       sha256,
       receipt,
       isWeighable,
@@ -111,18 +111,20 @@ async function storedQuant(folder: Folder, receiptName: string, record?: Release
 }
 
 /** Those of the model `name`, smallest first. */
-export async function storedQuants(folder: Folder, name: string, record?: ReleaseRecord): Promise<StoredQuant[]> {
+export async function storedQuants(folder: Folder, name: string, measurements?: Measurements): Promise<StoredQuant[]> {
   const isOwn = (file: string): boolean =>
     file.startsWith(`${name}-`) &&
     /^\w+(-00001-of-\d+)?$/.test(file.slice(name.length + 1, -`.gguf${RECEIPT_SUFFIX}`.length));
   const receipts = (folder.names ?? []).filter((file) => file.endsWith(`.gguf${RECEIPT_SUFFIX}`) && isOwn(file));
-  const quants = await mapInBatches(receipts, (receipt) => storedQuant(folder, receipt, record));
+  const quants = await mapInBatches(receipts, (receipt) => storedQuant(folder, receipt, measurements));
   return quants.flat().sort((a, b) => a.bytes - b.bytes);
 }
 
-/** One that was deleted is no longer of the release. */
-export const isPresent = ({ files }: Quant, { names = [] }: Folder): boolean =>
-  files.some(({ name }) => names.includes(name));
+/** The same without those that were deleted, which are no longer of the release. */
+export async function presentQuants(folder: Folder, name: string, measurements?: Measurements): Promise<StoredQuant[]> {
+  const stored = await storedQuants(folder, name, measurements);
+  return stored.filter(({ files }) => files.some((file) => folder.names?.includes(file.name)));
+}
 
 export function describeQuant({ type, files, bytes, bitsPerWeight, imatrix, quality }: Quant): Quant {
   return { type, files, bytes, bitsPerWeight, imatrix, quality };
@@ -146,7 +148,7 @@ interface OpenedRelease {
 /** For the commands that read. Undefined where the place is no release, or has no quant left. */
 export async function openRelease(location: Location): Promise<OpenedRelease | undefined> {
   const record = await readReleaseRecord(location);
-  const all = record ? await storedQuants(location.folder, record.facts.name, record) : [];
-  const quants = all.filter((quant) => isPresent(quant, location.folder));
-  return record && quants.length > 0 ? { record, quants } : undefined;
+  if (!record) return undefined;
+  const quants = await presentQuants(location.folder, record.facts.name, record.measurements);
+  return quants.length > 0 ? { record, quants } : undefined;
 }

@@ -8,7 +8,7 @@ import {
   plainValue,
   scalarValue,
 } from '../../containers/gguf/values.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { isRefusal, type Warning, type WeightsmithError } from '../../errors.js';
 import { SUPPRESS_KEY } from '../../formats/gguf/generation.js';
 import {
   differencesOf,
@@ -170,7 +170,7 @@ function stepDifferences(a: TokenizerSteps, b: TokenizerSteps, areNamed: boolean
 
 /** Gives a fault of the input as a value. */
 function asFault(error: unknown): WeightsmithError {
-  if (error instanceof WeightsmithError && error.exitCode === 2) return error;
+  if (isRefusal(error)) return error;
   throw error;
 }
 

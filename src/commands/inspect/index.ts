@@ -5,7 +5,7 @@ import { isAdapter } from '../../checkpoint/training-state.js';
 import { quantizationSign } from '../../checkpoint/undecoded.js';
 import { refuseUnknownTypes } from '../../checkpoint/unknown-types.js';
 import { nonFiniteCount, nonFiniteWarning } from '../../engine/findings.js';
-import { throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
+import { isRefusal, throwIfAborted, type Warning, WeightsmithError } from '../../errors.js';
 import { isGgufAdapter } from '../../formats/gguf/adapter.js';
 import { examinerOf } from '../../formats/index.js';
 import type { ProjectorDescription } from '../../formats/shared/examine.js';
@@ -110,13 +110,22 @@ async function adapterIn(checkpoint: Checkpoint, { warnings }: Job): Promise<Pic
     const adapter = await describeAdapter(checkpoint);
     return adapter ? { adapter } : {};
   } catch (error) {
-    if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
+    if (!isRefusal(error)) throw error;
     warnings.add([{ code: error.code, message: error.message }]);
     return {};
   }
 }
 
-export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<InspectOptions>): Promise<Inspection> {
+interface Inspected {
+  readonly checkpoint: Checkpoint;
+  /** Set where it is one of a release's. */
+  readonly quants?: readonly Quant[];
+}
+
+export async function describeCheckpoint(
+  { checkpoint, quants }: Inspected,
+  job: Job<InspectOptions>,
+): Promise<Inspection> {
   const { options, warnings } = job;
   const weights = [...checkpoint.weights.values()];
   const description = (await examinerOf(checkpoint)).describe(checkpoint);
@@ -149,11 +158,12 @@ export async function describeCheckpoint(checkpoint: Checkpoint, job: Job<Inspec
     files,
     recipe: options.recipe ? recoverRecipe(checkpoint) : undefined,
     warnings: warnings.all,
+    ...(quants && { quants }),
   };
 }
 
 /** The folder of a release stands for its usual quant. */
-export async function openInspected(job: Job, source: string): Promise<{ checkpoint: Checkpoint; quants?: Quant[] }> {
+export async function openInspected(job: Job, source: string): Promise<Inspected> {
   throwIfAborted(job.options.signal);
   const location = await job.inputs.location(source);
   const { quants } = (await openRelease(location)) ?? {};
@@ -169,8 +179,5 @@ export async function openInspected(job: Job, source: string): Promise<{ checkpo
  */
 export async function inspect(source: string, options: InspectOptions = {}): Promise<Inspection> {
   checkJobOptions(options, INSPECT_OPTIONS);
-  return withJob(options, async (job) => {
-    const { checkpoint, quants } = await openInspected(job, source);
-    return { ...(await describeCheckpoint(checkpoint, job)), ...(quants && { quants }) };
-  });
+  return withJob(options, async (job) => describeCheckpoint(await openInspected(job, source), job));
 }

@@ -112,7 +112,7 @@ export async function inspectWithReceipt(
   return withJob(options, async (job) => {
     const { checkpoint, quants } = await openInspected(job, source);
     const record = await recordBeside(checkpoint, job.warnings);
-    const inspection = { ...(await describeCheckpoint(checkpoint, job)), ...(quants && { quants }) };
+    const inspection = await describeCheckpoint({ checkpoint, quants }, job);
     return { inspection, record, weights: record ? withErrors(checkpoint, record) : [...checkpoint.weights.values()] };
   });
 }

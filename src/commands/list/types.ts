@@ -2,7 +2,7 @@
 
 import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { isQuantizedOriginal } from '../../checkpoint/model.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { isRefusal, type Warning } from '../../errors.js';
 import { ggufPlanner, ggufTarget } from '../../formats/gguf/several.js';
 import { cardRequestFor } from '../../formats/shared/folder-card.js';
 import { resolveTarget, settledFormat } from '../../formats/target.js';
@@ -93,7 +93,7 @@ async function sized({ name, format, note }: ListedType, planning: () => Promise
     const fallsBack = plan.warnings.some(({ code }) => code === 'type-fallback');
     return { name, format, bitsPerWeight, bytes, note: fallsBack ? `${note} Some rows do not fit it.` : note };
   } catch (error) {
-    if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
+    if (!isRefusal(error)) throw error;
     return { name, format, note: error.message };
   }
 }

@@ -7,6 +7,7 @@ import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { cardValuesOf } from '../../formats/gguf/general.js';
 import { checkRefining } from '../../formats/gguf/importance.js';
 import { inheritedFrom } from '../../formats/shared/card.js';
+import { checkShardBytes } from '../../formats/target.js';
 import { REPOSITORY } from '../../io/hub/reference.js';
 import { statIfPresent } from '../../io/local.js';
 import { asFileName, ggufFileName, modelNameOf, repositoryOf } from '../../io/model-name.js';
@@ -59,7 +60,7 @@ function checkRequest(options: ReleaseOptions): void {
   const { imatrix, calibrate, refine, part, maxShardSize } = options;
   if (imatrix !== undefined && calibrate) throw usage('Give --imatrix or --calibrate, and not both.');
   if (!calibrate) checkRefining({ refine, imatrix });
-  if (!((maxShardSize ?? 1) >= 1)) throw usage(`--max-shard-size must be above zero, not ${maxShardSize}.`);
+  if (maxShardSize !== undefined) checkShardBytes(maxShardSize);
   if (part && calibrate) {
     throw usage('Parts cannot share --calibrate. Run `weightsmith imatrix` once, and give every part its --imatrix.');
   }
@@ -166,7 +167,7 @@ async function run(
     await settleFile(destinationAt(path.join(location, ggufFileName(facts.name, name)), 'file'), options, warnings);
   }
   const stored = statIfPresent(location)
-    ? await storedQuants((await inputs.location(location)).folder, facts.name, earlier)
+    ? await storedQuants((await inputs.location(location)).folder, facts.name, earlier?.measurements)
     : [];
   const request = { checkpoint, location, name: facts.name, stored, options };
   const missing = missingPresets(presets, request);

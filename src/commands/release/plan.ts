@@ -3,7 +3,7 @@
 import path from 'node:path';
 import { type Checkpoint, originOf } from '../../checkpoint/checkpoint.js';
 import { projectorOfConfig } from '../../checkpoint/projector.js';
-import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
+import { isRefusal, type Warning, WeightsmithError, warningIf } from '../../errors.js';
 import { planWithProjector } from '../../formats/gguf/projector.js';
 import { ggufPlanner, ggufTarget } from '../../formats/gguf/several.js';
 import type { Guidance, Target } from '../../formats/shared/format.js';
@@ -170,7 +170,7 @@ export async function planRelease(
   );
   const towerFaults: Warning[] = [];
   const withoutTower = (error: unknown): undefined => {
-    if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
+    if (!isRefusal(error)) throw error;
     towerFaults.push({ code: 'no-projector', message: `${error.message} The release has no projector.` });
   };
   const seeing = hasTower(checkpoint) ? await planWithTower(request, targets, guidance).catch(withoutTower) : undefined;

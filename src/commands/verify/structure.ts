@@ -7,7 +7,7 @@ import type { Model } from '../../checkpoint/model.js';
 import { checkIndex } from '../../checkpoint/shards.js';
 import { notWeights, sniff } from '../../checkpoint/sniff.js';
 import { translate } from '../../checkpoint/translate.js';
-import { WeightsmithError } from '../../errors.js';
+import { isRefusal, WeightsmithError } from '../../errors.js';
 import { allExaminers, examinerOf, openCheckpoint } from '../../formats/index.js';
 import type { Examiner, ExpectedFiles, HeaderReader, MatchedTensors } from '../../formats/shared/examine.js';
 import {
@@ -79,7 +79,7 @@ async function expectedFiles({ folder, file }: Location): Promise<ExpectedFiles 
     const examiner = examinerOfFile(first);
     return { examiner, ...(await examiner.expectedFiles(folder, chosen)) };
   } catch (error) {
-    if (error instanceof WeightsmithError && error.exitCode === 2) return { examiner: examinerOfFile(''), names: [] };
+    if (isRefusal(error)) return { examiner: examinerOfFile(''), names: [] };
     throw error;
   }
 }

@@ -1,7 +1,7 @@
 // What a check finds, how an error that would stop another job becomes a finding, and the checks of a tokenizer that
 // are the same in every format: the ids of its special tokens, and its chat templates.
 
-import { type ErrorCode, orFault, WeightsmithError } from '../../errors.js';
+import { type ErrorCode, isRefusal, orFault, WeightsmithError } from '../../errors.js';
 import type { Folder } from '../../io/source.js';
 import { counted } from '../../text/phrases.js';
 
@@ -36,7 +36,7 @@ export function missingFile(folder: Folder, name: string, code = 'missing-file')
 const NOT_FAULTS: readonly ErrorCode[] = ['usage', 'access-denied', 'unsupported'];
 
 export function isFault(error: unknown): error is WeightsmithError {
-  return error instanceof WeightsmithError && error.exitCode === 2 && !NOT_FAULTS.includes(error.code);
+  return isRefusal(error) && !NOT_FAULTS.includes(error.code);
 }
 
 /** What another job would stop at is a finding here. Any other error is thrown again. */

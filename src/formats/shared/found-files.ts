@@ -15,7 +15,7 @@ import { type FileKind, notWeights } from '../../checkpoint/sniff.js';
 import { unwrapped } from '../../checkpoint/training-state.js';
 import { findHead } from '../../checkpoint/tying.js';
 import { readSafetensors, type SafetensorsMetadata } from '../../containers/safetensors.js';
-import { type Warning, WeightsmithError, warningIf } from '../../errors.js';
+import { isRefusal, type Warning, warningIf } from '../../errors.js';
 import { type Folder, type Location, readWhole, type Source } from '../../io/source.js';
 import { architectureOfConfig } from '../../models/index.js';
 import { groupQuantizedWeights } from '../../quant/read.js';
@@ -56,7 +56,7 @@ export async function readConfig(folder: Folder): Promise<ConfigFile | undefined
   try {
     return parseConfig(await readWhole(source), source.location);
   } catch (error) {
-    if (error instanceof WeightsmithError && error.exitCode === 2) return { config: error };
+    if (isRefusal(error)) return { config: error };
     throw error;
   }
 }

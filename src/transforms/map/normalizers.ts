@@ -3,7 +3,7 @@ import type { Checkpoint } from '../../checkpoint/checkpoint.js';
 import { collectWeights, isHidden, isWeightFileName } from '../../checkpoint/choose-files.js';
 import { requireKind } from '../../checkpoint/shards.js';
 import { readTorch } from '../../containers/torch/read.js';
-import { type Warning, WeightsmithError } from '../../errors.js';
+import { isRefusal, type Warning } from '../../errors.js';
 import { type TensorValues, valuesOf } from '../../run/read-values.js';
 import { compareBytewise } from '../../text/order.js';
 
@@ -132,7 +132,7 @@ export async function readNormalizers(
       const weights = collectWeights(checkpoint.folder, [{ source, ...header }]);
       files.set(name, await valuesOf([...weights.values()], signal));
     } catch (error) {
-      if (!(error instanceof WeightsmithError) || error.exitCode !== 2) throw error;
+      if (!isRefusal(error)) throw error;
       warnings.push({ code: 'unread-normalizer', message: `The audit does not describe ${name}. ${error.message}` });
     }
   }

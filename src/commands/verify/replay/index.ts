@@ -3,7 +3,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { type Checkpoint, type GgufCheckpoint, originOf } from '../../../checkpoint/checkpoint.js';
-import { WeightsmithError, warningIf } from '../../../errors.js';
+import { isRefusal, warningIf } from '../../../errors.js';
 import { isFault, type Outcome } from '../../../formats/shared/examine-findings.js';
 import { explainSystemError } from '../../../io/descriptor.js';
 import { inTemporaryFolder } from '../../../io/files.js';
@@ -172,7 +172,7 @@ async function planAndCompare(
     });
   } catch (error) {
     // An error such as too little --memory says nothing of the source.
-    if (!(error instanceof WeightsmithError) || error.exitCode !== 2 || (isPlanned && !isFault(error))) throw error;
+    if (!isRefusal(error) || (isPlanned && !isFault(error))) throw error;
     const finding = differs(`The recorded job cannot be run on ${origin}: ${error.message}`);
     return { detail: `${origin} cannot be the source`, findings: [finding] };
   }
